@@ -1,0 +1,1 @@
+//! Drains traced processes into a recording.

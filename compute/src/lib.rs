@@ -1,0 +1,1 @@
+//! Kernel counters, metrics, the roofline and PC samples.

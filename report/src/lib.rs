@@ -1,0 +1,1 @@
+//! Summaries, call trees and comparisons of recordings.

@@ -1,0 +1,1 @@
+//! Adds function and loop probes to x86-64 ELF files and live processes.

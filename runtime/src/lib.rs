@@ -1,0 +1,1 @@
+//! The library that rocsys preloads, and the shared memory it writes.

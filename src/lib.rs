@@ -1,0 +1,1 @@
+//! What the rocsys commands share: settings, launching a program and writing its outputs.

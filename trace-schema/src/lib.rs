@@ -1,0 +1,1 @@
+//! The event model, the recording format and the trace writers of rocsys.

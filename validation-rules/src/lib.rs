@@ -1,0 +1,1 @@
+//! Checks databases and traces against rule files.
