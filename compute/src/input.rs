@@ -1,0 +1,193 @@
+//! Opens the text and CSV files that users supply, as tools write them or spreadsheets save them.
+
+use std::borrow::Cow;
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+
+use crate::table::shorten;
+use crate::{Error, Result};
+
+const MAX_TEXT_BYTES: u64 = 64 << 20;
+/// How far into a file the header may be: a spreadsheet's title rows may precede it.
+const MAX_LINES_BEFORE_HEADER: u64 = 50;
+const MAX_HEADER_BYTES: u64 = 16 << 20;
+
+fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
+    let file = File::open(path).map_err(|error| Error::in_file(path, error))?;
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
+}
+
+/// A whole text file of up to 64 MiB, in UTF-8 or, with a byte-order mark, UTF-16.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut bytes = Vec::new();
+    let read = open_decoded(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
+    if read.map_err(|error| Error::in_file(path, error))? as u64 > MAX_TEXT_BYTES {
+        return Err(Error::in_file(path, "is larger than the limit of 64 MiB"));
+    }
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// A CSV file, streamed row by row. Commas, semicolons or tabs may separate its cells.
+pub struct CsvFile {
+    path: PathBuf,
+    reader: csv::Reader<Box<dyn Read + Send>>,
+    record: csv::ByteRecord,
+    header: Vec<String>,
+    delimiter: u8,
+    lines_before_header: u64,
+}
+
+impl CsvFile {
+    /// Opens a file whose header is the first line that mentions `key_column`.
+    pub fn open(path: &Path, key_column: &str) -> Result<Self> {
+        let mut rest = BufReader::new(open_decoded(path)?);
+        let mut line = Vec::new();
+        let mut lines_before_header = 0;
+        loop {
+            let read = rest.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
+            if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
+                return Err(Error::in_file(path, "the file is empty"));
+            }
+            if String::from_utf8_lossy(&line).to_lowercase().contains(&key_column.to_lowercase()) {
+                break;
+            }
+            lines_before_header += 1;
+            if lines_before_header > MAX_LINES_BEFORE_HEADER {
+                let message = format!("found no header line with a column {key_column}");
+                return Err(Error::in_file(path, message));
+            }
+            line.clear();
+        }
+        let titles = line.split(|&byte| byte == b'\r').next().unwrap_or_default();
+        let uses = |delimiter: &u8| memchr::memchr_iter(*delimiter, titles).count();
+        let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
+        let mut reader = csv::ReaderBuilder::new()
+            .delimiter(delimiter)
+            .flexible(true)
+            .buffer_capacity(1 << 16)
+            .from_reader(Box::new(Cursor::new(line).chain(rest)) as Box<dyn Read + Send>);
+        let titles = reader.byte_headers().map_err(|error| Error::in_file(path, error))?;
+        let header =
+            titles.iter().map(|title| String::from_utf8_lossy(title).trim().into()).collect();
+        let record = csv::ByteRecord::new();
+        Ok(Self { path: path.into(), reader, record, header, delimiter, lines_before_header })
+    }
+
+    /// The path that the file was opened by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The column titles, trimmed.
+    pub fn header(&self) -> &[String] {
+        &self.header
+    }
+
+    /// The position of the column with this title, in any letter case.
+    pub fn column(&self, title: &str) -> Option<usize> {
+        self.header.iter().position(|known| known.eq_ignore_ascii_case(title))
+    }
+
+    /// Like [`column`](Self::column), but a missing column is an error.
+    pub fn require(&self, title: &str) -> Result<usize> {
+        self.column(title).ok_or_else(|| {
+            let message = format!("the header has no column {title}");
+            Error::at_line(&self.path, self.lines_before_header + 1, message)
+        })
+    }
+
+    /// The next row that is not empty. One with more or fewer cells than the header is an error.
+    pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+        loop {
+            let read = self.reader.read_byte_record(&mut self.record);
+            if !read.map_err(|error| Error::in_file(&self.path, error))? {
+                return Ok(None);
+            }
+            if !self.record.as_slice().trim_ascii().is_empty() {
+                break;
+            }
+        }
+        let row = Row { file: self };
+        let (found, expected) = (self.record.len(), self.header.len());
+        if self.header.iter().skip(found).any(|title| !title.is_empty()) {
+            return Err(row.error(format_args!(
+                "the row has {found} of the header's {expected} cells; the file is cut off or damaged"
+            )));
+        }
+        if (expected..found).any(|column| !row.bytes(column).is_empty()) {
+            return Err(row.error(format_args!(
+                "the row has {found} cells but the header has {expected}; \
+                 put quotes around cells that contain {:?}",
+                char::from(self.delimiter)
+            )));
+        }
+        Ok(Some(row))
+    }
+}
+
+/// One row of a [`CsvFile`]. Cells are addressed by the positions that the file gives for titles.
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    file: &'a CsvFile,
+}
+
+impl<'a> Row<'a> {
+    /// The row's line in the file, counted from 1.
+    pub fn line(&self) -> u64 {
+        self.file.lines_before_header + self.file.record.position().map_or(0, csv::Position::line)
+    }
+
+    /// An error that names the file and this row's line.
+    pub fn error(&self, message: impl Display) -> Error {
+        Error::at_line(&self.file.path, self.line(), message)
+    }
+
+    /// An error that also names a cell's column and quotes it: `Title is "text", {problem}`.
+    pub fn cell_error(&self, column: usize, problem: impl Display) -> Error {
+        let (title, text) = (&self.file.header[column], self.text(column));
+        self.error(format_args!("{title} is \"{}\", {problem}", shorten(&text, 60)))
+    }
+
+    /// A cell's bytes, trimmed.
+    pub fn bytes(&self, column: usize) -> &'a [u8] {
+        self.file.record.get(column).unwrap_or_default().trim_ascii()
+    }
+
+    /// A cell's text, trimmed.
+    pub fn text(&self, column: usize) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.bytes(column))
+    }
+
+    /// A cell as a number such as `12`, `12.5` or `8.1E+14`, or `None` if it is empty.
+    /// Where commas do not separate cells, a comma may be the decimal mark.
+    pub fn number(&self, column: usize) -> Result<Option<f64>> {
+        let text = self.text(column);
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let parsed = text.parse().or_else(|error| match self.file.delimiter {
+            b',' => Err(error),
+            _ => text.replace(',', ".").parse(),
+        });
+        parsed.map(Some).map_err(|_| {
+            self.cell_error(column, "which is not a plain number such as 1234.5 or 1.2E+3")
+        })
+    }
+
+    /// A cell as an exact whole number; `12.0` is one. `8.1E+14`, which has lost digits, is not.
+    pub fn integer(&self, column: usize) -> Result<u64> {
+        let text = self.text(column);
+        let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(&text);
+        whole.parse().map_err(|_| match self.number(column) {
+            Ok(Some(_)) if text.contains(['e', 'E']) => self.cell_error(
+                column,
+                "which has lost its digits, as happens in a spreadsheet; use the original file",
+            ),
+            _ => self.cell_error(column, "which is not a whole number"),
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! PC samples: which instruction of a kernel waits, and why.
