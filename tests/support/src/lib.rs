@@ -1,1 +1,45 @@
 //! What the end-to-end tests of rocsys share.
+//!
+//! Whatever depends on a piece from outside returns an `Option`. `None` means that the skip has
+//! been announced (under `CI=true` it panics instead), and [`need!`] then leaves the test.
+//!
+//! ```ignore
+//! use rocsys_test_support::{Build, Scratch, need, query};
+//!
+//! let program = need!(Build::c("tests/run/nested.c").roctx().compile());
+//! let scratch = Scratch::new();
+//! scratch.traced(&program).arg("3").succeeds();
+//! let [count, names] = need!(query(
+//!     scratch.trace(),
+//!     ["select count(*) from slice", "select name, depth from slice order by ts limit 2"],
+//! ));
+//! assert_eq!(count.int(), 4);
+//! assert_eq!(names.lines(), ["nested|0", "outer|1"]);
+//! ```
+#![forbid(unsafe_code)]
+
+mod command;
+mod compile;
+mod outside;
+mod scratch;
+mod trace_processor;
+
+pub use command::{Cmd, Outcome, Running, wait_until};
+pub use compile::{Build, roctx_stub};
+pub use outside::{
+    binary, cached, data, legacy_roctx, nvtx_include, python, python_with, repo_path, repo_root,
+    skip, tool, tools_cache,
+};
+pub use scratch::Scratch;
+pub use trace_processor::{Table, query, query_unchecked};
+
+/// Unwraps an outside piece, or returns from the test when its absence has been announced.
+#[macro_export]
+macro_rules! need {
+    ($piece:expr) => {
+        match $piece {
+            Some(piece) => piece,
+            None => return Default::default(),
+        }
+    };
+}
