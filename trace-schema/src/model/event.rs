@@ -1,0 +1,279 @@
+//! The things that happen during a run.
+//!
+//! Types that hold text are generic over it: the collector passes what it has, and a replay
+//! gives interned [`Name`]s.
+
+use super::{CounterId, Name, Nanos, ProcessId, ThreadId};
+use std::{fmt, rc::Rc};
+
+/// Declares an enum whose numbers are stored in recordings, and so may never change.
+macro_rules! stored_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $code:literal,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[repr(u8)]
+        pub enum $name { $($(#[$about])* $variant = $code,)* }
+
+        impl $name {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            #[inline]
+            pub fn from_code(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$variant),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+stored_enum! {
+    /// What a slice on a thread stands for.
+    SliceKind {
+        /// The whole life of a process, on its main thread.
+        Root = 0,
+        Function = 1,
+        Loop = 2,
+        /// A range from a push to its pop.
+        PushedRange = 3,
+        /// A range from a start to its stop, which need not nest.
+        StartedRange = 4,
+        /// A point in time, given a length of 1 ns.
+        Mark = 5,
+        /// A call of the marker library itself.
+        MarkerCall = 6,
+        HipCall = 7,
+        CudaCall = 8,
+        MpiCall = 9,
+        /// A remark of the tracer's own, such as the place where events were dropped.
+        Notice = 10,
+    }
+}
+
+impl SliceKind {
+    /// The category under which rocprof-sys files such slices.
+    pub fn category(self) -> &'static str {
+        match self {
+            Self::Root | Self::Function | Self::Loop => "host",
+            Self::PushedRange | Self::StartedRange | Self::Mark | Self::MarkerCall => {
+                "rocm_marker_api"
+            }
+            Self::HipCall => "rocm_hip_api",
+            Self::CudaCall => "cuda_api",
+            Self::MpiCall => "mpi",
+            Self::Notice => "rocsys",
+        }
+    }
+
+    pub fn is_range(self) -> bool {
+        matches!(self, Self::PushedRange | Self::StartedRange)
+    }
+
+    pub fn is_gpu_call(self) -> bool {
+        matches!(self, Self::HipCall | Self::CudaCall)
+    }
+}
+
+stored_enum! {
+    /// How the end of a slice is known.
+    Ending {
+        /// The program ended it.
+        Normal = 0,
+        /// An exception or `longjmp` skipped its exit; it ends where that was noticed.
+        Unwound = 1,
+        /// It was still open when its thread, its process or the recording ended.
+        Unfinished = 2,
+        /// Its end was among dropped events.
+        Dropped = 3,
+        /// Its probe was throttled while it was open.
+        Throttled = 4,
+        /// It reaches past the part of the run that was asked for.
+        Clipped = 5,
+    }
+}
+
+impl Ending {
+    /// The word that outputs attach to a slice whose end is not the program's own.
+    pub fn remark(self) -> Option<&'static str> {
+        match self {
+            Self::Normal => None,
+            Self::Unwound => Some("unwound"),
+            Self::Unfinished => Some("unfinished"),
+            Self::Dropped => Some("end_dropped"),
+            Self::Throttled => Some("throttled"),
+            Self::Clipped => Some("clipped"),
+        }
+    }
+}
+
+/// Numbers the slices of a recording in the order of their beginnings, from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SliceId(pub u64);
+
+/// A stretch of time on a thread.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    pub id: SliceId,
+    pub thread: ThreadId,
+    pub kind: SliceKind,
+    pub name: Name,
+    pub begin: Nanos,
+    /// Whether it cannot nest among its thread's other slices, because it overlaps one or ends
+    /// on another thread. Such a slice is nobody's parent or child; all others nest strictly.
+    pub on_lane: bool,
+    /// Ties a GPU call to the work it caused, within its process; otherwise 0.
+    pub correlation: u64,
+    pub args: Vec<Arg>,
+}
+
+/// A named argument of a call.
+#[derive(Clone, Debug)]
+pub struct Arg<Text = Name> {
+    pub name: Text,
+    pub value: Value<Text>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value<Text = Name> {
+    Signed(i64),
+    Unsigned(u64),
+    Pointer(u64),
+    Extent(Extent),
+    Text(Text),
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Signed(number) => number.fmt(formatter),
+            Self::Unsigned(number) => number.fmt(formatter),
+            Self::Pointer(address) => write!(formatter, "{address:#x}"),
+            Self::Extent(extent) => extent.fmt(formatter),
+            Self::Text(text) => text.fmt(formatter),
+        }
+    }
+}
+
+/// A size in three dimensions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Extent(pub [u64; 3]);
+
+impl fmt::Display for Extent {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let [x, y, z] = self.0;
+        write!(formatter, "({x},{y},{z})")
+    }
+}
+
+/// A kernel, copy or fill, at its device times. These arrive late and in no order.
+#[derive(Clone, Debug)]
+pub struct GpuWork<Text = Name> {
+    pub process: ProcessId,
+    /// The demangled kernel, `MEMORY_FILL`, or the name of a copy's direction.
+    pub name: Text,
+    pub operation: Operation<Text>,
+    /// The [`index`](super::Device::index) of the GPU.
+    pub device: u32,
+    pub queue: u64,
+    /// Streams count from 1 within a process. 0 is the default stream, or an unknown one.
+    pub stream: u32,
+    pub begin: Nanos,
+    pub end: Nanos,
+    /// The [`Slice::correlation`] of the call that caused it; 0 if that is unknown.
+    pub correlation: u64,
+    /// That call, if it is in the recording. Its beginning was replayed before this.
+    pub launch: Option<Launch>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Operation<Text = Name> {
+    Kernel { symbol: Text, shape: Option<KernelShape> },
+    Copy { direction: Direction, bytes: u64, source: u64, destination: u64 },
+    Fill { bytes: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct KernelShape {
+    /// In work-items, not blocks.
+    pub grid: Extent,
+    pub workgroup: Extent,
+    pub shared_bytes: u64,
+}
+
+stored_enum! {
+    Direction {
+        HostToHost = 0,
+        HostToDevice = 1,
+        DeviceToHost = 2,
+        DeviceToDevice = 3,
+        Unknown = 4,
+    }
+}
+
+impl Direction {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::HostToHost => "MEMORY_COPY_HOST_TO_HOST",
+            Self::HostToDevice => "MEMORY_COPY_HOST_TO_DEVICE",
+            Self::DeviceToHost => "MEMORY_COPY_DEVICE_TO_HOST",
+            Self::DeviceToDevice => "MEMORY_COPY_DEVICE_TO_DEVICE",
+            Self::Unknown => "MEMORY_COPY",
+        }
+    }
+}
+
+/// The name of every fill.
+pub const FILL_NAME: &str = "MEMORY_FILL";
+
+/// The call that caused a piece of GPU work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    pub thread: ThreadId,
+    pub call: SliceId,
+    pub begin: Nanos,
+    /// Counts from 0 the pieces of work recorded for that call; a graph launch has many.
+    pub ordinal: u32,
+}
+
+/// A thread's call stack at one moment. Samples are only roughly in order with slices.
+#[derive(Clone, Debug)]
+pub struct Sample<'a> {
+    pub thread: ThreadId,
+    pub time: Nanos,
+    /// How much of the clock's time, up to `time`, this sample stands for.
+    pub weight: Nanos,
+    pub clock: SampleClock,
+    /// Outermost first, each with a serial that works like [`Name::serial`].
+    pub frames: &'a [(u64, Rc<Frame>)],
+}
+
+stored_enum! {
+    SampleClock {
+        CpuTime = 0,
+        RealTime = 1,
+    }
+}
+
+/// One level of a sampled stack.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Frame {
+    pub function: String,
+    /// The path of the executable or library.
+    pub module: String,
+    /// The link-time address within the module.
+    pub address: u64,
+    /// Empty, with line 0, where there is no debug information.
+    pub file: String,
+    pub line: u32,
+    /// Whether the function was inlined into the frame before it.
+    pub inlined: bool,
+}
+
+/// One polled value. The readings of one poll have the same time and come together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Reading {
+    pub counter: CounterId,
+    pub time: Nanos,
+    pub value: f64,
+}

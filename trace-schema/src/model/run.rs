@@ -1,0 +1,198 @@
+//! The facts of a run that are known before its events are replayed.
+
+use super::{CounterId, Nanos, ProcessId, SliceId, ThreadId, Trust};
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// One process tree on one host.
+#[derive(Clone, Debug, Default)]
+pub struct Run {
+    pub origin: Origin,
+    /// The time of the last event.
+    pub end: Nanos,
+    /// How the launched program ended, if it did while being recorded.
+    pub exit: Option<Exit>,
+    pub processes: Vec<Process>,
+    pub threads: Vec<Thread>,
+    pub counters: Vec<Counter>,
+    pub totals: Totals,
+    pub trust: Trust,
+    /// How many pieces of GPU work a call caused, where that is more than one.
+    pub fan_out: HashMap<SliceId, u32>,
+}
+
+impl Run {
+    pub fn process(&self, id: ProcessId) -> &Process {
+        &self.processes[id.index()]
+    }
+
+    pub fn thread(&self, id: ThreadId) -> &Thread {
+        &self.threads[id.index()]
+    }
+
+    pub fn counter(&self, id: CounterId) -> &Counter {
+        &self.counters[id.index()]
+    }
+
+    /// What outputs call a thread.
+    pub fn thread_name(&self, id: ThreadId) -> String {
+        let thread = self.thread(id);
+        match &thread.label {
+            Some(label) => label.clone(),
+            None if thread.number == 0 => self.process(thread.process).name.clone(),
+            None => format!("Thread {}", thread.number),
+        }
+    }
+}
+
+/// Where, when and how a run was started.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Origin {
+    /// The version of rocsys that recorded it.
+    pub version: String,
+    pub command: Vec<String>,
+    pub host: Host,
+    pub start: Nanos,
+    /// `CLOCK_REALTIME` at `start`, in nanoseconds since 1970.
+    pub start_realtime: u64,
+    pub rank: Option<u32>,
+    pub rank_count: Option<u32>,
+    /// Without the values that look like secrets.
+    pub environment: BTreeMap<String, String>,
+    /// The value of every setting, by its name without a prefix.
+    pub settings: BTreeMap<String, String>,
+}
+
+impl Origin {
+    /// The value of a setting that is on or off.
+    pub fn switch(&self, name: &str) -> Option<bool> {
+        self.settings.get(name)?.parse().ok()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Host {
+    pub name: String,
+    pub machine_id: String,
+    /// Changes at each boot. Runs with the same one share a real-time clock.
+    pub boot_id: String,
+    pub system: String,
+    pub release: String,
+    pub version: String,
+    pub hardware: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+/// One program image: after `exec` the same pid is a new process here.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Process {
+    pub pid: u32,
+    pub parent_pid: u32,
+    /// The base name of the program.
+    pub name: String,
+    pub command: Vec<String>,
+    pub start: Nanos,
+    /// `None` if it outlived the recording.
+    pub end: Option<Nanos>,
+    /// Its GPUs, as far as its GPU runtime told of them.
+    pub devices: Vec<Device>,
+    /// The driver's node number of the CPU, which is the other end of copies.
+    pub host_node: u32,
+    /// The names that the program gave to its streams.
+    pub stream_labels: BTreeMap<u32, String>,
+}
+
+impl Process {
+    pub fn device(&self, index: u32) -> Option<&Device> {
+        self.devices.iter().find(|device| device.index == index)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Device {
+    /// Counts the GPUs that the driver shows to the process, from 0.
+    pub index: u32,
+    /// The driver's node number, which counts CPUs too.
+    pub node: u32,
+    /// Such as `gfx90a`; empty if unknown, like the next two.
+    pub architecture: String,
+    pub product: String,
+    /// The same in all processes that use this GPU, whatever its index there.
+    pub uuid: String,
+    /// The name that the program gave it.
+    pub label: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Thread {
+    pub process: ProcessId,
+    pub tid: u32,
+    /// 0 for the main thread; others count on in order of appearance.
+    pub number: u32,
+    /// The name that the program gave it.
+    pub label: Option<String>,
+    pub start: Nanos,
+    pub end: Option<Nanos>,
+    /// An estimate of the time that it spent in the tracer, waiting included.
+    pub overhead: Nanos,
+}
+
+/// A quantity that is polled.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Counter {
+    /// The process under which it is shown.
+    pub process: ProcessId,
+    /// The GPU that it describes, if any.
+    pub device: Option<u32>,
+    /// Its category and its name in rocpd, such as `device_temp`.
+    pub name: String,
+    /// Its track, such as `GPU Temperature [0] (S)`.
+    pub title: String,
+    pub unit: String,
+}
+
+/// How much a recording holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Totals {
+    /// Ranges, marks and calls of the marker library.
+    pub markers: u64,
+    /// Runs of probed functions and loops.
+    pub probes: u64,
+    /// HIP, CUDA and MPI calls.
+    pub calls: u64,
+    /// Root slices and the tracer's notices.
+    pub other_slices: u64,
+    pub kernels: u64,
+    /// Copies and fills.
+    pub transfers: u64,
+    pub samples: u64,
+    pub readings: u64,
+}
+
+impl Totals {
+    pub fn slices(&self) -> u64 {
+        self.markers + self.probes + self.calls + self.other_slices
+    }
+
+    pub fn gpu_work(&self) -> u64 {
+        self.kernels + self.transfers
+    }
+
+    /// As a trace counts them: two for each slice or piece of GPU work.
+    pub fn trace_events(&self) -> u64 {
+        2 * (self.slices() + self.gpu_work()) + self.samples + self.readings
+    }
+}

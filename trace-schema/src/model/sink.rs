@@ -1,0 +1,31 @@
+//! The receiving end of a replay.
+
+use super::{Ending, GpuWork, Nanos, Reading, Sample, Slice};
+use std::io;
+
+/// Receives the events of a recording. An error stops the replay.
+///
+/// Every slice that begins also ends, no earlier. On one thread, slices that are not
+/// [`on_lane`](Slice::on_lane) nest, and their times never go back. Threads are interleaved in
+/// runs, in no exact order of time. Every id is valid in the recording's [`Run`](super::Run).
+pub trait Sink {
+    fn begin(&mut self, _slice: &Slice) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn end(&mut self, _slice: &Slice, _end: Nanos, _ending: Ending) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn gpu_work(&mut self, _work: &GpuWork) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sample(&mut self, _sample: &Sample<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn reading(&mut self, _reading: &Reading) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! How far a recording can be believed.
+
+use super::Nanos;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Trust {
+    /// What the program emitted and the recording holds: each push, pop, mark, entry, exit and
+    /// GPU record is one event. With the dropped ones, that is all the program emitted.
+    pub events_recorded: u64,
+    /// Whether the recording stops before the run did, or is damaged from some point on.
+    pub cut_short: bool,
+    pub incidents: BTreeMap<Incident, u64>,
+    /// Processes that outlived the recording.
+    pub still_running: Vec<Survivor>,
+    pub throttled: Vec<ThrottledSite>,
+    /// What could not be captured, each with its likely cause.
+    pub warnings: Vec<String>,
+}
+
+impl Trust {
+    pub fn count(&self, incident: Incident) -> u64 {
+        self.incidents.get(&incident).copied().unwrap_or(0)
+    }
+
+    /// Whether anything that was to be recorded is missing.
+    pub fn has_loss(&self) -> bool {
+        self.cut_short || self.incidents.keys().any(|incident| incident.is_loss())
+    }
+
+    /// One sentence for each thing that is wrong or left out; none if the recording is whole.
+    pub fn remarks(&self) -> Vec<String> {
+        const NAMED_AT_MOST: usize = 5;
+        fn some_of(names: impl ExactSizeIterator<Item = String>) -> String {
+            let more = names.len().saturating_sub(NAMED_AT_MOST);
+            let named = names.take(NAMED_AT_MOST).collect::<Vec<_>>().join(", ");
+            if more == 0 { named } else { format!("{named} and {more} more") }
+        }
+        let mut remarks = Vec::new();
+        if self.cut_short {
+            remarks.push("the run was cut short: the recording stops before its end".to_owned());
+        }
+        let incidents = self.incidents.iter();
+        remarks.extend(incidents.map(|(incident, count)| incident.describe(*count)));
+        if !self.still_running.is_empty() {
+            let names = self.still_running.iter().map(|it| format!("{} (pid {})", it.name, it.pid));
+            remarks.push(format!("still running, and no longer traced: {}", some_of(names)));
+        }
+        if !self.throttled.is_empty() {
+            let names = self.throttled.iter().map(|site| {
+                let mean = site.total_ns / site.calls.max(1);
+                format!("{} (after {} runs of {mean} ns)", site.name, site.calls)
+            });
+            remarks.push(format!("throttled as too short and frequent: {}", some_of(names)));
+        }
+        remarks.extend(self.warnings.iter().cloned());
+        remarks
+    }
+}
+
+/// Something that is counted because it went wrong.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Incident {
+    EventsDropped,
+    GpuRecordsMissing,
+    GpuRecordsDropped,
+    SamplesLost,
+    RingsDamaged,
+    RangesUnfinished,
+    StrayPops,
+    UnknownStops,
+    NullNames,
+    InvalidNames,
+    NamesCut,
+}
+
+impl Incident {
+    pub fn is_loss(self) -> bool {
+        self <= Self::RingsDamaged
+    }
+
+    fn describe(self, count: u64) -> String {
+        let (noun, rest) = match self {
+            Self::EventsDropped => ("event", "dropped: the collector did not keep up"),
+            Self::GpuRecordsMissing => ("GPU record", "still missing when the process ended"),
+            Self::GpuRecordsDropped => ("GPU record", "dropped by the GPU runtime"),
+            Self::SamplesLost => ("sample", "lost"),
+            Self::RingsDamaged => ("damaged buffer", "skipped: the program wrote over them"),
+            Self::RangesUnfinished => ("unfinished range", "ended with their thread or the run"),
+            Self::StrayPops => ("stray pop", "ignored: no range was open"),
+            Self::UnknownStops => ("unknown stop", "ignored: no open range had that id"),
+            Self::NullNames => ("null name", "shown as (null)"),
+            Self::InvalidNames => ("name", "not in UTF-8, shown with replacement characters"),
+            Self::NamesCut => ("long name", "cut at 4095 bytes"),
+        };
+        format!("{count} {noun}{} {rest}", if count == 1 { "" } else { "s" })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Survivor {
+    pub pid: u32,
+    pub name: String,
+}
+
+/// A function or loop that stopped recording, with what was seen of it until then.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThrottledSite {
+    pub name: String,
+    pub calls: u64,
+    pub total_ns: Nanos,
+}

@@ -1,0 +1,69 @@
+//! Notes: the rare facts of a run, which are all read before its events.
+
+use crate::{
+    Counter, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread, ThreadId,
+    ThrottledSite,
+};
+use serde::{Deserialize, Serialize};
+
+/// A later note on the same process or thread replaces the earlier one.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Note {
+    Origin(Box<Origin>),
+    Process(ProcessId, Process),
+    Thread(ThreadId, Thread),
+    Counter(Counter),
+    Incident(Incident, u64),
+    Warning(String),
+    StillRunning(Survivor),
+    Throttled(ThrottledSite),
+    /// Slices that turned out not to nest.
+    Lanes(Vec<u64>),
+    FanOut(Vec<(u64, u32)>),
+    /// The last note of a whole recording.
+    Finished(Option<Exit>),
+}
+
+impl Note {
+    /// Adds the note to what is known; `None` if it refers to something that is not.
+    pub fn apply(self, run: &mut Run, lanes: &mut Vec<u64>) -> Option<()> {
+        match self {
+            Self::Origin(origin) => run.origin = *origin,
+            Self::Process(id, process) => put(&mut run.processes, id.index(), process)?,
+            Self::Thread(id, thread) => {
+                run.processes.get(thread.process.index())?;
+                put(&mut run.threads, id.index(), thread)?;
+            }
+            Self::Counter(counter) => {
+                run.processes.get(counter.process.index())?;
+                run.counters.push(counter);
+            }
+            Self::Incident(incident, count) => {
+                let total = run.trust.incidents.entry(incident).or_default();
+                *total = total.saturating_add(count);
+            }
+            Self::Warning(warning) => run.trust.warnings.push(warning),
+            Self::StillRunning(survivor) => run.trust.still_running.push(survivor),
+            Self::Throttled(site) => run.trust.throttled.push(site),
+            Self::Lanes(slices) => lanes.extend(slices),
+            Self::FanOut(calls) => {
+                run.fan_out.extend(calls.into_iter().map(|(call, count)| (SliceId(call), count)));
+            }
+            Self::Finished(exit) => {
+                run.exit = exit;
+                run.trust.cut_short = false;
+            }
+        }
+        Some(())
+    }
+}
+
+fn put<T>(table: &mut Vec<T>, index: usize, row: T) -> Option<()> {
+    if index == table.len() {
+        table.push(row);
+    } else {
+        *table.get_mut(index)? = row;
+    }
+    Some(())
+}
