@@ -1,1 +1,3 @@
 //! What the rocsys commands share: settings, launching a program and writing its outputs.
+
+pub mod runs;

@@ -1,1 +1,4 @@
 //! Summaries, call trees and comparisons of recordings.
+#![forbid(unsafe_code)]
+
+pub mod text;

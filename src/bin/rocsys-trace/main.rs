@@ -1,1 +1,41 @@
-fn main() {}
+//! Works on finished runs. Each subcommand is a module with an `Arguments` and a `run`.
+
+mod summary;
+
+use clap::{Parser, Subcommand};
+use std::{io, process::ExitCode};
+
+/// Summarise, compare, export and open the runs that rocsys recorded
+#[derive(Parser)]
+#[command(name = "rocsys-trace", version, after_help = EXAMPLE)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const EXAMPLE: &str = "Example:\n  rocsys-run -o out -- ./app\n  rocsys-trace summary out";
+
+#[derive(Subcommand)]
+enum Command {
+    Summary(summary::Arguments),
+}
+
+/// Status 1 is left for a verdict, such as a regression.
+const ERROR_STATUS: u8 = 2;
+
+fn main() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Summary(arguments) => summary::run(arguments),
+    };
+    outcome.unwrap_or_else(|error| {
+        if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {
+            return ExitCode::SUCCESS;
+        }
+        eprintln!("rocsys-trace: {error:#}");
+        ExitCode::from(ERROR_STATUS)
+    })
+}
+
+fn is_closed_pipe(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::BrokenPipe
+}

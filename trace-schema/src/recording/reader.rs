@@ -5,7 +5,7 @@ use super::{
     decode::{Decoder, Fault},
     note::Note,
 };
-use crate::{Incident, Run, Sink};
+use crate::{Incident, Origin, Run, Sink};
 use std::{
     fs::File,
     io::{self, BufReader, Read},
@@ -70,6 +70,20 @@ impl Recording {
             *unfinished = unfinished.saturating_add(tally.open);
         }
         Ok(Self { path: path.into(), run, lanes, whole_len, shift: 0 })
+    }
+
+    /// Reads only how the run began, which is quick however long the recording is.
+    pub fn origin(path: impl AsRef<Path>) -> Result<Origin, RecordingError> {
+        let path = path.as_ref();
+        let mut first = None;
+        let stopped = each_block(path, u64::MAX, |_, payload, _| {
+            first = serde_json::from_slice::<Vec<Note>>(payload).ok().and_then(|mut it| it.pop());
+            Err(Fault::Damaged)
+        });
+        match first {
+            Some(Note::Origin(origin)) => Ok(*origin),
+            _ => Err(RecordingError::Damaged { path: path.into(), offset: stopped? }),
+        }
     }
 
     pub fn path(&self) -> &Path {

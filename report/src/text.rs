@@ -1,0 +1,94 @@
+//! Figures and names as people read them in a terminal.
+
+use rocsys_trace_schema::Nanos;
+use std::borrow::Cow;
+use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+
+/// Three significant digits in the largest of `units`, each 1000 times the one before, that fits.
+fn scaled(mut value: f64, units: &[&str]) -> String {
+    let mut unit = 0;
+    while value >= 999.5 && unit + 1 < units.len() {
+        value /= 1000.0;
+        unit += 1;
+    }
+    let decimals = match value {
+        _ if unit == 0 => 0,
+        ..9.995 => 2,
+        ..99.95 => 1,
+        _ => 0,
+    };
+    format!("{value:.decimals$} {}", units[unit])
+}
+
+/// Such as `12.3 ms`.
+pub fn duration(nanoseconds: Nanos) -> String {
+    scaled(nanoseconds as f64, &["ns", "us", "ms", "s"])
+}
+
+/// Such as `4.19 MB`, in powers of 1000.
+pub fn bytes(bytes: f64) -> String {
+    scaled(bytes, &["B", "kB", "MB", "GB", "TB", "PB"])
+}
+
+/// Such as `1,234,567`.
+pub fn count(count: u64) -> String {
+    match count {
+        ..1000 => count.to_string(),
+        _ => format!("{},{:03}", self::count(count / 1000), count % 1000),
+    }
+}
+
+/// `part` of `whole`, such as `12.3%`.
+pub fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+/// `text` with control characters spelled out, so that it cannot steer a terminal.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(char::is_control) {
+        return text.into();
+    }
+    let mut spelled = String::new();
+    for c in text.chars() {
+        if c.is_control() { spelled.extend(c.escape_default()) } else { spelled.push(c) }
+    }
+    spelled.into()
+}
+
+/// `text` in at most `width` terminal cells. The middle goes, since long names differ at both ends.
+pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
+        let fits =
+            |c: &char| room.checked_sub(c.width().unwrap_or(1)).map(|it| room = it).is_some();
+        chars.take_while(fits).map(char::len_utf8).sum()
+    }
+    if text.width() <= width {
+        return text.into();
+    }
+    let room = width.saturating_sub(3);
+    let head = fitting(text.chars(), room - room / 3);
+    let tail = text.len() - fitting(text.chars().rev(), room / 3);
+    format!("{}...{}", &text[..head], &text[tail.max(head)..]).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn figures_keep_three_digits_across_units() {
+        let durations = [0, 999, 1000, 9_996, 999_600, 15_000_000, 4_000_000_000_000].map(duration);
+        assert_eq!(
+            durations,
+            ["0 ns", "999 ns", "1.00 us", "10.0 us", "1.00 ms", "15.0 ms", "4000 s"]
+        );
+        assert_eq!(count(1_002_003), "1,002,003");
+    }
+
+    #[test]
+    fn names_are_cut_by_cells_and_cannot_steer_the_terminal() {
+        assert_eq!(shorten("abcdefghijklmnop", 9), "abcd...op");
+        assert_eq!(shorten("核核核核核核", 9), "核核...核");
+        assert_eq!(printable("a\x1b[2J\n"), "a\\u{1b}[2J\\n");
+    }
+}

@@ -1,0 +1,177 @@
+//! Finds the recordings that a `RUN` argument stands for.
+//!
+//! A run is one recording, or one for each rank of a job. An output directory can hold many
+//! runs, in time-stamped subdirectories or side by side under different process ids.
+
+use anyhow::{Context, Result, bail};
+use rocsys_trace_schema::{Origin, Recording};
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+/// Room for a time stamp and for a prefix that has directories of its own.
+const MAX_DEPTH: usize = 6;
+/// Ranks in different directories are of one job if they started this close together.
+const START_SPREAD_NS: u64 = 120_000_000_000;
+
+/// The recordings of one run, in order of rank. There is at least one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RunFiles(Vec<PathBuf>);
+
+impl RunFiles {
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.0
+    }
+
+    pub fn open(&self) -> Result<Vec<Recording>> {
+        Ok(self.0.iter().map(Recording::open).collect::<Result<_, _>>()?)
+    }
+}
+
+/// Opens the [`latest`] run at `path`.
+pub fn open(path: &Path) -> Result<Vec<Recording>> {
+    latest(path)?.open()
+}
+
+/// The run at `path` that started last. If there are others, it says so on stderr.
+pub fn latest(path: &Path) -> Result<RunFiles> {
+    let mut runs = all(path)?;
+    let count = runs.len();
+    let run = runs.swap_remove(count - 1);
+    if count > 1 {
+        let others = if run.0.len() > 1 { " and its other ranks" } else { "" };
+        let (path, first) = (path.display(), run.0[0].display());
+        eprintln!("rocsys: {path} holds {count} runs; using the latest, {first}{others}");
+    }
+    Ok(run)
+}
+
+/// Every run at `path`, oldest first. There is at least one.
+pub fn all(path: &Path) -> Result<Vec<RunFiles>> {
+    let kind = fs::metadata(path).with_context(|| {
+        format!(
+            "cannot open {}, which should be an output directory or a recording",
+            path.display()
+        )
+    })?;
+    if kind.is_file() {
+        return Ok(vec![RunFiles(vec![path.into()])]);
+    }
+    let mut paths = Vec::new();
+    search(path, MAX_DEPTH, &mut paths)
+        .with_context(|| format!("cannot search {} for recordings", path.display()))?;
+    let (mut found, mut faults) = (Vec::new(), Vec::new());
+    for path in paths {
+        match Recording::origin(&path) {
+            Ok(origin) => found.push((path, origin)),
+            Err(fault) => faults.push(fault),
+        }
+    }
+    if found.is_empty() {
+        faults.pop().map_or(Ok(()), Err)?;
+        bail!(
+            "{} holds no recording (recording*.rocsys); name the output directory of rocsys-run",
+            path.display()
+        );
+    }
+    faults.iter().for_each(|fault| eprintln!("rocsys: left out: {fault}"));
+    Ok(group(found))
+}
+
+fn is_recording(file_name: &str) -> bool {
+    file_name.ends_with(".rocsys") && !file_name.starts_with('.')
+}
+
+fn search(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) -> std::io::Result<()> {
+    for entry in fs::read_dir(directory)? {
+        let entry = entry?;
+        if entry.file_type()?.is_dir() {
+            if depth > 0 {
+                search(&entry.path(), depth - 1, found)?;
+            }
+        } else if is_recording(&entry.file_name().to_string_lossy()) && entry.path().is_file() {
+            found.push(entry.path());
+        }
+    }
+    Ok(())
+}
+
+/// Sorts recordings into runs. A rank that is seen again belongs to another run.
+fn group(mut found: Vec<(PathBuf, Origin)>) -> Vec<RunFiles> {
+    found.sort_by(|a, b| (a.1.start_realtime, &a.0).cmp(&(b.1.start_realtime, &b.0)));
+    let distinct: BTreeSet<_> = found.iter().map(|(_, origin)| origin.rank).collect();
+    let no_rank_repeats = distinct.len() == found.len();
+    let mut runs: Vec<(BTreeSet<u32>, Vec<(PathBuf, Origin)>)> = Vec::new();
+    for (path, origin) in found.into_iter().rev() {
+        let joins = |(ranks, members): &&mut (BTreeSet<u32>, Vec<(PathBuf, Origin)>)| {
+            let (other_path, other) = &members[0];
+            let together = no_rank_repeats
+                || other_path.parent() == path.parent()
+                || other.start_realtime - origin.start_realtime <= START_SPREAD_NS;
+            origin.rank.is_some_and(|rank| !ranks.contains(&rank))
+                && other.rank.is_some()
+                && other.rank_count == origin.rank_count
+                && together
+        };
+        match runs.last_mut().filter(joins) {
+            Some((ranks, members)) => {
+                ranks.extend(origin.rank);
+                members.push((path, origin));
+            }
+            None => runs.push((origin.rank.into_iter().collect(), vec![(path, origin)])),
+        }
+    }
+    let files = |(_, mut members): (_, Vec<(PathBuf, Origin)>)| {
+        members.sort_by_key(|(_, origin)| origin.rank);
+        RunFiles(members.into_iter().map(|(path, _)| path).collect())
+    };
+    runs.into_iter().rev().map(files).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Groups recordings given as (path, start in seconds, rank, number of ranks).
+    fn grouped(files: &[(&str, u64, Option<u32>, u32)]) -> Vec<String> {
+        let found = files.iter().map(|&(path, start, rank, count)| {
+            let (start_realtime, rank_count) = (start * 1_000_000_000, rank.map(|_| count));
+            (path.into(), Origin { start_realtime, rank, rank_count, ..Origin::default() })
+        });
+        let names = |run: &RunFiles| {
+            run.0.iter().map(|path| path.to_str().unwrap()).collect::<Vec<_>>().join(" ")
+        };
+        group(found.collect()).iter().map(names).collect()
+    }
+
+    #[test]
+    fn recordings_without_ranks_are_runs_of_their_own() {
+        assert_eq!(grouped(&[("t/7", 9, None, 0), ("t/8", 5, None, 0)]), ["t/8", "t/7"]);
+    }
+
+    #[test]
+    fn a_job_that_starts_across_a_minute_is_one_run() {
+        let files = [
+            ("a/0", 1, Some(0), 2),
+            ("a/1", 2, Some(1), 2),
+            ("b/1", 59, Some(1), 2),
+            ("c/0", 60, Some(0), 2),
+        ];
+        assert_eq!(grouped(&files), ["a/0 a/1", "c/0 b/1"]);
+    }
+
+    #[test]
+    fn ranks_left_by_a_larger_or_older_job_stay_out() {
+        let files = [("0", 50, Some(0), 2), ("1", 50, Some(1), 2), ("2", 1, Some(2), 3)];
+        assert_eq!(grouped(&files), ["2", "0 1"]);
+        let files = [("a/0", 1, Some(0), 2), ("a/1", 2, Some(1), 2), ("b/0", 900, Some(0), 2)];
+        assert_eq!(grouped(&files), ["a/0 a/1", "b/0"]);
+    }
+
+    #[test]
+    fn hosts_whose_clocks_disagree_are_still_one_run() {
+        assert_eq!(grouped(&[("a/0", 1, Some(0), 2), ("b/1", 9000, Some(1), 2)]), ["a/0 b/1"]);
+    }
+}
