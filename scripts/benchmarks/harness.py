@@ -98,13 +98,19 @@ class Bench:
             runtime = cached("hip-6.3.3/lib")
             command += ["--offload-arch=gfx90a", "-nogpulib", "-nogpuinc", "-no-hip-rt"]
             command += ["-D__HIP_PLATFORM_AMD__", "-I", cached("libamdhip64-dev/usr/include")]
-            flags += (f"-L{runtime}", "-lamdhip64", f"-Wl,-rpath,{runtime}")
+            flags += (f"-L{runtime}", "-lamdhip64", f"-Wl,-rpath,{runtime}", "-w")
         if roctx:
             stub = ROOT / "examples/roctx-stub"
             library = self.compile(stub / "roctx.c", "-shared", "-fPIC", name="libroctx-stub.so")
             flags += ("-I", stub, library)
         self._execute([*command, source, *flags])
         return output
+
+    def hsa_double(self) -> dict[str, str]:
+        """The variables that run a HIP program on the HSA double."""
+        first, *rest = sorted((ROOT / "tests/hsa-double").glob("*.c"))
+        flags = ("-shared", "-fPIC", "-idirafter", cached("hip-6.3.3/include"))
+        return {"LD_PRELOAD": str(self.compile(first, *rest, *flags, name="libhsa-double.so"))}
 
     def run(self, command: Command, env: Mapping[str, str] | None = None) -> Usage:
         """Runs a command once in the scratch directory; it must succeed."""

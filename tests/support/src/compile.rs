@@ -6,10 +6,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
 use crate::outside::profile_dir;
-use crate::{Cmd, cached, repo_path, tool};
-
-/// The folder of the tools cache that holds the HIP runtime and the HSA headers.
-pub(crate) const HIP_RUNTIME: &str = "hip-6.3.3";
+use crate::{Cmd, cached, repo_path, rocm_path, tool};
 
 const HEADER_EXTENSIONS: [&str; 3] = ["h", "hpp", "inc"];
 
@@ -131,10 +128,13 @@ impl Build {
         let mut arguments: Vec<OsString> = ["-O1", "-g", "-pthread"].map(Into::into).into();
         if self.hip {
             self.includes.push(cached("libamdhip64-dev/usr/include")?);
-            self.libraries.push(cached(format!("{HIP_RUNTIME}/lib/libamdhip64.so"))?);
+            self.includes.push(repo_path("tests/hsa-double"));
+            self.libraries.push(rocm_path()?.join("lib/libamdhip64.so"));
             let device = ["-x", "hip", "--offload-arch=gfx90a", "-nogpulib", "-nogpuinc"];
-            let host = ["-no-hip-rt", "-D__HIP_PLATFORM_AMD__", "-Wno-unused-result"];
+            let host = ["-no-hip-rt", "-D__HIP_PLATFORM_AMD__", "-w"];
             arguments.extend(device.into_iter().chain(host).map(Into::into));
+            // HIP needs the newer libstdc++ beside it, which only the loader will see.
+            arguments.push("-Wl,--allow-shlib-undefined".into());
         }
         for directory in &self.includes {
             arguments.extend(["-I".into(), directory.into()]);

@@ -20,12 +20,14 @@
 
 mod command;
 mod compile;
+mod gpu;
 mod outside;
 mod scratch;
 mod trace_processor;
 
 pub use command::{Cmd, Outcome, Running, wait_until};
 pub use compile::{Build, roctx_stub};
+pub use gpu::{HsaDouble, Work, WorkKind, rocm_path};
 pub use outside::{
     binary, cached, data, legacy_roctx, nvtx_include, python, python_with, repo_path, repo_root,
     skip, tool, tools_cache,

@@ -1,0 +1,217 @@
+// One HIP scenario per name on the command line. They share a file because each compile is slow.
+#include <hip/hip_ext.h>
+#include <hip/hip_runtime.h>
+#include <roctx.h>
+#include <sys/wait.h>
+#include <takes.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <thread>
+#include <vector>
+
+#define CHECK(call)                                                               \
+    if (hipError_t status = (call)) {                                             \
+        std::fprintf(stderr, "line %d: %s\n", __LINE__, hipGetErrorName(status)); \
+        std::exit(1);                                                             \
+    }
+
+// Newer than the headers.
+extern "C" hipError_t hipGetFuncBySymbol(hipFunction_t *function, const void *symbol);
+extern "C" hipError_t hipLaunchKernel_spt(const void *, dim3, dim3, void **, size_t, hipStream_t);
+
+// Tests tell launches apart by how long they take.
+__global__ void work(uint64_t duration) {}
+namespace physics {
+template <typename T, int N> __global__ void stencil(uint64_t duration, T *grid) {}
+}
+
+static void launch(uint64_t ns, hipStream_t stream = nullptr) {
+    work<<<1, 64, 0, stream>>>(takes_ns(ns));
+}
+
+static hipStream_t new_stream() {
+    hipStream_t stream;
+    CHECK(hipStreamCreateWithFlags(&stream, hipStreamNonBlocking));
+    return stream;
+}
+
+static void shapes() {
+    hipStream_t stream = new_stream();
+    physics::stencil<float, 3><<<dim3(4, 3, 2), dim3(16, 8, 1), 512, stream>>>(takes_ns(1001), nullptr);
+    CHECK(hipStreamSynchronize(stream));
+
+    hipFunction_t function;
+    CHECK(hipGetFuncBySymbol(&function, reinterpret_cast<const void *>(work)));
+    uint64_t duration = takes_ns(1002);
+    void *arguments[] = {&duration};
+    CHECK(hipModuleLaunchKernel(function, 5, 1, 1, 32, 2, 1, 0, stream, arguments, nullptr));
+    // This one counts its grid in work-items.
+    duration = takes_ns(1003);
+    CHECK(hipExtModuleLaunchKernel(function, 160, 2, 1, 32, 2, 1, 0, stream, arguments, nullptr));
+    duration = takes_ns(1004);
+    CHECK(hipExtLaunchKernel(reinterpret_cast<const void *>(work), 7, 128, arguments, 0, stream,
+                             nullptr, nullptr, 0));
+    duration = takes_ns(1005);
+    CHECK(hipLaunchKernel_spt(reinterpret_cast<const void *>(work), 9, 256, arguments, 0, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static void many() {
+    std::vector<std::thread> threads;
+    for (int i = 0; i < 4; i++)
+        threads.emplace_back([i] {
+            CHECK(hipSetDevice(i % 2));
+            hipStream_t stream = new_stream();
+            for (int n = 0; n < 5000; n++) launch(1000 + i, stream);
+            CHECK(hipStreamSynchronize(stream));
+        });
+    for (std::thread &thread : threads) thread.join();
+}
+
+static void graph() {
+    hipStream_t stream = new_stream();
+    hipGraph_t graph;
+    hipGraphExec_t executable;
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    for (uint64_t ns : {1001, 1002, 1003}) launch(ns, stream);
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    for (int i = 0; i < 2; i++) CHECK(hipGraphLaunch(executable, stream));
+    launch(1004, stream);
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static void copies() {
+    constexpr size_t MiB = 1 << 20;
+    hipStream_t stream = new_stream();
+    std::vector<char> pageable(MiB, 7), back(MiB);
+    char *device, *other, *pinned;
+    CHECK(hipMalloc(&device, MiB));
+    CHECK(hipMalloc(&other, MiB));
+    CHECK(hipHostMalloc(&pinned, MiB));
+    CHECK(hipMemcpy(device, pageable.data(), MiB, hipMemcpyHostToDevice));
+    CHECK(hipMemcpy(back.data(), device, MiB - 1, hipMemcpyDeviceToHost));
+    if (back[MiB - 2] != 7) std::abort();
+    CHECK(hipMemcpyAsync(pinned, device, 300000, hipMemcpyDeviceToHost, stream));
+    CHECK(hipMemcpyAsync(device, pinned, 400000, hipMemcpyHostToDevice, stream));
+    CHECK(hipMemcpyAsync(other, device, 500000, hipMemcpyDeviceToDevice, stream));
+    CHECK(hipMemsetAsync(device, 0, 600000, stream));
+    CHECK(hipMemcpyWithStream(device, pageable.data(), 700000, hipMemcpyHostToDevice, stream));
+    CHECK(hipMemcpyHtoDAsync(device, pinned, 110000, stream));
+    CHECK(hipMemcpyDtoHAsync(pinned, device, 120000, stream));
+    CHECK(hipMemcpyDtoDAsync(other, device, 130000, stream));
+    CHECK(hipMemsetD32Async(device, 1, 35000, stream));
+    CHECK(hipStreamSynchronize(stream));
+    CHECK(hipMemset(device, 0, 150000));
+    CHECK(hipMemcpy(other, device, 160000, hipMemcpyDeviceToDevice));
+    CHECK(hipMemcpy(device, pageable.data(), 170000, hipMemcpyDefault));
+    CHECK(hipMemcpy(back.data(), device, 180000, hipMemcpyDefault));
+    CHECK(hipMemcpy(other, device, 190000, hipMemcpyDefault));
+    CHECK(hipMemcpyAsync(pinned, device, 200000, hipMemcpyDefault, stream));
+    CHECK(hipDeviceSynchronize());
+}
+
+static void events() {
+    hipStream_t first = new_stream(), second = new_stream();
+    hipEvent_t start, stop;
+    CHECK(hipEventCreate(&start));
+    CHECK(hipEventCreate(&stop));
+    CHECK(hipEventRecord(start, first));
+    launch(3000000, first);
+    CHECK(hipEventRecord(stop, first));
+    CHECK(hipStreamWaitEvent(second, stop, 0));
+    launch(1002, second);
+    CHECK(hipDeviceSynchronize());
+    float ms;
+    CHECK(hipEventElapsedTime(&ms, start, stop));
+    if (ms < 3) std::abort();
+}
+
+// A kernel of 1000 + ordinal ns on each device, the last device first.
+static void devices() {
+    int count;
+    CHECK(hipGetDeviceCount(&count));
+    for (int device = count - 1; device >= 0; device--) {
+        CHECK(hipSetDevice(device));
+        launch(1000 + device);
+        CHECK(hipDeviceSynchronize());
+    }
+}
+
+static void names() {
+    roctxNameOsThread("driver");
+    roctxNameHipDevice("left card", 0);
+    roctxNameHipDevice("right card", 1);
+    hipStream_t stream = new_stream();
+    launch(1001, stream);
+    roctxNameHipStream("halo exchange", stream);
+    CHECK(hipDeviceSynchronize());
+    CHECK(hipSetDevice(1));
+    launch(1002);
+    CHECK(hipDeviceSynchronize());
+}
+
+static void annotated_launch(const char *label, uint64_t ns) {
+    roctxMark((std::string("mark ") + label).c_str());
+    roctxRangePush(label);
+    launch(ns);
+    roctxRangePop();
+}
+
+static void pauses() {
+    roctx_thread_id_t self;
+    roctxGetThreadId(&self);
+    // Still running, and still unreported, when the pause begins.
+    annotated_launch("before", 20000000);
+
+    roctxProfilerPause(self);
+    annotated_launch("this thread paused", 1002);
+    std::thread(annotated_launch, "other thread", 1003).join();
+    CHECK(hipDeviceSynchronize());
+    roctxProfilerResume(self);
+
+    roctxProfilerPause(0);
+    annotated_launch("process paused", 1004);
+    std::thread(annotated_launch, "other thread, process paused", 1005).join();
+    roctxProfilerResume(0);
+
+    annotated_launch("after", 1006);
+    CHECK(hipDeviceSynchronize());
+}
+
+static void unsynchronised() {
+    for (int i = 0; i < 400; i++) launch(100000);
+}
+
+static void no_device() {
+    int count;
+    void *memory;
+    std::printf("%s\n", hipGetErrorName(hipGetDeviceCount(&count)));
+    std::printf("%s\n", hipGetErrorName(hipMalloc(&memory, 64)));
+}
+
+static void forks() {
+    launch(1001);
+    if (fork() == 0) {
+        execl("/proc/self/exe", "scenarios", "devices", nullptr);
+        _exit(127);
+    }
+    int status;
+    if (wait(&status) < 0 || status != 0) std::abort();
+    launch(1002);
+    CHECK(hipDeviceSynchronize());
+}
+
+int main(int argc, char **argv) {
+    const std::map<std::string, void (*)()> scenarios = {
+        {"shapes", shapes}, {"many", many},       {"graph", graph},
+        {"copies", copies}, {"events", events},   {"devices", devices},
+        {"names", names},   {"pauses", pauses},   {"unsynchronised", unsynchronised},
+        {"forks", forks},   {"no-device", no_device},
+    };
+    for (int i = 1; i < argc; i++) scenarios.at(argv[i])();
+}
