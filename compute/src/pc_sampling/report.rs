@@ -1,0 +1,186 @@
+//! The hot-instruction report, and its text for the terminal.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::fmt;
+
+use crate::table::{Align, Table, printable, shorten};
+
+/// What a set of samples found.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Tally {
+    /// How many there are.
+    pub samples: u64,
+    /// Those whose wave issued, by instruction type. Only stochastic samples say.
+    pub issued: BTreeMap<String, u64>,
+    /// Those whose wave did not issue, by reason. Only stochastic samples say.
+    pub stalled: BTreeMap<String, u64>,
+}
+
+impl Tally {
+    /// The percentage that issued, among the samples that say whether they did.
+    pub fn issued_percent(&self) -> Option<f64> {
+        let (issued, known) = (self.issued.values().sum::<u64>(), self.with_state());
+        (known > 0).then(|| 100.0 * issued as f64 / known as f64)
+    }
+
+    /// Stall reasons with their counts, the commonest first.
+    pub fn stalls(&self) -> Vec<(&str, u64)> {
+        ranked(&self.stalled)
+    }
+
+    fn with_state(&self) -> u64 {
+        self.issued.values().chain(self.stalled.values()).sum()
+    }
+}
+
+fn ranked(counts: &BTreeMap<String, u64>) -> Vec<(&str, u64)> {
+    let mut ranked: Vec<_> = counts.iter().map(|(name, &count)| (name.as_str(), count)).collect();
+    ranked.sort_by_key(|&(_, count)| Reverse(count));
+    ranked
+}
+
+/// An instruction or a source line.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Hotspot {
+    /// The disassembly, or for raw samples the code object and offset. Empty for a source line.
+    pub instruction: String,
+    /// `file:line`, or empty.
+    pub source: String,
+    /// Its samples.
+    pub tally: Tally,
+}
+
+/// A kernel, a dispatch or the whole input.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its heading.
+    pub name: String,
+    /// All its samples.
+    pub tally: Tally,
+    /// The hottest first.
+    pub instructions: Vec<Hotspot>,
+    /// How many were sampled, those not kept included.
+    pub instruction_count: usize,
+    /// The hottest first. Empty without debugging information.
+    pub lines: Vec<Hotspot>,
+}
+
+/// Where the samples fell. Print it with `{}`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// Every valid sample.
+    pub all: Group,
+    /// Kernels or dispatches, the hottest first.
+    pub groups: Vec<Group>,
+    /// How many were sampled, those not kept included.
+    pub group_count: usize,
+    /// Samples that the hardware marked invalid.
+    pub invalid: u64,
+    /// Valid samples with no dispatch.
+    pub unmatched: u64,
+    /// Reasons to doubt the report. They are not part of its text.
+    pub warnings: Vec<String>,
+}
+
+fn percent(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
+}
+
+fn samples(count: u64) -> String {
+    format!("{count} sample{}", if count == 1 { "" } else { "s" })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { all, invalid, unmatched, .. } = self;
+        let total = all.tally.samples;
+        writeln!(out, "{}: {invalid} invalid, {unmatched} with no dispatch", samples(total + invalid))?;
+        if total == 0 {
+            return Ok(());
+        }
+        if all.tally.with_state() == 0 {
+            writeln!(out, "These samples do not say whether a wave issued, or why it stalled.")?;
+        }
+        let overall = (self.group_count > 1).then_some(all);
+        for group in overall.into_iter().chain(&self.groups) {
+            group.write(out, total)?;
+        }
+        match self.group_count - self.groups.len() {
+            0 => Ok(()),
+            more => writeln!(out, "\n{more} more kernels or dispatches are not shown."),
+        }
+    }
+}
+
+impl Group {
+    fn write(&self, out: &mut fmt::Formatter<'_>, total: u64) -> fmt::Result {
+        let tally = &self.tally;
+        writeln!(out, "\n== {}", printable(&shorten(&self.name, 300)))?;
+        writeln!(out, "{}, {} of the valid ones", samples(tally.samples), percent(tally.samples, total))?;
+        let known = tally.with_state();
+        for (label, counts) in [("Issued: ", &tally.issued), ("Stalled:", &tally.stalled)] {
+            let sum = counts.values().sum();
+            match shares(counts, known, usize::MAX) {
+                _ if known == 0 => {}
+                parts if parts.is_empty() => writeln!(out, "{label} 0 (0.0%)")?,
+                parts => {
+                    writeln!(out, "{label} {sum} ({}): {}", percent(sum, known), printable(&parts))?
+                }
+            }
+        }
+        write!(out, "\n{}", self.table(&self.instructions, true))?;
+        if self.instruction_count > self.instructions.len() {
+            writeln!(out, "({} more)", self.instruction_count - self.instructions.len())?;
+        }
+        if !self.lines.is_empty() {
+            write!(out, "\n{}", self.table(&self.lines, false))?;
+        }
+        Ok(())
+    }
+
+    fn table(&self, hotspots: &[Hotspot], of_instructions: bool) -> Table {
+        let (has_state, has_source) = (self.tally.with_state() > 0, !self.lines.is_empty());
+        let shown = [true, true, has_state, of_instructions, has_source, has_state];
+        fn pick<T>(cells: [T; 6], shown: [bool; 6]) -> impl Iterator<Item = T> {
+            cells.into_iter().zip(shown).filter_map(|(cell, shown)| shown.then_some(cell))
+        }
+        let (left, right) = (Align::Left, Align::Right);
+        let columns = [
+            ("Samples", right),
+            ("Share", right),
+            ("Issued", right),
+            ("Instruction", left),
+            (if of_instructions { "Source" } else { "Source line" }, left),
+            ("Stalls", left),
+        ];
+        let mut table = Table::new(pick(columns, shown));
+        for Hotspot { instruction, source, tally } in hotspots {
+            let source = match source.as_str() {
+                "" => "(unknown)",
+                path if of_instructions => path.rsplit('/').next().unwrap_or(path),
+                path => path,
+            };
+            let cells = [
+                tally.samples.to_string(),
+                percent(tally.samples, self.tally.samples),
+                tally.issued_percent().map(|share| format!("{share:.1}%")).unwrap_or_default(),
+                if instruction.is_empty() { "(unknown)" } else { instruction }.into(),
+                source.into(),
+                shares(&tally.stalled, tally.with_state(), 3),
+            ];
+            table.push(pick(cells, shown).map(|cell| shorten(&cell, 200).into_owned()));
+        }
+        table
+    }
+}
+
+fn shares(counts: &BTreeMap<String, u64>, whole: u64, most: usize) -> String {
+    let ranked = ranked(counts).into_iter().take(most);
+    let parts = ranked.map(|(name, count)| format!("{name} {}", percent(count, whole)));
+    parts.chain((counts.len() > most).then(|| "...".into())).collect::<Vec<_>>().join(", ")
+}
