@@ -1,0 +1,7 @@
+//! The PC sample parser and `rocsys-compute pc-samples`.
+
+mod buffer;
+mod command;
+mod multi_gpu;
+mod parser;
+mod plain_decoder;
