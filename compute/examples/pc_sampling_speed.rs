@@ -61,7 +61,10 @@ fn rounds<R: Record>(parser: &Parser, input: &[u8], together: &Barrier) -> Vec<[
     let mut parse = || {
         let summary = parser.parse(Architecture::Gfx9, input, &mut black_box(&mut records[..]));
         let summary = summary.expect("the buffer is well formed");
-        assert_eq!((summary.status(), summary.samples, summary.invalid), (Status::Success, SAMPLES as u64, 0));
+        assert_eq!(
+            (summary.status(), summary.samples, summary.invalid),
+            (Status::Success, SAMPLES as u64, 0)
+        );
     };
     let mut memcpy = || black_box(&mut copy[..]).copy_from_slice(black_box(input));
     (0..ROUNDS).map(|_| [timed(&mut parse), timed(&mut memcpy)]).collect()

@@ -21,7 +21,16 @@ impl Buffer {
     /// The internal id is `number`; the external id and dispatch id are 1,000 and 2,000 more.
     pub fn dispatch(&mut self, device: u64, queue: [u64; 3], number: u64) -> &mut Self {
         let [doorbell, index, size] = queue;
-        self.slot([6 | device << 32, doorbell, size, index, 0, number, number + 1000, number + 2000])
+        self.slot([
+            6 | device << 32,
+            doorbell,
+            size,
+            index,
+            0,
+            number,
+            number + 1000,
+            number + 2000,
+        ])
     }
 
     pub fn batch(&mut self, device: u64, samples: u64) -> &mut Self {

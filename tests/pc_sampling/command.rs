@@ -34,7 +34,10 @@ fn records_match_those_of_amds_parser() {
             .arg(folder.join("code_objects.csv"))
             .succeeds()
             .stdout_has(&format!("512 samples: {counts}"));
-        assert!(scratch.read("out.csv") == fs::read_to_string(folder.join(expected)).unwrap(), "{expected}");
+        assert!(
+            scratch.read("out.csv") == fs::read_to_string(folder.join(expected)).unwrap(),
+            "{expected}"
+        );
     }
 }
 
@@ -84,7 +87,11 @@ fn a_batch_larger_than_memory_streams() {
 fn records_do_not_overwrite_the_input() {
     let scratch = Scratch::new();
     scratch.write("raw", "precious");
-    pc_samples(&scratch).args(["raw", "--records", "./raw"]).args(RAW).fails().stderr_has("overwrite");
+    pc_samples(&scratch)
+        .args(["raw", "--records", "./raw"])
+        .args(RAW)
+        .fails()
+        .stderr_has("overwrite");
     assert_eq!(scratch.read("raw"), "precious");
 }
 

@@ -22,7 +22,8 @@ fn records_have_the_sizes_of_the_c_structures() {
 
 #[test]
 fn architectures_are_named_by_target_family_or_version() {
-    let names = ["gfx90a", "gfx942:xnack-", "gfx9", "90402", "gfx950", "gfx1100", "GFX1201", "gfx12"];
+    let names =
+        ["gfx90a", "gfx942:xnack-", "gfx9", "90402", "gfx950", "gfx1100", "GFX1201", "gfx12"];
     let found = names.map(|name| name.parse::<Architecture>().unwrap());
     assert_eq!(found, [Gfx9, Gfx9, Gfx9, Gfx9, Gfx950, Gfx11, Gfx12, Gfx12]);
     for name in ["gfx1030", "gfx803", "gfx", "gfx9é", "mi300", ""] {

@@ -106,7 +106,13 @@ fn plain(architecture: Architecture, method: Method, raw: [u64; 8], number: Opti
 
 /// One sample in `calm` has a stray address, and as many an unknown dispatch: the vector loop
 /// runs only where they have not.
-fn compare<R: Record>(architecture: Architecture, seed: u64, batches: &[u64], calm: u64, most: usize) {
+fn compare<R: Record>(
+    architecture: Architecture,
+    seed: u64,
+    batches: &[u64],
+    calm: u64,
+    most: usize,
+) {
     let (mut random, mut buffer) = (Random(seed), Buffer::default());
     let (mut known, mut expected, mut unmatched) = (HashMap::new(), Vec::new(), 0);
     for &samples in batches {
@@ -152,7 +158,9 @@ fn compare<R: Record>(architecture: Architecture, seed: u64, batches: &[u64], ca
         OBJECTS.iter().for_each(|&object| assert!(parser.code_objects().insert(object)));
         let mut sink = Recorder::<R, _>::granting(|wanted| wanted.min(most));
         let summary = match streamed {
-            true => parser.parse_stream(architecture, &buffer.0[..], buffer.0.len() as u64, &mut sink),
+            true => {
+                parser.parse_stream(architecture, &buffer.0[..], buffer.0.len() as u64, &mut sink)
+            }
             false => parser.parse(architecture, &buffer.0, &mut sink),
         };
         let summary = summary.unwrap();
@@ -161,7 +169,10 @@ fn compare<R: Record>(architecture: Architecture, seed: u64, batches: &[u64], ca
         for (index, (record, expected)) in sink.records.iter().zip(&expected).enumerate() {
             assert_eq!(&fields(record), expected, "record {index}");
         }
-        assert!(*first.get_or_insert_with(|| sink.records.clone()) == sink.records, "padding differs");
+        assert!(
+            *first.get_or_insert_with(|| sink.records.clone()) == sink.records,
+            "padding differs"
+        );
     }
 }
 

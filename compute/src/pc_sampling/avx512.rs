@@ -111,7 +111,16 @@ fn columns<T: Target, const N: usize>(
     if !stochastic {
         let z_wave = field(z_wave, 0, 38, 0);
         columns[1..].copy_from_slice(&[
-            hw_id, code_object, offset, exec_mask, timestamp, id, internal, external, xy, z_wave,
+            hw_id,
+            code_object,
+            offset,
+            exec_mask,
+            timestamp,
+            id,
+            internal,
+            external,
+            xy,
+            z_wave,
         ]);
         return Some(columns);
     }
@@ -136,8 +145,18 @@ fn columns<T: Target, const N: usize>(
         }
     }
     columns[1..].copy_from_slice(&[
-        flags, hw_id, code_object, offset, exec_mask, xy, z_count, timestamp, id, internal,
-        external, snapshot,
+        flags,
+        hw_id,
+        code_object,
+        offset,
+        exec_mask,
+        xy,
+        z_count,
+        timestamp,
+        id,
+        internal,
+        external,
+        snapshot,
     ]);
     if valid != u8::MAX {
         misses.invalid += u64::from(valid.count_zeros());
@@ -184,7 +203,8 @@ fn rotate<const N: usize>(rows: [__m512i; N], places: usize, lanes: u8) -> [__m5
 #[inline]
 fn transpose(rows: [__m512i; LANES]) -> [Column; LANES] {
     let unzip = |rows: [__m512i; LANES]| {
-        let (even, odd) = (vector([0, 2, 4, 6, 8, 10, 12, 14]), vector([1, 3, 5, 7, 9, 11, 13, 15]));
+        let (even, odd) =
+            (vector([0, 2, 4, 6, 8, 10, 12, 14]), vector([1, 3, 5, 7, 9, 11, 13, 15]));
         let mut unzipped = rows;
         for pair in 0..LANES / 2 {
             let (left, right) = (rows[2 * pair], rows[2 * pair + 1]);

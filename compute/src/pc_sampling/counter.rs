@@ -59,9 +59,15 @@ enum Owner {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 enum Site {
-    Address { code_object: u64, offset: u64 },
+    Address {
+        code_object: u64,
+        offset: u64,
+    },
     /// `rocprofv3` gives no address, so equal instructions of one source line count as one.
-    Listed { source: Text, instruction: Text },
+    Listed {
+        source: Text,
+        instruction: Text,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -155,10 +161,13 @@ impl Counter {
     pub fn add_csv(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
         let mut file = CsvFile::open(path, "Dispatch_Id")?;
         let (dispatch, instruction) = (file.require("Dispatch_Id")?, file.require("Instruction")?);
-        let (source, time) = (file.require("Instruction_Comment")?, file.column("Sample_Timestamp"));
+        let (source, time) =
+            (file.require("Instruction_Comment")?, file.column("Sample_Timestamp"));
         let state = ["Wave_Issued_Instruction", "Instruction_Type", "Stall_Reason"];
         let state = match state.iter().any(|title| file.column(title).is_some()) {
-            true => Some([file.require(state[0])?, file.require(state[1])?, file.require(state[2])?]),
+            true => {
+                Some([file.require(state[0])?, file.require(state[1])?, file.require(state[2])?])
+            }
             false => None,
         };
         let mut during_trace = None;
@@ -244,7 +253,9 @@ impl Counter {
         let groups = ranked.into_iter().map(|(owner, cells)| {
             let name = match owner {
                 Owner::Kernel(kernel) => self.texts.get(kernel).into(),
-                Owner::Dispatch(id, Some(name)) => format!("Dispatch {id}: {}", self.texts.get(name)),
+                Owner::Dispatch(id, Some(name)) => {
+                    format!("Dispatch {id}: {}", self.texts.get(name))
+                }
                 Owner::Dispatch(id, None) => format!("Dispatch {id}"),
                 Owner::Nobody => "No dispatch".into(),
             };

@@ -34,7 +34,12 @@ pub(super) struct Tables {
 
 impl Tables {
     const fn new(format: &Format) -> Self {
-        let mut tables = Self { hw_id: [[0; 256]; 4], wave_state: [[0; 2]; 512], pipes: [0; 256], nibbles: [[[0; 8]; 2]; 4] };
+        let mut tables = Self {
+            hw_id: [[0; 256]; 4],
+            wave_state: [[0; 2]; 512],
+            pipes: [0; 256],
+            nibbles: [[[0; 8]; 2]; 4],
+        };
         let mut entry = 0;
         while entry < 1024 {
             let raw = (entry as u64 % 256) << (entry / 256 * 8);
@@ -175,7 +180,8 @@ fn hw_id<T: Target>(slot: &Slot) -> u64 {
 impl Assemble<11> for HostTrapRecord {
     #[inline(always)]
     fn assemble<T: Target>(slot: &Slot, lookup: &mut Lookup<'_>, misses: &mut Misses) -> Self {
-        let (dispatch, location) = lookup.resolve(word(slot, 7), word(slot, 0), &mut misses.unmatched);
+        let (dispatch, location) =
+            lookup.resolve(word(slot, 7), word(slot, 0), &mut misses.unmatched);
         Self([
             size_of::<Self>() as u64,
             hw_id::<T>(slot),
@@ -207,7 +213,8 @@ impl Assemble<13> for StochasticRecord {
         let (mut wave_count, mut memory_counters) = (0, 0);
         if let Some(state) = &T::FORMAT.wave_state {
             let pipes = |shift: u32| T::TABLES.pipes[usize::from((data >> shift) as u8)];
-            snapshot |= pipes(state.arbiter_shift) | pipes(state.arbiter_shift + 8) << STALLED_SHIFT;
+            snapshot |=
+                pipes(state.arbiter_shift) | pipes(state.arbiter_shift + 8) << STALLED_SHIFT;
             wave_count = data & 0x3f << 32;
             if state.has_memory_counters {
                 memory_counters = word(slot, 5) >> 32 << 32;

@@ -62,7 +62,8 @@ impl KernelTrace {
             distinct.insert(name.clone());
             let earlier = trace.names.insert(row.integer(dispatch)?, name.clone());
             if earlier.is_some_and(|earlier| earlier != name) {
-                let problem = "which an earlier row gives to another kernel; use one process's trace";
+                let problem =
+                    "which an earlier row gives to another kernel; use one process's trace";
                 return Err(row.cell_error(dispatch, problem));
             }
             if let Some((start, end)) = times

@@ -19,7 +19,9 @@ pub enum Architecture {
 
 /// An architecture whose samples cannot be decoded.
 #[derive(Debug, thiserror::Error, PartialEq, Eq)]
-#[error("no PC sample format is known for '{0}'; name a gfx9, gfx11 or gfx12 target, such as gfx942")]
+#[error(
+    "no PC sample format is known for '{0}'; name a gfx9, gfx11 or gfx12 target, such as gfx942"
+)]
 pub struct UnknownArchitecture(String);
 
 impl Architecture {

@@ -47,7 +47,5 @@ pub use hardware::{
     Architecture, InstructionType, Method, StallReason, UnknownArchitecture, UnknownMethod,
 };
 pub use parser::{Fault, ParseError, Parser, Sink, Status, Summary};
-pub use record::{
-    Dispatch, HostTrapRecord, Location, Record, Sample, StochasticRecord, WaveState,
-};
+pub use record::{Dispatch, HostTrapRecord, Location, Record, Sample, StochasticRecord, WaveState};
 pub use report::{Group, Hotspot, Report, Tally};

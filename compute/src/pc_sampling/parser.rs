@@ -59,7 +59,11 @@ pub struct Summary {
 impl Summary {
     /// The ROCm SDK's status for a parse that reached the end.
     pub fn status(&self) -> Status {
-        if self.unmatched + self.oversized_queues == 0 { Status::Success } else { Status::ParserError }
+        if self.unmatched + self.oversized_queues == 0 {
+            Status::Success
+        } else {
+            Status::ParserError
+        }
     }
 }
 
@@ -305,15 +309,15 @@ impl<'a, R: Record> Walk<'a, R> {
             }
             let (now, later) = slots.split_at(granted);
             let bypass_caches = size_of_val(room) > MAX_CACHED_OUTPUT;
-            for (slots, out) in now.chunks(SAMPLES_PER_LOCK).zip(room.chunks_mut(SAMPLES_PER_LOCK)) {
+            for (slots, out) in now.chunks(SAMPLES_PER_LOCK).zip(room.chunks_mut(SAMPLES_PER_LOCK))
+            {
                 let devices = self.parser.dispatches.read(device);
                 let dispatches =
                     &devices.get(&device).unwrap_or(&self.parser.unknown_device).dispatches;
                 let code_objects = self.parser.code_objects.read();
                 let lookup = Lookup::new(dispatches, &code_objects, &mut self.cache, slots.len());
                 let architecture = self.architecture;
-                let misses =
-                    R::decode(Run { architecture, slots, lookup, bypass_caches }, out);
+                let misses = R::decode(Run { architecture, slots, lookup, bypass_caches }, out);
                 self.summary.invalid += misses.invalid;
                 self.summary.unmatched += misses.unmatched;
             }

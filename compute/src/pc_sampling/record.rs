@@ -66,7 +66,7 @@ pub struct WaveState {
 }
 
 /// [`HostTrapRecord`] or [`StochasticRecord`]: the type chooses how samples are decoded.
-pub trait Record: Copy + Default + Send + super::decode::Decode {
+pub trait Record: Copy + Default + Eq + std::fmt::Debug + Send + super::decode::Decode {
     /// The method whose samples this record holds.
     const METHOD: Method;
 

@@ -99,7 +99,11 @@ impl fmt::Display for Report {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { all, invalid, unmatched, .. } = self;
         let total = all.tally.samples;
-        writeln!(out, "{}: {invalid} invalid, {unmatched} with no dispatch", samples(total + invalid))?;
+        writeln!(
+            out,
+            "{}: {invalid} invalid, {unmatched} with no dispatch",
+            samples(total + invalid)
+        )?;
         if total == 0 {
             return Ok(());
         }
@@ -121,7 +125,12 @@ impl Group {
     fn write(&self, out: &mut fmt::Formatter<'_>, total: u64) -> fmt::Result {
         let tally = &self.tally;
         writeln!(out, "\n== {}", printable(&shorten(&self.name, 300)))?;
-        writeln!(out, "{}, {} of the valid ones", samples(tally.samples), percent(tally.samples, total))?;
+        writeln!(
+            out,
+            "{}, {} of the valid ones",
+            samples(tally.samples),
+            percent(tally.samples, total)
+        )?;
         let known = tally.with_state();
         for (label, counts) in [("Issued: ", &tally.issued), ("Stalled:", &tally.stalled)] {
             let sum = counts.values().sum();

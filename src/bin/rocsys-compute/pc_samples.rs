@@ -61,7 +61,9 @@ pub fn run(args: Args) -> Result<()> {
         By::Dispatch => Grouping::Dispatch,
     });
     let outcome = match args.arch.zip(args.method) {
-        Some((arch, Method::HostTrap)) => raw::<HostTrapRecord>(&args, arch, &kernels, &mut counter),
+        Some((arch, Method::HostTrap)) => {
+            raw::<HostTrapRecord>(&args, arch, &kernels, &mut counter)
+        }
         Some((arch, Method::Stochastic)) => {
             raw::<StochasticRecord>(&args, arch, &kernels, &mut counter)
         }
@@ -71,7 +73,10 @@ pub fn run(args: Args) -> Result<()> {
     if let Err(error) = &outcome
         && report.all.tally.samples + report.invalid == 0
     {
-        if args.arch.is_none() && args.file.extension() != Some("csv".as_ref()) && args.file.is_file() {
+        if args.arch.is_none()
+            && args.file.extension() != Some("csv".as_ref())
+            && args.file.is_file()
+        {
             bail!("{error}; for a raw buffer, give --arch and --method");
         }
         return outcome;
@@ -105,12 +110,15 @@ fn raw<R: Record>(
         for object in read_code_objects(path)? {
             if !parser.code_objects().insert(object) {
                 let (path, id) = (path.display(), object.id);
-                warn(format!("{path}: code object {id} is empty or overlaps an earlier one; ignored"));
+                warn(format!(
+                    "{path}: code object {id} is empty or overlaps an earlier one; ignored"
+                ));
             }
         }
     }
     let name = args.file.display();
-    let (input, length) = open_measured(&args.file).with_context(|| format!("cannot read {name}"))?;
+    let (input, length) =
+        open_measured(&args.file).with_context(|| format!("cannot read {name}"))?;
     let mut writer = args.records.as_deref().map(|path| record_writer(args, path)).transpose()?;
     let mut sink = Batches {
         pending: Vec::new(),
