@@ -1,0 +1,97 @@
+//! Finds and loads the debug information of ELF files, wherever and however it is stored.
+
+mod bytes;
+mod separate;
+
+pub use bytes::Bytes;
+
+use gimli::{EndianReader, LittleEndian};
+use object::{CompressionFormat, Object, ObjectSection, read::elf::ElfFile64};
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+pub type Elf<'data> = ElfFile64<'data, object::LittleEndian>;
+pub type Reader = EndianReader<LittleEndian, Bytes>;
+/// Gives the file, line and inlined functions of a link-time address.
+pub type SourceMap = addr2line::Context<Reader>;
+
+/// The contents of an executable, library or debug file. Cheap to clone.
+#[derive(Clone, Debug)]
+pub struct ElfFile {
+    path: PathBuf,
+    bytes: Bytes,
+}
+
+impl ElfFile {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self::new(path, Bytes::of_file(&File::open(path)?)?))
+    }
+
+    /// `path` is where the search for a separate debug file starts.
+    pub fn new(path: &Path, bytes: Bytes) -> Self {
+        Self { path: path.to_owned(), bytes }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn parse(&self) -> Option<Elf<'_>> {
+        Elf::parse(self.bytes()).ok()
+    }
+
+    /// A section's contents, decompressed if need be.
+    pub fn section(&self, name: &str) -> Option<Bytes> {
+        let elf = self.parse()?;
+        let legacy_name = name.replacen(".debug_", ".zdebug_", 1);
+        let section = elf.section_by_name(name).or_else(|| elf.section_by_name(&legacy_name))?;
+        let stored = section.compressed_data().ok().filter(|stored| !stored.data.is_empty())?;
+        let decoder: Box<dyn Read> = match stored.format {
+            CompressionFormat::None => return self.bytes.part(stored.data),
+            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
+            CompressionFormat::Zstandard => {
+                let mut contents = Vec::new();
+                contents.try_reserve_exact(stored.uncompressed_size.try_into().ok()?).ok()?;
+                let mut decoder = ruzstd::decoding::FrameDecoder::new();
+                decoder.decode_all_to_vec(stored.data, &mut contents).ok()?;
+                return Some(contents.into());
+            }
+            _ => return None,
+        };
+        let mut contents = Vec::new();
+        decoder.take(stored.uncompressed_size).read_to_end(&mut contents).ok()?;
+        Some(contents.into())
+    }
+
+    /// The file's own DWARF, if it has any. Otherwise ask its [`debug_file`](Self::debug_file).
+    pub fn source_map(&self) -> Option<SourceMap> {
+        let mut dwarf = self.dwarf()?;
+        if let Some(shared) = self.supplement().and_then(|file| file.dwarf()) {
+            dwarf.set_sup(shared);
+        }
+        SourceMap::from_dwarf(dwarf).ok()
+    }
+
+    fn dwarf(&self) -> Option<gimli::Dwarf<Reader>> {
+        use gimli::SectionId::{DebugLoc, DebugLocLists, DebugMacinfo, DebugMacro, DebugTypes};
+        let elf = self.parse()?;
+        // A file shared through `dwz` can hold nothing but strings.
+        let names = [".debug_info", ".zdebug_info", ".debug_str"];
+        names.into_iter().find_map(|name| elf.section_by_name(name))?;
+        let load = |id| {
+            let bytes = match id {
+                DebugLoc | DebugLocLists | DebugMacinfo | DebugMacro | DebugTypes => None,
+                _ => self.section(id.name()),
+            };
+            Ok::<_, ()>(Reader::new(bytes.unwrap_or_else(|| Vec::new().into()), LittleEndian))
+        };
+        gimli::Dwarf::load(load).ok()
+    }
+}
