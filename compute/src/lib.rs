@@ -1,8 +1,13 @@
 //! Kernel counters, metrics, the roofline and PC samples.
 
+pub mod counters;
 mod error;
 pub mod input;
+pub mod metrics;
 pub mod pc_sampling;
+mod rocm;
+mod scanner;
 pub mod table;
+mod yaml;
 
 pub use error::{Error, Result};

@@ -1,0 +1,284 @@
+//! Panels, their tables and metrics, and the ids by which users choose among them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+
+use super::formula::{DURATION, NormalUnit};
+use super::program::Program;
+use super::{built_in, panel_file};
+use crate::counters::Needs;
+use crate::yaml::Place;
+use crate::{Error, Result, rocm};
+
+/// What a level pass's file calls the accumulated value of its level counter.
+pub(crate) const ACCUMULATOR: &str = "SQ_ACCUM_PREV_HIRES";
+
+/// Columns that describe a dispatch, which no pass has to count.
+const DISPATCH_COLUMNS: [&str; 12] = [
+    DURATION,
+    "Start_Timestamp",
+    "End_Timestamp",
+    "Dispatch_ID",
+    "GPU_ID",
+    "Grid_Size",
+    "Workgroup_Size",
+    "LDS_Per_Workgroup",
+    "Scratch_Per_Workitem",
+    "Arch_VGPR",
+    "Accum_VGPR",
+    "SGPR",
+];
+
+const INSTALLED_PANELS: [&str; 1] =
+    ["libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs"];
+
+/// A panel (`4`), a table (`4.1`) or a metric (`4.1.9`), as given to `-b`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct BlockId {
+    panel: u32,
+    table: Option<u32>,
+    metric: Option<u32>,
+}
+
+impl BlockId {
+    /// The number of the panel that this is, or is part of.
+    pub fn panel(self) -> u32 {
+        self.panel
+    }
+
+    pub(crate) fn of_table(id: u32) -> Self {
+        Self { panel: id / 100, table: Some(id % 100), metric: None }
+    }
+
+    fn touches(self, table: &TableSpec) -> bool {
+        self.panel == table.id / 100 && self.table.is_none_or(|number| number == table.id % 100)
+    }
+}
+
+impl FromStr for BlockId {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let numbers: Option<Vec<u32>> = text.trim().split('.').map(|n| n.parse().ok()).collect();
+        match numbers.as_deref() {
+            Some(&[panel, ref rest @ ..]) if rest.len() <= 2 => {
+                Ok(Self { panel, table: rest.first().copied(), metric: rest.get(1).copied() })
+            }
+            _ => Err(Error::new(format!("\"{text}\" is not an id such as 4, 4.1 or 4.1.9"))),
+        }
+    }
+}
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}", self.panel)?;
+        self.table.iter().chain(&self.metric).try_for_each(|number| write!(out, ".{number}"))
+    }
+}
+
+pub(crate) struct Panel {
+    pub number: u32,
+    pub title: String,
+    pub tables: Vec<TableSpec>,
+}
+
+pub(crate) struct TableSpec {
+    /// 1702 for table 17.2.
+    pub id: u32,
+    pub title: String,
+    pub content: Content,
+}
+
+pub(crate) enum Content {
+    TopKernels,
+    Dispatches,
+    SystemInfo,
+    PcSamples,
+    Metrics(MetricTable),
+}
+
+pub(crate) struct MetricTable {
+    /// The first column holds the metric's name.
+    pub columns: Vec<String>,
+    pub metrics: Vec<Metric>,
+    pub repeat: Option<Repeat>,
+    /// Whether each metric is one value per dispatch, to be shown by its quartiles.
+    pub is_box: bool,
+}
+
+/// Repeats a table's metrics with 0, 1, ... in place of a placeholder.
+pub(crate) struct Repeat {
+    pub placeholder: String,
+    /// A number or a `$variable`.
+    pub count: String,
+    pub place: Place,
+}
+
+pub(crate) struct Metric {
+    pub name: String,
+    pub description: String,
+    /// The level counter from whose pass the columns are read.
+    pub level: Option<String>,
+    /// The formula or text of each column after the first.
+    pub cells: Vec<(String, Place)>,
+}
+
+/// A table that was asked for, whole or in part.
+pub(crate) struct Chosen<'a> {
+    pub table: &'a TableSpec,
+    /// The positions of the chosen metrics; `None` for all.
+    pub metrics: Option<Vec<u32>>,
+}
+
+/// A line of [`Panels::list`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ListedMetric {
+    /// What to give `-b`.
+    pub id: BlockId,
+    /// The title of a panel or table, or the name of a metric.
+    pub name: String,
+    /// Empty for panels and tables.
+    pub description: String,
+}
+
+/// The panels of one architecture.
+pub struct Panels {
+    architecture: String,
+    panels: BTreeMap<u32, Panel>,
+    has_files: bool,
+}
+
+impl Panels {
+    /// Only the built-in panels, for an architecture such as `gfx942` or `sm_90`.
+    pub fn built_in(architecture: &str) -> Result<Self> {
+        Self::assemble(architecture, Vec::new(), false)
+    }
+
+    /// The built-in panels and those in `config_dir`, the folder that holds `gfx942/` and its
+    /// siblings. Its panels replace built-in ones of the same number. Without a folder, the ROCm
+    /// installation, if there is one, supplies the panels that are not built in.
+    pub fn load(architecture: &str, config_dir: Option<&Path>) -> Result<Self> {
+        let Some(config_dir) = config_dir else {
+            let installed = rocm::find(&INSTALLED_PANELS).map(|folder| folder.join(architecture));
+            let files =
+                installed.filter(|folder| folder.is_dir()).map(|f| panel_file::load_all(&f));
+            return Self::assemble(architecture, files.transpose()?.unwrap_or_default(), false);
+        };
+        let folder = config_dir.join(architecture);
+        if folder.is_dir() {
+            Self::assemble(architecture, panel_file::load_all(&folder)?, true)
+        } else if architecture.starts_with("sm_") && config_dir.is_dir() {
+            Self::built_in(architecture)
+        } else {
+            let problem =
+                "no such folder; --config-dir names the folder that holds gfx942/ and its siblings";
+            Err(Error::in_file(&folder, problem))
+        }
+    }
+
+    fn assemble(architecture: &str, files: Vec<Panel>, files_win: bool) -> Result<Self> {
+        let has_files = !files.is_empty();
+        let mut own = built_in::metric_panels(architecture).unwrap_or_default();
+        if own.is_empty() && !has_files {
+            return Err(Error::new(format!(
+                "no panels for the architecture \"{architecture}\": gfx908, gfx90a, gfx942 and \
+                 gfx950 are built in, and --config-dir supplies others"
+            )));
+        }
+        own.extend(built_in::common_panels());
+        let (losers, winners) = if files_win { (own, files) } else { (files, own) };
+        let panels = losers.into_iter().chain(winners).map(|panel| (panel.number, panel)).collect();
+        Ok(Self { architecture: architecture.into(), panels, has_files })
+    }
+
+    /// Every panel, table and metric, in order. A table with a row per channel has no metric lines.
+    pub fn list(&self) -> Vec<ListedMetric> {
+        let line = |id, name: &str, description: &str| ListedMetric {
+            id,
+            name: name.into(),
+            description: description.into(),
+        };
+        let mut lines = Vec::new();
+        for panel in self.panels.values() {
+            lines.push(line(
+                BlockId { panel: panel.number, table: None, metric: None },
+                &panel.title,
+                "",
+            ));
+            for table in &panel.tables {
+                let id = BlockId::of_table(table.id);
+                lines.push(line(id, self.title_of(table), ""));
+                if let Content::Metrics(MetricTable { metrics, repeat: None, .. }) = &table.content
+                {
+                    lines.extend((0..).zip(metrics).map(|(position, metric)| {
+                        line(
+                            BlockId { metric: Some(position), ..id },
+                            &metric.name,
+                            &metric.description,
+                        )
+                    }));
+                }
+            }
+        }
+        lines
+    }
+
+    /// The counters that `blocks` need under any normal unit; no blocks means all.
+    /// `l2_channels` is the device's total, for the tables that have a row per channel.
+    pub fn needs(&self, blocks: &[BlockId], l2_channels: u32) -> Result<Needs> {
+        let variable =
+            |name: &str| Some(if name == "total_l2_chan" { l2_channels.into() } else { f64::NAN });
+        let mut needs = Needs::default();
+        for unit in [NormalUnit::PerWave, NormalUnit::PerCycle] {
+            let program = Program::compile(self.choose(blocks)?, unit, &variable)?;
+            for column in program.graph.columns {
+                let counters = match column.level {
+                    Some(level) => needs.levels.entry(level).or_default(),
+                    None => &mut needs.counters,
+                };
+                if column.name != ACCUMULATOR && !DISPATCH_COLUMNS.contains(&column.name.as_str()) {
+                    counters.insert(column.name);
+                }
+            }
+        }
+        Ok(needs)
+    }
+
+    /// A table's title or, if it has none, its panel's.
+    pub(crate) fn title_of<'a>(&'a self, table: &'a TableSpec) -> &'a str {
+        let panel = self.panels.get(&(table.id / 100)).filter(|_| table.title.is_empty());
+        panel.map_or(&table.title, |panel| &panel.title)
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &TableSpec> {
+        self.panels.values().flat_map(|panel| &panel.tables)
+    }
+
+    /// Whether the panel or table that `block` names, or is part of, exists.
+    pub(crate) fn has_table_of(&self, block: BlockId) -> bool {
+        self.tables().any(|table| block.touches(table))
+    }
+
+    /// Panel 0 is always chosen, and so is everything if `blocks` is empty.
+    pub(crate) fn choose(&self, blocks: &[BlockId]) -> Result<Vec<Chosen<'_>>> {
+        if let Some(&block) = blocks.iter().find(|&&block| !self.has_table_of(block)) {
+            let architecture = &self.architecture;
+            let advice = match self.has_files || self.panels.contains_key(&block.panel) {
+                true => format!("`analyze --list-metrics {architecture}` shows the ids"),
+                false => "panels that are not built in come from --config-dir or $ROCM_PATH".into(),
+            };
+            return Err(Error::new(format!("unknown id {block} for {architecture}; {advice}")));
+        }
+        let choose = |table| {
+            let asked: Vec<_> = blocks.iter().filter(|block| block.touches(table)).collect();
+            if asked.is_empty() {
+                return (blocks.is_empty() || table.id < 100)
+                    .then_some(Chosen { table, metrics: None });
+            }
+            Some(Chosen { table, metrics: asked.iter().map(|block| block.metric).collect() })
+        };
+        Ok(self.tables().filter_map(choose).collect())
+    }
+}

@@ -1,0 +1,149 @@
+//! Turns the chosen tables into rows of parsed formulas, before any counter is read.
+
+use super::formula::{Aggregate, Graph, Node, NodeId, NormalUnit};
+use super::panel::{BlockId, Chosen, Content, Metric, MetricTable, Repeat, TableSpec};
+use crate::{Error, Result};
+
+const TEXT_COLUMNS: [&str; 6] = ["Unit", "Units", "Xfer", "Coherency", "Type", "Transaction"];
+const BOX_COLUMNS: [&str; 5] = ["Min", "Q1", "Median", "Q3", "Max"];
+const MAX_REPEATS: f64 = 4096.0;
+
+/// A variable's value, NaN if the workload leaves it empty, or `None` if there is no such variable.
+pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Option<f64>;
+
+pub(crate) enum CellSource {
+    Text(String),
+    Formula(NodeId),
+}
+
+pub(crate) struct CompiledTable<'a> {
+    pub spec: &'a TableSpec,
+    /// Empty, like `rows`, unless the table is one of metrics.
+    pub columns: Vec<String>,
+    /// Each metric's position in the whole table, and its cells from the name on.
+    pub rows: Vec<(u32, Vec<CellSource>)>,
+}
+
+pub(crate) struct Program<'a> {
+    pub graph: Graph,
+    /// The value of each of the graph's variables.
+    pub variables: Vec<f64>,
+    pub tables: Vec<CompiledTable<'a>>,
+    normal_unit: NormalUnit,
+}
+
+impl<'a> Program<'a> {
+    pub fn compile(
+        chosen: Vec<Chosen<'a>>,
+        normal_unit: NormalUnit,
+        variables: Variables,
+    ) -> Result<Self> {
+        let graph = Graph::new(normal_unit);
+        let mut program = Self { graph, variables: Vec::new(), tables: Vec::new(), normal_unit };
+        for Chosen { table: spec, metrics } in chosen {
+            let mut table = CompiledTable { spec, columns: Vec::new(), rows: Vec::new() };
+            let mut row_count = 0;
+            if let Content::Metrics(content) = &spec.content {
+                table.columns.clone_from(&content.columns);
+                if content.is_box {
+                    table.columns.splice(1.., BOX_COLUMNS.map(String::from));
+                }
+                let repeats =
+                    content.repeat.as_ref().map_or(Ok(1), |r| repeat_count(r, variables))?;
+                for (index, metric) in
+                    (0..repeats).flat_map(|i| content.metrics.iter().map(move |m| (i, m)))
+                {
+                    if metrics.as_ref().is_none_or(|chosen| chosen.contains(&row_count)) {
+                        table
+                            .rows
+                            .push((row_count, program.row(content, metric, index, variables)?));
+                    }
+                    row_count += 1;
+                }
+            }
+            if let Some(unknown) = metrics.iter().flatten().find(|&&position| position >= row_count)
+            {
+                let id = BlockId::of_table(spec.id);
+                return Err(Error::new(format!(
+                    "unknown id {id}.{unknown}: table {id} has {row_count} metrics, numbered from 0"
+                )));
+            }
+            program.tables.push(table);
+        }
+        Ok(program)
+    }
+
+    /// Adds a formula. The error does not say where the formula came from.
+    pub fn formula(
+        &mut self,
+        text: &str,
+        level: Option<&str>,
+        variables: Variables,
+    ) -> Result<NodeId, String> {
+        let root = self.graph.parse(if text.is_empty() { "None" } else { text }, level)?;
+        for name in &self.graph.variables[self.variables.len()..] {
+            self.variables
+                .push(variables(name).ok_or_else(|| format!("unknown variable ${name}"))?);
+        }
+        Ok(root)
+    }
+
+    fn row(
+        &mut self,
+        table: &MetricTable,
+        metric: &Metric,
+        index: u32,
+        variables: Variables,
+    ) -> Result<Vec<CellSource>> {
+        let fill = |text: &str| match &table.repeat {
+            Some(repeat) => text.replace(&repeat.placeholder, &index.to_string()),
+            None => text.into(),
+        };
+        let name = fill(&metric.name);
+        let mut cells = vec![CellSource::Text(name.clone())];
+        for (column, (text, place)) in table.columns[1..].iter().zip(&metric.cells) {
+            if TEXT_COLUMNS.contains(&column.as_str()) {
+                cells.push(CellSource::Text(self.spell_unit(&fill(text))));
+                continue;
+            }
+            let fault = |problem: &str| place.error(format!("{name}, column {column}: {problem}"));
+            let root = self.formula(&fill(text), metric.level.as_deref(), variables);
+            let root = root.map_err(|problem| fault(&problem))?;
+            if table.is_box {
+                let [lower, median, upper] = [0.25, 0.5, 0.75]
+                    .map(|fraction| Node::Quantile(root, self.graph.number(fraction)));
+                let [min, max] =
+                    [Aggregate::Min, Aggregate::Max].map(|how| Node::Aggregate(how, root));
+                let nodes = [min, lower, median, upper, max];
+                cells.extend(nodes.map(|node| CellSource::Formula(self.graph.add(node))));
+            } else if self.graph.is_per_dispatch(root) {
+                return Err(fault(
+                    "this has a value for each dispatch; wrap it in AVG() or the like",
+                ));
+            } else {
+                cells.push(CellSource::Formula(root));
+            }
+        }
+        Ok(cells)
+    }
+
+    /// `(Req + $normUnit)` reads "Req per wave".
+    fn spell_unit(&self, text: &str) -> String {
+        match text.split_once("$normUnit") {
+            Some((counted, _)) => {
+                let counted = counted.trim_matches(['(', '+', ' ']);
+                format!("{counted} {}", self.normal_unit.words()).trim().into()
+            }
+            None => text.into(),
+        }
+    }
+}
+
+fn repeat_count(repeat: &Repeat, variables: Variables) -> Result<u32> {
+    let text = &repeat.count;
+    match text.strip_prefix('$').map_or_else(|| text.parse().ok(), variables) {
+        Some(count) if count.is_nan() => Ok(0),
+        Some(count) if (0.0..=MAX_REPEATS).contains(&count) => Ok(count as u32),
+        _ => Err(repeat.place.error(format!("{text} is not a count from 0 to {MAX_REPEATS}"))),
+    }
+}
