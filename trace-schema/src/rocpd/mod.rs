@@ -1,0 +1,68 @@
+//! The rocpd database, schema 3. `docs/rocpd.md` says what goes into which table.
+
+mod events;
+mod gpu;
+mod places;
+mod recent_calls;
+mod sampled;
+mod schema;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use events::RocpdSink;
+pub use recent_calls::RecentCalls;
+
+use crate::{Origin, Run};
+use md5::{Digest, Md5};
+use places::Claims;
+use serde_json::json;
+use std::{io, path::Path};
+use store::{Store, Table, row};
+
+/// Writes one database from any number of recordings, in bounded memory.
+///
+/// Replay each recording into the sink that [`add_run`](Self::add_run) gives, directly or through
+/// a filter, then call [`finish`](Self::finish). Until then the file is not a valid database.
+pub struct RocpdWriter {
+    store: Store,
+    claims: Claims,
+    /// The highest `stack_id` given out so far.
+    last_stack_id: u64,
+}
+
+impl RocpdWriter {
+    /// Creates or empties the file at `path`. The database's guid derives from `origin`.
+    pub fn create(path: &Path, origin: &Origin) -> io::Result<Self> {
+        let Origin { host, start, start_realtime, rank, .. } = origin;
+        let identity = json!([host, start, start_realtime, rank]).to_string();
+        let guid = format!("{:x}", Md5::digest(identity));
+        let store = Store::create(path, &guid)?;
+        let mut writer = Self { store, claims: Claims::default(), last_stack_id: 0 };
+        writer.add_metadata("schema_version", "3")?;
+        writer.add_metadata("uuid", &format!("_{guid}"))?;
+        writer.add_metadata("guid", &guid)?;
+        writer.add_metadata("rocsys_version", env!("CARGO_PKG_VERSION"))?;
+        Ok(writer)
+    }
+
+    /// Adds a row to `rocpd_metadata`, such as a note on what was left out.
+    pub fn add_metadata(&mut self, tag: &str, value: &str) -> io::Result<()> {
+        self.store.add(Table::Metadata, row![tag, value]).map(drop)
+    }
+
+    /// Writes the facts of a run and its statement of trust, and gives the sink for its events.
+    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<RocpdSink<'a>> {
+        let mut trust = serde_json::to_value(&run.trust)?;
+        trust["has_loss"] = run.trust.has_loss().into();
+        trust["remarks"] = run.trust.remarks().into();
+        trust["hostname"] = run.origin.host.name.as_str().into();
+        trust["rank"] = run.origin.rank.into();
+        self.add_metadata("rocsys_trust", &trust.to_string())?;
+        RocpdSink::new(self, run)
+    }
+
+    pub fn finish(self) -> io::Result<()> {
+        self.store.finish()
+    }
+}
