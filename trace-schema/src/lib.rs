@@ -7,8 +7,10 @@
 mod demangle;
 mod model;
 mod recording;
+mod rocpd;
 mod varint;
 
 pub use demangle::demangle;
 pub use model::*;
 pub use recording::*;
+pub use rocpd::{RecentCalls, RocpdSink, RocpdWriter};

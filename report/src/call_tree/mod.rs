@@ -1,0 +1,288 @@
+//! Call-tree profiles in the layout of rocprof-sys. `docs/profiles.md` describes them.
+
+mod json;
+mod table;
+#[cfg(test)]
+mod tests;
+mod tree;
+
+use rocsys_trace_schema::{
+    Ending, GpuWork, Name, NameCache, Nanos, Origin, ProcessId, RecentCalls, Run, Sample,
+    SampleClock, Sink, Slice, ThreadId,
+};
+use std::io;
+use tree::{Branch, NameId, NodeId, Tree};
+
+/// What a row of a profile stands for. By default, that is one call path on one thread.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Grouping {
+    /// Rows have no callers.
+    pub flat: bool,
+    /// Each call has a row of its own.
+    pub timeline: bool,
+    pub collapse_threads: bool,
+    pub collapse_processes: bool,
+}
+
+impl Grouping {
+    /// What the settings of a run ask for.
+    pub fn of(origin: &Origin) -> Self {
+        let is_on = |name| origin.switch(name).unwrap_or(false);
+        Self {
+            flat: is_on("FLAT_PROFILE"),
+            timeline: is_on("TIMELINE_PROFILE"),
+            collapse_threads: is_on("COLLAPSE_THREADS"),
+            collapse_processes: is_on("COLLAPSE_PROCESSES"),
+        }
+    }
+}
+
+/// The row that spans the life of each thread but the main one.
+const THREAD_ROW: &str = "start_thread";
+
+struct OpenCall {
+    node: NodeId,
+    in_callees: Nanos,
+}
+
+/// Builds the profiles of one run from its replay.
+pub struct Profiler<'a> {
+    run: &'a Run,
+    grouping: Grouping,
+    traced: Tree,
+    on_cpu: Tree,
+    in_real_time: Tree,
+    names: NameCache<NameId>,
+    /// Empty until the thread's first event; from then on its bottom stands for the thread.
+    stacks: Vec<Vec<OpenCall>>,
+    calls: RecentCalls<NodeId>,
+    /// The rows of the open slices that do not nest.
+    on_lanes: foldhash::HashMap<u64, NodeId>,
+}
+
+impl<'a> Profiler<'a> {
+    pub fn new(run: &'a Run, grouping: Grouping) -> Self {
+        Self {
+            run,
+            grouping,
+            traced: Tree::new(grouping),
+            on_cpu: Tree::new(grouping),
+            in_real_time: Tree::new(grouping),
+            names: NameCache::default(),
+            stacks: run.threads.iter().map(|_| Vec::new()).collect(),
+            calls: RecentCalls::default(),
+            on_lanes: foldhash::HashMap::default(),
+        }
+    }
+
+    pub fn finish(mut self) -> Profiles<'a> {
+        for (thread, stack) in self.run.threads.iter().zip(&self.stacks) {
+            if let Some(bottom) = stack.first().filter(|_| thread.number != 0) {
+                let end = thread.end.or(self.run.process(thread.process).end);
+                let life = end.unwrap_or(self.run.end).saturating_sub(thread.start);
+                self.traced.add(bottom.node, life, life.saturating_sub(bottom.in_callees));
+            }
+        }
+        let Self { run, grouping, traced, on_cpu, in_real_time, .. } = self;
+        Profiles { run, grouping, traced, on_cpu, in_real_time }
+    }
+
+    fn branch(&self, process: ProcessId, thread: u32) -> Branch {
+        Branch {
+            process: (!self.grouping.collapse_processes).then_some(process),
+            thread: (!self.grouping.collapse_threads).then_some(thread),
+        }
+    }
+
+    fn stack(&mut self, id: ThreadId) -> &mut Vec<OpenCall> {
+        if self.stacks[id.index()].is_empty() {
+            let thread = self.run.thread(id);
+            let mut node = self.traced.root(self.branch(thread.process, thread.number), Some(id));
+            if thread.number != 0 {
+                let name = self.traced.name(THREAD_ROW);
+                node = self.traced.callee(node, name);
+            }
+            self.stacks[id.index()].push(OpenCall { node, in_callees: 0 });
+        }
+        &mut self.stacks[id.index()]
+    }
+
+    fn callee(&mut self, caller: NodeId, name: &Name) -> NodeId {
+        let id = self.names.get(name).unwrap_or_else(|| {
+            let id = self.traced.name(name);
+            self.names.insert(name, id);
+            id
+        });
+        self.traced.callee(caller, id)
+    }
+}
+
+impl Sink for Profiler<'_> {
+    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
+        let stack = self.stack(slice.thread);
+        let caller = stack[if slice.on_lane { 0 } else { stack.len() - 1 }].node;
+        let node = self.callee(caller, &slice.name);
+        self.calls.note(slice, node);
+        if slice.on_lane {
+            self.on_lanes.insert(slice.id.0, node);
+        } else {
+            self.stacks[slice.thread.index()].push(OpenCall { node, in_callees: 0 });
+        }
+        Ok(())
+    }
+
+    fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
+        let duration = end - slice.begin;
+        if slice.on_lane {
+            if let Some(node) = self.on_lanes.remove(&slice.id.0) {
+                self.traced.add(node, duration, duration);
+            }
+        } else if let [.., caller, call] = &mut self.stacks[slice.thread.index()][..] {
+            caller.in_callees += duration;
+            self.traced.add(call.node, duration, duration.saturating_sub(call.in_callees));
+            self.stacks[slice.thread.index()].pop();
+        }
+        Ok(())
+    }
+
+    /// The work hangs under its call, but takes none of that call's own time.
+    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+        let caller = match work.launch {
+            Some(launch) => {
+                self.calls.get(launch.call).unwrap_or_else(|| self.stack(launch.thread)[0].node)
+            }
+            None => self.traced.root(self.branch(work.process, 0), None),
+        };
+        let (node, duration) = (self.callee(caller, &work.name), work.end - work.begin);
+        self.traced.add(node, duration, duration);
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+        let thread = self.run.thread(sample.thread);
+        let branch = self.branch(thread.process, thread.number);
+        let tree = match sample.clock {
+            SampleClock::CpuTime => &mut self.on_cpu,
+            SampleClock::RealTime => &mut self.in_real_time,
+        };
+        let root = tree.root(branch, Some(sample.thread));
+        let functions = sample.frames.iter().map(|(_, frame)| frame.function.as_str());
+        tree.add_stack(root, functions, sample.weight);
+        Ok(())
+    }
+}
+
+/// The finished profiles of a run.
+pub struct Profiles<'a> {
+    run: &'a Run,
+    grouping: Grouping,
+    traced: Tree,
+    on_cpu: Tree,
+    in_real_time: Tree,
+}
+
+impl Profiles<'_> {
+    /// `wall_clock`, then those profiles for which there are samples.
+    pub fn iter(&self) -> impl Iterator<Item = Profile<'_>> {
+        let (cpu, real) = (&self.on_cpu, &self.in_real_time);
+        let all = [
+            (&WALL_CLOCK, &self.traced),
+            (&SAMPLING_WALL_CLOCK, if real.is_empty() { cpu } else { real }),
+            (&SAMPLING_CPU_CLOCK, cpu),
+            (&SAMPLING_PERCENT, if cpu.is_empty() { real } else { cpu }),
+        ];
+        all.into_iter()
+            .filter(|(metric, tree)| metric.name == WALL_CLOCK.name || !tree.is_empty())
+            .map(|(metric, tree)| Profile { run: self.run, grouping: self.grouping, metric, tree })
+    }
+}
+
+struct Metric {
+    name: &'static str,
+    description: &'static str,
+    /// Whether values are shares of their thread's samples rather than seconds.
+    is_share: bool,
+}
+
+const WALL_CLOCK: Metric = Metric {
+    name: "wall_clock",
+    description: "Real-clock timer (i.e. wall-clock timer)",
+    is_share: false,
+};
+const SAMPLING_WALL_CLOCK: Metric = Metric {
+    name: "sampling_wall_clock",
+    description: "Real time that the samples stand for",
+    is_share: false,
+};
+const SAMPLING_CPU_CLOCK: Metric = Metric {
+    name: "sampling_cpu_clock",
+    description: "CPU time that the samples stand for",
+    is_share: false,
+};
+const SAMPLING_PERCENT: Metric =
+    Metric { name: "sampling_percent", description: "Percentage of samples", is_share: true };
+
+/// One metric of a run, ready to be written.
+pub struct Profile<'a> {
+    run: &'a Run,
+    grouping: Grouping,
+    metric: &'static Metric,
+    tree: &'a Tree,
+}
+
+/// The rows under one root, as both layouts need them.
+struct Section {
+    root: NodeId,
+    /// The MPI rank, or else the place of the process among those of the run.
+    rank: u32,
+    /// What each label starts with.
+    tag: String,
+    /// Turns nanoseconds into the metric's unit.
+    scale: f64,
+}
+
+impl Profile<'_> {
+    /// The name of the metric, which is also that of its files.
+    pub fn name(&self) -> &'static str {
+        self.metric.name
+    }
+
+    fn unit(&self) -> &'static str {
+        if self.metric.is_share { "%" } else { "sec" }
+    }
+
+    fn sections(&self) -> Vec<Section> {
+        let mut processes: Vec<_> = self.tree.roots().map(|(branch, _)| branch.process).collect();
+        processes.dedup();
+        let mpi_rank = self.run.origin.rank.filter(|_| processes.len() == 1);
+        let shows_rank =
+            !self.grouping.collapse_processes && (mpi_rank.is_some() || processes.len() > 1);
+        let last_thread = self.tree.roots().filter_map(|(branch, _)| branch.thread).max();
+        let digits = last_thread.unwrap_or(0).to_string().len();
+        let section = |(branch, root): (Branch, NodeId)| {
+            let place = processes.partition_point(|&process| process < branch.process);
+            let rank = mpi_rank.unwrap_or(place as u32);
+            let process = if shows_rank { format!("|{rank}") } else { String::new() };
+            let thread = branch.thread.map(|it| format!("|{it:0digits$}")).unwrap_or_default();
+            let whole = self.tree.node(root).inclusive.sum.max(1) as f64;
+            let scale = if self.metric.is_share { 100.0 / whole } else { 1e-9 };
+            Section { root, rank, tag: format!("{process}{thread}>>> "), scale }
+        };
+        self.tree.roots().map(section).collect()
+    }
+
+    /// What a reader must know before believing the rows.
+    fn remarks(&self) -> Vec<String> {
+        self.run.trust.remarks().into_iter().chain(self.tree.remarks()).collect()
+    }
+}
+
+impl Section {
+    fn label(&self, depth: u32, name: &str) -> String {
+        match depth.checked_sub(1) {
+            None => format!("{}{name}", self.tag),
+            Some(indent) => format!("{}{}|_{name}", self.tag, "  ".repeat(indent as usize)),
+        }
+    }
+}

@@ -1,0 +1,308 @@
+//! Evaluates rules on a rocpd database, which it never changes.
+
+use crate::{
+    Error, Finding, Rules, Verdict,
+    rules::{QueryRule, TableRule, plain_word},
+};
+use rusqlite::{Connection, OpenFlags, functions::FunctionFlags, limits::Limit, types::ValueRef};
+use serde_json::Value;
+use std::{
+    path::Path,
+    sync::mpsc::{self, RecvTimeoutError},
+    thread,
+    time::Duration,
+};
+
+/// The bundled SQLite has no mathematical functions, which views and rules expect.
+type Math = (&'static str, i32, fn(&[f64]) -> f64);
+const MATH: [Math; 12] = [
+    ("sqrt", 1, |x| x[0].sqrt()),
+    ("ceil", 1, |x| x[0].ceil()),
+    ("ceiling", 1, |x| x[0].ceil()),
+    ("floor", 1, |x| x[0].floor()),
+    ("exp", 1, |x| x[0].exp()),
+    ("ln", 1, |x| x[0].ln()),
+    ("log", 1, |x| x[0].log10()),
+    ("log10", 1, |x| x[0].log10()),
+    ("log2", 1, |x| x[0].log2()),
+    ("pow", 2, |x| x[0].powf(x[1])),
+    ("power", 2, |x| x[0].powf(x[1])),
+    ("mod", 2, |x| x[0] % x[1]),
+];
+
+/// A word in the `requires` of a rule, and the counter that it means.
+const GPU_METRICS: [(&str, &str); 6] = [
+    ("gfx", "device_busy_gfx"),
+    ("umc", "device_busy_umc"),
+    ("mm", "device_busy_mm"),
+    ("temp", "device_temp"),
+    ("power", "device_power"),
+    ("mem", "device_memory_usage"),
+];
+
+pub struct Database {
+    connection: Connection,
+    tables: Vec<String>,
+    time_limit: Duration,
+}
+
+impl Database {
+    /// Opens a file for reading. A query that takes longer than `time_limit` will fail.
+    pub fn open(path: &Path, time_limit: Duration) -> Result<Self, Error> {
+        // An absolute path cannot be taken for a URI.
+        let absolute = std::path::absolute(path).map_err(|error| Error::new(path, error))?;
+        let open = || {
+            let connection = Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
+            add_math(&connection)?;
+            let tables = connection
+                .prepare("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")?
+                .query_map([], |row| row.get(0))?
+                .collect::<Result<_, _>>()?;
+            Ok(Self { connection, tables, time_limit })
+        };
+        open().map_err(|error: rusqlite::Error| Error::new(path, error))
+    }
+
+    /// Evaluates every rule, whatever became of those before it.
+    pub fn check(&self, rules: &Rules) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for rule in &rules.0 {
+            let mut tables = self.tables.iter().filter(|table| is_match(rule, table)).peekable();
+            if tables.peek().is_none() {
+                findings.push(self.no_match(rule));
+            }
+            for table in tables {
+                let shape = self.check_shape(rule, table);
+                let has_shape = shape.verdict == Verdict::Passed;
+                findings.push(shape);
+                if has_shape {
+                    findings.extend(rule.queries.iter().map(|query| self.check_query(query, table)));
+                }
+            }
+        }
+        findings
+    }
+
+    fn no_match(&self, rule: &TableRule) -> Finding {
+        let how = if rule.is_prefix { "whose name starts with" } else { "named" };
+        let actual = match self.tables.iter().find(|it| it.eq_ignore_ascii_case(&rule.name)) {
+            Some(other) if *other != rule.name => format!("only {other:?} (letter case counts)"),
+            _ => "none".to_owned(),
+        };
+        let verdict = Verdict::failed(format!("one {how} {:?}", rule.name), actual);
+        Finding::new(&rule.name, "No such table or view", verdict)
+    }
+
+    fn check_shape(&self, rule: &TableRule, table: &str) -> Finding {
+        let quoted = format!("\"{}\"", table.replace('"', "\"\""));
+        let unreadable =
+            |error| Finding::new(table, "Cannot be read", Verdict::failed("its rows", error));
+        let statement = match self.connection.prepare(&format!("SELECT * FROM {quoted}")) {
+            Ok(statement) => statement,
+            Err(error) => return unreadable(error.to_string()),
+        };
+        let columns = statement.column_names();
+        let missing: Vec<_> =
+            rule.columns.iter().map(String::as_str).filter(|it| !columns.contains(it)).collect();
+        if !missing.is_empty() {
+            let verdict = Verdict::failed(missing.join(", "), format!("only {}", columns.join(", ")));
+            return Finding::new(table, "Columns are missing", verdict);
+        }
+        let least = rule.min_rows;
+        let limit = least.min(i64::MAX as u64);
+        match self.value(&format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {limit})")) {
+            Ok(rows) if rows == least => {
+                Finding::new(table, "Has the required columns and rows", Verdict::Passed)
+            }
+            Ok(rows) => {
+                Finding::new(table, "Too few rows", Verdict::failed(format!("at least {least}"), rows))
+            }
+            Err(error) => unreadable(error),
+        }
+    }
+
+    fn check_query(&self, rule: &QueryRule, table: &str) -> Finding {
+        let verdict = match rule.requires.as_deref().filter(|metric| self.is_known_to_lack(metric)) {
+            Some(metric) => Verdict::Skipped { reason: format!("the GPU did not report {metric}") },
+            None => match self.value(&rule.query.replace("{table_name}", table)) {
+                Ok(actual) => rule.comparison.judge(&actual, &rule.expected_result),
+                Err(error) => Verdict::failed(&rule.expected_result, format!("an error: {error}")),
+            },
+        };
+        let has_failed = !matches!(verdict, Verdict::Passed | Verdict::Skipped { .. });
+        Finding::new(table, if has_failed { &rule.error_message } else { &rule.description }, verdict)
+    }
+
+    /// Whether the run polled its GPUs, and none of them had this metric.
+    fn is_known_to_lack(&self, metric: &str) -> bool {
+        let metric = plain_word(metric);
+        let is_named = |word: &str| metric.split('_').any(|part| part.starts_with(word));
+        GPU_METRICS.iter().find(|(word, _)| is_named(word)).is_some_and(|(_, counter)| {
+            let found = self.value(&format!(
+                "SELECT MAX(name = '{counter}') FROM rocpd_info_pmc WHERE name GLOB 'device_*'"
+            ));
+            found.is_ok_and(|found| found == 0)
+        })
+    }
+
+    fn value(&self, query: &str) -> Result<Value, String> {
+        let (done, waiting) = mpsc::channel::<()>();
+        let (interrupter, limit) = (self.connection.get_interrupt_handle(), self.time_limit);
+        let result = thread::scope(|scope| {
+            scope.spawn(move || {
+                let mut patience = limit;
+                // An interrupt that comes before the query has started is lost, so it is repeated.
+                while waiting.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+                    interrupter.interrupt();
+                    patience = Duration::from_millis(10);
+                }
+            });
+            let _done = done;
+            self.first_value(query)
+        });
+        result.map_err(|error| match error {
+            rusqlite::Error::InvalidQuery => "a rule may only read".to_owned(),
+            _ if error.sqlite_error_code() == Some(rusqlite::ErrorCode::OperationInterrupted) => {
+                format!("no result after {} s; raise --timeout", limit.as_secs_f64())
+            }
+            _ => error.to_string(),
+        })
+    }
+
+    /// The first row's column `count`, or else its first column.
+    fn first_value(&self, query: &str) -> rusqlite::Result<Value> {
+        let mut statement = self.connection.prepare(query)?;
+        if !statement.readonly() {
+            return Err(rusqlite::Error::InvalidQuery);
+        }
+        let column = statement.column_index("count").unwrap_or(0);
+        let mut rows = statement.query([])?;
+        let Some(row) = rows.next()? else { return Ok(Value::Null) };
+        Ok(match row.get_ref(column)? {
+            ValueRef::Null => Value::Null,
+            ValueRef::Integer(number) => number.into(),
+            ValueRef::Real(number) => number.clamp(f64::MIN, f64::MAX).into(),
+            ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
+            ValueRef::Blob(bytes) => format!("(a blob of {} bytes)", bytes.len()).into(),
+        })
+    }
+}
+
+fn is_match(rule: &TableRule, table: &str) -> bool {
+    if rule.is_prefix { table.starts_with(&rule.name) } else { table == rule.name }
+}
+
+fn add_math(connection: &Connection) -> rusqlite::Result<()> {
+    let flags = FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_INNOCUOUS;
+    MATH.into_iter().try_for_each(|(name, arity, function)| {
+        connection.create_scalar_function(name, arity, flags, move |call| {
+            let numbers: Option<Vec<f64>> = (0..call.len()).map(|at| call.get(at).ok()).collect();
+            Ok(numbers.map(|numbers| function(&numbers)))
+        })
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+    use std::fs;
+
+    const CONTENT: &str = "CREATE TABLE t_a (n); CREATE TABLE t_b (n); INSERT INTO t_a VALUES (9);
+        CREATE VIEW t AS SELECT * FROM t_a;
+        CREATE TABLE rocpd_info_pmc (name); INSERT INTO rocpd_info_pmc VALUES ('device_temp')";
+
+    /// The verdicts of some table rules, in short.
+    fn verdicts(rules: Value) -> Vec<String> {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, rule_file) = (folder.path().join("a.db"), folder.path().join("rules.json"));
+        Connection::open(&path).unwrap().execute_batch(CONTENT).unwrap();
+        let rules = json!({"required_tables": rules}).to_string();
+        fs::write(&rule_file, rules.replace("FOLDER", folder.path().to_str().unwrap())).unwrap();
+        let before = fs::read(&path).unwrap();
+        let database = Database::open(&path, Duration::from_secs(1)).unwrap();
+        let findings = database.check(&Rules::load(&[rule_file]).unwrap());
+        assert!(fs::read(&path).unwrap() == before && fs::read_dir(&folder).unwrap().count() == 2);
+        let short = |finding: Finding| match finding.verdict {
+            Verdict::Passed => format!("{} ok", finding.subject),
+            Verdict::Skipped { reason } => reason,
+            Verdict::Failed { expected, actual } | Verdict::Undecidable { expected, actual } => {
+                format!("{}: {expected} / {actual}", finding.subject)
+            }
+        };
+        findings.into_iter().map(short).collect()
+    }
+
+    fn query(text: &str, expected: i64) -> Value {
+        json!({"query": text, "expected_result": expected, "description": "", "error_message": ""})
+    }
+
+    fn query_verdicts(queries: &[Value]) -> Vec<String> {
+        verdicts(json!([{"name": "t", "required_columns": [], "validation_queries": queries}]))
+            .split_off(1)
+    }
+
+    #[test]
+    fn every_match_is_checked_and_a_wrong_shape_skips_its_queries() {
+        let queries = [query("SELECT n FROM {table_name};", 9)];
+        assert_eq!(
+            verdicts(json!([
+                {"name_prefix": "t", "required_columns": ["n"], "validation_queries": queries},
+                {"name": "T", "required_columns": []},
+                {"name": "t", "required_columns": ["N"], "validation_queries": queries},
+                {"name": "t_b", "required_columns": [], "min_rows": 0},
+            ])),
+            [
+                "t_a ok",
+                "t_a ok",
+                "t_b: at least 1 / 0",
+                "t ok",
+                "t ok",
+                "T: one named \"T\" / only \"t\" (letter case counts)",
+                "t: N / only n",
+                "t_b ok",
+            ]
+        );
+    }
+
+    #[test]
+    fn the_value_is_the_count_column_or_the_first() {
+        let needing = |metric: &str| {
+            let mut rule = query("SELECT 0", 1);
+            rule["requires"] = metric.into();
+            rule
+        };
+        assert_eq!(
+            query_verdicts(&[
+                query("SELECT 1, sqrt(n) AS count FROM t", 3),
+                query("SELECT n FROM t_b", 0),
+                query("SELECT * FROM nowhere", 0),
+                needing("mm_activity"),
+                needing("temperature"),
+            ]),
+            [
+                "t ok",
+                "t: 0 / null",
+                "t: 0 / an error: no such table: nowhere",
+                "the GPU did not report mm_activity",
+                "t: 1 / 0",
+            ]
+        );
+    }
+
+    #[test]
+    fn a_rule_can_neither_write_nor_run_forever() {
+        let queries = [
+            "DELETE FROM t_a",
+            "SELECT 0; DROP TABLE t_a",
+            "VACUUM INTO 'FOLDER/copy.db'",
+            "ATTACH 'FOLDER/new.db' AS other",
+            "CREATE TEMP VIEW t AS SELECT 0",
+            "WITH RECURSIVE r(n) AS (SELECT 1 UNION ALL SELECT n FROM r) SELECT count(*) FROM r",
+        ];
+        let verdicts = query_verdicts(&queries.map(|text| query(text, 0)));
+        assert!(verdicts.iter().all(|verdict| verdict.contains("an error")), "{verdicts:?}");
+        assert!(verdicts[5].contains("no result after 1 s"));
+    }
+}
