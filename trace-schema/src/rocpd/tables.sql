@@ -1,4 +1,4 @@
--- The tables of rocpd schema 3. The writer replaces $suffix, and $keys by the columns `id` and `guid`.
+-- The tables of rocpd schema 3. The writer fills in the suffix, and the keys `id` and `guid`.
 
 CREATE TABLE rocpd_metadata$suffix (
     id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
