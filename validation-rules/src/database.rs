@@ -52,7 +52,8 @@ impl Database {
         // An absolute path cannot be taken for a URI.
         let absolute = std::path::absolute(path).map_err(|error| Error::new(path, error))?;
         let open = || {
-            let connection = Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
+            let connection =
+                Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
             connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
             add_math(&connection)?;
             let tables = connection
@@ -77,7 +78,8 @@ impl Database {
                 let has_shape = shape.verdict == Verdict::Passed;
                 findings.push(shape);
                 if has_shape {
-                    findings.extend(rule.queries.iter().map(|query| self.check_query(query, table)));
+                    findings
+                        .extend(rule.queries.iter().map(|query| self.check_query(query, table)));
                 }
             }
         }
@@ -106,7 +108,8 @@ impl Database {
         let missing: Vec<_> =
             rule.columns.iter().map(String::as_str).filter(|it| !columns.contains(it)).collect();
         if !missing.is_empty() {
-            let verdict = Verdict::failed(missing.join(", "), format!("only {}", columns.join(", ")));
+            let verdict =
+                Verdict::failed(missing.join(", "), format!("only {}", columns.join(", ")));
             return Finding::new(table, "Columns are missing", verdict);
         }
         let least = rule.min_rows;
@@ -115,15 +118,18 @@ impl Database {
             Ok(rows) if rows == least => {
                 Finding::new(table, "Has the required columns and rows", Verdict::Passed)
             }
-            Ok(rows) => {
-                Finding::new(table, "Too few rows", Verdict::failed(format!("at least {least}"), rows))
-            }
+            Ok(rows) => Finding::new(
+                table,
+                "Too few rows",
+                Verdict::failed(format!("at least {least}"), rows),
+            ),
             Err(error) => unreadable(error),
         }
     }
 
     fn check_query(&self, rule: &QueryRule, table: &str) -> Finding {
-        let verdict = match rule.requires.as_deref().filter(|metric| self.is_known_to_lack(metric)) {
+        let verdict = match rule.requires.as_deref().filter(|metric| self.is_known_to_lack(metric))
+        {
             Some(metric) => Verdict::Skipped { reason: format!("the GPU did not report {metric}") },
             None => match self.value(&rule.query.replace("{table_name}", table)) {
                 Ok(actual) => rule.comparison.judge(&actual, &rule.expected_result),
@@ -131,7 +137,11 @@ impl Database {
             },
         };
         let has_failed = !matches!(verdict, Verdict::Passed | Verdict::Skipped { .. });
-        Finding::new(table, if has_failed { &rule.error_message } else { &rule.description }, verdict)
+        Finding::new(
+            table,
+            if has_failed { &rule.error_message } else { &rule.description },
+            verdict,
+        )
     }
 
     /// Whether the run polled its GPUs, and none of them had this metric.

@@ -43,10 +43,18 @@ pub struct Finding {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Passed,
-    Skipped { reason: String },
-    Failed { expected: String, actual: String },
+    Skipped {
+        reason: String,
+    },
+    Failed {
+        expected: String,
+        actual: String,
+    },
     /// The two values have no order, like null and a number.
-    Undecidable { expected: String, actual: String },
+    Undecidable {
+        expected: String,
+        actual: String,
+    },
 }
 
 impl Finding {

@@ -159,7 +159,10 @@ struct PlainKeys<A>(A);
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for PlainKeys<A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
         let key = self.0.next_key::<String>()?;
         key.map(|key| seed.deserialize(plain_word(&key).into_deserializer())).transpose()
     }
@@ -194,7 +197,10 @@ mod tests {
         let windows = format!("\u{feff}{}\r\n", typed.replace('\n', "\r\n"));
         let wide: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
         let clean = read(CLEAN).unwrap();
-        assert_eq!((clean[0].min_rows, clean[0].queries[0].comparison), (2, Comparison::GreaterThan));
+        assert_eq!(
+            (clean[0].min_rows, clean[0].queries[0].comparison),
+            (2, Comparison::GreaterThan)
+        );
         assert_eq!(read(windows).unwrap(), clean);
         assert_eq!(read(wide).unwrap(), clean);
     }
@@ -202,7 +208,11 @@ mod tests {
     #[test]
     fn a_malformed_file_is_reported_with_its_line() {
         for (from, to, message) in [
-            ("greater_than", "bigger", "r.json:4: unknown comparison \"bigger\"; use one of equals"),
+            (
+                "greater_than",
+                "bigger",
+                "r.json:4: unknown comparison \"bigger\"; use one of equals",
+            ),
             ("\"expected_result\": 0,", "", "r.json:5: missing field `expected_result`"),
             ("\"min_rows\": 2,", "\"min_rows\": 2,,", "r.json:2: not valid JSON: key must be"),
             ("2,", "\"many\",", "r.json:2: `min_rows` must be a whole number, not \"many\""),

@@ -139,8 +139,10 @@ impl Profile<'_> {
         let sections = self.sections();
         let owners: Vec<_> = sections.iter().map(|section| self.owned(section)).collect();
         let ranks: Vec<_> = owners.chunk_by(|a, b| a.section.rank == b.section.rank).collect();
-        let pids: Vec<BTreeSet<u32>> =
-            ranks.iter().map(|rank| rank.iter().flat_map(|it| &it.pid).copied().collect()).collect();
+        let pids: Vec<BTreeSet<u32>> = ranks
+            .iter()
+            .map(|rank| rank.iter().flat_map(|it| &it.pid).copied().collect())
+            .collect();
         let header = json!({
             "type": self.metric.name,
             "description": self.metric.description,

@@ -37,7 +37,8 @@ impl Profile<'_> {
         for cells in rows() {
             for ((cell, heading), width) in cells.iter().zip(HEADINGS).zip(widths) {
                 let gap = width.saturating_sub(cell.width());
-                let (left, right) = if LEFT_ALIGNED.contains(&heading) { (0, gap) } else { (gap, 0) };
+                let (left, right) =
+                    if LEFT_ALIGNED.contains(&heading) { (0, gap) } else { (gap, 0) };
                 write!(out, "| {:left$}{cell}{:right$} ", "", "")?;
             }
             writeln!(out, "|")?;

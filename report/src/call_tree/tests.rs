@@ -7,7 +7,10 @@ use tempfile::NamedTempFile;
 const MS: Nanos = 1_000_000;
 
 /// The text and the JSON of each metric.
-fn profile(grouping: Grouping, write: impl FnOnce(&mut Recorder)) -> BTreeMap<&'static str, (String, Json)> {
+fn profile(
+    grouping: Grouping,
+    write: impl FnOnce(&mut Recorder),
+) -> BTreeMap<&'static str, (String, Json)> {
     let file = NamedTempFile::new().unwrap();
     let mut recorder = Recorder::new(file.reopen().unwrap(), Origin::default()).unwrap();
     let process = recorder.add_process(&Process { pid: 70, ..Process::default() });
@@ -24,14 +27,18 @@ fn profile(grouping: Grouping, write: impl FnOnce(&mut Recorder)) -> BTreeMap<&'
         let is_small = text.len() < 10_000;
         profile.write_json(&mut json, is_small).unwrap();
         let mut json: Json = serde_json::from_slice(&json).unwrap();
-        (profile.name(), (String::from_utf8(text).unwrap(), json["timemory"][profile.name()].take()))
+        (
+            profile.name(),
+            (String::from_utf8(text).unwrap(), json["timemory"][profile.name()].take()),
+        )
     });
     written.collect()
 }
 
 /// Each row as its label, count and sum.
 fn rows(json: &Json) -> Vec<String> {
-    let rows = json["ranks"].as_array().unwrap().iter().flat_map(|it| it["graph"].as_array().unwrap());
+    let rows =
+        json["ranks"].as_array().unwrap().iter().flat_map(|it| it["graph"].as_array().unwrap());
     rows.map(|row| {
         let (label, entry) = (row["prefix"].as_str().unwrap(), &row["entry"]);
         format!("{label} {} {:.3}", entry["laps"], entry["repr_data"].as_f64().unwrap())
@@ -45,7 +52,9 @@ fn program(recorder: &mut Recorder) {
     let worker = recorder.add_thread(&worker);
     let root = recorder.begin(main, 0, SliceKind::Root, "app");
     let mut launches = Vec::new();
-    for (thread, begin, length) in [(main, 0, 10 * MS), (main, 20 * MS, 30 * MS), (worker, 0, 5 * MS)] {
+    for (thread, begin, length) in
+        [(main, 0, 10 * MS), (main, 20 * MS, 30 * MS), (worker, 0, 5 * MS)]
+    {
         let step = recorder.begin(thread, begin, SliceKind::PushedRange, "step");
         let call = recorder.begin(thread, begin, SliceKind::HipCall, "launch");
         recorder.end(thread, call, begin + MS, Ending::Normal);
@@ -56,7 +65,18 @@ fn program(recorder: &mut Recorder) {
     for launch in launches {
         let (name, operation) = ("k\n\"x\"", Operation::Fill { bytes: 1 });
         let (device, queue, stream, correlation, begin, end) = (0, 0, 0, 0, 0, 7 * MS);
-        recorder.gpu_work(&GpuWork { process, name, operation, device, queue, stream, begin, end, correlation, launch });
+        recorder.gpu_work(&GpuWork {
+            process,
+            name,
+            operation,
+            device,
+            queue,
+            stream,
+            begin,
+            end,
+            correlation,
+            launch,
+        });
     }
 }
 
@@ -65,13 +85,17 @@ fn a_row_is_a_path_on_a_thread_and_gpu_work_hangs_under_its_call() {
     let profiles = profile(Grouping::default(), program);
     assert_eq!(profiles.keys().collect::<Vec<_>>(), [&"wall_clock"]);
     let (text, json) = &profiles["wall_clock"];
-    let lines: Vec<_> = text.lines().collect();
-    assert_eq!(
-        lines[3..12],
-        [
-            r#"|        LABEL       | COUNT  | DEPTH  |   METRIC   | UNITS  |   SUM    |   MEAN   |   MIN    |   MAX    |   VAR    |  STDDEV  | % SELF |"#,
-        ]
-    );
+    let table = r#"
+|       LABEL        | COUNT  | DEPTH  |   METRIC   | UNITS  |   SUM    |   MEAN   |   MIN    |   MAX    |   VAR    |  STDDEV  | % SELF |
+|--------------------|--------|--------|------------|--------|----------|----------|----------|----------|----------|----------|--------|
+| |0>>> app          |      1 |      0 | wall_clock | sec    | 0.100000 | 0.100000 | 0.100000 | 0.100000 | 0.000000 | 0.000000 |   60.0 |
+| |0>>> |_step       |      2 |      1 | wall_clock | sec    | 0.040000 | 0.020000 | 0.010000 | 0.030000 | 0.000200 | 0.014142 |   95.0 |
+| |0>>>   |_launch   |      2 |      2 | wall_clock | sec    | 0.002000 | 0.001000 | 0.001000 | 0.001000 | 0.000000 | 0.000000 |  100.0 |
+| |0>>>     |_k\n"x" |      2 |      3 | wall_clock | sec    | 0.014000 | 0.007000 | 0.007000 | 0.007000 | 0.000000 | 0.000000 |  100.0 |
+| |1>>> start_thread |      1 |      0 | wall_clock | sec    | 0.050000 | 0.050000 | 0.050000 | 0.050000 | 0.000000 | 0.000000 |   90.0 |
+| |1>>> |_step       |      1 |      1 | wall_clock | sec    | 0.005000 | 0.005000 | 0.005000 | 0.005000 | 0.000000 | 0.000000 |   80.0 |
+"#;
+    assert!(text.contains(table), "{text}");
     let root = &json["graph"][0][0];
     assert_eq!(root["node"]["prefix"], "unknown-hash=0");
     let step = &root["children"][0]["children"][0]["node"];
@@ -120,7 +144,8 @@ fn processes_are_ranks_unless_collapsed() {
 fn samples_count_by_weight_and_once_in_a_recursive_function() {
     let sampled = |recorder: &mut Recorder| {
         for (weight, stack) in [(3 * MS, &["main", "f", "f"][..]), (MS, &["main", "g"])] {
-            let frame = |name: &&str| Rc::new(Frame { function: name.to_string(), ..Frame::default() });
+            let frame =
+                |name: &&str| Rc::new(Frame { function: name.to_string(), ..Frame::default() });
             let frames: Vec<_> = stack.iter().map(frame).collect();
             recorder.sample(ThreadId(0), 9 * MS, weight, SampleClock::CpuTime, &frames);
         }
@@ -132,7 +157,9 @@ fn samples_count_by_weight_and_once_in_a_recursive_function() {
         ["|0>>> main 2 0.004", "|0>>> |_f 1 0.003", "|0>>>   |_f 1 0.003", "|0>>> |_g 1 0.001"]
     );
     assert_eq!(
-        rows(&profile(Grouping { flat: true, ..Grouping::default() }, sampled)["sampling_percent"].1),
+        rows(
+            &profile(Grouping { flat: true, ..Grouping::default() }, sampled)["sampling_percent"].1
+        ),
         ["|0>>> main 2 100.000", "|0>>> f 1 75.000", "|0>>> g 1 25.000"]
     );
 }

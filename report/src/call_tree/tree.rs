@@ -175,7 +175,15 @@ impl Tree {
 
     fn push(&mut self, caller: NodeId, name: NameId, level: u32) -> NodeId {
         let (callees, inclusive, exclusive) = Default::default();
-        self.nodes.push(Node { name, caller, level, last_sample: 0, callees, inclusive, exclusive });
+        self.nodes.push(Node {
+            name,
+            caller,
+            level,
+            last_sample: 0,
+            callees,
+            inclusive,
+            exclusive,
+        });
         NodeId(self.nodes.len() as u32 - 1)
     }
 
@@ -243,7 +251,9 @@ impl Tree {
     pub fn remarks(&self) -> impl Iterator<Item = String> {
         let (merged, too_deep) = (self.calls_merged, self.calls_too_deep);
         let merged = (merged > 0).then(|| {
-            format!("the profile is full: {merged} calls on further paths are in the rows {OTHERS_ROW}")
+            format!(
+                "the profile is full: {merged} calls on further paths are in the rows {OTHERS_ROW}"
+            )
         });
         let too_deep = (too_deep > 0)
             .then(|| format!("{too_deep} deeper calls are listed at depth {MAX_DEPTH}"));

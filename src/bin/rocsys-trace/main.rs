@@ -1,6 +1,7 @@
 //! Works on finished runs. Each subcommand is a module with an `Arguments` and a `run`.
 
 mod summary;
+mod validate;
 
 use clap::{Parser, Subcommand};
 use std::{io, process::ExitCode};
@@ -18,6 +19,7 @@ const EXAMPLE: &str = "Example:\n  rocsys-run -o out -- ./app\n  rocsys-trace su
 #[derive(Subcommand)]
 enum Command {
     Summary(summary::Arguments),
+    Validate(validate::Arguments),
 }
 
 /// Status 1 is left for a verdict, such as a regression.
@@ -26,6 +28,7 @@ const ERROR_STATUS: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Summary(arguments) => summary::run(arguments),
+        Command::Validate(arguments) => validate::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
         if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {

@@ -41,7 +41,8 @@ impl RocpdSink<'_> {
         let (direction, bytes, source, destination) = match &work.operation {
             Operation::Kernel { symbol, shape } => {
                 let event = self.add_event(Event::new("rocm_kernel_dispatch", stack_id, parent))?;
-                let queue = self.places.queue(self.writer, work.process, work.device, work.queue)?;
+                let queue =
+                    self.places.queue(self.writer, work.process, work.device, work.queue)?;
                 let kernel = self.kernel_symbol(place, gpu, symbol, &work.name)?;
                 let dispatch = self.gpu.dispatch_counts.entry(work.process).or_default();
                 *dispatch += 1;
@@ -68,8 +69,21 @@ impl RocpdSink<'_> {
         let event = self.add_event(Event::new("rocm_memory_copy", stack_id, parent))?;
         let queue = self.places.default_queue(self.writer, work.process)?;
         let row = row![
-            node, process, thread, start, end, queue, stream, name, event, name, to, destination,
-            from, source, bytes
+            node,
+            process,
+            thread,
+            start,
+            end,
+            queue,
+            stream,
+            name,
+            event,
+            name,
+            to,
+            destination,
+            from,
+            source,
+            bytes
         ];
         self.writer.store.add(Table::Copy, row).map(drop)
     }
@@ -96,7 +110,12 @@ impl RocpdSink<'_> {
     }
 
     /// Adds a row if `call` allocated or freed memory.
-    pub(super) fn add_allocation(&mut self, call: &Slice, end: Nanos, parent: u64) -> io::Result<()> {
+    pub(super) fn add_allocation(
+        &mut self,
+        call: &Slice,
+        end: Nanos,
+        parent: u64,
+    ) -> io::Result<()> {
         let number = |name: &str| {
             call.args.iter().find(|arg| &*arg.name == name).and_then(|arg| match arg.value {
                 Value::Unsigned(number) | Value::Pointer(number) => Some(number),

@@ -54,8 +54,8 @@ impl Claims {
         };
         let hash = (u128::from_be_bytes(Md5::digest(&machine).into()) >> 65) as i64;
         let Host { system, name, release, version, hardware, .. } = host;
-        let node =
-            store.add(Table::Node, row![hash, &machine, system, name, release, version, hardware])?;
+        let node = store
+            .add(Table::Node, row![hash, &machine, system, name, release, version, hardware])?;
         namesakes.insert(name.clone(), node);
         Ok(node)
     }
@@ -82,7 +82,10 @@ pub struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    pub fn write(RocpdWriter { store, claims, .. }: &mut RocpdWriter, run: &'a Run) -> io::Result<Self> {
+    pub fn write(
+        RocpdWriter { store, claims, .. }: &mut RocpdWriter,
+        run: &'a Run,
+    ) -> io::Result<Self> {
         let mut places = Self {
             run,
             node: claims.node(store, &run.origin.host)?,
@@ -101,7 +104,8 @@ impl<'a> Places<'a> {
             let command = process.command.join(" ");
             let extra = json!({"name": process.name, "rank": run.origin.rank}).to_string();
             let (node, parent, pid) = (places.node, process.parent_pid, process.pid);
-            let row = row![node, parent, pid, start, end, start, end, &command, &environment, &extra];
+            let row =
+                row![node, parent, pid, start, end, start, end, &command, &environment, &extra];
             store.add_as(Table::Process, *id, row)?;
         }
         for (thread, id) in run.threads.iter().zip(0..) {
@@ -125,7 +129,8 @@ impl<'a> Places<'a> {
         let owner = self.run.process(thread.process);
         let end = thread.end.or(owner.end).unwrap_or(self.run.end);
         let extra = json!({"index": thread.number, "overhead_ns": thread.overhead}).to_string();
-        let row = row![node, process, owner.parent_pid, thread.tid, name, thread.start, end, &extra];
+        let row =
+            row![node, process, owner.parent_pid, thread.tid, name, thread.start, end, &extra];
         Ok(Place { node, process, thread: store.add(Table::Thread, row)? })
     }
 
@@ -161,8 +166,19 @@ impl<'a> Places<'a> {
         let name = if architecture.is_empty() { kind } else { architecture };
         let extra = json!({"uuid": uuid}).to_string();
         let (host, owner, label) = (self.node, self.processes[id.index()], label.as_ref());
-        let row =
-            row![host, owner, kind, *node, *node, *index, name, architecture, product, label, &extra];
+        let row = row![
+            host,
+            owner,
+            kind,
+            *node,
+            *node,
+            *index,
+            name,
+            architecture,
+            product,
+            label,
+            &extra
+        ];
         let agent = store.add(Table::Agent, row)?;
         self.agents.insert((id, gpu), agent);
         Ok(agent)

@@ -34,7 +34,8 @@ impl<T: Copy + PartialEq> RecentCalls<T> {
     }
 
     pub fn get(&self, call: SliceId) -> Option<T> {
-        let (calls, value) = self.0.get(self.0.partition_point(|(calls, _)| *calls.end() < call))?;
+        let (calls, value) =
+            self.0.get(self.0.partition_point(|(calls, _)| *calls.end() < call))?;
         calls.contains(&call).then_some(*value)
     }
 }

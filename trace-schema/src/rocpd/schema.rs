@@ -60,7 +60,8 @@ pub fn create(connection: &Connection, guid: &str) -> rusqlite::Result<()> {
         .execute_batch(&TABLES.replace("$suffix", &format!("_{guid}")).replace("$keys", &keys))?;
     let heads = TABLES.lines().filter_map(|line| line.strip_prefix("CREATE TABLE "));
     for table in heads.filter_map(|head| head.strip_suffix("$suffix (")) {
-        connection.execute_batch(&format!("CREATE VIEW {table} AS SELECT * FROM {table}_{guid}"))?;
+        connection
+            .execute_batch(&format!("CREATE VIEW {table} AS SELECT * FROM {table}_{guid}"))?;
     }
     connection.execute_batch(include_str!("views.sql"))?;
     for (template, views) in [(RANKING, &RANKINGS[..]), (SUMMARY, &SUMMARIES)] {

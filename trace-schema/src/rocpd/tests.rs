@@ -112,7 +112,8 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
         ["3|12000000000|4|2"]
     );
     assert_eq!(
-        database.rows("SELECT name, size, src_agent_type, dst_agent_type, queue_id FROM memory_copies"),
+        database
+            .rows("SELECT name, size, src_agent_type, dst_agent_type, queue_id FROM memory_copies"),
         ["MEMORY_COPY_DEVICE_TO_HOST|64|GPU|CPU|0", "MEMORY_FILL|32|GPU|GPU|0"]
     );
     assert_eq!(
@@ -122,7 +123,7 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
     assert_eq!(database.rows("SELECT round(sum(percentage), 6), count(*) FROM top"), ["100|7"]);
     assert_eq!(database.rows("SELECT type, GpuTime FROM busy"), ["CPU|100", "GPU|12000000050"]);
     let views = database.rows("SELECT name FROM sqlite_master WHERE type = 'view'");
-    assert_eq!(views.len(), 20 + 24);
+    assert_eq!(views.len(), 20 + 25);
     for view in views {
         database.rows(&format!("SELECT * FROM {view}"));
     }
@@ -132,11 +133,15 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
 fn runs_with_equal_pids_and_machine_ids_stay_apart() {
     let database = Database::of(&["a", "b", "b"].map(|host| record(host, gpu_program)));
     assert_eq!(database.rows("SELECT hostname, pid FROM processes"), ["a|70", "b|70", "b|70"]);
-    assert_eq!(database.rows("SELECT min(id), count(DISTINCT nid) FROM rocpd_info_process"), ["70|2"]);
+    assert_eq!(
+        database.rows("SELECT min(id), count(DISTINCT nid) FROM rocpd_info_process"),
+        ["70|2"]
+    );
     assert_eq!(database.rows("SELECT count(*) FROM kernels JOIN regions USING (stack_id)"), ["3"]);
     assert_eq!(database.rows("SELECT total_calls FROM top_kernels"), ["9"]);
     assert_eq!(
-        database.rows("SELECT value ->> '$.remarks[0]' FROM rocpd_metadata WHERE tag = 'rocsys_trust'"),
+        database
+            .rows("SELECT value ->> '$.remarks[0]' FROM rocpd_metadata WHERE tag = 'rocsys_trust'"),
         ["1 unfinished range ended with their thread or the run"; 3]
     );
 }
@@ -151,7 +156,10 @@ fn a_name_keeps_its_text_and_its_row_after_the_recording_forgets_it() {
         recorder.instant(thread, 1, SliceKind::Mark, HOSTILE, &[]);
     });
     let database = Database::of(&[recording]);
-    assert_eq!(database.rows("SELECT count(*), count(DISTINCT name_id) FROM rocpd_region"), ["160002|160001"]);
+    assert_eq!(
+        database.rows("SELECT count(*), count(DISTINCT name_id) FROM rocpd_region"),
+        ["160002|160001"]
+    );
     assert_eq!(database.rows("SELECT name FROM regions WHERE category != 'host'"), [HOSTILE; 2]);
     assert_eq!(database.rows("SELECT arg_value FROM events_args"), [HOSTILE; 2]);
 }
@@ -166,7 +174,8 @@ fn samples_and_readings_have_tracks_and_times() {
         recorder.sample(thread, 500, 100, SampleClock::CpuTime, &[frame("main"), frame(HOSTILE)]);
         for (name, device) in [("device_temp", Some(1)), ("device_power", Some(1)), ("rss", None)] {
             let (name, title) = (name.into(), name.to_uppercase());
-            let counter = recorder.add_counter(Counter { name, title, device, ..Counter::default() });
+            let counter =
+                recorder.add_counter(Counter { name, title, device, ..Counter::default() });
             recorder.reading(Reading { counter, time: 600, value: 1.5 });
         }
     });

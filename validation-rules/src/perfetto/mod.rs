@@ -69,9 +69,14 @@ impl Trace {
             ("Every track is declared", undeclared),
             ("Every name, category and clock is defined", reader.unresolved),
         ] {
-            soundness.push(Finding::new("trace", message, Verdict::of(faults == 0, "0 faults", faults)));
+            soundness.push(Finding::new(
+                "trace",
+                message,
+                Verdict::of(faults == 0, "0 faults", faults),
+            ));
         }
-        let seen: BTreeSet<_> = reader.categories.iter().map(|it| String::from_utf8_lossy(it)).collect();
+        let seen: BTreeSet<_> =
+            reader.categories.iter().map(|it| String::from_utf8_lossy(it)).collect();
         let actual = format!("none (its categories are {seen:?})");
         let has_slices = Verdict::of(!rows.is_empty(), "at least one", actual);
         soundness.push(Finding::new("trace", "There are slices to check", has_slices));

@@ -108,7 +108,9 @@ impl<'a> Reader<'a> {
             }
             match &packet.compressed_packets {
                 Some(_) if is_compressed => return Err(invalid("packets compressed twice")),
-                Some(inner) => self.read(&mut BufReader::new(ZlibDecoder::new(&inner[..])), true)?,
+                Some(inner) => {
+                    self.read(&mut BufReader::new(ZlibDecoder::new(&inner[..])), true)?
+                }
                 None => self.packet(packet)?,
             }
             self.packet_count += 1;
@@ -195,8 +197,10 @@ impl<'a> Reader<'a> {
     fn label(&mut self, sequence: u32, event: &TrackEvent) -> u32 {
         let sequence = &self.sequences[&sequence];
         let interned = event.category_iids.iter().map(|iid| sequence.categories.get(iid));
-        let parts: Option<Vec<_>> =
-            interned.chain(event.categories.iter().map(Some)).map(|it| it.map(Vec::as_slice)).collect();
+        let parts: Option<Vec<_>> = interned
+            .chain(event.categories.iter().map(Some))
+            .map(|it| it.map(Vec::as_slice))
+            .collect();
         let name = match event.name_iid {
             Some(iid) => sequence.names.get(&iid).map(Vec::as_slice),
             None => Some(event.name.as_deref().unwrap_or_default()),

@@ -9,7 +9,8 @@ use tempfile::NamedTempFile;
 const MONOTONIC: u32 = 3;
 
 fn frame(packets: &[TracePacket]) -> Vec<u8> {
-    let framed = |packet: &TracePacket| [vec![0x0a], packet.encode_length_delimited_to_vec()].concat();
+    let framed =
+        |packet: &TracePacket| [vec![0x0a], packet.encode_length_delimited_to_vec()].concat();
     packets.iter().flat_map(framed).collect()
 }
 
@@ -65,7 +66,8 @@ fn event(sequence: u32, time: u64, kind: i32, category: u64, name: u64) -> Trace
 /// sequence, with explicit times and tracks.
 fn trace() -> Vec<u8> {
     let late = |clock, time, kind| {
-        let mut packet = TracePacket { timestamp_clock_id: Some(clock), ..event(2, time, kind, 0, 0) };
+        let mut packet =
+            TracePacket { timestamp_clock_id: Some(clock), ..event(2, time, kind, 0, 0) };
         let mut event = TrackEvent { kind, track_uuid: Some(1), ..TrackEvent::default() };
         if kind == SLICE_BEGIN {
             (event.name, event.categories) = (Some("late, \"x\"".into()), vec!["marker".into()]);
@@ -88,7 +90,10 @@ fn trace() -> Vec<u8> {
     worker.extend([late(BOOTTIME, 1250, SLICE_END), late(MONOTONIC, 250, SLICE_BEGIN)]);
     let mut compressor = ZlibEncoder::new(Vec::new(), Compression::fast());
     compressor.write_all(&frame(&worker)).unwrap();
-    main.push(TracePacket { compressed_packets: compressor.finish().ok(), ..TracePacket::default() });
+    main.push(TracePacket {
+        compressed_packets: compressor.finish().ok(),
+        ..TracePacket::default()
+    });
     frame(&main)
 }
 
@@ -102,7 +107,9 @@ fn read(bytes: &[u8]) -> (NamedTempFile, Result<Trace, Error>) {
 fn failures(bytes: &[u8], expected: ExpectedSlices<'_>) -> Vec<String> {
     let findings = read(bytes).1.unwrap().check(expected).into_iter();
     let failure = |finding: Finding| match finding.verdict {
-        Verdict::Failed { expected, actual } => Some(format!("{}: {expected} / {actual}", finding.message)),
+        Verdict::Failed { expected, actual } => {
+            Some(format!("{}: {expected} / {actual}", finding.message))
+        }
         _ => None,
     };
     findings.filter_map(failure).collect()
@@ -116,8 +123,10 @@ fn the_table_is_that_of_perfettos_trace_processor() {
     assert_eq!(rows, ["step|2|1", "step|1|0", "late, \"x\"|1|2", "mark|1|3"]);
     let [table] = need!(query(
         &file,
-        ["select name, count(*), depth from slice s where category = 'marker' group by name, depth \
-          order by (select min(ts) from slice where name = s.name), min(ts)"],
+        [
+            "select name, count(*), depth from slice s where category = 'marker' group by name, depth \
+          order by (select min(ts) from slice where name = s.name), min(ts)"
+        ],
     ));
     assert_eq!(table.lines(), rows);
 }
