@@ -2,4 +2,12 @@
 #![forbid(unsafe_code)]
 
 pub mod call_tree;
+pub mod diff;
+#[cfg(test)]
+mod made_up;
+mod page;
+mod sorter;
+pub mod summary;
 pub mod text;
+
+pub use page::Style;

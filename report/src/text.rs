@@ -38,6 +38,23 @@ pub fn count(count: u64) -> String {
     }
 }
 
+/// Such as `1 run` or `1,200 runs`.
+pub(crate) fn counted(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
+/// Such as `ranks 0-3, 7`, from ranks in rising order.
+pub(crate) fn ranks(ranks: &[u32]) -> String {
+    const NAMED_AT_MOST: usize = 8;
+    let mut stretches = ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|it| match it {
+        [first, .., last] => format!("{first}-{last}"),
+        _ => it[0].to_string(),
+    });
+    let named = stretches.by_ref().take(NAMED_AT_MOST).collect::<Vec<_>>().join(", ");
+    let more = if stretches.next().is_some() { " and more" } else { "" };
+    format!("rank{} {named}{more}", if ranks.len() == 1 { "" } else { "s" })
+}
+
 /// `part` of `whole`, such as `12.3%`.
 pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)

@@ -1,5 +1,7 @@
 //! Works on finished runs. Each subcommand is a module with an `Arguments` and a `run`.
 
+mod diff;
+mod open;
 mod summary;
 mod validate;
 
@@ -20,6 +22,8 @@ const EXAMPLE: &str = "Example:\n  rocsys-run -o out -- ./app\n  rocsys-trace su
 enum Command {
     Summary(summary::Arguments),
     Validate(validate::Arguments),
+    Diff(diff::Arguments),
+    Open(open::Arguments),
 }
 
 /// Status 1 is left for a verdict, such as a regression.
@@ -29,6 +33,8 @@ fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Summary(arguments) => summary::run(arguments),
         Command::Validate(arguments) => validate::run(arguments),
+        Command::Diff(arguments) => diff::run(arguments),
+        Command::Open(arguments) => open::run(arguments),
     };
     outcome.unwrap_or_else(|error| {
         if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {

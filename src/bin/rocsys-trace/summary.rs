@@ -1,19 +1,100 @@
 //! `rocsys-trace summary`.
 
-use anyhow::Result;
-use std::{io::Write, path::PathBuf, process::ExitCode};
+use anyhow::{Result, bail};
+use rocsys::{runs, terminal};
+use rocsys_report::summary::{Stacks, write_folded};
+use rocsys_trace_schema::{Recording, RecordingError, SampleClock};
+use std::{
+    io::{self, BufWriter, Write},
+    num::NonZeroUsize,
+    path::PathBuf,
+    process::ExitCode,
+};
 
-/// Say how much a run holds
+/// Say where the time went, and why each GPU was idle
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  rocsys-trace summary rocsys-app-output")]
+#[command(after_help = EXAMPLES)]
 pub struct Arguments {
-    /// An output directory or a recording
+    /// An output directory (its latest run, with all ranks) or a recording
     run: PathBuf,
+    /// Show this many rows in each table of the text, and twice as many ranges
+    #[arg(long, value_name = "ROWS", default_value = "4")]
+    top: NonZeroUsize,
+    /// Print everything as JSON
+    #[arg(long, group = "format")]
+    json: bool,
+    /// Print everything as one CSV table
+    #[arg(long, group = "format")]
+    csv: bool,
+    /// Print folded stacks for a flame graph, in nanoseconds
+    #[arg(long, group = "format", value_name = "SOURCE", num_args = 0..=1)]
+    #[arg(require_equals = true, default_missing_value = "auto")]
+    folded: Option<Source>,
+}
+
+const EXAMPLES: &str = "Examples:
+  rocsys-trace summary rocsys-app-output
+  rocsys-trace summary out --json | jq '.gpus[0].idle_by'
+  rocsys-trace summary out --folded=cputime | flamegraph.pl > flame.svg";
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Source {
+    /// Ranges and probed functions if the run has any, or else samples, or else calls
+    Auto,
+    /// Ranges, functions, loops and calls
+    Slices,
+    /// Stacks sampled by CPU time
+    Cputime,
+    /// Stacks sampled by real time
+    Realtime,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    for recording in rocsys::runs::open(&arguments.run)? {
-        writeln!(std::io::stdout(), "{} events", recording.run().trust.events_recorded)?;
+    let recordings = runs::open(&arguments.run)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let remarks = if let Some(source) = arguments.folded {
+        fold(&recordings, source, &mut out)?;
+        recordings.iter().flat_map(|recording| recording.run().trust.remarks()).collect()
+    } else {
+        let summary = terminal::summarise(&recordings)?;
+        if arguments.csv {
+            summary.write_csv(&mut out)?;
+        } else if arguments.json {
+            serde_json::to_writer_pretty(&mut out, &summary).map_err(io::Error::from)?;
+            writeln!(out)?;
+        } else {
+            let text = summary.text(terminal::style(io::stdout()), arguments.top.get());
+            out.write_all(text.as_bytes())?;
+        }
+        if arguments.csv { summary.trust.remarks } else { Vec::new() }
+    };
+    out.flush()?;
+    // These formats have no place for the statement of trust.
+    for remark in remarks {
+        eprintln!("rocsys-trace: {}", rocsys_report::text::printable(&remark));
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn fold(recordings: &[Recording], source: Source, out: &mut impl Write) -> Result<()> {
+    const CPUTIME: Stacks = Stacks::Samples(SampleClock::CpuTime);
+    const REALTIME: Stacks = Stacks::Samples(SampleClock::RealTime);
+    let has_regions =
+        recordings.iter().map(|it| it.run().totals).any(|it| it.markers + it.probes > 0);
+    let choices: &[Stacks] = match source {
+        Source::Auto if has_regions => &[Stacks::Slices, CPUTIME, REALTIME],
+        Source::Auto => &[CPUTIME, REALTIME, Stacks::Slices],
+        Source::Slices => &[Stacks::Slices],
+        Source::Cputime => &[CPUTIME],
+        Source::Realtime => &[REALTIME],
+    };
+    for &stacks in choices {
+        match write_folded(recordings, stacks, out) {
+            Ok(0) => {}
+            Ok(_) => return Ok(()),
+            Err(RecordingError::Output(error)) => return Err(error.into()),
+            Err(error) => return Err(error.into()),
+        }
+    }
+    bail!("the run has no such stacks; add ranges to the program, or record it with rocsys-sample")
 }

@@ -1,0 +1,97 @@
+use super::*;
+use crate::{Style, made_up::MadeUp};
+
+/// A seeded source of noise.
+struct Noise(u64);
+
+impl Noise {
+    fn uniform(&mut self) -> f64 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        ((self.0 >> 11) as f64 + 0.5) / (1u64 << 53) as f64
+    }
+
+    /// A factor around 1 with this standard deviation, which leans to the slow side as timings do.
+    fn factor(&mut self, deviation: f64) -> f64 {
+        let skewed = (0..4).map(|_| -self.uniform().ln()).sum::<f64>();
+        1.0 + deviation * (skewed - 4.0) / 2.0
+    }
+}
+
+/// Three main ranges and forty small, very noisy ones. Each run has a speed of its own, too.
+fn noisy_run(noise: &mut Noise, solve_factor: f64) -> Measurement {
+    let mut run = MadeUp::new();
+    let speed = noise.factor(0.01);
+    for (name, length) in [("solve", 400e3 * solve_factor), ("halo", 200e3), ("output", 100e3)] {
+        run.spend(name, (length * speed * noise.factor(0.02)) as u64);
+    }
+    for small in 0..40 {
+        run.spend(&format!("small {small}"), (8e3 * speed * noise.factor(0.3)) as u64);
+    }
+    Measurement::of(&run.finish().recordings).unwrap()
+}
+
+fn noisy_diff(seed: u64, solve_factor: f64) -> Diff {
+    let mut noise = Noise(seed);
+    let [base, new] = [1.0, solve_factor].map(|it| [(); 5].map(|()| noisy_run(&mut noise, it)));
+    Diff::between(&base, &new, Some(5.0))
+}
+
+fn change<'a>(diff: &'a Diff, name: &str) -> &'a Change {
+    diff.changes.iter().find(|change| change.name == name).expect(name)
+}
+
+fn exact_run(ranges: &[(&str, u64)]) -> [Measurement; 1] {
+    let mut run = MadeUp::new();
+    ranges.iter().for_each(|&(name, length)| run.spend(name, length));
+    [Measurement::of(&run.finish().recordings).unwrap()]
+}
+
+#[test]
+fn noise_alone_raises_at_most_one_alarm_in_twenty() {
+    let is_alarm =
+        |change: &Change| !matches!(change.verdict, Verdict::Same | Verdict::WithinNoise);
+    let alarms =
+        (0..200).filter(|&seed| noisy_diff(seed, 1.0).changes.iter().any(is_alarm)).count();
+    println!("{alarms} false alarms in 200");
+    assert!(alarms <= 10);
+}
+
+#[test]
+fn a_main_range_that_is_a_tenth_slower_is_found() {
+    let found = (0..200).filter(|&seed| change(&noisy_diff(seed, 1.1), "solve").past_limit).count();
+    println!("found {found} times in 200");
+    assert!(found >= 190);
+}
+
+#[test]
+fn the_text_gives_intervals_and_a_verdict() {
+    insta::assert_snapshot!(noisy_diff(3, 1.1).text(Style::PLAIN, false));
+}
+
+#[test]
+fn a_small_range_that_doubles_does_not_matter() {
+    let [base, new] = [1, 2].map(|length| exact_run(&[("main", 1000), ("tiny", length)]));
+    let diff = Diff::between(&base, &new, Some(1.0));
+    assert_eq!(change(&diff, "tiny").verdict, Verdict::Same);
+    assert!(!diff.has_regression());
+}
+
+#[test]
+fn a_new_name_fails_only_through_the_whole_run() {
+    let base = exact_run(&[("old", 1000)]);
+    let renamed = Diff::between(&base, &exact_run(&[("new", 1000)]), Some(5.0));
+    let verdicts = ["old", "new"].map(|name| change(&renamed, name).verdict);
+    assert_eq!(verdicts, [Verdict::Removed, Verdict::Added]);
+    assert!(!renamed.has_regression());
+    assert!(
+        Diff::between(&base, &exact_run(&[("old", 1000), ("new", 99)]), Some(5.0)).has_regression()
+    );
+}
+
+#[test]
+fn the_limit_decides_between_single_runs() {
+    let [base, new] = [1000, 1030].map(|length| exact_run(&[("main", length)]));
+    let fails = |limit| Diff::between(&base, &new, limit).has_regression();
+    assert_eq!([None, Some(2.0), Some(4.0)].map(fails), [false, true, false]);
+    assert!(!Diff::between(&new, &base, Some(2.0)).has_regression());
+}

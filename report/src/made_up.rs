@@ -1,0 +1,196 @@
+//! Recordings with chosen times, for tests. Times are in microseconds.
+
+use rocsys_trace_schema::*;
+use std::{collections::HashMap, rc::Rc};
+use tempfile::NamedTempFile;
+
+pub const US: Nanos = 1000;
+pub const NO_ARGS: &[Arg<&str>] = &[];
+
+pub struct MadeUp {
+    pub recorder: Recorder,
+    /// The thread that the next events are on.
+    pub thread: ThreadId,
+    pub now: u64,
+    /// The GPU that the next work runs on.
+    pub device: u32,
+    process: ProcessId,
+    tids: u32,
+    ordinals: HashMap<SliceId, u32>,
+    file: NamedTempFile,
+}
+
+impl MadeUp {
+    pub fn new() -> Self {
+        Self::with(Origin::default())
+    }
+
+    pub fn rank(rank: u32, of: u32) -> Self {
+        Self::with(Origin { rank: Some(rank), rank_count: Some(of), ..Origin::default() })
+    }
+
+    pub fn with(origin: Origin) -> Self {
+        let file = NamedTempFile::new().unwrap();
+        let origin = Origin { command: vec!["./app".into()], ..origin };
+        let recorder = Recorder::new(file.reopen().unwrap(), origin).unwrap();
+        let (thread, process, ordinals) = Default::default();
+        let mut run =
+            Self { recorder, thread, now: 0, device: 0, process, tids: 0, ordinals, file };
+        run.new_process(&["GPU-a", "GPU-b"]);
+        run
+    }
+
+    /// Goes on in a new process that sees these GPUs.
+    pub fn new_process(&mut self, uuids: &[&str]) {
+        let devices = (0..).zip(uuids);
+        let devices =
+            devices.map(|(index, &it)| Device { index, uuid: it.into(), ..Device::default() });
+        let (pid, name, devices) = (100 + self.tids, "app".into(), devices.collect());
+        self.process =
+            self.recorder.add_process(&Process { pid, name, devices, ..Process::default() });
+        self.add_thread(0);
+    }
+
+    pub fn new_thread(&mut self) {
+        self.add_thread(self.tids);
+    }
+
+    fn add_thread(&mut self, number: u32) {
+        let (process, tid) = (self.process, 100 + self.tids);
+        self.thread =
+            self.recorder.add_thread(&Thread { process, tid, number, ..Thread::default() });
+        self.tids += 1;
+    }
+
+    pub fn begin(&mut self, kind: SliceKind, name: &str) -> SliceId {
+        self.recorder.begin(self.thread, self.now * US, kind, name)
+    }
+
+    pub fn end(&mut self, slice: SliceId) {
+        self.recorder.end(self.thread, slice, self.now * US, Ending::Normal);
+    }
+
+    pub fn within<T>(
+        &mut self,
+        kind: SliceKind,
+        name: &str,
+        body: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let slice = self.begin(kind, name);
+        let result = body(self);
+        self.end(slice);
+        result
+    }
+
+    pub fn range<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> T) -> T {
+        self.within(SliceKind::PushedRange, name, body)
+    }
+
+    /// A range with nothing inside.
+    pub fn spend(&mut self, name: &str, length: u64) {
+        self.range(name, |run| run.now += length);
+    }
+
+    pub fn call(&mut self, name: &str, length: u64) -> Launch {
+        let (thread, begin) = (self.thread, self.now * US);
+        let call =
+            self.recorder.begin_with_args(thread, begin, SliceKind::HipCall, name, 1, NO_ARGS);
+        self.now += length;
+        self.end(call);
+        Launch { thread, call, begin, ordinal: 0 }
+    }
+
+    pub fn collective(&mut self, name: &str, [comm, size, sequence]: [u64; 3], length: u64) {
+        let args = [("comm", comm), ("comm_size", size), ("sequence", sequence)]
+            .map(|(name, number)| Arg { name, value: Value::Unsigned(number) });
+        let (thread, begin) = (self.thread, self.now * US);
+        let call = self.recorder.begin_with_args(thread, begin, SliceKind::MpiCall, name, 0, &args);
+        self.now += length;
+        self.end(call);
+    }
+
+    pub fn kernel(&mut self, name: &str, launch: impl Into<Option<Launch>>, begin: u64, end: u64) {
+        self.work(name, Operation::Kernel { symbol: name, shape: None }, launch.into(), begin, end);
+    }
+
+    pub fn download(&mut self, bytes: u64, launch: Launch, begin: u64, end: u64) {
+        let direction = Direction::DeviceToHost;
+        let copy = Operation::Copy { direction, bytes, source: 0, destination: 0 };
+        self.work(direction.name(), copy, Some(launch), begin, end);
+    }
+
+    fn work(
+        &mut self,
+        name: &str,
+        operation: Operation<&str>,
+        launch: Option<Launch>,
+        begin: u64,
+        end: u64,
+    ) {
+        let launch = launch.map(|launch| {
+            let next = self.ordinals.entry(launch.call).or_default();
+            *next += 1;
+            Launch { ordinal: *next - 1, ..launch }
+        });
+        let (process, device, begin, end) = (self.process, self.device, begin * US, end * US);
+        let (queue, stream, correlation) = (0, 0, 1);
+        let work = GpuWork {
+            process,
+            name,
+            operation,
+            device,
+            queue,
+            stream,
+            begin,
+            end,
+            correlation,
+            launch,
+        };
+        self.recorder.gpu_work(&work);
+    }
+
+    /// A sample of 1 ms whose frames are given as function and line; line 0 is in the C library.
+    pub fn sample(&mut self, time: u64, stack: &[(&str, u32)]) {
+        let frame = |&(function, line): &(&str, u32)| {
+            let (module, file) =
+                if line == 0 { ("/lib/libc.so.6", "") } else { ("/a/app", "/a/app.c") };
+            let [function, module, file] = [function, module, file].map(String::from);
+            Rc::new(Frame { function, module, file, line, ..Frame::default() })
+        };
+        let frames: Vec<_> = stack.iter().map(frame).collect();
+        self.recorder.sample(self.thread, time * US, 1000 * US, SampleClock::CpuTime, &frames);
+    }
+
+    pub fn finish(self) -> Made {
+        self.finish_with(Exit::Code(0))
+    }
+
+    pub fn finish_with(self, exit: Exit) -> Made {
+        self.recorder.finish(Some(exit)).unwrap();
+        Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
+    }
+
+    /// Stops as if the collector had been killed.
+    pub fn cut_off(mut self) -> Made {
+        self.recorder.flush();
+        Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
+    }
+}
+
+/// The recordings of a run, which last as long as this does.
+#[derive(Default)]
+pub struct Made {
+    pub recordings: Vec<Recording>,
+    files: Vec<NamedTempFile>,
+}
+
+impl FromIterator<Self> for Made {
+    fn from_iter<I: IntoIterator<Item = Self>>(ranks: I) -> Self {
+        let mut all = Self::default();
+        for rank in ranks {
+            all.recordings.extend(rank.recordings);
+            all.files.extend(rank.files);
+        }
+        all
+    }
+}

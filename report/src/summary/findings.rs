@@ -1,0 +1,168 @@
+//! Reads the figures as an engineer would, and names the causes that stand out.
+
+use super::{
+    Activity, Finding, Gpu, IdlePart, Summary,
+    blame::{NO_LAUNCH, OUTSIDE},
+};
+use crate::text::{count, counted, duration, percent, shorten};
+use rocsys_trace_schema::{Exit, Nanos};
+use std::{cmp::Reverse, collections::BTreeSet};
+
+/// A cause is named when it takes at least a tenth of the time.
+fn stands_out(part: Nanos, whole: Nanos) -> bool {
+    part > 0 && part >= whole / 10
+}
+
+fn quoted(name: &str) -> String {
+    format!("`{}`", shorten(name, 60))
+}
+
+fn place(region: &str) -> String {
+    if region == OUTSIDE { "outside any range".into() } else { format!("in {}", quoted(region)) }
+}
+
+pub fn of(summary: &Summary) -> Vec<Finding> {
+    let mut found = Vec::new();
+    found.extend(death(summary).map(|text| ("died", text)));
+    found.extend(late_rank(summary).map(|text| ("late_rank", text)));
+    let mut gpus: Vec<&Gpu> = summary.gpus.iter().collect();
+    gpus.sort_by_key(|gpu| Reverse(gpu.idle_ns));
+    for gpu in gpus {
+        let launch_bound = launch_bound(gpu);
+        let by_host = slow_host(gpu, launch_bound.is_some());
+        found.extend(by_host.map(|text| ("slow_host", text)));
+        found.extend(sync(gpu).map(|text| ("sync", text)));
+        found.extend(launch_bound.map(|text| ("launch_bound", text)));
+        found.extend(overlap(gpu).map(|text| ("overlap", text)));
+    }
+    // The GPUs of one job mostly share their troubles, so the idlest speaks for all.
+    let mut seen = BTreeSet::new();
+    found.retain(|(cause, _)| seen.insert(*cause));
+    found.into_iter().map(|(cause, text)| Finding { cause, text }).collect()
+}
+
+pub fn signal_name(signal: i32) -> String {
+    const NAMES: [&str; 15] = [
+        "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
+        "PIPE", "ALRM", "TERM",
+    ];
+    let name = NAMES.get((signal as usize).wrapping_sub(1));
+    name.map_or(format!("signal {signal}"), |name| format!("SIG{name}"))
+}
+
+fn death(summary: &Summary) -> Option<String> {
+    let mut text = match summary.exit {
+        Some(Exit::Signal(signal)) => format!("The program was ended by {}", signal_name(signal)),
+        _ if summary.trust.cut_short => "The recording stops before the program did".to_owned(),
+        _ => return None,
+    };
+    let innermost: BTreeSet<_> =
+        summary.unfinished.iter().flat_map(|it| it.inside.last()).collect();
+    if !innermost.is_empty() {
+        let names: Vec<String> = innermost.iter().take(3).map(|name| quoted(name)).collect();
+        let more = if innermost.len() > names.len() { " and more" } else { "" };
+        text += &format!(" while inside {}{more}", names.join(", "));
+    }
+    let silence = summary.unfinished.iter().map(|thread| thread.silent_ns).min().unwrap_or(0);
+    if !innermost.is_empty() && silence >= 100_000_000 && stands_out(silence, summary.duration_ns) {
+        let silence = duration(silence);
+        text += &format!(
+            ". No thread recorded anything in the last {silence}, as in a deadlock or hang"
+        );
+    }
+    Some(text + ".")
+}
+
+fn late_rank(summary: &Summary) -> Option<String> {
+    let late = summary.ranks.waited_for.first()?;
+    let each = late.wait_ns / (summary.ranks.count as u64 - 1);
+    let next = summary.ranks.waited_for.get(1).map_or(0, |next| next.wait_ns);
+    if each < summary.duration_ns / 20 || late.wait_ns / 2 < next {
+        return None;
+    }
+    let mut text = format!(
+        "Rank {} is late: it came last to {}, and the other ranks waited {} each, most of it in {}.",
+        late.rank,
+        counted(late.count, "collective"),
+        duration(each),
+        late.call,
+    );
+    let slowest_there = summary.ranks.spread.iter().filter(|it| it.max_rank == late.rank);
+    if let Some(spread) = slowest_there.max_by_key(|it| it.max_ns - it.min_ns) {
+        let (name, most, least) = (quoted(&spread.name), spread.max_ns, spread.min_ns);
+        let (most, least, other) = (duration(most), duration(least), spread.min_rank);
+        text += &format!(" It spent {most} in {name}, against {least} on rank {other}.");
+    }
+    Some(text)
+}
+
+fn span(gpu: &Gpu) -> Nanos {
+    gpu.busy_ns + gpu.idle_ns
+}
+
+fn slow_host(gpu: &Gpu, launch_bound: bool) -> Option<String> {
+    let before_launch = |part: &&IdlePart| matches!(part.activity, Activity::Host | Activity::Call);
+    let causes = gpu.idle_by.iter().filter(|cause| cause.name != NO_LAUNCH);
+    let (cause, ns) = causes
+        .map(|cause| (cause, cause.parts.iter().filter(before_launch).map(|it| it.ns).sum()))
+        .min_by_key(|&(_, ns): &(_, Nanos)| Reverse(ns))?;
+    // The moments between the launches of a launch-bound loop are no cause of their own.
+    let unexplained = if launch_bound { ns.min(gpu.idle_ns - gpu.short_gap_ns) } else { ns };
+    if !stands_out(unexplained, span(gpu)) {
+        return None;
+    }
+    let mut text = format!(
+        "{} sat idle for {} ({} of its time) while the launching thread was {}",
+        gpu.name,
+        duration(ns),
+        percent(ns, span(gpu)),
+        place(&cause.name),
+    );
+    let part = cause.parts.iter().find(before_launch)?;
+    text.extend(part.call.as_ref().map(|call| format!(", mostly in {call}")));
+    text.extend(part.line.as_ref().map(|line| format!(", at {}", shorten(line, 80))));
+    Some(text + ".")
+}
+
+fn sync(gpu: &Gpu) -> Option<String> {
+    let sync = gpu.syncs.first().filter(|sync| stands_out(sync.ns, span(gpu)))?;
+    Some(format!(
+        "{} {} is a sync: it waited until {} ran out of work {}, and {} of idle time followed.",
+        sync.call,
+        place(&sync.name),
+        gpu.name,
+        counted(sync.count, "time"),
+        duration(sync.ns),
+    ))
+}
+
+fn launch_bound(gpu: &Gpu) -> Option<String> {
+    let mean_gap = gpu.short_gap_ns.checked_div(gpu.short_gap_count)?;
+    let mean_work = gpu.work_ns / gpu.work_count;
+    let bound = gpu.short_gap_count >= 50
+        && stands_out(gpu.short_gap_ns, span(gpu))
+        && gpu.short_gap_ns >= gpu.busy_ns / 2;
+    bound.then(|| {
+        format!(
+            "{} is launch-bound: its {} kernels and copies take {} on average, with gaps of {} \
+             between them ({} in all). Fuse them, or launch them as a graph.",
+            gpu.name,
+            count(gpu.work_count),
+            duration(mean_work),
+            duration(mean_gap),
+            duration(gpu.short_gap_ns),
+        )
+    })
+}
+
+fn overlap(gpu: &Gpu) -> Option<String> {
+    stands_out(gpu.overlap_ns, gpu.busy_ns).then(|| {
+        format!(
+            "Streams overlap on {} for {}: {} of kernels and copies fit into {} of busy time.",
+            gpu.name,
+            duration(gpu.overlap_ns),
+            duration(gpu.work_ns),
+            duration(gpu.busy_ns),
+        )
+    })
+}

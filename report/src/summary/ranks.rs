@@ -1,0 +1,147 @@
+//! How the ranks of a job differ, and which one the others wait for.
+
+use super::{
+    LateRank, Spread,
+    rows::{RowId, Rows},
+};
+use crate::sorter::Sorter;
+use rocsys_trace_schema::{Nanos, Origin, Slice, Value};
+use std::{cmp::Reverse, collections::BTreeMap, io};
+
+/// The least and the most time that a rank spent in each row.
+#[derive(Default)]
+pub struct Extremes {
+    rows: Vec<Extreme>,
+    first_rank: Option<u32>,
+    rank_count: u64,
+}
+
+struct Extreme {
+    total: Nanos,
+    min: (Nanos, u32),
+    max: (Nanos, u32),
+}
+
+impl Extremes {
+    /// Call when `rows` has just been given the events of `rank`.
+    pub fn add_rank(&mut self, rank: u32, rows: &Rows) {
+        // A name that is new took no time in the ranks before.
+        let min = self.first_rank.map_or((Nanos::MAX, rank), |first| (0, first));
+        self.rows.resize_with(rows.iter().count(), || Extreme { total: 0, min, max: (0, rank) });
+        for (extreme, row) in self.rows.iter_mut().zip(rows.iter()) {
+            let time = row.total - extreme.total;
+            extreme.total = row.total;
+            extreme.min = extreme.min.min((time, rank));
+            if time > extreme.max.0 {
+                extreme.max = (time, rank);
+            }
+        }
+        self.first_rank.get_or_insert(rank);
+        self.rank_count += 1;
+    }
+
+    pub fn spread(self, rows: &Rows) -> Vec<Spread> {
+        let used = self.rows.iter().zip(rows.iter());
+        let mut spread: Vec<Spread> = used
+            .filter(|(_, row)| row.kind.is_code() && row.count > 0)
+            .map(|(extreme, row)| Spread {
+                name: row.name.to_string(),
+                kind: row.kind,
+                min_ns: extreme.min.0,
+                mean_ns: row.total / self.rank_count,
+                max_ns: extreme.max.0,
+                min_rank: extreme.min.1,
+                max_rank: extreme.max.1,
+            })
+            .collect();
+        spread.sort_by_key(|it| Reverse(it.mean_ns));
+        spread
+    }
+}
+
+/// Every rank's part in every blocking collective: communicator, sequence, duration, rank,
+/// wall-clock arrival, row and size of the communicator.
+#[derive(Default)]
+pub struct Collectives(Sorter<7>);
+
+struct Member {
+    duration: Nanos,
+    rank: u32,
+    arrival: Nanos,
+}
+
+impl Collectives {
+    pub fn add(
+        &mut self,
+        call: &Slice,
+        duration: Nanos,
+        row: RowId,
+        rank: u32,
+        origin: &Origin,
+    ) -> io::Result<()> {
+        let number = |name: &str| match call.args.iter().find(|arg| &*arg.name == name)?.value {
+            Value::Unsigned(number) => Some(number),
+            _ => None,
+        };
+        let (Some(comm), Some(sequence), Some(size)) =
+            (number("comm"), number("sequence"), number("comm_size"))
+        else {
+            return Ok(());
+        };
+        if size < 2 || call.name.starts_with("MPI_I") {
+            return Ok(());
+        }
+        let arrival = call.begin.wrapping_sub(origin.start).wrapping_add(origin.start_realtime);
+        self.0.push([comm, sequence, duration, rank.into(), arrival, row.0.into(), size])
+    }
+
+    /// Collectives that lack a rank are left out, since the missing one may have come last.
+    pub fn waited_for(self, rows: &Rows) -> io::Result<Vec<LateRank>> {
+        let sorted = self.0.finish()?;
+        let mut cursor = sorted.all()?;
+        let mut waits: BTreeMap<u32, BTreeMap<RowId, (u64, Nanos)>> = BTreeMap::new();
+        let mut members = Vec::new();
+        while let Some(&[comm, sequence, .., row, size]) = cursor.peek() {
+            members.clear();
+            while let Some([_, _, duration, rank, arrival, ..]) =
+                cursor.next_if(|it| it[..2] == [comm, sequence])?
+            {
+                members.push(Member { duration, rank: rank as u32, arrival });
+            }
+            let row = RowId(row as u32);
+            let (rank, wait) = last_to_arrive(&rows[row].name, &members);
+            if members.len() as u64 == size && wait > 0 {
+                let (count, total) = waits.entry(rank).or_default().entry(row).or_default();
+                *count += 1;
+                *total = total.saturating_add(wait);
+            }
+        }
+        let late = waits.into_iter().filter_map(|(rank, calls)| {
+            let (&call, _) = calls.iter().max_by_key(|(_, (_, wait))| wait)?;
+            Some(LateRank {
+                rank,
+                count: calls.values().map(|it| it.0).sum(),
+                wait_ns: calls.values().map(|it| it.1).fold(0, Nanos::saturating_add),
+                call: rows[call].name.to_string(),
+            })
+        });
+        let mut late: Vec<LateRank> = late.collect();
+        late.sort_by_key(|it| Reverse(it.wait_ns));
+        Ok(late)
+    }
+}
+
+/// The rank, and how long the others waited for it in all. `members` has the quickest first.
+fn last_to_arrive(call: &str, members: &[Member]) -> (u32, Nanos) {
+    let senders_leave_early =
+        ["MPI_Reduce", "MPI_Gather", "MPI_Gatherv", "MPI_Scan", "MPI_Exscan"].contains(&call);
+    if !senders_leave_early {
+        // All leave together, so the last to come stays the shortest, whatever the clocks say.
+        let waits = members.iter().map(|member| member.duration - members[0].duration);
+        return (members[0].rank, waits.fold(0, Nanos::saturating_add));
+    }
+    let last = members.iter().max_by_key(|member| member.arrival).unwrap_or(&members[0]);
+    let leads = members.iter().map(|member| (last.arrival - member.arrival, member.duration));
+    let waits = leads.filter(|(lead, duration)| lead <= duration).map(|(lead, _)| lead);
+    (last.rank, waits.fold(0, Nanos::saturating_add))
+}

@@ -1,0 +1,137 @@
+use super::*;
+use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+use std::collections::BTreeMap;
+
+fn idle_by(gpu: &Gpu) -> Vec<(&str, u64)> {
+    gpu.idle_by.iter().map(|cause| (&*cause.name, cause.ns / US)).collect()
+}
+
+#[test]
+fn overlapping_kernels_are_busy_once() {
+    let mut run = MadeUp::new();
+    run.kernel("second", None, 5000, 15_000);
+    run.kernel("first", None, 0, 10_000);
+    let summary = summarise(run.finish());
+    let gpu = &summary.gpus[0];
+    assert_eq!([gpu.busy_ns, gpu.idle_ns, gpu.overlap_ns], [15_000 * US, 0, 5000 * US]);
+    assert_eq!(summary.kernels.len(), 2);
+    assert_eq!(causes(&summary), ["overlap"]);
+}
+
+#[test]
+fn the_kernels_of_a_graph_count_towards_the_step_that_launched_them() {
+    let mut run = MadeUp::new();
+    for _ in 0..10 {
+        let launch = run.range("step", |run| run.call("hipGraphLaunch", 10));
+        let start = run.now;
+        run.spend("rest", 300);
+        (0..3).for_each(|node| {
+            run.kernel("node", launch, start + 100 * node, start + 100 * node + 90)
+        });
+    }
+    let summary = summarise(run.finish());
+    assert_eq!(region(&summary, "step").gpu_ns, 2700 * US);
+    assert_eq!(region(&summary, "rest").gpu_ns, 0);
+}
+
+#[test]
+fn processes_that_share_a_gpu_fill_each_others_gaps() {
+    let ranks =
+        [(0, ["GPU-a", "GPU-b"], 0), (1, ["GPU-b", "GPU-a"], 1)].map(|(rank, gpus, device)| {
+            let mut run = MadeUp::rank(rank, 2);
+            run.new_process(&gpus);
+            run.device = device;
+            for _ in 0..2 {
+                run.spend(["load 0", "load 1"][device as usize], 100 + 30 * u64::from(rank));
+                let launch = run.call("hipLaunchKernel", 0);
+                run.kernel("k", launch, run.now, run.now + 20);
+            }
+            run.finish()
+        });
+    let summary = summarise(ranks.into_iter().collect());
+    let [gpu] = &summary.gpus[..] else { panic!("{:?}", summary.gpus) };
+    assert_eq!((gpu.processes, gpu.busy_ns / US), (2, 80));
+    assert_eq!(idle_by(gpu), [("load 0", 50), ("load 1", 50)]);
+}
+
+#[test]
+fn a_range_that_another_thread_stops_takes_only_what_fell_inside_it() {
+    let mut run = MadeUp::new();
+    let request = run.begin(SliceKind::StartedRange, "request");
+    for start in [0, 100] {
+        run.now = start;
+        let launch = run.call("hipLaunchKernel", 0);
+        run.kernel("k", launch, start, start + 10);
+    }
+    run.recorder.end_elsewhere(run.thread, request, 70 * US);
+    let summary = summarise(run.finish());
+    assert_eq!(region(&summary, "request").gpu_ns, 10 * US);
+    assert_eq!(idle_by(&summary.gpus[0]), [("request", 60), ("(outside any range)", 30)]);
+}
+
+#[test]
+fn a_thread_is_not_blamed_for_what_it_does_after_the_launch() {
+    let mut run = MadeUp::new();
+    let launches = run.range("step", |run| [0, 0].map(|_| run.call("hipLaunchKernel", 1)));
+    run.range("wait", |run| run.call("hipDeviceSynchronize", 100));
+    run.kernel("k", launches[0], 5, 10);
+    run.kernel("k", launches[1], 50, 60);
+    run.kernel("stray", None, 70, 80);
+    let summary = summarise(run.finish());
+    let gpu = &summary.gpus[0];
+    assert_eq!(idle_by(gpu), [("step", 40), ("(launch not recorded)", 10)]);
+    assert_eq!(gpu.idle_by[0].parts[0].activity, Activity::Queued);
+    assert!(gpu.syncs.is_empty());
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..Default::default() })]
+    /// Each step is a thread, a range with its length, and a kernel's GPU, delay and length.
+    #[test]
+    fn blame_agrees_with_looking_at_every_microsecond(
+        steps in vec((0..3usize, 0..4usize, 1..60u64, 0..2usize, 0..9u64, 1..30u64), 1..300),
+    ) {
+        const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+        let mut run = MadeUp::new();
+        let threads = [(); 3].map(|()| (run.new_thread(), run.thread).1);
+        let mut doing: [Vec<&str>; 3] = Default::default();
+        let mut kernels = Vec::new();
+        for (thread, name, length, gpu, delay, work) in steps {
+            (run.thread, run.now) = (threads[thread], doing[thread].len() as u64);
+            doing[thread].extend(vec![NAMES[name]; length as usize]);
+            let launch = run.range(NAMES[name], |run| {
+                run.now += length;
+                run.call("hipLaunchKernel", 0)
+            });
+            let span = run.now + delay..run.now + delay + work;
+            kernels.push((gpu, span, thread, NAMES[name], launch));
+        }
+        for (gpu, span, .., launch) in kernels.iter().rev() {
+            run.device = *gpu as u32;
+            run.kernel("k", *launch, span.start, span.end);
+        }
+        let summary = summarise(run.finish());
+        kernels.sort_by_key(|(_, span, ..)| (span.start, span.end));
+        for gpu in &summary.gpus {
+            let own: Vec<_> = kernels.iter().filter(|it| it.0 == gpu.index as usize).collect();
+            let (mut busy, mut overlap, mut idle) = (0, 0, BTreeMap::new());
+            for time in own[0].1.start..own.iter().map(|it| it.1.end).max().unwrap() {
+                let running = own.iter().filter(|it| it.1.contains(&time)).count();
+                busy += u64::from(running > 0);
+                overlap += u64::from(running > 1);
+                if running == 0 {
+                    let (_, _, thread, range, launch) = own.iter().find(|it| it.1.start > time).unwrap();
+                    let blamed = if time * US < launch.begin { doing[*thread][time as usize] } else { range };
+                    *idle.entry(blamed).or_insert(0) += 1;
+                }
+            }
+            prop_assert_eq!([gpu.busy_ns, gpu.overlap_ns], [busy * US, overlap * US]);
+            prop_assert_eq!(gpu.idle_ns, idle.values().sum::<u64>() * US);
+            prop_assert_eq!(BTreeMap::from_iter(idle_by(gpu)), idle);
+        }
+        for region in summary.regions.iter().filter(|region| region.kind == Kind::Range) {
+            let launched = kernels.iter().filter(|it| it.3 == region.name);
+            prop_assert_eq!(region.gpu_ns, launched.map(|it| it.1.end - it.1.start).sum::<u64>() * US);
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! One statement of trust for all the recordings of a run.
+
+use super::Statement;
+use crate::text;
+use rocsys_trace_schema::{Incident, Recording, Trust};
+use std::collections::BTreeSet;
+
+/// More ranks than any job has; a larger count is a mistake in the environment.
+const MAX_RANKS: u32 = 1 << 24;
+
+pub fn statement(recordings: &[Recording]) -> Statement {
+    let runs = || recordings.iter().map(Recording::run);
+    let mut all = Trust::default();
+    for trust in runs().map(|run| &run.trust) {
+        all.events_recorded = all.events_recorded.saturating_add(trust.events_recorded);
+        all.cut_short |= trust.cut_short;
+        for (&incident, &count) in &trust.incidents {
+            all.incidents.insert(incident, all.count(incident).saturating_add(count));
+        }
+        all.still_running.extend(trust.still_running.iter().cloned());
+        all.throttled.extend(trust.throttled.iter().cloned());
+        all.warnings.extend(trust.warnings.iter().cloned());
+    }
+    let mut seen = BTreeSet::new();
+    all.warnings.retain(|warning| seen.insert(warning.clone()));
+
+    let present: BTreeSet<u32> = runs().filter_map(|run| run.origin.rank).collect();
+    let expected = runs().filter_map(|run| run.origin.rank.and(run.origin.rank_count)).max();
+    let expected = 0..expected.unwrap_or(0).min(MAX_RANKS);
+    let missing_ranks: Vec<u32> = expected.filter(|rank| !present.contains(rank)).collect();
+    let mut remarks = all.remarks();
+    let lossy = runs().filter(|run| run.trust.has_loss()).filter_map(|run| run.origin.rank);
+    let lossy: Vec<u32> = lossy.collect();
+    if recordings.len() > 1 && !lossy.is_empty() {
+        remarks.push(format!("the loss is in {}", text::ranks(&lossy)));
+    }
+    if !missing_ranks.is_empty() {
+        remarks.push(format!("not in these figures: {}", text::ranks(&missing_ranks)));
+    }
+    Statement {
+        complete: !all.has_loss() && missing_ranks.is_empty(),
+        events_recorded: all.events_recorded,
+        events_dropped: all.count(Incident::EventsDropped),
+        cut_short: all.cut_short,
+        missing_ranks,
+        overhead_ns: runs().flat_map(|run| &run.threads).map(|it| it.overhead).max().unwrap_or(0),
+        incidents: all.incidents,
+        still_running: all.still_running,
+        throttled: all.throttled,
+        warnings: all.warnings,
+        remarks,
+    }
+}

@@ -1,0 +1,89 @@
+//! `rocsys-trace diff`.
+
+use anyhow::{Result, bail};
+use rocsys::{runs, terminal};
+use rocsys_report::{
+    diff::{Diff, Measurement},
+    text::printable,
+};
+use std::{
+    collections::HashSet,
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+/// Say which ranges, functions and kernels changed between two sets of runs
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Arguments {
+    /// The runs before the change: output directories (all their runs) or recordings
+    #[arg(long, value_name = "RUN", required = true, num_args = 1..)]
+    base: Vec<PathBuf>,
+    /// The runs after it
+    #[arg(long, value_name = "RUN", required = true, num_args = 1..)]
+    new: Vec<PathBuf>,
+    /// Exit with status 1 if anything that matters is slower by more than this
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
+    fail_above: Option<f64>,
+    /// List what did not change, too
+    #[arg(long)]
+    all: bool,
+    /// Print every name as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+const EXAMPLE: &str = "Example:
+  rocsys-trace diff --base before-* --new after-* --fail-above 5
+
+Exit status: 0, or 1 for a regression past --fail-above, or 2 for an error.";
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    let number = number.filter(|it: &f64| it.is_finite() && *it >= 0.0);
+    number.ok_or("give a percentage of 0 or more, such as 5 or 2.5")
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let is_gate = arguments.fail_above.is_some();
+    let (base, new) = (measure(&arguments.base, is_gate)?, measure(&arguments.new, is_gate)?);
+    let diff = Diff::between(&base, &new, arguments.fail_above);
+    let text = match arguments.json {
+        true => serde_json::to_string_pretty(&diff)? + "\n",
+        false => diff.text(terminal::style(io::stdout()), arguments.all),
+    };
+    // A reader that leaves early must not turn a regression into a pass.
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if !super::is_closed_pipe(&error) => Err(error.into()),
+        _ => Ok(ExitCode::from(u8::from(diff.has_regression()))),
+    }
+}
+
+fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
+    let (mut measurements, mut seen) = (Vec::new(), HashSet::new());
+    for path in paths {
+        for run in runs::all(path)? {
+            let name = run.paths()[0].display();
+            // A run that counted twice would make the noise look smaller than it is.
+            if !seen.insert(run.paths()[0].canonicalize()?) {
+                eprintln!("rocsys-trace: {name} is named twice, and counts once");
+                continue;
+            }
+            let measurement = Measurement::of(&run.open()?)?;
+            match measurement.flaw() {
+                Some(flaw) if is_gate => bail!(
+                    "the run of {name} {flaw}, so it could hide a regression; \
+                     record it again, or compare without --fail-above"
+                ),
+                Some(flaw) => eprintln!("rocsys-trace: {name}: the run {flaw}"),
+                None => {}
+            }
+            for remark in measurement.remarks() {
+                eprintln!("rocsys-trace: {name}: {}", printable(remark));
+            }
+            measurements.push(measurement);
+        }
+    }
+    Ok(measurements)
+}

@@ -1,0 +1,93 @@
+//! `rocsys-trace open`.
+
+mod server;
+
+use anyhow::{Context, Result, bail};
+use rocsys::runs;
+use server::{ORIGIN, Offer};
+use std::{
+    env,
+    fs::File,
+    io::{self, IsTerminal, Write},
+    net::{Ipv4Addr, TcpListener},
+    path::{Path, PathBuf},
+    process::{Command, ExitCode, Stdio},
+};
+
+/// The only local port that the Perfetto UI's content security policy lets it fetch from.
+const UI_PORT: u16 = 9001;
+
+/// Open a run's trace in ui.perfetto.dev, without uploading it
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  rocsys-trace open rocsys-app-output")]
+pub struct Arguments {
+    /// An output directory, a recording or a trace file
+    run: PathBuf,
+    /// Listen here instead, and forward port 9001 to it with ssh; 0 takes any free port
+    #[arg(long, default_value_t = UI_PORT)]
+    port: u16,
+    /// Only print the link
+    #[arg(long, short)]
+    no_browser: bool,
+    /// Go on until interrupted, instead of ending once the browser has the trace
+    #[arg(long)]
+    keep_serving: bool,
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let file = trace_of(&arguments.run)?;
+    File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).with_context(|| {
+        let port = arguments.port;
+        format!("cannot listen on 127.0.0.1:{port} (end what uses it, or over ssh pass --port 0)")
+    })?;
+    let port = listener.local_addr()?.port();
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let needs_escape = |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c);
+    let url_path = format!("/{}", name.replace(needs_escape, "_"));
+    let link = format!("{ORIGIN}/#!/?url=http://127.0.0.1:{UI_PORT}{url_path}");
+
+    let mut text = format!("Serving {} on 127.0.0.1:{port}, to {ORIGIN} alone.\n", file.display());
+    let is_remote = ["SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"].into_iter().any(is_set);
+    let needs_forward = is_remote || port != UI_PORT;
+    if needs_forward {
+        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+        let user = env::var("USER").map(|user| user + "@").unwrap_or_default();
+        text +=
+            "On the machine with your browser, forward the port (add -J LOGIN_NODE if needed):\n";
+        text += &format!("  ssh -N -L {UI_PORT}:127.0.0.1:{port} {user}{host}\n");
+    }
+    writeln!(io::stdout(), "{text}Open this link:\n  {link}")?;
+
+    let deliveries = server::start(listener, Offer { file, url_path });
+    let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(is_set);
+    if has_desktop && io::stdout().is_terminal() && !needs_forward && !arguments.no_browser {
+        // If this fails, the link is there to be clicked.
+        let _ =
+            Command::new("xdg-open").arg(link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
+    }
+    for () in deliveries.iter().take(if arguments.keep_serving { usize::MAX } else { 1 }) {
+        eprintln!("rocsys-trace: the browser has the trace");
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn is_set(variable: &str) -> bool {
+    env::var_os(variable).is_some_and(|value| !value.is_empty())
+}
+
+fn trace_of(run: &Path) -> Result<PathBuf> {
+    if run.is_file() && run.extension().is_none_or(|extension| extension != "rocsys") {
+        return Ok(run.into());
+    }
+    let files = runs::latest(run)?;
+    let recording = &files.paths()[0];
+    let name = recording.file_stem().unwrap_or_default().to_string_lossy();
+    let beside = name
+        .rsplit_once("recording")
+        .map(|(prefix, id)| recording.with_file_name(format!("{prefix}perfetto-trace{id}.proto")));
+    match beside.filter(|trace| trace.is_file()) {
+        Some(trace) => Ok(trace),
+        None => bail!("{} has no Perfetto trace beside it", recording.display()),
+    }
+}
