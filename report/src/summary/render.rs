@@ -218,7 +218,7 @@ fn detail(cause: &IdleCause) -> String {
         Activity::Host => "host code".to_owned(),
         Activity::Call => format!("in {call}"),
         Activity::Launch => format!("launch latency of {call}"),
-        Activity::Queued => format!("already queued by {call}"),
+        Activity::Queued => format!("start delay after {call}"),
         Activity::Unknown => String::new(),
     };
     part.line.as_ref().map_or(what.clone(), |line| format!("{what} at {line}"))
