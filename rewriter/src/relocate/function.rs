@@ -1,0 +1,372 @@
+//! Copies one function, with a probe on every transfer into or out of it and its loops.
+
+use std::ops::Range;
+
+use foldhash::HashMap;
+use iced_x86::Mnemonic;
+
+use super::assembler::{Condition, Label, Position, Target};
+use super::probe::{Context, DESCRIPTOR_SIZE, Emitter, Probe};
+use crate::analysis::Analysis;
+use crate::analysis::body::{Op, Returns};
+use crate::analysis::jumps::Holder;
+use crate::analysis::survey::Survey;
+use crate::unwind::read::{Cfa, Rows};
+
+const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
+
+/// Code placed after a part, for a transfer that needs probes on its way.
+enum Stub {
+    Edge { from: Option<usize>, block: usize, is_indirect: bool },
+    LandingPad { still_open: Option<usize>, block: usize },
+    Leave { index: usize },
+}
+
+/// What an exception does in a stretch of code: its landing pad and action, or `None` to terminate.
+pub(super) type Handling = Option<(Option<Label>, u64)>;
+
+/// Exceptions from signal handlers pass through probes.
+const PASS: Handling = Some((None, 0));
+
+pub(super) struct CopiedPart {
+    pub range: Range<Position>,
+    pub unwind_states: Vec<(Position, usize, i32)>,
+    pub handling: Vec<(Position, Handling)>,
+}
+
+pub(super) struct Copier<'c, 'a> {
+    survey: &'c Survey<'a>,
+    analysis: &'c Analysis<'a>,
+    /// The offset of the function's descriptor, which those of its loops follow. `None`: no probes.
+    descriptors: Option<u32>,
+    pub out: Emitter<'c>,
+    /// The slots in data that must be aimed at the copy.
+    pub slots: Vec<(Holder, Label)>,
+    blocks: Vec<Label>,
+    bounds: Range<Label>,
+    label_operands: HashMap<usize, Label>,
+    pads: HashMap<(usize, Option<usize>), Label>,
+    stubs: Vec<(Label, Stub)>,
+    handling: Vec<(Position, Handling)>,
+}
+
+impl<'c, 'a> Copier<'c, 'a> {
+    pub fn new(survey: &'c Survey<'a>, analysis: &'c Analysis<'a>, descriptors: Option<u32>, thunks: u64) -> Self {
+        let mut out = Emitter::new(&analysis.body.rows, thunks);
+        Self {
+            survey,
+            analysis,
+            descriptors,
+            slots: Vec::new(),
+            blocks: analysis.graph.blocks.iter().map(|_| out.code.label()).collect(),
+            bounds: out.code.label()..out.code.label(),
+            label_operands: HashMap::default(),
+            pads: HashMap::default(),
+            stubs: Vec::new(),
+            handling: Vec::new(),
+            out,
+        }
+    }
+
+    /// `None` if an instruction cannot be encoded.
+    pub fn copy(&mut self) -> Option<Vec<CopiedPart>> {
+        let Analysis { body, graph, .. } = self.analysis;
+        self.aim_dispatches();
+        self.out.code.bind(self.bounds.start);
+        let mut parts = Vec::new();
+        for (number, part) in body.parts.iter().enumerate() {
+            let start = self.out.code.position();
+            if number == 0 {
+                self.enter();
+            }
+            let blocks = graph.block_of[part.instructions.start]..=graph.block_of[part.instructions.end - 1];
+            for block in blocks {
+                self.copy_block(block)?;
+            }
+            // A landing pad must lie in the part of its call site.
+            self.pads.clear();
+            for (label, stub) in std::mem::take(&mut self.stubs) {
+                self.emit_stub(label, stub);
+            }
+            parts.push(CopiedPart {
+                range: start..self.out.code.position(),
+                unwind_states: std::mem::take(&mut self.out.unwind_states),
+                handling: std::mem::take(&mut self.handling),
+            });
+        }
+        self.out.code.bind(self.bounds.end);
+        Some(parts)
+    }
+
+    fn aim_dispatches(&mut self) {
+        let Analysis { jumps, graph, loops, .. } = self.analysis;
+        for (dispatch, entries) in jumps.dispatches.iter().enumerate() {
+            let from = loops.around[graph.dispatch_node(dispatch)];
+            let mut labels = HashMap::default();
+            for &(holder, target) in entries {
+                let block = graph.block_of[target];
+                let label = *labels.entry(block).or_insert_with(|| self.edge(from, block, true));
+                match holder {
+                    Holder::Instruction(index) => drop(self.label_operands.insert(index, label)),
+                    _ => self.slots.push((holder, label)),
+                }
+            }
+        }
+    }
+
+    fn enter(&mut self) {
+        let Analysis { body, graph, .. } = self.analysis;
+        // What is only ever jumped to may be a cold part, with its function's state still live.
+        let is_called = self.survey.units[body.parts[0].unit].is_entered;
+        let context = Context { row: Rows::AT_ENTRY, red_zone: !is_called, flags: graph.needs_flags(body, 0) };
+        self.probe_site(Probe::Enter, None, context);
+        self.cross(None, 0, body.instructions[0].row);
+    }
+
+    fn copy_block(&mut self, block: usize) -> Option<()> {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        let (range, around) = (graph.blocks[block].clone(), loops.around[block]);
+        let first = &body.instructions[range.start];
+        if first.padded_from != first.raw.ip() && first.raw.ip() % 8 == 0 {
+            self.out.set_row(first.row);
+            self.out.code.align(1 << first.raw.ip().trailing_zeros().min(4));
+        }
+        self.out.code.bind(self.blocks[block]);
+        for index in range.clone() {
+            self.copy_instruction(index, around)?;
+        }
+        let (index, last) = (range.end - 1, &body.instructions[range.end - 1]);
+        match body.next(index) {
+            _ if !last.continues() => {}
+            Some(next) => self.cross(around, block + 1, body.instructions[next].row),
+            None => {
+                // Only assembly runs off its end; compilers put a call or padding there.
+                let is_padding = matches!(last.raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3);
+                if !last.is_call() && !is_padding {
+                    self.leave(index, Some(last.raw.next_ip()));
+                }
+                self.out.code.jump_far(None, Target::Function(last.raw.next_ip()));
+            }
+        }
+        Some(())
+    }
+
+    fn copy_instruction(&mut self, index: usize, around: Option<usize>) -> Option<()> {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        let (instruction, bytes) = (&body.instructions[index], body.bytes(index));
+        let destination = instruction.raw.near_branch_target();
+        self.resume(index, around);
+        match instruction.op {
+            Op::Plain | Op::Trap | Op::IndirectCall => self.copy_bytes(index),
+            Op::Call => self.out.code.emit_relative(&bytes[..bytes.len() - 4], Target::Function(destination), &[]),
+            Op::Return => {
+                self.leave(index, None);
+                self.out.code.emit(bytes);
+            }
+            Op::Jump => match instruction.target {
+                Some(target) => {
+                    self.cross(around, graph.block_of[target], body.instructions[target].row);
+                    self.out.code.jump(None, self.blocks[graph.block_of[target]]);
+                }
+                None => self.tail_call(index),
+            },
+            Op::Branch | Op::CountBranch => {
+                let label = match instruction.target {
+                    Some(target) => self.edge(around, graph.block_of[target], false),
+                    None => self.stub(Stub::Leave { index }),
+                };
+                if instruction.op == Op::Branch {
+                    let opcode = bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
+                    self.out.code.jump(Some(Condition(opcode & 0x0f)), label);
+                } else {
+                    // Taken, it skips a short jump over the long one.
+                    self.out.code.emit(&bytes[..bytes.len() - 1]);
+                    self.out.code.emit(&[2, 0xeb, 5]);
+                    self.out.code.jump_far(None, Target::Label(label));
+                }
+            }
+            Op::IndirectJump => self.copy_indirect_jump(index, around)?,
+        }
+        if instruction.returns == Returns::Again && self.descriptors.is_some() {
+            let first_return = self.out.code.label();
+            self.out.code.emit(&[0x85, 0xc0]); // test eax, eax
+            self.out.code.jump(Some(Condition::ZERO), first_return);
+            let context = Context { row: instruction.row, red_zone: true, flags: false };
+            self.probe(Probe::Resync { depth: loops.depth(around) }, context);
+            self.out.code.bind(first_return);
+        }
+        Some(())
+    }
+
+    /// Puts an original instruction's unwind row and exception handling in force.
+    fn resume(&mut self, index: usize, around: Option<usize>) {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        let instruction = &body.instructions[index];
+        self.out.set_row(instruction.row);
+        if body.parts[instruction.part].lsda.is_none() {
+            return;
+        }
+        let pad = instruction.landing_pad.map(|pad| {
+            let block = graph.block_of[pad];
+            let still_open = loops.common(around, loops.around[block]);
+            self.pads.get(&(block, still_open)).copied().unwrap_or_else(|| {
+                let label = self.stub(Stub::LandingPad { still_open, block });
+                *self.pads.entry((block, still_open)).or_insert(label)
+            })
+        });
+        self.handle(body.call_site(index).map(|site| (pad, site.action)));
+    }
+
+    fn handle(&mut self, handling: Handling) {
+        if self.handling.last().is_none_or(|last| last.1 != handling) {
+            self.handling.push((self.out.code.position(), handling));
+        }
+    }
+
+    fn copy_bytes(&mut self, index: usize) {
+        let (instruction, bytes) = (&self.analysis.body.instructions[index], self.analysis.body.bytes(index));
+        let at = usize::from(instruction.displacement_at);
+        if at == 0 {
+            return self.out.code.emit(bytes);
+        }
+        let target = match self.label_operands.get(&index) {
+            Some(&label) => Target::Label(label),
+            None => Target::Address(instruction.raw.ip_rel_memory_address()),
+        };
+        self.out.code.emit_relative(&bytes[..at], target, &bytes[at + 4..]);
+    }
+
+    fn copy_indirect_jump(&mut self, index: usize, around: Option<usize>) -> Option<()> {
+        let Analysis { body, graph, jumps, .. } = self.analysis;
+        let (jump, instruction) = (jumps.by_instruction[&index], &body.instructions[index]);
+        let Some(node) = jump.dispatch.map(|dispatch| graph.dispatch_node(dispatch)) else {
+            self.leave(index, None);
+            self.copy_bytes(index);
+            return Some(());
+        };
+        let mut undecided = None;
+        if jump.may_leave && self.descriptors.is_some() {
+            // Only the value tells a computed goto from a tail call here.
+            let context = Context { row: instruction.row, red_zone: true, flags: graph.needs_flags(body, node) };
+            let outside = self.out.code.label();
+            self.handle(PASS);
+            self.out.save_registers(context);
+            self.out.load_jump_target(&instruction.raw)?;
+            if context.flags {
+                self.out.save_flags();
+            }
+            for (bound, beyond) in [(self.bounds.start, Condition::BELOW), (self.bounds.end, Condition::NOT_BELOW)] {
+                // lea rax, [bound]; cmp rdx, rax
+                self.out.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(bound), &[]);
+                self.out.code.emit(&[0x48, 0x39, 0xc2]);
+                self.out.code.jump(Some(beyond), outside);
+            }
+            self.out.restore(context);
+            undecided = Some((outside, context));
+        }
+        self.cross(around, node, instruction.row);
+        self.copy_bytes(index);
+        if let Some((outside, context)) = undecided {
+            self.out.code.bind(outside);
+            self.out.restore(context);
+            self.leave(index, None);
+            self.copy_bytes(index);
+        }
+        Some(())
+    }
+
+    fn stub(&mut self, stub: Stub) -> Label {
+        let label = self.out.code.label();
+        self.stubs.push((label, stub));
+        label
+    }
+
+    /// Where to jump in order to reach a block from within a loop.
+    fn edge(&mut self, from: Option<usize>, block: usize, is_indirect: bool) -> Label {
+        match from == self.analysis.loops.around[block] {
+            true => self.blocks[block],
+            false => self.stub(Stub::Edge { from, block, is_indirect }),
+        }
+    }
+
+    fn emit_stub(&mut self, label: Label, stub: Stub) {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        self.out.code.bind(label);
+        self.handle(PASS);
+        let (from, block, is_indirect) = match stub {
+            Stub::Leave { index } => return self.tail_call(index),
+            Stub::Edge { from, block, is_indirect } => (from, block, is_indirect),
+            Stub::LandingPad { still_open, block } => (still_open, block, true),
+        };
+        let first = &body.instructions[graph.blocks[block].start];
+        self.out.set_row(first.row);
+        if is_indirect && first.raw.mnemonic() == Mnemonic::Endbr64 {
+            self.out.code.emit(&ENDBR64);
+        }
+        if matches!(stub, Stub::LandingPad { .. }) && self.descriptors.is_some() {
+            let context = Context { row: first.row, red_zone: true, flags: false };
+            self.probe(Probe::Resync { depth: loops.depth(from) }, context);
+        }
+        self.cross(from, block, first.row);
+        self.out.code.jump(None, self.blocks[block]);
+    }
+
+    /// Leaves and enters loops as needed to get from within one to a node.
+    fn cross(&mut self, from: Option<usize>, node: usize, row: usize) {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        let to = loops.around[node];
+        if from == to {
+            return;
+        }
+        let common = loops.common(from, to);
+        let context = Context { row, red_zone: true, flags: graph.needs_flags(body, node) };
+        for left in loops.between(from, common) {
+            self.probe_site(Probe::Exit, Some(left), context);
+        }
+        for entered in loops.between(to, common).into_iter().rev() {
+            self.probe_site(Probe::Enter, Some(entered), context);
+        }
+    }
+
+    fn tail_call(&mut self, index: usize) {
+        let destination = self.analysis.body.instructions[index].raw.near_branch_target();
+        self.leave(index, Some(destination));
+        self.out.code.jump_far(None, Target::Function(destination));
+    }
+
+    /// Closes the function and its open loops before a return, or a jump to `destination` if known.
+    fn leave(&mut self, index: usize, destination: Option<u64>) {
+        let Analysis { body, graph, loops, .. } = self.analysis;
+        let instruction = &body.instructions[index];
+        let rules_lag = !body.has_exact_rules && body.parts[0].description.is_some();
+        let frame_is_gone = instruction.op == Op::Return || rules_lag || body.cfa(index) == Cfa::AT_ENTRY;
+        let is_function = |address| match self.survey.unit_at(address) {
+            Some(unit) => self.survey.units[unit].is_entered,
+            None => self.survey.callee_name(&instruction.raw).is_some(),
+        };
+        // Rules may still name the stack slots of popped registers, which the probe reuses.
+        let context = match frame_is_gone {
+            true if destination.is_none_or(is_function) => Context::BOUNDARY,
+            true => Context { row: Rows::AT_ENTRY, red_zone: true, flags: true },
+            false => Context { row: instruction.row, red_zone: true, flags: true },
+        };
+        self.out.set_row(context.row);
+        for left in loops.between(loops.around[graph.block_of[index]], None) {
+            self.probe_site(Probe::Exit, Some(left), context);
+        }
+        self.probe_site(Probe::Exit, None, context);
+    }
+
+    /// Probes a loop, or with `None` the function.
+    fn probe_site(&mut self, probe: fn(u32) -> Probe, site: Option<usize>, context: Context) {
+        if let Some(first) = self.descriptors {
+            let number = site.map_or(0, |site| site + 1);
+            self.probe(probe(first + (number * DESCRIPTOR_SIZE) as u32), context);
+        }
+    }
+
+    fn probe(&mut self, probe: Probe, context: Context) {
+        self.handle(PASS);
+        self.out.probe(probe, context);
+    }
+}

@@ -1,0 +1,276 @@
+//! Builds the probed copies of the selected functions for a given address.
+//!
+//! Nothing here knows how the result is delivered: into a new file or into a live process.
+
+mod assembler;
+mod function;
+mod probe;
+
+use std::ops::Range;
+
+use gimli::UnwindContext;
+
+use crate::analysis::jumps::Holder;
+use crate::analysis::{Analysis, JUMP_SIZE};
+use crate::error::{Error, Result};
+use crate::image::PAGE;
+use crate::module::{Function, Module};
+use crate::unwind::lsda::CallSite;
+use crate::unwind::write::{Frame, Program, Table, UnwindTables};
+use assembler::{Assembler, Reference, Target};
+use function::{CopiedPart, Copier};
+pub use probe::PROBE_SYMBOLS;
+use probe::{DESCRIPTOR_SIZE, SLOTS_SIZE};
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct RelocateOptions {
+    /// Whether to add probes at all; without them, moving is all that is measured.
+    pub probes: bool,
+    /// Whether copies call each other directly, and not through the jumps at the old entries.
+    pub direct_calls: bool,
+}
+
+impl Default for RelocateOptions {
+    fn default() -> Self {
+        Self { probes: true, direct_calls: true }
+    }
+}
+
+/// Bytes to be mapped at a page boundary.
+#[derive(Default)]
+pub struct Region {
+    pub address: u64,
+    pub bytes: Vec<u8>,
+}
+
+impl Region {
+    pub fn end(&self) -> u64 {
+        self.address + self.bytes.len() as u64
+    }
+}
+
+#[non_exhaustive]
+pub struct MovedFunction {
+    /// Its index in the list that was given.
+    pub function: usize,
+    /// Where the 5-byte jump to the copy belongs: the old entry, or just after its `endbr64`.
+    pub redirect_at: u64,
+    /// The first part starts with the entry.
+    pub parts: Vec<MovedPart>,
+}
+
+impl MovedFunction {
+    pub fn new_entry(&self) -> u64 {
+        self.parts[0].new.start
+    }
+
+    /// The instruction that belongs at `redirect_at`.
+    pub fn redirect(&self) -> Result<[u8; JUMP_SIZE as usize]> {
+        let [a, b, c, d] = displacement(self.redirect_at + JUMP_SIZE, self.new_entry())?;
+        Ok([0xe9, a, b, c, d])
+    }
+}
+
+pub struct MovedPart {
+    pub old: Range<u64>,
+    pub new: Range<u64>,
+}
+
+/// A change to a jump table or a table of labels in the module's own data.
+///
+/// Old and new values are both right at any moment, since a copy has the state of its original at
+/// every instruction. Until all are applied, though, an exit probe may be missed.
+#[derive(Clone, Copy, Debug)]
+pub enum TablePatch {
+    /// Store these four bytes.
+    Offset { slot: u64, value: [u8; 4] },
+    /// Store this address plus the load bias.
+    Pointer { slot: u64, target: u64 },
+}
+
+/// Moved code and all it needs. Addresses count like the module's link-time addresses, and the
+/// regions hold no absolute ones, so the whole works at any load bias.
+#[non_exhaustive]
+pub struct Relocated {
+    /// Executable.
+    pub code: Region,
+    /// Writable. It starts with one slot for each of [`PROBE_SYMBOLS`], to be filled in.
+    pub data: Region,
+    /// Read-only exception tables, and the last of the regions.
+    pub exception_tables: Region,
+    /// The descriptors of all sites, within `data`.
+    pub descriptors: Range<u64>,
+    pub functions: Vec<MovedFunction>,
+    pub table_patches: Vec<TablePatch>,
+    pub(crate) thunks: Range<u64>,
+    pub(crate) frames: Vec<Frame>,
+}
+
+impl Relocated {
+    /// Unwind tables for the new code alone, to be placed at a 4-byte aligned address.
+    pub fn unwind_tables(&self, address: u64) -> Result<UnwindTables> {
+        let mut table = Table::new(address);
+        table.append(&self.frames)?;
+        table.finish()
+    }
+}
+
+impl Module<'_> {
+    /// Copies the selected ones of `functions` to `base`, a page boundary within 2 GiB of the whole
+    /// module. The sizes of the result do not depend on `base`.
+    pub fn relocate(&self, functions: &[Function], base: u64, options: &RelocateOptions) -> Result<Relocated> {
+        let mut builder = Builder::new(self, base);
+        let mut context = UnwindContext::new();
+        for (index, function) in functions.iter().enumerate().filter(|(_, f)| f.is_selected()) {
+            let depth = if options.probes { function.loop_depth } else { 0 };
+            let analysis = Analysis::new(&self.survey, &self.survey.groups[function.group], depth, &mut context);
+            let added = analysis.ok().and_then(|analysis| builder.add(index, function, &analysis, options.probes));
+            added.ok_or(Error::Damaged("a selected function cannot be moved"))?;
+        }
+        builder.link(options.direct_calls)
+    }
+}
+
+struct Builder<'m, 'a> {
+    module: &'m Module<'a>,
+    result: Relocated,
+    unresolved: Vec<Reference<usize>>,
+    names: Vec<u8>,
+    /// For each site, its name in `names` and its loop depth.
+    sites: Vec<(Range<usize>, u8)>,
+    /// Fields of the exception tables that are still to be aimed.
+    type_pointers: Vec<(usize, u64)>,
+    slots: Vec<(Holder, u64)>,
+}
+
+impl<'m, 'a> Builder<'m, 'a> {
+    fn new(module: &'m Module<'a>, base: u64) -> Self {
+        let (mut code, mut unresolved) = (Region { address: base, bytes: Vec::new() }, Vec::new());
+        let mut thunks = Assembler::default();
+        probe::emit_thunks(&mut thunks);
+        thunks.finish(&mut code.bytes, &mut unresolved);
+        let result = Relocated {
+            frames: vec![Frame { start: base, size: code.bytes.len() as u32, program: Vec::new(), handler: None }],
+            thunks: base..code.end(),
+            code,
+            data: Region::default(),
+            exception_tables: Region::default(),
+            descriptors: 0..0,
+            functions: Vec::new(),
+            table_patches: Vec::new(),
+        };
+        let (names, sites, type_pointers, slots) = Default::default();
+        Self { module, result, unresolved, names, sites, type_pointers, slots }
+    }
+
+    fn add(&mut self, index: usize, function: &Function, analysis: &Analysis<'a>, probes: bool) -> Option<()> {
+        let descriptors = probes.then_some((SLOTS_SIZE + self.sites.len() * DESCRIPTOR_SIZE) as u32);
+        if probes {
+            self.add_site(&function.label, 0);
+            function.loops.iter().for_each(|site| self.add_site(&site.label, site.depth));
+        }
+        let mut copier = Copier::new(&self.module.survey, analysis, descriptors, self.result.thunks.start);
+        let parts = copier.copy()?;
+        let code = &mut self.result.code;
+        code.bytes.resize(code.bytes.len().next_multiple_of(16), 0xcc);
+        let start = code.end();
+        copier.out.code.finish(&mut code.bytes, &mut self.unresolved);
+
+        let layout = &copier.out.code;
+        let address = |offset: u32| start + u64::from(offset);
+        self.slots.extend(copier.slots.iter().map(|&(holder, label)| (holder, address(layout.offset_of(label)))));
+        let mut moved = MovedFunction { function: index, redirect_at: analysis.redirect_at, parts: Vec::new() };
+        for (number, part) in parts.iter().enumerate() {
+            let new = address(layout.offset(part.range.start))..address(layout.offset(part.range.end));
+            self.describe(analysis, number, part, layout, new.start);
+            moved.parts.push(MovedPart { old: analysis.body.parts[number].range.clone(), new });
+        }
+        self.result.functions.push(moved);
+        Some(())
+    }
+
+    fn add_site(&mut self, name: &str, depth: u8) {
+        let start = self.names.len();
+        self.names.extend(name[..name.floor_char_boundary(u16::MAX.into())].as_bytes());
+        self.sites.push((start..self.names.len(), depth));
+    }
+
+    /// Writes the unwind rules and the exception table of a copied part.
+    fn describe(&mut self, analysis: &Analysis, number: usize, part: &CopiedPart, layout: &Assembler, start: u64) {
+        let original = &analysis.body.parts[number];
+        let Some(description) = &original.description else { return };
+        let first = layout.offset(part.range.start);
+        let size = layout.offset(part.range.end) - first;
+        let mut program = Program::new(&analysis.body.rows, self.module.survey.frames.bytes);
+        let mut states = part.unwind_states.iter().map(|s| (layout.offset(s.0) - first, s.1, s.2)).peekable();
+        while let Some((offset, row, pushed)) = states.next() {
+            if states.peek().map_or(size, |next| next.0) > offset {
+                program.set(offset, row, pushed);
+            }
+        }
+
+        let handler = description.personality.zip(original.lsda.as_ref()).map(|(personality, lsda)| {
+            let starts = part.handling.iter().map(|entry| layout.offset(entry.0) - first);
+            let ends = starts.clone().skip(1).chain([size]);
+            let sites = starts.zip(ends).zip(&part.handling).filter_map(|((start, end), entry)| {
+                let (pad, action) = entry.1.filter(|_| start < end)?;
+                let landing_pad = pad.map(|pad| (layout.offset_of(pad) - first).into());
+                Some(CallSite { range: start.into()..end.into(), landing_pad, action })
+            });
+            let tables = &mut self.result.exception_tables.bytes;
+            let offset = tables.len() as u64;
+            lsda.write(&sites.collect::<Vec<_>>(), tables, &mut self.type_pointers);
+            (personality, offset)
+        });
+        self.result.frames.push(Frame { start, size, program: program.bytes, handler });
+    }
+
+    /// Places the data after the code, and fills in every reference.
+    fn link(mut self, direct_calls: bool) -> Result<Relocated> {
+        let Relocated { code, data, exception_tables, functions, .. } = &mut self.result;
+        data.address = code.end().next_multiple_of(PAGE);
+        data.bytes.resize(SLOTS_SIZE, 0);
+        for (index, (name, depth)) in self.sites.iter().enumerate() {
+            let offset = (self.sites.len() - index) * DESCRIPTOR_SIZE + name.start;
+            let offset = i32::try_from(offset).map_err(|_| Error::OutOfReach)?;
+            data.bytes.extend(probe::descriptor(offset, name.len() as u16, *depth));
+        }
+        self.result.descriptors = data.address + SLOTS_SIZE as u64..data.end();
+        data.bytes.append(&mut self.names);
+
+        let entries = functions.iter().map(|moved| (moved.parts[0].old.start, moved.new_entry()));
+        let entries: foldhash::HashMap<_, _> = entries.filter(|_| direct_calls).collect();
+        for Reference { at, trailing, target } in self.unresolved {
+            let target = match target {
+                Target::Address(address) => address,
+                Target::Function(address) => entries.get(&address).copied().unwrap_or(address),
+                Target::Data(offset) => data.address + u64::from(offset),
+                Target::Label(_) => continue,
+            };
+            let next_instruction = code.address + (at + 4) as u64 + u64::from(trailing);
+            code.bytes[at..][..4].copy_from_slice(&displacement(next_instruction, target)?);
+        }
+
+        exception_tables.address = data.end().next_multiple_of(PAGE);
+        for (at, target) in self.type_pointers {
+            let field = displacement(exception_tables.address + at as u64, target)?;
+            exception_tables.bytes[at..][..4].copy_from_slice(&field);
+        }
+        for (_, table) in self.result.frames.iter_mut().filter_map(|frame| frame.handler.as_mut()) {
+            *table += exception_tables.address;
+        }
+        for (holder, target) in self.slots {
+            self.result.table_patches.push(match holder {
+                Holder::Offset { slot, table } => TablePatch::Offset { slot, value: displacement(table, target)? },
+                Holder::Pointer { slot } => TablePatch::Pointer { slot, target },
+                Holder::Instruction(_) => continue,
+            });
+        }
+        Ok(self.result)
+    }
+}
+
+pub(crate) fn displacement(from: u64, to: u64) -> Result<[u8; 4]> {
+    i32::try_from(to.wrapping_sub(from) as i64).map(i32::to_le_bytes).map_err(|_| Error::OutOfReach)
+}
