@@ -22,7 +22,9 @@ pub enum Error {
     Architecture(String),
     #[error("this is {0}; name the linked executable or shared library")]
     NotLinked(&'static str),
-    #[error("this is a Go program, whose runtime cannot follow moved code; use rocsys-sample instead")]
+    #[error(
+        "this is a Go program, whose runtime cannot follow moved code; use rocsys-sample instead"
+    )]
     Go,
     #[error("already instrumented; start from the original file")]
     AlreadyInstrumented,
@@ -30,7 +32,9 @@ pub enum Error {
     Static,
     #[error("the probes themselves depend on this library; use rocsys-sample to see inside it")]
     NeededByProbes,
-    #[error("its section headers were removed or it is packed; use the file as the linker wrote it")]
+    #[error(
+        "its section headers were removed or it is packed; use the file as the linker wrote it"
+    )]
     NoSections,
     #[error(
         "its code and static data span more than 2 GiB, so moved code could not reach them; \

@@ -18,19 +18,24 @@ const FUNCTIONS: &[(&str, &str)] = &[
         r"^std::(basic_[a-z]*(stream|streambuf|stringbuf|filebuf|ios)|[io]*stream|ios_base|locale|ctype|codecvt|use_facet|has_facet|endl|flush|(num|money|time)_(get|put)|(num|money)punct)\b",
         "C++ streams and locales",
     ),
-    (r"^(_IO_|__libc_|__cxa_|_Unwind_|__gxx_personality|__gcc_personality|__asan_|__tsan_|__sanitizer)", "C library internals"),
+    (
+        r"^(_IO_|__libc_|__cxa_|_Unwind_|__gxx_personality|__gcc_personality|__asan_|__tsan_|__sanitizer)",
+        "C library internals",
+    ),
     (r"_internal$", "a name that ends in _internal"),
 ];
 
 /// Why a function is excluded, given its name and its source file.
 pub(crate) fn function(name: &str, source: &str) -> Option<&'static str> {
-    static PATTERNS: LazyLock<RegexSet> =
-        LazyLock::new(|| RegexSet::new(FUNCTIONS.iter().map(|rule| rule.0)).expect("the patterns are valid"));
+    static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
+        RegexSet::new(FUNCTIONS.iter().map(|rule| rule.0)).expect("the patterns are valid")
+    });
     if [".s", ".S", ".asm"].iter().any(|extension| source.ends_with(extension)) {
         return Some("an assembly file");
     }
     // These inline namespaces hold the whole public interface of their libraries.
-    let plain = without_template_arguments(name).replace("::__cxx11::", "::").replace("::__1::", "::");
+    let plain =
+        without_template_arguments(name).replace("::__cxx11::", "::").replace("::__1::", "::");
     let found = PATTERNS.is_match(&plain).then(|| PATTERNS.matches(&plain).iter().next()).flatten();
     found.map(|rule| FUNCTIONS[rule].1)
 }
@@ -51,7 +56,8 @@ pub fn is_excluded_library(file_name: &str) -> bool {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         let libraries = "c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\\+\\+|c\\+\\+|c\\+\\+abi|unwind|[almt]san|ubsan\
                          |amdhip64|hsa-runtime64|hsakmt|amd_comgr|cuda|cudart|cupti|nvToolsExt|roctx64|roctracer64";
-        Regex::new(&format!(r"^(ld-linux|lib(rocsys|rocprof)|lib({libraries})(-[0-9.]+)?\.so)")).expect("the pattern is valid")
+        Regex::new(&format!(r"^(ld-linux|lib(rocsys|rocprof)|lib({libraries})(-[0-9.]+)?\.so)"))
+            .expect("the pattern is valid")
     });
     PATTERN.is_match(file_name)
 }

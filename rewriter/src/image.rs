@@ -177,9 +177,9 @@ impl<'a> Image<'a> {
 
     /// The tags and values of the dynamic section.
     pub fn dynamic(&self) -> impl Iterator<Item = (u64, u64)> + use<'a> {
-        let bytes = self
-            .segment(elf::PT_DYNAMIC)
-            .and_then(|segment| slice(self.data, segment.p_offset.get(LE), segment.p_filesz.get(LE)));
+        let bytes = self.segment(elf::PT_DYNAMIC).and_then(|segment| {
+            slice(self.data, segment.p_offset.get(LE), segment.p_filesz.get(LE))
+        });
         records::<elf::Dyn64<LE>>(bytes.unwrap_or_default())
             .iter()
             .map(|entry| (entry.d_tag.get(LE), entry.d_val.get(LE)))
@@ -215,7 +215,8 @@ impl<'a> Image<'a> {
                     for rela in records::<Rela>(section.data) {
                         let (slot, addend) = (rela.r_offset.get(LE), rela.r_addend.get(LE) as u64);
                         found.slots.push(slot);
-                        match (rela.r_type(LE, false), symbols.get(rela.r_sym(LE, false) as usize)) {
+                        match (rela.r_type(LE, false), symbols.get(rela.r_sym(LE, false) as usize))
+                        {
                             (elf::R_X86_64_RELATIVE, _) => found.pointers.push((addend, slot)),
                             (elf::R_X86_64_IRELATIVE, _) => found.resolvers.push(addend),
                             (elf::R_X86_64_JUMP_SLOT | elf::R_X86_64_GLOB_DAT, Some(symbol)) => {
@@ -229,7 +230,9 @@ impl<'a> Image<'a> {
                 SHT_RELR => {
                     for slot in packed_slots(section.data) {
                         found.slots.push(slot);
-                        found.pointers.extend(self.read(slot).map(|v| (u64::from_le_bytes(v), slot)));
+                        found
+                            .pointers
+                            .extend(self.read(slot).map(|v| (u64::from_le_bytes(v), slot)));
                     }
                 }
                 _ => {}

@@ -18,6 +18,7 @@ mod module;
 mod names;
 mod output;
 mod relocate;
+mod reports;
 mod select;
 mod signature;
 mod unwind;
@@ -30,5 +31,6 @@ pub use output::{Origin, OutputOptions};
 pub use relocate::{
     MovedFunction, MovedPart, PROBE_SYMBOLS, Region, RelocateOptions, Relocated, TablePatch,
 };
+pub use reports::Report;
 pub use select::{Decision, Filters, Selection, Skipped, Taken, Thresholds};
 pub use unwind::write::UnwindTables;

@@ -40,7 +40,9 @@ impl Input {
 
     /// The default settings that were stored in a rewritten file. Empty for any other file.
     pub fn stored_settings(&self) -> Vec<(String, String)> {
-        Image::parse(self.file.bytes()).map(|image| output::stored_settings(&image)).unwrap_or_default()
+        Image::parse(self.file.bytes())
+            .map(|image| output::stored_settings(&image))
+            .unwrap_or_default()
     }
 }
 
@@ -76,8 +78,10 @@ impl<'a> Module<'a> {
     /// The dynamic loader that starts it. `None` for a library.
     pub fn interpreter(&self) -> Option<&'a Path> {
         let image = &self.survey.image;
-        let is_pie = image.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0) & u64::from(elf::DF_1_PIE) != 0;
-        let is_library = image.dynamic_value(elf::DT_SONAME).is_some() && !is_pie && !image.is_fixed();
+        let is_pie =
+            image.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0) & u64::from(elf::DF_1_PIE) != 0;
+        let is_library =
+            image.dynamic_value(elf::DT_SONAME).is_some() && !is_pie && !image.is_fixed();
         image.interpreter().filter(|_| !is_library).map(|path| Path::new(OsStr::from_bytes(path)))
     }
 

@@ -69,7 +69,8 @@ impl<'m, 'a> Namer<'m, 'a> {
                     (parameters, _) => parameters,
                 };
             }
-            let return_type = declared.as_ref().map_or(from_symbol.0.trim(), |declared| &declared.return_type);
+            let return_type =
+                declared.as_ref().map_or(from_symbol.0.trim(), |declared| &declared.return_type);
             if self.labels.return_type && !return_type.is_empty() {
                 head = format!("{return_type} {head}");
             }
@@ -92,7 +93,7 @@ impl<'m, 'a> Namer<'m, 'a> {
         let mut frames = map.find_frames(address).skip_all_loads().ok()?;
         let outermost = std::iter::from_fn(|| frames.next().ok()?).last();
         let location = outermost.and_then(|frame| frame.location)?;
-        let file = location.file?;
+        let file = location.file.filter(|file| !file.contains(char::is_control))?;
         if !self.files.contains(file) {
             self.files.insert(file.into());
         }
@@ -108,14 +109,21 @@ impl<'m, 'a> Namer<'m, 'a> {
                 None => site.number.to_string(),
             };
             let header = &graph.blocks[site.header];
-            let (first, last) = (&body.instructions[header.start], &body.instructions[header.end - 1]);
+            let (first, last) =
+                (&body.instructions[header.start], &body.instructions[header.end - 1]);
             let suffix = match self.extent(function, first.raw.ip(), last.raw.next_ip()) {
-                Some((start, end)) if start != end => format!(" [{}-{}]", position(start), position(end)),
+                Some((start, end)) if start != end => {
+                    format!(" [{}-{}]", position(start), position(end))
+                }
                 Some((start, _)) => format!(" [{}]", position(start)),
                 None => format!(" [loop#{number}]"),
             };
             numbers.push(number);
-            LoopSite { label: function.label(&suffix), depth: site.depth, is_irreducible: site.is_irreducible }
+            LoopSite {
+                label: function.label(&suffix),
+                depth: site.depth,
+                is_irreducible: site.is_irreducible,
+            }
         });
         sites.collect()
     }
@@ -123,7 +131,8 @@ impl<'m, 'a> Namer<'m, 'a> {
     /// The first and last line and column of some code, in the function's own file if it has any there.
     fn extent(&self, function: &Naming, start: u64, end: u64) -> Option<((u32, u32), (u32, u32))> {
         let rows = self.module.source_map.as_ref()?.find_location_range(start, end).ok()?;
-        let rows = rows.filter_map(|(_, _, at)| Some((at.file?, (at.line?, at.column.unwrap_or(0)))));
+        let rows =
+            rows.filter_map(|(_, _, at)| Some((at.file?, (at.line?, at.column.unwrap_or(0)))));
         let rows: Vec<_> = rows.filter(|row| row.1.0 != 0).collect();
         let own = function.source.as_ref().map(|source| &*source.0);
         let file = rows.iter().find(|row| Some(row.0) == own).or(rows.first())?.0;
@@ -142,7 +151,7 @@ fn position((line, column): (u32, u32)) -> String {
 
 /// A symbol's name without types, and with them.
 pub(crate) fn demangle(symbol: &[u8]) -> (String, String) {
-    let symbol = String::from_utf8_lossy(symbol);
+    let symbol = String::from_utf8_lossy(symbol).replace(char::is_control, "?");
     let symbol = symbol.split('@').next().unwrap_or_default();
     let demangled = rocsys_trace_schema::demangle(symbol);
     if demangled == symbol || !demangled.contains('(') {
@@ -150,7 +159,12 @@ pub(crate) fn demangle(symbol: &[u8]) -> (String, String) {
     }
     let options = cpp_demangle::DemangleOptions::new().no_params().no_return_type();
     let plain = symbol.split('.').next().unwrap_or_default();
-    let name = cpp_demangle::Symbol::new(plain).ok().and_then(|parsed| parsed.demangle_with_options(&options).ok());
+    let name = cpp_demangle::Symbol::new(plain)
+        .ok()
+        .and_then(|parsed| parsed.demangle_with_options(&options).ok());
     // A Rust symbol also reads as C++, but not as a part of its real name.
-    (name.filter(|name| demangled.contains(name.as_str())).unwrap_or_else(|| demangled.clone()), demangled)
+    (
+        name.filter(|name| demangled.contains(name.as_str())).unwrap_or_else(|| demangled.clone()),
+        demangled,
+    )
 }

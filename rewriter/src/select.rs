@@ -78,9 +78,12 @@ impl Default for Selection {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// It displays as its reason.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Decision {
+    #[error(transparent)]
     Taken(Taken),
+    #[error(transparent)]
     Skipped(Skipped),
 }
 
@@ -138,7 +141,8 @@ impl Module<'_> {
         let mut selector = Selector { module: self, selection, callees: HashMap::default() };
         let (mut namer, mut context) = (Namer::new(self, selection.labels), UnwindContext::new());
         let functions = self.survey.groups.iter().enumerate().map(|(index, group)| {
-            let analysis = Analysis::new(&self.survey, group, selection.loop_depth.max(1), &mut context);
+            let analysis =
+                Analysis::new(&self.survey, group, selection.loop_depth.max(1), &mut context);
             let units = || group.units().map(|unit| &self.survey.units[unit]);
             let entry = &self.survey.units[group.entry];
             let naming = namer.function(entry);
@@ -149,17 +153,34 @@ impl Module<'_> {
                 name: naming.name.clone(),
                 label: naming.label(""),
                 module: Arc::clone(naming.source.as_ref().map_or(self.name(), |source| &source.0)),
-                linkage: entry.symbol.map_or(Linkage::Unknown, |symbol| linkage(symbol.entry.st_bind())),
-                visibility: entry.symbol.map_or(Visibility::Unknown, |s| visibility(s.entry.st_visibility())),
+                linkage: entry
+                    .symbol
+                    .map_or(Linkage::Unknown, |symbol| linkage(symbol.entry.st_bind())),
+                visibility: entry
+                    .symbol
+                    .map_or(Visibility::Unknown, |s| visibility(s.entry.st_visibility())),
                 has_loop: analysis.as_ref().is_ok_and(|analysis| !analysis.loops.all.is_empty()),
                 loops: Vec::new(),
-                entry_is_revisited: analysis.as_ref().is_ok_and(|analysis| analysis.entry_is_revisited),
+                entry_is_revisited: analysis
+                    .as_ref()
+                    .is_ok_and(|analysis| analysis.entry_is_revisited),
                 decision: Decision::Skipped(Skipped::Empty),
                 group: index,
                 loop_depth: selection.loop_depth,
             };
-            function.decision = selector.decide(&function, &naming.demangled, group, &analysis);
-            if let Some(analysis) = analysis.ok().filter(|_| function.is_selected() && selection.loop_depth > 0) {
+            let wish = selector.decide(&function, &naming.demangled, group, analysis.as_ref().ok());
+            function.decision = match (wish, analysis.as_ref().err()) {
+                // Its loops are unknown, so its size alone does not rule it out.
+                (
+                    Decision::Skipped(Skipped::FewInstructions(_) | Skipped::FewBytes(_)),
+                    Some(&hazard),
+                ) if hazard != Hazard::NoRoom => Decision::Skipped(Skipped::Unsafe(hazard)),
+                (Decision::Taken(_), Some(&hazard)) => Decision::Skipped(Skipped::Unsafe(hazard)),
+                _ => wish,
+            };
+            if let Some(analysis) =
+                analysis.ok().filter(|_| function.is_selected() && selection.loop_depth > 0)
+            {
                 function.loops = namer.loops(&naming, &analysis);
             }
             function
@@ -176,14 +197,32 @@ struct Selector<'s, 'a> {
 }
 
 impl Selector<'_, '_> {
-    fn decide(&mut self, function: &Function, demangled: &str, group: &Group, analysis: &Result<Analysis, Hazard>) -> Decision {
+    fn decide(
+        &mut self,
+        function: &Function,
+        demangled: &str,
+        group: &Group,
+        analysis: Option<&Analysis>,
+    ) -> Decision {
         use Decision::{Skipped as Skip, Taken as Take};
         let (selection, module) = (self.selection, self.module);
-        let by_name = |set: &RegexSet| !set.is_empty() && [&function.name, &function.label, demangled].iter().any(|text| set.is_match(text));
-        let by_module = |set: &RegexSet| !set.is_empty() && (set.is_match(&function.module) || set.is_match(module.name()));
+        let by_name = |set: &RegexSet| {
+            !set.is_empty()
+                && [&function.name, &function.label, demangled]
+                    .iter()
+                    .any(|text| set.is_match(text))
+        };
+        let by_module = |set: &RegexSet| {
+            !set.is_empty() && (set.is_match(&function.module) || set.is_match(module.name()))
+        };
 
-        if let Some(why) = exclusions::function(&function.name, &function.module).filter(|_| selection.built_in_exclusions) {
+        if let Some(why) = exclusions::function(&function.name, &function.module)
+            .filter(|_| selection.built_in_exclusions)
+        {
             return Skip(Skipped::BuiltIn(why));
+        }
+        if function.address == module.survey.image.header.e_entry.get(object::LittleEndian) {
+            return Skip(Skipped::BuiltIn("start-up code"));
         }
         if function.instructions < 2 {
             return Skip(Skipped::Empty);
@@ -194,18 +233,16 @@ impl Selector<'_, '_> {
         if by_module(&selection.modules.exclude) {
             return Skip(Skipped::ModuleExcluded);
         }
-        let analysis = match analysis {
-            Ok(analysis) => analysis,
-            Err(hazard) => return Skip(Skipped::Unsafe(*hazard)),
-        };
-        if self.has_excluded_instruction(analysis) {
+        if analysis.is_some_and(|analysis| self.has_excluded_instruction(analysis)) {
             return Skip(Skipped::InstructionExcluded);
         }
         let is_main = function.name == selection.main_function;
         if selection.main_only {
             return if is_main { Take(Taken::Main) } else { Skip(Skipped::NotMain) };
         }
-        if selection.indirect_callers && self.calls_indirectly(analysis) {
+        if selection.indirect_callers
+            && analysis.is_some_and(|analysis| self.calls_indirectly(analysis))
+        {
             return Take(Taken::IndirectCalls);
         }
         let restriction = match (&selection.modules.restrict, &selection.functions.restrict) {
@@ -225,10 +262,13 @@ impl Selector<'_, '_> {
         if is_main {
             return Take(Taken::Main);
         }
-        let least = if function.has_loop { selection.thresholds_with_loop } else { selection.thresholds };
+        let least =
+            if function.has_loop { selection.thresholds_with_loop } else { selection.thresholds };
         if !selection.linkages.is_empty() && !selection.linkages.contains(&function.linkage) {
             Skip(Skipped::Linkage)
-        } else if !selection.visibilities.is_empty() && !selection.visibilities.contains(&function.visibility) {
+        } else if !selection.visibilities.is_empty()
+            && !selection.visibilities.contains(&function.visibility)
+        {
             Skip(Skipped::Visibility)
         } else if function.instructions < least.instructions {
             Skip(Skipped::FewInstructions(least.instructions))
@@ -253,8 +293,12 @@ impl Selector<'_, '_> {
     }
 
     fn calls_indirectly(&self, analysis: &Analysis) -> bool {
-        let mut instructions = analysis.body.instructions.iter().map(|instruction| &instruction.raw);
-        instructions.any(|raw| raw.flow_control() == FlowControl::IndirectCall && self.module.survey.callee_name(raw).is_none())
+        let mut instructions =
+            analysis.body.instructions.iter().map(|instruction| &instruction.raw);
+        instructions.any(|raw| {
+            raw.flow_control() == FlowControl::IndirectCall
+                && self.module.survey.callee_name(raw).is_none()
+        })
     }
 
     fn calls_a_match(&mut self, group: &Group) -> bool {
@@ -263,7 +307,9 @@ impl Selector<'_, '_> {
         if !wanted.is_empty() {
             survey.for_each_transfer(group, |transfer| {
                 let stays_inside = transfer.flow_control() != FlowControl::Call
-                    && survey.unit_at(transfer.near_branch_target()).is_some_and(|to| group.units().any(|u| u == to));
+                    && survey
+                        .unit_at(transfer.near_branch_target())
+                        .is_some_and(|to| group.units().any(|u| u == to));
                 if let Some(callee) = survey.callee_name(&transfer).filter(|_| !stays_inside) {
                     found |= *self.callees.entry(callee).or_insert_with(|| {
                         let (name, demangled) = names::demangle(callee);

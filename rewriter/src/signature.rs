@@ -24,19 +24,27 @@ pub(crate) struct Signatures {
 impl Signatures {
     pub fn at(&mut self, map: &SourceMap, address: u64) -> Option<Signature> {
         let unit = map.find_dwarf_and_unit(address).skip_all_loads()?;
-        let functions = self.units.entry(unit.header.offset()).or_insert_with(|| functions(unit).unwrap_or_default());
+        let functions = self
+            .units
+            .entry(unit.header.offset())
+            .or_insert_with(|| functions(unit).unwrap_or_default());
         let function = *functions.get(&address)?;
         let mut tree = unit.entries_tree(Some(function)).ok()?;
         let mut children = tree.root().ok()?.children();
         let mut parameters = Vec::new();
         while let Some(child) = children.next().ok()? {
             match child.entry().tag() {
-                gimli::DW_TAG_formal_parameter => parameters.push(type_of(unit, child.entry().offset(), 0)),
+                gimli::DW_TAG_formal_parameter => {
+                    parameters.push(type_of(unit, child.entry().offset(), 0))
+                }
                 gimli::DW_TAG_unspecified_parameters => parameters.push("...".to_owned()),
                 _ => {}
             }
         }
-        Some(Signature { return_type: type_of(unit, function, 0), parameters: format!("({})", parameters.join(", ")) })
+        Some(Signature {
+            return_type: type_of(unit, function, 0),
+            parameters: format!("({})", parameters.join(", ")),
+        })
     }
 }
 
@@ -54,7 +62,11 @@ fn functions(unit: Unit) -> gimli::Result<HashMap<u64, UnitOffset>> {
 }
 
 /// An attribute of an entry, or of the declaration that it completes.
-fn inherited(unit: Unit, mut offset: UnitOffset, name: gimli::DwAt) -> Option<AttributeValue<Reader>> {
+fn inherited(
+    unit: Unit,
+    mut offset: UnitOffset,
+    name: gimli::DwAt,
+) -> Option<AttributeValue<Reader>> {
     for _ in 0..MOST_LINKS {
         let entry = unit.entry(offset).ok()?;
         let value = |name| entry.attr_value(name).ok().flatten();
@@ -76,7 +88,8 @@ fn type_of(unit: Unit, entry: UnitOffset, links: usize) -> String {
         Some(AttributeValue::UnitRef(offset)) if links < MOST_LINKS => offset,
         Some(_) => return "?".to_owned(),
     };
-    let name = inherited(unit, offset, gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
+    let name =
+        inherited(unit, offset, gimli::DW_AT_name).and_then(|name| unit.attr_string(name).ok());
     if let Some(name) = name {
         return String::from_utf8_lossy(&name).into_owned();
     }
@@ -88,7 +101,9 @@ fn type_of(unit: Unit, entry: UnitOffset, links: usize) -> String {
         Ok(gimli::DW_TAG_const_type) => inner() + " const",
         Ok(gimli::DW_TAG_array_type) => inner() + "[]",
         Ok(gimli::DW_TAG_subroutine_type) => inner() + "()",
-        Ok(gimli::DW_TAG_volatile_type | gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type) => inner(),
+        Ok(
+            gimli::DW_TAG_volatile_type | gimli::DW_TAG_restrict_type | gimli::DW_TAG_atomic_type,
+        ) => inner(),
         _ => "?".to_owned(),
     }
 }

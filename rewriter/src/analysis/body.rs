@@ -60,7 +60,8 @@ pub(crate) struct Insn {
 
 impl Insn {
     pub fn branch_target(&self) -> Option<u64> {
-        matches!(self.op, Op::Jump | Op::Branch | Op::CountBranch).then(|| self.raw.near_branch_target())
+        matches!(self.op, Op::Jump | Op::Branch | Op::CountBranch)
+            .then(|| self.raw.near_branch_target())
     }
 
     pub fn is_call(&self) -> bool {
@@ -99,16 +100,17 @@ impl<'a> Body<'a> {
     ) -> Result<Self, Hazard> {
         let count = group.units().map(|unit| survey.units[unit].instruction_count as usize).sum();
         let instructions = Vec::with_capacity(count);
-        let mut body = Self { parts: Vec::new(), instructions, rows: Rows::new(), has_exact_rules: true };
+        let mut body =
+            Self { parts: Vec::new(), instructions, rows: Rows::new(), has_exact_rules: true };
         for unit in group.units() {
             body.decode_part(survey, unit, context)?;
         }
         for index in 0..body.instructions.len() {
             let instruction = &body.instructions[index];
             let target = match instruction.branch_target().filter(|&target| body.contains(target)) {
-                Some(target) => {
-                    Some(body.index_of(target).ok_or(Hazard::SplitInstruction(instruction.raw.ip()))?)
-                }
+                Some(target) => Some(
+                    body.index_of(target).ok_or(Hazard::SplitInstruction(instruction.raw.ip()))?,
+                ),
                 None => None,
             };
             let landing_pad = match body.call_site(index).and_then(|site| site.landing_pad) {
@@ -133,7 +135,8 @@ impl<'a> Body<'a> {
         let range = survey.units[unit].start..survey.units[unit].end;
         let bytes = survey.image.bytes(range.clone()).ok_or(Hazard::Instruction(range.start))?;
         let fde = survey.units[unit].fde;
-        let description = fde.map(|fde| survey.frames.describe(fde, context, &mut self.rows)).transpose()?;
+        let description =
+            fde.map(|fde| survey.frames.describe(fde, context, &mut self.rows)).transpose()?;
         let lsda = description.as_ref().and_then(|description| description.lsda).map(|address| {
             Lsda::parse(&survey.image, address, range.start).ok_or(Hazard::ExceptionTable)
         });
@@ -142,8 +145,10 @@ impl<'a> Body<'a> {
 
         let starts = description.as_ref().map_or(&[][..], |description| &description.starts);
         let sites = lsda.as_ref().map_or(&[][..], |lsda| &lsda.call_sites);
-        let (mut starts, mut sites) = (starts.iter().peekable(), sites.iter().enumerate().peekable());
-        let (first, mut row, mut padded_from) = (self.instructions.len(), Rows::AT_ENTRY, range.start);
+        let (mut starts, mut sites) =
+            (starts.iter().peekable(), sites.iter().enumerate().peekable());
+        let (first, mut row, mut padded_from) =
+            (self.instructions.len(), Rows::AT_ENTRY, range.start);
         let mut decoder = survey.decoder(range.clone());
         while decoder.can_decode() {
             let raw = decoder.decode();
@@ -157,7 +162,8 @@ impl<'a> Body<'a> {
             // Unwinders look up the last byte of a call.
             let last_byte = raw.next_ip() - 1;
             while sites.next_if(|(_, site)| site.range.end <= last_byte).is_some() {}
-            let call_site = sites.peek().filter(|(_, site)| site.range.start <= last_byte).map(|s| s.0);
+            let call_site =
+                sites.peek().filter(|(_, site)| site.range.start <= last_byte).map(|s| s.0);
             let is_call = matches!(op, Op::Call | Op::IndirectCall);
             let returns = if is_call { survey.returns(&raw) } else { Returns::Once };
             if returns == Returns::Strangely {
@@ -250,7 +256,8 @@ fn classify(raw: &Instruction) -> Option<Op> {
 /// The status flags that an instruction overwrites whatever its operands are.
 pub(crate) fn flags_written(raw: &Instruction) -> u32 {
     use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
-    let is_shift = matches!(raw.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
+    let is_shift =
+        matches!(raw.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
     let count_may_be_zero = is_shift && raw.op_kind(raw.op_count() - 1) == OpKind::Register;
     if count_may_be_zero || raw.is_string_instruction() || raw.code() == Code::Syscall {
         return 0;

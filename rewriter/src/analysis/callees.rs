@@ -38,14 +38,14 @@ const NEVER_RETURN: &[&[u8]] = &[
     b"_gfortran_os_error_at",
 ];
 
-const RETURN_AGAIN: &[&[u8]] =
-    &[b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigsetjmp", b"vfork"];
+const RETURN_AGAIN: &[&[u8]] = &[b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigsetjmp", b"vfork"];
 
 impl<'a> Survey<'a> {
     /// The symbol that a call or jump reaches, directly or through the linker's tables.
     pub fn callee_name(&self, transfer: &Instruction) -> Option<&'a [u8]> {
         let through_slot = |instruction: &Instruction| {
-            let slot = instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
+            let slot =
+                instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
             self.relocations.imports.get(&slot?).copied()
         };
         let target = transfer.near_branch_target();

@@ -57,10 +57,13 @@ impl Graph {
             let returns = last.returns != Returns::Never && !(last.is_call() && is_pad[block.end]);
             let next = body.next(index).filter(|_| last.continues() && returns);
             let calls = instructions[block.clone()].iter().filter(|i| i.is_call());
-            let targets = next.into_iter().chain(last.target).chain(calls.filter_map(|i| i.landing_pad));
+            let targets =
+                next.into_iter().chain(last.target).chain(calls.filter_map(|i| i.landing_pad));
             graph.edges.extend(targets.map(|target| graph.block_of[target]));
             if last.op == Op::IndirectJump {
-                graph.edges.extend(jumps.by_instruction[&index].dispatch.map(|d| graph.blocks.len() + d));
+                graph
+                    .edges
+                    .extend(jumps.by_instruction[&index].dispatch.map(|d| graph.blocks.len() + d));
             }
             graph.edge_ends.push(graph.edges.len());
         }
@@ -77,15 +80,22 @@ impl Graph {
     /// Whether some real code has no way in, even if every call returns and every pad is used.
     fn finds_unreached_code(&self, body: &Body, is_pad: &[bool]) -> bool {
         let roots = self.blocks.iter().enumerate().filter(|(_, block)| {
-            block.start == 0 || is_pad[block.start] || body.instructions[block.start - 1].is_call()
-                && body.instructions[block.start].padded_from == body.instructions[block.start].raw.ip()
+            block.start == 0
+                || is_pad[block.start]
+                || body.instructions[block.start - 1].is_call()
+                    && body.instructions[block.start].padded_from
+                        == body.instructions[block.start].raw.ip()
         });
         let reached = self.reached_from(roots.map(|(node, _)| node).collect());
         let is_filler = |index: usize| {
             let instruction = &body.instructions[index];
-            instruction.op == Op::Trap || matches!(instruction.raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
+            instruction.op == Op::Trap
+                || matches!(instruction.raw.mnemonic(), Mnemonic::Nop | Mnemonic::Int3)
         };
-        self.blocks.iter().zip(reached).any(|(block, reached)| !reached && !block.clone().all(is_filler))
+        self.blocks
+            .iter()
+            .zip(reached)
+            .any(|(block, reached)| !reached && !block.clone().all(is_filler))
     }
 
     pub fn reached_from(&self, mut pending: Vec<usize>) -> Vec<bool> {
@@ -115,7 +125,9 @@ impl Graph {
     pub fn needs_flags(&self, body: &Body, node: usize) -> bool {
         let (mut pending, mut seen) = (vec![(node, STATUS_FLAGS)], HashSet::default());
         'paths: while let Some((node, mut unset)) = pending.pop() {
-            for instruction in &body.instructions[self.blocks.get(node).cloned().unwrap_or_default()] {
+            for instruction in
+                &body.instructions[self.blocks.get(node).cloned().unwrap_or_default()]
+            {
                 if instruction.raw.rflags_read() & unset != 0 {
                     return true;
                 }

@@ -31,7 +31,9 @@ pub(super) fn group(survey: &mut Survey, links: Links) {
     let mut sets = Sets::new(survey.units.len());
     let owner = |address| survey.unit_at(address).map(|unit| (unit, &survey.units[unit]));
     let jumps: Vec<_> = (links.jumps.iter())
-        .filter_map(|&(from, target)| owner(target).map(|(to, unit)| (from, to, unit.start == target)))
+        .filter_map(|&(from, target)| {
+            owner(target).map(|(to, unit)| (from, to, unit.start == target))
+        })
         .collect();
     for &(from, to, at_start) in &jumps {
         if !at_start || survey.units[to].is_fragment {
@@ -44,7 +46,8 @@ pub(super) fn group(survey: &mut Survey, links: Links) {
     let kinds = [TableKind::Relative, TableKind::Absolute];
     for &(from, table) in &links.possible_tables {
         for &kind in &kinds[..1 + usize::from(survey.image.is_fixed())] {
-            let owners = || survey.table_entries(table, kind).filter_map(|(_, target)| owner(target));
+            let owners =
+                || survey.table_entries(table, kind).filter_map(|(_, target)| owner(target));
             let is_own = |(slot, target): (u64, u64)| {
                 slot - table < 1024
                     && owner(target).is_some_and(|(to, unit)| to == from && unit.start != target)
@@ -79,7 +82,9 @@ pub(super) fn group(survey: &mut Survey, links: Links) {
         let may_return = units().any(|unit| survey.units[unit].may_return);
         let mut entries: Vec<_> = units().filter(|&unit| survey.units[unit].is_entered).collect();
         if entries.is_empty() {
-            entries.extend(units().filter(|u| !survey.units[*u].is_fragment && !continued.contains(u)));
+            entries.extend(
+                units().filter(|u| !survey.units[*u].is_fragment && !continued.contains(u)),
+            );
         }
         let mut hazard = units().find_map(|unit| survey.units[unit].hazard);
         match entries[..] {
@@ -92,7 +97,8 @@ pub(super) fn group(survey: &mut Survey, links: Links) {
         }
         for &entry in &entries {
             survey.units[entry].may_return = may_return || hazard.is_some();
-            let cold = if entries.len() == 1 { units().filter(|&u| u != entry).collect() } else { vec![] };
+            let cold =
+                if entries.len() == 1 { units().filter(|&u| u != entry).collect() } else { vec![] };
             all_entries.insert(entry);
             survey.groups.push(Group { entry, cold, hazard });
         }

@@ -18,8 +18,13 @@ use crate::error::Hazard;
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Holder {
     /// A 32-bit entry that counts from the table's start.
-    Offset { slot: u64, table: u64 },
-    Pointer { slot: u64 },
+    Offset {
+        slot: u64,
+        table: u64,
+    },
+    Pointer {
+        slot: u64,
+    },
     /// A `lea`, by its index.
     Instruction(usize),
 }
@@ -64,24 +69,30 @@ impl Jumps {
             let Origins { is_pointer, arrays, .. } = &origins[site];
             *is_pointer || used[site].is_empty() && !arrays.is_empty()
         };
-        let in_tables: HashSet<_> = tables.known.values().flatten().map(|entry| slot_of(entry.0)).collect();
+        let in_tables: HashSet<_> =
+            tables.known.values().flatten().map(|entry| slot_of(entry.0)).collect();
         let has_stray_labels = labels.iter().any(|label| !in_tables.contains(&slot_of(label.0)));
-        let loose_stays = (0..sites.len()).any(|s| used[s].is_empty() && !body.may_leave_at(sites[s]));
+        let loose_stays =
+            (0..sites.len()).any(|s| used[s].is_empty() && !body.may_leave_at(sites[s]));
         let has_pool = !labels.is_empty() && (has_stray_labels || loose_stays);
         let label_slots: HashSet<_> = labels.iter().filter_map(|label| slot_of(label.0)).collect();
 
         let keys: Vec<_> = tables.known.keys().copied().collect();
         let position = |key| keys.partition_point(|other| *other < key);
         let (pool, mut sets) = (keys.len(), Sets::new(keys.len() + 1));
-        for (index, _) in keys.iter().enumerate().filter(|(_, key)| has_pool && key.0 == TableKind::Absolute) {
+        for (index, _) in
+            keys.iter().enumerate().filter(|(_, key)| has_pool && key.0 == TableKind::Absolute)
+        {
             sets.join(index, pool);
         }
         let mut jumps = Self::default();
         for (number, &site) in sites.iter().enumerate() {
             let origins = &origins[number];
             let mut reached: Vec<_> = used[number].iter().map(|&key| position(key)).collect();
-            let reads_labels = !origins.is_pointer && origins.arrays.iter().any(|a| label_slots.contains(a));
-            let is_loose = is_loose(number) && (reached.is_empty() || body.may_leave_at(site) || has_pool);
+            let reads_labels =
+                !origins.is_pointer && origins.arrays.iter().any(|a| label_slots.contains(a));
+            let is_loose =
+                is_loose(number) && (reached.is_empty() || body.may_leave_at(site) || has_pool);
             if is_loose && has_pool {
                 reached.push(pool);
             }
@@ -93,11 +104,14 @@ impl Jumps {
                 sets.join(pair[0], pair[1]);
             }
             let dispatch = reached.first().copied();
-            jumps.by_instruction.insert(site, Indirect { dispatch, may_leave, is_bounded: !is_loose });
+            jumps
+                .by_instruction
+                .insert(site, Indirect { dispatch, may_leave, is_bounded: !is_loose });
         }
 
         let mut numbers = BTreeMap::new();
-        for dispatch in jumps.by_instruction.values_mut().filter_map(|jump| jump.dispatch.as_mut()) {
+        for dispatch in jumps.by_instruction.values_mut().filter_map(|jump| jump.dispatch.as_mut())
+        {
             let next = numbers.len();
             *dispatch = *numbers.entry(sets.find(*dispatch)).or_insert(next);
         }
@@ -164,7 +178,10 @@ impl Tables<'_, '_> {
                     }
                 }
                 // One loose jump is enough to carry hoisted table addresses to every label.
-                if used.is_empty() && !origins.is_computed && *stands_for_pool.get_or_insert(site) == site {
+                if used.is_empty()
+                    && !origins.is_computed
+                    && *stands_for_pool.get_or_insert(site) == site
+                {
                     for &target in &label_targets {
                         grew |= slicer.add_edge(site, target);
                     }
@@ -176,7 +193,8 @@ impl Tables<'_, '_> {
             if !grew {
                 let mut origins = origins;
                 for origins in &mut origins {
-                    let has_table = self.used_by(origins).iter().any(|key| key.0 == TableKind::Relative);
+                    let has_table =
+                        self.used_by(origins).iter().any(|key| key.0 == TableKind::Relative);
                     origins.is_computed |= !origins.offset_bases.is_empty() && !has_table;
                 }
                 return Some(origins);
@@ -241,7 +259,10 @@ fn labels(survey: &Survey, body: &Body) -> Result<Entries, Hazard> {
         }
         // The large code model finds its data from the address of such an instruction itself.
         if address != body.entry() && address != raw.ip() {
-            labels.push((Holder::Instruction(index), body.index_of(address).ok_or(Hazard::AddressTaken)?));
+            labels.push((
+                Holder::Instruction(index),
+                body.index_of(address).ok_or(Hazard::AddressTaken)?,
+            ));
         }
     }
     Ok(labels)

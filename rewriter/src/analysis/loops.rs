@@ -27,7 +27,9 @@ impl Loops {
     pub fn find(graph: &Graph, depth_limit: u8) -> Self {
         let count = graph.node_count();
         let mut loops = Self { all: Vec::new(), around: vec![None; count] };
-        if depth_limit == 0 || (0..count).all(|node| graph.successors(node).iter().all(|&next| next > node)) {
+        if depth_limit == 0
+            || (0..count).all(|node| graph.successors(node).iter().all(|&next| next > node))
+        {
             return loops;
         }
         let reached = graph.reached_from(vec![0]);

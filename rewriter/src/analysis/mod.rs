@@ -59,10 +59,11 @@ impl<'a> Analysis<'a> {
             return Err(Hazard::NoRoom);
         }
         let is_covered = |address| address > redirect_at && address < redirect_at + JUMP_SIZE;
-        let entry_is_revisited = body.instructions.iter().any(|instruction| match instruction.op {
-            Op::Call | Op::IndirectCall => is_covered(instruction.raw.next_ip()),
-            _ => instruction.branch_target().is_some_and(is_covered),
-        }) || jumps.targets().any(|target| is_covered(body.instructions[target].raw.ip()));
+        let entry_is_revisited =
+            body.instructions.iter().any(|instruction| match instruction.op {
+                Op::Call | Op::IndirectCall => is_covered(instruction.raw.next_ip()),
+                _ => instruction.branch_target().is_some_and(is_covered),
+            }) || jumps.targets().any(|target| is_covered(body.instructions[target].raw.ip()));
 
         // Code that nothing seems to reach may be the target of a jump that was misread. If that
         // jump was taken for a table, the program would go on in the old body, which must be whole.

@@ -45,14 +45,16 @@ impl<'b, 'a> Slicer<'b, 'a> {
         let written = body.instructions.iter().map(|instruction| {
             let used = factory.info(&instruction.raw).used_registers().iter();
             let written = used.filter(|used| {
-                used.register().is_gpr() && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                used.register().is_gpr()
+                    && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
             });
             // GCC keeps values in scratch registers across calls that it knows leave them alone.
             let result = if instruction.is_call() { bit(Register::RAX) } else { 0 };
             written.fold(result, |mask, used| mask | bit(used.register()))
         });
         let (sources, edges) = Default::default();
-        let mut slicer = Self { body, is_fixed, sources, edges, written: written.collect(), steps: 0 };
+        let mut slicer =
+            Self { body, is_fixed, sources, edges, written: written.collect(), steps: 0 };
         for (index, instruction) in body.instructions.iter().enumerate() {
             let pad = instruction.landing_pad.filter(|_| instruction.is_call());
             if let Some(target) = instruction.target.or(pad) {
@@ -88,10 +90,13 @@ impl<'b, 'a> Slicer<'b, 'a> {
         for at in definitions {
             let raw = self.raw(at);
             let terms = match raw.mnemonic() {
-                Mnemonic::Add if raw.op1_kind() == OpKind::Register => [operand(raw, 0), operand(raw, 1)],
+                Mnemonic::Add if raw.op1_kind() == OpKind::Register => {
+                    [operand(raw, 0), operand(raw, 1)]
+                }
                 Mnemonic::Add if spill_slot(raw).is_some() => [operand(raw, 0), spill_slot(raw)],
                 Mnemonic::Lea if raw.memory_index() != Register::None => {
-                    [raw.memory_base(), raw.memory_index()].map(|r| r.is_gpr().then_some(Place::Register(r)))
+                    [raw.memory_base(), raw.memory_index()]
+                        .map(|r| r.is_gpr().then_some(Place::Register(r)))
                 }
                 Mnemonic::Mov if raw.op1_kind() == OpKind::Memory => {
                     self.note_load(at, &mut origins);
@@ -140,7 +145,8 @@ impl<'b, 'a> Slicer<'b, 'a> {
 
     fn is_sign_extended(&mut self, place: Place, at: usize) -> bool {
         let (definitions, _) = self.definitions(place, at);
-        let extends = |&at: &usize| matches!(self.raw(at).mnemonic(), Mnemonic::Movsxd | Mnemonic::Cdqe);
+        let extends =
+            |&at: &usize| matches!(self.raw(at).mnemonic(), Mnemonic::Movsxd | Mnemonic::Cdqe);
         definitions.iter().any(extends)
     }
 
@@ -151,7 +157,9 @@ impl<'b, 'a> Slicer<'b, 'a> {
             let raw = self.raw(at);
             let is_immediate = raw.op_count() == 2 && raw.try_immediate(1).is_ok();
             match raw.mnemonic() {
-                Mnemonic::Lea if raw.is_ip_rel_memory_operand() => addresses.push(raw.ip_rel_memory_address()),
+                Mnemonic::Lea if raw.is_ip_rel_memory_operand() => {
+                    addresses.push(raw.ip_rel_memory_address())
+                }
                 Mnemonic::Mov if is_immediate && self.is_fixed => addresses.push(raw.immediate(1)),
                 Mnemonic::Add if sums > 0 && is_immediate && self.is_fixed => {
                     addresses.extend(absolute_operands(raw));
@@ -191,7 +199,10 @@ impl<'b, 'a> Slicer<'b, 'a> {
                     Place::Register(register) => self.written[before] & bit(register) != 0,
                     Place::Stack(..) => {
                         self.body.instructions[before].op == Op::Plain
-                            && !matches!(raw.mnemonic(), Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push)
+                            && !matches!(
+                                raw.mnemonic(),
+                                Mnemonic::Cmp | Mnemonic::Test | Mnemonic::Push
+                            )
                             && operand(raw, 0) == Some(place)
                     }
                 };

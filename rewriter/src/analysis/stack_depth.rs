@@ -58,7 +58,8 @@ impl Depths {
         if raw.mnemonic() == Mnemonic::Leave {
             return Self { stack: lowered(self.frame, -8), frame: None };
         }
-        let mut next = Self { stack: lowered(self.stack, (-raw.stack_pointer_increment()).into()), ..self };
+        let mut next =
+            Self { stack: lowered(self.stack, (-raw.stack_pointer_increment()).into()), ..self };
         let only_reads = matches!(raw.mnemonic(), Mnemonic::Push | Mnemonic::Cmp | Mnemonic::Test);
         if raw.op_count() == 0 || raw.op0_kind() != OpKind::Register || only_reads {
             return next;
@@ -84,7 +85,10 @@ impl Depths {
             _ => {}
         }
         // A block that grows the stack may run any number of times; the frame pointer stays put.
-        if raw.mnemonic() == Mnemonic::Sub && raw.op0_register() == Register::RSP && next.frame.is_some() {
+        if raw.mnemonic() == Mnemonic::Sub
+            && raw.op0_register() == Register::RSP
+            && next.frame.is_some()
+        {
             next.stack = None;
         }
         next

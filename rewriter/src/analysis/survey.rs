@@ -89,7 +89,8 @@ impl<'a> Survey<'a> {
         let is_movable = |section: &&Section| {
             section.is_code() && !section.name.starts_with(b".plt") && section.name != b".iplt"
         };
-        let text: Vec<_> = survey.image.sections.iter().filter(is_movable).map(Section::range).collect();
+        let text: Vec<_> =
+            survey.image.sections.iter().filter(is_movable).map(Section::range).collect();
         let symbols = code_symbols(&survey.image, debug);
         survey.find_units(&text, &symbols)?;
         survey.name_units(&symbols);
@@ -140,7 +141,8 @@ impl<'a> Survey<'a> {
         units.sort_unstable_by_key(|unit| unit.start);
         let described = units.len();
         for symbol in symbols {
-            let Some(unit) = bounds(symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE)) else {
+            let Some(unit) = bounds(symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE))
+            else {
                 continue;
             };
             let before = units[..described].partition_point(|other| other.start < unit.end);
@@ -164,9 +166,7 @@ impl<'a> Survey<'a> {
 
     fn name_units(&mut self, symbols: &[Symbol<'a>]) {
         // Of several names for one address, the exported and then the plainest wins.
-        let rank = |symbol: &Symbol| {
-            (symbol.entry.st_bind() == elf::STB_LOCAL, symbol.name.len())
-        };
+        let rank = |symbol: &Symbol| (symbol.entry.st_bind() == elf::STB_LOCAL, symbol.name.len());
         for symbol in symbols {
             let address = symbol.entry.st_value.get(LE);
             if symbol.entry.st_type() == elf::STT_GNU_IFUNC {
@@ -207,7 +207,9 @@ impl<'a> Survey<'a> {
                 if instruction.rflags_read() & STATUS_FLAGS != 0 {
                     links.return_flags.push(callee);
                 }
-                if flags_written(&instruction) != 0 || instruction.flow_control() != FlowControl::Next {
+                if flags_written(&instruction) != 0
+                    || instruction.flow_control() != FlowControl::Next
+                {
                     last_callee = None;
                 }
             }
@@ -239,7 +241,8 @@ impl<'a> Survey<'a> {
                     (None, _) => {}
                 }
             } else if is_fixed {
-                for address in absolute_operands(&instruction).filter(|value| span.contains(value)) {
+                for address in absolute_operands(&instruction).filter(|value| span.contains(value))
+                {
                     self.note_reference(address);
                 }
             }
@@ -302,7 +305,9 @@ impl<'a> Survey<'a> {
             if let Ok(group) = found
                 && self.groups[group].hazard.replace(Hazard::Resolver) != Some(Hazard::Resolver)
             {
-                self.for_each_transfer(&self.groups[group], |to| pending.push(to.near_branch_target()));
+                self.for_each_transfer(&self.groups[group], |to| {
+                    pending.push(to.near_branch_target())
+                });
             }
         }
     }
@@ -348,7 +353,8 @@ impl<'a> Survey<'a> {
         ];
         let limit = limits.into_iter().flatten().fold(end + 32, u64::min);
         let padding = self.decoder(end..limit).into_iter();
-        let padding = padding.take_while(|i| matches!(i.mnemonic(), Mnemonic::Nop | Mnemonic::Int3));
+        let padding =
+            padding.take_while(|i| matches!(i.mnemonic(), Mnemonic::Nop | Mnemonic::Int3));
         padding.last().map_or(end, |last| last.next_ip())
     }
 
@@ -366,7 +372,8 @@ impl<'a> Survey<'a> {
             };
             (table + index * size, target)
         });
-        entries.take_while(move |&(slot, target)| slot < end && (target == 0 || self.is_code(target)))
+        entries
+            .take_while(move |&(slot, target)| slot < end && (target == 0 || self.is_code(target)))
     }
 }
 

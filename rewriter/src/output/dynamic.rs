@@ -48,13 +48,14 @@ impl Dynamic {
 
     fn apply_origin(&mut self, origin: &Origin) {
         let (Origin::CopyThen(directory) | Origin::Only(directory)) = origin else { return };
-        let pattern = regex::bytes::Regex::new(r"\$ORIGIN\b|\$\{ORIGIN\}").expect("the pattern is valid");
+        let pattern =
+            regex::bytes::Regex::new(r"\$ORIGIN\b|\$\{ORIGIN\}").expect("the pattern is valid");
         let directory = regex::bytes::NoExpand(directory.as_os_str().as_bytes());
         for index in 0..self.entries.len() {
             let (tag, offset) = self.entries[index];
-            let is_path = tag == elf::DT_RPATH.into() || tag == elf::DT_RUNPATH.into();
+            let is_path = tag == u64::from(elf::DT_RPATH) || tag == u64::from(elf::DT_RUNPATH);
             let old = string_at(&self.strings, offset).to_vec();
-            if (is_path || tag == elf::DT_NEEDED.into()) && pattern.is_match(&old) {
+            if (is_path || tag == u64::from(elf::DT_NEEDED)) && pattern.is_match(&old) {
                 let mut new = pattern.replace_all(&old, directory.clone()).into_owned();
                 if is_path && matches!(origin, Origin::CopyThen(_)) {
                     new = [old, new].join(&b':');
@@ -65,11 +66,19 @@ impl Dynamic {
     }
 }
 
-pub(super) fn place(image: &Image, relocated: &Relocated, options: &OutputOptions, layout: &mut Layout) -> Result<()> {
+pub(super) fn place(
+    image: &Image,
+    relocated: &Relocated,
+    options: &OutputOptions,
+    layout: &mut Layout,
+) -> Result<()> {
     let damaged = || Error::Damaged("its dynamic section contradicts its section table");
     let section_at = |kind: u32, tag: u32| {
         let address = image.dynamic_value(tag)?;
-        image.sections.iter().position(|s| s.kind() == kind && s.address == address && !s.data.is_empty())
+        image
+            .sections
+            .iter()
+            .position(|s| s.kind() == kind && s.address == address && !s.data.is_empty())
     };
     let symbol_section = section_at(elf::SHT_DYNSYM, elf::DT_SYMTAB).ok_or_else(damaged)?;
     let string_section = section_at(elf::SHT_STRTAB, elf::DT_STRTAB).ok_or_else(damaged)?;
@@ -85,31 +94,46 @@ pub(super) fn place(image: &Image, relocated: &Relocated, options: &OutputOption
             r_info: Rela::r_info(LE, false, symbols.len() as u32, elf::R_X86_64_GLOB_DAT),
             r_addend: I64::new(LE, 0),
         });
-        symbols.push(symbol(dynamic.add_string(name.as_bytes()) as u32, elf::STB_WEAK, elf::SHN_UNDEF, 0..0));
+        symbols.push(symbol(
+            dynamic.add_string(name.as_bytes()) as u32,
+            elf::STB_WEAK,
+            elf::SHN_UNDEF,
+            0..0,
+        ));
     }
     dynamic.apply_origin(&options.origin);
     for library in options.load_first.iter().rev() {
         let name = dynamic.add_string(library);
         dynamic.entries.insert(0, (elf::DT_NEEDED.into(), name));
     }
-    if let Some(soname) = options.soname.as_ref().filter(|_| image.dynamic_value(elf::DT_SONAME).is_none()) {
+    if let Some(soname) =
+        options.soname.as_ref().filter(|_| image.dynamic_value(elf::DT_SONAME).is_none())
+    {
         let name = dynamic.add_string(soname);
         dynamic.set(elf::DT_SONAME, name);
     }
 
     layout.align();
-    dynamic.set(elf::DT_SYMTAB, layout.place(symbol_section, pod::bytes_of_slice(&symbols).to_vec()));
+    dynamic
+        .set(elf::DT_SYMTAB, layout.place(symbol_section, pod::bytes_of_slice(&symbols).to_vec()));
+    let relocation_section = section_at(elf::SHT_RELA, elf::DT_RELA)
+        .filter(|&index| image.sections[index].name != b".rela.plt");
     let relocation_section =
-        section_at(elf::SHT_RELA, elf::DT_RELA).filter(|&index| image.sections[index].name != b".rela.plt");
-    let relocation_section = relocation_section.unwrap_or_else(|| layout.find_or_add(".rela.dyn", elf::SHF_ALLOC));
+        relocation_section.unwrap_or_else(|| layout.find_or_add(".rela.dyn", elf::SHF_ALLOC));
     layout.make_table(relocation_section, elf::SHT_RELA, size_of::<Rela>(), symbol_section);
-    dynamic.set(elf::DT_RELA, layout.place(relocation_section, pod::bytes_of_slice(&relocations).to_vec()));
+    dynamic.set(
+        elf::DT_RELA,
+        layout.place(relocation_section, pod::bytes_of_slice(&relocations).to_vec()),
+    );
     dynamic.set(elf::DT_RELASZ, size_of_val(&relocations[..]) as u64);
     dynamic.set(elf::DT_RELAENT, size_of::<Rela>() as u64);
     if image.dynamic_value(elf::DT_VERSYM).is_some() {
         let section = section_at(elf::SHT_GNU_VERSYM, elf::DT_VERSYM).ok_or_else(damaged)?;
         let unversioned = elf::VER_NDX_GLOBAL.to_le_bytes().repeat(PROBE_SYMBOLS.len());
-        dynamic.set(elf::DT_VERSYM, layout.place(section, [image.sections[section].data, &unversioned].concat()));
+        dynamic.set(
+            elf::DT_VERSYM,
+            layout.place(section, [image.sections[section].data, &unversioned].concat()),
+        );
     }
     dynamic.set(elf::DT_STRSZ, dynamic.strings.len() as u64);
     let strings = std::mem::take(&mut dynamic.strings);
@@ -117,7 +141,11 @@ pub(super) fn place(image: &Image, relocated: &Relocated, options: &OutputOption
 
     let fields = dynamic.entries.iter().chain(&[(0, 0)]).flat_map(|&(tag, value)| [tag, value]);
     let bytes: Vec<_> = fields.flat_map(u64::to_le_bytes).collect();
-    let index = image.sections.iter().position(|section| section.kind() == elf::SHT_DYNAMIC).ok_or_else(damaged)?;
+    let index = image
+        .sections
+        .iter()
+        .position(|section| section.kind() == elf::SHT_DYNAMIC)
+        .ok_or_else(damaged)?;
     if bytes.len() <= image.sections[index].data.len() {
         layout.overwrite(file_offset(&image.sections[index].header), bytes);
     } else {
@@ -134,7 +162,9 @@ fn moved_relocations(image: &Image, relocated: &Relocated) -> Option<Vec<Rela>> 
     let start = image.dynamic_value(elf::DT_RELA).unwrap_or(0);
     let mut end = start.checked_add(image.dynamic_value(elf::DT_RELASZ).unwrap_or(0))?;
     // Some linkers count the lazy relocations in too.
-    if let Some(lazy) = image.dynamic_value(elf::DT_JMPREL).filter(|lazy| (start..end).contains(lazy)) {
+    if let Some(lazy) =
+        image.dynamic_value(elf::DT_JMPREL).filter(|lazy| (start..end).contains(lazy))
+    {
         end = lazy;
     }
     let mut relocations = records::<Rela>(image.bytes(start..end)?).to_vec();
@@ -143,7 +173,9 @@ fn moved_relocations(image: &Image, relocated: &Relocated) -> Option<Vec<Rela>> 
         TablePatch::Offset { .. } => None,
     });
     let labels: HashMap<_, _> = labels.collect();
-    for relocation in relocations.iter_mut().filter(|r| r.r_type(LE, false) == elf::R_X86_64_RELATIVE) {
+    for relocation in
+        relocations.iter_mut().filter(|r| r.r_type(LE, false) == elf::R_X86_64_RELATIVE)
+    {
         if let Some(&target) = labels.get(&relocation.r_offset.get(LE)) {
             relocation.r_addend.set(LE, target as i64);
         }

@@ -48,7 +48,9 @@ impl<'a> Layout<'a> {
             segments: image.segments.to_vec(),
             loads: Vec::new(),
             sections: image.sections.iter().map(|section| section.header).collect(),
-            section_names: image.sections[usize::from(image.header.e_shstrndx.get(LE))].data.to_vec(),
+            section_names: image.sections[usize::from(image.header.e_shstrndx.get(LE))]
+                .data
+                .to_vec(),
             chunks: Vec::new(),
             offset,
             to_address: address.wrapping_sub(offset),
@@ -84,7 +86,12 @@ impl<'a> Layout<'a> {
     }
 
     /// Appends the contents of the section with a name, which is added if the file had none.
-    pub fn place_section(&mut self, name: &str, flags: u32, bytes: impl Into<Cow<'a, [u8]>>) -> usize {
+    pub fn place_section(
+        &mut self,
+        name: &str,
+        flags: u32,
+        bytes: impl Into<Cow<'a, [u8]>>,
+    ) -> usize {
         let index = self.find_or_add(name, flags);
         self.place(index, bytes);
         index
@@ -92,7 +99,9 @@ impl<'a> Layout<'a> {
 
     pub fn find_or_add(&mut self, name: &str, flags: u32) -> usize {
         let names = &self.section_names;
-        let has_name = |header: &SectionHeader| string_at(names, header.sh_name.get(LE).into()) == name.as_bytes();
+        let has_name = |header: &SectionHeader| {
+            string_at(names, header.sh_name.get(LE).into()) == name.as_bytes()
+        };
         self.sections.iter().position(has_name).unwrap_or_else(|| {
             let (zero32, zero64) = (U32::new(LE, 0), U64::new(LE, 0));
             self.sections.push(SectionHeader {
@@ -137,7 +146,13 @@ impl<'a> Layout<'a> {
     }
 
     /// Makes a section a table of fixed-size entries that refer to the section `link`.
-    pub fn make_table(&mut self, section: usize, kind: u32, entry_size: usize, link: usize) -> &mut SectionHeader {
+    pub fn make_table(
+        &mut self,
+        section: usize,
+        kind: u32,
+        entry_size: usize,
+        link: usize,
+    ) -> &mut SectionHeader {
         let header = &mut self.sections[section];
         header.sh_type.set(LE, kind);
         header.sh_entsize.set(LE, entry_size as u64);
@@ -165,12 +180,15 @@ impl<'a> Layout<'a> {
         self.append(pod::bytes_of_slice(&self.sections).to_vec().into());
 
         // Loaders expect the loaded segments in ascending order.
-        let last_load = self.segments.iter().rposition(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
+        let last_load =
+            self.segments.iter().rposition(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
         let at = last_load.map_or(0, |last| last + 1);
         self.segments.splice(at..at, self.loads.iter().copied());
         let (offset, address) = (self.loads[0].p_offset.get(LE), self.loads[0].p_vaddr.get(LE));
         let size = size_of_val(&self.segments[..]) as u64;
-        for table in self.segments.iter_mut().filter(|segment| segment.p_type.get(LE) == elf::PT_PHDR) {
+        for table in
+            self.segments.iter_mut().filter(|segment| segment.p_type.get(LE) == elf::PT_PHDR)
+        {
             *table = segment(elf::PT_PHDR, elf::PF_R, offset, address, size, 8);
         }
         if self.segments.len().max(self.sections.len()) >= elf::SHN_LORESERVE.into() {
@@ -186,7 +204,17 @@ impl<'a> Layout<'a> {
 }
 
 fn segment(kind: u32, flags: u32, offset: u64, address: u64, size: u64, align: u64) -> Segment {
-    let [p_offset, p_vaddr, p_filesz, p_align] = [offset, address, size, align].map(|value| U64::new(LE, value));
+    let [p_offset, p_vaddr, p_filesz, p_align] =
+        [offset, address, size, align].map(|value| U64::new(LE, value));
     let (p_type, p_flags) = (U32::new(LE, kind), U32::new(LE, flags));
-    Segment { p_type, p_flags, p_offset, p_vaddr, p_paddr: p_vaddr, p_filesz, p_memsz: p_filesz, p_align }
+    Segment {
+        p_type,
+        p_flags,
+        p_offset,
+        p_vaddr,
+        p_paddr: p_vaddr,
+        p_filesz,
+        p_memsz: p_filesz,
+        p_align,
+    }
 }

@@ -53,18 +53,27 @@ impl Module<'_> {
         const DATA: u32 = elf::SHF_ALLOC | elf::SHF_WRITE;
         let image = &self.survey.image;
         let mut layout = Layout::new(image)?;
-        let relocated = self.relocate(functions, layout.open_segment(elf::PF_R | elf::PF_X), &options.relocate)?;
+        let relocated = self.relocate(
+            functions,
+            layout.open_segment(elf::PF_R | elf::PF_X),
+            &options.relocate,
+        )?;
         let text = layout.place_section(".rocsys.text", CODE, &relocated.code.bytes);
         layout.open_segment(elf::PF_R | elf::PF_W);
         layout.place_section(".rocsys.data", DATA, &relocated.data.bytes);
         layout.open_segment(elf::PF_R);
-        layout.place_section(".rocsys.except_table", elf::SHF_ALLOC, &relocated.exception_tables.bytes);
+        layout.place_section(
+            ".rocsys.except_table",
+            elf::SHF_ALLOC,
+            &relocated.exception_tables.bytes,
+        );
 
         let mut frames = Table::with_original(layout.align(), &self.survey.frames)?;
         frames.append(&relocated.frames)?;
         let frames = frames.finish()?;
         layout.place_section(".eh_frame", elf::SHF_ALLOC, frames.eh_frame);
-        let search_table = layout.place_section(".eh_frame_hdr", elf::SHF_ALLOC, frames.eh_frame_hdr);
+        let search_table =
+            layout.place_section(".eh_frame_hdr", elf::SHF_ALLOC, frames.eh_frame_hdr);
         layout.point_segment_at(elf::PT_GNU_EH_FRAME, search_table);
 
         dynamic::place(image, &relocated, options, &mut layout)?;
@@ -79,7 +88,12 @@ impl Module<'_> {
     }
 }
 
-fn patch_original(image: &Image, relocated: &Relocated, fill: bool, chunks: &mut Vec<Chunk>) -> Result<()> {
+fn patch_original(
+    image: &Image,
+    relocated: &Relocated,
+    fill: bool,
+    chunks: &mut Vec<Chunk>,
+) -> Result<()> {
     let mut patch = |address: u64, bytes: Vec<u8>| {
         let offsets = image.offsets_from(address).filter(|offsets| offsets.len() >= bytes.len());
         let offsets = offsets.ok_or(Error::Damaged("a table lies outside its segments"))?;
@@ -104,14 +118,19 @@ fn patch_original(image: &Image, relocated: &Relocated, fill: bool, chunks: &mut
     Ok(())
 }
 
-fn write_chunks(original: &[u8], mut chunks: Vec<Chunk>, out: &mut (impl Write + Seek)) -> Result<()> {
+fn write_chunks(
+    original: &[u8],
+    mut chunks: Vec<Chunk>,
+    out: &mut (impl Write + Seek),
+) -> Result<()> {
     chunks.sort_unstable_by_key(|chunk| chunk.0);
     let mut written = 0;
     for (offset, bytes) in chunks.into_iter().filter(|chunk| !chunk.1.is_empty()) {
         if offset < written {
             return Err(Error::Damaged("parts of it overlap"));
         }
-        let kept = original.get(written as usize..original.len().min(offset as usize)).unwrap_or_default();
+        let kept =
+            original.get(written as usize..original.len().min(offset as usize)).unwrap_or_default();
         out.write_all(kept)?;
         let gap = offset - written - kept.len() as u64;
         if gap > PAGE {
@@ -127,7 +146,9 @@ fn write_chunks(original: &[u8], mut chunks: Vec<Chunk>, out: &mut (impl Write +
 }
 
 pub(crate) fn stored_settings(image: &Image) -> Vec<(String, String)> {
-    let text = String::from_utf8_lossy(image.section(SETTINGS_SECTION).map_or(&[], |section| section.data));
+    let text = String::from_utf8_lossy(
+        image.section(SETTINGS_SECTION).map_or(&[], |section| section.data),
+    );
     let entries = text.split('\0').filter_map(|entry| entry.split_once('='));
     entries.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

@@ -20,12 +20,20 @@ pub(super) fn symbol(name: u32, binding: u8, section: u16, range: Range<u64>) ->
     }
 }
 
-pub(super) fn place(module: &Module, functions: &[Function], relocated: &Relocated, text: usize, layout: &mut Layout) {
+pub(super) fn place(
+    module: &Module,
+    functions: &[Function],
+    relocated: &Relocated,
+    text: usize,
+    layout: &mut Layout,
+) {
     let survey = &module.survey;
     // Tools ignore the dynamic symbols once there is a full table, so a new one starts from them.
     let has_table = survey.image.section_of_kind(elf::SHT_SYMTAB).is_some();
-    let (old, strings) = survey.image.symbol_table(if has_table { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM });
-    let (locals, globals) = old.split_at(old.iter().take_while(|symbol| symbol.st_bind() == elf::STB_LOCAL).count());
+    let (old, strings) =
+        survey.image.symbol_table(if has_table { elf::SHT_SYMTAB } else { elf::SHT_DYNSYM });
+    let (locals, globals) =
+        old.split_at(old.iter().take_while(|symbol| symbol.st_bind() == elf::STB_LOCAL).count());
     let (mut symbols, mut strings) = (locals.to_vec(), strings.to_vec());
     let mut add = |name: &[u8], range: &Range<u64>| {
         symbols.push(symbol(strings.len() as u32, elf::STB_LOCAL, text as u16, range.clone()));
@@ -35,7 +43,10 @@ pub(super) fn place(module: &Module, functions: &[Function], relocated: &Relocat
     for moved in &relocated.functions {
         for part in &moved.parts {
             let symbol = survey.unit_starting_at(part.old.start).and_then(|unit| unit.symbol);
-            add(symbol.map_or(functions[moved.function].name.as_bytes(), |symbol| symbol.name), &part.new);
+            add(
+                symbol.map_or(functions[moved.function].name.as_bytes(), |symbol| symbol.name),
+                &part.new,
+            );
         }
     }
     let local_count = symbols.len() as u32;

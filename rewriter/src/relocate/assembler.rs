@@ -76,7 +76,11 @@ impl Assembler {
     /// Emits an instruction with a displacement between two runs of bytes.
     pub fn emit_relative(&mut self, before: &[u8], target: Target, after: &[u8]) {
         self.emit(before);
-        self.references.push(Reference { at: self.position(), trailing: after.len() as u8, target });
+        self.references.push(Reference {
+            at: self.position(),
+            trailing: after.len() as u8,
+            target,
+        });
         self.emit(&[0; 4]);
         self.emit(after);
     }

@@ -51,7 +51,12 @@ pub(super) struct Copier<'c, 'a> {
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
-    pub fn new(survey: &'c Survey<'a>, analysis: &'c Analysis<'a>, descriptors: Option<u32>, thunks: u64) -> Self {
+    pub fn new(
+        survey: &'c Survey<'a>,
+        analysis: &'c Analysis<'a>,
+        descriptors: Option<u32>,
+        thunks: u64,
+    ) -> Self {
         let mut out = Emitter::new(&analysis.body.rows, thunks);
         Self {
             survey,
@@ -79,7 +84,8 @@ impl<'c, 'a> Copier<'c, 'a> {
             if number == 0 {
                 self.enter();
             }
-            let blocks = graph.block_of[part.instructions.start]..=graph.block_of[part.instructions.end - 1];
+            let blocks =
+                graph.block_of[part.instructions.start]..=graph.block_of[part.instructions.end - 1];
             for block in blocks {
                 self.copy_block(block)?;
             }
@@ -118,7 +124,11 @@ impl<'c, 'a> Copier<'c, 'a> {
         let Analysis { body, graph, .. } = self.analysis;
         // What is only ever jumped to may be a cold part, with its function's state still live.
         let is_called = self.survey.units[body.parts[0].unit].is_entered;
-        let context = Context { row: Rows::AT_ENTRY, red_zone: !is_called, flags: graph.needs_flags(body, 0) };
+        let context = Context {
+            row: Rows::AT_ENTRY,
+            red_zone: !is_called,
+            flags: graph.needs_flags(body, 0),
+        };
         self.probe_site(Probe::Enter, None, context);
         self.cross(None, 0, body.instructions[0].row);
     }
@@ -158,7 +168,11 @@ impl<'c, 'a> Copier<'c, 'a> {
         self.resume(index, around);
         match instruction.op {
             Op::Plain | Op::Trap | Op::IndirectCall => self.copy_bytes(index),
-            Op::Call => self.out.code.emit_relative(&bytes[..bytes.len() - 4], Target::Function(destination), &[]),
+            Op::Call => self.out.code.emit_relative(
+                &bytes[..bytes.len() - 4],
+                Target::Function(destination),
+                &[],
+            ),
             Op::Return => {
                 self.leave(index, None);
                 self.out.code.emit(bytes);
@@ -176,7 +190,8 @@ impl<'c, 'a> Copier<'c, 'a> {
                     None => self.stub(Stub::Leave { index }),
                 };
                 if instruction.op == Op::Branch {
-                    let opcode = bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
+                    let opcode =
+                        bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
                     self.out.code.jump(Some(Condition(opcode & 0x0f)), label);
                 } else {
                     // Taken, it skips a short jump over the long one.
@@ -224,7 +239,8 @@ impl<'c, 'a> Copier<'c, 'a> {
     }
 
     fn copy_bytes(&mut self, index: usize) {
-        let (instruction, bytes) = (&self.analysis.body.instructions[index], self.analysis.body.bytes(index));
+        let (instruction, bytes) =
+            (&self.analysis.body.instructions[index], self.analysis.body.bytes(index));
         let at = usize::from(instruction.displacement_at);
         if at == 0 {
             return self.out.code.emit(bytes);
@@ -247,7 +263,11 @@ impl<'c, 'a> Copier<'c, 'a> {
         let mut undecided = None;
         if jump.may_leave && self.descriptors.is_some() {
             // Only the value tells a computed goto from a tail call here.
-            let context = Context { row: instruction.row, red_zone: true, flags: graph.needs_flags(body, node) };
+            let context = Context {
+                row: instruction.row,
+                red_zone: true,
+                flags: graph.needs_flags(body, node),
+            };
             let outside = self.out.code.label();
             self.handle(PASS);
             self.out.save_registers(context);
@@ -255,7 +275,9 @@ impl<'c, 'a> Copier<'c, 'a> {
             if context.flags {
                 self.out.save_flags();
             }
-            for (bound, beyond) in [(self.bounds.start, Condition::BELOW), (self.bounds.end, Condition::NOT_BELOW)] {
+            for (bound, beyond) in
+                [(self.bounds.start, Condition::BELOW), (self.bounds.end, Condition::NOT_BELOW)]
+            {
                 // lea rax, [bound]; cmp rdx, rax
                 self.out.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(bound), &[]);
                 self.out.code.emit(&[0x48, 0x39, 0xc2]);
@@ -339,7 +361,8 @@ impl<'c, 'a> Copier<'c, 'a> {
         let Analysis { body, graph, loops, .. } = self.analysis;
         let instruction = &body.instructions[index];
         let rules_lag = !body.has_exact_rules && body.parts[0].description.is_some();
-        let frame_is_gone = instruction.op == Op::Return || rules_lag || body.cfa(index) == Cfa::AT_ENTRY;
+        let frame_is_gone =
+            instruction.op == Op::Return || rules_lag || body.cfa(index) == Cfa::AT_ENTRY;
         let is_function = |address| match self.survey.unit_at(address) {
             Some(unit) => self.survey.units[unit].is_entered,
             None => self.survey.callee_name(&instruction.raw).is_some(),

@@ -119,13 +119,25 @@ impl Relocated {
 impl Module<'_> {
     /// Copies the selected ones of `functions` to `base`, a page boundary within 2 GiB of the whole
     /// module. The sizes of the result do not depend on `base`.
-    pub fn relocate(&self, functions: &[Function], base: u64, options: &RelocateOptions) -> Result<Relocated> {
+    pub fn relocate(
+        &self,
+        functions: &[Function],
+        base: u64,
+        options: &RelocateOptions,
+    ) -> Result<Relocated> {
         let mut builder = Builder::new(self, base);
         let mut context = UnwindContext::new();
         for (index, function) in functions.iter().enumerate().filter(|(_, f)| f.is_selected()) {
             let depth = if options.probes { function.loop_depth } else { 0 };
-            let analysis = Analysis::new(&self.survey, &self.survey.groups[function.group], depth, &mut context);
-            let added = analysis.ok().and_then(|analysis| builder.add(index, function, &analysis, options.probes));
+            let analysis = Analysis::new(
+                &self.survey,
+                &self.survey.groups[function.group],
+                depth,
+                &mut context,
+            );
+            let added = analysis
+                .ok()
+                .and_then(|analysis| builder.add(index, function, &analysis, options.probes));
             added.ok_or(Error::Damaged("a selected function cannot be moved"))?;
         }
         builder.link(options.direct_calls)
@@ -151,7 +163,12 @@ impl<'m, 'a> Builder<'m, 'a> {
         probe::emit_thunks(&mut thunks);
         thunks.finish(&mut code.bytes, &mut unresolved);
         let result = Relocated {
-            frames: vec![Frame { start: base, size: code.bytes.len() as u32, program: Vec::new(), handler: None }],
+            frames: vec![Frame {
+                start: base,
+                size: code.bytes.len() as u32,
+                program: Vec::new(),
+                handler: None,
+            }],
             thunks: base..code.end(),
             code,
             data: Region::default(),
@@ -164,13 +181,21 @@ impl<'m, 'a> Builder<'m, 'a> {
         Self { module, result, unresolved, names, sites, type_pointers, slots }
     }
 
-    fn add(&mut self, index: usize, function: &Function, analysis: &Analysis<'a>, probes: bool) -> Option<()> {
-        let descriptors = probes.then_some((SLOTS_SIZE + self.sites.len() * DESCRIPTOR_SIZE) as u32);
+    fn add(
+        &mut self,
+        index: usize,
+        function: &Function,
+        analysis: &Analysis<'a>,
+        probes: bool,
+    ) -> Option<()> {
+        let descriptors =
+            probes.then_some((SLOTS_SIZE + self.sites.len() * DESCRIPTOR_SIZE) as u32);
         if probes {
             self.add_site(&function.label, 0);
             function.loops.iter().for_each(|site| self.add_site(&site.label, site.depth));
         }
-        let mut copier = Copier::new(&self.module.survey, analysis, descriptors, self.result.thunks.start);
+        let mut copier =
+            Copier::new(&self.module.survey, analysis, descriptors, self.result.thunks.start);
         let parts = copier.copy()?;
         let code = &mut self.result.code;
         code.bytes.resize(code.bytes.len().next_multiple_of(16), 0xcc);
@@ -179,10 +204,14 @@ impl<'m, 'a> Builder<'m, 'a> {
 
         let layout = &copier.out.code;
         let address = |offset: u32| start + u64::from(offset);
-        self.slots.extend(copier.slots.iter().map(|&(holder, label)| (holder, address(layout.offset_of(label)))));
-        let mut moved = MovedFunction { function: index, redirect_at: analysis.redirect_at, parts: Vec::new() };
+        self.slots.extend(
+            copier.slots.iter().map(|&(holder, label)| (holder, address(layout.offset_of(label)))),
+        );
+        let mut moved =
+            MovedFunction { function: index, redirect_at: analysis.redirect_at, parts: Vec::new() };
         for (number, part) in parts.iter().enumerate() {
-            let new = address(layout.offset(part.range.start))..address(layout.offset(part.range.end));
+            let new =
+                address(layout.offset(part.range.start))..address(layout.offset(part.range.end));
             self.describe(analysis, number, part, layout, new.start);
             moved.parts.push(MovedPart { old: analysis.body.parts[number].range.clone(), new });
         }
@@ -197,38 +226,49 @@ impl<'m, 'a> Builder<'m, 'a> {
     }
 
     /// Writes the unwind rules and the exception table of a copied part.
-    fn describe(&mut self, analysis: &Analysis, number: usize, part: &CopiedPart, layout: &Assembler, start: u64) {
+    fn describe(
+        &mut self,
+        analysis: &Analysis,
+        number: usize,
+        part: &CopiedPart,
+        layout: &Assembler,
+        start: u64,
+    ) {
         let original = &analysis.body.parts[number];
         let Some(description) = &original.description else { return };
         let first = layout.offset(part.range.start);
         let size = layout.offset(part.range.end) - first;
         let mut program = Program::new(&analysis.body.rows, self.module.survey.frames.bytes);
-        let mut states = part.unwind_states.iter().map(|s| (layout.offset(s.0) - first, s.1, s.2)).peekable();
+        let mut states =
+            part.unwind_states.iter().map(|s| (layout.offset(s.0) - first, s.1, s.2)).peekable();
         while let Some((offset, row, pushed)) = states.next() {
             if states.peek().map_or(size, |next| next.0) > offset {
                 program.set(offset, row, pushed);
             }
         }
 
-        let handler = description.personality.zip(original.lsda.as_ref()).map(|(personality, lsda)| {
-            let starts = part.handling.iter().map(|entry| layout.offset(entry.0) - first);
-            let ends = starts.clone().skip(1).chain([size]);
-            let sites = starts.zip(ends).zip(&part.handling).filter_map(|((start, end), entry)| {
-                let (pad, action) = entry.1.filter(|_| start < end)?;
-                let landing_pad = pad.map(|pad| (layout.offset_of(pad) - first).into());
-                Some(CallSite { range: start.into()..end.into(), landing_pad, action })
+        let handler =
+            description.personality.zip(original.lsda.as_ref()).map(|(personality, lsda)| {
+                let starts = part.handling.iter().map(|entry| layout.offset(entry.0) - first);
+                let ends = starts.clone().skip(1).chain([size]);
+                let sites =
+                    starts.zip(ends).zip(&part.handling).filter_map(|((start, end), entry)| {
+                        let (pad, action) = entry.1.filter(|_| start < end)?;
+                        let landing_pad = pad.map(|pad| (layout.offset_of(pad) - first).into());
+                        Some(CallSite { range: start.into()..end.into(), landing_pad, action })
+                    });
+                let tables = &mut self.result.exception_tables.bytes;
+                let offset = tables.len() as u64;
+                lsda.write(&sites.collect::<Vec<_>>(), tables, &mut self.type_pointers);
+                (personality, offset)
             });
-            let tables = &mut self.result.exception_tables.bytes;
-            let offset = tables.len() as u64;
-            lsda.write(&sites.collect::<Vec<_>>(), tables, &mut self.type_pointers);
-            (personality, offset)
-        });
         self.result.frames.push(Frame { start, size, program: program.bytes, handler });
     }
 
     /// Places the data after the code, and fills in every reference.
     fn link(mut self, direct_calls: bool) -> Result<Relocated> {
-        let Relocated { code, data, exception_tables, functions, .. } = &mut self.result;
+        let Relocated { code, data, exception_tables, functions, descriptors, frames, .. } =
+            &mut self.result;
         data.address = code.end().next_multiple_of(PAGE);
         data.bytes.resize(SLOTS_SIZE, 0);
         for (index, (name, depth)) in self.sites.iter().enumerate() {
@@ -236,7 +276,7 @@ impl<'m, 'a> Builder<'m, 'a> {
             let offset = i32::try_from(offset).map_err(|_| Error::OutOfReach)?;
             data.bytes.extend(probe::descriptor(offset, name.len() as u16, *depth));
         }
-        self.result.descriptors = data.address + SLOTS_SIZE as u64..data.end();
+        *descriptors = data.address + SLOTS_SIZE as u64..data.end();
         data.bytes.append(&mut self.names);
 
         let entries = functions.iter().map(|moved| (moved.parts[0].old.start, moved.new_entry()));
@@ -257,12 +297,14 @@ impl<'m, 'a> Builder<'m, 'a> {
             let field = displacement(exception_tables.address + at as u64, target)?;
             exception_tables.bytes[at..][..4].copy_from_slice(&field);
         }
-        for (_, table) in self.result.frames.iter_mut().filter_map(|frame| frame.handler.as_mut()) {
+        for (_, table) in frames.iter_mut().filter_map(|frame| frame.handler.as_mut()) {
             *table += exception_tables.address;
         }
         for (holder, target) in self.slots {
             self.result.table_patches.push(match holder {
-                Holder::Offset { slot, table } => TablePatch::Offset { slot, value: displacement(table, target)? },
+                Holder::Offset { slot, table } => {
+                    TablePatch::Offset { slot, value: displacement(table, target)? }
+                }
                 Holder::Pointer { slot } => TablePatch::Pointer { slot, target },
                 Holder::Instruction(_) => continue,
             });

@@ -13,8 +13,8 @@
 use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
 
 use super::assembler::{Assembler, Condition, Position, Target};
-use crate::unwind::read::{Cfa, Rows};
 use crate::unwind::RSP;
+use crate::unwind::read::{Cfa, Rows};
 
 /// The runtime's entry points, in the order of their slots.
 pub const PROBE_SYMBOLS: [&str; 3] =
@@ -32,7 +32,9 @@ pub(super) enum Probe {
     /// With the offset of the descriptor in the data.
     Enter(u32),
     Exit(u32),
-    Resync { depth: u8 },
+    Resync {
+        depth: u8,
+    },
 }
 
 /// What has to survive at the place of a probe, beyond the registers.
@@ -86,7 +88,14 @@ pub(super) struct Emitter<'a> {
 
 impl<'a> Emitter<'a> {
     pub fn new(rows: &'a Rows, thunks: u64) -> Self {
-        Self { code: Assembler::default(), unwind_states: Vec::new(), rows, thunks, row: 0, pushed: 0 }
+        Self {
+            code: Assembler::default(),
+            unwind_states: Vec::new(),
+            rows,
+            thunks,
+            row: 0,
+            pushed: 0,
+        }
     }
 
     pub fn set_row(&mut self, row: usize) {
@@ -136,7 +145,11 @@ impl<'a> Emitter<'a> {
             Probe::Exit(_) => 1,
             Probe::Resync { .. } => 2,
         };
-        self.code.emit_relative(&[0xe8], Target::Address(self.thunks + slot * THUNK_SIZE as u64), &[]);
+        self.code.emit_relative(
+            &[0xe8],
+            Target::Address(self.thunks + slot * THUNK_SIZE as u64),
+            &[],
+        );
         if context.flags {
             self.code.bind(done);
         }
@@ -160,7 +173,10 @@ impl<'a> Emitter<'a> {
     }
 
     pub fn restore(&mut self, context: Context) {
-        self.set_state(context.row, 16 + i32::from(context.flags) * 8 + i32::from(context.red_zone) * RED_ZONE);
+        self.set_state(
+            context.row,
+            16 + i32::from(context.flags) * 8 + i32::from(context.red_zone) * RED_ZONE,
+        );
         if context.flags {
             self.emit_growing_stack(&[0x58], -8); // pop rax
             self.code.emit(&[0x04, 0x7f, 0x9e]); // add al, 127; sahf
@@ -210,7 +226,15 @@ impl<'a> Emitter<'a> {
             let pushed = if base == Register::RSP { self.pushed.into() } else { 0 };
             let displacement = (jump.memory_displacement64() as i64).wrapping_add(pushed);
             let (index, scale) = (jump.memory_index(), jump.memory_index_scale());
-            let operand = MemoryOperand::new(base, index, scale, displacement, 8, false, jump.segment_prefix());
+            let operand = MemoryOperand::new(
+                base,
+                index,
+                scale,
+                displacement,
+                8,
+                false,
+                jump.segment_prefix(),
+            );
             Instruction::with2(Code::Mov_r64_rm64, Register::RDX, operand)
         };
         let mut encoder = Encoder::new(64);

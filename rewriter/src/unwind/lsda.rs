@@ -77,7 +77,8 @@ impl<'a> Lsda<'a> {
         for site in call_sites.iter().filter(|site| site.action != 0) {
             let mut next = action_base.checked_add(site.action as usize - 1)?;
             for step in 0.. {
-                let mut record = from(next).filter(|_| step < MOST_ACTIONS && next >= action_base)?;
+                let mut record =
+                    from(next).filter(|_| step < MOST_ACTIONS && next >= action_base)?;
                 let filter = record.read_sleb128().ok()?;
                 let link_position = position(&record);
                 let link = record.read_sleb128().ok()?;

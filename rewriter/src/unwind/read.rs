@@ -69,7 +69,8 @@ pub(crate) struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     pub fn new(image: &Image<'a>) -> Self {
-        let (bytes, address) = image.section(".eh_frame").map_or((&[][..], 0), |s| (s.data, s.address));
+        let (bytes, address) =
+            image.section(".eh_frame").map_or((&[][..], 0), |s| (s.data, s.address));
         let bases = BaseAddresses::default().set_eh_frame(address);
         Self { bytes, address, section: EhFrame::new(bytes, LittleEndian), bases }
     }
@@ -86,8 +87,13 @@ impl<'a> Frames<'a> {
     }
 
     /// Whether the code starts with nothing on the stack but a return address.
-    pub fn starts_like_a_function(&self, fde: &Fde<'a>, context: &mut UnwindContext<usize>) -> bool {
-        let row = fde.unwind_info_for_address(&self.section, &self.bases, context, fde.initial_address());
+    pub fn starts_like_a_function(
+        &self,
+        fde: &Fde<'a>,
+        context: &mut UnwindContext<usize>,
+    ) -> bool {
+        let row =
+            fde.unwind_info_for_address(&self.section, &self.bases, context, fde.initial_address());
         row.is_ok_and(|row| self.cfa(row.cfa()) == Some(Cfa::AT_ENTRY))
     }
 

@@ -35,7 +35,9 @@ impl<'a> Program<'a> {
         let rows = self.rows;
         let (old, new) = (&rows.saved[self.current.saved.clone()], &rows.saved[row.saved.clone()]);
         let same_saved = self.current.saved == row.saved || old == new;
-        if same_saved && (row.cfa, row.arguments_size) == (self.current.cfa, self.current.arguments_size) {
+        if same_saved
+            && (row.cfa, row.arguments_size) == (self.current.cfa, self.current.arguments_size)
+        {
             return;
         }
         self.advance(offset);
@@ -71,7 +73,9 @@ impl<'a> Program<'a> {
 
     fn define(&mut self, cfa: Cfa) {
         match (self.current.cfa, cfa) {
-            (Cfa::Offset(old, _), Cfa::Offset(register, offset)) if old == register && offset >= 0 => {
+            (Cfa::Offset(old, _), Cfa::Offset(register, offset))
+                if old == register && offset >= 0 =>
+            {
                 self.bytes.push(gimli::DW_CFA_def_cfa_offset.0);
                 push_uleb(&mut self.bytes, offset as u64);
             }
@@ -106,7 +110,8 @@ impl<'a> Program<'a> {
             }
             RegisterRule::Expression(at) | RegisterRule::ValExpression(at) => {
                 let by_value = matches!(rule, RegisterRule::ValExpression(_));
-                let code = if by_value { gimli::DW_CFA_val_expression } else { gimli::DW_CFA_expression };
+                let code =
+                    if by_value { gimli::DW_CFA_val_expression } else { gimli::DW_CFA_expression };
                 out.extend([code.0, register]);
                 push_uleb(out, at.length as u64);
                 out.extend(&self.original[at.offset..][..at.length]);
@@ -146,7 +151,8 @@ impl Table {
         let (mut seen, mut end) = (HashSet::default(), 0);
         original.for_each(|fde| {
             let fields = pointer_fields(original.bytes, fde, seen.insert(fde.cie().offset()));
-            let fields = fields.ok_or(Error::Damaged("its unwind tables use an unknown encoding"))?;
+            let fields =
+                fields.ok_or(Error::Damaged("its unwind tables use an unknown encoding"))?;
             for (at, encoding) in fields.into_iter().flatten() {
                 table.shift_pointer(at, encoding, shift)?;
             }

@@ -1,0 +1,141 @@
+//! Tells what was decided: in the log, on standard output and in the report files.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use rocsys_report::text::count;
+use rocsys_rewriter::{Decision, Function, Report, Skipped};
+
+use crate::arguments::{Arguments, Format, Listing};
+use crate::log::Log;
+
+pub fn log_decisions(log: &mut Log, module: &str, functions: &[Function]) {
+    for function in functions {
+        let Function { label, instructions, decision, .. } = function;
+        if !function.is_selected() {
+            log.say(2, format_args!("skipping {label}: {decision}"));
+            continue;
+        }
+        match function.loops.len() {
+            0 => log
+                .say(1, format_args!("probing {label} ({instructions} instructions): {decision}")),
+            n => log.say(
+                1,
+                format_args!(
+                    "probing {label} ({instructions} instructions, {}): {decision}",
+                    counted(n, "loop")
+                ),
+            ),
+        }
+        for site in &function.loops {
+            match site.is_irreducible {
+                true => log.say(
+                    2,
+                    format_args!(
+                        "  loop {} is irreducible; it is probed at each of its entries",
+                        site.label
+                    ),
+                ),
+                false => log.say(3, format_args!("  loop {}", site.label)),
+            }
+        }
+    }
+    let probed = functions.iter().filter(|function| function.is_selected()).count();
+    let loops = match functions.iter().map(|function| function.loops.len()).sum() {
+        0 => String::new(),
+        loops => format!(" and {}", counted(loops, "loop")),
+    };
+    let is_unsafe =
+        |function: &&Function| matches!(function.decision, Decision::Skipped(Skipped::Unsafe(_)));
+    let unsafe_ones = match functions.iter().filter(is_unsafe).count() {
+        0 => String::new(),
+        n => format!("; {} cannot be moved safely (-v 2 says why)", count(n as u64)),
+    };
+    let all = counted(functions.len(), "function");
+    log.say(
+        0,
+        format_args!("{module}: probing {} of {all}{loops}{unsafe_ones}", count(probed as u64)),
+    );
+}
+
+fn counted(number: usize, noun: &str) -> String {
+    format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
+}
+
+pub fn print_listings(arguments: &Arguments, functions: &[&Function]) -> Result<()> {
+    let wanted = [
+        arguments.print_available,
+        arguments.print_instrumented,
+        arguments.print_excluded,
+        arguments.print_overlapping,
+    ];
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut listings = Report::ALL
+        .into_iter()
+        .zip(wanted)
+        .filter_map(|(report, listing)| Some((report, listing?)));
+    let printed = listings
+        .try_for_each(|(report, listing)| print_listing(report, listing, functions, &mut out));
+    match printed.and_then(|()| out.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write the listing")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn print_listing(
+    report: Report,
+    listing: Listing,
+    functions: &[&Function],
+    out: &mut impl Write,
+) -> io::Result<()> {
+    let tag = report.name();
+    let shows_labels = matches!(listing, Listing::Labels | Listing::PairWithLabel);
+    let listed = functions.iter().filter(|function| report.lists(function));
+    let mut rows: Vec<_> = listed
+        .map(|f| (&*f.module, if shows_labels { &f.label } else { &f.name }, f.instructions))
+        .collect();
+    rows.sort_unstable();
+    for rows in rows.chunk_by(|a, b| a.0 == b.0) {
+        match listing {
+            Listing::Modules => writeln!(out, "[{tag}] {}", rows[0].0)?,
+            Listing::Functions | Listing::Labels => {
+                writeln!(out, "[{tag}] {}:", rows[0].0)?;
+                rows.iter()
+                    .try_for_each(|(_, name, size)| writeln!(out, "[{tag}]    [{name}][{size}]"))?;
+            }
+            Listing::Pair | Listing::PairWithLabel => {
+                rows.iter().try_for_each(|(module, name, size)| {
+                    writeln!(out, "[{tag}] [{module}] --> [{name}][{size}]")
+                })?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn write_files(
+    directory: &Path,
+    formats: &[Format],
+    functions: &[&Function],
+) -> io::Result<()> {
+    fs::create_dir_all(directory)?;
+    for report in Report::ALL {
+        for format in formats {
+            let (extension, write): (_, fn(Report, &[&Function], &mut BufWriter<File>) -> _) =
+                match format {
+                    Format::Txt => ("txt", Report::write_text),
+                    Format::Json => ("json", Report::write_json),
+                    Format::Xml => ("xml", Report::write_xml),
+                };
+            let file = File::create(directory.join(report.name()).with_extension(extension))?;
+            let mut out = BufWriter::with_capacity(1 << 18, file);
+            write(report, functions, &mut out)?;
+            out.flush()?;
+        }
+    }
+    Ok(())
+}
