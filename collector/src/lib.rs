@@ -1,1 +1,18 @@
 //! Drains traced processes into a recording.
+//!
+//! Processes announce themselves on a [`Channel`]. One loop, [`collect`], then copies records out
+//! of their rings, puts them in order and on one clock, and passes them to a recorder.
+
+mod channel;
+mod clock;
+mod collect;
+mod filter;
+mod memory;
+mod process;
+mod ring;
+mod survivors;
+
+pub use channel::{Channel, Control, Controller, control_pair};
+pub use clock::{boot_time, is_tsc_reliable};
+pub use collect::{Options, collect};
+pub use filter::{Filter, NameFilter};

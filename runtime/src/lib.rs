@@ -1,1 +1,17 @@
 //! The library that rocsys preloads, and the shared memory it writes.
+//!
+//! As an ordinary crate this is the contract between that library and the collector. Both always
+//! come from one build, so nothing here has to stay the same between releases.
+#![cfg_attr(not(test), no_std)]
+
+pub mod config;
+pub mod hip_calls;
+#[cfg(any(preload, clippy))]
+#[allow(unsafe_code)]
+mod preload;
+pub mod record;
+pub mod shared;
+
+/// The preloaded library, as a file.
+#[cfg(not(preload))]
+pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocsys.so"));

@@ -1,0 +1,162 @@
+//! How processes and the launcher reach the collector.
+
+use rocsys_trace_schema::Exit;
+use rustix::{
+    io::Errno,
+    net::{
+        self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendFlags,
+        SocketAddrUnix, SocketFlags, SocketType,
+    },
+    process::geteuid,
+    rand::{GetRandomFlags, getrandom},
+};
+use std::{
+    io::{self, IoSliceMut},
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+/// The socket on which traced processes hand over their shared memory.
+pub struct Channel {
+    listener: OwnedFd,
+    name: String,
+}
+
+/// A process of this user's that has connected.
+pub(crate) struct Caller {
+    socket: OwnedFd,
+    pub pid: u32,
+}
+
+pub(crate) enum Greeting {
+    NotYet,
+    Memory(OwnedFd),
+    HungUp,
+}
+
+impl Channel {
+    pub fn bind() -> io::Result<Self> {
+        let mut random = [0; 16];
+        getrandom(&mut random, GetRandomFlags::empty())?;
+        let name = format!("rocsys-{:032x}", u128::from_le_bytes(random));
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
+        net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
+        net::listen(&listener, i32::MAX)?;
+        Ok(Self { listener, name })
+    }
+
+    /// Its name in the abstract namespace.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The next waiting process, or the user id of a stranger, who is turned away: an abstract
+    /// socket has no permissions of its own.
+    pub(crate) fn accept(&self) -> Option<Result<Caller, u32>> {
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = net::accept_with(&self.listener, flags).ok()?;
+        let peer = net::sockopt::socket_peercred(&socket).ok()?;
+        let pid = peer.pid.as_raw_nonzero().get() as u32;
+        Some(if peer.uid == geteuid() {
+            Ok(Caller { socket, pid })
+        } else {
+            Err(peer.uid.as_raw())
+        })
+    }
+}
+
+impl AsFd for Channel {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
+impl Caller {
+    pub fn greeting(&self) -> Greeting {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut rights = RecvAncillaryBuffer::new(&mut space);
+        let mut byte = [0];
+        let data = &mut [IoSliceMut::new(&mut byte)];
+        if let Err(Errno::AGAIN) =
+            net::recvmsg(&self.socket, data, &mut rights, RecvFlags::CMSG_CLOEXEC)
+        {
+            return Greeting::NotYet;
+        }
+        let memory = rights.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
+            _ => None,
+        });
+        memory.map_or(Greeting::HungUp, Greeting::Memory)
+    }
+}
+
+impl AsFd for Caller {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
+
+/// The launcher's end of its line to the collector. If it is dropped, as when the launcher is
+/// killed, the collector goes on until the program ends.
+pub struct Controller(OwnedFd);
+
+/// The collector's end of that line.
+pub struct Control(OwnedFd);
+
+pub(crate) enum Order {
+    /// The program has ended.
+    Finish(Exit),
+    /// Stop at once, though it has not.
+    Detach,
+    LauncherGone,
+}
+
+pub fn control_pair() -> io::Result<(Controller, Control)> {
+    let (launcher, collector) =
+        net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)?;
+    Ok((Controller(launcher), Control(collector)))
+}
+
+impl Controller {
+    /// Waits until the collector is ready for the program to start; false if it never will be.
+    pub fn await_ready(&self) -> bool {
+        matches!(rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut [0])), Ok(1))
+    }
+
+    /// Says how the program ended; with `None`, stops recording one that is still running.
+    pub fn finish(&self, exit: Option<Exit>) {
+        let message = match exit {
+            Some(Exit::Code(code)) => [b'c', code as u8],
+            Some(Exit::Signal(signal)) => [b's', signal as u8],
+            None => [b'd', 0],
+        };
+        // A collector that has died is noticed by waiting for it.
+        _ = net::send(&self.0, &message, SendFlags::NOSIGNAL);
+    }
+}
+
+impl Control {
+    pub(crate) fn say_ready(&self) {
+        _ = net::send(&self.0, &[0], SendFlags::NOSIGNAL);
+    }
+
+    pub(crate) fn order(&self) -> Option<Order> {
+        let mut message = [0; 2];
+        if let Err(Errno::AGAIN) = net::recv(&self.0, &mut message, RecvFlags::DONTWAIT) {
+            return None;
+        }
+        Some(match message {
+            [b'c', code] => Order::Finish(Exit::Code(code.into())),
+            [b's', signal] => Order::Finish(Exit::Signal(signal.into())),
+            [b'd', _] => Order::Detach,
+            _ => Order::LauncherGone,
+        })
+    }
+}
+
+impl AsFd for Control {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}

@@ -1,0 +1,219 @@
+//! The collector's loop.
+
+use crate::{
+    channel::{Caller, Channel, Control, Greeting, Order},
+    clock::{Clock, boot_time},
+    filter::{Filter, SliceFilter},
+    memory::SharedMemory,
+    process::{Context, Liveness, Selection, Traced},
+    survivors,
+};
+use rocsys_trace_schema::{Exit, Nanos, Recorder, Survivor, WriteFailure};
+use rustix::{
+    event::{EventfdFlags, PollFd, PollFlags, Timespec, eventfd, poll},
+    process::{Resource, getrlimit, setrlimit},
+};
+use std::{
+    io, mem,
+    os::fd::{AsFd, OwnedFd},
+    sync::Arc,
+};
+
+const MILLISECOND: Nanos = 1_000_000;
+/// How long records may stay in a quiet ring, and so what a kill of the collector can lose.
+const PASS_INTERVAL: Nanos = 50 * MILLISECOND;
+
+pub struct Options {
+    /// The program whose end ends the run.
+    pub root_pid: u32,
+    pub start: Nanos,
+    /// Whether the runtime was told to stamp records with the TSC.
+    pub uses_tsc: bool,
+    /// How long to wait for other processes once the program has ended.
+    pub linger: Nanos,
+    pub throttle: bool,
+    pub filter: Filter,
+    /// The names of the selected regions, each with its first ordinal.
+    pub selected_regions: Vec<(String, u64)>,
+}
+
+struct Collector {
+    channel: Channel,
+    /// `None` once the launcher has had its say.
+    control: Option<Control>,
+    wake: Arc<OwnedFd>,
+    root: Liveness,
+    callers: Vec<Caller>,
+    processes: Vec<Traced>,
+    has_traced_any: bool,
+    context: Context,
+}
+
+/// Records until the program has ended. The outer error is a failure to start.
+pub fn collect(
+    channel: Channel,
+    control: Control,
+    recorder: Recorder,
+    options: Options,
+) -> io::Result<Result<(), WriteFailure>> {
+    // Each process takes two descriptors.
+    let mut descriptors = getrlimit(Resource::Nofile);
+    descriptors.current = descriptors.maximum;
+    _ = setrlimit(Resource::Nofile, descriptors);
+    let clock = Clock::new(options.uses_tsc);
+    let mut collector = Collector {
+        channel,
+        wake: Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
+        root: Liveness::of(options.root_pid),
+        callers: Vec::new(),
+        processes: Vec::new(),
+        has_traced_any: false,
+        control: None,
+        context: Context {
+            recorder,
+            record_cost: clock.record_cost(),
+            clock,
+            slices: SliceFilter::new(&options.filter, options.start),
+            selection: Selection::default(),
+            options,
+        },
+    };
+    control.say_ready();
+    collector.control = Some(control);
+    let exit = collector.run();
+    let Collector { mut context, has_traced_any, .. } = collector;
+    if !has_traced_any {
+        context.recorder.warn(
+            "no process loaded the runtime, so nothing was recorded; static and setuid programs \
+             ignore LD_PRELOAD, and a container must be started outside rocsys-run, not by it",
+        );
+    }
+    context.selection.warn_of_misses(&context.options.selected_regions, &mut context.recorder);
+    Ok(context.recorder.finish(exit))
+}
+
+impl Collector {
+    fn run(&mut self) -> Option<Exit> {
+        let mut last_flush = 0;
+        let exit = loop {
+            let order = self.control.as_ref().and_then(Control::order);
+            let is_orphan_done = self.control.is_none() && self.root.has_ended();
+            let now = self.pass();
+            match order {
+                Some(Order::Finish(exit)) => break Some(exit),
+                Some(Order::Detach) => {
+                    self.release_all();
+                    return None;
+                }
+                Some(Order::LauncherGone) => self.control = None,
+                None if is_orphan_done => break None,
+                None => {}
+            }
+            if now - last_flush >= PASS_INTERVAL / 2 {
+                self.context.recorder.flush();
+                last_flush = now;
+            }
+            self.sleep(PASS_INTERVAL);
+        };
+        self.control = None;
+        self.linger();
+        exit
+    }
+
+    /// Gives the program's other processes a moment to end, and names those that do not.
+    fn linger(&mut self) {
+        self.context.recorder.flush();
+        let deadline = boot_time().saturating_add(self.context.options.linger);
+        loop {
+            let mut survivors = survivors::find(self.context.options.root_pid, self.channel.name());
+            let now = self.pass();
+            let traced: Vec<Survivor> = self.processes.iter().map(Traced::as_survivor).collect();
+            survivors.retain(|it| traced.iter().all(|traced| traced.pid != it.pid));
+            survivors.extend(traced);
+            if survivors.is_empty() || now >= deadline {
+                survivors.into_iter().for_each(|it| self.context.recorder.still_running(it));
+                return self.release_all();
+            }
+            self.sleep((deadline - now).min(PASS_INTERVAL / 2));
+        }
+    }
+
+    fn release_all(&mut self) {
+        for process in mem::take(&mut self.processes) {
+            process.finish(&mut self.context, None);
+        }
+    }
+
+    /// Takes in new processes, drains all, and lets go of those that have ended.
+    fn pass(&mut self) -> Nanos {
+        // Asked first: a process that has ended by now has also announced any later image.
+        self.processes.iter_mut().for_each(Traced::check_liveness);
+        self.admit();
+        let (ticks, now) = self.context.clock.mark();
+        for process in &mut self.processes {
+            process.drain(&mut self.context, ticks);
+        }
+        for process in self.processes.extract_if(.., |process| process.ended_at().is_some()) {
+            let end = process.ended_at();
+            process.finish(&mut self.context, end);
+        }
+        now
+    }
+
+    fn admit(&mut self) {
+        while let Some(caller) = self.channel.accept() {
+            match caller {
+                Ok(caller) => self.greet(caller),
+                Err(user) => self.context.recorder.warn(format!(
+                    "a process of user {user} was not traced: only this user's may write to the collector"
+                )),
+            }
+        }
+        mem::take(&mut self.callers).into_iter().for_each(|caller| self.greet(caller));
+    }
+
+    fn greet(&mut self, caller: Caller) {
+        let pid = caller.pid;
+        // An earlier image of the same process goes first.
+        if let Some(earlier) = self.callers.iter().position(|earlier| earlier.pid == pid) {
+            let earlier = self.callers.remove(earlier);
+            self.greet(earlier);
+        }
+        let memory = match caller.greeting() {
+            Greeting::NotYet => return self.callers.push(caller),
+            Greeting::Memory(memory) => SharedMemory::open(memory, Arc::clone(&self.wake)),
+            Greeting::HungUp => Err(io::Error::other(
+                "it ended as it started, or could not make its shared memory (see ulimit -f, -n and -v)",
+            )),
+        };
+        let context = &mut self.context;
+        match memory {
+            Ok(memory) => {
+                context.clock.mark();
+                let start = Traced::start_of(&memory, context);
+                let earlier = self.processes.iter().position(|process| process.pid() == pid);
+                if let Some(earlier) = earlier {
+                    self.processes.remove(earlier).finish(context, Some(start));
+                }
+                self.processes.push(Traced::new(pid, memory, context));
+                self.has_traced_any = true;
+            }
+            Err(error) => context.recorder.warn(format!("process {pid} was not traced: {error}")),
+        }
+    }
+
+    fn sleep(&mut self, limit: Nanos) {
+        _ = rustix::io::read(&*self.wake, &mut [0; 8]);
+        if self.processes.iter().filter(|process| !process.is_ready_for_sleep()).count() > 0 {
+            return;
+        }
+        let descriptors = [self.channel.as_fd(), self.wake.as_fd()]
+            .into_iter()
+            .chain(self.control.as_ref().map(Control::as_fd))
+            .chain(self.callers.iter().map(Caller::as_fd))
+            .chain(self.processes.iter().filter_map(Traced::end_descriptor));
+        let mut waits: Vec<_> =
+            descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
+        _ = poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: limit as i64 }));
+    }
+}

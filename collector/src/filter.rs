@@ -1,0 +1,74 @@
+//! What the settings leave out of a recording.
+
+use regex::RegexSet;
+use rocsys_trace_schema::{Nanos, SliceKind};
+use std::ops::Range;
+
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// Only what begins in this part of the run is kept, and is then kept whole.
+    pub window: Range<Nanos>,
+    pub hidden_kinds: Vec<SliceKind>,
+    /// Which HIP, CUDA and MPI calls are kept.
+    pub calls: NameFilter,
+    /// Whether the calls that the compiler puts around each kernel launch are.
+    pub compiler_calls: bool,
+    /// `None` keeps none.
+    pub kernels: Option<NameFilter>,
+    pub transfers: Option<NameFilter>,
+}
+
+impl Default for Filter {
+    fn default() -> Self {
+        Self {
+            window: 0..Nanos::MAX,
+            hidden_kinds: Vec::new(),
+            calls: NameFilter::default(),
+            compiler_calls: false,
+            kernels: Some(NameFilter::default()),
+            transfers: Some(NameFilter::default()),
+        }
+    }
+}
+
+/// Keeps a name that matches `include`, or any if that is empty, unless it matches `exclude`.
+#[derive(Clone, Debug, Default)]
+pub struct NameFilter {
+    pub include: RegexSet,
+    pub exclude: RegexSet,
+}
+
+impl NameFilter {
+    pub(crate) fn keeps(&self, name: &str) -> bool {
+        (self.include.is_empty() || self.include.is_match(name))
+            && (self.exclude.is_empty() || !self.exclude.is_match(name))
+    }
+}
+
+/// The part of a [`Filter`] that is asked about every slice.
+#[derive(Clone)]
+pub(crate) struct SliceFilter {
+    window: Range<Nanos>,
+    hidden_kinds: u32,
+}
+
+impl SliceFilter {
+    pub fn new(filter: &Filter, run_start: Nanos) -> Self {
+        let [from, to] =
+            [filter.window.start, filter.window.end].map(|it| it.saturating_add(run_start));
+        Self {
+            window: if filter.window.start == 0 { 0..to } else { from..to },
+            hidden_kinds: filter.hidden_kinds.iter().fold(0, |all, &kind| all | 1 << kind as u8),
+        }
+    }
+
+    #[inline(always)]
+    pub fn covers(&self, time: Nanos) -> bool {
+        self.window.contains(&time)
+    }
+
+    #[inline(always)]
+    pub fn keeps(&self, kind: SliceKind, begin: Nanos) -> bool {
+        self.hidden_kinds >> kind as u8 & 1 == 0 && self.covers(begin)
+    }
+}

@@ -1,0 +1,157 @@
+//! Library calls, with their arguments.
+
+use super::{
+    Context,
+    gpu::{Gpu, Request},
+    threads::LiveThread,
+};
+use crate::Filter;
+use foldhash::HashMap;
+use rocsys_runtime::{
+    hip_calls::{self, Role, Type},
+    record::{Record, api},
+};
+use rocsys_trace_schema::{
+    Arg, Direction, Extent, KernelShape, Label, Launch, Nanos, SliceKind, Value,
+};
+
+struct Function {
+    name: Label,
+    kind: SliceKind,
+    role: Role,
+    is_shown: bool,
+    parameters: Vec<(Label, usize, Type)>,
+    /// For copies whose name says it.
+    direction: Option<Direction>,
+}
+
+pub struct Calls {
+    functions: HashMap<u64, Function>,
+    stream_id: Label,
+}
+
+impl Default for Calls {
+    fn default() -> Self {
+        Self { functions: HashMap::default(), stream_id: Label::new("stream_id") }
+    }
+}
+
+impl Calls {
+    pub fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
+        let kind = match call & api::MASK {
+            api::HIP => SliceKind::HipCall,
+            _ => return None,
+        };
+        let parameters = hip_calls::arguments(name.as_bytes()).iter();
+        let directions = [
+            ("HtoD", Direction::HostToDevice),
+            ("DtoH", Direction::DeviceToHost),
+            ("DtoD", Direction::DeviceToDevice),
+        ];
+        let function = Function {
+            kind,
+            role: hip_calls::role(name.as_bytes()),
+            is_shown: match name.starts_with("__hip") {
+                true => filter.compiler_calls,
+                false => filter.calls.keeps(&name),
+            },
+            parameters: parameters
+                .map(|&(name, at, it)| (Label::new(name), at.into(), it))
+                .collect(),
+            direction: directions.iter().find(|it| name.contains(it.0)).map(|it| it.1),
+            name: Label::new(name),
+        };
+        self.functions.insert(call, function);
+        Some(())
+    }
+
+    pub fn begin(
+        &self,
+        record: &Record<'_>,
+        thread: &mut LiveThread,
+        time: Nanos,
+        gpu: &mut Gpu,
+        context: &mut Context,
+    ) -> Option<()> {
+        let ([call, correlation], raw) = record.words()?;
+        let Some(function) = self.functions.get(&call) else {
+            // Its name was dropped.
+            thread.calls.push(None);
+            return Some(());
+        };
+        let is_wanted = context.slices.covers(time);
+        let mut request =
+            Request { is_wanted, direction: function.direction, ..Request::default() };
+        let mut args = Vec::with_capacity(function.parameters.len() * 2);
+        for (name, offset, meaning) in &function.parameters {
+            let value = read(raw.get(*offset..)?, *meaning, &mut request, gpu)?;
+            args.push(Arg { name, value });
+        }
+        if request.stream != 0 {
+            args.push(Arg { name: &self.stream_id, value: Value::Unsigned(request.stream.into()) });
+        }
+        let is_shown = thread.keeps(function.kind, time, context) && function.is_shown;
+        let slice = is_shown.then(|| {
+            let Function { kind, name, .. } = function;
+            context.recorder.begin_with_args(thread.id, time, *kind, name, correlation, &args)
+        });
+        thread.calls.push(slice);
+        let begin = context.recorder.latest(thread.id);
+        request.launch = slice.map(|call| Launch { thread: thread.id, call, begin, ordinal: 0 });
+        gpu.note_call(function.role, correlation, request);
+        Some(())
+    }
+}
+
+/// Reads one argument, and notes in `request` what it says about the work to come.
+fn read<'a>(
+    raw: &[u8],
+    meaning: Type,
+    request: &mut Request,
+    gpu: &mut Gpu,
+) -> Option<Value<&'a Label>> {
+    let word = || Some(u64::from_le_bytes(*raw.first_chunk()?));
+    let half = |index: usize| Some(u32::from_le_bytes(*raw.get(4 * index..)?.first_chunk()?));
+    let extent = || Some(Extent([half(0)?, half(1)?, half(2)?].map(u64::from)));
+    let empty =
+        KernelShape { grid: Extent::default(), workgroup: Extent::default(), shared_bytes: 0 };
+    Some(match meaning {
+        Type::Int => Value::Signed((half(0)? as i32).into()),
+        Type::Flags => Value::Unsigned(half(0)?.into()),
+        Type::Size => Value::Unsigned(word()?),
+        Type::Pointer => Value::Pointer(word()?),
+        Type::Stream => {
+            request.stream = gpu.stream_id(word()?);
+            Value::Pointer(word()?)
+        }
+        Type::GridInBlocks | Type::GridInItems => {
+            request.is_grid_in_blocks = meaning == Type::GridInBlocks;
+            request.shape.get_or_insert(empty).grid = extent()?;
+            Value::Extent(extent()?)
+        }
+        Type::Workgroup => {
+            request.shape.get_or_insert(empty).workgroup = extent()?;
+            Value::Extent(extent()?)
+        }
+        Type::Shared32 | Type::Shared64 => {
+            let bytes = if meaning == Type::Shared32 { half(0)?.into() } else { word()? };
+            request.shape.get_or_insert(empty).shared_bytes = bytes;
+            Value::Unsigned(bytes)
+        }
+        Type::Destination => {
+            request.destination = word()?;
+            Value::Pointer(request.destination)
+        }
+        Type::Source => {
+            request.source = word()?;
+            Value::Pointer(request.source)
+        }
+        Type::Bytes => Value::Unsigned(*request.bytes.insert(word()?)),
+        Type::CopyKind => {
+            // HIP numbers the four directions as we do; its other kinds leave the choice to it.
+            let kind = half(0)?;
+            request.direction = (kind < 4).then(|| Direction::from_code(kind as u8)).flatten();
+            Value::Unsigned(kind.into())
+        }
+    })
+}

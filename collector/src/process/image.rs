@@ -1,0 +1,190 @@
+//! What the records of one program image mean.
+
+use super::{
+    Context, calls::Calls, gpu::Gpu, markers::StartedRanges, probes::Sites, threads::Threads,
+};
+use crate::clock::Ticks;
+use rocsys_runtime::{
+    record::{Kind, Misuse, Record},
+    shared::Header,
+};
+use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, SliceId, SliceKind};
+use std::sync::atomic::Ordering::Relaxed;
+
+pub struct Image {
+    id: ProcessId,
+    pub facts: Process,
+    root: Option<SliceId>,
+    threads: Threads,
+    started: StartedRanges,
+    sites: Sites,
+    calls: Calls,
+    gpu: Gpu,
+}
+
+impl Image {
+    pub fn new(pid: u32, start: Nanos, header: &Header, context: &mut Context) -> Self {
+        let bytes = header.command.iter().take(header.command_len.load(Relaxed) as usize);
+        let bytes: Vec<u8> = bytes.map(|byte| byte.load(Relaxed)).collect();
+        let command = String::from_utf8_lossy(&bytes);
+        let command: Vec<String> = command.split_terminator('\0').map(str::to_owned).collect();
+        let name =
+            command.first().and_then(|path| path.rsplit('/').next()).filter(|it| !it.is_empty());
+        let facts = Process {
+            pid,
+            parent_pid: header.parent_pid.load(Relaxed),
+            name: name.unwrap_or("(unnamed)").to_owned(),
+            command,
+            start,
+            ..Process::default()
+        };
+        let recorder = &mut context.recorder;
+        let id = recorder.add_process(&facts);
+        let threads = Threads::new(id, &facts, header.pid.load(Relaxed), recorder);
+        let is_shown = !context.options.filter.hidden_kinds.contains(&SliceKind::Root);
+        let root = is_shown.then(|| {
+            recorder.begin(threads.main().id, start, SliceKind::Root, facts.name.as_str())
+        });
+        Self {
+            id,
+            facts,
+            root,
+            threads,
+            started: StartedRanges::default(),
+            sites: Sites::default(),
+            calls: Calls::default(),
+            gpu: Gpu::default(),
+        }
+    }
+
+    /// Whether the record needs nothing that other threads have yet to deliver.
+    #[inline(always)]
+    pub fn can_run_ahead(&self, record: &Record<'_>) -> bool {
+        match record.kind {
+            Kind::Enter | Kind::Exit => self.sites.knows(record.argument),
+            kind => kind.is_thread_local(),
+        }
+    }
+
+    /// Handles a record from the ring that `owner` has, which the record may change.
+    #[inline(always)]
+    pub fn take(
+        &mut self,
+        record: &Record<'_>,
+        owner: &mut Option<usize>,
+        header: &Header,
+        context: &mut Context,
+    ) {
+        let time = context.clock.nanos_at(Ticks(record.time));
+        match (record.kind, owner.and_then(|owner| self.threads.get(owner))) {
+            (Kind::Push, Some(thread)) => {
+                self.sites.unwind(thread, record.key, time, context);
+                thread.push(record, time, context);
+            }
+            (Kind::Pop, Some(thread)) => {
+                self.sites.unwind(thread, record.key, time, context);
+                thread.pop(record, time, context);
+            }
+            (Kind::Enter, Some(thread)) => self.sites.enter(thread, record, time, context),
+            (Kind::Exit, Some(thread)) => self.sites.exit(thread, record, time, header, context),
+            _ => {
+                if self.take_rare(record, time, owner, context).is_none() {
+                    context.recorder.count(Incident::RingsDamaged, 1);
+                }
+            }
+        }
+    }
+
+    /// `None` if the record is malformed.
+    #[inline(never)]
+    fn take_rare(
+        &mut self,
+        record: &Record<'_>,
+        time: Nanos,
+        owner: &mut Option<usize>,
+        context: &mut Context,
+    ) -> Option<()> {
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        if record.kind == Kind::ThreadStart {
+            let ([tid], name) = record.words()?;
+            *owner = Some(self.threads.start(tid as u32, text(name), time, &mut context.recorder));
+            return Some(());
+        }
+        let thread = self.threads.get((*owner)?)?;
+        if record.kind == Kind::Resync || record.kind.is_event() {
+            self.sites.unwind(thread, record.key, time, context);
+        }
+        let mut facts_changed = false;
+        match record.kind {
+            Kind::Mark => thread.mark(record.body, time, context),
+            Kind::ThreadIdQuery => thread.thread_id_query(record.words::<1>()?.0[0], time, context),
+            Kind::Start => {
+                let ([id, is_shown], name) = record.words()?;
+                self.started.start(id, (is_shown != 0).then_some(name), thread, time, context);
+            }
+            Kind::Stop => self.started.stop(record.words::<1>()?.0[0], thread, time, context),
+            Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
+            Kind::CallEnd => thread.end_call(time, context),
+            Kind::HipWork => {
+                facts_changed = self.gpu.hip_work(record, self.id, &mut self.facts, context)?
+            }
+            Kind::ThreadEnd => self.threads.end(owner.take()?, time, context),
+            Kind::Delay => {
+                let ([dropped, waited], _) = record.words()?;
+                thread.delay(dropped, waited, time, context);
+                self.started.has_dropped |= dropped > 0;
+            }
+            Kind::DefineSite => {
+                let ([site, is_loop], name) = record.words()?;
+                self.sites.define(site, is_loop != 0, text(name))?;
+            }
+            Kind::DefineCall => {
+                let ([call], name) = record.words()?;
+                self.calls.define(call, text(name), &context.options.filter)?;
+            }
+            Kind::Throttled => {
+                let ([site], _) = record.words()?;
+                self.sites.throttled(site as u32, self.threads.live(), time, context)?;
+            }
+            Kind::NameThread => thread.rename(text(record.body), &mut context.recorder),
+            Kind::NameDevice | Kind::NameStream | Kind::Device => {
+                self.gpu.describe(record, &mut self.facts)?;
+                facts_changed = true;
+            }
+            Kind::Misuse => {
+                let misuses = [
+                    (Misuse::StrayPop, Incident::StrayPops),
+                    (Misuse::NullName, Incident::NullNames),
+                    (Misuse::NameCut, Incident::NamesCut),
+                ];
+                let ([code], _) = record.words()?;
+                context.recorder.count(misuses.iter().find(|it| it.0 as u64 == code)?.1, 1);
+            }
+            Kind::Warning => context.recorder.warn(text(record.body)),
+            Kind::RangeSeen => {
+                let ([is_selected], name) = record.words()?;
+                context.selection.saw(text(name), is_selected != 0);
+            }
+            Kind::Resync | Kind::Pause => {}
+            Kind::Push | Kind::Pop | Kind::Enter | Kind::Exit | Kind::ThreadStart => return None,
+        }
+        if facts_changed {
+            context.recorder.update_process(self.id, &self.facts);
+        }
+        Some(())
+    }
+
+    /// Closes all that is open, at `end` or the last event after it.
+    pub fn finish(mut self, context: &mut Context, end: Nanos, has_ended: bool) {
+        let latest = self.threads.live().map(|thread| context.recorder.latest(thread.id)).max();
+        let end = end.max(latest.unwrap_or(0));
+        let main = self.threads.main().id;
+        self.threads.finish(self.started.into_open(), end, has_ended, context);
+        if let Some(root) = self.root {
+            context.recorder.end_root(main, root, end);
+        }
+        self.gpu.finish(&self.facts, &mut context.recorder);
+        self.facts.end = has_ended.then_some(end);
+        context.recorder.update_process(self.id, &self.facts);
+    }
+}

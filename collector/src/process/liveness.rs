@@ -1,0 +1,40 @@
+//! Tells when a process has ended, though it is no child of ours.
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    process::{Pid, PidfdFlags, pidfd_open},
+};
+use std::{
+    fs,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
+
+pub struct Liveness {
+    pid: u32,
+    /// Kernels before 5.3 have none, and nor has a process that is already gone.
+    descriptor: Option<OwnedFd>,
+}
+
+impl Liveness {
+    pub fn of(pid: u32) -> Self {
+        let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok();
+        Self { pid, descriptor: Pid::from_raw(pid as i32).and_then(open) }
+    }
+
+    /// Becomes readable at the end.
+    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.descriptor.as_ref().map(OwnedFd::as_fd)
+    }
+
+    pub fn has_ended(&self) -> bool {
+        if let Some(descriptor) = &self.descriptor {
+            let at_once = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
+            return poll(&mut [PollFd::new(descriptor, PollFlags::IN)], at_once) == Ok(1);
+        }
+        // A main thread that has ended shows as a zombie while the other threads go on.
+        fs::read(format!("/proc/{}/status", self.pid)).map_or(true, |status| {
+            let status = String::from_utf8_lossy(&status);
+            status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+        })
+    }
+}

@@ -1,0 +1,166 @@
+//! One traced process: reads its rings in a causal order and hands each record to its meaning.
+
+mod calls;
+mod gpu;
+mod image;
+mod liveness;
+mod markers;
+mod probes;
+mod selection;
+mod threads;
+
+pub use liveness::Liveness;
+pub use selection::Selection;
+
+use crate::{
+    clock::{Clock, Ticks, boot_time},
+    collect::Options,
+    filter::SliceFilter,
+    memory::SharedMemory,
+    ring::Ring,
+};
+use image::Image;
+use rocsys_trace_schema::{Incident, Nanos, Recorder, Survivor};
+use std::{cmp::Reverse, collections::BinaryHeap, os::fd::BorrowedFd, sync::atomic::Ordering::*};
+
+/// What all processes of a run share.
+pub struct Context {
+    pub recorder: Recorder,
+    pub clock: Clock,
+    pub options: Options,
+    pub slices: SliceFilter,
+    pub selection: Selection,
+    /// In picoseconds.
+    pub record_cost: u64,
+}
+
+struct Stream {
+    ring: Ring,
+    /// The position in [`threads::Threads`] of the thread that has the ring now.
+    thread: Option<usize>,
+    dropped_so_far: u64,
+}
+
+pub struct Traced {
+    memory: SharedMemory,
+    streams: Vec<Stream>,
+    image: Image,
+    liveness: Liveness,
+    ended_at: Option<Nanos>,
+    dropped_without_ring: u64,
+}
+
+impl Traced {
+    pub fn start_of(memory: &SharedMemory, context: &mut Context) -> Nanos {
+        context.clock.nanos_at(Ticks(memory.header().start.load(Relaxed)))
+    }
+
+    pub fn new(pid: u32, memory: SharedMemory, context: &mut Context) -> Self {
+        let start = Self::start_of(&memory, context);
+        Self {
+            image: Image::new(pid, start, memory.header(), context),
+            memory,
+            streams: Vec::new(),
+            liveness: Liveness::of(pid),
+            ended_at: None,
+            dropped_without_ring: 0,
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.image.facts.pid
+    }
+
+    pub fn as_survivor(&self) -> Survivor {
+        Survivor { pid: self.pid(), name: self.image.facts.name.clone() }
+    }
+
+    pub fn check_liveness(&mut self) {
+        self.ended_at = self.liveness.has_ended().then(boot_time);
+    }
+
+    pub fn ended_at(&self) -> Option<Nanos> {
+        self.ended_at
+    }
+
+    pub fn end_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.liveness.descriptor()
+    }
+
+    /// Lets the process ring again, and says whether it has no cause to.
+    pub fn is_ready_for_sleep(&self) -> bool {
+        self.memory.header().has_rung.store(0, SeqCst);
+        !self.streams.iter().any(|stream| stream.ring.is_filling())
+    }
+
+    /// Handles every record from before `now`.
+    ///
+    /// Whatever caused such a record was published before it was stamped, and so is in a ring
+    /// already. Records that concern other threads are therefore taken in order of time; the rest,
+    /// nearly all, run ahead.
+    pub fn drain(&mut self, context: &mut Context, now: Ticks) {
+        self.map_new_slots(context);
+        let header = self.memory.header();
+        let is_strict = header.has_nested_writers.load(SeqCst) != 0;
+        let first_times = self.streams.iter_mut().map(|stream| stream.ring.read(now, |_| false));
+        let mut waiting: BinaryHeap<_> = first_times
+            .zip(0..)
+            .filter_map(|(time, index)| Some(Reverse((time?, index))))
+            .collect();
+        header.heartbeat.fetch_add(1, Relaxed);
+        while let Some(Reverse((_, index))) = waiting.pop() {
+            let turn_ends = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
+            let Stream { ring, thread, .. }: &mut Stream = &mut self.streams[index];
+            let image = &mut self.image;
+            let declined = ring.read(now, |record| {
+                let is_due = record.time <= turn_ends || !is_strict && image.can_run_ahead(record);
+                if is_due {
+                    image.take(record, thread, header, context);
+                }
+                is_due
+            });
+            match declined {
+                Some(time) => waiting.push(Reverse((time, index))),
+                None => _ = header.heartbeat.fetch_add(1, Relaxed),
+            }
+        }
+        self.count_losses(&mut context.recorder);
+    }
+
+    fn map_new_slots(&mut self, context: &mut Context) {
+        for index in self.streams.len()..self.memory.slots_used() {
+            match self.memory.slot(index) {
+                Ok(slot) => self.streams.push(Stream {
+                    ring: Ring::new(slot),
+                    thread: None,
+                    dropped_so_far: 0,
+                }),
+                Err(error) => {
+                    let name = &self.image.facts.name;
+                    let warning =
+                        format!("threads of {name} are missing: cannot map their rings: {error}");
+                    return context.recorder.warn(warning);
+                }
+            }
+        }
+    }
+
+    fn count_losses(&mut self, recorder: &mut Recorder) {
+        let count = |recorder: &mut Recorder, so_far: &mut u64, total: u64| {
+            recorder.count(Incident::EventsDropped, total.saturating_sub(*so_far));
+            *so_far = total.max(*so_far);
+        };
+        count(recorder, &mut self.dropped_without_ring, self.memory.header().dropped.load(Relaxed));
+        for Stream { ring, dropped_so_far, .. } in &mut self.streams {
+            count(recorder, dropped_so_far, ring.dropped());
+            recorder.count(Incident::RingsDamaged, std::mem::take(&mut ring.damage));
+        }
+    }
+
+    /// Takes the last records and closes what is open. `end` is `None` if the process lives on.
+    pub fn finish(mut self, context: &mut Context, end: Option<Nanos>) {
+        let (ticks, now) = context.clock.mark();
+        self.drain(context, ticks);
+        self.image.finish(context, end.unwrap_or(now), end.is_some());
+    }
+}

@@ -1,0 +1,226 @@
+//! The live threads of a process, and the slices that each has open.
+
+use super::{Context, probes::Frame};
+use foldhash::HashMap;
+use rocsys_trace_schema::{
+    Ending, Incident, Nanos, Process, ProcessId, Recorder, SliceId, SliceKind, Text, Thread,
+    ThreadId,
+};
+
+/// A slice that has begun; `None` if a filter left it out.
+pub type Open = Option<SliceId>;
+
+pub struct LiveThread {
+    pub id: ThreadId,
+    facts: Thread,
+    /// Pushed ranges, each with its level.
+    pub ranges: Vec<(u32, Open)>,
+    pub frames: Vec<Frame>,
+    pub calls: Vec<Open>,
+    has_dropped: bool,
+    records: u64,
+    waited: Nanos,
+}
+
+impl LiveThread {
+    fn new(facts: Thread, recorder: &mut Recorder) -> Self {
+        Self {
+            id: recorder.add_thread(&facts),
+            facts,
+            ranges: Vec::new(),
+            frames: Vec::new(),
+            calls: Vec::new(),
+            has_dropped: false,
+            records: 0,
+            waited: 0,
+        }
+    }
+
+    /// Counts a record towards the thread's overhead, and says whether its slice is to be kept.
+    #[inline(always)]
+    pub fn keeps(&mut self, kind: SliceKind, time: Nanos, context: &Context) -> bool {
+        self.records += 1;
+        context.slices.keeps(kind, time)
+    }
+
+    #[inline(always)]
+    pub fn begin(
+        &mut self,
+        kind: SliceKind,
+        name: impl Text,
+        time: Nanos,
+        context: &mut Context,
+    ) -> Open {
+        self.keeps(kind, time, context).then(|| context.recorder.begin(self.id, time, kind, name))
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, open: Open, time: Nanos, ending: Ending, context: &mut Context) {
+        self.records += 1;
+        if let Some(slice) = open {
+            context.recorder.end(self.id, slice, time, ending);
+        }
+    }
+
+    /// An end with no beginning is of no use. After a gap that makes it one more dropped event;
+    /// otherwise its beginning was in a pause, or in the parent before a `fork`.
+    #[cold]
+    pub fn unmatched_end(&self, context: &mut Context) {
+        context.recorder.count(Incident::EventsDropped, self.has_dropped.into());
+    }
+
+    pub fn end_call(&mut self, time: Nanos, context: &mut Context) {
+        match self.calls.pop() {
+            Some(call) => self.end(call, time, Ending::Normal, context),
+            None => self.unmatched_end(context),
+        }
+    }
+
+    pub fn rename(&mut self, label: String, recorder: &mut Recorder) {
+        if self.facts.label.as_ref() != Some(&label) {
+            self.facts.label = Some(label);
+            recorder.update_thread(self.id, &self.facts);
+        }
+    }
+
+    /// The thread found its ring full.
+    pub fn delay(&mut self, dropped: u64, waited: Nanos, time: Nanos, context: &mut Context) {
+        self.waited = self.waited.saturating_add(waited);
+        if dropped > 0 {
+            self.has_dropped = true;
+            // Any open slice may have ended in the gap, so none may claim an end after it.
+            let gap_begin = context.recorder.latest(self.id);
+            self.end_all(Vec::new(), gap_begin, Ending::Dropped, context);
+            let notice = format!("{dropped} events dropped");
+            let gap =
+                context.recorder.begin(self.id, gap_begin, SliceKind::Notice, notice.as_str());
+            context.recorder.end(self.id, gap, time, Ending::Dropped);
+        }
+    }
+
+    /// Ends the open slices and `others`, innermost first.
+    fn end_all(
+        &mut self,
+        mut others: Vec<SliceId>,
+        time: Nanos,
+        ending: Ending,
+        context: &mut Context,
+    ) {
+        others.extend(self.ranges.drain(..).filter_map(|range| range.1));
+        others.extend(self.frames.drain(..).filter_map(|frame| frame.slice));
+        others.extend(self.calls.drain(..).flatten());
+        others.sort_unstable();
+        others
+            .into_iter()
+            .rev()
+            .for_each(|slice| context.recorder.end(self.id, slice, time, ending));
+    }
+
+    fn finish(
+        &mut self,
+        others: Vec<SliceId>,
+        time: Nanos,
+        has_ended: bool,
+        context: &mut Context,
+    ) {
+        self.end_all(others, time, Ending::Unfinished, context);
+        self.facts.end = has_ended.then_some(time);
+        self.facts.overhead = self.waited.saturating_add(self.records * context.record_cost / 1000);
+        context.recorder.update_thread(self.id, &self.facts);
+    }
+}
+
+pub struct Threads {
+    process: ProcessId,
+    /// The main thread is first. The places of ended threads are used again.
+    table: Vec<Option<LiveThread>>,
+    vacant: Vec<usize>,
+    /// By the ids that the process itself sees.
+    by_tid: HashMap<u32, usize>,
+    count: u32,
+    /// What the system calls a thread that the program has not named.
+    inherited_name: String,
+}
+
+impl Threads {
+    pub fn new(process: ProcessId, facts: &Process, own_pid: u32, recorder: &mut Recorder) -> Self {
+        let main = Thread { process, tid: facts.pid, start: facts.start, ..Thread::default() };
+        Self {
+            process,
+            table: vec![Some(LiveThread::new(main, recorder))],
+            vacant: Vec::new(),
+            by_tid: [(own_pid, 0)].into_iter().collect(),
+            count: 1,
+            inherited_name: facts.name.clone(),
+        }
+    }
+
+    pub fn main(&self) -> &LiveThread {
+        self.table[0].as_ref().expect("the main thread is never removed")
+    }
+
+    #[inline(always)]
+    pub fn get(&mut self, place: usize) -> Option<&mut LiveThread> {
+        self.table.get_mut(place)?.as_mut()
+    }
+
+    pub fn live(&mut self) -> impl Iterator<Item = &mut LiveThread> {
+        self.table.iter_mut().flatten()
+    }
+
+    /// The place of the thread `tid`, which is added if it is new.
+    pub fn start(
+        &mut self,
+        tid: u32,
+        system_name: String,
+        time: Nanos,
+        recorder: &mut Recorder,
+    ) -> usize {
+        if let Some(&place) = self.by_tid.get(&tid) {
+            if place == 0 {
+                self.inherited_name = system_name;
+            }
+            return place;
+        }
+        let label = Some(system_name).filter(|name| !self.inherited_name.starts_with(name));
+        let (process, number) = (self.process, self.count);
+        let facts = Thread { process, tid, number, label, start: time, ..Thread::default() };
+        self.count += 1;
+        let place = self.vacant.pop().unwrap_or_else(|| {
+            self.table.push(None);
+            self.table.len() - 1
+        });
+        self.table[place] = Some(LiveThread::new(facts, recorder));
+        self.by_tid.insert(tid, place);
+        place
+    }
+
+    pub fn end(&mut self, place: usize, time: Nanos, context: &mut Context) {
+        let Some(thread) = self.get(place) else { return };
+        thread.finish(Vec::new(), time, true, context);
+        if place != 0 {
+            let tid = thread.facts.tid;
+            self.by_tid.remove(&tid);
+            self.table[place] = None;
+            self.vacant.push(place);
+        }
+    }
+
+    /// Ends every thread, and the `started` ranges, which can outlive theirs.
+    pub fn finish(
+        &mut self,
+        mut started: HashMap<ThreadId, Vec<SliceId>>,
+        time: Nanos,
+        has_ended: bool,
+        context: &mut Context,
+    ) {
+        for thread in self.live() {
+            thread.finish(started.remove(&thread.id).unwrap_or_default(), time, has_ended, context);
+        }
+        for (thread, slices) in started {
+            for slice in slices {
+                context.recorder.end(thread, slice, time, Ending::Unfinished);
+            }
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! The reading side of one ring.
+
+use crate::{clock::Ticks, memory::Slot};
+use rocsys_runtime::{
+    record::{ParseError, Record, padded_len},
+    shared::{self, MAX_RECORD_LEN},
+};
+use rustix::thread::futex;
+use std::sync::atomic::Ordering::*;
+
+/// How much is copied at a time. It stays in the cache, and holds any record.
+const CHUNK_LEN: usize = 2 * MAX_RECORD_LEN;
+/// A record that claims to be this much later than the present would block its ring for good.
+const FAR_FUTURE: u64 = 1 << 34;
+
+pub struct Ring {
+    slot: Slot,
+    /// The position of the start of `chunk`, up to which the writer may reuse the ring.
+    tail: u64,
+    chunk: Vec<u8>,
+    /// How much of `chunk` has been read.
+    read: usize,
+    /// Records that start at or past this offset of `chunk` are at the start of the ring instead.
+    wrap: usize,
+    /// Stretches that made no sense and were skipped.
+    pub damage: u64,
+}
+
+impl Ring {
+    pub fn new(slot: Slot) -> Self {
+        Self { slot, tail: 0, chunk: Vec::new(), read: 0, wrap: 0, damage: 0 }
+    }
+
+    pub fn dropped(&self) -> u64 {
+        self.slot.control().dropped.load(Relaxed)
+    }
+
+    pub fn is_filling(&self) -> bool {
+        let control = self.slot.control();
+        let used = control.head.load(SeqCst).wrapping_sub(self.tail);
+        used > 0 && control.waiting.load(SeqCst) != 0
+            || shared::is_filling(used, self.slot.ring_len as u64)
+    }
+
+    /// Offers each record from before `now` to `take`, until that declines one, whose time is then
+    /// returned. It will be offered again.
+    #[inline(always)]
+    pub fn read(&mut self, now: Ticks, mut take: impl FnMut(&Record<'_>) -> bool) -> Option<Ticks> {
+        // More than a ring's worth cannot be from before `now`, whatever it claims.
+        let limit = self.tail.saturating_add(2 * self.slot.ring_len as u64);
+        let mut is_fresh = false;
+        loop {
+            let (chunk, mut read) = (self.chunk.as_slice(), self.read);
+            let is_damaged = loop {
+                let Some(bytes) = chunk.get(read..).filter(|_| read < self.wrap) else {
+                    break false;
+                };
+                let record = match Record::parse(bytes, now.0) {
+                    Ok(record) => record,
+                    Err(ParseError::Incomplete) => break is_fresh && read == 0,
+                    Err(ParseError::Invalid) => break true,
+                };
+                if record.time >= now.0 {
+                    if record.time - now.0 > FAR_FUTURE {
+                        break true;
+                    }
+                    self.read = read;
+                    self.release();
+                    return None;
+                }
+                if !take(&record) {
+                    self.read = read;
+                    return Some(Ticks(record.time));
+                }
+                read += padded_len(record.body.len());
+            };
+            self.read = read;
+            self.release();
+            if is_damaged {
+                self.skip_to_head();
+            }
+            if is_damaged || self.tail > limit || !self.fill() {
+                return None;
+            }
+            is_fresh = true;
+        }
+    }
+
+    /// Gives what has been read back to the writer.
+    fn release(&mut self) {
+        self.chunk.clear();
+        self.wrap = 0;
+        if self.read > 0 {
+            self.move_tail(self.tail.wrapping_add(self.read as u64));
+            self.read = 0;
+        }
+    }
+
+    fn move_tail(&mut self, tail: u64) {
+        self.tail = tail;
+        let control = self.slot.control();
+        control.tail.store(tail, SeqCst);
+        // Waking a writer costs it more than a little room gains it.
+        let is_roomy =
+            || control.head.load(SeqCst).wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
+        if control.waiting.load(SeqCst) != 0 && (self.slot.ring_len <= CHUNK_LEN || is_roomy()) {
+            control.waiting.store(0, SeqCst);
+            _ = futex::wake(&control.waiting, futex::Flags::empty(), 1);
+        }
+    }
+
+    #[cold]
+    fn skip_to_head(&mut self) {
+        self.damage += 1;
+        self.move_tail(self.slot.control().head.load(Acquire));
+    }
+
+    /// Copies the next chunk, and says whether there is one.
+    fn fill(&mut self) -> bool {
+        let ring_len = self.slot.ring_len;
+        let used = self.slot.control().head.load(Acquire).wrapping_sub(self.tail) as usize;
+        if used > ring_len {
+            self.skip_to_head();
+            return false;
+        }
+        let offset = self.tail as usize % ring_len;
+        self.wrap = ring_len - offset;
+        self.slot.read(
+            offset,
+            used.min(self.wrap + MAX_RECORD_LEN).min(CHUNK_LEN),
+            &mut self.chunk,
+        );
+        used > 0
+    }
+}

@@ -1,0 +1,87 @@
+//! What the launcher tells the runtime, in one environment variable.
+
+use core::ffi::CStr;
+
+/// Holds `key=value` fields, a line each.
+pub const VARIABLE: &CStr = c"_ROCSYS_RUNTIME";
+/// The longest value that the runtime keeps a copy of.
+pub const MAX_LEN: usize = 4096;
+pub const MAX_REGIONS: usize = 32;
+
+/// The keys of the fields. A switch is on when its field is present.
+pub mod key {
+    /// The collector's socket, in the abstract namespace.
+    pub const SOCKET: &str = "socket";
+    pub const RING_LEN: &str = "ring";
+    /// Stamp records with the TSC instead of `CLOCK_BOOTTIME`.
+    pub const TSC: &str = "tsc";
+    /// Drop events at once when a ring is full.
+    pub const NEVER_WAIT: &str = "drop";
+    pub const START_PAUSED: &str = "paused";
+    pub const HIP: &str = "hip";
+    /// Trace the calls of a HIP version whose layout is not known.
+    pub const TRUST_HIP: &str = "trust-hip";
+    /// `FIRST LAST NAME`, once for each selected region.
+    pub const REGION: &str = "region";
+}
+
+/// The text of [`VARIABLE`].
+#[derive(Clone, Copy)]
+pub struct Config<'a>(pub &'a [u8]);
+
+/// The ranges of one name, from the `first` to the `last`, counting from 1.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Region<'a> {
+    pub name: &'a [u8],
+    pub first: u64,
+    pub last: u64,
+}
+
+impl<'a> Config<'a> {
+    pub fn values(self, key: &'static str) -> impl Iterator<Item = &'a [u8]> {
+        let fields = self.0.split(|&byte| byte == b'\n');
+        fields.filter_map(move |field| field.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
+    }
+
+    pub fn value(self, key: &'static str) -> Option<&'a [u8]> {
+        self.values(key).next()
+    }
+
+    pub fn is_on(self, key: &'static str) -> bool {
+        self.value(key).is_some()
+    }
+
+    pub fn number(self, key: &'static str) -> Option<u64> {
+        Some(leading_number(self.value(key)?)?.0)
+    }
+
+    pub fn regions(self) -> impl Iterator<Item = Region<'a>> {
+        self.values(key::REGION).filter_map(|value| {
+            let (first, rest) = leading_number(value)?;
+            let (last, rest) = leading_number(rest.strip_prefix(b" ")?)?;
+            Some(Region { name: rest.strip_prefix(b" ")?, first, last })
+        })
+    }
+}
+
+/// Splits a decimal number off the front of `text`.
+pub fn leading_number(text: &[u8]) -> Option<(u64, &[u8])> {
+    let len = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    let (digits, rest) = text.split_at_checked(len).filter(|_| len > 0)?;
+    let add = |sum: u64, digit: &u8| sum.checked_mul(10)?.checked_add(u64::from(digit - b'0'));
+    Some((digits.iter().try_fold(0, add)?, rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn fields_are_found_by_their_whole_key() {
+        let config = Config(b"trust-hip=\nring=65536\nregion=2 5 a step=1\n");
+        assert!(config.is_on(key::TRUST_HIP) && !config.is_on(key::HIP));
+        assert_eq!(config.number(key::RING_LEN), Some(65536));
+        let regions: Vec<_> = config.regions().collect();
+        assert_eq!(regions, [Region { name: b"a step=1", first: 2, last: 5 }]);
+    }
+}

@@ -1,0 +1,118 @@
+//! Looking up symbols, and answering the lookups that would go around preloading.
+
+use super::{hip, roctx};
+use core::{
+    arch::naked_asm,
+    ffi::{CStr, c_char, c_int, c_void},
+    mem, ptr,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
+
+const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
+
+unsafe extern "C" {
+    fn dlvsym(library: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
+    fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
+    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    safe fn dlerror() -> *const c_char;
+}
+
+/// Leaves by a jump, so that the real function still sees who is asking for `RTLD_NEXT`.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *const c_void {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rdi; .cfi_adjust_cfa_offset 8",
+        "push rsi; .cfi_adjust_cfa_offset 8",
+        "push rax; .cfi_adjust_cfa_offset 8",
+        "call {choose}",
+        "pop rsi; .cfi_adjust_cfa_offset -8",
+        "pop rsi; .cfi_adjust_cfa_offset -8",
+        "pop rdi; .cfi_adjust_cfa_offset -8",
+        "jmp rax",
+        ".cfi_endproc",
+        choose = sym choose,
+    )
+}
+
+unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char) -> Lookup {
+    // SAFETY: callers of `dlsym` pass a string.
+    let is_ours = !library.is_null() && library != RTLD_NEXT && unsafe { ours(name) }.is_some();
+    if is_ours { substitute } else { real() }
+}
+
+unsafe fn ours(name: *const c_char) -> Option<*const c_void> {
+    // SAFETY: up to the caller.
+    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+    roctx::lookup(name).or_else(|| hip::lookup(name))
+}
+
+/// Gives our function, but only where the library has one too.
+unsafe extern "C" fn substitute(library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: these are the arguments of a call of `dlsym`.
+    unsafe {
+        let theirs = real()(library, name);
+        ours(name)
+            .filter(|&ours| !theirs.is_null() && hip::may_replace(theirs, ours))
+            .unwrap_or(theirs)
+    }
+}
+
+fn real() -> Lookup {
+    static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+    // SAFETY: every glibc for x86-64 has this version of `dlsym`.
+    unsafe {
+        if REAL.load(Relaxed).is_null() {
+            REAL.store(dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()), Relaxed);
+        }
+        mem::transmute::<*mut c_void, Lookup>(REAL.load(Relaxed))
+    }
+}
+
+/// A loaded library, with those that it depends on.
+#[derive(Clone, Copy)]
+pub struct Library(pub *mut c_void);
+
+impl Library {
+    /// The libraries after ours in the global scope.
+    pub const NEXT: Self = Self(RTLD_NEXT);
+
+    /// The library that holds `address`, which then stays loaded, and its path.
+    pub fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
+        const LAZY_AND_ONLY_IF_LOADED: c_int = 1 | 4;
+        let mut info = [ptr::null(); 4];
+        // SAFETY: the array has the layout of a `Dl_info`, whose path lives as long as the library.
+        unsafe {
+            if dladdr(address, &mut info) == 0 || info[0].is_null() {
+                return None;
+            }
+            let handle = or_clear_error(dlopen(info[0], LAZY_AND_ONLY_IF_LOADED))?;
+            Some((Self(handle.cast_mut()), CStr::from_ptr(info[0])))
+        }
+    }
+
+    pub fn address(self, name: &CStr) -> Option<*const c_void> {
+        // SAFETY: the handle is valid and the name is a string.
+        or_clear_error(unsafe { real()(self.0, name.as_ptr()) })
+    }
+
+    /// # Safety
+    /// `F` must be the type of that function.
+    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+        const { assert!(size_of::<F>() == size_of::<usize>()) };
+        // SAFETY: up to the caller.
+        Some(unsafe { mem::transmute_copy(&self.address(name)?) })
+    }
+}
+
+/// The program's next `dlerror` must not report a failure of ours.
+fn or_clear_error(result: *const c_void) -> Option<*const c_void> {
+    if result.is_null() {
+        dlerror();
+        return None;
+    }
+    Some(result)
+}

@@ -1,0 +1,91 @@
+//! Finds the GPUs. Device records name them by driver node, and programs by HIP ordinal.
+
+use super::super::{dlsym::Library, sys, writer};
+use crate::{
+    config::leading_number,
+    record::{HOST_AGENT, Kind},
+};
+use core::{
+    ffi::c_void,
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> u32;
+type Iterate = extern "C" fn(extern "C" fn(u64, &mut Survey) -> u32, &mut Survey) -> u32;
+
+const MAX_GPUS: usize = 64;
+const NAME: u32 = 0;
+const DEVICE_TYPE: u32 = 0x11;
+const NODE: u32 = 0xa004;
+const PRODUCT: u32 = 0xa009;
+const UUID: u32 = 0xa011;
+
+static HANDLES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
+static UUID_HASHES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
+
+struct Survey {
+    get_info: GetInfo,
+    gpus: usize,
+}
+
+/// Tells the collector of every agent, once.
+pub fn describe(hsa: Library) -> Option<()> {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    // SAFETY: those are their types in the HSA specification.
+    let (iterate, get_info): (Iterate, _) =
+        unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
+    if !IS_DONE.swap(true, Relaxed) {
+        iterate(visit, &mut Survey { get_info, gpus: 0 });
+    }
+    Some(())
+}
+
+extern "C" fn visit(agent: u64, survey: &mut Survey) -> u32 {
+    let attribute = |id| {
+        let mut value = [0u64; 8];
+        // SAFETY: none of the attributes asked for is longer than 64 bytes.
+        unsafe { (survey.get_info)(agent, id, value.as_mut_ptr().cast()) };
+        value.map(u64::to_le_bytes)
+    };
+    let number = |id| u64::from_le_bytes(attribute(id)[0]);
+    match number(DEVICE_TYPE) {
+        0 => _ = writer::emit(Kind::Device, [HOST_AGENT, number(NODE)], &[]),
+        1 => {
+            let texts = [NAME, PRODUCT, UUID].map(attribute);
+            let mut lines = [0; 3 * 65];
+            let texts = texts.each_ref().map(|text| sys::until_zero(text.as_flattened()));
+            let bytes = texts.iter().flat_map(|text| text.iter().chain(b"\n"));
+            lines.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+            writer::emit(Kind::Device, [survey.gpus as u64, number(NODE)], sys::until_zero(&lines));
+            if let Some((handle, uuid)) = HANDLES.iter().zip(&UUID_HASHES).nth(survey.gpus) {
+                handle.store(agent, Relaxed);
+                uuid.store(hash(texts[2]), Relaxed);
+            }
+            survey.gpus += 1;
+        }
+        _ => {}
+    }
+    0
+}
+
+fn hash(text: &[u8]) -> u64 {
+    text.iter().fold(1, |hash: u64, &byte| hash.wrapping_mul(1099511628211) ^ u64::from(byte))
+}
+
+fn position(table: &[AtomicU64], value: u64) -> Option<u64> {
+    Some(table.iter().position(|entry| value != 0 && entry.load(Relaxed) == value)? as u64)
+}
+
+pub fn index_of_agent(handle: u64) -> Option<u64> {
+    position(&HANDLES, handle)
+}
+
+/// Undoes the renumbering of `HIP_VISIBLE_DEVICES`.
+pub fn index_of_ordinal(ordinal: usize) -> Option<u64> {
+    let lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].map(sys::variable);
+    let Some(list) = lists.into_iter().flatten().find(|list| !list.is_empty()) else {
+        return Some(ordinal as u64);
+    };
+    let entry = list.split(|&byte| byte == b',').nth(ordinal)?.trim_ascii();
+    leading_number(entry).map(|(index, _)| index).or_else(|| position(&UUID_HASHES, hash(entry)))
+}

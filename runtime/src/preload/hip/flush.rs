@@ -1,0 +1,155 @@
+//! Collects the device records that HIP still holds when the program exits.
+//!
+//! HIP reports work only once something flushes its batch, and then on a thread of its own. This
+//! never waits for a kernel without limit: the program alone would have exited.
+
+use super::super::{
+    dlsym::Library,
+    session::{self, SESSION},
+    sys::{self, MILLISECOND},
+    thread::Thread,
+};
+use crate::hip_calls::Role;
+use core::{
+    ffi::{c_int, c_void},
+    ptr,
+    sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed},
+};
+
+/// How long the GPU may finish nothing before its work is given up.
+const GPU_PATIENCE: u64 = 2000 * MILLISECOND;
+/// How long to wait, once it is idle, for a record that is due; a launch may have failed.
+const DUE_PATIENCE: u64 = 1000 * MILLISECOND;
+/// The same where the number of records is not known.
+const SETTLE_TIME: u64 = 50 * MILLISECOND;
+
+/// The session in which HIP started. A child of `fork` must not touch its parent's GPU.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static DEVICES: AtomicU64 = AtomicU64::new(0);
+static STREAMS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
+static CAPTURES: AtomicI64 = AtomicI64::new(0);
+static HAS_UNCOUNTED_WORK: AtomicBool = AtomicBool::new(false);
+static LAUNCHES: AtomicU64 = AtomicU64::new(0);
+static PROMISES: AtomicU64 = AtomicU64::new(0);
+static KERNELS: AtomicU64 = AtomicU64::new(0);
+static RECORDS: AtomicU64 = AtomicU64::new(0);
+
+pub fn arrange() {
+    unsafe extern "C" {
+        fn __cxa_atexit(handler: extern "C" fn(), _: *const c_void, _: *const c_void) -> c_int;
+    }
+    if OWNER.swap(SESSION.id.load(Relaxed), Relaxed) == 0 {
+        // SAFETY: this library is never unloaded. Registered now, the handler runs before HIP's.
+        unsafe { __cxa_atexit(at_exit, ptr::null(), ptr::null()) };
+    }
+}
+
+pub fn note_call(role: Role, device: u32, stream: u64) {
+    let replace = |from, to| {
+        let mut entries = STREAMS.iter();
+        entries.any(|it| {
+            it.load(Relaxed) == from && it.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
+        })
+    };
+    match role {
+        Role::BeginCapture => _ = CAPTURES.fetch_add(1, Relaxed),
+        Role::EndCapture => _ = CAPTURES.fetch_sub(1, Relaxed),
+        Role::DestroyStream => while stream != 0 && replace(stream, 0) {},
+        _ => {
+            if role == Role::Launch && CAPTURES.load(Relaxed) <= 0 {
+                LAUNCHES.fetch_add(1, Relaxed);
+            } else {
+                HAS_UNCOUNTED_WORK.store(true, Relaxed);
+            }
+            let bit = 1u64.checked_shl(device).unwrap_or(0);
+            if DEVICES.load(Relaxed) & bit == 0 {
+                DEVICES.fetch_or(bit, Relaxed);
+            }
+            // Handles up to 2 stand for the default streams.
+            if stream > 2 && !STREAMS.iter().any(|entry| entry.load(Relaxed) == stream) {
+                replace(0, stream);
+            }
+        }
+    }
+}
+
+pub fn note_promise() {
+    PROMISES.fetch_add(1, Relaxed);
+}
+
+pub fn note_record(is_awaited_kernel: bool, correlation: u64) {
+    if correlation == 0 {
+        HAS_UNCOUNTED_WORK.store(true, Relaxed);
+    }
+    KERNELS.fetch_add(is_awaited_kernel.into(), Relaxed);
+    RECORDS.fetch_add(1, Relaxed);
+}
+
+fn is_record_due() -> bool {
+    LAUNCHES.load(Relaxed) > KERNELS.load(Relaxed) || PROMISES.load(Relaxed) > RECORDS.load(Relaxed)
+}
+
+extern "C" fn at_exit() {
+    let is_owner = OWNER.load(Relaxed) == SESSION.id.load(Relaxed) && session::current().is_some();
+    let is_uncertain = HAS_UNCOUNTED_WORK.load(Relaxed);
+    if !is_owner || !(is_record_due() || is_uncertain) {
+        return;
+    }
+    let thread = Thread::current();
+    let device = thread.hip_device.get();
+    thread.hides_calls.set(true);
+    let is_idle = sys::keeping_errno(|| finish_work(super::library()?, device));
+    thread.hides_calls.set(false);
+    if is_idle.is_some() {
+        wait_until(DUE_PATIENCE, || !is_record_due());
+        if is_uncertain {
+            wait_until(SETTLE_TIME, || false);
+        }
+    }
+}
+
+/// Flushes every queue; `None` if the GPU does not become idle.
+fn finish_work(hip: Library, current_device: u32) -> Option<()> {
+    const NOT_READY: c_int = 600;
+    // SAFETY: those are their types in every HIP, which checks stream handles before use.
+    let (set_device, query, synchronize) = unsafe {
+        (
+            hip.function::<extern "C" fn(u32) -> c_int>(c"hipSetDevice")?,
+            hip.function::<extern "C" fn(u64) -> c_int>(c"hipStreamQuery")?,
+            hip.function::<extern "C" fn() -> c_int>(c"hipDeviceSynchronize")?,
+        )
+    };
+    let used = DEVICES.load(Relaxed);
+    let devices = || (0..u64::BITS).filter(|device| used >> device & 1 != 0);
+    // Unlike synchronising, asking flushes without blocking.
+    let is_idle = wait_until(GPU_PATIENCE, || {
+        let streams = STREAMS.iter().map(|entry| entry.load(Relaxed)).filter(|&it| it != 0);
+        let busy_streams = streams.filter(|&stream| query(stream) == NOT_READY).count();
+        let busy_devices = devices().filter(|&it| set_device(it) == 0 && query(0) == NOT_READY);
+        busy_streams + busy_devices.count() == 0
+    });
+    if is_idle && CAPTURES.load(Relaxed) <= 0 {
+        devices().filter(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
+    }
+    set_device(current_device);
+    is_idle.then_some(())
+}
+
+/// Waits for `is_done`, but gives up once no record has arrived for `patience`.
+fn wait_until(patience: u64, is_done: impl Fn() -> bool) -> bool {
+    /// For a program whose other threads never stop launching.
+    const LIMIT: u64 = 10_000 * MILLISECOND;
+    let began = sys::boot_time();
+    let (mut records, mut since) = (RECORDS.load(Relaxed), began);
+    while !is_done() {
+        let now = sys::boot_time();
+        if RECORDS.load(Relaxed) != records {
+            (records, since) = (RECORDS.load(Relaxed), now);
+        }
+        if now.saturating_sub(since) > patience || now.saturating_sub(began) > LIMIT {
+            return false;
+        }
+        sys::sleep(MILLISECOND);
+    }
+    true
+}

@@ -1,0 +1,57 @@
+//! Tells whether HIP lays out its tracing data as expected. Asking HIP itself would deadlock.
+
+use super::super::{dlsym::Library, sys};
+use crate::config::leading_number;
+use core::{
+    ffi::{CStr, c_char},
+    ops::RangeInclusive,
+    slice,
+};
+
+type Version = (u64, u64);
+
+const KNOWN: RangeInclusive<Version> = (6, 0)..=(7, 2);
+
+pub fn has_known_layout(hip: Library, path: &CStr) -> bool {
+    // The layout follows from the device properties of 6.0, which came with this symbol.
+    hip.address(c"hipChooseDeviceR0600").is_some()
+        && from_file_name(path).or_else(|| newest_tag(hip)).is_some_and(|it| KNOWN.contains(&it))
+}
+
+fn parse(text: &[u8]) -> Option<Version> {
+    let (major, rest) = leading_number(text)?;
+    let minor = rest.strip_prefix(b".").and_then(leading_number).map(|(minor, _)| minor);
+    // A bare major number settles the matter only when no minor one could change the answer.
+    Some((major, minor.or((major != KNOWN.end().0).then_some(0))?))
+}
+
+/// From a name like `libamdhip64.so.7.2.53211`.
+fn from_file_name(path: &CStr) -> Option<Version> {
+    unsafe extern "C" {
+        fn realpath(path: *const c_char, resolved: *mut [u8; 4096]) -> *const c_char;
+    }
+    let mut resolved = [0; 4096];
+    // SAFETY: the buffer holds `PATH_MAX` bytes.
+    if unsafe { realpath(path.as_ptr(), &mut resolved) }.is_null() {
+        return None;
+    }
+    let name = sys::until_zero(&resolved).rsplit(|&byte| byte == b'/').next()?;
+    (0..name.len()).find_map(|at| parse(name.get(at..)?.strip_prefix(b".so.")?))
+}
+
+/// From symbol versions like `hip_6.2`, for the copies that wheels ship under a bare name.
+fn newest_tag(hip: Library) -> Option<Version> {
+    const DT_STRTAB: usize = 5;
+    const DT_STRSZ: usize = 10;
+    // SAFETY: a handle is a `link_map`, whose third word points to the dynamic section. The loader
+    // has made the address of the string table absolute.
+    let strings = unsafe {
+        let dynamic = *hip.0.cast::<*const [usize; 2]>().add(2);
+        let value = |wanted| {
+            let mut entries = (0..).map(|at| *dynamic.add(at)).take_while(|entry| entry[0] != 0);
+            entries.find(|entry| entry[0] == wanted).map(|entry| entry[1])
+        };
+        slice::from_raw_parts(value(DT_STRTAB)? as *const u8, value(DT_STRSZ)?)
+    };
+    strings.split(|&byte| byte == 0).filter_map(|name| parse(name.strip_prefix(b"hip_")?)).max()
+}

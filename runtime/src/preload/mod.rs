@@ -1,0 +1,38 @@
+//! The code that runs inside traced programs.
+//!
+//! Any of it can be entered from a signal handler, from inside an allocator, before this
+//! library's constructor or after a thread's destructors. So it never allocates, takes no lock
+//! that a signal could interrupt, leaves `errno` alone and cannot panic.
+
+mod dlsym;
+mod gate;
+mod hip;
+mod probe;
+mod roctx;
+mod selection;
+mod session;
+mod sys;
+mod thread;
+mod writer;
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static CONSTRUCTOR: extern "C" fn() = {
+    extern "C" fn start() {
+        // Before the program can change its environment, close descriptors or drop privileges.
+        if session::current().is_some() {
+            hip::attach_if_linked();
+        }
+    }
+    start
+};
+
+/// The symbol is defined nowhere, so this library links only if no panic is reachable.
+#[cfg(preload)]
+#[panic_handler]
+fn panic(_: &core::panic::PanicInfo<'_>) -> ! {
+    unsafe extern "C" {
+        safe fn rocsys_runtime_must_not_panic() -> !;
+    }
+    rocsys_runtime_must_not_panic()
+}

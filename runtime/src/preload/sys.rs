@@ -1,0 +1,183 @@
+//! System calls made directly, so that they leave `errno` alone, are no cancellation points and
+//! cannot be replaced by the program; and the few functions that are needed from libc.
+
+use core::{
+    arch::asm,
+    ffi::{CStr, c_char, c_int, c_void},
+    sync::atomic::AtomicU32,
+};
+
+pub mod number {
+    pub const READ: usize = 0;
+    pub const CLOSE: usize = 3;
+    pub const MMAP: usize = 9;
+    pub const SIGPROCMASK: usize = 14;
+    pub const MREMAP: usize = 25;
+    pub const MADVISE: usize = 28;
+    pub const NANOSLEEP: usize = 35;
+    pub const GETPID: usize = 39;
+    pub const SOCKET: usize = 41;
+    pub const CONNECT: usize = 42;
+    pub const SENDMSG: usize = 46;
+    pub const SETSOCKOPT: usize = 54;
+    pub const GETSOCKOPT: usize = 55;
+    pub const FCNTL: usize = 72;
+    pub const FTRUNCATE: usize = 77;
+    pub const GETRLIMIT: usize = 97;
+    pub const GETEUID: usize = 107;
+    pub const GETPPID: usize = 110;
+    pub const SIGALTSTACK: usize = 131;
+    pub const PRCTL: usize = 157;
+    pub const GETTID: usize = 186;
+    pub const FUTEX: usize = 202;
+    pub const OPENAT: usize = 257;
+    pub const MEMFD_CREATE: usize = 319;
+}
+
+pub const MILLISECOND: u64 = 1_000_000;
+
+#[link(name = "c")]
+#[link(name = "dl")]
+#[link(name = "pthread")]
+unsafe extern "C" {
+    static environ: *const *const c_char;
+    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
+    pub safe fn __errno_location() -> *mut c_int;
+    pub fn pthread_key_create(key: *mut u32, destructor: extern "C" fn(usize)) -> c_int;
+    pub fn pthread_setspecific(key: u32, value: usize) -> c_int;
+    pub fn __register_atfork(
+        prepare: Option<extern "C" fn()>,
+        parent: Option<extern "C" fn()>,
+        child: Option<extern "C" fn()>,
+        library: *const c_void,
+    ) -> c_int;
+}
+
+/// Makes a system call; `None` if it fails.
+///
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline]
+pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    let result: isize;
+    // SAFETY: up to the caller; the kernel changes no register but those named.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result,
+            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
+            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            lateout("rcx") _, lateout("r11") _, options(nostack));
+    }
+    (!(-4095..0).contains(&result)).then_some(result as usize)
+}
+
+/// Asks for one of the ids of this thread or process.
+pub fn id(number: usize) -> u32 {
+    // SAFETY: these calls take no arguments.
+    unsafe { call(number, []) }.unwrap_or(0) as u32
+}
+
+/// `CLOCK_BOOTTIME` in nanoseconds.
+pub fn boot_time() -> u64 {
+    let mut time = [0; 2];
+    // SAFETY: the array has the layout of a `timespec`.
+    unsafe { clock_gettime(7, &mut time) };
+    time[0].wrapping_mul(1000 * MILLISECOND).wrapping_add(time[1])
+}
+
+/// Sleeps for less than a second, or until a signal arrives.
+pub fn sleep(nanoseconds: u64) {
+    // SAFETY: the array has the layout of a `timespec`.
+    unsafe { call(number::NANOSLEEP, [[0, nanoseconds].as_ptr() as usize]) };
+}
+
+/// Sleeps for less than a second, while `word` holds `value`.
+pub fn futex_wait(word: &AtomicU32, value: u32, nanoseconds: u64) {
+    let timeout = [0, nanoseconds];
+    let arguments = [word.as_ptr() as usize, 0, value as usize, timeout.as_ptr() as usize];
+    // SAFETY: both pointers are valid.
+    unsafe { call(number::FUTEX, arguments) };
+}
+
+pub fn futex_wake(word: &AtomicU32) {
+    // SAFETY: the pointer is valid.
+    unsafe { call(number::FUTEX, [word.as_ptr() as usize, 1, 1]) };
+}
+
+/// Runs `work` with no signal handler able to interrupt it.
+pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+    const SET_MASK: usize = 2;
+    let (all, mut before) = (u64::MAX, 0u64);
+    // SAFETY: both masks are valid and have the length given.
+    unsafe {
+        call(number::SIGPROCMASK, [SET_MASK, &raw const all as _, &raw mut before as _, 8]);
+    }
+    let result = work();
+    // SAFETY: as above.
+    unsafe { call(number::SIGPROCMASK, [SET_MASK, &raw const before as _, 0, 8]) };
+    result
+}
+
+/// Runs `work`, which may call into libc, and puts `errno` back.
+pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the location is this thread's own.
+    let before = unsafe { *__errno_location() };
+    let result = work();
+    // SAFETY: as above.
+    unsafe { *__errno_location() = before };
+    result
+}
+
+pub fn is_on_alternate_stack() -> bool {
+    let mut stack = [0usize; 3];
+    // SAFETY: the array has the layout of a `stack_t`.
+    unsafe { call(number::SIGALTSTACK, [0, stack.as_mut_ptr() as usize]) };
+    stack[1] & 1 != 0
+}
+
+/// The name that the system has for this thread, padded with zeros.
+pub fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: `PR_GET_NAME` writes 16 bytes.
+    unsafe { call(number::PRCTL, [16, name.as_mut_ptr() as usize]) };
+    name
+}
+
+#[inline(always)]
+pub fn stack_pointer() -> usize {
+    let pointer;
+    // SAFETY: only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
+    pointer
+}
+
+/// Looks in the environment itself, since shells replace `getenv` with their own.
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: `environ` is null or a list of strings that ends with a null.
+    unsafe {
+        let list = Some(environ).filter(|list| !list.is_null())?;
+        (0..).map(|index| *list.add(index)).take_while(|entry| !entry.is_null()).find_map(|entry| {
+            CStr::from_ptr(entry).to_bytes().strip_prefix(name.to_bytes())?.strip_prefix(b"=")
+        })
+    }
+}
+
+/// A descriptor that is closed when dropped.
+pub struct Descriptor(pub usize);
+
+impl Drop for Descriptor {
+    fn drop(&mut self) {
+        // SAFETY: the descriptor is ours.
+        unsafe { call(number::CLOSE, [self.0]) };
+    }
+}
+
+/// Copies as much of `from` as fits to the start of `to`, and gives that length.
+pub fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
+    to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
+}
+
+/// The bytes before the first zero.
+pub fn until_zero(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}

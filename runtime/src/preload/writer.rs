@@ -1,0 +1,309 @@
+//! Appends records to a thread's ring.
+//!
+//! The fast path has one test for room, against a limit that is set a short way ahead. Everything
+//! else happens when that limit is reached: claiming a slot, waking the collector, waiting for
+//! it, and dropping. `probe.rs` has the same fast path in assembly.
+
+use super::{
+    session::{self, Session},
+    sys,
+    thread::Thread,
+};
+use crate::{
+    record::{self, HEAD_LEN, Kind},
+    shared::{self, Control, MAX_RECORD_LEN, PAGE_LEN},
+};
+use core::{
+    arch::x86_64::_rdtsc,
+    cell::Cell,
+    ptr,
+    sync::atomic::{Ordering::*, compiler_fence},
+};
+
+/// How much the fast path may write at any position before the limit.
+pub const FAST_LEN: usize = 256;
+/// The longest text of any record, whatever words come before it.
+pub const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
+/// How long the collector may make no progress before events are dropped.
+const PATIENCE: u64 = 2000 * sys::MILLISECOND;
+
+#[repr(C)]
+pub struct Writer {
+    /// The stack pointer of the frame that is writing, or 0.
+    pub busy: Cell<usize>,
+    pub head: Cell<u64>,
+    pub limit: Cell<u64>,
+    pub mask: Cell<u64>,
+    pub ring: Cell<*mut u8>,
+    pub control: Cell<Option<&'static Control>>,
+    /// Events dropped since the last record.
+    dropped: Cell<u32>,
+    /// Whether the ring says whose it is.
+    is_announced: Cell<bool>,
+}
+
+/// Room for one record of at most [`FAST_LEN`] bytes.
+pub struct Reservation {
+    writer: &'static Writer,
+    head: u64,
+    at: *mut u8,
+}
+
+impl Reservation {
+    /// The fast path; `None` if the slow one is needed. The thread must be up to date with the gate.
+    #[inline(always)]
+    pub fn new(thread: &'static Thread, stack: usize) -> Option<Self> {
+        let writer = &thread.writers[0];
+        if writer.busy.get() != 0 {
+            return None;
+        }
+        writer.busy.set(stack);
+        compiler_fence(SeqCst);
+        let head = writer.head.get();
+        if head >= writer.limit.get() {
+            writer.busy.set(0);
+            return None;
+        }
+        Some(Self { writer, head, at: writer.address(head) })
+    }
+
+    /// Valid for `FAST_LEN - HEAD_LEN` bytes.
+    #[inline(always)]
+    pub fn body(&self) -> *mut u8 {
+        self.at.wrapping_add(HEAD_LEN)
+    }
+
+    /// Stamps the record and publishes it.
+    #[inline(always)]
+    pub fn commit(self, kind: Kind, argument: u32, stack: usize) {
+        // SAFETY: the limit is above 0 only with a slot and the TSC, and leaves this much room.
+        unsafe {
+            let words = [record::first_word(kind, _rdtsc()), record::second_word(argument, stack)];
+            self.at.cast::<u64>().write_volatile(words[0]);
+            self.at.cast::<u64>().add(1).write_volatile(words[1]);
+            let head = self.head + record::padded_len(kind.body_len(argument)) as u64;
+            self.writer.publish(self.writer.control.get().unwrap_unchecked(), head);
+        }
+        self.abandon();
+    }
+
+    #[inline(always)]
+    pub fn abandon(self) {
+        compiler_fence(SeqCst);
+        self.writer.busy.set(0);
+    }
+}
+
+/// A record that is yet to be written.
+#[derive(Clone, Copy)]
+pub struct Draft<'a> {
+    pub kind: Kind,
+    pub argument: u32,
+    pub stack: usize,
+    pub words: &'a [u64],
+    pub text: &'a [u8],
+}
+
+impl<'a> Draft<'a> {
+    /// For the kinds whose argument is the length of their body.
+    fn with_body(kind: Kind, words: &'a [u64], text: &'a [u8]) -> Self {
+        let text = text.get(..MAX_TEXT_LEN).unwrap_or(text);
+        let argument = (size_of_val(words) + text.len()) as u32;
+        Self { kind, argument, stack: sys::stack_pointer(), words, text }
+    }
+
+    fn len(&self) -> u64 {
+        record::padded_len(size_of_val(self.words) + self.text.len()) as u64
+    }
+}
+
+/// Records something that happens often and has no text, paused or not.
+#[inline(always)]
+pub fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, words: [u64; N]) {
+    const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
+    let stack = sys::stack_pointer();
+    match thread.is_surely_recording().then(|| Reservation::new(thread, stack)).flatten() {
+        Some(reservation) => {
+            // SAFETY: the body is aligned, and long enough by the assertion.
+            unsafe { reservation.body().cast::<[u64; N]>().write(words) };
+            reservation.commit(kind, 8 * N as u32, stack);
+        }
+        None => _ = emit(kind, words, &[]),
+    }
+}
+
+/// Records anything, paused or not, with a time that follows all that the thread has seen.
+/// Says whether it was written.
+pub fn emit<const N: usize>(kind: Kind, words: [u64; N], text: &[u8]) -> bool {
+    const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
+    write(Draft::with_body(kind, &words, text))
+}
+
+pub fn warn(warning: &[u8]) {
+    emit(Kind::Warning, [], warning);
+}
+
+/// The slow path.
+#[inline(never)]
+pub fn write(draft: Draft<'_>) -> bool {
+    let thread = Thread::current();
+    thread.is_recording();
+    let Some(session) = session::current() else { return false };
+    let stack = sys::stack_pointer();
+    let written = thread.writers.iter().find(|writer| writer.is_free(stack)).and_then(|writer| {
+        writer.busy.set(stack);
+        compiler_fence(SeqCst);
+        let written = writer.append(thread, session, draft);
+        compiler_fence(SeqCst);
+        writer.busy.set(0);
+        written
+    });
+    if written.is_none() && draft.kind.is_event() {
+        session.header().dropped.fetch_add(1, Relaxed);
+    }
+    written == Some(true)
+}
+
+impl Writer {
+    /// A frame at or above the busy one cannot be interrupting it, unless it is on another stack:
+    /// the busy one was left by `siglongjmp`, before it published anything.
+    fn is_free(&self, stack: usize) -> bool {
+        self.busy.get() == 0 || stack >= self.busy.get() && !sys::is_on_alternate_stack()
+    }
+
+    /// Says whether the record fitted; `None` if there is no slot.
+    fn append(&self, thread: &Thread, session: &Session, draft: Draft<'_>) -> Option<bool> {
+        let control = self.control.get().or_else(|| self.claim(thread, session))?;
+        self.limit.set(0);
+        // The margin is for the two records that may go first.
+        let Some(waited) = self.wait_for_room(session, control, draft.len() + FAST_LEN as u64)
+        else {
+            let count = u32::from(draft.kind.is_event());
+            self.dropped.set(self.dropped.get().saturating_add(count));
+            control.dropped.fetch_add(count.into(), Relaxed);
+            return Some(false);
+        };
+        let time = session.now();
+        if !self.is_announced.get() {
+            let (id, name) = ([sys::id(sys::number::GETTID).into()], sys::thread_name());
+            let start = Draft::with_body(Kind::ThreadStart, &id, sys::until_zero(&name));
+            self.store(control, time, start);
+            self.is_announced.set(true);
+        }
+        if self.dropped.get() > 0 || waited > 0 {
+            let delay = [self.dropped.take().into(), waited];
+            self.store(control, time, Draft::with_body(Kind::Delay, &delay, &[]));
+        }
+        self.store(control, time, draft);
+        if session.uses_tsc.load(Relaxed) {
+            // Uneven steps, so that throttling gets to see every site of a regular program.
+            let step = (32 << 10) + (time.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52);
+            let room = self.room(control).saturating_sub(FAST_LEN as u64);
+            self.limit.set(self.head.get() + step.min(room));
+        }
+        Some(true)
+    }
+
+    #[cold]
+    fn claim(&self, thread: &Thread, session: &Session) -> Option<&'static Control> {
+        sys::without_signals(|| {
+            let control = session.claim_slot()?;
+            if !ptr::eq(self, &thread.writers[0]) {
+                session.header().has_nested_writers.store(1, SeqCst);
+            }
+            self.head.set(control.head.load(Relaxed));
+            self.mask.set(session.ring_len.load(Relaxed) as u64 - 1);
+            self.ring.set(ptr::from_ref(control).cast::<u8>().cast_mut().wrapping_add(PAGE_LEN));
+            self.control.set(Some(control));
+            thread.release_at_exit();
+            Some(control)
+        })
+    }
+
+    fn room(&self, control: &Control) -> u64 {
+        let used = self.head.get().wrapping_sub(control.tail.load(SeqCst));
+        (self.mask.get() + 1).saturating_sub(used)
+    }
+
+    /// Gives the nanoseconds waited, or `None` if the record has to be dropped.
+    fn wait_for_room(&self, session: &Session, control: &Control, len: u64) -> Option<u64> {
+        let header = session.header();
+        let (mut began, mut last_progress) = (None, (0, 0));
+        loop {
+            if header.closed.load(Relaxed) != 0 {
+                session.close();
+                return None;
+            }
+            let room = self.room(control);
+            let ring_len = self.mask.get() + 1;
+            let is_due = room < len || shared::is_filling(ring_len - room, ring_len);
+            if is_due && header.has_rung.load(SeqCst) == 0 {
+                header.has_rung.store(1, SeqCst);
+                header.doorbell.fetch_add(1, SeqCst);
+                sys::futex_wake(&header.doorbell);
+            }
+            if room >= len {
+                return Some(began.map_or(0, |began| sys::boot_time().saturating_sub(began)));
+            }
+            let heartbeat = u64::from(header.heartbeat.load(Relaxed)) + 1;
+            if session.never_waits.load(Relaxed) || session.stalled_at.load(Relaxed) == heartbeat {
+                return None;
+            }
+            let now = sys::boot_time();
+            began.get_or_insert(now);
+            if heartbeat != last_progress.0 {
+                last_progress = (heartbeat, now);
+            } else if now.saturating_sub(last_progress.1) > PATIENCE {
+                session.stalled_at.store(heartbeat, Relaxed);
+            }
+            control.waiting.store(1, SeqCst);
+            if self.room(control) < len {
+                sys::futex_wait(&control.waiting, 1, 20 * sys::MILLISECOND);
+            }
+        }
+    }
+
+    fn store(&self, control: &Control, time: u64, draft: Draft<'_>) {
+        let Draft { kind, argument, stack, words, text } = draft;
+        let head = [record::first_word(kind, time), record::second_word(argument, stack)];
+        let at = self.address(self.head.get()).cast::<u64>();
+        // SAFETY: there is room in the ring, and no record is longer than the overhang.
+        unsafe {
+            at.cast::<[u64; 2]>().write(head);
+            ptr::copy_nonoverlapping(words.as_ptr(), at.add(2), words.len());
+            ptr::copy_nonoverlapping(text.as_ptr(), at.add(2 + words.len()).cast(), text.len());
+        }
+        self.publish(control, self.head.get() + draft.len());
+    }
+
+    #[inline(always)]
+    fn address(&self, position: u64) -> *mut u8 {
+        self.ring.get().wrapping_add((position & self.mask.get()) as usize)
+    }
+
+    #[inline(always)]
+    fn publish(&self, control: &Control, head: u64) {
+        compiler_fence(SeqCst);
+        self.head.set(head);
+        control.head.store(head, Release);
+    }
+
+    /// Hands the slot on.
+    pub fn release(&self, session: &Session) {
+        if self.control.get().is_some() {
+            sys::without_signals(|| {
+                self.control.get().inspect(|control| session.release_slot(control));
+                self.forget();
+                self.busy.set(0);
+            });
+        }
+    }
+
+    /// Lets go of a slot that belongs to an earlier session.
+    pub fn forget(&self) {
+        self.limit.set(0);
+        self.control.set(None);
+        self.dropped.set(0);
+        self.is_announced.set(false);
+    }
+}

@@ -1,0 +1,210 @@
+//! The records in a ring.
+//!
+//! Each starts with two words, and may go on with a body of words and then text, padded to 8:
+//!
+//! ```text
+//! word 0:  time (low 56 bits of the clock) << 8  |  kind
+//! word 1:  argument (24 bits) << 40              |  frame key (bits 3 to 42 of a stack address)
+//! ```
+//!
+//! The argument is a site for probes, `level << 12 | length` for a push or pop, and otherwise
+//! the length of the body.
+
+pub const HEAD_LEN: usize = 16;
+pub const KEY_BITS: u32 = 40;
+pub const LEVEL_SHIFT: u32 = 12;
+/// Levels are recorded modulo this.
+pub const LEVEL_COUNT: u32 = 1 << 12;
+/// The longest name of a range or mark.
+pub const MAX_NAME_LEN: usize = (1 << LEVEL_SHIFT) - 1;
+pub const MAX_SITES: u32 = 1 << 24;
+
+macro_rules! kinds {
+    ($($(#[$about:meta])* $name:ident = $code:literal,)*) => {
+        /// What a record says. The words of its body are given in brackets.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+        #[repr(u8)]
+        pub enum Kind { $($(#[$about])* $name = $code,)* }
+
+        impl Kind {
+            #[inline(always)]
+            pub fn from_code(code: u8) -> Option<Self> {
+                match code {
+                    $($code => Some(Self::$name),)*
+                    _ => None,
+                }
+            }
+        }
+    };
+}
+
+kinds! {
+    /// Control came back to a frame by an exception or `longjmp`.
+    Resync = 1,
+    Enter = 2,
+    Exit = 3,
+    /// The name.
+    Push = 4,
+    Pop = 5,
+    /// The text.
+    Mark = 6,
+    CallEnd = 7,
+    /// \[call, correlation, the start of the arguments...\]
+    CallBegin = 8,
+    /// \[id, whether it is to be shown\] and the name.
+    Start = 9,
+    /// \[id\]
+    Stop = 10,
+    /// \[thread id\]: a call of `roctxGetThreadId`.
+    ThreadIdQuery = 11,
+    /// \[command, correlation, begin, end, node, queue, bytes\] and a kernel's name.
+    HipWork = 12,
+
+    /// \[thread id\] and the name that the system has for it. The slot is now that thread's.
+    ThreadStart = 32,
+    ThreadEnd = 33,
+    /// \[events dropped, nanoseconds waited\] since the last record, because the ring was full.
+    Delay = 34,
+    /// \[site, 1 for a loop\] and its name.
+    DefineSite = 35,
+    /// \[call\] and its name.
+    DefineCall = 36,
+    /// \[site\] records no more.
+    Throttled = 37,
+    /// \[thread id, 0 for the process or [`OUTSIDE_SELECTION`]; whether it is now paused\]
+    Pause = 38,
+    /// The name.
+    NameThread = 39,
+    /// \[index\] and the name.
+    NameDevice = 40,
+    /// \[handle\] and the name.
+    NameStream = 41,
+    /// \[index or [`HOST_AGENT`], node\], then architecture, product and UUID, a line each.
+    Device = 42,
+    /// \[[`Misuse`]\]
+    Misuse = 43,
+    /// What cannot be captured, and why.
+    Warning = 44,
+    /// \[whether it was selected\] and the name of a range seen while regions are selected.
+    RangeSeen = 45,
+}
+
+impl Kind {
+    /// Whether the program emitted it, as opposed to the runtime's bookkeeping.
+    #[inline(always)]
+    pub fn is_event(self) -> bool {
+        self > Self::Resync && self < Self::ThreadStart
+    }
+
+    /// Whether it matters only to its own thread, so that other threads need not wait for it.
+    #[inline(always)]
+    pub fn is_thread_local(self) -> bool {
+        self <= Self::CallEnd
+    }
+
+    /// The length of the body, without its padding.
+    #[inline(always)]
+    pub fn body_len(self, argument: u32) -> usize {
+        match self {
+            Self::Resync | Self::Enter | Self::Exit => 0,
+            Self::Push | Self::Pop => argument as usize & MAX_NAME_LEN,
+            _ => argument as usize,
+        }
+    }
+}
+
+/// In a [`Kind::Pause`], stands for the time outside selected regions.
+pub const OUTSIDE_SELECTION: u64 = u64::MAX;
+/// In a [`Kind::Device`], stands for the CPU.
+pub const HOST_AGENT: u64 = u64::MAX;
+
+/// The library that a call belongs to: the upper half of a call's number.
+pub mod api {
+    pub const HIP: u64 = 1 << 32;
+    pub const MASK: u64 = !0 << 32;
+}
+
+/// A harmless mistake of the program's.
+#[derive(Clone, Copy)]
+#[repr(u64)]
+pub enum Misuse {
+    StrayPop,
+    NullName,
+    NameCut,
+}
+
+#[inline(always)]
+pub const fn padded_len(body_len: usize) -> usize {
+    HEAD_LEN + ((body_len + 7) & !7)
+}
+
+#[inline(always)]
+pub const fn first_word(kind: Kind, time: u64) -> u64 {
+    time << 8 | kind as u64
+}
+
+#[inline(always)]
+pub const fn second_word(argument: u32, stack_address: usize) -> u64 {
+    (argument as u64) << KEY_BITS | (stack_address as u64 >> 3) & ((1 << KEY_BITS) - 1)
+}
+
+/// A record, parsed from a private copy.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    pub kind: Kind,
+    /// On the record clock.
+    pub time: u64,
+    pub argument: u32,
+    /// Deeper frames have lower keys.
+    pub key: u64,
+    pub body: &'a [u8],
+}
+
+/// Why no record could be parsed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum ParseError {
+    Incomplete,
+    Invalid,
+}
+
+impl<'a> Record<'a> {
+    /// Parses the first record of `bytes`. Its time is taken to be the one nearest to `now`.
+    #[inline(always)]
+    pub fn parse(bytes: &'a [u8], now: u64) -> Result<Self, ParseError> {
+        let ([first, second], rest) = split_words(bytes).ok_or(ParseError::Incomplete)?;
+        let kind = Kind::from_code(first as u8).ok_or(ParseError::Invalid)?;
+        let argument = (second >> KEY_BITS) as u32;
+        let body = rest.get(..kind.body_len(argument)).ok_or(ParseError::Incomplete)?;
+        let time = now.wrapping_add_signed(first.wrapping_sub(now << 8) as i64 >> 8);
+        Ok(Self { kind, time, argument, key: second & ((1 << KEY_BITS) - 1), body })
+    }
+
+    /// The first `N` words of the body, and what follows them.
+    #[inline(always)]
+    pub fn words<const N: usize>(&self) -> Option<([u64; N], &'a [u8])> {
+        split_words(self.body)
+    }
+}
+
+#[inline(always)]
+fn split_words<const N: usize>(bytes: &[u8]) -> Option<([u64; N], &[u8])> {
+    let (words, rest) = bytes.split_at_checked(N * 8)?;
+    let words: &[[u8; 8]; N] = words.as_chunks().0.try_into().ok()?;
+    Some((words.map(u64::from_le_bytes), rest))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_survive_the_wrap_of_their_56_bits() {
+        let wrap = 5 << 56;
+        for (time, now) in [(wrap - 3, wrap + 10), (wrap + 3, wrap - 10), (7, 9)] {
+            let words = [first_word(Kind::Enter, time), second_word(9, 0x7fff_0000_1238)];
+            let bytes = words.map(u64::to_le_bytes).concat();
+            let record = Record::parse(&bytes, now).unwrap();
+            assert_eq!((record.time, record.argument, record.key), (time, 9, 0xff_e000_0247));
+        }
+    }
+}

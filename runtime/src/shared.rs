@@ -1,0 +1,93 @@
+//! The memory that a traced process shares with the collector.
+//!
+//! A process creates one sealed, sparse memfd, sends it to the collector and closes it:
+//!
+//! ```text
+//! | Header | slot 0                       | slot 1 | ...
+//!          | Control | ring | overhang    |
+//! ```
+//!
+//! Only slots that threads have claimed are mapped, and only pages that were written cost memory.
+//! A slot has one writer at a time and is handed on when its thread ends.
+//!
+//! Positions in a ring count bytes since it was made; position `p` is at offset `p % ring_len`.
+//! The writer stores a whole record and then releases `head`. The collector acquires `head`,
+//! copies, and then releases `tail`. A record is never split: one that starts near the end runs
+//! on into the overhang, and the bytes that it would have taken at the start go unused.
+//!
+//! The process can scribble on any of this, so the collector copies first and checks the copy.
+
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+
+pub const PAGE_LEN: usize = 4096;
+pub const HEADER_LEN: usize = 64 << 10;
+pub const MAX_SLOTS: usize = 16384;
+/// Also the length of the overhang.
+pub const MAX_RECORD_LEN: usize = 32 << 10;
+pub const MIN_RING_LEN: usize = 64 << 10;
+pub const MAX_RING_LEN: usize = 1 << 30;
+
+/// Changes with the layout, to keep out a runtime from another build.
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x01");
+
+#[repr(C)]
+pub struct Header {
+    pub magic: AtomicU64,
+    /// A power of two.
+    pub ring_len: AtomicU64,
+    /// When the process announced itself, on the record clock.
+    pub start: AtomicU64,
+    /// Events of threads that could get no slot.
+    pub dropped: AtomicU64,
+    /// As the process itself sees them.
+    pub pid: AtomicU32,
+    pub parent_pid: AtomicU32,
+    pub slots_used: AtomicU32,
+    pub command_len: AtomicU32,
+    /// A futex that the process advances when a ring is filling up.
+    pub doorbell: AtomicU32,
+    /// Set with the doorbell, and cleared by the collector before it sleeps again.
+    pub has_rung: AtomicU32,
+    /// Set once a thread writes to several rings, because a signal handler interrupted it.
+    pub has_nested_writers: AtomicU32,
+    /// Changes for as long as the collector makes progress.
+    pub heartbeat: AtomicU32,
+    /// Set by the collector when it will read no more.
+    pub closed: AtomicU32,
+    throttled: [AtomicU32; 4096],
+    /// The arguments, each followed by a zero byte.
+    pub command: [AtomicU8; 32 << 10],
+}
+
+impl Header {
+    /// The word in which the collector puts `site` to ask that it stop recording.
+    pub fn throttle_request(&self, site: u32) -> &AtomicU32 {
+        &self.throttled[site as usize % self.throttled.len()]
+    }
+}
+
+/// The first page of a slot. Each side writes to a cache line of its own.
+#[repr(C)]
+pub struct Control {
+    pub head: AtomicU64,
+    /// Events that did not fit, since the slot was made.
+    pub dropped: AtomicU64,
+    _writer_line: [AtomicU64; 14],
+    pub tail: AtomicU64,
+    /// A futex that the writer sets to 1 before it sleeps on a full ring.
+    pub waiting: AtomicU32,
+}
+
+const _: () = assert!(size_of::<Header>() <= HEADER_LEN);
+const _: () = assert!(core::mem::offset_of!(Control, head) == 0);
+const _: () = assert!(core::mem::offset_of!(Control, tail) == 128);
+
+/// The bytes from one slot to the next.
+pub const fn slot_len(ring_len: usize) -> usize {
+    PAGE_LEN + ring_len + MAX_RECORD_LEN
+}
+
+/// Whether a ring that holds `used` bytes is worth waking the collector for.
+pub const fn is_filling(used: u64, ring_len: u64) -> bool {
+    used > ring_len / 4
+}
