@@ -4,13 +4,18 @@
 //! [`Recording`], reads the facts in its [`Run`], and replays its events into a [`Sink`].
 #![forbid(unsafe_code)]
 
+mod chrome;
 mod demangle;
 mod model;
+mod perfetto;
 mod recording;
 mod rocpd;
+mod timeline;
 mod varint;
 
+pub use chrome::ChromeWriter;
 pub use demangle::demangle;
 pub use model::*;
+pub use perfetto::PerfettoWriter;
 pub use recording::*;
 pub use rocpd::{RecentCalls, RocpdSink, RocpdWriter};

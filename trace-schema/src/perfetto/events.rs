@@ -1,0 +1,266 @@
+//! Track events, which are nearly all of a trace and so are encoded by hand.
+
+use super::{
+    proto::{InternedData, InternedString, TracePacket},
+    stream::PACKET_TAG,
+};
+use crate::{
+    Name, Nanos, Value,
+    timeline::{Annotation, FIXED_KEYS, Key},
+    varint::put,
+};
+use foldhash::HashSet;
+use prost::Message;
+use std::ops::Range;
+
+mod field {
+    pub const TIMESTAMP: u64 = 8;
+    pub const SEQUENCE_ID: u64 = 10;
+    pub const TRACK_EVENT: u64 = 11;
+
+    pub const CATEGORY_IIDS: u64 = 3;
+    pub const DEBUG_ANNOTATIONS: u64 = 4;
+    pub const TYPE: u64 = 9;
+    pub const NAME_IID: u64 = 10;
+    pub const TRACK_UUID: u64 = 11;
+    pub const CATEGORIES: u64 = 22;
+    pub const NAME: u64 = 23;
+    pub const DOUBLE_COUNTER_VALUE: u64 = 44;
+    pub const FLOW_IDS: u64 = 47;
+    pub const TERMINATING_FLOW_IDS: u64 = 48;
+
+    pub const KEY_IID: u64 = 1;
+    pub const UINT_VALUE: u64 = 3;
+    pub const INT_VALUE: u64 = 4;
+    pub const STRING_VALUE: u64 = 6;
+    pub const POINTER_VALUE: u64 = 7;
+    pub const KEY: u64 = 10;
+}
+
+const BEGIN: u64 = 1;
+const END: u64 = 2;
+const INSTANT: u64 = 3;
+const COUNTER: u64 = 4;
+
+/// A run of packets with its own interned names and, for a thread, its own clock.
+#[derive(Default)]
+pub struct Sequence {
+    pub id: u32,
+    /// For a thread, the time from which the next one counts. Others have absolute times.
+    pub clock: Option<Nanos>,
+    categories: Vec<&'static str>,
+    fixed_keys: u64,
+    /// The serials of event names, and the complements of those of argument names.
+    pub names: HashSet<u64>,
+}
+
+/// What a beginning may have besides its name.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// 0 is the sequence's own.
+    pub track: u64,
+    pub flows: Range<u64>,
+    pub ended_flow: Option<u64>,
+    pub annotations: &'a [Annotation<'a>],
+}
+
+impl Sequence {
+    #[inline]
+    pub fn begin(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        category: &'static str,
+        name: &Name,
+        extras: &Extras<'_>,
+    ) {
+        let category = self.category(out, category);
+        if self.names.insert(name.serial()) {
+            self.intern(out, |data| &mut data.event_names, name.serial(), name);
+        }
+        self.intern_keys(out, extras.annotations);
+        self.event(out, time, BEGIN, extras.track, |out| {
+            number(out, field::CATEGORY_IIDS, category);
+            number(out, field::NAME_IID, name.serial());
+            extras.flows.clone().for_each(|flow| fixed(out, field::FLOW_IDS, flow));
+            extras
+                .ended_flow
+                .iter()
+                .for_each(|&flow| fixed(out, field::TERMINATING_FLOW_IDS, flow));
+            annotate(out, extras.annotations);
+        });
+    }
+
+    #[inline]
+    pub fn end(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        track: u64,
+        annotations: &[Annotation<'_>],
+    ) {
+        self.intern_keys(out, annotations);
+        self.event(out, time, END, track, |out| annotate(out, annotations));
+    }
+
+    pub fn instant(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        category: &str,
+        name: &str,
+        extras: &Extras<'_>,
+    ) {
+        self.intern_keys(out, extras.annotations);
+        self.event(out, time, INSTANT, extras.track, |out| {
+            text(out, field::CATEGORIES, category);
+            text(out, field::NAME, name);
+            annotate(out, extras.annotations);
+        });
+    }
+
+    pub fn counter(&mut self, out: &mut Vec<u8>, time: Nanos, track: u64, value: f64) {
+        self.event(out, time, COUNTER, track, |out| {
+            fixed(out, field::DOUBLE_COUNTER_VALUE, value.to_bits())
+        });
+    }
+
+    #[inline(always)]
+    fn event(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        kind: u64,
+        track: u64,
+        rest: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let stamp = time.saturating_sub(self.clock.unwrap_or(0));
+        self.clock.iter_mut().for_each(|clock| *clock += stamp);
+        message(out, u64::from(PACKET_TAG >> 3), |out| {
+            number(out, field::TIMESTAMP, stamp);
+            number(out, field::SEQUENCE_ID, self.id.into());
+            message(out, field::TRACK_EVENT, |out| {
+                number(out, field::TYPE, kind);
+                if track != 0 {
+                    number(out, field::TRACK_UUID, track);
+                }
+                rest(out);
+            });
+        });
+    }
+
+    #[inline]
+    fn category(&mut self, out: &mut Vec<u8>, category: &'static str) -> u64 {
+        // The same text at another address merely gets a second id.
+        let known = self.categories.iter().position(|&known| std::ptr::eq(known, category));
+        known.unwrap_or_else(|| {
+            self.categories.push(category);
+            self.intern(
+                out,
+                |data| &mut data.event_categories,
+                self.categories.len() as u64,
+                category,
+            );
+            self.categories.len() - 1
+        }) as u64
+            + 1
+    }
+
+    #[inline]
+    fn intern_keys(&mut self, out: &mut Vec<u8>, annotations: &[Annotation<'_>]) {
+        for (key, _) in annotations {
+            let is_new = match key {
+                Key::Fixed(index) => {
+                    let before = self.fixed_keys;
+                    self.fixed_keys |= 1 << index;
+                    self.fixed_keys != before
+                }
+                Key::Argument(name) => self.names.insert(!name.serial()),
+                Key::Rare(_) => false,
+            };
+            if let Some(id) = key_id(key).filter(|_| is_new) {
+                self.intern(out, |data| &mut data.debug_annotation_names, id, key.as_str());
+            }
+        }
+    }
+
+    #[cold]
+    fn intern(
+        &self,
+        out: &mut Vec<u8>,
+        table: fn(&mut InternedData) -> &mut Vec<InternedString>,
+        iid: u64,
+        text: &str,
+    ) {
+        let mut data = InternedData::default();
+        table(&mut data).push(InternedString { iid, text: text.to_owned() });
+        let packet = TracePacket {
+            trusted_packet_sequence_id: self.id,
+            interned_data: Some(data),
+            ..TracePacket::default()
+        };
+        out.push(PACKET_TAG);
+        packet.encode_length_delimited(out).expect("a vector grows");
+    }
+}
+
+fn key_id(key: &Key<'_>) -> Option<u64> {
+    match key {
+        Key::Fixed(index) => Some(*index as u64 + 1),
+        Key::Argument(name) => Some(FIXED_KEYS.len() as u64 + name.serial()),
+        Key::Rare(_) => None,
+    }
+}
+
+#[inline]
+fn annotate(out: &mut Vec<u8>, annotations: &[Annotation<'_>]) {
+    for (key, value) in annotations {
+        message(out, field::DEBUG_ANNOTATIONS, |out| {
+            match key_id(key) {
+                Some(id) => number(out, field::KEY_IID, id),
+                None => text(out, field::KEY, key.as_str()),
+            }
+            match *value {
+                Value::Signed(value) => number(out, field::INT_VALUE, value as u64),
+                Value::Unsigned(value) => number(out, field::UINT_VALUE, value),
+                Value::Pointer(address) => number(out, field::POINTER_VALUE, address),
+                Value::Extent(extent) => text(out, field::STRING_VALUE, &extent.to_string()),
+                Value::Text(value) => text(out, field::STRING_VALUE, value),
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn number(out: &mut Vec<u8>, field: u64, value: u64) {
+    put(out, field << 3);
+    put(out, value);
+}
+
+fn fixed(out: &mut Vec<u8>, field: u64, value: u64) {
+    put(out, field << 3 | 1);
+    out.extend_from_slice(&value.to_le_bytes());
+}
+
+fn text(out: &mut Vec<u8>, field: u64, value: &str) {
+    message(out, field, |out| out.extend_from_slice(value.as_bytes()));
+}
+
+/// Leaves one byte for the length, which is nearly always enough.
+#[inline(always)]
+fn message(out: &mut Vec<u8>, field: u64, content: impl FnOnce(&mut Vec<u8>)) {
+    put(out, field << 3 | 2);
+    out.push(0);
+    let start = out.len();
+    content(out);
+    match out.len() - start {
+        len @ ..0x80 => out[start - 1] = len as u8,
+        len => widen_length(out, start - 1, len),
+    }
+}
+
+fn widen_length(out: &mut Vec<u8>, at: usize, len: usize) {
+    let mut bytes = Vec::new();
+    put(&mut bytes, len as u64);
+    out.splice(at..=at, bytes);
+}

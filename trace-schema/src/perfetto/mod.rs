@@ -1,0 +1,324 @@
+//! Writes traces for ui.perfetto.dev, using only what its version 52 understands.
+
+mod events;
+mod proto;
+mod samples;
+mod stream;
+
+use crate::{
+    Ending, GpuWork, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId, SliceKind,
+    ThreadId,
+    timeline::{Annotator, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations},
+};
+use events::{Extras, Sequence};
+use foldhash::HashMap;
+use proto::*;
+use samples::Stacks;
+use std::{
+    io::{self, Write},
+    ops::Range,
+};
+use stream::PacketStream;
+
+/// Past this many over all threads, names are forgotten and get interned again when they recur.
+const MAX_REMEMBERED_NAMES: usize = 1 << 19;
+
+/// A Perfetto trace, which takes one run or several in turn.
+pub struct PerfettoWriter<W> {
+    stream: PacketStream<W>,
+    ids: SystemIds,
+    last_sequence: u32,
+    last_track: u64,
+    next_flow: u64,
+}
+
+impl<W: Write> PerfettoWriter<W> {
+    pub fn new(out: W) -> Self {
+        let (stream, ids) = (PacketStream::new(out), SystemIds::default());
+        Self { stream, ids, last_sequence: 0, last_track: 0, next_flow: 1 }
+    }
+
+    /// Describes `run`, and gives the sink into which to replay it.
+    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<impl Sink + 'a> {
+        let is_first = self.last_sequence == 0;
+        self.ids.start_run();
+        let shared = self.start_sequence(None);
+        if is_first {
+            let (boot, real) = (run.origin.start, run.origin.start_realtime);
+            let clocks = vec![clock(BOOTTIME_CLOCK, boot), clock(REALTIME_CLOCK, real)];
+            let clock_snapshot = Some(ClockSnapshot { clocks });
+            self.put(shared.id, TracePacket { clock_snapshot, ..TracePacket::default() });
+        }
+        // A call that caused several pieces of work has a flow for each, after those of the others.
+        let first_flow = self.next_flow;
+        self.next_flow += run.totals.slices();
+        let mut wide_flows = HashMap::default();
+        let mut fan_out: Vec<_> = run.fan_out.iter().collect();
+        fan_out.sort_unstable();
+        for (&call, &count) in fan_out {
+            let count = u64::from(count).min(run.totals.gpu_work());
+            wide_flows.insert(call, self.next_flow..self.next_flow + count);
+            self.next_flow += count;
+        }
+        let mut sink = RunSink {
+            writer: self,
+            run,
+            shared,
+            processes: Vec::new(),
+            threads: Vec::new(),
+            counters: Vec::new(),
+            tracks: Tracks::new(run),
+            track_uuids: Vec::new(),
+            annotator: Annotator::new(run),
+            stacks: Stacks::default(),
+            first_flow,
+            wide_flows,
+            remembered_names: 0,
+        };
+        sink.describe_run()?;
+        Ok(sink)
+    }
+
+    pub fn finish(self) -> io::Result<W> {
+        self.stream.finish()
+    }
+
+    fn put(&mut self, sequence: u32, packet: TracePacket) {
+        self.stream.put(&TracePacket { trusted_packet_sequence_id: sequence, ..packet });
+    }
+
+    /// With a track and a time, the sequence defaults to that track and counts from that time.
+    fn start_sequence(&mut self, thread: Option<(u64, Nanos)>) -> Sequence {
+        self.last_sequence += 1;
+        let mut packet =
+            TracePacket { sequence_flags: INCREMENTAL_STATE_CLEARED, ..TracePacket::default() };
+        if let Some((track_uuid, time)) = thread {
+            packet.trace_packet_defaults = Some(TracePacketDefaults {
+                track_event_defaults: Some(TrackEventDefaults { track_uuid }),
+                timestamp_clock_id: SEQUENCE_CLOCK,
+            });
+            let own = Clock { is_incremental: true, ..clock(SEQUENCE_CLOCK, time) };
+            packet.clock_snapshot =
+                Some(ClockSnapshot { clocks: vec![clock(BOOTTIME_CLOCK, time), own] });
+        }
+        self.put(self.last_sequence, packet);
+        let mut sequence = Sequence::default();
+        (sequence.id, sequence.clock) = (self.last_sequence, thread.map(|thread| thread.1));
+        sequence
+    }
+}
+
+fn clock(clock_id: u32, timestamp: u64) -> Clock {
+    Clock { clock_id, timestamp, is_incremental: false }
+}
+
+struct ThreadTrack {
+    uuid: u64,
+    pid: u32,
+    tid: u32,
+    sequence: Option<Box<Sequence>>,
+}
+
+struct RunSink<'a, W> {
+    writer: &'a mut PerfettoWriter<W>,
+    run: &'a Run,
+    /// For all that does not arrive in order of time.
+    shared: Sequence,
+    processes: Vec<u64>,
+    threads: Vec<ThreadTrack>,
+    counters: Vec<u64>,
+    tracks: Tracks<'a>,
+    track_uuids: Vec<u64>,
+    annotator: Annotator<'a>,
+    stacks: Stacks,
+    first_flow: u64,
+    wide_flows: HashMap<SliceId, Range<u64>>,
+    remembered_names: usize,
+}
+
+impl<W: Write> RunSink<'_, W> {
+    fn describe(&mut self, track: TrackDescriptor) -> u64 {
+        self.writer.last_track += 1;
+        let track_descriptor = Some(TrackDescriptor { uuid: self.writer.last_track, ..track });
+        self.writer.put(self.shared.id, TracePacket { track_descriptor, ..TracePacket::default() });
+        self.writer.last_track
+    }
+
+    fn describe_run(&mut self) -> io::Result<()> {
+        let run = self.run;
+        // The images of one process share its tracks, which bear the name of the last.
+        let mut process_tracks = HashMap::default();
+        for (index, process) in run.processes.iter().enumerate().rev() {
+            let pid = self.writer.ids.show(process.pid);
+            let uuid = *process_tracks.entry(pid).or_insert_with(|| {
+                let process_name = run.process_title(ProcessId(index as u32));
+                let process =
+                    Some(ProcessDescriptor { pid, cmdline: process.command.clone(), process_name });
+                self.describe(TrackDescriptor { process, ..TrackDescriptor::default() })
+            });
+            self.processes.push(uuid);
+            self.writer.stream.send_if_full()?;
+        }
+        self.processes.reverse();
+        let mut thread_tracks = HashMap::default();
+        for (index, thread) in run.threads.iter().enumerate().rev() {
+            let [pid, tid] =
+                [run.process(thread.process).pid, thread.tid].map(|id| self.writer.ids.show(id));
+            let uuid = *thread_tracks.entry((pid, tid)).or_insert_with(|| {
+                let thread_name = run.thread_name(ThreadId(index as u32));
+                let thread = Some(ThreadDescriptor { pid, tid, thread_name });
+                self.describe(TrackDescriptor { thread, ..TrackDescriptor::default() })
+            });
+            self.threads.push(ThreadTrack { uuid, pid, tid, sequence: None });
+            self.writer.stream.send_if_full()?;
+        }
+        self.threads.reverse();
+        for counter in &run.counters {
+            let (categories, unit_name) = (vec![counter.name.clone()], counter.unit.clone());
+            let uuid = self.describe(TrackDescriptor {
+                name: counter.title.clone(),
+                parent_uuid: self.processes[counter.process.index()],
+                counter: Some(CounterDescriptor { categories, unit_name }),
+                ..TrackDescriptor::default()
+            });
+            self.counters.push(uuid);
+        }
+        self.state_trust();
+        Ok(())
+    }
+
+    fn state_trust(&mut self) {
+        let parent_uuid = self.processes.first().copied().unwrap_or(0);
+        let track = self.describe(TrackDescriptor {
+            name: "rocsys".into(),
+            parent_uuid,
+            ..TrackDescriptor::default()
+        });
+        let remarks = self.run.trust.remarks().join("\n");
+        let extras = Extras {
+            track,
+            annotations: &trust_annotations(self.run, &remarks),
+            ..Extras::default()
+        };
+        let (out, category) = (&mut self.writer.stream.block, SliceKind::Notice.category());
+        self.shared.instant(out, self.run.end, category, TRUST_SLICE, &extras);
+    }
+
+    fn uuid(&mut self, track: Track) -> u64 {
+        if let Some(name) = track.name {
+            let parent_uuid = self.processes[track.process.index()];
+            let uuid =
+                self.describe(TrackDescriptor { name, parent_uuid, ..TrackDescriptor::default() });
+            self.track_uuids.push(uuid);
+        }
+        self.track_uuids[track.number as usize]
+    }
+
+    fn flows_of(&self, call: SliceId) -> Range<u64> {
+        let own = self.first_flow + call.0;
+        self.wide_flows.get(&call).cloned().unwrap_or(own..own + 1)
+    }
+
+    /// The flows that begin at a slice. One that finds no work is not drawn.
+    #[inline]
+    fn flows_from(&self, slice: &Slice) -> Range<u64> {
+        if slice.correlation != 0 && may_cause_work(&slice.name) {
+            self.flows_of(slice.id)
+        } else {
+            0..0
+        }
+    }
+
+    #[inline]
+    fn sequence(&mut self, thread: ThreadId, time: Nanos) -> (&mut Sequence, &mut Vec<u8>) {
+        let ThreadTrack { uuid, sequence, .. } = &mut self.threads[thread.index()];
+        let sequence = sequence
+            .get_or_insert_with(|| Box::new(self.writer.start_sequence(Some((*uuid, time)))));
+        (sequence, &mut self.writer.stream.block)
+    }
+
+    #[inline]
+    fn after_names(&mut self, added: usize) -> io::Result<()> {
+        self.remembered_names += added;
+        if self.remembered_names >= MAX_REMEMBERED_NAMES {
+            let sequences = self.threads.iter_mut().filter_map(|it| it.sequence.as_deref_mut());
+            sequences.chain([&mut self.shared]).for_each(|it| it.names = Default::default());
+            self.remembered_names = 0;
+        }
+        self.writer.stream.send_if_full()
+    }
+}
+
+/// Spares the most frequent calls that never do the ten bytes of a flow.
+fn may_cause_work(call: &str) -> bool {
+    !["GetDevice", "SetDevice", "GetLastError", "PeekAtLastError"]
+        .iter()
+        .any(|it| call.ends_with(it))
+}
+
+impl<W: Write> Sink for RunSink<'_, W> {
+    #[inline]
+    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
+        if slice.on_lane {
+            return Ok(());
+        }
+        let annotations = if self.annotator.annotates(slice) {
+            self.annotator.at_begin(slice)
+        } else {
+            Vec::new()
+        };
+        let extras = Extras {
+            flows: self.flows_from(slice),
+            annotations: &annotations,
+            ..Extras::default()
+        };
+        let (sequence, out) = self.sequence(slice.thread, slice.begin);
+        let known = sequence.names.len();
+        sequence.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        let added = sequence.names.len() - known;
+        self.after_names(added)
+    }
+
+    #[inline]
+    fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        let is_plain = ending == Ending::Normal && !self.annotator.annotates(slice);
+        let at_end = if is_plain { Vec::new() } else { self.annotator.at_end(slice, end, ending) };
+        if !slice.on_lane {
+            let (sequence, out) = self.sequence(slice.thread, end);
+            sequence.end(out, end, 0, &at_end);
+            return self.writer.stream.send_if_full();
+        }
+        let track = self.tracks.for_overlap(slice, end);
+        let (track, annotations) = (self.uuid(track), &self.annotator.at_begin(slice));
+        let extras = Extras { track, flows: self.flows_from(slice), ended_flow: None, annotations };
+        let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
+        self.shared.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        self.shared.end(out, end, track, &at_end);
+        self.after_names(self.shared.names.len() - known)
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+        let (track, category) = self.tracks.for_work(work);
+        let (track, annotations) = (self.uuid(track), &self.annotator.of_work(work));
+        // A flow cannot run backwards, which an error of the device's clock would ask of it.
+        let launch = work.launch.filter(|launch| launch.begin <= work.begin);
+        let ended_flow = launch.and_then(|it| self.flows_of(it.call).nth(it.ordinal as usize));
+        let extras = Extras { track, flows: 0..0, ended_flow, annotations };
+        let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
+        self.shared.begin(out, work.begin, category, &work.name, &extras);
+        self.shared.end(out, work.end, track, &[]);
+        self.after_names(self.shared.names.len() - known)
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+        let ThreadTrack { pid, tid, .. } = self.threads[sample.thread.index()];
+        self.writer.stream.put(&self.stacks.packet(sample, self.shared.id, pid, tid));
+        self.writer.stream.send_if_full()
+    }
+
+    fn reading(&mut self, reading: &Reading) -> io::Result<()> {
+        let track = self.counters[reading.counter.index()];
+        self.shared.counter(&mut self.writer.stream.block, reading.time, track, reading.value);
+        self.writer.stream.send_if_full()
+    }
+}

@@ -1,0 +1,7 @@
+//! What the Perfetto and Chrome writers share: tracks and annotations, as rocprof-sys names them.
+
+mod annotations;
+mod tracks;
+
+pub use annotations::{Annotation, Annotator, FIXED_KEYS, Key, TRUST_SLICE, trust_annotations};
+pub use tracks::{SystemIds, Track, Tracks};

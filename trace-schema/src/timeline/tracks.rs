@@ -1,0 +1,162 @@
+//! Where things go that are not on a thread's own track.
+
+use crate::{Direction, GpuWork, Nanos, Operation, ProcessId, Run, Slice, ThreadId};
+use foldhash::{HashMap, HashSet};
+use std::collections::BTreeSet;
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Subject {
+    Overlaps(ThreadId),
+    Samples(ThreadId),
+    Stream { stream: u32, device: u32 },
+    Queue { device: u32, queue: u64 },
+    Copies { to_device: Option<u32>, thread: u32 },
+}
+
+/// A track on which nothing overlaps. Several with one name stand for one subject.
+pub struct Track {
+    /// Counts from 0 within a run.
+    pub number: u64,
+    pub process: ProcessId,
+    /// Given only with its first use.
+    pub name: Option<String>,
+}
+
+pub struct Tracks<'run> {
+    run: &'run Run,
+    groups_by_queue: bool,
+    /// The end of the last slice on each lane, and its number.
+    lanes: HashMap<(ProcessId, Subject), BTreeSet<(Nanos, u64)>>,
+    count: u64,
+}
+
+impl<'run> Tracks<'run> {
+    pub fn new(run: &'run Run) -> Self {
+        let groups_by_queue = run.origin.switch("ROCM_GROUP_BY_QUEUE") == Some(true);
+        Self { run, groups_by_queue, lanes: HashMap::default(), count: 0 }
+    }
+
+    pub fn for_overlap(&mut self, slice: &Slice, end: Nanos) -> Track {
+        let process = self.run.thread(slice.thread).process;
+        self.place(process, Subject::Overlaps(slice.thread), slice.begin, end)
+    }
+
+    pub fn for_samples(&mut self, thread: ThreadId) -> Track {
+        self.place(self.run.thread(thread).process, Subject::Samples(thread), 0, 0)
+    }
+
+    /// The track of a piece of GPU work, and its category.
+    pub fn for_work(&mut self, work: &GpuWork) -> (Track, &'static str) {
+        let GpuWork { device, stream, queue, .. } = *work;
+        let (subject, category) = match work.operation {
+            _ if stream != 0 && !self.groups_by_queue => {
+                (Subject::Stream { stream, device }, "rocm_hip_stream")
+            }
+            Operation::Kernel { .. } => (Subject::Queue { device, queue }, "rocm_kernel_dispatch"),
+            _ => {
+                let thread = work.launch.map_or(0, |launch| self.run.thread(launch.thread).number);
+                (Subject::Copies { to_device: ends(work).1, thread }, "rocm_memory_copy")
+            }
+        };
+        (self.place(work.process, subject, work.begin, work.end), category)
+    }
+
+    /// Takes the lane that became free last, so that work in order stays on one.
+    fn place(&mut self, process: ProcessId, subject: Subject, begin: Nanos, end: Nanos) -> Track {
+        let lanes = self.lanes.entry((process, subject)).or_default();
+        let free = lanes.range(..=(begin, u64::MAX)).next_back().copied();
+        let number = free.map_or(self.count, |lane| lane.1);
+        match free {
+            Some(lane) => _ = lanes.remove(&lane),
+            None => self.count += 1,
+        }
+        lanes.insert((end, number));
+        Track { number, process, name: free.is_none().then(|| self.name(process, subject)) }
+    }
+
+    fn name(&self, process: ProcessId, subject: Subject) -> String {
+        let process = self.run.process(process);
+        let device_label = |device| process.device(device)?.label.as_deref();
+        let stream_label = |stream| process.stream_labels.get(&stream).map(String::as_str);
+        let (name, labels) = match subject {
+            Subject::Overlaps(thread) => {
+                (format!("Overlapping ranges of {}", self.run.thread_name(thread)), [None; 2])
+            }
+            Subject::Samples(thread) => {
+                let thread = self.run.thread(thread);
+                (format!("Thread {} (S) {}", thread.number, thread.tid), [None; 2])
+            }
+            Subject::Stream { stream, device } => (
+                format!("HIP Activity Stream {stream}"),
+                [device_label(device), stream_label(stream)],
+            ),
+            Subject::Queue { device, queue } => (
+                format!("GPU Kernel Dispatch [{device}] Queue {queue}"),
+                [device_label(device), stream_label(0).filter(|_| !self.groups_by_queue)],
+            ),
+            Subject::Copies { to_device, thread } => (
+                format!("GPU Memory Copy to Agent [{}] Thread {thread}", node(process, to_device)),
+                [to_device.and_then(device_label), None],
+            ),
+        };
+        match labels.into_iter().flatten().collect::<Vec<_>>().join(", ") {
+            labels if labels.is_empty() => name,
+            labels => format!("{name} ({labels})"),
+        }
+    }
+}
+
+/// The GPUs that a copy or fill reads and writes; `None` is the host.
+pub fn ends(work: &GpuWork) -> (Option<u32>, Option<u32>) {
+    let device = Some(work.device);
+    match work.operation {
+        Operation::Copy { direction: Direction::HostToHost, .. } => (None, None),
+        Operation::Copy { direction: Direction::HostToDevice, .. } => (None, device),
+        Operation::Copy { direction: Direction::DeviceToHost, .. } => (device, None),
+        _ => (device, device),
+    }
+}
+
+pub fn node(process: &crate::Process, device: Option<u32>) -> u32 {
+    device.map_or(process.host_node, |index| process.device(index).map_or(index, |it| it.node))
+}
+
+/// Keeps process and thread ids apart where runs from several hosts share a trace.
+#[derive(Default)]
+pub struct SystemIds {
+    of_earlier_runs: HashSet<u32>,
+    of_this_run: HashMap<u32, u32>,
+    invented: u32,
+}
+
+impl SystemIds {
+    /// Linux has no ids from here up.
+    const FIRST_FREE: u32 = 1 << 22;
+
+    pub fn start_run(&mut self) {
+        self.of_earlier_runs.extend(self.of_this_run.drain().map(|(id, _)| id));
+    }
+
+    /// The id to show for a pid or tid of this run.
+    pub fn show(&mut self, id: u32) -> u32 {
+        let is_taken = self.of_earlier_runs.contains(&id);
+        let shown = self.of_this_run.get(&id).copied();
+        let shown = shown.unwrap_or_else(|| if is_taken { self.invent() } else { id });
+        self.of_this_run.insert(id, shown);
+        shown
+    }
+
+    /// An id that no process or thread has.
+    pub fn invent(&mut self) -> u32 {
+        self.invented += 1;
+        Self::FIRST_FREE + self.invented
+    }
+}
+
+impl Run {
+    /// What a timeline calls a process.
+    pub(crate) fn process_title(&self, id: ProcessId) -> String {
+        let name = &self.process(id).name;
+        self.origin.rank.map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
+    }
+}
