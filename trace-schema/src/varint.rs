@@ -24,6 +24,24 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
+/// Passes over `count` integers, eight bytes at a time where it can.
+#[inline(always)]
+pub fn skip(bytes: &mut &[u8], mut count: u32) -> Option<()> {
+    while count > 0 {
+        let Some(word) = bytes.first_chunk() else {
+            return (0..count).try_for_each(|_| take(bytes).map(drop));
+        };
+        let (mut last_bytes, mut len) = (!u64::from_le_bytes(*word) & 0x8080_8080_8080_8080, 8);
+        while last_bytes != 0 && count > 0 {
+            len = last_bytes.trailing_zeros() as usize / 8 + 1;
+            last_bytes &= last_bytes - 1;
+            count -= 1;
+        }
+        *bytes = &bytes[len..];
+    }
+    Some(())
+}
+
 /// Maps small negative numbers to small positive ones.
 #[inline(always)]
 pub fn zigzag(value: i64) -> u64 {

@@ -60,7 +60,9 @@ impl Measurement {
             _ => None,
         };
         let mut remarks = summary.trust.remarks;
-        if let Some(Exit::Code(code @ (..0 | 1..))) = summary.exit {
+        if let Some(Exit::Code(code)) = summary.exit
+            && code != 0
+        {
             remarks.push(format!("the program's exit status was {code}"));
         }
         Ok(Self { totals, flaw, remarks })

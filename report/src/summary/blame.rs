@@ -8,10 +8,11 @@ use super::{
 };
 use crate::sorter::Cursor;
 use foldhash::HashMap;
-use rocsys_trace_schema::{Ending, Nanos, Recording, RecordingError, Sink, Slice};
+use rocsys_trace_schema::{Ending, Nanos, Recording, RecordingError, Sink, Slice, SliceKind};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap},
+    hash::{Hash, Hasher},
     io,
 };
 
@@ -19,13 +20,22 @@ pub const OUTSIDE: &str = "(outside any range)";
 pub const NO_LAUNCH: &str = "(launch not recorded)";
 
 /// What a thread is inside: its innermost range or function, and a call made from there.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 struct Context {
     region: Option<RowId>,
     call: Option<RowId>,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+// One number hashes several times faster than the four that a derived hash would feed.
+impl Hash for Context {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let number = |row: Option<RowId>| row.map_or(0, |row| u64::from(row.0));
+        hasher.write_u64(number(self.region) << 32 | number(self.call));
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Cause {
     gpu: u32,
     context: Context,
@@ -137,7 +147,7 @@ impl Walk<'_> {
         self.awaited.retain(|&(gpu, end)| {
             let idle = end.min(until).saturating_sub(now);
             if idle > 0 {
-                *ledger.idle.entry(Cause::before_launch(gpu, context)).or_default() += idle;
+                ledger.charge(Cause::before_launch(gpu, context), idle);
             }
             end > until
         });
@@ -154,9 +164,11 @@ impl Walk<'_> {
         }
         self.awaited.push((gpu as u32, detail));
         if context.call.is_some() {
-            let (count, total) = ledger.began_in_call.entry((gpu as u32, context)).or_default();
-            *count += 1;
-            *total += length;
+            let key = (gpu as u32, context);
+            match ledger.began_in_call.get_mut(&key) {
+                Some(gaps) => *gaps = (gaps.0 + 1, gaps.1 + length),
+                None => drop(ledger.began_in_call.insert(key, (1, length))),
+            }
         }
     }
 
@@ -199,6 +211,14 @@ impl<'a> Pass<'a, '_> {
 }
 
 impl Sink for Pass<'_, '_> {
+    fn wants_args(&self, _: SliceKind) -> bool {
+        false
+    }
+
+    fn wants_gpu_work(&self) -> bool {
+        false
+    }
+
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
@@ -239,7 +259,7 @@ impl Sink for Pass<'_, '_> {
                 let activity = if delay % 2 == 1 { Activity::Queued } else { Activity::Launch };
                 let context = Context { call: Some(row), ..walk.context() };
                 let cause = Cause { gpu: gpu as u32, context, activity };
-                *self.ledger.idle.entry(cause).or_default() += delay / 2;
+                self.ledger.charge(cause, delay / 2);
             }
         }
         Ok(())
@@ -269,6 +289,14 @@ fn waits_for_gpu(call: &str) -> bool {
 }
 
 impl Ledger {
+    #[inline]
+    fn charge(&mut self, cause: Cause, idle: Nanos) {
+        match self.idle.get_mut(&cause) {
+            Some(total) => *total += idle,
+            None => drop(self.idle.insert(cause, idle)),
+        }
+    }
+
     fn report(self, rows: &Rows, samples: &Samples, unexplained: &[Nanos], gpus: &mut [Gpu]) {
         let text = |row: RowId| rows[row].name.to_string();
         let region = |context: Context| context.region.map_or(OUTSIDE.to_owned(), text);

@@ -4,7 +4,8 @@ use super::{Kind, samples::function_name};
 use crate::text::printable;
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, Nanos, Recording, RecordingError, Run, Sample, SampleClock, Sink, Slice, ThreadId,
+    Ending, Nanos, Recording, RecordingError, Run, Sample, SampleClock, Sink, Slice, SliceKind,
+    ThreadId,
 };
 use std::io::{self, Write};
 
@@ -113,6 +114,14 @@ impl Folder<'_, '_> {
 }
 
 impl Sink for Folder<'_, '_> {
+    fn wants_args(&self, _: SliceKind) -> bool {
+        false
+    }
+
+    fn wants_gpu_work(&self) -> bool {
+        false
+    }
+
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if self.takes(slice) && !slice.on_lane {
             let timeline = &mut self.threads[slice.thread.index()];

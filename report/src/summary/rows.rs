@@ -5,10 +5,11 @@
 //! so every row is exact, wherever in the run its name first appears.
 
 use super::{Kind, durations::Durations};
-use foldhash::HashMap;
+use foldhash::{HashMap, fast::FixedState};
 use rocsys_trace_schema::{Name, NameCache, Nanos};
 use std::{
     cmp::Reverse,
+    hash::BuildHasher,
     ops::{Index, IndexMut},
     rc::Rc,
 };
@@ -16,7 +17,7 @@ use std::{
 const OTHER_NAMES: &str = "(other names)";
 const MAX_NAMES: usize = if cfg!(test) { 1 << 8 } else { 1 << 17 };
 const MAX_NAME_BYTES: usize = 32 << 20;
-const MAX_CANDIDATES: usize = MAX_NAMES / 16;
+const CANDIDATE_SETS: usize = MAX_NAMES / 64;
 /// Percentiles are exact up to this many values in the first rows, and a few in the rest.
 const EXACT_VALUES: u32 = 4096;
 const EXACT_ROWS: usize = 512;
@@ -40,23 +41,28 @@ pub struct Row {
 #[derive(Default)]
 struct Names {
     ids: HashMap<Rc<str>, RowId>,
-    cache: NameCache<RowId>,
     bytes: usize,
     full: bool,
-    /// The names without a row that may have taken the most time: a Misra-Gries summary.
-    candidates: HashMap<Rc<str>, Nanos>,
+    /// The names without a row that may have taken the most time, with at least how much.
+    candidates: Vec<[(Nanos, String); 4]>,
 }
 
 pub struct Rows {
     rows: Vec<Row>,
     names: [Names; Kind::ALL.len()],
+    caches: [NameCache<RowId>; Kind::ALL.len()],
     /// Whether the names with a row are final.
     chosen: bool,
 }
 
 impl Rows {
     pub fn new() -> Self {
-        let mut rows = Self { rows: Vec::new(), names: Default::default(), chosen: false };
+        let mut rows = Self {
+            rows: Vec::new(),
+            names: Default::default(),
+            caches: Default::default(),
+            chosen: false,
+        };
         for kind in Kind::ALL {
             rows.push(kind, OTHER_NAMES.into());
         }
@@ -73,14 +79,14 @@ impl Rows {
 
     /// Call before each replay, since serial numbers hold within one only.
     pub fn start_replay(&mut self) {
-        self.names.iter_mut().for_each(|names| names.cache = NameCache::default());
+        self.caches = Default::default();
     }
 
     #[inline]
     pub fn find(&mut self, kind: Kind, name: &Name) -> RowId {
-        self.names[kind as usize].cache.get(name).unwrap_or_else(|| {
+        self.caches[kind as usize].get(name).unwrap_or_else(|| {
             let id = self.find_text(kind, name);
-            self.names[kind as usize].cache.insert(name, id);
+            self.caches[kind as usize].insert(name, id);
             id
         })
     }
@@ -128,7 +134,8 @@ impl Rows {
             .map(|it| (it.total, it.kind, it.name))
             .collect();
         for (kind, names) in Kind::ALL.into_iter().zip(self.names) {
-            weighed.extend(names.candidates.into_iter().map(|(name, time)| (time, kind, name)));
+            let candidates = names.candidates.into_iter().flatten().filter(|it| it.0 > 0);
+            weighed.extend(candidates.map(|(time, name)| (time, kind, name.into())));
         }
         drop(self.rows);
         weighed.sort_unstable_by(|a, b| (Reverse(a.0), &a.2).cmp(&(Reverse(b.0), &b.2)));
@@ -150,20 +157,22 @@ impl Rows {
 }
 
 impl Names {
+    /// Each set of candidates is a weighted Misra-Gries summary of the names that hash to it: a
+    /// name with more than a fifth of their time is certain to stay.
     #[inline(never)]
     fn nominate(&mut self, name: &str, duration: Nanos) {
-        if let Some(time) = self.candidates.get_mut(name) {
+        self.candidates.resize_with(CANDIDATE_SETS, Default::default);
+        let set =
+            &mut self.candidates[FixedState::default().hash_one(name) as usize % CANDIDATE_SETS];
+        if let Some((time, _)) = set.iter_mut().find(|(_, candidate)| candidate == name) {
             *time = time.saturating_add(duration);
             return;
         }
-        self.candidates.insert(name.into(), duration);
-        if self.candidates.len() >= MAX_CANDIDATES {
-            let mut times: Vec<Nanos> = self.candidates.values().copied().collect();
-            let median = *times.select_nth_unstable(MAX_CANDIDATES / 2).1;
-            self.candidates.retain(|_, time| {
-                *time = time.saturating_sub(median);
-                *time > 0
-            });
+        let least = set.iter().map(|(time, _)| *time).fold(duration, Nanos::min);
+        set.iter_mut().for_each(|(time, _)| *time -= least);
+        if let Some((time, candidate)) = set.iter_mut().find(|it| it.0 == 0 && duration > least) {
+            *time = duration - least;
+            name.clone_into(candidate);
         }
     }
 }

@@ -109,6 +109,10 @@ impl Pass<'_> {
 }
 
 impl Sink for Pass<'_> {
+    fn wants_args(&self, kind: SliceKind) -> bool {
+        kind == SliceKind::MpiCall && self.tally.collectives.is_some()
+    }
+
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };

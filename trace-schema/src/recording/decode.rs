@@ -5,7 +5,7 @@ use crate::{
     Arg, CounterId, Direction, Ending, Extent, Frame, GpuWork, KernelShape, Launch, Name, Nanos,
     Operation, ProcessId, Reading, Run, Sample, SampleClock, Sink, Slice, SliceId, SliceKind,
     ThreadId, Value,
-    varint::{take, unzigzag},
+    varint::{skip, take, unzigzag},
 };
 use std::{collections::BTreeMap, io, rc::Rc};
 
@@ -34,6 +34,8 @@ pub struct Decoder<'a> {
     /// The slices yet to begin that belong on lanes.
     lanes: &'a [u64],
     names: Vec<Name>,
+    /// Freed one for each new name, which the allocator does far faster than all at once.
+    forgotten: Vec<Name>,
     frames: Vec<(u64, Rc<Frame>)>,
     last_name: u64,
     last_frame: u64,
@@ -51,6 +53,7 @@ impl<'a> Decoder<'a> {
             run,
             lanes,
             names: Vec::new(),
+            forgotten: Vec::new(),
             frames: Vec::new(),
             last_name: 0,
             last_frame: 0,
@@ -73,7 +76,7 @@ impl<'a> Decoder<'a> {
         while let Some(&code) = bytes.split_off_first() {
             match code {
                 op::BEGIN.. => {
-                    let slice = self.slice(code, bytes).ok_or(Damaged)?;
+                    let slice = self.slice(code, bytes, sink).ok_or(Damaged)?;
                     sink.begin(&slice)?;
                     if slice.on_lane {
                         self.open_on_lanes.insert(slice.id.0, slice);
@@ -94,6 +97,9 @@ impl<'a> Decoder<'a> {
                     let id = take(bytes).and_then(|back| self.next_slice.checked_sub(back));
                     let slice = id.and_then(|id| self.open_on_lanes.remove(&id)).ok_or(Damaged)?;
                     sink.end(&slice, end.max(slice.begin), ending)?;
+                }
+                op::GPU_WORK if !sink.wants_gpu_work() => {
+                    self.skip_gpu_work(bytes).ok_or(Damaged)?
                 }
                 op::GPU_WORK => sink.gpu_work(&self.gpu_work(bytes).ok_or(Damaged)?)?,
                 op::SAMPLE => sink.sample(&self.sample(bytes).ok_or(Damaged)?)?,
@@ -123,6 +129,7 @@ impl<'a> Decoder<'a> {
                 let len = take(bytes)? as usize;
                 let text = String::from_utf8_lossy(bytes.split_off(..len)?);
                 self.last_name += 1;
+                self.forgotten.pop();
                 self.names.push(Name::new(self.last_name, self.names.len(), text.into()));
             }
             op::FRAME => {
@@ -138,7 +145,7 @@ impl<'a> Decoder<'a> {
                 self.frames.push((self.last_frame, Rc::new(frame)));
             }
             op::FORGET => {
-                self.names.clear();
+                self.forgotten = std::mem::take(&mut self.names);
                 self.frames.clear();
             }
             _ => return None,
@@ -147,14 +154,16 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn slice(&mut self, code: u8, bytes: &mut &[u8]) -> Option<Slice> {
+    fn slice(&mut self, code: u8, bytes: &mut &[u8], sink: &(impl Sink + ?Sized)) -> Option<Slice> {
         let kind = SliceKind::from_code(code & (op::BEGIN - 1))?;
         let begin = self.thread_time(bytes)?;
         let name = self.name(bytes)?;
-        let (correlation, args) = if code >= op::BEGIN_WITH_ARGS {
+        let (correlation, args) = if code < op::BEGIN_WITH_ARGS {
+            (0, vec![])
+        } else if sink.wants_args(kind) {
             (take(bytes)?, self.args(bytes)?)
         } else {
-            (0, vec![])
+            (take(bytes)?, skip_args(bytes).map(|()| vec![])?)
         };
         let id = SliceId(self.next_slice);
         self.next_slice += 1;
@@ -183,6 +192,7 @@ impl<'a> Decoder<'a> {
         Some(args)
     }
 
+    #[inline(always)]
     fn gpu_work(&mut self, bytes: &mut &[u8]) -> Option<GpuWork> {
         let begin = self.time(bytes)?;
         let name = self.name(bytes)?;
@@ -233,6 +243,20 @@ impl<'a> Decoder<'a> {
         })
     }
 
+    fn skip_gpu_work(&mut self, bytes: &mut &[u8]) -> Option<()> {
+        self.time(bytes)?;
+        skip(bytes, 7)?;
+        if take(bytes)? != 0 {
+            skip(bytes, 3)?;
+        }
+        match *bytes.split_off_first()? {
+            operation_tag::KERNEL | operation_tag::FILL => skip(bytes, 1),
+            operation_tag::SHAPED_KERNEL => skip(bytes, 8),
+            operation_tag::COPY => skip(bytes, 4),
+            _ => None,
+        }
+    }
+
     fn sample(&mut self, bytes: &mut &[u8]) -> Option<Sample<'_>> {
         let (time, thread) = (self.time(bytes)?, self.thread_id(bytes)?);
         let weight = take(bytes)?.min(LATEST_TIME);
@@ -270,15 +294,31 @@ impl<'a> Decoder<'a> {
         self.names.get(take(bytes)? as usize).cloned()
     }
 
+    #[inline(always)]
     fn thread_id(&self, bytes: &mut &[u8]) -> Option<ThreadId> {
         Some(ThreadId(small(bytes)?)).filter(|id| id.index() < self.timelines.len())
     }
 }
 
+fn skip_args(bytes: &mut &[u8]) -> Option<()> {
+    let mut rest = *bytes;
+    for _ in 0..take(&mut rest)? {
+        take(&mut rest)?;
+        match *rest.split_off_first()? {
+            value_tag::EXTENT => skip(&mut rest, 3)?,
+            _ => skip(&mut rest, 1)?,
+        }
+    }
+    *bytes = rest;
+    Some(())
+}
+
+#[inline(always)]
 fn small(bytes: &mut &[u8]) -> Option<u32> {
     take(bytes)?.try_into().ok()
 }
 
+#[inline(always)]
 fn extent(bytes: &mut &[u8]) -> Option<Extent> {
     Some(Extent([take(bytes)?, take(bytes)?, take(bytes)?]))
 }

@@ -14,6 +14,14 @@ struct Checked {
 }
 
 impl Sink for Checked {
+    fn wants_args(&self, _: SliceKind) -> bool {
+        false
+    }
+
+    fn wants_gpu_work(&self) -> bool {
+        false
+    }
+
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         self.begun += 1;
         if !slice.on_lane {
@@ -136,6 +144,35 @@ proptest! {
         let (file, spans) = play(&steps);
         let read = replay(&file).unwrap().1.slices.into_iter().map(|(id, it)| (id, (it.1, it.2)));
         prop_assert_eq!(read.collect::<BTreeMap<_, _>>(), spans);
+    }
+
+    #[test]
+    fn arguments_and_gpu_work_of_any_length_can_be_passed_over(numbers: [(u64, u8); 3]) {
+        let numbers @ [a, b, c] = numbers.map(|(bits, cut)| bits >> (cut % 64));
+        let (grid, name) = (Extent(numbers), "call");
+        let file = record(|recorder, [thread, _]| {
+            let values = [Value::Signed(a as i64), Value::Extent(grid), Value::Text("text")];
+            let args = values.map(|value| Arg { name, value });
+            let call = recorder.begin_with_args(thread, 1, SliceKind::HipCall, name, b, &args);
+            let shape = KernelShape { grid, workgroup: grid, shared_bytes: c };
+            let launches = [None, Some(Launch { thread, call, begin: 1, ordinal: 0 })];
+            let operations = [
+                Operation::Kernel { symbol: name, shape: None },
+                Operation::Kernel { symbol: name, shape: Some(shape) },
+                Operation::Copy { direction: Direction::Unknown, bytes: a, source: b, destination: c },
+                Operation::Fill { bytes: a },
+            ];
+            for (operation, launch) in operations.into_iter().zip(launches.into_iter().cycle()) {
+                let (process, device, stream, begin) = Default::default();
+                let (queue, correlation, end) = (a, b, 9);
+                recorder.gpu_work(&GpuWork {
+                    process, name, operation, device, queue, stream, begin, end, correlation, launch,
+                });
+            }
+            recorder.end(thread, call, 7, Ending::Normal);
+        });
+        let slices: Vec<_> = replay(&file).unwrap().1.slices.into_values().collect();
+        prop_assert_eq!(slices, [(name.to_owned(), 1, 7, false, Ending::Normal)]);
     }
 
     #[test]
