@@ -37,6 +37,8 @@ pub struct CsvFile {
     reader: csv::Reader<Box<dyn Read + Send>>,
     record: csv::ByteRecord,
     header: Vec<String>,
+    /// The first column of each title, in lower case.
+    positions: foldhash::HashMap<String, usize>,
     delimiter: u8,
     lines_before_header: u64,
 }
@@ -71,10 +73,24 @@ impl CsvFile {
             .buffer_capacity(1 << 16)
             .from_reader(Box::new(Cursor::new(line).chain(rest)) as Box<dyn Read + Send>);
         let titles = reader.byte_headers().map_err(|error| Error::in_file(path, error))?;
-        let header =
+        let header: Vec<String> =
             titles.iter().map(|title| String::from_utf8_lossy(title).trim().into()).collect();
+        let positions = header
+            .iter()
+            .enumerate()
+            .rev()
+            .map(|(at, title)| (title.to_ascii_lowercase(), at))
+            .collect();
         let record = csv::ByteRecord::new();
-        Ok(Self { path: path.into(), reader, record, header, delimiter, lines_before_header })
+        Ok(Self {
+            path: path.into(),
+            reader,
+            record,
+            header,
+            positions,
+            delimiter,
+            lines_before_header,
+        })
     }
 
     /// The path that the file was opened by.
@@ -89,7 +105,7 @@ impl CsvFile {
 
     /// The position of the column with this title, in any letter case.
     pub fn column(&self, title: &str) -> Option<usize> {
-        self.header.iter().position(|known| known.eq_ignore_ascii_case(title))
+        self.positions.get(&title.to_ascii_lowercase()).copied()
     }
 
     /// Like [`column`](Self::column), but a missing column is an error.
@@ -176,6 +192,28 @@ impl<'a> Row<'a> {
         parsed.map(Some).map_err(|_| {
             self.cell_error(column, "which is not a plain number such as 1234.5 or 1.2E+3")
         })
+    }
+
+    /// Like [`number`](Self::number), for a cell that is seldom a fraction. Where commas do not
+    /// separate cells, `1.234` and `1,234` might each mean 1234, and are refused.
+    pub(crate) fn count(&self, column: usize) -> Result<Option<f64>> {
+        if self.file.delimiter != b','
+            && let [b'1'..=b'9', rest @ ..] = self.bytes(column)
+            && let [thousands @ .., b'.' | b',', b'0'..=b'9', b'0'..=b'9', b'0'..=b'9'] = rest
+            && thousands.len() <= 2
+        {
+            let problem = "which is ambiguous; save numbers without thousands separators";
+            return Err(self.cell_error(column, problem));
+        }
+        self.number(column)
+    }
+
+    /// The title of the first column that is empty in this row.
+    pub(crate) fn first_gap(&self) -> Option<&'a str> {
+        let mut titles = self.file.header.iter().enumerate();
+        let gap =
+            titles.find(|(column, title)| !title.is_empty() && self.bytes(*column).is_empty());
+        gap.map(|(_, title)| title.as_str())
     }
 
     /// A cell as an exact whole number; `12.0` is one. `8.1E+14`, which has lost digits, is not.

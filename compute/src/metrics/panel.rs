@@ -52,8 +52,15 @@ impl BlockId {
         Self { panel: id / 100, table: Some(id % 100), metric: None }
     }
 
+    fn overlaps(self, other: Self) -> bool {
+        let agree = |a: Option<u32>, b: Option<u32>| a.zip(b).is_none_or(|(a, b)| a == b);
+        self.panel == other.panel
+            && agree(self.table, other.table)
+            && agree(self.metric, other.metric)
+    }
+
     fn touches(self, table: &TableSpec) -> bool {
-        self.panel == table.id / 100 && self.table.is_none_or(|number| number == table.id % 100)
+        self.overlaps(Self::of_table(table.id))
     }
 }
 
@@ -193,8 +200,10 @@ impl Panels {
         Ok(Self { architecture: architecture.into(), panels, has_files })
     }
 
-    /// Every panel, table and metric, in order. A table with a row per channel has no metric lines.
-    pub fn list(&self) -> Vec<ListedMetric> {
+    /// The panels, tables and metrics of `blocks`, or all for none, in order. A table with a row
+    /// per channel has no lines for its metrics.
+    pub fn list(&self, blocks: &[BlockId]) -> Result<Vec<ListedMetric>> {
+        self.choose(blocks)?;
         let line = |id, name: &str, description: &str| ListedMetric {
             id,
             name: name.into(),
@@ -223,6 +232,8 @@ impl Panels {
             }
         }
         lines
+            .retain(|line| blocks.is_empty() || blocks.iter().any(|block| block.overlaps(line.id)));
+        Ok(lines)
     }
 
     /// The counters that `blocks` need under any normal unit; no blocks means all.

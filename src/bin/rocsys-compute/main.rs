@@ -1,6 +1,8 @@
 //! `rocsys-compute`: kernel counters, the roofline and PC samples.
 
+mod analyze;
 mod pc_samples;
+mod terminal;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -10,13 +12,17 @@ use clap::Parser;
 /// Kernel counters, the roofline and PC samples
 #[derive(Parser)]
 #[command(name = "rocsys-compute", version)]
-#[command(after_help = "Example:\n  rocsys-compute pc-samples out_pc_sampling_host_trap.csv")]
+#[command(after_help = "Examples:
+  rocsys-compute analyze -p workloads/gemm/MI300X -b 2 4
+  rocsys-compute pc-samples out_pc_sampling_host_trap.csv")]
 enum Command {
+    Analyze(analyze::Args),
     PcSamples(pc_samples::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Analyze(args) => analyze::run(args),
         Command::PcSamples(args) => pc_samples::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

@@ -1,0 +1,210 @@
+//! Each kernel's rates against the device's ceilings: what bounds it, and how near it comes.
+
+mod picture;
+
+use crate::metrics::architecture::{self, Instinct, Rate, TIME, WorkKind};
+use crate::metrics::evaluate::{Evaluator, Inputs};
+use crate::metrics::formula::NodeId;
+use crate::metrics::program::Program;
+use crate::table::{Align, Table, printable, shorten};
+use crate::workload::Workload;
+use crate::{Error, Result};
+
+/// Below this share of its nearest ceiling, no ceiling explains a kernel's time.
+const FAR: f64 = 0.2;
+/// From this share on, only doing less of that work makes a kernel much faster.
+const NEAR: f64 = 0.7;
+
+/// Each rate, with its formula and that of its nominal ceiling.
+pub(crate) struct Formulas(Vec<(Rate, NodeId, NodeId)>);
+
+struct Ceiling {
+    rate: Rate,
+    /// NaN if it is unknown.
+    value: f64,
+    is_measured: bool,
+}
+
+struct Kernel {
+    /// The row in table 0.1.
+    rank: u64,
+    name: String,
+    /// Total work over total time, for each ceiling; NaN where it was not counted.
+    rates: Vec<f64>,
+}
+
+pub(crate) struct Roofline {
+    title: String,
+    ceilings: Vec<Ceiling>,
+    /// Longest first.
+    kernels: Vec<Kernel>,
+}
+
+impl Formulas {
+    /// `None` for an architecture that has no built-in roofline.
+    pub fn add_to(
+        program: &mut Program,
+        architecture: &str,
+        workload: &Workload,
+    ) -> Result<Option<Self>> {
+        let Some(mut rates) = architecture::roofline_rates(architecture) else { return Ok(None) };
+        rates.extend(Instinct::named(architecture).map(Instinct::integer_rate));
+        let mut add =
+            |text: &str| program.formula(text, None, &|n| workload.variable(n)).map_err(Error::new);
+        let mut formulas = Vec::new();
+        for rate in rates {
+            let Some(work) = &rate.work else { continue };
+            let (value, nominal) =
+                (add(&format!("SUM({work}) / SUM{TIME}"))?, add(&rate.nominal_ceiling)?);
+            formulas.push((rate, value, nominal));
+        }
+        Ok(Some(Self(formulas)))
+    }
+
+    /// `kernels` gives each kernel's rank, name and rows, so no kernel affects another's point.
+    pub fn evaluate<'a>(
+        self,
+        workload: &Workload,
+        inputs: &Inputs,
+        kernels: impl Iterator<Item = (u64, &'a str, &'a [usize])>,
+    ) -> Roofline {
+        let kernel = |(rank, name, rows): (u64, &str, &[usize])| {
+            let mut evaluator = Evaluator::new(inputs, rows);
+            let rates = self.0.iter().map(|&(_, value, _)| evaluator.number(value));
+            let rates = rates.map(|rate| if rate.is_finite() { rate } else { f64::NAN });
+            Kernel { rank, name: name.into(), rates: rates.collect() }
+        };
+        let kernels = kernels.map(kernel).collect();
+        let ceiling = |(rate, _, nominal): (Rate, NodeId, NodeId)| {
+            let measured = workload.ceiling(&rate.ceiling);
+            let is_measured = is_positive(measured);
+            let value =
+                if is_measured { measured } else { Evaluator::new(inputs, &[]).number(nominal) };
+            Ceiling { rate, value: if is_positive(value) { value } else { f64::NAN }, is_measured }
+        };
+        let device = [workload.fact("gpu_model"), workload.fact("gpu_arch")].join(" ");
+        let title = format!("Roofline of {} on {}", workload.directory.display(), device.trim());
+        Roofline { title, ceilings: self.0.into_iter().map(ceiling).collect(), kernels }
+    }
+}
+
+fn is_positive(value: f64) -> bool {
+    value > 0.0 && value.is_finite()
+}
+
+impl Ceiling {
+    fn name(&self) -> String {
+        let what = if self.rate.kind == WorkKind::Bytes { "bandwidth" } else { "compute" };
+        format!("{} {what}", self.rate.label)
+    }
+
+    fn amount(&self) -> String {
+        let basis = if self.is_measured { "" } else { " (nominal)" };
+        format!("{} {}{basis}", rounded(self.value), self.rate.kind.unit())
+    }
+}
+
+/// Whole digits, or three significant ones.
+fn rounded(value: f64) -> String {
+    let decimals =
+        if is_positive(value) { (2.0 - value.log10().floor()).clamp(0.0, 6.0) } else { 0.0 };
+    format!("{value:.*}", decimals as usize)
+}
+
+impl Roofline {
+    /// The ceiling that a kernel uses the largest share of, and its rate there. That is the lowest
+    /// roof above its points, so the share is also its performance over the attainable one.
+    fn bound(&self, kernel: &Kernel) -> Option<(&Ceiling, f64)> {
+        let pairs = self.ceilings.iter().zip(kernel.rates.iter().copied());
+        let known = pairs.filter(|(ceiling, rate)| is_positive(rate / ceiling.value));
+        known.max_by(|a, b| (a.1 / a.0.value).total_cmp(&(b.1 / b.0.value)))
+    }
+
+    fn is_above(&self, kernel: &Kernel) -> bool {
+        self.bound(kernel).is_some_and(|(ceiling, rate)| rate > ceiling.value)
+    }
+
+    /// A kernel's floating-point rate; NaN if any part of it was not counted.
+    fn performance(&self, kernel: &Kernel) -> f64 {
+        let pairs = self.ceilings.iter().zip(&kernel.rates);
+        pairs.filter(|(ceiling, _)| ceiling.rate.kind == WorkKind::FloatingPoint).map(|p| p.1).sum()
+    }
+
+    pub fn verdicts(&self, max_kernels: usize, name_width: usize) -> String {
+        let (left, right) = (Align::Left, Align::Right);
+        let mut table = Table::new([
+            ("#", left),
+            ("Kernel", left),
+            ("Nearest ceiling", left),
+            ("Reached", right),
+            ("Of", left),
+            ("Share", right),
+            ("Verdict", left),
+        ]);
+        for kernel in self.kernels.iter().take(max_kernels) {
+            let mut cells =
+                vec![kernel.rank.to_string(), shorten(&kernel.name, name_width.min(56)).into()];
+            match self.bound(kernel) {
+                None => cells.push("unknown".into()),
+                Some((ceiling, rate)) => {
+                    let share = rate / ceiling.value;
+                    let verdict = match share {
+                        _ if share > 1.0 => "bound by it, ABOVE THE CEILING",
+                        NEAR.. => "bound by it",
+                        FAR.. => "below it, with room",
+                        _ => "far below: latency or too little work",
+                    };
+                    let percent = format!("{:.1}%", 100.0 * share);
+                    cells.extend([
+                        ceiling.name(),
+                        rounded(rate),
+                        ceiling.amount(),
+                        percent,
+                        verdict.into(),
+                    ]);
+                }
+            }
+            table.push(cells);
+        }
+        let notes: String =
+            self.notes(max_kernels).iter().map(|note| format!("{note}\n")).collect();
+        format!("{}: what bounds each kernel\n{table}{notes}", printable(&self.title))
+    }
+
+    fn notes(&self, max_kernels: usize) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.kernels.len() > max_kernels {
+            notes.push(format!(
+                "... and {} more; see --max-stat-num",
+                self.kernels.len() - max_kernels
+            ));
+        }
+        let above = self.kernels.iter().filter(|kernel| self.is_above(kernel)).count();
+        if above > 0 {
+            notes.push(format!(
+                "Kernels above a ceiling: {above}. A few percent means that a kernel beats the \
+                 benchmark; more, that a cache serves it, or that counters or times are wrong."
+            ));
+        }
+        let mut bounds =
+            self.kernels.iter().take(max_kernels).filter_map(|kernel| self.bound(kernel));
+        if bounds.any(|(ceiling, _)| !ceiling.is_measured) {
+            notes.push("A nominal ceiling was not measured: it follows from sysinfo.csv.".into());
+        }
+        let left_out = self.ceilings.iter().enumerate().filter(|&(position, ceiling)| {
+            let mut rates = self.kernels.iter().map(|kernel| kernel.rates[position]);
+            rates.any(|rate| rate.is_nan() || (rate > 0.0 && ceiling.value.is_nan()))
+        });
+        let mut left_out: Vec<&str> = left_out.map(|(_, ceiling)| &*ceiling.rate.label).collect();
+        if self.ceilings.iter().all(|ceiling| ceiling.rate.kind == WorkKind::Bytes) {
+            left_out.push("compute");
+        }
+        if !left_out.is_empty() {
+            notes.push(format!(
+                "Not judged, for lack of counters or a ceiling: {}.",
+                left_out.join(", ")
+            ));
+        }
+        notes
+    }
+}

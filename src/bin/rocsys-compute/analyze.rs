@@ -1,0 +1,288 @@
+//! `rocsys-compute analyze`: metrics and the roofline of workload directories.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Arg, ArgAction, ArgMatches, ValueEnum, value_parser};
+use rocsys_compute::analysis::{Input, Options, Report, Style, TimeUnit, analyze};
+use rocsys_compute::metrics::{BlockId, NormalUnit, Panels};
+use rocsys_compute::table::{Align, Table, printable};
+
+use crate::terminal::{print, warn};
+
+const EXAMPLES: &str = "\
+Examples:
+  rocsys-compute analyze -p workloads/gemm/MI300X -b 2
+  rocsys-compute analyze -p workloads/gemm/MI300X -b 4 --roofline gemm.svg
+  rocsys-compute analyze -p before -p after -b 2 -k 0
+  rocsys-compute analyze -p workloads/gemm/MI300X --output-format csv --output-name tables";
+
+/// Show the metrics and roofline of a profiled workload, or compare workloads
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// A workload directory; repeat it to compare others with the first
+    #[arg(short, long, value_name = "DIR", num_args = 1.., required_unless_present = "list_metrics")]
+    path: Vec<PathBuf>,
+    /// The panels (4), tables (4.1) or metrics (4.1.9) to show [default: those profiled]
+    #[arg(short, long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
+    block: Vec<BlockId>,
+    #[command(flatten)]
+    filters: Filters,
+    /// Where the tables go: the terminal, NAME.txt, or a file for each in the directory NAME
+    #[arg(long, value_enum, value_name = "FORMAT", default_value = "stdout")]
+    output_format: Format,
+    /// The name of that file or directory [default: rocprof_compute_<uuid>]
+    #[arg(long, value_name = "NAME")]
+    output_name: Option<PathBuf>,
+    /// The same as --output-format csv --output-name DIR
+    #[arg(long, value_name = "DIR", conflicts_with_all = ["output_format", "output_name"])]
+    save_dfs: Option<PathBuf>,
+    /// Draw the roofline into this file [default: beside txt or csv output that has panel 4]
+    #[arg(long, value_name = "FILE.svg")]
+    roofline: Option<PathBuf>,
+    /// What counts are divided by
+    #[arg(short, long, value_enum, value_name = "UNIT", default_value = "per_kernel")]
+    normal_unit: Normal,
+    /// The unit of times
+    #[arg(short, long, value_enum, value_name = "UNIT", default_value = "ns")]
+    time_unit: Time,
+    /// Digits after the decimal point, in CSV files too
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(..=30))]
+    decimal: u8,
+    /// How many kernels and dispatches to show; CSV files hold all
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    max_stat_num: usize,
+    /// List every kernel and dispatch, with the numbers that -k and -d take
+    #[arg(long, conflicts_with = "list_metrics")]
+    list_stats: bool,
+    /// List the ids and names of an architecture's metrics
+    #[arg(long, value_name = "ARCH")]
+    list_metrics: Option<String>,
+    /// Replace values of sysinfo.csv, as in max_sclk:2100,max_mclk:1300
+    #[arg(long, value_name = "NAME:VALUE", value_delimiter = ',', value_parser = correction)]
+    specs_correction: Vec<(String, String)>,
+    /// rocprof-compute's panels: the folder that holds gfx942/ and its siblings [default: ROCm's]
+    #[arg(long, value_name = "DIR")]
+    config_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Stdout,
+    Txt,
+    Csv,
+    #[value(hide = true)]
+    Db,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Normal {
+    #[value(name = "per_kernel")]
+    Kernel,
+    #[value(name = "per_wave")]
+    Wave,
+    #[value(name = "per_cycle")]
+    Cycle,
+    #[value(name = "per_second")]
+    Second,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Time {
+    Ns,
+    Us,
+    Ms,
+    S,
+}
+
+fn correction(text: &str) -> Result<(String, String)> {
+    let (name, value) = text.split_once(':').context("expected NAME:VALUE, as in max_sclk:2100")?;
+    Ok((name.trim().into(), value.trim().into()))
+}
+
+/// The numbers of each use of each filter. They are kept apart, which clap's derive cannot do,
+/// because each `--path` may have its own.
+struct Filters([Vec<Vec<u64>>; 3]);
+
+const FILTERS: [(&str, Option<char>, &str); 3] = [
+    ("dispatch", Some('d'), "Keep these dispatches, by Dispatch_ID, from 0"),
+    ("kernel", Some('k'), "Keep these kernels, by their row in table 0.1, from 0"),
+    ("gpu-id", None, "Keep these devices, by GPU_ID"),
+];
+
+impl clap::Args for Filters {
+    fn augment_args(command: clap::Command) -> clap::Command {
+        command.args(FILTERS.map(|(name, letter, help)| {
+            let flag = Arg::new(name).long(name).short(letter).help(help).value_name("N");
+            flag.num_args(1..)
+                .value_delimiter(',')
+                .action(ArgAction::Append)
+                .value_parser(value_parser!(u64))
+        }))
+    }
+
+    fn augment_args_for_update(command: clap::Command) -> clap::Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for Filters {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(FILTERS.map(|(name, ..)| {
+            let uses = matches.get_occurrences::<u64>(name).into_iter().flatten();
+            uses.map(|numbers| numbers.copied().collect()).collect()
+        })))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|filters| *self = filters)
+    }
+}
+
+impl Filters {
+    /// A filter given once applies to every path; given once for each path, to that path.
+    fn inputs(&self, paths: &[PathBuf]) -> Result<Vec<Input>> {
+        let is_shared = |uses: &[Vec<u64>]| uses.len() <= 1 || paths.len() == 1;
+        for ((name, ..), uses) in FILTERS.iter().zip(&self.0) {
+            ensure!(
+                is_shared(uses) || uses.len() == paths.len(),
+                "give --{name} once, or once for each --path"
+            );
+        }
+        let input = |(position, path): (usize, &PathBuf)| {
+            let own = |uses: &Vec<Vec<u64>>| {
+                if is_shared(uses) { uses.concat() } else { uses[position].clone() }
+            };
+            let [dispatches, kernels, gpus] = self.0.each_ref().map(own);
+            Input { path: path.clone(), dispatches, kernels, gpus }
+        };
+        Ok(paths.iter().enumerate().map(input).collect())
+    }
+}
+
+pub fn run(mut args: Args) -> Result<()> {
+    if let Some(architecture) = &args.list_metrics {
+        return list_metrics(architecture, &args);
+    }
+    if let Some(directory) = args.save_dfs.take() {
+        (args.output_format, args.output_name) = (Format::Csv, Some(directory));
+    }
+    match args.output_format {
+        Format::Db => bail!("--output-format db is not supported; use csv, txt or stdout"),
+        Format::Stdout if args.output_name.is_some() => {
+            warn("--output-name has no effect without --output-format txt or csv");
+        }
+        _ => {}
+    }
+    let mut style =
+        Style { decimals: args.decimal.into(), max_rows: args.max_stat_num, ..Style::default() };
+    if args.list_stats {
+        (style.max_rows, style.name_width, args.block) = (usize::MAX, 400, vec!["0".parse()?]);
+    }
+    let report = analyze(&args.filters.inputs(&args.path)?, &options(&args))?;
+    let mut pictures = args.roofline.clone();
+    if args.output_format == Format::Stdout {
+        print(&report.text(style))?;
+    } else {
+        print(&report.verdicts(style))?;
+        let beside = write_tables(&report, &args, style)?;
+        pictures.get_or_insert(beside);
+    }
+    match pictures {
+        Some(path) => write_pictures(&report, &path, style, args.roofline.is_some())?,
+        None if !report.verdicts(style).is_empty() => {
+            print("For the picture, add --roofline FILE.svg\n")?
+        }
+        None => {}
+    }
+    report.warnings().iter().for_each(|warning| warn(warning));
+    Ok(())
+}
+
+fn options(args: &Args) -> Options {
+    Options {
+        blocks: args.block.clone(),
+        normal_unit: match args.normal_unit {
+            Normal::Kernel => NormalUnit::PerKernel,
+            Normal::Wave => NormalUnit::PerWave,
+            Normal::Cycle => NormalUnit::PerCycle,
+            Normal::Second => NormalUnit::PerSecond,
+        },
+        time_unit: match args.time_unit {
+            Time::Ns => TimeUnit::Nanoseconds,
+            Time::Us => TimeUnit::Microseconds,
+            Time::Ms => TimeUnit::Milliseconds,
+            Time::S => TimeUnit::Seconds,
+        },
+        corrections: args.specs_correction.clone(),
+        config_dir: args.config_dir.clone(),
+        roofline_kernels: if args.output_format == Format::Csv { 0 } else { args.max_stat_num },
+        force_roofline: args.roofline.is_some(),
+    }
+}
+
+/// Returns where the picture belongs.
+fn write_tables(report: &Report, args: &Args, style: Style) -> Result<PathBuf> {
+    let name = match &args.output_name {
+        Some(name) => name.clone(),
+        None => {
+            let uuid = fs::read_to_string("/proc/sys/kernel/random/uuid");
+            format!("rocprof_compute_{}", uuid.context("give --output-name")?.trim()).into()
+        }
+    };
+    if args.output_format == Format::Txt {
+        let path = if name.extension() == Some("txt".as_ref()) {
+            name
+        } else {
+            name.with_added_extension("txt")
+        };
+        write_file(&path, &report.text(style))?;
+        return Ok(path.with_extension("svg"));
+    }
+    let real = name.canonicalize().ok();
+    let is_input = real.is_some() && args.path.iter().any(|path| path.canonicalize().ok() == real);
+    ensure!(!is_input, "{} is the workload itself; choose another --output-name", name.display());
+    let written = report.write_csv(&name, style)?;
+    print(&format!("Wrote {} tables to {}\n", written.len(), printable(&name.to_string_lossy())))?;
+    let is_stale =
+        |path: &PathBuf| path.extension() == Some("csv".as_ref()) && !written.contains(path);
+    if let stale @ 1.. =
+        name.read_dir()?.flatten().map(|entry| entry.path()).filter(is_stale).count()
+    {
+        warn(&format!(
+            "{} also holds {stale} CSV files that are not from this run",
+            name.display()
+        ));
+    }
+    Ok(name.join("roofline.svg"))
+}
+
+/// The second workload's picture is `NAME-2.svg`, and so on.
+fn write_pictures(report: &Report, first: &Path, style: Style, is_required: bool) -> Result<()> {
+    let pictures = report.pictures(style);
+    ensure!(!is_required || !pictures.is_empty(), "there is no roofline for this architecture");
+    for (number, picture) in (1..).zip(&pictures) {
+        let mut name = first.with_extension("").into_os_string();
+        name.push(format!("-{number}.svg"));
+        write_file(if number == 1 { first } else { name.as_ref() }, picture)?;
+    }
+    Ok(())
+}
+
+fn list_metrics(architecture: &str, args: &Args) -> Result<()> {
+    let panels = Panels::load(&architecture.to_lowercase(), args.config_dir.as_deref())?;
+    let mut table = Table::new(["Id", "Name", "Description"].map(|title| (title, Align::Left)));
+    for line in panels.list(&args.block)? {
+        let description = line.description.split_whitespace().collect::<Vec<_>>().join(" ");
+        table.push([line.id.to_string(), line.name, description]);
+    }
+    print(&table.to_string())
+}
+
+fn write_file(path: &Path, content: &str) -> Result<()> {
+    let name = path.to_string_lossy();
+    fs::write(path, content).with_context(|| format!("cannot write {name}"))?;
+    print(&format!("Wrote {}\n", printable(&name)))
+}
