@@ -137,7 +137,7 @@ impl Analysis {
         };
         let chosen = panels.choose(&blocks)?;
         let has_whole_roofline = baseline.map_or_else(
-            || chosen.iter().any(|c| c.table.id / 100 == ROOFLINE_PANEL && c.metrics.is_none()),
+            || chosen.iter().any(|c| c.table.id / 100 == ROOFLINE_PANEL && c.is_whole),
             |baseline| baseline.roofline.is_some(),
         );
         let variables = |name: &str| workload.variable(name);

@@ -135,8 +135,9 @@ pub(crate) struct Metric {
 /// A table that was asked for, whole or in part.
 pub(crate) struct Chosen<'a> {
     pub table: &'a TableSpec,
-    /// The positions of the chosen metrics; `None` for all.
-    pub metrics: Option<Vec<u32>>,
+    pub is_whole: bool,
+    /// The positions of the metrics that were asked for one by one.
+    pub metrics: Vec<u32>,
 }
 
 /// A line of [`Panels::list`].
@@ -284,11 +285,10 @@ impl Panels {
         }
         let choose = |table| {
             let asked: Vec<_> = blocks.iter().filter(|block| block.touches(table)).collect();
-            if asked.is_empty() {
-                return (blocks.is_empty() || table.id < 100)
-                    .then_some(Chosen { table, metrics: None });
-            }
-            Some(Chosen { table, metrics: asked.iter().map(|block| block.metric).collect() })
+            let is_default = asked.is_empty() && (blocks.is_empty() || table.id < 100);
+            let is_whole = is_default || asked.iter().any(|block| block.metric.is_none());
+            let metrics = asked.iter().filter_map(|block| block.metric).collect();
+            (is_whole || !asked.is_empty()).then_some(Chosen { table, is_whole, metrics })
         };
         Ok(self.tables().filter_map(choose).collect())
     }

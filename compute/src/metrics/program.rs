@@ -40,7 +40,7 @@ impl<'a> Program<'a> {
     ) -> Result<Self> {
         let graph = Graph::new(normal_unit);
         let mut program = Self { graph, variables: Vec::new(), tables: Vec::new(), normal_unit };
-        for Chosen { table: spec, metrics } in chosen {
+        for Chosen { table: spec, is_whole, metrics } in chosen {
             let mut table = CompiledTable { spec, columns: Vec::new(), rows: Vec::new() };
             let mut row_count = 0;
             if let Content::Metrics(content) = &spec.content {
@@ -53,7 +53,7 @@ impl<'a> Program<'a> {
                 for (index, metric) in
                     (0..repeats).flat_map(|i| content.metrics.iter().map(move |m| (i, m)))
                 {
-                    if metrics.as_ref().is_none_or(|chosen| chosen.contains(&row_count)) {
+                    if is_whole || metrics.contains(&row_count) {
                         table
                             .rows
                             .push((row_count, program.row(content, metric, index, variables)?));
@@ -61,8 +61,7 @@ impl<'a> Program<'a> {
                     row_count += 1;
                 }
             }
-            if let Some(unknown) = metrics.iter().flatten().find(|&&position| position >= row_count)
-            {
+            if let Some(unknown) = metrics.iter().find(|&&position| position >= row_count) {
                 let id = BlockId::of_table(spec.id);
                 return Err(Error::new(format!(
                     "unknown id {id}.{unknown}: table {id} has {row_count} metrics, numbered from 0"

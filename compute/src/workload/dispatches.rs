@@ -1,6 +1,8 @@
 //! Reads the dispatches and the needed counters from `pmc_perf.csv` and the level passes' files.
 
 use std::collections::BTreeSet;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use foldhash::HashMap;
@@ -48,9 +50,12 @@ impl Workload {
                 let path = self.directory.join(format!("{level}.csv"));
                 if path.exists() {
                     recorded.read_level(&path, level, wanted)?;
+                    recorded.warnings.extend(unfinished_line(&path));
                 }
             }
         }
+        let files = [COUNTERS_FILE, "sysinfo.csv", "roofline.csv"].map(|f| self.directory.join(f));
+        recorded.warnings.extend(files.iter().filter_map(|path| unfinished_line(path)));
         let untimed =
             recorded.dispatches.iter().filter(|d| d.duration.is_nan() || d.duration == 0.0);
         if let count @ 1.. = untimed.count() {
@@ -60,6 +65,14 @@ impl Workload {
         }
         Ok(recorded)
     }
+}
+
+/// A file cut off within its last cell still has every cell, so this is the only sign.
+fn unfinished_line(path: &Path) -> Option<String> {
+    let (file, mut last) = (File::open(path).ok()?, [0]);
+    file.read_exact_at(&mut last, file.metadata().ok()?.len().checked_sub(1)?).ok()?;
+    let problem = "the last line has no end; if the file is cut off, its last number is wrong";
+    last[0].is_ascii_digit().then(|| Error::in_file(path, problem).to_string())
 }
 
 /// Reads from each row which dispatch it is about.
@@ -263,8 +276,10 @@ impl Recorded {
         let mut groups: HashMap<(u64, usize, [u64; 3]), Group> = HashMap::default();
         while let Some(row) = file.next_row()? {
             let dispatch = dispatches.read(row, &mut self.kernels)?;
-            let [grid, workgroup, lds] = shape_columns.map(|c| c.map_or(Ok(0), |c| row.integer(c)));
-            let key = (dispatch.id, dispatch.kernel, [grid?, workgroup?, lds?]);
+            let [grid, workgroup, lds] =
+                shape_columns.map(|c| c.map_or(Ok(None), |c| row.count(c)));
+            let shape = [grid?, workgroup?, lds?].map(|size| size.unwrap_or(0.0) as u64);
+            let key = (dispatch.id, dispatch.kernel, shape);
             let new =
                 || Group { dispatch, durations: Vec::new(), values: vec![f64::NAN; wanted.len()] };
             let group = groups.entry(key).or_insert_with(new);

@@ -44,7 +44,7 @@ impl Timestamps {
         self.inspect(row, start, from)?;
         self.inspect(row, end, to)?;
         let duration = match (exact(&row.text(start)), exact(&row.text(end))) {
-            (Some(from), Some(to)) => (to.0 - from.0) as f64 + (to.1 - from.1),
+            (Some(from), Some(to)) => (to - from) as f64,
             _ => to - from,
         };
         if duration < 0.0 || !duration.is_finite() {
@@ -94,13 +94,8 @@ impl Timestamps {
     }
 }
 
-/// The whole and fractional parts of a plain decimal, which may be too long for an `f64`.
-fn exact(text: &str) -> Option<(i128, f64)> {
-    let (whole, fraction) = match text.split_once(['.', ',']) {
-        Some((whole, digits)) if digits.bytes().all(|digit| digit.is_ascii_digit()) => {
-            (whole, format!("0.{digits}").parse().ok()?)
-        }
-        _ => (text, 0.0),
-    };
-    Some((whole.parse::<u64>().ok()?.into(), fraction))
+/// A timestamp that is an integer may be too long for an `f64`.
+fn exact(text: &str) -> Option<i128> {
+    let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(text);
+    whole.parse::<u64>().ok().map(i128::from)
 }

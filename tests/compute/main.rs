@@ -1,0 +1,10 @@
+//! The counters library, `rocsys-avail --hw-counters` and `rocsys-compute analyze`.
+
+mod analyze;
+mod bad_input;
+mod derived;
+mod dimensions;
+mod expected;
+mod planning;
+mod roofline;
+mod workload;

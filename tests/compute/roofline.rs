@@ -1,0 +1,85 @@
+//! The verdicts and the picture.
+
+use rocsys_test_support::{Scratch, need};
+
+use crate::workload::*;
+
+fn tips_of<'a>(svg: &'a str, kernel: &str) -> Vec<&'a str> {
+    let tips = svg.split("<title>").filter_map(|part| part.split_once("</title>"));
+    tips.filter(|(tip, _)| tip.contains(kernel))
+        .map(|(tip, _)| tip.split_once(": ").unwrap().1)
+        .collect()
+}
+
+fn verdict_of(output: &str) -> String {
+    let row = output.split("what bounds each kernel").nth(1).unwrap().lines().nth(3).unwrap();
+    row.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn filters_do_not_move_a_kernels_points() {
+    let input = need!(recorded("mixbench_MI200"));
+    let scratch = Scratch::new();
+    let [all, by_kernel, by_dispatch] = ["", "-k 1", "-d 5 162 163 164 165"].map(|filter| {
+        analyze(&scratch, &input, &format!("-b 4 --roofline r.svg {filter}")).succeeds();
+        scratch.read("r.svg")
+    });
+    let kernel = "HIP_vector_type&lt;float, 2u&gt;, 256, 8u, 512u&gt;";
+    assert_eq!(tips_of(&all, kernel).len(), 3);
+    assert_eq!(tips_of(&all, kernel), tips_of(&by_kernel, kernel));
+    assert_eq!(tips_of(&all, kernel), tips_of(&by_dispatch, kernel));
+    for label in ["HBM 1407 GB/s", "L2 4981 GB/s", "VALU F32 21056 GFLOP/s", "MFMA F64 41376"] {
+        assert!(all.contains(label), "{label}");
+    }
+}
+
+#[test]
+fn a_verdict_names_the_nearest_ceiling_and_flags_a_value_above_it() {
+    let (copying, mixed) = (need!(recorded("vcopy_MI200")), need!(recorded("mixbench_MI200")));
+    let scratch = Scratch::new();
+    let below = analyze(&scratch, &copying, "-b 4").succeeds();
+    assert!(verdict_of(&below.stdout).contains("HBM bandwidth 864 1389 GB/s 62.2% below"));
+    assert!(!below.stdout.contains("ABOVE") && below.stderr.is_empty());
+
+    let above = analyze(&scratch, &mixed, "-b 4 -d 2").succeeds().stdout_has("ABOVE PEAK");
+    let above = above.stderr_has("4.1.8 HBM Bandwidth is above its ceiling");
+    assert!(
+        verdict_of(&above.stdout).ends_with("1446 1407 GB/s 102.8% bound by it, ABOVE THE CEILING")
+    );
+
+    let unmeasured = analyze(&scratch, &need!(recorded("vcopy_MI100")), "-b 4").succeeds();
+    assert!(verdict_of(&unmeasured.stdout).contains("1229 GB/s (nominal)"));
+}
+
+#[test]
+fn an_nvidia_workload_has_a_roofline_and_its_names_stay_text() {
+    let scratch = Scratch::new();
+    let counter = |name: &str| format!("smsp__sass_thread_inst_executed_op_{name}_pred_on.sum");
+    let operations = ["fadd", "fmul", "ffma", "dadd", "dmul", "dfma"].map(counter).join(",");
+    scratch.write("w/sysinfo.csv", "gpu_model,gpu_arch\nH100,sm_90\n");
+    scratch.write(
+        "w/roofline.csv",
+        "device,HBMBw,L2Bw,FP32Flops,FP64Flops\n0,3000,6000,50000,25000\n",
+    );
+    scratch.write(
+        "w/pmc_perf.csv",
+        format!(
+            "Dispatch_ID,Kernel_Name,GPU_ID,Start_Timestamp,End_Timestamp,dram__bytes_read.sum,\
+             dram__bytes_write.sum,lts__t_bytes.sum,{operations}\n\
+             0,=k<a&b>\x1b[2J,0,1000,2000,500000,500000,2000000,0,0,0,0,0,10000000\n"
+        ),
+    );
+    let input = scratch.path("w");
+    let ours = tables(analyze(&scratch, &input, "-b 4.1.9"));
+    assert_eq!(ours[RATES][1], ["HBM Bandwidth", "1000.00", "GB/s", "3000.00"]);
+    assert!(ours[TOP_KERNELS][1][0].starts_with("'=k<a&b>"));
+
+    let shown = analyze(&scratch, &input, "--roofline r.svg").succeeds().stdout;
+    assert!(verdict_of(&shown).ends_with("VALU F64 compute 20000 25000 GFLOP/s 80.0% bound by it"));
+    let svg = scratch.read("r.svg");
+    assert!(
+        svg.contains("=k&lt;a&amp;b&gt;")
+            && svg.contains("20.0 FLOPs per byte of HBM, 20000 GFLOP/s")
+    );
+    assert!(!shown.contains('\x1b') && !svg.contains('\x1b'));
+}
