@@ -39,7 +39,7 @@ macro_rules! kinds {
 }
 
 kinds! {
-    /// Control came back to a frame by an exception or `longjmp`.
+    /// Control came back to a frame by an exception or `longjmp`. The argument is a loop depth.
     Resync = 1,
     Enter = 2,
     Exit = 3,
@@ -65,7 +65,7 @@ kinds! {
     ThreadEnd = 33,
     /// \[events dropped, nanoseconds waited\] since the last record, because the ring was full.
     Delay = 34,
-    /// \[site, 1 for a loop\] and its name.
+    /// \[site, its loop depth or 0 for a function\] and its name.
     DefineSite = 35,
     /// \[call\] and its name.
     DefineCall = 36,
@@ -87,6 +87,8 @@ kinds! {
     Warning = 44,
     /// \[whether it was selected\] and the name of a range seen while regions are selected.
     RangeSeen = 45,
+    /// \[start, length, whether it is for signal handlers\] of a further stack.
+    Stack = 60,
 }
 
 impl Kind {

@@ -111,7 +111,7 @@ impl Image {
             return Some(());
         }
         let thread = self.threads.get((*owner)?)?;
-        if record.kind == Kind::Resync || record.kind.is_event() {
+        if record.kind.is_event() {
             self.sites.unwind(thread, record.key, time, context);
         }
         let mut facts_changed = false;
@@ -135,8 +135,8 @@ impl Image {
                 self.started.has_dropped |= dropped > 0;
             }
             Kind::DefineSite => {
-                let ([site, is_loop], name) = record.words()?;
-                self.sites.define(site, is_loop != 0, text(name))?;
+                let ([site, loop_depth], name) = record.words()?;
+                self.sites.define(site, loop_depth.try_into().ok()?, text(name))?;
             }
             Kind::DefineCall => {
                 let ([call], name) = record.words()?;
@@ -165,7 +165,11 @@ impl Image {
                 let ([is_selected], name) = record.words()?;
                 context.selection.saw(text(name), is_selected != 0);
             }
-            Kind::Resync | Kind::Pause => {}
+            Kind::Resync => {
+                self.sites.resync(thread, record.key, record.argument as u8, time, context);
+            }
+            Kind::Stack => self.sites.define_stack(record.words()?.0, self.threads.live()),
+            Kind::Pause => {}
             Kind::Push | Kind::Pop | Kind::Enter | Kind::Exit | Kind::ThreadStart => return None,
         }
         if facts_changed {

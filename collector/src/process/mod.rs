@@ -7,6 +7,7 @@ mod liveness;
 mod markers;
 mod probes;
 mod selection;
+mod stacks;
 mod threads;
 
 pub use liveness::Liveness;

@@ -2,7 +2,8 @@
 
 use super::{
     Context,
-    threads::{LiveThread, Open},
+    stacks::{Frame, KnownStacks, Place},
+    threads::LiveThread,
 };
 use rocsys_runtime::{
     record::{MAX_SITES, Record},
@@ -14,54 +15,51 @@ use std::sync::atomic::Ordering::Relaxed;
 const THROTTLE_CALLS: u64 = 100_000;
 const THROTTLE_MEAN: Nanos = 1000;
 
-/// An entry of a thread's shadow stack.
-pub struct Frame {
-    site: u32,
-    key: u64,
-    begin: Nanos,
-    pub slice: Open,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Recording,
-    /// The runtime has been asked to stop, and will when it next looks.
-    Stopping,
-    Throttled,
-}
-
 struct Site {
     name: Label,
-    kind: SliceKind,
+    /// 0 for a function.
+    loop_depth: u8,
     calls: u64,
     total: Nanos,
-    state: State,
+    is_throttled: bool,
 }
 
 #[derive(Default)]
-pub struct Sites(Vec<Option<Box<Site>>>);
+pub struct Sites {
+    by_id: Vec<Option<Box<Site>>>,
+    stacks: KnownStacks,
+}
 
 impl Sites {
-    pub fn define(&mut self, id: u64, is_loop: bool, name: String) -> Option<()> {
+    pub fn define(&mut self, id: u64, loop_depth: u8, name: String) -> Option<()> {
         let index = Some(id as usize).filter(|_| id < MAX_SITES.into())?;
-        if self.0.len() <= index {
-            self.0.resize_with(index + 1, || None);
+        if self.by_id.len() <= index {
+            self.by_id.resize_with(index + 1, || None);
         }
-        let kind = if is_loop { SliceKind::Loop } else { SliceKind::Function };
         let site =
-            Site { name: Label::new(name), kind, calls: 0, total: 0, state: State::Recording };
-        self.0[index] = Some(Box::new(site));
+            Site { name: Label::new(name), loop_depth, calls: 0, total: 0, is_throttled: false };
+        self.by_id[index] = Some(Box::new(site));
         Some(())
+    }
+
+    pub fn define_stack<'a>(
+        &mut self,
+        [start, len, is_for_signals]: [u64; 3],
+        threads: impl Iterator<Item = &'a mut LiveThread>,
+    ) {
+        if self.stacks.add(start, len, is_for_signals != 0) {
+            threads.for_each(|thread| thread.stacks.forget_bounds());
+        }
     }
 
     #[inline(always)]
     fn get(&self, id: u32) -> Option<&Site> {
-        self.0.get(id as usize)?.as_deref()
+        self.by_id.get(id as usize)?.as_deref()
     }
 
     #[inline(always)]
     fn get_mut(&mut self, id: u32) -> Option<&mut Site> {
-        self.0.get_mut(id as usize)?.as_deref_mut()
+        self.by_id.get_mut(id as usize)?.as_deref_mut()
     }
 
     #[inline(always)]
@@ -80,15 +78,17 @@ impl Sites {
         let Some(site) = self.get(record.argument) else {
             return context.recorder.count(Incident::RingsDamaged, 1);
         };
-        // A loop shares its function's place on the stack; another function cannot.
-        self.unwind(
-            thread,
-            record.key + u64::from(site.kind == SliceKind::Function),
-            time,
-            context,
-        );
-        let slice = thread.begin(site.kind, &site.name, time, context);
-        thread.frames.push(Frame { site: record.argument, key: record.key, begin: time, slice });
+        let place = Place::new(record.key, site.loop_depth);
+        self.follow(thread, record.key, time, context);
+        close_while(thread, |frame| frame.place <= place, time, context);
+        // Another thread may have turned the site off while this one was already in the probe.
+        if !site.is_throttled {
+            let kind = if site.loop_depth == 0 { SliceKind::Function } else { SliceKind::Loop };
+            let slice = thread.begin(kind, &site.name, time, context);
+            let frame =
+                Frame { site: record.argument, is_abandoned: false, place, begin: time, slice };
+            thread.stacks.frames.push(frame);
+        }
     }
 
     #[inline(always)]
@@ -101,57 +101,63 @@ impl Sites {
         context: &mut Context,
     ) {
         let id = record.argument;
-        let is_match = |frame: &mut Frame| frame.site == id && frame.key == record.key;
-        let frame = thread.frames.pop_if(is_match);
-        let Some(frame) = frame.or_else(|| self.unwind_to(thread, record, time, context)) else {
+        self.follow(thread, record.key, time, context);
+        let Some(site) = self.get_mut(id) else {
+            return context.recorder.count(Incident::RingsDamaged, 1);
+        };
+        let place = Place::new(record.key, site.loop_depth);
+        close_while(thread, |frame| frame.place < place, time, context);
+        let Some(frame) =
+            thread.stacks.frames.pop_if(|frame| frame.site == id && frame.place == place)
+        else {
             return thread.unmatched_end(context);
         };
         thread.end(frame.slice, time, Ending::Normal, context);
-        let Some(site) = self.get_mut(id) else { return };
+        close_while(thread, |frame| frame.is_abandoned, time, context);
         site.calls += 1;
         site.total += time.saturating_sub(frame.begin);
-        if site.calls >= THROTTLE_CALLS && site.calls % 32 == 0 && context.options.throttle {
-            // Asked again and again, since another site can take the same word.
-            if site.total < site.calls * THROTTLE_MEAN && site.state != State::Throttled {
-                site.state = State::Stopping;
-                header.throttle_request(id).store(id, Relaxed);
-            }
+        // Asked again and again, since another site can take the same word.
+        let is_due =
+            site.calls >= THROTTLE_CALLS && site.calls % 32 == 0 && context.options.throttle;
+        if is_due && site.total < site.calls * THROTTLE_MEAN {
+            header.throttle_request(id).store(id, Relaxed);
         }
     }
 
-    /// Closes the frames above the one that `exit` ends, and takes that one.
-    #[cold]
-    fn unwind_to(
-        &self,
-        thread: &mut LiveThread,
-        exit: &Record<'_>,
-        time: Nanos,
-        context: &mut Context,
-    ) -> Option<Frame> {
-        self.unwind(thread, exit.key, time, context);
-        let mut peers = thread.frames.iter().rev().take_while(|frame| frame.key == exit.key);
-        for _ in 0..peers.position(|frame| frame.site == exit.argument)? {
-            self.close_skipped(thread, time, context);
-        }
-        thread.frames.pop()
-    }
-
-    /// Closes the frames that are deeper than `key`, since the thread has left them.
+    /// Closes the frames that are deeper than `key`, where the thread has just been seen.
     #[inline(always)]
     pub fn unwind(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
-        while thread.frames.last().is_some_and(|frame| frame.key < key) {
-            self.close_skipped(thread, time, context);
+        if !thread.stacks.frames.is_empty() {
+            self.resync(thread, key, u8::MAX, time, context);
+        }
+    }
+
+    /// The thread is back in the function at `key`, within so many of its loops.
+    pub fn resync(
+        &self,
+        thread: &mut LiveThread,
+        key: u64,
+        loop_depth: u8,
+        time: Nanos,
+        context: &mut Context,
+    ) {
+        self.follow(thread, key, time, context);
+        let place = Place::new(key, loop_depth);
+        close_while(thread, |frame| frame.place < place || frame.is_abandoned, time, context);
+    }
+
+    /// Moves to the shadow stack that `key` belongs to.
+    #[inline(always)]
+    fn follow(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
+        if !thread.stacks.is_on_current(key) {
+            self.switch(thread, key, time, context);
         }
     }
 
     #[cold]
-    fn close_skipped(&self, thread: &mut LiveThread, time: Nanos, context: &mut Context) {
-        let Some(frame) = thread.frames.pop() else { return };
-        if self.get(frame.site).is_some_and(|site| site.state != State::Recording) {
-            // Its exit went unrecorded, at some time after the thread's last event.
-            thread.end(frame.slice, 0, Ending::Throttled, context);
-        } else {
-            thread.end(frame.slice, time, Ending::Unwound, context);
+    fn switch(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
+        for frame in thread.stacks.switch_to(key, &self.stacks).into_iter().rev() {
+            end_skipped(thread, frame, time, context);
         }
     }
 
@@ -164,16 +170,34 @@ impl Sites {
         context: &mut Context,
     ) -> Option<()> {
         let site = self.get_mut(id)?;
-        if site.state != State::Throttled {
-            site.state = State::Throttled;
+        if !std::mem::replace(&mut site.is_throttled, true) {
             let (name, calls, total_ns) = (site.name.as_str().to_owned(), site.calls, site.total);
             context.recorder.throttled(ThrottledSite { name, calls, total_ns });
         }
         for thread in threads {
-            while let Some(frame) = thread.frames.pop_if(|frame| frame.site == id) {
-                thread.end(frame.slice, time, Ending::Throttled, context);
-            }
+            thread.stacks.all_frames().for_each(|frame| frame.is_abandoned |= frame.site == id);
+            close_while(thread, |frame| frame.is_abandoned, time, context);
         }
         Some(())
     }
+}
+
+#[inline(always)]
+fn close_while(
+    thread: &mut LiveThread,
+    is_over: impl Fn(&Frame) -> bool,
+    time: Nanos,
+    context: &mut Context,
+) {
+    while let Some(frame) = thread.stacks.frames.pop_if(|frame| is_over(frame)) {
+        end_skipped(thread, frame, time, context);
+    }
+}
+
+#[cold]
+fn end_skipped(thread: &mut LiveThread, frame: Frame, time: Nanos, context: &mut Context) {
+    // All that is known of an unrecorded exit is that it follows the thread's last event.
+    let (time, ending) =
+        if frame.is_abandoned { (0, Ending::Throttled) } else { (time, Ending::Unwound) };
+    thread.end(frame.slice, time, ending, context);
 }

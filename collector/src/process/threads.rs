@@ -1,6 +1,6 @@
 //! The live threads of a process, and the slices that each has open.
 
-use super::{Context, probes::Frame};
+use super::{Context, stacks::ShadowStacks};
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Ending, Incident, Nanos, Process, ProcessId, Recorder, SliceId, SliceKind, Text, Thread,
@@ -15,7 +15,7 @@ pub struct LiveThread {
     facts: Thread,
     /// Pushed ranges, each with its level.
     pub ranges: Vec<(u32, Open)>,
-    pub frames: Vec<Frame>,
+    pub stacks: ShadowStacks,
     pub calls: Vec<Open>,
     has_dropped: bool,
     records: u64,
@@ -28,7 +28,7 @@ impl LiveThread {
             id: recorder.add_thread(&facts),
             facts,
             ranges: Vec::new(),
-            frames: Vec::new(),
+            stacks: ShadowStacks::default(),
             calls: Vec::new(),
             has_dropped: false,
             records: 0,
@@ -107,7 +107,7 @@ impl LiveThread {
         context: &mut Context,
     ) {
         others.extend(self.ranges.drain(..).filter_map(|range| range.1));
-        others.extend(self.frames.drain(..).filter_map(|frame| frame.slice));
+        others.extend(self.stacks.drain().filter_map(|frame| frame.slice));
         others.extend(self.calls.drain(..).flatten());
         others.sort_unstable();
         others

@@ -11,6 +11,7 @@ mod probe;
 mod roctx;
 mod selection;
 mod session;
+mod stacks;
 mod sys;
 mod thread;
 mod writer;
@@ -19,6 +20,7 @@ mod writer;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
+        stacks::look_up_definitions();
         // Before the program can change its environment, close descriptors or drop privileges.
         if session::current().is_some() {
             hip::attach_if_linked();

@@ -1,7 +1,8 @@
 //! The probes that rewritten code calls. Their contract is stored in users' binaries, and so
 //! cannot change:
 //!
-//! - `rax` points to a [`Site`] (resync has none), and `rdx` is the frame key, a stack address.
+//! - `rax` points to a [`Site`]; for resync it is the depth of the innermost loop still open.
+//! - `rdx` is the frame key: the stack pointer at the function's entry.
 //! - They may change `rax`, `rdx` and the status flags, and nothing else.
 //! - The stack need not be aligned, and the caller has stepped over any red zone.
 
@@ -27,7 +28,7 @@ struct Site {
     is_loop: u8,
     name_len: u16,
     name_offset: i32,
-    _reserved: u32,
+    loop_depth: u32,
 }
 
 const _: () = assert!(size_of::<Site>() == 16);
@@ -122,7 +123,7 @@ probe!(rocsys_probe_exit_v1, Kind::Exit,
     paused: ["cmp rdx, fs:[rcx + {paused_frame}]", "jbe 3b"]);
 
 probe!(rocsys_probe_resync_v1, Kind::Resync,
-    site: ["xor esi, esi"],
+    site: ["movzx esi, al"],
     paused: ["cmp rdx, fs:[rcx + {paused_frame}]", "jbe 3b"]);
 
 /// 0 until it is known, then 1 for `fxsave` or 2 for `xsave`.
@@ -186,7 +187,7 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
     let is_recording = thread.is_recording();
     let record = |argument| writer::write(Draft { kind, argument, stack, words: &[], text: &[] });
     if kind == Kind::Resync {
-        record(0);
+        record(u32::from(site.addr() as u8));
         return;
     }
     // SAFETY: by the contract above.
@@ -227,7 +228,7 @@ impl Site {
             let start = (&raw const *self).cast::<u8>().wrapping_offset(self.name_offset as isize);
             slice::from_raw_parts(start, self.name_len.into())
         };
-        writer::emit(Kind::DefineSite, [id.into(), self.is_loop.into()], name).then(|| {
+        writer::emit(Kind::DefineSite, [id.into(), self.loop_depth.into()], name).then(|| {
             self.id.compare_exchange(known, id, Release, Acquire).map_or_else(|won| won, |_| id)
         })
     }

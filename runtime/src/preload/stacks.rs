@@ -1,0 +1,94 @@
+//! Tells the collector where the program's extra stacks lie, so that it does not take a switch to
+//! one for a return or a `longjmp`.
+
+use super::{
+    dlsym::Library,
+    session::{self, NEXT_SITE},
+    writer,
+};
+use crate::record::Kind;
+use core::{
+    arch::naked_asm,
+    ffi::{CStr, c_void},
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+
+/// A `stack_t`.
+#[repr(C)]
+struct Stack {
+    start: u64,
+    flags: u32,
+    len: u64,
+}
+
+/// The start of a `ucontext_t`.
+#[repr(C)]
+struct UserContext {
+    _flags_and_link: [u64; 2],
+    stack: Stack,
+}
+
+static MAKECONTEXT: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+
+/// Leaves by a jump, as it takes any number of integer arguments.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn makecontext() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+        "push \\register; .cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {note}",
+        "mov r11, rax",
+        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+        "pop \\register; .cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp r11",
+        ".cfi_endproc",
+        note = sym note_context,
+    )
+}
+
+extern "C" fn note_context(context: &UserContext) -> *const c_void {
+    announce(&context.stack, false);
+    next_definition(&MAKECONTEXT, c"makecontext")
+}
+
+static SIGALTSTACK: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
+    const DISABLE: u32 = 2;
+    type Real = unsafe extern "C" fn(*const Stack, *mut Stack) -> i32;
+    // SAFETY: every libc has the function, and the kernel has read `new` if it succeeds.
+    unsafe {
+        let real = next_definition(&SIGALTSTACK, c"sigaltstack");
+        let result = core::mem::transmute::<*const c_void, Real>(real)(new, old);
+        if let Some(stack) = new.as_ref().filter(|stack| result == 0 && stack.flags & DISABLE == 0)
+        {
+            announce(stack, true);
+        }
+        result
+    }
+}
+
+/// Done at start-up, since a lookup is not safe in a signal handler.
+pub fn look_up_definitions() {
+    next_definition(&MAKECONTEXT, c"makecontext");
+    next_definition(&SIGALTSTACK, c"sigaltstack");
+}
+
+fn next_definition(known: &AtomicPtr<c_void>, name: &CStr) -> *const c_void {
+    if known.load(Relaxed).is_null() {
+        known.store(Library::NEXT.address(name).unwrap_or_default().cast_mut(), Relaxed);
+    }
+    known.load(Relaxed)
+}
+
+/// Programs without probes have no frames to keep apart, and record nothing here.
+fn announce(stack: &Stack, is_for_signals: bool) {
+    if NEXT_SITE.load(Relaxed) > 1 && session::current().is_some() {
+        writer::emit(Kind::Stack, [stack.start, stack.len, is_for_signals.into()], &[]);
+    }
+}
