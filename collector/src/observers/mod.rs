@@ -1,0 +1,155 @@
+//! Ties samples and polls to the processes and threads of the recording.
+//!
+//! Both arrive late, from other threads, and can concern a process that has not announced itself
+//! yet, has already ended, or never loads the runtime.
+
+mod pauses;
+mod roster;
+mod timers;
+
+use crate::{
+    collect::Options,
+    polling::Poller,
+    process::Traced,
+    sampling::{Moment, Program, Sampler, SamplingBackend, SamplingPlan},
+};
+use rocsys_runtime::record::{Kind, Record};
+use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
+use roster::Roster;
+use std::{fs, io, mem, rc::Rc};
+use timers::TimerFeed;
+
+/// How long a process may take to announce itself before it is taken to be without the runtime.
+const PATIENCE: Nanos = 10_000_000_000;
+
+#[derive(Default)]
+pub struct Observers {
+    perf: Option<Sampler>,
+    timers: Option<TimerFeed>,
+    poller: Option<Poller>,
+    /// Stands in for the launched program, if its counters find no process to go under.
+    root: Program,
+    roster: Roster,
+    /// Stacks that cannot be placed yet.
+    waiting: Vec<(Moment, Vec<Rc<Frame>>)>,
+}
+
+impl Observers {
+    /// Call while the program is held before its `exec`.
+    pub fn start(options: &Options) -> io::Result<Self> {
+        let mut observers = Self {
+            poller: options.polling.clone().map(Poller::start).transpose()?.flatten(),
+            root: Program { pid: options.root_pid, start: options.start, ..Program::default() },
+            roster: Roster::new(!options.selected_regions.is_empty()),
+            ..Self::default()
+        };
+        let Some(plan) = &options.sampling else { return Ok(observers) };
+        if let Some(clock) = plan.cpu_time.as_ref().filter(|_| plan.backend != SamplingBackend::Timer) {
+            let mut sampler = Sampler::start(plan.clone())?;
+            match sampler.attach_perf(options.root_pid, clock.period, plan.stack_bytes) {
+                Ok(_) => observers.perf = Some(sampler),
+                Err(_) if plan.backend == SamplingBackend::Auto => {}
+                Err(cause) => return Err(io::Error::other(cause.forced())),
+            }
+        }
+        if observers.perf.is_none() || plan.real_time.is_some() {
+            observers.timers = Some(TimerFeed::new(Sampler::start(without_thread_lists(plan))?));
+        }
+        Ok(observers)
+    }
+
+    /// If not, the runtime has to sample CPU time itself.
+    pub fn uses_perf(&self) -> bool {
+        self.perf.is_some()
+    }
+
+    fn is_sampling(&self) -> bool {
+        self.perf.is_some() || self.timers.is_some()
+    }
+
+    pub fn process_began(&mut self, id: ProcessId, facts: &Process) {
+        if let Some(poller) = &mut self.poller {
+            poller.watch(id, facts.pid);
+        }
+        if let Some(timers) = &mut self.timers {
+            timers.began(facts);
+        }
+        if self.is_sampling() {
+            self.roster.add(id, facts);
+        }
+    }
+
+    pub fn process_ended(&mut self, facts: &Process, threads: crate::process::Threads, end: Nanos) {
+        if let Some(timers) = &mut self.timers {
+            timers.ended(facts, end);
+        }
+        self.roster.retire(facts, threads, end);
+    }
+
+    /// Takes a pause, or a record of the timer sampler. `None` if it is malformed.
+    pub fn take(
+        &mut self,
+        record: &Record<'_>,
+        time: Nanos,
+        facts: &Process,
+        tid: u32,
+    ) -> Option<()> {
+        match record.kind {
+            Kind::Pause | Kind::PausedFromStart => {
+                let ([subject, is_paused], _) = record.words()?;
+                let time = if record.kind == Kind::Pause { time } else { 0 };
+                self.roster.set_paused(facts.pid, subject, time, is_paused != 0);
+                Some(())
+            }
+            _ => self.timers.as_mut()?.take(record, time, facts, tid),
+        }
+    }
+
+    /// Records what is ready. The rings have been drained up to `now`.
+    pub fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
+        self.timers.iter_mut().for_each(TimerFeed::flush);
+        let Self { perf, timers, roster, waiting, .. } = self;
+        let earlier = mem::take(waiting);
+        let mut place = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
+            if moment.time < now.saturating_sub(PATIENCE) && !roster.knows(moment) {
+                roster.add_untraced(&moment.program, recorder);
+            }
+            if moment.time >= now || !roster.knows(moment) {
+                waiting.push((moment.clone(), frames.to_vec()));
+            } else if let Some(thread) = roster.thread(moment, live, recorder) {
+                recorder.sample(thread, moment.time, moment.weight, moment.clock, frames);
+            }
+        };
+        earlier.iter().for_each(|(moment, frames)| place(moment, frames, recorder));
+        for sampler in perf.iter_mut().chain(timers.as_mut().map(|it| &mut it.sampler)) {
+            sampler.deliver(|moment, frames| place(moment, frames, recorder));
+            recorder.count(Incident::SamplesLost, sampler.take_lost());
+        }
+        if let Some(poller) = &mut self.poller {
+            if !poller.has_process() && self.root.start < now.saturating_sub(PATIENCE) {
+                let name = fs::read_to_string(format!("/proc/{}/comm", self.root.pid));
+                self.root.name = name.unwrap_or_default().trim_end().to_owned();
+                poller.watch(self.roster.add_untraced(&self.root, recorder), self.root.pid);
+            }
+            poller.record(recorder);
+        }
+    }
+
+    /// Waits for the last stacks. Every process has ended or been let go by now.
+    pub fn finish(mut self, recorder: &mut Recorder) {
+        self.poller.iter_mut().for_each(Poller::stop);
+        self.perf.iter_mut().for_each(Sampler::stop);
+        if let Some(timers) = &mut self.timers {
+            timers.flush();
+            timers.sampler.stop();
+        }
+        self.record(Nanos::MAX, &mut [], recorder);
+    }
+}
+
+/// The runtime gives timers only to the chosen threads, so their samples need no second look.
+fn without_thread_lists(plan: &SamplingPlan) -> SamplingPlan {
+    let mut plan = plan.clone();
+    plan.cpu_time.iter_mut().chain(&mut plan.real_time).for_each(|clock| clock.threads = None);
+    plan
+}

@@ -1,0 +1,114 @@
+//! The processes that samples can belong to, living and lately ended.
+
+use super::pauses::Pauses;
+use crate::{
+    process::{Threads, Traced},
+    sampling::{Moment, Program},
+};
+use foldhash::HashMap;
+use rocsys_runtime::record::OUTSIDE_SELECTION;
+use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, Recorder, ThreadId};
+
+/// An ended process is forgotten once samples from this much later have been placed.
+const MEMORY: Nanos = 60_000_000_000;
+
+struct Entry {
+    id: ProcessId,
+    start: Nanos,
+    end: Option<Nanos>,
+    pauses: Pauses,
+    /// `None` while the process is being drained, and has its threads itself.
+    threads: Option<Threads>,
+}
+
+#[derive(Default)]
+pub struct Roster {
+    /// The images of each pid, in order of arrival.
+    by_pid: HashMap<u32, Vec<Entry>>,
+    selects_regions: bool,
+    next_sweep: Nanos,
+}
+
+impl Roster {
+    pub fn new(selects_regions: bool) -> Self {
+        Self { selects_regions, ..Self::default() }
+    }
+
+    pub fn add(&mut self, id: ProcessId, facts: &Process) {
+        let (start, pauses) = (facts.start, Pauses::default());
+        let entry = Entry { id, start, end: None, pauses, threads: None };
+        self.by_pid.entry(facts.pid).or_default().push(entry);
+    }
+
+    /// Adds a process that has not loaded the runtime.
+    pub fn add_untraced(&mut self, program: &Program, recorder: &mut Recorder) -> ProcessId {
+        let &Program { pid, parent_pid, start, .. } = program;
+        if let Some(known) = self.by_pid.get(&pid).and_then(|it| it.iter().find(|it| it.start >= start)) {
+            return known.id;
+        }
+        let name = if program.name.is_empty() { "(unnamed)" } else { &program.name }.to_owned();
+        let facts = Process { pid, parent_pid, name, start, ..Process::default() };
+        let id = recorder.add_process(&facts);
+        let mut pauses = Pauses::default();
+        pauses.set(OUTSIDE_SELECTION, 0, self.selects_regions);
+        let threads = Some(Threads::new(id, &facts, pid, recorder));
+        self.by_pid.entry(pid).or_default().push(Entry { id, start, end: None, pauses, threads });
+        id
+    }
+
+    fn being_drained(&mut self, pid: u32) -> Option<&mut Entry> {
+        self.by_pid.get_mut(&pid)?.iter_mut().find(|entry| entry.threads.is_none())
+    }
+
+    pub fn retire(&mut self, facts: &Process, threads: Threads, end: Nanos) {
+        if let Some(entry) = self.being_drained(facts.pid) {
+            (entry.threads, entry.end) = (Some(threads), Some(end));
+        }
+    }
+
+    pub fn set_paused(&mut self, pid: u32, subject: u64, time: Nanos, is_paused: bool) {
+        if let Some(entry) = self.being_drained(pid) {
+            entry.pauses.set(subject, time, is_paused);
+        }
+    }
+
+    pub fn knows(&mut self, moment: &Moment) -> bool {
+        self.find(moment).is_some()
+    }
+
+    /// An image announces itself some time after its `exec`, and owns the samples from then on.
+    fn find(&mut self, moment: &Moment) -> Option<&mut Entry> {
+        let entries = self.by_pid.get_mut(&moment.program.pid)?.iter_mut();
+        let since_exec = entries.filter(|entry| entry.start >= moment.program.start);
+        since_exec.reduce(|first, later| if later.start <= moment.time { later } else { first })
+    }
+
+    /// The thread that a sample belongs to; `None` if the sample is to be dropped.
+    pub fn thread(
+        &mut self,
+        moment: &Moment,
+        live: &mut [Traced],
+        recorder: &mut Recorder,
+    ) -> Option<ThreadId> {
+        self.sweep(moment.time);
+        let entry = self.find(moment)?;
+        let is_paused = entry.pauses.covers(moment.tid, moment.time);
+        recorder.count(Incident::SamplesLost, is_paused.is_none().into());
+        is_paused.filter(|is_paused| !is_paused)?;
+        let threads = match &mut entry.threads {
+            Some(threads) => threads,
+            None => live.iter_mut().find(|it| it.pid() == moment.program.pid)?.threads(),
+        };
+        Some(threads.sampled(moment.tid, moment.time, entry.end, recorder))
+    }
+
+    fn sweep(&mut self, time: Nanos) {
+        if time >= self.next_sweep {
+            self.next_sweep = time.saturating_add(MEMORY);
+            self.by_pid.retain(|_, entries| {
+                entries.retain(|it| it.end.is_none_or(|end| time < end.saturating_add(MEMORY)));
+                !entries.is_empty()
+            });
+        }
+    }
+}

@@ -1,0 +1,101 @@
+//! Turns the records of the runtime's timer sampler into events for the unwinder.
+
+use crate::sampling::{Event, Mapping, RawSample, Sampler};
+use foldhash::HashMap;
+use rocsys_runtime::{
+    record::{Kind, Record},
+    sampler::{MAX_STACK_LEN, SAMPLE_WORDS},
+    shared::PAGE_LEN,
+};
+use rocsys_trace_schema::{Nanos, Process, SampleClock};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+pub struct TimerFeed {
+    pub sampler: Sampler,
+    /// From all rings, and so in no order.
+    events: Vec<(Nanos, Event)>,
+    /// By pid. Code is announced late, but has been in place since this time at the earliest.
+    last_unload: HashMap<u32, Nanos>,
+    /// By pid and tid, the part of the next sample's stack that did not fit in its record.
+    stack_tops: HashMap<(u32, u32), Vec<u8>>,
+}
+
+impl TimerFeed {
+    pub fn new(sampler: Sampler) -> Self {
+        let (events, last_unload, stack_tops) = Default::default();
+        Self { sampler, events, last_unload, stack_tops }
+    }
+
+    pub fn began(&mut self, facts: &Process) {
+        let (pid, time) = (facts.pid, facts.start);
+        self.last_unload.insert(pid, time);
+        self.events.push((time, Event::Executed { pid, name: facts.name.clone(), time }));
+    }
+
+    pub fn ended(&mut self, facts: &Process, end: Nanos) {
+        self.last_unload.remove(&facts.pid);
+        self.events.push((end, Event::ThreadEnded { pid: facts.pid, tid: facts.pid }));
+    }
+
+    /// `None` if the record is malformed.
+    pub fn take(
+        &mut self,
+        record: &Record<'_>,
+        time: Nanos,
+        facts: &Process,
+        tid: u32,
+    ) -> Option<()> {
+        let pid = facts.pid;
+        let event = match record.kind {
+            Kind::StackTop => {
+                let top = self.stack_tops.entry((pid, tid)).or_default();
+                top.extend_from_slice(record.body);
+                top.truncate(MAX_STACK_LEN);
+                return Some(());
+            }
+            Kind::Sample => {
+                let (words, stack) = record.words::<SAMPLE_WORDS>()?;
+                let [clock, weight, stack_address, registers @ ..] = words;
+                let top = self.stack_tops.remove(&(pid, tid)).unwrap_or_default();
+                let sample = RawSample {
+                    pid,
+                    tid,
+                    time,
+                    weight,
+                    clock: SampleClock::from_code(clock.try_into().ok()?)?,
+                    in_kernel: false,
+                    registers: Some(registers),
+                    stack_address,
+                    stack: [stack, &top].concat(),
+                };
+                (time, Event::Sample(Box::new(sample)))
+            }
+            Kind::Code => {
+                let ([start, len, file_offset, is_lasting], path) = record.words()?;
+                // As the kernel would list it: in whole pages.
+                let end = start.checked_add(len)?.checked_next_multiple_of(PAGE_LEN as u64)?;
+                let slack = start % PAGE_LEN as u64;
+                let (start, file_offset) = (start - slack, file_offset.checked_sub(slack)?);
+                let path = OsStr::from_bytes(path).into();
+                let mapping = Mapping { start, end, file_offset, inode: 0, path };
+                let is_lasting = is_lasting != 0;
+                (*self.last_unload.get(&pid)?, Event::Mapped { pid, mapping, is_lasting })
+            }
+            Kind::CodeUnloaded => {
+                self.last_unload.insert(pid, time);
+                (time, Event::Unloaded { pid })
+            }
+            Kind::CodeInherited => {
+                (facts.start, Event::Forked { pid, parent_pid: facts.parent_pid, time: facts.start })
+            }
+            _ => return None,
+        };
+        self.events.push(event);
+        Some(())
+    }
+
+    pub fn flush(&mut self) {
+        self.events.sort_by_key(|&(time, _)| time);
+        self.sampler.submit(self.events.drain(..).map(|(_, event)| event).collect());
+    }
+}

@@ -1,0 +1,221 @@
+//! Polls counters of the host and its GPUs.
+//!
+//! A read of a GPU's sensors can take milliseconds, so the sources run on a thread of their own.
+//! To add one, implement [`Source`] and list it in [`PollingPlan::sources`].
+
+mod amd_gpu;
+mod cpu_frequency;
+mod gpu;
+mod process;
+
+pub use amd_gpu::{GpuReport, check_amd_gpus};
+pub use gpu::GpuMetric;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
+use foldhash::HashMap;
+use rocsys_trace_schema::{Counter, CounterId, Nanos, ProcessId, Reading, Recorder};
+use crate::boot_time;
+use std::{
+    fs::File,
+    io,
+    ops::RangeInclusive,
+    os::unix::fs::FileExt,
+    path::PathBuf,
+    thread,
+    time::{Duration, Instant},
+};
+
+/// Megabytes are decimal, as in rocprof-sys.
+const MEGABYTE: f64 = 1e6;
+
+/// CPUs or GPUs by number. All of them is `0..=u32::MAX`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NumberList(pub Vec<RangeInclusive<u32>>);
+
+impl NumberList {
+    fn contains(&self, number: u32) -> bool {
+        self.0.iter().any(|range| range.contains(&number))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct PollingPlan {
+    pub interval: Duration,
+    pub delay: Duration,
+    pub duration: Option<Duration>,
+    /// What stands for `/sys`.
+    pub sysfs_root: PathBuf,
+    /// Whether to poll each process's CPU and memory counters.
+    pub processes: bool,
+    pub cpus: NumberList,
+    pub gpus: NumberList,
+    pub gpu_metrics: Vec<GpuMetric>,
+}
+
+impl PollingPlan {
+    fn sources(&self) -> Vec<Box<dyn Source>> {
+        let sources = [
+            self.processes.then(|| boxed(process::Processes::default())),
+            cpu_frequency::Frequencies::find(self).map(boxed),
+            amd_gpu::AmdGpus::find(self).map(boxed),
+        ];
+        sources.into_iter().flatten().collect()
+    }
+}
+
+fn boxed(source: impl Source + 'static) -> Box<dyn Source> {
+    Box::new(source)
+}
+
+/// A kind of counter, under the names that rocprof-sys gives it.
+#[derive(Debug, PartialEq, Eq, Hash)]
+struct Quantity {
+    name: &'static str,
+    title: &'static str,
+    unit: &'static str,
+}
+
+/// What a value describes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Subject {
+    Process(ProcessId),
+    Cpu(u32),
+    Gpu(u32),
+}
+
+type Value = (&'static Quantity, Subject, f64);
+
+trait Source: Send {
+    /// Adds the present values. One that cannot be read is left out, never made up.
+    fn poll(&mut self, values: &mut Vec<Value>);
+
+    /// Hears that a process has begun. It replaces an earlier one with that pid.
+    fn watch(&mut self, _process: ProcessId, _pid: u32) {}
+}
+
+/// The polling thread, as the drain loop sees it.
+pub struct Poller {
+    new_processes: Option<Sender<(ProcessId, u32)>>,
+    polls: Receiver<(Nanos, Vec<Value>)>,
+    /// The machine's counters are shown under the first process.
+    first_process: Option<ProcessId>,
+    counters: HashMap<(&'static Quantity, Subject), CounterId>,
+}
+
+impl Poller {
+    /// `None` if there is nothing to poll.
+    pub fn start(plan: PollingPlan) -> io::Result<Option<Self>> {
+        let sources = plan.sources();
+        if sources.is_empty() {
+            return Ok(None);
+        }
+        let ((new_processes, news), (results, polls)) = (unbounded(), unbounded());
+        let work = move || run(&plan, sources, &news, &results);
+        thread::Builder::new().name("poller".to_owned()).spawn(work)?;
+        let (first_process, counters) = Default::default();
+        Ok(Some(Self { new_processes: Some(new_processes), polls, first_process, counters }))
+    }
+
+    pub fn watch(&mut self, process: ProcessId, pid: u32) {
+        self.first_process.get_or_insert(process);
+        if let Some(sender) = &self.new_processes {
+            let _ = sender.send((process, pid));
+        }
+    }
+
+    pub fn has_process(&self) -> bool {
+        self.first_process.is_some()
+    }
+
+    /// Polls no more. What has been polled can still be recorded.
+    pub fn stop(&mut self) {
+        self.new_processes = None;
+    }
+
+    pub fn record(&mut self, recorder: &mut Recorder) {
+        let Some(first_process) = self.first_process else { return };
+        for (time, values) in self.polls.try_iter() {
+            for (quantity, subject, value) in values {
+                let counter = *(self.counters.entry((quantity, subject))).or_insert_with(|| {
+                    recorder.add_counter(counter(quantity, subject, first_process))
+                });
+                recorder.reading(Reading { counter, time, value });
+            }
+        }
+    }
+}
+
+fn counter(quantity: &Quantity, subject: Subject, first_process: ProcessId) -> Counter {
+    let (process, number, device) = match subject {
+        Subject::Process(process) => (process, String::new(), None),
+        Subject::Cpu(cpu) => (first_process, format!(" [{cpu}]"), None),
+        Subject::Gpu(gpu) => (first_process, format!(" [{gpu}]"), Some(gpu)),
+    };
+    let title = format!("{}{number} (S)", quantity.title);
+    Counter { process, device, name: quantity.name.into(), title, unit: quantity.unit.into() }
+}
+
+fn run(
+    plan: &PollingPlan,
+    mut sources: Vec<Box<dyn Source>>,
+    news: &Receiver<(ProcessId, u32)>,
+    results: &Sender<(Nanos, Vec<Value>)>,
+) {
+    let Some(first) = Instant::now().checked_add(plan.delay) else { return };
+    let mut due = first;
+    while plan.duration.is_none_or(|duration| due - first <= duration) {
+        match news.recv_deadline(due) {
+            Ok((process, pid)) => sources.iter_mut().for_each(|it| it.watch(process, pid)),
+            Err(RecvTimeoutError::Disconnected) => return,
+            Err(RecvTimeoutError::Timeout) => {
+                let (began, time) = (Instant::now(), boot_time());
+                let mut values = Vec::new();
+                sources.iter_mut().for_each(|source| source.poll(&mut values));
+                let _ = results.send((time, values));
+                // Slow sources lower the rate, so that polling never takes a whole core.
+                let Some(next) = due.checked_add(plan.interval) else { return };
+                due = next.max(Instant::now() + began.elapsed());
+            }
+        }
+    }
+}
+
+/// Reads a file of `/proc` or `/sys` afresh, without the cost of opening it again.
+fn reread<'buffer>(file: &File, buffer: &'buffer mut [u8]) -> Option<&'buffer [u8]> {
+    let len = file.read_at(buffer, 0).ok()?;
+    Some(&buffer[..len])
+}
+
+fn reread_number(file: &File) -> Option<f64> {
+    let number: i64 = str::from_utf8(reread(file, &mut [0; 32])?).ok()?.trim().parse().ok()?;
+    Some(number as f64)
+}
+
+#[cfg(test)]
+fn test_plan(sysfs_root: &std::path::Path, files: &[(&str, &[u8])]) -> PollingPlan {
+    for (path, contents) in files {
+        let path = sysfs_root.join(path);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, contents).unwrap();
+    }
+    PollingPlan {
+        interval: Duration::from_millis(10),
+        delay: Duration::ZERO,
+        duration: None,
+        sysfs_root: sysfs_root.to_owned(),
+        processes: false,
+        cpus: NumberList(vec![0..=u32::MAX]),
+        gpus: NumberList(vec![0..=u32::MAX]),
+        gpu_metrics: GpuMetric::ALL.into(),
+    }
+}
+
+#[cfg(test)]
+fn poll_as_text(mut source: impl Source) -> Vec<String> {
+    let mut values = Vec::new();
+    source.poll(&mut values);
+    let describe = |(quantity, subject, value)| {
+        format!("{} = {value}", counter(quantity, subject, ProcessId(0)).title)
+    };
+    values.into_iter().map(describe).collect()
+}

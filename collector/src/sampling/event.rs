@@ -1,0 +1,168 @@
+//! What the sources tell the unwinder, and the queue that carries it.
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use rocsys_trace_schema::{Nanos, SampleClock};
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+/// With this much waiting for the unwinder, further samples are counted as lost.
+const MAX_QUEUED_BYTES: usize = 128 << 20;
+
+/// The general registers in DWARF's numbering, then the instruction pointer.
+pub type Registers = [u64; 17];
+
+/// A process from its `fork` or `exec` on.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Program {
+    pub pid: u32,
+    pub parent_pid: u32,
+    pub name: String,
+    pub start: Nanos,
+}
+
+/// An executable part of an address space.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Mapping {
+    pub start: u64,
+    pub end: u64,
+    pub file_offset: u64,
+    /// 0 if unknown.
+    pub inode: u64,
+    /// An absolute path, or the kernel's word for memory without one, such as `[vdso]`.
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RawSample {
+    pub pid: u32,
+    pub tid: u32,
+    pub time: Nanos,
+    pub weight: Nanos,
+    pub clock: SampleClock,
+    pub in_kernel: bool,
+    /// `None` while the kernel is taking the thread apart.
+    pub registers: Option<Registers>,
+    /// Where the copy of the stack begins.
+    pub stack_address: u64,
+    pub stack: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Sample(Box<RawSample>),
+    Mapped { pid: u32, mapping: Mapping, is_lasting: bool },
+    /// Any mapping that is not lasting may be gone.
+    Unloaded { pid: u32 },
+    Forked { pid: u32, parent_pid: u32, time: Nanos },
+    Executed { pid: u32, name: String, time: Nanos },
+    ThreadStarted { pid: u32, tid: u32 },
+    ThreadEnded { pid: u32, tid: u32 },
+}
+
+impl Event {
+    fn bulk(&self) -> usize {
+        match self {
+            Self::Sample(sample) => size_of::<RawSample>() + sample.stack.len(),
+            _ => 0,
+        }
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Losses(Arc<AtomicU64>);
+
+impl Losses {
+    pub fn add(&self, count: u64) {
+        self.0.fetch_add(count, Relaxed);
+    }
+
+    pub fn take(&self) -> u64 {
+        self.0.swap(0, Relaxed)
+    }
+}
+
+#[derive(Clone)]
+pub struct Inlet {
+    sender: Sender<Vec<Event>>,
+    queued_bytes: Arc<AtomicUsize>,
+    losses: Losses,
+}
+
+pub struct Outlet {
+    receiver: Receiver<Vec<Event>>,
+    queued_bytes: Arc<AtomicUsize>,
+}
+
+pub fn queue() -> (Inlet, Outlet) {
+    let (sender, receiver) = unbounded();
+    let queued_bytes = Arc::<AtomicUsize>::default();
+    let outlet = Outlet { receiver, queued_bytes: Arc::clone(&queued_bytes) };
+    (Inlet { sender, queued_bytes, losses: Losses::default() }, outlet)
+}
+
+impl Inlet {
+    pub fn losses(&self) -> Losses {
+        self.losses.clone()
+    }
+
+    /// Only samples are ever dropped: without the other events, later stacks would be wrong.
+    pub fn send(&self, mut events: Vec<Event>) {
+        let samples = |events: &[Event]| events.iter().filter(|it| it.bulk() > 0).count() as u64;
+        if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
+            self.losses.add(samples(&events));
+            events.retain(|event| event.bulk() == 0);
+        }
+        if events.is_empty() {
+            return;
+        }
+        self.queued_bytes.fetch_add(events.iter().map(Event::bulk).sum(), Relaxed);
+        if let Err(unsent) = self.sender.send(events) {
+            self.losses.add(samples(&unsent.0));
+        }
+    }
+}
+
+impl Iterator for Outlet {
+    type Item = Vec<Event>;
+
+    fn next(&mut self) -> Option<Vec<Event>> {
+        let events = self.receiver.recv().ok()?;
+        self.queued_bytes.fetch_sub(events.iter().map(Event::bulk).sum(), Relaxed);
+        Some(events)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_queue_counts_samples_as_lost_and_keeps_the_rest() {
+        let sample = |bytes| {
+            Event::Sample(Box::new(RawSample {
+                pid: 1,
+                tid: 1,
+                time: 0,
+                weight: 1,
+                clock: SampleClock::CpuTime,
+                in_kernel: false,
+                registers: None,
+                stack_address: 0,
+                stack: vec![0; bytes],
+            }))
+        };
+        let started = Event::ThreadStarted { pid: 1, tid: 2 };
+        let (inlet, mut outlet) = queue();
+        inlet.send(vec![sample(MAX_QUEUED_BYTES)]);
+        inlet.send(vec![sample(8), started.clone(), sample(8)]);
+        assert_eq!(inlet.losses().take(), 2);
+        assert_eq!(outlet.nth(1), Some(vec![started]));
+        inlet.send(vec![sample(8)]);
+        assert_eq!(outlet.next(), Some(vec![sample(8)]));
+    }
+}

@@ -1,0 +1,117 @@
+//! Call-stack sampling.
+//!
+//! ```text
+//! perf events ─┐
+//!              ├─▶ unwinder ─▶ symbolizer ─▶ the drain loop
+//! timer rings ─┘
+//! ```
+//!
+//! Both sources deliver registers and a copy of the stack. Each stage has its own thread: loading
+//! one large library's DWARF takes seconds, during which the buffers before it must keep emptying.
+
+mod address_space;
+mod cfi;
+mod event;
+mod module;
+mod perf;
+mod plan;
+mod symbolizer;
+mod tracker;
+mod unwind;
+
+pub use event::{Event, Mapping, Program, RawSample, Registers};
+pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
+pub use perf::{PerfAccess, PerfUnavailable, check_perf};
+
+use crossbeam_channel::{Receiver, Sender, unbounded};
+use event::Inlet;
+use rocsys_trace_schema::{Frame, Nanos, SampleClock};
+use std::{io, rc::Rc, sync::Arc, thread};
+use symbolizer::Symbolized;
+
+/// Whose stack was sampled, and when.
+#[derive(Clone, Debug)]
+pub struct Moment {
+    pub program: Arc<Program>,
+    pub tid: u32,
+    pub time: Nanos,
+    pub weight: Nanos,
+    pub clock: SampleClock,
+}
+
+/// The stages between the sources and the drain loop.
+pub struct Sampler {
+    inlet: Option<Inlet>,
+    perf: Option<perf::Source>,
+    results: Receiver<Symbolized>,
+    losses: event::Losses,
+    /// The symbolizer's table of frames, as far as it has been received.
+    frames: Vec<Rc<Frame>>,
+    stack: Vec<Rc<Frame>>,
+}
+
+impl Sampler {
+    pub fn start(plan: SamplingPlan) -> io::Result<Self> {
+        let (inlet, outlet) = event::queue();
+        let (unwound, to_symbolize) = unbounded();
+        let (symbolized, results): (Sender<Symbolized>, _) = unbounded();
+        let inlines = plan.inlines;
+        spawn("unwinder", move || tracker::run(plan, outlet, &unwound))?;
+        spawn("symbolizer", move || symbolizer::run(inlines, &to_symbolize, &symbolized))?;
+        let losses = inlet.losses();
+        let (frames, stack) = Default::default();
+        Ok(Self { inlet: Some(inlet), perf: None, results, losses, frames, stack })
+    }
+
+    /// Samples the CPU time of `pid` and its descendants, from its next `exec` on.
+    pub fn attach_perf(
+        &mut self,
+        pid: u32,
+        period: Nanos,
+        stack_bytes: u32,
+    ) -> Result<PerfAccess, PerfUnavailable> {
+        let inlet = self.inlet.clone().ok_or(PerfUnavailable::Stopped)?;
+        let (source, access) = perf::Source::start(pid, period, stack_bytes, inlet)?;
+        self.perf = Some(source);
+        Ok(access)
+    }
+
+    /// Takes events from the timer rings, in order of time. It never waits.
+    pub fn submit(&self, events: Vec<Event>) {
+        if let Some(inlet) = &self.inlet {
+            inlet.send(events);
+        }
+    }
+
+    /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.
+    pub fn stop(&mut self) {
+        self.perf = None;
+        self.inlet = None;
+    }
+
+    /// Hands over each finished stack, outermost frame first.
+    pub fn deliver(&mut self, mut receive: impl FnMut(&Moment, &[Rc<Frame>])) {
+        let stopped = self.inlet.is_none();
+        let next = || if stopped { self.results.recv().ok() } else { self.results.try_recv().ok() };
+        while let Some(batch) = next() {
+            if batch.starts_new_table {
+                self.frames.clear();
+            }
+            self.frames.extend(batch.new_frames.into_iter().map(Rc::new));
+            for (moment, indexes) in batch.stacks {
+                self.stack.clear();
+                self.stack.extend(indexes.iter().map(|&at| Rc::clone(&self.frames[at as usize])));
+                receive(&moment, &self.stack);
+            }
+        }
+    }
+
+    /// How many samples were lost since the last call.
+    pub fn take_lost(&self) -> u64 {
+        self.losses.take()
+    }
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<thread::JoinHandle<()>> {
+    thread::Builder::new().name(name.to_owned()).spawn(work)
+}

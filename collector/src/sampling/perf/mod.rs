@@ -1,0 +1,186 @@
+//! Samples CPU time through `perf_event_open`, which sends the program no signals.
+//!
+//! An event that children inherit needs a buffer for each CPU. Their records are merged by time,
+//! so that a library is known before its first sample.
+
+mod buffer;
+mod record;
+
+use super::event::{Event, Inlet};
+use buffer::{Buffer, Counter, Request};
+use rocsys_trace_schema::Nanos;
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    thread::sched_getaffinity,
+};
+use std::{
+    fs,
+    io::{self, ErrorKind, PipeReader, PipeWriter},
+    thread::JoinHandle,
+};
+
+/// For all CPUs together, since a node can run a collector for each of its ranks.
+const BUFFER_BUDGET: usize = 32 << 20;
+const LARGEST_BUFFER: usize = 4 << 20;
+const SMALLEST_BUFFER: usize = 128 << 10;
+/// The longest wait between reads. A file that is deleted sooner after loading can be missed.
+const READ_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
+/// A record is stamped a moment before it can be read.
+const SETTLING_TIME: Nanos = 2_000_000;
+
+/// What perf events can see.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PerfAccess {
+    UserAndKernel,
+    /// Time in system calls and page faults goes unsampled.
+    UserOnly,
+}
+
+/// Why perf events cannot be used, and the fix.
+#[derive(Debug, thiserror::Error)]
+pub enum PerfUnavailable {
+    #[error(
+        "kernel.perf_event_paranoid is {0}; as root, run `sysctl kernel.perf_event_paranoid=2`"
+    )]
+    Paranoid(i32),
+    #[error(
+        "a seccomp profile or security policy forbids perf_event_open; \
+         start the container with `--cap-add PERFMON`"
+    )]
+    Forbidden,
+    #[error("this kernel or sandbox has no perf events ({0})")]
+    Unsupported(io::Error),
+    #[error(
+        "too little memory may be locked for perf's buffers; \
+         raise `ulimit -l` or kernel.perf_event_mlock_kb"
+    )]
+    LockedMemory,
+    #[error("perf_event_open failed: {0}")]
+    Other(io::Error),
+    #[error("sampling has stopped")]
+    Stopped,
+}
+
+impl PerfUnavailable {
+    /// What to tell someone who insisted on perf events.
+    pub fn forced(&self) -> String {
+        format!("cannot sample with perf events: {self}, or set ROCSYS_SAMPLING_BACKEND=timer")
+    }
+}
+
+impl From<io::Error> for PerfUnavailable {
+    fn from(error: io::Error) -> Self {
+        let paranoid = fs::read_to_string("/proc/sys/kernel/perf_event_paranoid");
+        match (error.kind(), paranoid.ok().and_then(|level| level.trim().parse().ok())) {
+            (ErrorKind::PermissionDenied, Some(level @ 3..)) => Self::Paranoid(level),
+            (ErrorKind::PermissionDenied, _) => Self::Forbidden,
+            (ErrorKind::Unsupported | ErrorKind::NotFound, _) => Self::Unsupported(error),
+            _ => Self::Other(error),
+        }
+    }
+}
+
+/// Says whether a program started from this process could be sampled through perf events.
+pub fn check_perf() -> Result<PerfAccess, PerfUnavailable> {
+    // Nothing is counted: the events wait for an `exec` that does not come.
+    open_buffers(0, 1_000_000_000, 8 << 10).map(|(_, access)| access)
+}
+
+fn open_buffers(
+    pid: u32,
+    period: Nanos,
+    stack_bytes: u32,
+) -> Result<(Vec<Buffer>, PerfAccess), PerfUnavailable> {
+    let cpus = online_cpus()?;
+    let allowed = sched_getaffinity(None).ok();
+    let is_likely = |cpu: usize| {
+        allowed.is_none_or(|set| cpu < rustix::thread::CpuSet::MAX_CPU && set.is_set(cpu))
+    };
+    let likely_count = cpus.iter().filter(|&&cpu| is_likely(cpu)).count().max(1);
+    let mut size =
+        1 << (BUFFER_BUDGET / likely_count).clamp(2 * SMALLEST_BUFFER, LARGEST_BUFFER).ilog2();
+    let mut request = Request { pid, period, stack_bytes, access: PerfAccess::UserAndKernel };
+    loop {
+        let size_on = |cpu| if is_likely(cpu) { size } else { SMALLEST_BUFFER };
+        let counters: io::Result<Vec<_>> =
+            cpus.iter().map(|&cpu| Counter::open(&request, cpu, size_on(cpu))).collect();
+        let is_denied = |error: &io::Error| error.kind() == ErrorKind::PermissionDenied;
+        if request.access == PerfAccess::UserAndKernel && counters.as_ref().is_err_and(is_denied) {
+            request.access = PerfAccess::UserOnly;
+            continue;
+        }
+        match counters?.into_iter().map(Counter::map).collect() {
+            Ok(buffers) => return Ok((buffers, request.access)),
+            Err(_) if size > SMALLEST_BUFFER => size /= 2,
+            Err(error) if is_denied(&error) => return Err(PerfUnavailable::LockedMemory),
+            Err(error) => return Err(PerfUnavailable::Other(error)),
+        }
+    }
+}
+
+fn online_cpus() -> Result<Vec<usize>, PerfUnavailable> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
+    let ranges = list.trim().split(',').filter_map(|range| {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    });
+    Ok(ranges.flatten().collect())
+}
+
+/// The thread that empties the buffers. Dropping it empties them one last time.
+pub struct Source {
+    keep_going: Option<PipeWriter>,
+    reader: Option<JoinHandle<()>>,
+}
+
+impl Source {
+    pub fn start(
+        pid: u32,
+        period: Nanos,
+        stack_bytes: u32,
+        inlet: Inlet,
+    ) -> Result<(Self, PerfAccess), PerfUnavailable> {
+        let (buffers, access) = open_buffers(pid, period, stack_bytes)?;
+        let (stop, keep_going) = io::pipe().map_err(PerfUnavailable::Other)?;
+        let reader = super::spawn("perf reader", move || read(buffers, period, &stop, &inlet));
+        let reader = Some(reader.map_err(PerfUnavailable::Other)?);
+        Ok((Self { keep_going: Some(keep_going), reader }, access))
+    }
+}
+
+impl Drop for Source {
+    fn drop(&mut self) {
+        self.keep_going = None;
+        self.reader.take().map(JoinHandle::join);
+    }
+}
+
+fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inlet) {
+    let losses = inlet.losses();
+    let mut held: Vec<(Nanos, Event)> = Vec::new();
+    let mut is_orphaned = false;
+    loop {
+        // Once the last process has gone, its buffers would wake every `poll` at once.
+        let awaited = if is_orphaned { &[][..] } else { &buffers };
+        let mut files = vec![PollFd::new(stop, PollFlags::IN)];
+        files.extend(awaited.iter().map(|buffer| PollFd::new(buffer, PollFlags::IN)));
+        let _ = poll(&mut files, Some(&READ_INTERVAL));
+        let is_last = !files[0].revents().is_empty();
+        is_orphaned |= files[1..].iter().any(|file| file.revents().contains(PollFlags::HUP));
+
+        let now = crate::boot_time();
+        for buffer in &mut buffers {
+            buffer.drain(|bytes| match record::parse(bytes, period) {
+                Some(record::Record::Event(time, event)) => held.push((time, event)),
+                Some(record::Record::Lost(count)) => losses.add(count),
+                None => {}
+            });
+        }
+        held.sort_by_key(|&(time, _)| time);
+        let settled = held.partition_point(|&(time, _)| is_last || time + SETTLING_TIME < now);
+        inlet.send(held.drain(..settled).map(|(_, event)| event).collect());
+        if is_last {
+            return losses.add(buffers.iter().map(Buffer::unreported_losses).sum());
+        }
+    }
+}

@@ -1,0 +1,132 @@
+//! Decodes the records of `perf_event_open(2)`.
+
+use crate::sampling::{Event, Mapping, RawSample, Registers};
+use perf_event_open_sys::bindings as sys;
+use rocsys_trace_schema::{Nanos, SampleClock};
+use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+
+pub const SAMPLE_FIELDS: u64 = (sys::PERF_SAMPLE_TID
+    | sys::PERF_SAMPLE_TIME
+    | sys::PERF_SAMPLE_REGS_USER
+    | sys::PERF_SAMPLE_STACK_USER) as u64;
+/// From `ax` to `ip`, and from `r8` to `r15`.
+pub const REGISTER_MASK: u64 = 0xff_01ff;
+/// DWARF's number for each of those.
+const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
+const RSP: usize = 7;
+
+#[derive(Debug, PartialEq)]
+pub enum Record {
+    Event(Nanos, Event),
+    Lost(u64),
+}
+
+struct Fields<'record>(&'record [u8]);
+
+impl<'record> Fields<'record> {
+    fn bytes(&mut self, len: usize) -> Option<&'record [u8]> {
+        self.0.split_off(..len)
+    }
+
+    fn u32(&mut self) -> Option<u32> {
+        Some(u32::from_le_bytes(*self.bytes(4)?.first_chunk()?))
+    }
+
+    fn u64(&mut self) -> Option<u64> {
+        Some(u64::from_le_bytes(*self.bytes(8)?.first_chunk()?))
+    }
+
+    fn text(self) -> &'record OsStr {
+        OsStr::from_bytes(self.0.split(|&byte| byte == 0).next().unwrap_or_default())
+    }
+}
+
+pub fn lost_count(record: &[u8]) -> Option<u64> {
+    let mut fields = Fields(record);
+    (fields.u32()? == sys::PERF_RECORD_LOST).then_some(())?;
+    fields.bytes(4 + 8)?;
+    fields.u64()
+}
+
+/// `None` for a record of no interest.
+pub fn parse(record: &[u8], period: Nanos) -> Option<Record> {
+    let mut fields = Fields(record);
+    let (kind, flags) = (fields.u32()?, fields.u32()? & 0xffff);
+    if kind == sys::PERF_RECORD_SAMPLE {
+        let sample = sample(fields, flags, period)?;
+        return Some(Record::Event(sample.time, Event::Sample(Box::new(sample))));
+    }
+    let time = u64::from_le_bytes(*record.last_chunk()?);
+    let (pid, second) = (fields.u32()?, fields.u32()?);
+    let event = match kind {
+        sys::PERF_RECORD_LOST => return lost_count(record).map(Record::Lost),
+        // The kernel takes no samples until its next tick, and does not say how many that is.
+        sys::PERF_RECORD_THROTTLE => return Some(Record::Lost(1)),
+        sys::PERF_RECORD_MMAP2 => {
+            let (start, len, file_offset) = (fields.u64()?, fields.u64()?, fields.u64()?);
+            let (_device, inode) = (fields.u64()?, fields.u64()?);
+            let _generation_and_protection = fields.bytes(16)?;
+            let (end, path) = (start.checked_add(len)?, fields.text().into());
+            let mapping = Mapping { start, end, file_offset, inode, path };
+Event::Mapped { pid, mapping, is_lasting: true }
+        }
+        sys::PERF_RECORD_COMM if flags & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
+            Event::Executed { pid, name: fields.text().to_string_lossy().into_owned(), time }
+        }
+        sys::PERF_RECORD_FORK if pid != second => Event::Forked { pid, parent_pid: second, time },
+        sys::PERF_RECORD_FORK => Event::ThreadStarted { pid, tid: fields.u32()? },
+        sys::PERF_RECORD_EXIT => Event::ThreadEnded { pid, tid: fields.u32()? },
+        _ => return None,
+    };
+    Some(Record::Event(time, event))
+}
+
+fn sample(mut fields: Fields<'_>, flags: u32, weight: Nanos) -> Option<RawSample> {
+    let (pid, tid, time, abi) = (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+    let mut registers = Registers::default();
+    if abi != u64::from(sys::PERF_SAMPLE_REGS_ABI_NONE) {
+        for number in DWARF_NUMBERS {
+            registers[number] = fields.u64()?;
+        }
+    }
+    let reserved = fields.u64()?;
+    let stack = fields.bytes(reserved as usize)?;
+    let filled = if reserved == 0 { 0 } else { fields.u64()? };
+    Some(RawSample {
+        pid,
+        tid,
+        time,
+        weight,
+        clock: SampleClock::CpuTime,
+        in_kernel: flags & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL,
+        registers: (abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64)).then_some(registers),
+        stack_address: registers[RSP],
+        stack: stack.get(..filled as usize)?.to_vec(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            rng_seed: prop::test_runner::RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+        #[test]
+        fn a_sample_is_read_whole_or_not_at_all(values: [u64; 17], filled in 0..=16u64, cut in 0..200usize) {
+            let header = u64::from(sys::PERF_RECORD_SAMPLE) | 2 << 32;
+            let words = [&[header, 7 | 8 << 32, 99, 2][..], &values, &[16, 1, 2, filled]].concat();
+            let record: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
+            let Some(Record::Event(99, Event::Sample(sample))) = parse(&record, 5) else {
+                panic!("not a sample");
+            };
+            prop_assert_eq!((sample.pid, sample.tid, sample.in_kernel), (7, 8, false));
+            prop_assert_eq!((sample.stack_address, sample.stack.len() as u64), (values[7], filled));
+            prop_assert_eq!(sample.registers.map(|it| (it[3], it[16])), Some((values[1], values[8])));
+            prop_assert_eq!(parse(&record[..cut], 5), None);
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! A sampled program behaves as it does alone.
+
+use crate::profile::{Profile, program, sampled};
+use rocsys_test_support::{Scratch, need};
+
+crate::in_both_modes!(waits_timers_handlers_and_masks_stay_the_programs);
+
+fn waits_timers_handlers_and_masks_stay_the_programs(mode: &str) {
+    let (undisturbed, scratch) = (need!(program("undisturbed").compile()), Scratch::new());
+    sampled(&scratch, mode, &[], &undisturbed).succeeds().stdout_has("undisturbed");
+    let profile = Profile::of(&scratch);
+    for function in [
+        "busy",
+        "own_timers_fire_as_set",
+        "the_mask_is_the_programs",
+        "errno_is_kept",
+        "every_handler_is_the_programs",
+        "after_resetting_handlers",
+    ] {
+        profile.reached_through(function, "");
+    }
+}

@@ -1,0 +1,85 @@
+//! Counters of the host and its GPUs.
+
+use crate::profile::{Profile, program};
+use rocsys_test_support::{Cmd, Scratch, need, query};
+
+fn with_two_gpus(scratch: &Scratch) -> Cmd {
+    for (card, busy) in [(0, "10\n"), (1, "20\n")] {
+        let files = [
+            ("gpu_busy_percent", busy),
+            ("mem_busy_percent", "5\n"),
+            ("vcn_busy_percent", "0\n"),
+            ("mem_info_vram_used", "2000000000\n"),
+            ("hwmon/hwmon2/power1_input", "300000000\n"),
+            ("hwmon/hwmon2/temp1_input", "55000\n"),
+        ];
+        for (name, contents) in files {
+            scratch.write(format!("sys/class/drm/card{card}/device/{name}"), contents);
+        }
+    }
+    let launcher = scratch.launcher("rocsys-run").env_remove("ROCR_VISIBLE_DEVICES");
+    launcher.env("ROCSYS_SYSFS_ROOT", scratch.path("sys"))
+}
+
+#[test]
+fn gpus_are_polled_from_the_start_under_upstreams_names() {
+    let scratch = Scratch::new();
+    let script = "sleep 0.2; echo 99 1<> sys/class/drm/card0/device/gpu_busy_percent; sleep 0.2";
+    with_two_gpus(&scratch).args(["--", "sh", "-c", script]).succeeds();
+    let profile = Profile::of(&scratch);
+    let busy = profile.track("GPU GFX Busy [0] (S)");
+    assert_eq!((busy[0].value, busy[busy.len() - 1].value), (10.0, 99.0));
+    assert!(busy.len() > 10, "{} readings", busy.len());
+    let [tracks] = need!(query(
+        scratch.trace(),
+        ["select track.name, cast(min(value) as int) from counter
+          join counter_track track on track.id = track_id
+          where track.name not like '%[0]%' group by 1 order by 1"],
+    ));
+    let expected = [
+        "GPU Current Power [1] (S)|300",
+        "GPU GFX Busy [1] (S)|20",
+        "GPU MM Busy [1] (S)|0",
+        "GPU Memory Usage [1] (S)|2000",
+        "GPU Temperature [1] (S)|55",
+        "GPU UMC Busy [1] (S)|5",
+    ];
+    assert_eq!(tracks.lines(), expected);
+}
+
+#[test]
+fn settings_choose_gpus_and_metrics() {
+    let titles = |settings: &[(&str, &str)], flags: &[&str]| {
+        let scratch = Scratch::new();
+        let command = with_two_gpus(&scratch).envs(settings.iter().copied());
+        command.args(flags).args(["--", "sleep", "0.05"]).succeeds();
+        let profile = Profile::of(&scratch);
+        let gpus = profile.titles().into_iter().filter(|title| title.starts_with("GPU"));
+        gpus.collect::<Vec<_>>().join(", ")
+    };
+    let power = ("ROCPROFSYS_AMD_SMI_METRICS", "power");
+    assert_eq!(titles(&[power], &["--gpus", "1"]), "GPU Current Power [1] (S)");
+    assert_eq!(titles(&[power, ("ROCR_VISIBLE_DEVICES", "1")], &[]), "GPU Current Power [0] (S)");
+    assert_eq!(titles(&[("ROCSYS_USE_PROCESS_SAMPLING", "off")], &[]), "");
+    assert_eq!(titles(&[], &["-H"]), "");
+    assert_eq!(titles(&[power], &["-H", "-D", "--gpus", "0"]), "GPU Current Power [0] (S)");
+}
+
+#[test]
+fn host_counters_follow_the_program() {
+    let (grows, scratch) = (need!(program("grows").compile()), Scratch::new());
+    scratch.write("sys/devices/system/cpu/cpu1/cpufreq/scaling_cur_freq", "2400000\n");
+    let launcher = scratch.launcher("rocsys-run").env("ROCSYS_SYSFS_ROOT", scratch.path("sys"));
+    launcher.args(["-H", "--cpus", "all", "--"]).arg(grows).succeeds();
+    let profile = Profile::of(&scratch);
+    let last = |title| profile.track(title).last().unwrap().value;
+    let highest = |title| profile.track(title).iter().map(|it| it.value).fold(0.0, f64::max);
+    assert!((100.0..115.0).contains(&highest("CPU Memory Usage (S)")));
+    assert!(last("CPU Memory Usage (S)") < 15.0);
+    assert!((98.0..115.0).contains(&last("CPU Peak Memory (S)")));
+    assert!(highest("CPU Virtual Memory Usage (S)") > 100.0);
+    assert!(last("CPU User Time (S)") + last("CPU Kernel Time (S)") >= 0.08);
+    assert!(last("CPU Context Switches (S)") >= 20.0);
+    assert!(last("CPU Page Faults (S)") >= 50.0);
+    assert_eq!(last("CPU Frequency [1] (S)"), 2400.0);
+}

@@ -1,0 +1,38 @@
+/* Goes through phases that settings and the program itself can leave out. */
+#include "spin.h"
+#include <errno.h>
+#include <pthread.h>
+#include <roctx.h>
+
+FUNCTION void early(void) { SPIN(60); }
+FUNCTION void process_paused(void) { SPIN(60); }
+FUNCTION void thread_paused(void) { SPIN(60); }
+FUNCTION void late(void) { SPIN(60); }
+
+FUNCTION void *beside_paused_thread(void *unused) {
+    SPIN(60);
+    return NULL;
+}
+
+FUNCTION void asleep(void) {
+    struct timespec left = {.tv_nsec = 200000000};
+    while (nanosleep(&left, &left) && errno == EINTR) {}
+}
+
+int main(void) {
+    early();
+    roctxProfilerPause(0);
+    process_paused();
+    roctxProfilerResume(0);
+
+    roctx_thread_id_t self;
+    roctxGetThreadId(&self);
+    pthread_t worker;
+    roctxProfilerPause(self);
+    pthread_create(&worker, NULL, beside_paused_thread, NULL);
+    thread_paused();
+    pthread_join(worker, NULL);
+    roctxProfilerResume(self);
+    asleep();
+    late();
+}

@@ -1,0 +1,5 @@
+#include "spin.h"
+
+FUNCTION void NAME(void) {
+    SPIN(80);
+}

@@ -1,0 +1,119 @@
+//! Samples fall where the time goes, on whole stacks.
+
+use crate::profile::{Profile, program, sampled};
+use rocsys_test_support::{Scratch, need, query};
+
+crate::in_both_modes!(
+    three_parts_to_one_sample_that_way,
+    hard_stacks_unwind,
+    a_rate_above_the_kernels_tick_still_adds_up,
+    a_library_deleted_after_loading_keeps_its_names,
+);
+
+fn three_parts_to_one_sample_that_way(mode: &str) {
+    let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
+    sampled(&scratch, mode, &[], &shares).succeeds();
+    let profile = Profile::of(&scratch);
+    let (three, one) = (profile.milliseconds("three_parts"), profile.milliseconds("one_part"));
+    assert!((2.5..3.6).contains(&(three / one)), "{three} ms to {one} ms");
+    assert!((680.0..920.0).contains(&(three + one)), "{three} ms and {one} ms, of 800");
+    assert_eq!(profile.run.trust.remarks(), [""; 0]);
+    assert_eq!(profile.run.threads.len(), 2);
+    profile.reached_through("inner_loop", "work;three_parts;inner_loop");
+
+    let [threads, in_leaf] = need!(query(
+        scratch.trace(),
+        [
+            "select count(distinct utid) from perf_sample",
+            "select count(*) from perf_sample
+             join stack_profile_callsite site on site.id = callsite_id
+             join stack_profile_frame frame on frame.id = site.frame_id
+             where frame.name = 'one_part'",
+        ],
+    ));
+    assert_eq!(threads.int(), 2);
+    let leaves = profile.stacks.iter().filter(|it| it.frames.last().unwrap().function == "one_part");
+    assert_eq!(in_leaf.int(), leaves.count() as i64);
+}
+
+fn a_rate_above_the_kernels_tick_still_adds_up(mode: &str) {
+    let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
+    sampled(&scratch, mode, &["-f", "2000"], &shares).arg("25").succeeds();
+    let total = Profile::of(&scratch).milliseconds("work");
+    assert!((340.0..460.0).contains(&total), "{total} ms, of 400");
+}
+
+fn plugin(name: &str) -> Option<std::path::PathBuf> {
+    program("plugin").flags([format!("-DNAME={name}")]).shared(&format!("{name}.so")).compile()
+}
+
+fn hard_stacks_unwind(mode: &str) {
+    let (stacks, scratch) = (need!(program("stacks").compile()), Scratch::new());
+    let plugins = [need!(plugin("first_plugin")), need!(plugin("second_plugin"))];
+    sampled(&scratch, mode, &[], &stacks).args(plugins).succeeds();
+    let profile = Profile::of(&scratch);
+    profile.reached_through("in_handler", "main;interrupted;");
+    profile.reached_through("realigned", "main;realigned");
+    profile.reached_through("with_signals_blocked", "");
+    assert!(profile.milliseconds("in_coroutine") > 40.0);
+    // The second is loaded where the first was.
+    for plugin in ["first_plugin", "second_plugin"] {
+        profile.reached_through(plugin, &format!("main;uses_plugin;{plugin}"));
+        assert!((55.0..105.0).contains(&profile.milliseconds(plugin)), "{plugin}");
+    }
+    let mut timed = profile.within("asks_the_time");
+    assert!(timed.any(|stack| stack.frames.last().unwrap().module == "[vdso]"));
+    profile.reached_through("asks_the_time", "main;asks_the_time");
+    let cut = profile.paths_to("below_huge_frame");
+    assert_eq!(Vec::from_iter(cut), ["[truncated];huge_frame;below_huge_frame"]);
+
+    let process_of = |function| {
+        profile.reached_through(function, &format!("main;{function}"));
+        profile.run.thread(profile.within(function).next().unwrap().thread).process
+    };
+    let [parent, forked, executed] = ["realigned", "after_fork", "after_exec"].map(process_of);
+    assert!(parent != forked && forked != executed);
+    assert_eq!(profile.run.process(forked).pid, profile.run.process(executed).pid);
+    assert_eq!(profile.run.processes.len(), 3);
+}
+
+fn a_library_deleted_after_loading_keeps_its_names(mode: &str) {
+    let (loader, scratch) = (need!(program("deletes_plugin").compile()), Scratch::new());
+    std::fs::copy(need!(plugin("first_plugin")), scratch.path("my plugin.so")).unwrap();
+    sampled(&scratch, mode, &[], &loader).arg("./my plugin.so").succeeds();
+    let profile = Profile::of(&scratch);
+    profile.reached_through("first_plugin", "main;first_plugin");
+    assert!(profile.stacks.iter().all(|stack| stack.frames[0].function != "[unknown]"));
+}
+
+#[test]
+fn a_larger_copy_gets_past_a_huge_frame() {
+    let (stacks, scratch) = (need!(program("stacks").compile()), Scratch::new());
+    let plugins = [need!(plugin("first_plugin")), need!(plugin("second_plugin"))];
+    let command = sampled(&scratch, "auto", &[], &stacks).args(plugins);
+    command.env("ROCSYS_SAMPLING_STACK_SIZE_KB", "63").succeeds();
+    Profile::of(&scratch).reached_through("below_huge_frame", "main;huge_frame;below_huge_frame");
+}
+
+#[test]
+fn perf_samples_a_program_that_cannot_load_the_runtime() {
+    need!(crate::profile::perf_works());
+    let (shares, scratch) = (need!(program("shares").flags(["-static"]).compile()), Scratch::new());
+    sampled(&scratch, "perf", &[], &shares).arg("10").succeeds();
+    Profile::of(&scratch).reached_through("three_parts", "work;three_parts");
+}
+
+#[test]
+fn timers_take_over_where_perf_is_forbidden() {
+    let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
+    let container = need!(program("without_perf").compile());
+    let contained = |mode| {
+        let command = scratch.command(&container).arg(rocsys_test_support::binary("rocsys-sample"));
+        let plain_names = [("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
+        let command = command.envs(plain_names).env("ROCSYS_SAMPLING_BACKEND", mode);
+        command.args(["-o", "out", "--"]).arg(&shares).arg("10")
+    };
+    contained("auto").succeeds();
+    Profile::of(&scratch).reached_through("three_parts", "work;three_parts");
+    contained("perf").fails().stderr_has("ROCSYS_SAMPLING_BACKEND");
+}
