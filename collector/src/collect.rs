@@ -5,7 +5,10 @@ use crate::{
     clock::{Clock, boot_time},
     filter::{Filter, SliceFilter},
     memory::SharedMemory,
+    observers::Observers,
+    polling::PollingPlan,
     process::{Context, Liveness, Selection, Traced},
+    sampling::SamplingPlan,
     survivors,
 };
 use rocsys_trace_schema::{Exit, Nanos, Recorder, Survivor, WriteFailure};
@@ -35,6 +38,8 @@ pub struct Options {
     pub filter: Filter,
     /// The names of the selected regions, each with its first ordinal.
     pub selected_regions: Vec<(String, u64)>,
+    pub sampling: Option<SamplingPlan>,
+    pub polling: Option<PollingPlan>,
 }
 
 struct Collector {
@@ -75,6 +80,7 @@ pub fn collect(
             clock,
             slices: SliceFilter::new(&options.filter, options.start),
             selection: Selection::default(),
+            observers: Observers::start(&options)?,
             options,
         },
     };
@@ -82,10 +88,12 @@ pub fn collect(
     collector.control = Some(control);
     let exit = collector.run();
     let Collector { mut context, has_traced_any, .. } = collector;
+    context.observers.finish(&mut context.recorder);
     if !has_traced_any {
         context.recorder.warn(
-            "no process loaded the runtime, so nothing was recorded; static and setuid programs \
-             ignore LD_PRELOAD, and a container must be started outside rocsys-run, not by it",
+            "no process loaded the runtime, so no ranges, calls or kernels were recorded; static and \
+             setuid programs ignore LD_PRELOAD, and a container must be started outside \
+             rocsys-run, not by it",
         );
     }
     context.selection.warn_of_misses(&context.options.selected_regions, &mut context.recorder);
@@ -157,6 +165,7 @@ impl Collector {
             let end = process.ended_at();
             process.finish(&mut self.context, end);
         }
+        self.context.observers.record(now, &mut self.processes, &mut self.context.recorder);
         now
     }
 

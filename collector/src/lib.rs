@@ -8,11 +8,18 @@ mod clock;
 mod collect;
 mod filter;
 mod memory;
+mod observers;
+mod polling;
 mod process;
 mod ring;
+mod sampling;
 mod survivors;
 
 pub use channel::{Channel, Control, Controller, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::{Options, collect};
 pub use filter::{Filter, NameFilter};
+pub use polling::{GpuMetric, GpuReport, NumberList, PollingPlan, check_amd_gpus};
+pub use sampling::{
+    ClockPlan, PerfAccess, PerfUnavailable, SamplingBackend, SamplingPlan, check_perf,
+};

@@ -21,6 +21,12 @@ pub mod key {
     pub const HIP: &str = "hip";
     /// Trace the calls of a HIP version whose layout is not known.
     pub const TRUST_HIP: &str = "trust-hip";
+    /// Announce the child of a `fork` at once, because it is sampled or polled.
+    pub const FOLLOW_FORKS: &str = "forks";
+    /// A [`Timer`](crate::sampler::Timer), once for each clock that the runtime samples.
+    pub const TIMER: &str = "timer";
+    /// How many bytes of the stack a sample copies.
+    pub const STACK_LEN: &str = "stack";
     /// `FIRST LAST NAME`, once for each selected region.
     pub const REGION: &str = "region";
 }

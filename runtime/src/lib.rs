@@ -10,6 +10,7 @@ pub mod hip_calls;
 #[allow(unsafe_code)]
 mod preload;
 pub mod record;
+pub mod sampler;
 pub mod shared;
 
 /// The preloaded library, as a file.

@@ -89,6 +89,19 @@ kinds! {
     RangeSeen = 45,
     /// \[start, length, whether it is for signal handlers\] of a further stack.
     Stack = 60,
+
+    /// A [`Pause`](Self::Pause) that has been in force since the process began.
+    PausedFromStart = 70,
+    /// [`SAMPLE_WORDS`](crate::sampler::SAMPLE_WORDS), and a copy of the stack.
+    Sample = 71,
+    /// What the next sample has no room for of its stack.
+    StackTop = 72,
+    /// \[address, length, file offset, whether it stays loaded\] of some code, and its path.
+    Code = 73,
+    /// A library may have been unloaded.
+    CodeUnloaded = 74,
+    /// The process was forked, and has its parent's code.
+    CodeInherited = 75,
 }
 
 impl Kind {

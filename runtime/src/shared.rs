@@ -39,6 +39,8 @@ pub struct Header {
     pub start: AtomicU64,
     /// Events of threads that could get no slot.
     pub dropped: AtomicU64,
+    /// Samples that found no room, until the collector takes the count.
+    pub samples_lost: AtomicU64,
     /// As the process itself sees them.
     pub pid: AtomicU32,
     pub parent_pid: AtomicU32,

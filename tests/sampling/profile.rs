@@ -37,7 +37,12 @@ impl Sink for Profile {
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
         let frames = sample.frames.iter().map(|(_, frame)| Rc::clone(frame)).collect();
         let milliseconds = sample.weight as f64 / 1e6;
-        self.stacks.push(Stack { thread: sample.thread, milliseconds, clock: sample.clock, frames });
+        self.stacks.push(Stack {
+            thread: sample.thread,
+            milliseconds,
+            clock: sample.clock,
+            frames,
+        });
         Ok(())
     }
 

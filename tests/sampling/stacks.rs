@@ -32,7 +32,8 @@ fn three_parts_to_one_sample_that_way(mode: &str) {
         ],
     ));
     assert_eq!(threads.int(), 2);
-    let leaves = profile.stacks.iter().filter(|it| it.frames.last().unwrap().function == "one_part");
+    let leaves =
+        profile.stacks.iter().filter(|it| it.frames.last().unwrap().function == "one_part");
     assert_eq!(in_leaf.int(), leaves.count() as i64);
 }
 

@@ -44,7 +44,9 @@ impl Observers {
             ..Self::default()
         };
         let Some(plan) = &options.sampling else { return Ok(observers) };
-        if let Some(clock) = plan.cpu_time.as_ref().filter(|_| plan.backend != SamplingBackend::Timer) {
+        if let Some(clock) =
+            plan.cpu_time.as_ref().filter(|_| plan.backend != SamplingBackend::Timer)
+        {
             let mut sampler = Sampler::start(plan.clone())?;
             match sampler.attach_perf(options.root_pid, clock.period, plan.stack_bytes) {
                 Ok(_) => observers.perf = Some(sampler),

@@ -43,7 +43,9 @@ impl Roster {
     /// Adds a process that has not loaded the runtime.
     pub fn add_untraced(&mut self, program: &Program, recorder: &mut Recorder) -> ProcessId {
         let &Program { pid, parent_pid, start, .. } = program;
-        if let Some(known) = self.by_pid.get(&pid).and_then(|it| it.iter().find(|it| it.start >= start)) {
+        if let Some(known) =
+            self.by_pid.get(&pid).and_then(|it| it.iter().find(|it| it.start >= start))
+        {
             return known.id;
         }
         let name = if program.name.is_empty() { "(unnamed)" } else { &program.name }.to_owned();

@@ -85,9 +85,10 @@ impl TimerFeed {
                 self.last_unload.insert(pid, time);
                 (time, Event::Unloaded { pid })
             }
-            Kind::CodeInherited => {
-                (facts.start, Event::Forked { pid, parent_pid: facts.parent_pid, time: facts.start })
-            }
+            Kind::CodeInherited => (
+                facts.start,
+                Event::Forked { pid, parent_pid: facts.parent_pid, time: facts.start },
+            ),
             _ => return None,
         };
         self.events.push(event);

@@ -1,6 +1,6 @@
 //! The clock rates of CPUs.
 
-use super::{PollingPlan, Quantity, NumberList, Source, Subject, Value, reread_number};
+use super::{NumberList, PollingPlan, Quantity, Source, Subject, Value, reread_number};
 use std::fs::{self, File};
 
 static FREQUENCY: Quantity =

@@ -11,10 +11,10 @@ mod process;
 pub use amd_gpu::{GpuReport, check_amd_gpus};
 pub use gpu::GpuMetric;
 
+use crate::boot_time;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use foldhash::HashMap;
 use rocsys_trace_schema::{Counter, CounterId, Nanos, ProcessId, Reading, Recorder};
-use crate::boot_time;
 use std::{
     fs::File,
     io,

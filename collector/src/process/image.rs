@@ -15,7 +15,7 @@ pub struct Image {
     id: ProcessId,
     pub facts: Process,
     root: Option<SliceId>,
-    threads: Threads,
+    pub threads: Threads,
     started: StartedRanges,
     sites: Sites,
     calls: Calls,
@@ -40,6 +40,7 @@ impl Image {
         };
         let recorder = &mut context.recorder;
         let id = recorder.add_process(&facts);
+        context.observers.process_began(id, &facts);
         let threads = Threads::new(id, &facts, header.pid.load(Relaxed), recorder);
         let is_shown = !context.options.filter.hidden_kinds.contains(&SliceKind::Root);
         let root = is_shown.then(|| {
@@ -169,7 +170,15 @@ impl Image {
                 self.sites.resync(thread, record.key, record.argument as u8, time, context);
             }
             Kind::Stack => self.sites.define_stack(record.words()?.0, self.threads.live()),
-            Kind::Pause => {}
+            Kind::Pause
+            | Kind::PausedFromStart
+            | Kind::Sample
+            | Kind::StackTop
+            | Kind::Code
+            | Kind::CodeUnloaded
+            | Kind::CodeInherited => {
+                context.observers.take(record, time, &self.facts, thread.tid())?
+            }
             Kind::Push | Kind::Pop | Kind::Enter | Kind::Exit | Kind::ThreadStart => return None,
         }
         if facts_changed {
@@ -190,5 +199,6 @@ impl Image {
         self.gpu.finish(&self.facts, &mut context.recorder);
         self.facts.end = has_ended.then_some(end);
         context.recorder.update_process(self.id, &self.facts);
+        context.observers.process_ended(&self.facts, self.threads, end);
     }
 }

@@ -12,12 +12,14 @@ mod threads;
 
 pub use liveness::Liveness;
 pub use selection::Selection;
+pub use threads::Threads;
 
 use crate::{
     clock::{Clock, Ticks, boot_time},
     collect::Options,
     filter::SliceFilter,
     memory::SharedMemory,
+    observers::Observers,
     ring::Ring,
 };
 use image::Image;
@@ -31,6 +33,7 @@ pub struct Context {
     pub options: Options,
     pub slices: SliceFilter,
     pub selection: Selection,
+    pub observers: Observers,
     /// In picoseconds.
     pub record_cost: u64,
 }
@@ -70,6 +73,10 @@ impl Traced {
 
     pub fn pid(&self) -> u32 {
         self.image.facts.pid
+    }
+
+    pub fn threads(&mut self) -> &mut Threads {
+        &mut self.image.threads
     }
 
     pub fn as_survivor(&self) -> Survivor {
@@ -152,6 +159,7 @@ impl Traced {
             *so_far = total.max(*so_far);
         };
         count(recorder, &mut self.dropped_without_ring, self.memory.header().dropped.load(Relaxed));
+        recorder.count(Incident::SamplesLost, self.memory.header().samples_lost.swap(0, Relaxed));
         for Stream { ring, dropped_so_far, .. } in &mut self.streams {
             count(recorder, dropped_so_far, ring.dropped());
             recorder.count(Incident::RingsDamaged, std::mem::take(&mut ring.damage));

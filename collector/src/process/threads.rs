@@ -36,6 +36,10 @@ impl LiveThread {
         }
     }
 
+    pub fn tid(&self) -> u32 {
+        self.facts.tid
+    }
+
     /// Counts a record towards the thread's overhead, and says whether its slice is to be kept.
     #[inline(always)]
     pub fn keeps(&mut self, kind: SliceKind, time: Nanos, context: &Context) -> bool {
@@ -137,6 +141,8 @@ pub struct Threads {
     vacant: Vec<usize>,
     /// By the ids that the process itself sees.
     by_tid: HashMap<u32, usize>,
+    /// Samples arrive late, and can be of these.
+    ended: HashMap<u32, ThreadId>,
     count: u32,
     /// What the system calls a thread that the program has not named.
     inherited_name: String,
@@ -150,6 +156,7 @@ impl Threads {
             table: vec![Some(LiveThread::new(main, recorder))],
             vacant: Vec::new(),
             by_tid: [(own_pid, 0)].into_iter().collect(),
+            ended: HashMap::default(),
             count: 1,
             inherited_name: facts.name.clone(),
         }
@@ -195,12 +202,36 @@ impl Threads {
         place
     }
 
+    /// The thread that a sample is of, which is added if it has recorded nothing itself.
+    pub fn sampled(
+        &mut self,
+        tid: u32,
+        time: Nanos,
+        process_end: Option<Nanos>,
+        recorder: &mut Recorder,
+    ) -> ThreadId {
+        let (main, pid) = (self.main().id, self.main().facts.tid);
+        let live = self.by_tid.get(&tid).and_then(|&place| Some(self.table[place].as_ref()?.id));
+        if let Some(id) = (tid == pid).then_some(main).or(live).or(self.ended.get(&tid).copied()) {
+            return id;
+        }
+        let name = std::fs::read_to_string(format!("/proc/{pid}/task/{tid}/comm"));
+        let place = self.start(tid, name.unwrap_or_default().trim_end().to_owned(), time, recorder);
+        let Some(thread) = self.get(place) else { return main };
+        if process_end.is_some() {
+            thread.facts.end = process_end.max(Some(time));
+            recorder.update_thread(thread.id, &thread.facts);
+        }
+        thread.id
+    }
+
     pub fn end(&mut self, place: usize, time: Nanos, context: &mut Context) {
         let Some(thread) = self.get(place) else { return };
         thread.finish(Vec::new(), time, true, context);
         if place != 0 {
-            let tid = thread.facts.tid;
+            let (tid, id) = (thread.facts.tid, thread.id);
             self.by_tid.remove(&tid);
+            self.ended.insert(tid, id);
             self.table[place] = None;
             self.vacant.push(place);
         }

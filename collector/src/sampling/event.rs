@@ -55,13 +55,33 @@ pub struct RawSample {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
     Sample(Box<RawSample>),
-    Mapped { pid: u32, mapping: Mapping, is_lasting: bool },
+    Mapped {
+        pid: u32,
+        mapping: Mapping,
+        is_lasting: bool,
+    },
     /// Any mapping that is not lasting may be gone.
-    Unloaded { pid: u32 },
-    Forked { pid: u32, parent_pid: u32, time: Nanos },
-    Executed { pid: u32, name: String, time: Nanos },
-    ThreadStarted { pid: u32, tid: u32 },
-    ThreadEnded { pid: u32, tid: u32 },
+    Unloaded {
+        pid: u32,
+    },
+    Forked {
+        pid: u32,
+        parent_pid: u32,
+        time: Nanos,
+    },
+    Executed {
+        pid: u32,
+        name: String,
+        time: Nanos,
+    },
+    ThreadStarted {
+        pid: u32,
+        tid: u32,
+    },
+    ThreadEnded {
+        pid: u32,
+        tid: u32,
+    },
 }
 
 impl Event {

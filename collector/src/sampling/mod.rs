@@ -20,8 +20,8 @@ mod tracker;
 mod unwind;
 
 pub use event::{Event, Mapping, Program, RawSample, Registers};
-pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
 pub use perf::{PerfAccess, PerfUnavailable, check_perf};
+pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use event::Inlet;

@@ -2,7 +2,7 @@
 //! space that it was taken in.
 
 use super::{
-    Event, Moment, SamplingPlan, Program, RawSample,
+    Event, Moment, Program, RawSample, SamplingPlan,
     address_space::{AddressSpace, current_mappings},
     event::Outlet,
     module::Modules,

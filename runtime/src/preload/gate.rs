@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::{Config, key},
-    record::Kind,
+    record::{Kind, OUTSIDE_SELECTION},
 };
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
@@ -70,6 +70,7 @@ impl Thread {
             sys::without_signals(|| {
                 if self.session.replace(id) != id {
                     self.writers.iter().for_each(writer::Writer::forget);
+                    self.sampled.writer.forget();
                 }
             });
         }
@@ -88,6 +89,17 @@ fn is_paused() -> bool {
     IS_PROCESS_PAUSED.load(SeqCst)
         || PAUSED_THREAD_COUNT.load(SeqCst) > 0
             && entry_of(sys::id(sys::number::GETTID).into()).is_some()
+}
+
+/// The collector drops the samples of a pause, and cannot know of one that has no beginning.
+pub fn announce_standing_pauses() {
+    for (subject, is_paused) in
+        [(0, IS_PROCESS_PAUSED.load(SeqCst)), (OUTSIDE_SELECTION, selection::is_outside())]
+    {
+        if is_paused {
+            writer::emit(Kind::PausedFromStart, [subject, 1], &[]);
+        }
+    }
 }
 
 fn entry_of(thread_id: u64) -> Option<&'static AtomicU64> {

@@ -9,6 +9,7 @@ mod gate;
 mod hip;
 mod probe;
 mod roctx;
+mod sampler;
 mod selection;
 mod session;
 mod stacks;
@@ -22,6 +23,7 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
         stacks::look_up_definitions();
         // Before the program can change its environment, close descriptors or drop privileges.
+        sampler::start();
         if session::current().is_some() {
             hip::attach_if_linked();
         }

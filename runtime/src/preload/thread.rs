@@ -3,7 +3,7 @@
 //! It lies in initial-exec TLS, which is reached with no call: `thread_local!` can end up in the
 //! allocator. Only its own thread touches it, but signal handlers do so at any instruction.
 
-use super::{session, sys, writer::Writer};
+use super::{sampler::Sampled, session, sys, writer::Writer};
 use crate::record::Kind;
 use core::{
     arch::{asm, global_asm},
@@ -36,6 +36,7 @@ pub struct Thread {
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP calls of its own.
     pub hides_calls: Cell<bool>,
+    pub sampled: Sampled,
 }
 
 global_asm!(
@@ -94,9 +95,11 @@ extern "C" fn on_exit(round: usize) {
         return set_exit_round(round + 1);
     }
     let thread = Thread::current();
+    thread.sampled.stop();
     let Some(session) = session::current() else { return };
     if thread.session.get() == session.id.load(Relaxed) {
         super::writer::emit(Kind::ThreadEnd, [], &[]);
         thread.writers.iter().for_each(|writer| writer.release(session));
+        thread.sampled.writer.release(session);
     }
 }

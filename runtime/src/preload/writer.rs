@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     record::{self, HEAD_LEN, Kind},
-    shared::{self, Control, MAX_RECORD_LEN, PAGE_LEN},
+    shared::{self, Control, Header, MAX_RECORD_LEN, PAGE_LEN},
 };
 use core::{
     arch::x86_64::_rdtsc,
@@ -184,12 +184,7 @@ impl Writer {
             return Some(false);
         };
         let time = session.now();
-        if !self.is_announced.get() {
-            let (id, name) = ([sys::id(sys::number::GETTID).into()], sys::thread_name());
-            let start = Draft::with_body(Kind::ThreadStart, &id, sys::until_zero(&name));
-            self.store(control, time, start);
-            self.is_announced.set(true);
-        }
+        self.announce(control, time);
         if self.dropped.get() > 0 || waited > 0 {
             let delay = [self.dropped.take().into(), waited];
             self.store(control, time, Draft::with_body(Kind::Delay, &delay, &[]));
@@ -204,11 +199,42 @@ impl Writer {
         Some(true)
     }
 
+    /// Records a sample if there is room at once. Call with signals blocked.
+    pub fn append_sample(&self, thread: &Thread, session: &Session, words: &[u64], stack: &[u8]) {
+        let header = session.header();
+        let len = (stack.len() + 2 * FAST_LEN + size_of_val(words)) as u64;
+        let control = self.control.get().or_else(|| self.claim(thread, session));
+        if header.closed.load(Relaxed) != 0 {
+            return session.close();
+        }
+        let Some(control) = control.filter(|control| self.room_for(header, control, len) >= len)
+        else {
+            header.samples_lost.fetch_add(1, Relaxed);
+            return;
+        };
+        let time = session.now();
+        self.announce(control, time);
+        let (bottom, top) = stack.split_at_checked(MAX_TEXT_LEN).unwrap_or((stack, &[]));
+        for part in top.chunks(MAX_TEXT_LEN) {
+            self.store(control, time, Draft::with_body(Kind::StackTop, &[], part));
+        }
+        self.store(control, time, Draft::with_body(Kind::Sample, words, bottom));
+    }
+
+    fn announce(&self, control: &Control, time: u64) {
+        if !self.is_announced.get() {
+            let (id, name) = ([sys::id(sys::number::GETTID).into()], sys::thread_name());
+            let start = Draft::with_body(Kind::ThreadStart, &id, sys::until_zero(&name));
+            self.store(control, time, start);
+            self.is_announced.set(true);
+        }
+    }
+
     #[cold]
     fn claim(&self, thread: &Thread, session: &Session) -> Option<&'static Control> {
         sys::without_signals(|| {
             let control = session.claim_slot()?;
-            if !ptr::eq(self, &thread.writers[0]) {
+            if !ptr::eq(self, &thread.writers[0]) && !ptr::eq(self, &thread.sampled.writer) {
                 session.header().has_nested_writers.store(1, SeqCst);
             }
             self.head.set(control.head.load(Relaxed));
@@ -225,6 +251,19 @@ impl Writer {
         (self.mask.get() + 1).saturating_sub(used)
     }
 
+    /// Gives the room, and wakes the collector if that is short.
+    fn room_for(&self, header: &Header, control: &Control, len: u64) -> u64 {
+        let room = self.room(control);
+        let ring_len = self.mask.get() + 1;
+        let is_due = room < len || shared::is_filling(ring_len - room, ring_len);
+        if is_due && header.has_rung.load(SeqCst) == 0 {
+            header.has_rung.store(1, SeqCst);
+            header.doorbell.fetch_add(1, SeqCst);
+            sys::futex_wake(&header.doorbell);
+        }
+        room
+    }
+
     /// Gives the nanoseconds waited, or `None` if the record has to be dropped.
     fn wait_for_room(&self, session: &Session, control: &Control, len: u64) -> Option<u64> {
         let header = session.header();
@@ -234,14 +273,7 @@ impl Writer {
                 session.close();
                 return None;
             }
-            let room = self.room(control);
-            let ring_len = self.mask.get() + 1;
-            let is_due = room < len || shared::is_filling(ring_len - room, ring_len);
-            if is_due && header.has_rung.load(SeqCst) == 0 {
-                header.has_rung.store(1, SeqCst);
-                header.doorbell.fetch_add(1, SeqCst);
-                sys::futex_wake(&header.doorbell);
-            }
+            let room = self.room_for(header, control, len);
             if room >= len {
                 return Some(began.map_or(0, |began| sys::boot_time().saturating_sub(began)));
             }

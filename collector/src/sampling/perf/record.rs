@@ -68,7 +68,7 @@ pub fn parse(record: &[u8], period: Nanos) -> Option<Record> {
             let _generation_and_protection = fields.bytes(16)?;
             let (end, path) = (start.checked_add(len)?, fields.text().into());
             let mapping = Mapping { start, end, file_offset, inode, path };
-Event::Mapped { pid, mapping, is_lasting: true }
+            Event::Mapped { pid, mapping, is_lasting: true }
         }
         sys::PERF_RECORD_COMM if flags & sys::PERF_RECORD_MISC_COMM_EXEC != 0 => {
             Event::Executed { pid, name: fields.text().to_string_lossy().into_owned(), time }

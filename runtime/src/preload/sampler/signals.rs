@@ -168,7 +168,9 @@ unsafe extern "C" fn signal(number: c_int, handler: usize) -> usize {
     // SAFETY: the caller passes what `signal` takes.
     unsafe {
         if number != SIGNAL || !uses_timers() {
-            return SET_HANDLER.get::<unsafe extern "C" fn(c_int, usize) -> usize>()(number, handler);
+            return SET_HANDLER.get::<unsafe extern "C" fn(c_int, usize) -> usize>()(
+                number, handler,
+            );
         }
         let (new, mut old) = (Action { handler, flags: SA_RESTART, ..DEFAULT }, DEFAULT);
         sigaction(number, &new, &mut old);

@@ -100,7 +100,8 @@ unsafe extern "C" fn pthread_create(
 }
 
 fn claim_handover(function: usize) -> &'static Handover {
-    let claim = |it: &&Handover| it.function.compare_exchange(0, function, Acquire, Relaxed).is_ok();
+    let claim =
+        |it: &&Handover| it.function.compare_exchange(0, function, Acquire, Relaxed).is_ok();
     loop {
         match HANDOVERS.iter().find(claim) {
             Some(handover) => return handover,
