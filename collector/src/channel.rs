@@ -104,6 +104,13 @@ pub struct Controller(OwnedFd);
 /// The collector's end of that line.
 pub struct Control(OwnedFd);
 
+/// What the collector found out while the program was held.
+#[derive(Clone, Copy, Debug)]
+pub struct Ready {
+    /// Whether it samples CPU time itself, so that the runtime need not.
+    pub uses_perf: bool,
+}
+
 pub(crate) enum Order {
     /// The program has ended.
     Finish(Exit),
@@ -119,9 +126,11 @@ pub fn control_pair() -> io::Result<(Controller, Control)> {
 }
 
 impl Controller {
-    /// Waits until the collector is ready for the program to start; false if it never will be.
-    pub fn await_ready(&self) -> bool {
-        matches!(rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut [0])), Ok(1))
+    /// Waits until the collector is ready for the program to start; `None` if it never will be.
+    pub fn await_ready(&self) -> Option<Ready> {
+        let mut message = [0];
+        let len = rustix::io::retry_on_intr(|| rustix::io::read(&self.0, &mut message));
+        (len == Ok(1)).then_some(Ready { uses_perf: message != [0] })
     }
 
     /// Says how the program ended; with `None`, stops recording one that is still running.
@@ -137,8 +146,8 @@ impl Controller {
 }
 
 impl Control {
-    pub(crate) fn say_ready(&self) {
-        _ = net::send(&self.0, &[0], SendFlags::NOSIGNAL);
+    pub(crate) fn say_ready(&self, ready: Ready) {
+        _ = net::send(&self.0, &[ready.uses_perf.into()], SendFlags::NOSIGNAL);
     }
 
     pub(crate) fn order(&self) -> Option<Order> {

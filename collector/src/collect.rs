@@ -1,7 +1,7 @@
 //! The collector's loop.
 
 use crate::{
-    channel::{Caller, Channel, Control, Greeting, Order},
+    channel::{Caller, Channel, Control, Greeting, Order, Ready},
     clock::{Clock, boot_time},
     filter::{Filter, SliceFilter},
     memory::SharedMemory,
@@ -84,7 +84,7 @@ pub fn collect(
             options,
         },
     };
-    control.say_ready();
+    control.say_ready(Ready { uses_perf: collector.context.observers.uses_perf() });
     collector.control = Some(control);
     let exit = collector.run();
     let Collector { mut context, has_traced_any, .. } = collector;

@@ -15,7 +15,7 @@ mod ring;
 mod sampling;
 mod survivors;
 
-pub use channel::{Channel, Control, Controller, control_pair};
+pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::{Options, collect};
 pub use filter::{Filter, NameFilter};
