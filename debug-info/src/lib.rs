@@ -1,9 +1,11 @@
 //! Finds and loads the debug information of ELF files, wherever and however it is stored.
 
 mod bytes;
+mod origins;
 mod separate;
 
 pub use bytes::Bytes;
+pub use origins::{Origins, OriginsWriter};
 
 use gimli::{EndianReader, LittleEndian};
 use object::{CompressionFormat, Object, ObjectSection, read::elf::ElfFile64};

@@ -21,7 +21,7 @@ fn three_parts_to_one_sample_that_way(mode: &str) {
     assert_eq!(profile.run.threads.len(), 2);
     profile.reached_through("inner_loop", "work;three_parts;inner_loop");
 
-    let [threads, in_leaf] = need!(query(
+    let [threads, in_leaf, lines] = need!(query(
         scratch.trace(),
         [
             "select count(distinct utid) from perf_sample",
@@ -29,9 +29,13 @@ fn three_parts_to_one_sample_that_way(mode: &str) {
              join stack_profile_callsite site on site.id = callsite_id
              join stack_profile_frame frame on frame.id = site.frame_id
              where frame.name = 'one_part'",
+            "select distinct symbol.name, line_number from stack_profile_frame frame
+             join stack_profile_symbol symbol using (symbol_set_id)
+             where frame.name = 'three_parts' and source_file like '%shares.c' order by 1",
         ],
     ));
     assert_eq!(threads.int(), 2);
+    assert_eq!(lines.lines(), ["inner_loop|7", "three_parts|11"]);
     let leaves =
         profile.stacks.iter().filter(|it| it.frames.last().unwrap().function == "one_part");
     assert_eq!(in_leaf.int(), leaves.count() as i64);

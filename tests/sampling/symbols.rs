@@ -67,6 +67,17 @@ fn a_separate_debug_file_is_found_however_it_is_compressed() {
 }
 
 #[test]
+fn rewritten_code_keeps_its_stacks_and_lines() {
+    let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
+    let instrument = scratch.rocsys("rocsys-instrument").args(["-o", "probed", "-l", "-R"]);
+    instrument.args(["^(work|three_parts)$", "--"]).arg(shares).succeeds();
+    let profile = profile(&scratch, &[], &scratch.path("probed"));
+    assert!(profile.run.totals.probes >= 6);
+    assert_exact_lines(&profile);
+    profile.reached_through("one_part", "work;one_part");
+}
+
+#[test]
 fn inlined_frames_can_be_left_out() {
     let shares = need!(program("shares").compile());
     let profile = profile(&Scratch::new(), &["--inlines=false"], &shares);

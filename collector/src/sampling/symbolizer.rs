@@ -9,7 +9,7 @@ use super::{
 use crossbeam_channel::{Receiver, Sender};
 use foldhash::HashMap;
 use object::{Object, ObjectSymbol, SymbolKind};
-use rocsys_debug_info::{ElfFile, SourceMap};
+use rocsys_debug_info::{ElfFile, Origins, SourceMap};
 use rocsys_trace_schema::{Frame, demangle};
 use std::{mem, ops::Range, sync::Arc};
 
@@ -106,6 +106,7 @@ struct Symbols {
     /// In order of address.
     functions: Vec<Function>,
     source_map: Option<SourceMap>,
+    origins: Option<Origins>,
 }
 
 impl Symbols {
@@ -130,7 +131,8 @@ impl Symbols {
         }
         ranked.sort_by_key(|(rank, function)| (function.addresses.start, *rank));
         ranked.dedup_by_key(|(_, function)| function.addresses.start);
-        Self { functions: ranked.into_iter().map(|(_, function)| function).collect(), source_map }
+        let functions = ranked.into_iter().map(|(_, function)| function).collect();
+        Self { functions, source_map, origins: Origins::of(file) }
     }
 
     fn symbol(&self, place: &Place) -> Option<&str> {
@@ -147,7 +149,9 @@ impl Symbols {
         let bare =
             Frame { module: place.module.path.clone(), address: place.address, ..Frame::default() };
         let mut frames = Vec::new();
-        let found = self.source_map.as_ref().map(|map| map.find_frames(place.address));
+        let old_address = self.origins.as_ref().and_then(|origins| origins.find(place.address));
+        let address = old_address.unwrap_or(place.address);
+        let found = self.source_map.as_ref().map(|map| map.find_frames(address));
         if let Some(Ok(mut found)) = found.map(|lookup| lookup.skip_all_loads()) {
             while let Ok(Some(frame)) = found.next() {
                 let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());

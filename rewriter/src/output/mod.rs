@@ -78,6 +78,7 @@ impl Module<'_> {
 
         dynamic::place(image, &relocated, options, &mut layout)?;
         symbols::place(self, functions, &relocated, text, &mut layout);
+        layout.place_section(rocsys_debug_info::Origins::SECTION, 0, relocated.origins.to_bytes());
         if !options.settings.is_empty() {
             let entries = options.settings.iter().flat_map(|entry| entry.bytes().chain([0]));
             layout.place_section(SETTINGS_SECTION, 0, entries.collect::<Vec<_>>());

@@ -32,6 +32,8 @@ pub(super) struct CopiedPart {
     pub range: Range<Position>,
     pub unwind_states: Vec<(Position, usize, i32)>,
     pub handling: Vec<(Position, Handling)>,
+    /// Where each instruction went, by its index.
+    pub copies: Vec<(Position, usize)>,
 }
 
 pub(super) struct Copier<'c, 'a> {
@@ -48,6 +50,7 @@ pub(super) struct Copier<'c, 'a> {
     pads: HashMap<(usize, Option<usize>), Label>,
     stubs: Vec<(Label, Stub)>,
     handling: Vec<(Position, Handling)>,
+    copies: Vec<(Position, usize)>,
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
@@ -69,6 +72,7 @@ impl<'c, 'a> Copier<'c, 'a> {
             pads: HashMap::default(),
             stubs: Vec::new(),
             handling: Vec::new(),
+            copies: Vec::new(),
             out,
         }
     }
@@ -98,6 +102,7 @@ impl<'c, 'a> Copier<'c, 'a> {
                 range: start..self.out.code.position(),
                 unwind_states: std::mem::take(&mut self.out.unwind_states),
                 handling: std::mem::take(&mut self.handling),
+                copies: std::mem::take(&mut self.copies),
             });
         }
         self.out.code.bind(self.bounds.end);
@@ -166,6 +171,7 @@ impl<'c, 'a> Copier<'c, 'a> {
         let (instruction, bytes) = (&body.instructions[index], body.bytes(index));
         let destination = instruction.raw.near_branch_target();
         self.resume(index, around);
+        self.copies.push((self.out.code.position(), index));
         match instruction.op {
             Op::Plain | Op::Trap | Op::IndirectCall => self.copy_bytes(index),
             Op::Call => self.out.code.emit_relative(

@@ -10,6 +10,8 @@ use std::ops::Range;
 
 use gimli::UnwindContext;
 
+use rocsys_debug_info::OriginsWriter;
+
 use crate::analysis::jumps::Holder;
 use crate::analysis::{Analysis, JUMP_SIZE};
 use crate::error::{Error, Result};
@@ -105,6 +107,7 @@ pub struct Relocated {
     pub table_patches: Vec<TablePatch>,
     pub(crate) thunks: Range<u64>,
     pub(crate) frames: Vec<Frame>,
+    pub(crate) origins: OriginsWriter,
 }
 
 impl Relocated {
@@ -176,6 +179,7 @@ impl<'m, 'a> Builder<'m, 'a> {
             descriptors: 0..0,
             functions: Vec::new(),
             table_patches: Vec::new(),
+            origins: OriginsWriter::default(),
         };
         let (names, sites, type_pointers, slots) = Default::default();
         Self { module, result, unresolved, names, sites, type_pointers, slots }
@@ -213,6 +217,12 @@ impl<'m, 'a> Builder<'m, 'a> {
             let new =
                 address(layout.offset(part.range.start))..address(layout.offset(part.range.end));
             self.describe(analysis, number, part, layout, new.start);
+            let origins = &mut self.result.origins;
+            origins.add(new.start, analysis.body.parts[number].range.start, 0);
+            for &(position, index) in &part.copies {
+                let old = &analysis.body.instructions[index].raw;
+                origins.add(address(layout.offset(position)), old.ip(), old.len() as u32);
+            }
             moved.parts.push(MovedPart { old: analysis.body.parts[number].range.clone(), new });
         }
         self.result.functions.push(moved);

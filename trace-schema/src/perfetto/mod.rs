@@ -312,7 +312,9 @@ impl<W: Write> Sink for RunSink<'_, W> {
 
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
         let ThreadTrack { pid, tid, .. } = self.threads[sample.thread.index()];
-        self.writer.stream.put(&self.stacks.packet(sample, self.shared.id, pid, tid));
+        for packet in self.stacks.packets(sample, self.shared.id, pid, tid) {
+            self.writer.stream.put(&packet);
+        }
         self.writer.stream.send_if_full()
     }
 

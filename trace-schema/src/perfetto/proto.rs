@@ -24,6 +24,8 @@ pub struct TracePacket {
     pub trace_packet_defaults: Option<TracePacketDefaults>,
     #[prost(message, optional, tag = "60")]
     pub track_descriptor: Option<TrackDescriptor>,
+    #[prost(message, optional, tag = "61")]
+    pub module_symbols: Option<ModuleSymbols>,
     #[prost(message, optional, tag = "66")]
     pub perf_sample: Option<PerfSample>,
 }
@@ -166,4 +168,31 @@ pub struct PerfSample {
     pub tid: u32,
     #[prost(uint64, tag = "4")]
     pub callstack_iid: u64,
+}
+
+#[derive(Message)]
+pub struct ModuleSymbols {
+    #[prost(string, tag = "1")]
+    pub path: String,
+    #[prost(message, repeated, tag = "3")]
+    pub address_symbols: Vec<AddressSymbols>,
+}
+
+#[derive(Message)]
+pub struct AddressSymbols {
+    #[prost(uint64, tag = "1")]
+    pub address: u64,
+    /// Innermost first.
+    #[prost(message, repeated, tag = "2")]
+    pub lines: Vec<Line>,
+}
+
+#[derive(Message)]
+pub struct Line {
+    #[prost(string, tag = "1")]
+    pub function_name: String,
+    #[prost(string, tag = "2")]
+    pub source_file_name: String,
+    #[prost(uint32, tag = "3")]
+    pub line_number: u32,
 }
