@@ -9,7 +9,6 @@ mod probe;
 use std::ops::Range;
 
 use gimli::UnwindContext;
-
 use rocsys_debug_info::OriginsWriter;
 
 use crate::analysis::jumps::Holder;
