@@ -22,7 +22,11 @@ fn each_number(mut rows: Rows, change: impl Fn(&str, f64) -> String) -> Rows {
     rows
 }
 
-const RESAVES: [(&str, Resave); 7] = [
+const RESAVES: [(&str, Resave); 8] = [
+    ("a column of remarks", |mut rows| {
+        rows.iter_mut().for_each(|row| row.push("remark".into()));
+        plain(&rows).into()
+    }),
     ("byte-order mark and CRLF", |rows| {
         format!("\u{feff}{}", to_csv(&rows, WriterBuilder::new().terminator(Terminator::CRLF)))
             .into()

@@ -112,14 +112,20 @@ pub fn analyze(inputs: &[Input], options: &Options) -> Result<Report> {
     Report::new(analyses)
 }
 
+/// The roofline tables of each of the longest kernels, under its heading.
+#[derive(Default)]
+struct PerKernel {
+    shown: Vec<(String, Vec<ResultTable>)>,
+    omitted: usize,
+}
+
 /// The results for one workload.
 struct Analysis {
     path: PathBuf,
     /// What was chosen; none means everything.
     blocks: Vec<BlockId>,
     tables: Vec<ResultTable>,
-    /// The roofline tables of each of the longest kernels, under its heading.
-    per_kernel: Vec<(String, Vec<ResultTable>)>,
+    per_kernel: PerKernel,
     roofline: Option<Roofline>,
     warnings: Vec<String>,
 }
@@ -128,7 +134,7 @@ impl Analysis {
     fn of(input: &Input, options: &Options, baseline: Option<&Self>) -> Result<Self> {
         let workload = Workload::open(&input.path, &options.corrections)?;
         let architecture = workload.fact("gpu_arch").to_lowercase();
-        let panels = Panels::load(&architecture, options.config_dir.as_deref())?;
+        let panels = panels_for(&architecture, options)?;
         let mut warnings = Vec::new();
         let blocks = match baseline {
             Some(baseline) => baseline.blocks_on(&panels),
@@ -181,7 +187,10 @@ impl Analysis {
                 let heading = format!("Kernel {rank}: {}", recorded.kernels[kernel.name]);
                 (heading, roofline_tables().map(table).collect())
             });
-        let per_kernel = per_kernel.collect();
+        let per_kernel = PerKernel {
+            shown: per_kernel.collect(),
+            omitted: selection.kept_kernels().count().saturating_sub(options.roofline_kernels),
+        };
         let roofline = formulas.map(|formulas| {
             let kernels = selection.kept_kernels();
             let kernels =
@@ -198,6 +207,18 @@ impl Analysis {
         let wanted = whole_tables.filter(|&block| panels.has_table_of(block));
         if self.blocks.is_empty() { Vec::new() } else { wanted.collect() }
     }
+}
+
+/// An installation's panels are read only if needed, so that a fault in one stops nothing else.
+fn panels_for(architecture: &str, options: &Options) -> Result<Panels> {
+    if options.config_dir.is_none()
+        && !options.blocks.is_empty()
+        && let Ok(built_in) = Panels::built_in(architecture)
+        && options.blocks.iter().all(|&block| built_in.has_table_of(block))
+    {
+        return Ok(built_in);
+    }
+    Panels::load(architecture, options.config_dir.as_deref())
 }
 
 fn default_blocks(

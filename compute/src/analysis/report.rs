@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::results::{Cell, Kind, ResultRow, ResultTable};
-use super::{Analysis, ROOFLINE_PANEL, compare};
+use super::{Analysis, PerKernel, ROOFLINE_PANEL, compare};
 use crate::metrics::BlockId;
 use crate::roofline::Roofline;
 use crate::table::{Align, Table, printable, shorten};
@@ -32,7 +32,7 @@ impl Default for Style {
 pub struct Report {
     paths: Vec<PathBuf>,
     tables: Vec<ResultTable>,
-    per_kernel: Vec<(String, Vec<ResultTable>)>,
+    per_kernel: PerKernel,
     rooflines: Vec<Roofline>,
     warnings: Vec<String>,
 }
@@ -58,7 +58,7 @@ impl Report {
         let first = analyses.next().ok_or_else(|| Error::new("no workload is given"))?;
         let (mut tables, mut per_kernel) = (first.tables, first.per_kernel);
         if is_comparison {
-            per_kernel.clear();
+            per_kernel = PerKernel::default();
             for table in &mut tables {
                 let others = analyses.as_slice().iter();
                 let others: Vec<_> =
@@ -89,15 +89,17 @@ impl Report {
             }
             writeln!(out)?;
         }
-        let mut per_kernel = self.per_kernel.iter();
-        for table in &self.tables {
-            if table.id / 100 != ROOFLINE_PANEL || self.per_kernel.is_empty() {
-                write_table(out, table, style)?;
+        for panel in self.tables.chunk_by(|a, b| a.id / 100 == b.id / 100) {
+            if panel[0].id / 100 != ROOFLINE_PANEL || self.per_kernel.shown.is_empty() {
+                panel.iter().try_for_each(|table| write_table(out, table, style))?;
                 continue;
             }
-            for (heading, tables) in per_kernel.by_ref() {
+            for (heading, tables) in &self.per_kernel.shown {
                 writeln!(out, "== {} ==\n", shorten(&printable(heading), style.name_width + 12))?;
                 tables.iter().try_for_each(|table| write_table(out, table, style))?;
+            }
+            if let omitted @ 1.. = self.per_kernel.omitted {
+                writeln!(out, "... and {omitted} more kernels; see --kernel and --max-stat-num\n")?;
             }
         }
         Ok(())

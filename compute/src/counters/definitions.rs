@@ -52,7 +52,7 @@ impl Definitions {
     /// that of the installation at `$ROCM_PATH` or `/opt/rocm`.
     pub fn installed_path() -> Result<PathBuf> {
         let chosen = std::env::var_os("ROCPROFILER_METRICS_PATH").filter(|path| !path.is_empty());
-        let installed = || rocm::find(&["share/rocprofiler-sdk/counter_defs.yaml"]);
+        let installed = || rocm::find("share/rocprofiler-sdk/counter_defs.yaml");
         chosen.map(|directory| Path::new(&directory).join(FILE_NAME)).or_else(installed).ok_or_else(
             || Error::new(format!("found no {FILE_NAME}; set ROCM_PATH to a ROCm installation")),
         )

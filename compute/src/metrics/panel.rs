@@ -31,8 +31,7 @@ const DISPATCH_COLUMNS: [&str; 12] = [
     "SGPR",
 ];
 
-const INSTALLED_PANELS: [&str; 1] =
-    ["libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs"];
+const INSTALLED_PANELS: &str = "libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs";
 
 /// A panel (`4`), a table (`4.1`) or a metric (`4.1.9`), as given to `-b`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -169,7 +168,7 @@ impl Panels {
     /// installation, if there is one, supplies the panels that are not built in.
     pub fn load(architecture: &str, config_dir: Option<&Path>) -> Result<Self> {
         let Some(config_dir) = config_dir else {
-            let installed = rocm::find(&INSTALLED_PANELS).map(|folder| folder.join(architecture));
+            let installed = rocm::find(INSTALLED_PANELS).map(|folder| folder.join(architecture));
             let files =
                 installed.filter(|folder| folder.is_dir()).map(|f| panel_file::load_all(&f));
             return Self::assemble(architecture, files.transpose()?.unwrap_or_default(), false);

@@ -124,10 +124,13 @@ impl Roofline {
         self.bound(kernel).is_some_and(|(ceiling, rate)| rate > ceiling.value)
     }
 
-    /// A kernel's floating-point rate; NaN if any part of it was not counted.
+    /// A kernel's rate of the floating-point work that was counted.
     fn performance(&self, kernel: &Kernel) -> f64 {
         let pairs = self.ceilings.iter().zip(&kernel.rates);
-        pairs.filter(|(ceiling, _)| ceiling.rate.kind == WorkKind::FloatingPoint).map(|p| p.1).sum()
+        pairs
+            .filter(|(ceiling, _)| ceiling.rate.kind == WorkKind::FloatingPoint)
+            .map(|p| p.1.max(0.0))
+            .sum()
     }
 
     pub fn verdicts(&self, max_kernels: usize, name_width: usize) -> String {
@@ -179,11 +182,17 @@ impl Roofline {
                 self.kernels.len() - max_kernels
             ));
         }
-        let above = self.kernels.iter().filter(|kernel| self.is_above(kernel)).count();
-        if above > 0 {
+        let shares = self.kernels.iter().filter_map(|kernel| {
+            self.bound(kernel).map(|(ceiling, rate)| (kernel.rank, ceiling, rate / ceiling.value))
+        });
+        let above: Vec<_> = shares.filter(|&(.., share)| share > 1.0).collect();
+        if let Some((rank, ceiling, share)) = above.iter().max_by(|a, b| a.2.total_cmp(&b.2)) {
             notes.push(format!(
-                "Kernels above a ceiling: {above}. A few percent means that a kernel beats the \
-                 benchmark; more, that a cache serves it, or that counters or times are wrong."
+                "Kernels above a ceiling: {}. The highest is kernel {rank}, at {:.1}% of {}.\n\
+                 A few percent over beats the benchmark; more suggests a cache, or wrong data.",
+                above.len(),
+                100.0 * share,
+                ceiling.name()
             ));
         }
         let mut bounds =
@@ -191,6 +200,12 @@ impl Roofline {
         if bounds.any(|(ceiling, _)| !ceiling.is_measured) {
             notes.push("A nominal ceiling was not measured: it follows from sysinfo.csv.".into());
         }
+        notes.extend(self.left_out());
+        notes
+    }
+
+    /// A note on the kinds of work that could not be held against a ceiling.
+    fn left_out(&self) -> Option<String> {
         let left_out = self.ceilings.iter().enumerate().filter(|&(position, ceiling)| {
             let mut rates = self.kernels.iter().map(|kernel| kernel.rates[position]);
             rates.any(|rate| rate.is_nan() || (rate > 0.0 && ceiling.value.is_nan()))
@@ -199,12 +214,7 @@ impl Roofline {
         if self.ceilings.iter().all(|ceiling| ceiling.rate.kind == WorkKind::Bytes) {
             left_out.push("compute");
         }
-        if !left_out.is_empty() {
-            notes.push(format!(
-                "Not judged, for lack of counters or a ceiling: {}.",
-                left_out.join(", ")
-            ));
-        }
-        notes
+        let note = format!("Left out, for lack of counters or a ceiling: {}.", left_out.join(", "));
+        (!left_out.is_empty()).then_some(note)
     }
 }

@@ -19,7 +19,7 @@ const ALARM: &str = "#d00000";
 fn level_style(level: &str) -> (&'static str, &'static str) {
     match level {
         "HBM" => ("#0072b2", "m-4.5 0a4.5 4.5 0 1 0 9 0a4.5 4.5 0 1 0-9 0"),
-        "L2" => ("#b87700", "m-4-4h8v8h-8z"),
+        "L2" => ("#b87700", "m-5-5h10v10h-10z"),
         "L1" => ("#00875f", "m0-5.5l5 9h-10z"),
         _ => ("#b0558a", ""),
     }
@@ -327,6 +327,12 @@ impl Picture<'_> {
                 "Kernels not plotted, having no counted floating-point work: {absent}."
             ));
         }
+        if self.slopes.is_empty() && self.flats.is_empty() {
+            captions.push(
+                "No ceilings: the workload has no roofline.csv, and sysinfo.csv no clocks.".into(),
+            );
+        }
+        captions.extend(self.roofline.left_out());
         captions
     }
 }

@@ -56,6 +56,13 @@ impl Workload {
         }
         let files = [COUNTERS_FILE, "sysinfo.csv", "roofline.csv"].map(|f| self.directory.join(f));
         recorded.warnings.extend(files.iter().filter_map(|path| unfinished_line(path)));
+        let has_gaps = |values: &Option<Vec<f64>>| values.iter().flatten().any(|v| v.is_nan());
+        if let Some(slot) = recorded.columns.iter().position(has_gaps) {
+            let name = own_name(&wanted[slot]);
+            recorded
+                .warnings
+                .push(format!("{name} is empty for some dispatches, which metrics skip"));
+        }
         let untimed =
             recorded.dispatches.iter().filter(|d| d.duration.is_nan() || d.duration == 0.0);
         if let count @ 1.. = untimed.count() {

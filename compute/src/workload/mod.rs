@@ -164,11 +164,18 @@ fn read_system(path: &Path, corrections: &[(String, String)]) -> Result<Vec<Fact
     Ok(facts)
 }
 
+/// Whether a column of `roofline.csv` is a ceiling or one of its bounds, and not a remark.
+fn is_ceiling(title: &str) -> bool {
+    let title = title.to_lowercase();
+    let name = title.trim_end_matches("low").trim_end_matches("high");
+    ["bw", "ops"].iter().any(|unit| name.ends_with(unit))
+}
+
 fn read_ceilings(path: &Path) -> Result<Vec<(String, f64)>> {
     let mut file = CsvFile::open(path, "device")?;
     let names = file.header().to_vec();
     let row = file.next_row()?.ok_or_else(|| Error::in_file(path, "has a header but no row"))?;
-    let titled = names.into_iter().enumerate().filter(|(_, name)| !name.is_empty());
+    let titled = names.into_iter().enumerate().filter(|(_, name)| is_ceiling(name));
     let ceiling = |(column, name)| Ok((name, row.number(column)?.unwrap_or(f64::NAN)));
     let ceilings = titled.map(ceiling).collect();
     // The other devices' rows are not used, but damage to them is still reported.
