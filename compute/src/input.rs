@@ -67,7 +67,10 @@ impl CsvFile {
         let titles = line.split(|&byte| byte == b'\r').next().unwrap_or_default();
         let uses = |delimiter: &u8| memchr::memchr_iter(*delimiter, titles).count();
         let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
+        // Ending rows at LF alone keeps the reader's count of lines right; cells are trimmed of CR.
+        let ends_with_lf = line.get(titles.len() + 1).is_none_or(|&next| next == b'\n');
         let mut reader = csv::ReaderBuilder::new()
+            .terminator(csv::Terminator::Any(if ends_with_lf { b'\n' } else { b'\r' }))
             .delimiter(delimiter)
             .flexible(true)
             .buffer_capacity(1 << 16)
@@ -154,7 +157,11 @@ pub struct Row<'a> {
 impl<'a> Row<'a> {
     /// The row's line in the file, counted from 1.
     pub fn line(&self) -> u64 {
-        self.file.lines_before_header + self.file.record.position().map_or(0, csv::Position::line)
+        let CsvFile { reader, record, lines_before_header, .. } = self.file;
+        // A record's own position lies before the blank lines that precede it.
+        let breaks = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
+        let from_end = reader.position().line().saturating_sub(breaks + 1);
+        lines_before_header + from_end.max(record.position().map_or(0, csv::Position::line))
     }
 
     /// An error that names the file and this row's line.
@@ -227,5 +234,29 @@ impl<'a> Row<'a> {
             ),
             _ => self.cell_error(column, "which is not a whole number"),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rows_of(text: &str) -> Vec<(u64, u64)> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let mut file = CsvFile::open(file.path(), "id").unwrap();
+        let (column, mut rows) = (file.require("n").unwrap(), Vec::new());
+        while let Some(row) = file.next_row().unwrap() {
+            rows.push((row.line(), row.integer(column).unwrap()));
+        }
+        rows
+    }
+
+    #[test]
+    fn rows_know_their_line_with_any_line_end() {
+        let text = "title\nid,n\na,1\n\n\n\"b\nb\",\"2\"\nc,3";
+        assert_eq!(rows_of(text), [(3, 1), (6, 2), (8, 3)]);
+        assert_eq!(rows_of(&text.replace('\n', "\r\n")), [(3, 1), (6, 2), (8, 3)]);
+        assert_eq!(rows_of("id,n\ra,1\rb,2\r").iter().map(|row| row.1).sum::<u64>(), 3);
     }
 }
