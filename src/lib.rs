@@ -1,4 +1,16 @@
 //! What the rocsys commands share: settings, launching a program and writing its outputs.
+//!
+//! This is the inside of the commands, and no interface for other programs.
 
+mod epilogue;
+pub mod flags;
+pub mod launch;
+pub mod messages;
+mod origin;
+pub mod output_names;
+pub mod outputs;
 pub mod runs;
+pub mod session;
+pub mod settings;
 pub mod terminal;
+pub mod unpack;

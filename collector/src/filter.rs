@@ -9,11 +9,10 @@ pub struct Filter {
     /// Only what begins in this part of the run is kept, and is then kept whole.
     pub window: Range<Nanos>,
     pub hidden_kinds: Vec<SliceKind>,
-    /// Which HIP, CUDA and MPI calls are kept.
-    pub calls: NameFilter,
+    /// Which calls of GPU runtimes are kept; `None` keeps none, here and below.
+    pub calls: Option<NameFilter>,
     /// Whether the calls that the compiler puts around each kernel launch are.
     pub compiler_calls: bool,
-    /// `None` keeps none.
     pub kernels: Option<NameFilter>,
     pub transfers: Option<NameFilter>,
 }
@@ -23,7 +22,7 @@ impl Default for Filter {
         Self {
             window: 0..Nanos::MAX,
             hidden_kinds: Vec::new(),
-            calls: NameFilter::default(),
+            calls: Some(NameFilter::default()),
             compiler_calls: false,
             kernels: Some(NameFilter::default()),
             transfers: Some(NameFilter::default()),
@@ -39,7 +38,7 @@ pub struct NameFilter {
 }
 
 impl NameFilter {
-    pub(crate) fn keeps(&self, name: &str) -> bool {
+    pub fn keeps(&self, name: &str) -> bool {
         (self.include.is_empty() || self.include.is_match(name))
             && (self.exclude.is_empty() || !self.exclude.is_match(name))
     }

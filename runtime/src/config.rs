@@ -2,8 +2,10 @@
 
 use core::ffi::CStr;
 
-/// Holds `key=value` fields, a line each.
+/// Holds `key=value` fields, each followed by the separator.
 pub const VARIABLE: &CStr = c"_ROCSYS_RUNTIME";
+/// The one character that the name of a region cannot hold.
+pub const SEPARATOR: u8 = b',';
 /// The longest value that the runtime keeps a copy of.
 pub const MAX_LEN: usize = 4096;
 pub const MAX_REGIONS: usize = 32;
@@ -45,7 +47,7 @@ pub struct Region<'a> {
 
 impl<'a> Config<'a> {
     pub fn values(self, key: &'static str) -> impl Iterator<Item = &'a [u8]> {
-        let fields = self.0.split(|&byte| byte == b'\n');
+        let fields = self.0.split(|&byte| byte == SEPARATOR);
         fields.filter_map(move |field| field.strip_prefix(key.as_bytes())?.strip_prefix(b"="))
     }
 
@@ -84,7 +86,7 @@ mod tests {
 
     #[test]
     fn fields_are_found_by_their_whole_key() {
-        let config = Config(b"trust-hip=\nring=65536\nregion=2 5 a step=1\n");
+        let config = Config(b"trust-hip=,ring=65536,region=2 5 a step=1,");
         assert!(config.is_on(key::TRUST_HIP) && !config.is_on(key::HIP));
         assert_eq!(config.number(key::RING_LEN), Some(65536));
         let regions: Vec<_> = config.regions().collect();

@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    let about = "Run a program and trace its ranges, GPU calls, kernels and probes";
+    rocsys::launch::main(rocsys::flags::command("rocsys-run", about), false)
+}

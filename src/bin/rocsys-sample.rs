@@ -1,1 +1,4 @@
-fn main() {}
+fn main() -> std::process::ExitCode {
+    let about = "Run a program as rocsys-run does, and sample its call stacks";
+    rocsys::launch::main(rocsys::flags::command("rocsys-sample", about), true)
+}

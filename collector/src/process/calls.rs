@@ -53,7 +53,7 @@ impl Calls {
             role: hip_calls::role(name.as_bytes()),
             is_shown: match name.starts_with("__hip") {
                 true => filter.compiler_calls,
-                false => filter.calls.keeps(&name),
+                false => filter.calls.as_ref().is_some_and(|calls| calls.keeps(&name)),
             },
             parameters: parameters
                 .map(|&(name, at, it)| (Label::new(name), at.into(), it))

@@ -1,0 +1,84 @@
+//! What follows a recording: its outputs, and a few lines on what they hold.
+
+use crate::{
+    messages::{self, say, shell_word, warn},
+    output_names::OutputNames,
+    outputs,
+    settings::{Settings, table::*},
+};
+use rocsys_report::text::{bytes, count, duration};
+use rocsys_trace_schema::{Recording, Run};
+use std::{fs, path::PathBuf};
+
+/// Writes the outputs and reports on them. Says whether all is there.
+pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
+    let recording = match Recording::open(names.recording()) {
+        Ok(recording) => recording,
+        Err(error) => {
+            messages::error(&error.into());
+            return false;
+        }
+    };
+    let results = outputs::write_all(&recording, settings, names);
+    let run = recording.run();
+    let is_whole = !run.trust.has_loss() && results.iter().all(Result::is_ok);
+    let is_talkative = settings.verbosity() >= 0;
+    if is_talkative {
+        say(contents(run));
+    }
+    run.trust.remarks().iter().for_each(warn);
+    results.iter().filter_map(|result| result.as_ref().err()).for_each(messages::error);
+    let files: Vec<PathBuf> = results.into_iter().flatten().chain([names.recording()]).collect();
+    if is_talkative {
+        list_files(&files, names);
+        let run = shell_word(&if settings.switch(USE_PID) {
+            names.recording()
+        } else {
+            names.directory.clone()
+        });
+        if files.contains(&names.perfetto()) {
+            say(format_args!("open {} at https://ui.perfetto.dev", names.perfetto().display()));
+        }
+        say(format_args!("for answers here, run: rocsys-trace summary {run}"));
+    }
+    is_whole
+}
+
+fn contents(run: &Run) -> String {
+    let totals = run.totals;
+    let kinds = [
+        (totals.markers, "range or mark", "ranges and marks"),
+        (totals.probes, "function or loop run", "function and loop runs"),
+        (totals.calls, "API call", "API calls"),
+        (totals.kernels, "kernel", "kernels"),
+        (totals.transfers, "copy or fill", "copies and fills"),
+        (totals.samples, "sample", "samples"),
+        (totals.readings, "polled value", "polled values"),
+    ];
+    let amount = |&(number, one, many)| {
+        format!("{} {}", count(number), if number == 1 { one } else { many })
+    };
+    let parts: Vec<_> = kinds.iter().filter(|kind| kind.0 > 0).map(amount).collect();
+    let length = duration(run.end - run.origin.start);
+    match (parts.is_empty(), run.trust.has_loss()) {
+        (true, false) => format!(
+            "recorded no ranges, GPU calls or probes in {length}; try -S to sample, or rocsys-instrument"
+        ),
+        (true, true) => format!("recorded nothing in {length}"),
+        (false, false) => format!("recorded {} in {length}; nothing lost", parts.join(", ")),
+        (false, true) => format!("recorded {} in {length}; SOME DATA IS LOST", parts.join(", ")),
+    }
+}
+
+fn list_files(files: &[PathBuf], names: &OutputNames) {
+    let describe = |file: &PathBuf| {
+        let size = fs::metadata(file).map_or(0, |facts| facts.len());
+        format!(
+            "{} ({})",
+            file.strip_prefix(&names.directory).unwrap_or(file).display(),
+            bytes(size as f64)
+        )
+    };
+    let files: Vec<_> = files.iter().map(describe).collect();
+    say(format_args!("wrote to {}: {}", names.directory.display(), files.join(", ")));
+}

@@ -1,0 +1,219 @@
+//! The command line of `rocsys-run` and `rocsys-sample`.
+
+mod table;
+
+use crate::{
+    launch,
+    settings::{Setting, Settings, Type, presets, table::ALL, value},
+};
+use anyhow::{Context, Result, bail};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use std::{ffi::OsString, fmt::Write};
+use table::{Action, FLAGS, Takes};
+
+pub enum Request {
+    Run { flags: Settings, command: Vec<OsString> },
+    Print(String),
+}
+
+/// A flag of the table, or one that is named after a setting.
+struct Known {
+    arg: Arg,
+    takes: Takes,
+    action: Result<Action, &'static Setting>,
+}
+
+fn known_flags() -> Vec<Known> {
+    let listed = FLAGS.iter().map(|flag| {
+        let arg = Arg::new(flag.names[0]).long(flag.names[0]).short(flag.short).help(flag.help);
+        let arg = arg.aliases(&flag.names[1..]).hide(flag.help.is_empty());
+        Known { arg, takes: flag.takes, action: Ok(flag.action) }
+    });
+    let derived = ALL.iter().filter_map(|&setting| {
+        let name = setting.name.to_lowercase().replace('_', "-");
+        let takes = match setting.kind {
+            _ if FLAGS.iter().any(|flag| flag.names.contains(&name.as_str())) => return None,
+            Type::Switch => Takes::Switch,
+            kind if kind.is_list() => Takes::Several("VALUE", usize::MAX),
+            _ => Takes::One("VALUE"),
+        };
+        let arg = Arg::new(&name)
+            .long(&name)
+            .help(setting.about)
+            .help_heading("Settings")
+            .hide_short_help(true);
+        Some(Known { arg, takes, action: Err(setting) })
+    });
+    listed.chain(derived).collect()
+}
+
+/// The options, without the program.
+pub fn command(name: &'static str, about: &'static str) -> Command {
+    let args = known_flags().into_iter().map(|Known { arg, takes, .. }| {
+        let arg = arg.allow_negative_numbers(true);
+        match takes {
+            Takes::Switch => arg.value_name("on|off").num_args(0..=1),
+            Takes::One(name) => arg.value_name(name),
+            Takes::Several(name, usize::MAX) => {
+                arg.value_name(name).num_args(1..).action(ArgAction::Append)
+            }
+            Takes::Several(name, most) => arg.value_name(name).num_args(1..=most),
+            Takes::Optional(name, _) => arg.value_name(name).num_args(0..),
+            Takes::Attached(name) => arg.value_name(name).num_args(0..=1).require_equals(true),
+        }
+    });
+    Command::new(name)
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(about)
+        .override_usage(format!("{name} [OPTIONS] [--] PROGRAM [ARGUMENTS]..."))
+        .after_help(format!(
+            "Every setting is also a flag (see --help) and a variable, ROCSYS_NAME or ROCPROFSYS_NAME.\n\n\
+             Examples:\n  {name} ./app input.dat\n  {name} -o out --output-format proto rocpd -- ./app\n  \
+             mpirun -n 8 {name} --selected-regions step:100-104 ./app"
+        ))
+        .args_override_self(true)
+        .args(args)
+        .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets"))
+        .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset"))
+        .mut_arg("output-format", |arg| arg.conflicts_with_all(["trace", "profile", "flat-profile", "profile-format"]))
+        .mut_arg("flat-profile", |arg| arg.conflicts_with("profile"))
+}
+
+/// Reads the words after the command's name. For `--help` and for usage errors, it exits.
+pub fn parse(mut command: Command, words: Vec<OsString>) -> Result<Request> {
+    let known = known_flags();
+    let (options, program) = split(&mut command, &known, &words);
+    let name = OsString::from(command.get_name());
+    let matches = command.clone().get_matches_from([&name].into_iter().chain(options));
+    if let Some(text) = preset_listing(&matches)? {
+        return Ok(Request::Print(text));
+    }
+    if program.is_empty() {
+        bail!("no program to run; for example: {} ./app", command.get_name());
+    }
+    let mut flags = Settings::default();
+    for flag in known.iter().filter(|flag| matches.contains_id(flag.arg.get_id().as_str())) {
+        let name = flag.arg.get_id().as_str();
+        let values: Vec<String> = matches.get_many(name).into_iter().flatten().cloned().collect();
+        let text = if values.is_empty() { "true".to_owned() } else { values.join(",") };
+        match flag.action {
+            Err(setting) => flags.set(setting, &text),
+            Ok(Action::Set(settings)) => {
+                settings.iter().try_for_each(|setting| flags.set(setting, &text))
+            }
+            Ok(Action::Custom(apply)) => apply(&mut flags, &values),
+            Ok(Action::Nothing(reason)) => {
+                flags.remark(format!("--{name} has no effect in rocsys: {reason}"));
+                Ok(())
+            }
+        }
+        .with_context(|| format!("--{name}"))?;
+    }
+    Ok(Request::Run { flags, command: program.to_vec() })
+}
+
+/// Divides the words into our options and the program with its arguments.
+fn split<'a>(
+    command: &mut Command,
+    known: &[Known],
+    words: &'a [OsString],
+) -> (&'a [OsString], &'a [OsString]) {
+    let start = program_start(known, words);
+    let Some(dashes) = words.iter().position(|word| word == "--") else {
+        return words.split_at(start);
+    };
+    let (options, after) = (&words[..dashes], &words[dashes + 1..]);
+    // In `-o out ./app -- x`, the dashes are the program's own.
+    let is_program =
+        |word: Option<&OsString>| word.is_some_and(|word| launch::find_program(word).is_ok());
+    let mut is_well_formed =
+        || command.try_get_matches_from_mut([&words[dashes]].into_iter().chain(options)).is_ok();
+    if start < dashes
+        && (start == 0
+            || is_program(words.get(start)) && !(is_program(after.first()) && is_well_formed()))
+    {
+        return words.split_at(start);
+    }
+    (options, after)
+}
+
+/// The place of the first word that is neither an option nor its one value.
+fn program_start(known: &[Known], words: &[OsString]) -> usize {
+    let mut at = 0;
+    while let Some(word) = words
+        .get(at)
+        .map(|word| word.to_string_lossy())
+        .filter(|it| it.starts_with('-') && it != "--")
+    {
+        let is_named = |flag: &&Known| match word.strip_prefix("--") {
+            Some(long) => {
+                flag.arg.get_long() == Some(long)
+                    || flag.arg.get_all_aliases().is_some_and(|it| it.contains(&long))
+            }
+            None => flag.arg.get_short().is_some_and(|short| word[1..] == short.to_string()),
+        };
+        let next = words.get(at + 1).map(|next| next.to_string_lossy());
+        let takes_next =
+            known.iter().find(is_named).zip(next).is_some_and(|(flag, next)| match flag.takes {
+                Takes::One(_) | Takes::Several(..) => true,
+                // `true`, `false` and `yes` are programs too, and are meant as such at the end.
+                Takes::Switch => value::switch(&next).is_some() && at + 2 < words.len(),
+                Takes::Optional(_, is_value) => is_value(&next),
+                Takes::Attached(_) => false,
+            });
+        at += 1 + usize::from(takes_next);
+    }
+    at
+}
+
+fn preset_listing(matches: &ArgMatches) -> Result<Option<String>> {
+    let mut text = String::new();
+    if matches.get_flag("list-presets") {
+        presets::PRESETS.iter().try_for_each(|it| writeln!(text, "{:18} {}", it.name, it.about))?;
+    } else if let Some(name) = matches.get_one::<String>("explain") {
+        presets::load(name)?
+            .given()
+            .try_for_each(|(name, value)| writeln!(text, "ROCSYS_{name} = {value}"))?;
+    } else {
+        return Ok(None);
+    }
+    Ok(Some(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(line: &str) -> (String, String) {
+        let words = line.split(' ').map(OsString::from).collect();
+        let Request::Run { flags, command } = parse(command("run", ""), words).unwrap() else {
+            panic!()
+        };
+        let flags: Vec<_> = flags.given().map(|(name, value)| format!("{name}={value}")).collect();
+        (flags.join(" "), command.join(" ".as_ref()).into_string().unwrap())
+    }
+
+    #[test]
+    fn the_program_is_found_with_or_without_dashes() {
+        for (line, flags, program) in [
+            ("./app -o x", "", "./app -o x"),
+            ("./app -- -x", "", "./app -- -x"),
+            ("-o out ./app a", "OUTPUT_PATH=out", "./app a"),
+            ("-o out pre -- ./app", "OUTPUT_PATH=out OUTPUT_PREFIX=pre", "./app"),
+            ("-o out /bin/sh -- -x", "OUTPUT_PATH=out", "/bin/sh -- -x"),
+            ("-S ./app", "USE_SAMPLING=true", "./app"),
+            ("-S realtime ./app", "SAMPLING_REALTIME=true USE_SAMPLING=true", "./app"),
+            ("-T false ./app", "TRACE=false", "./app"),
+            ("--trace=off -P true", "PROFILE=true TRACE=false", "true"),
+            ("-v -1 --use-rocpd ./app", "USE_ROCPD=true VERBOSE=-1", "./app"),
+            ("--gpus 0 2-3 --freq 50 -- app", "SAMPLING_FREQ=50 SAMPLING_GPUS=0,2-3", "app"),
+            (
+                "--rocm=hip,kernel app",
+                "ROCM_DOMAINS=hip_runtime_api,kernel_dispatch USE_ROCM=true",
+                "app",
+            ),
+        ] {
+            assert_eq!(read(line), (flags.to_owned(), program.to_owned()), "{line}");
+        }
+    }
+}

@@ -1,0 +1,305 @@
+//! The flags of `rocsys-run` and `rocsys-sample` that are more than a setting's name.
+
+use crate::settings::{
+    Setting, Settings, presets,
+    table::*,
+    value::{choose, switch, words},
+};
+use anyhow::{Result, bail};
+
+/// The words that a flag takes.
+#[derive(Clone, Copy)]
+pub enum Takes {
+    /// On or off, or nothing for on.
+    Switch,
+    One(&'static str),
+    /// At least one; without `--` on the command line, exactly one.
+    Several(&'static str, usize),
+    /// Any number. Without `--`, one, if it passes the test.
+    Optional(&'static str, fn(&str) -> bool),
+    /// One after `=`, or none.
+    Attached(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub enum Action {
+    /// Gives the words, joined by commas, to each of these.
+    Set(&'static [&'static Setting]),
+    Custom(fn(&mut Settings, &[String]) -> Result<()>),
+    /// It is upstream's, and has no effect for this reason.
+    Nothing(&'static str),
+}
+
+pub struct Flag {
+    /// The long name and its aliases.
+    pub names: &'static [&'static str],
+    pub short: Option<char>,
+    pub takes: Takes,
+    pub action: Action,
+    pub help: &'static str,
+}
+
+const fn flag(
+    names: &'static [&'static str],
+    short: char,
+    takes: Takes,
+    action: Action,
+    help: &'static str,
+) -> Flag {
+    Flag { names, short: if short == ' ' { None } else { Some(short) }, takes, action, help }
+}
+
+const fn ignored(
+    names: &'static [&'static str],
+    short: char,
+    takes: Takes,
+    reason: &'static str,
+) -> Flag {
+    flag(names, short, takes, Action::Nothing(reason), "")
+}
+
+const MANY: usize = usize::MAX;
+const TIMERS: &[&str] = &["cputime", "realtime"];
+const TIMER_WORDS: Takes = Takes::Optional("HZ [DELAY [THREAD]]", is_number);
+
+fn is_number(word: &str) -> bool {
+    word.parse::<f64>().is_ok()
+}
+
+use {Action::*, Takes::*};
+
+/// Applied in this order, whatever their order on the command line; then come the flags that are
+/// named after settings.
+#[rustfmt::skip]
+pub const FLAGS: &[Flag] = &[
+    flag(&["preset"], ' ', One("NAME|FILE"), Custom(preset), "Start from a bundle of settings (see --list-presets)"),
+    flag(&["output"], 'o', Several("DIR [PREFIX]", 2), Custom(output), "Where the files go [default: rocsys-<program>-output]"),
+    flag(&["output-format"], ' ', Several("FORMAT", MANY), Custom(output_format), "Write exactly these: proto, chrome, rocpd, text, json"),
+    flag(&["config"], 'c', Several("FILE", MANY), Custom(config), "Read settings from these files"),
+    flag(&["trace"], 'T', Switch, Set(&[TRACE]), "Write a Perfetto trace [default: on]"),
+    flag(&["profile"], 'P', Switch, Set(&[PROFILE]), "Write a call-tree profile"),
+    flag(&["flat-profile"], 'F', Switch, Set(&[PROFILE, FLAT_PROFILE]), "Write a profile without callers"),
+    flag(&["profile-format"], ' ', Several("FORMAT", MANY), Custom(profile_format), "Any of text, json, console"),
+    flag(&["sample"], 'S', Optional("cputime|realtime", |it| words(it).all(|it| TIMERS.contains(&it))), Custom(sample), "Sample call stacks"),
+    flag(&["sampling-freq", "freq"], 'f', One("HZ"), Set(&[SAMPLING_FREQ]), "Samples per second [default: 300]"),
+    flag(&["sample-cputime", "cputime"], ' ', TIMER_WORDS, Custom(cpu_timer), "Sample by CPU time"),
+    flag(&["sample-realtime", "realtime"], ' ', TIMER_WORDS, Custom(real_timer), "Sample by real time, which interrupts blocking calls"),
+    flag(&["tids"], 't', Several("THREAD", MANY), Set(&[SAMPLING_TIDS]), "Sample only these threads, numbered from 0"),
+    flag(&["host"], 'H', Switch, Custom(host), "Poll CPU and memory use; without -D, instead of GPUs"),
+    flag(&["device"], 'D', Switch, Custom(device), "Poll GPUs [default: on]"),
+    flag(&["cpus"], ' ', Several("ID", MANY), Set(&[SAMPLING_CPUS]), "The CPUs whose frequency is polled"),
+    flag(&["gpus"], ' ', Several("ID", MANY), Set(&[SAMPLING_GPUS]), "The GPUs to poll"),
+    flag(&["wait"], 'w', One("SECONDS"), Set(&[TRACE_DELAY, SAMPLING_DELAY]), "Start tracing and sampling after this long"),
+    flag(&["duration"], 'd', One("SECONDS"), Set(&[TRACE_DURATION, SAMPLING_DURATION]), "Trace and sample for this long"),
+    flag(&["trace-wait"], ' ', One("SECONDS"), Set(&[TRACE_DELAY]), "Start tracing after this long"),
+    flag(&["sampling-wait"], ' ', One("SECONDS"), Set(&[SAMPLING_DELAY]), "Start sampling after this long [default: 0.5]"),
+    flag(&["selected-regions"], ' ', Several("NAME[:FIRST-LAST]", MANY), Set(&[SELECTED_REGIONS]), "Record only inside these ranges"),
+    flag(&["include"], 'I', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, true)), "Turn on any of all, rocm, amd-smi, mpip"),
+    flag(&["exclude"], 'E', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, false)), "Turn those off"),
+    flag(&["gpu"], ' ', Attached("METRICS"), Custom(|settings, values| shorthand(settings, values, USE_AMD_SMI, AMD_SMI_METRICS)), "Poll GPUs for any of busy, temp, power, mem_usage"),
+    flag(&["rocm"], ' ', Attached("DOMAINS"), Custom(rocm), "Trace any of hip, marker, kernel, memory"),
+    flag(&["cpu"], ' ', Attached("HZ"), Custom(|settings, values| shorthand(settings, values, USE_SAMPLING, SAMPLING_FREQ)), "Sample call stacks"),
+    flag(&["parallel"], ' ', Attached("RUNTIMES"), Custom(parallel), "Trace MPI calls"),
+    flag(&["trace-file"], ' ', One("NAME"), Set(&[PERFETTO_FILE]), "The name of the Perfetto trace"),
+    flag(&["strict"], ' ', Switch, Set(&[STRICT]), "Fail when anything was lost"),
+    flag(&["verbose"], 'v', Optional("LEVEL", is_number), Custom(verbose), "Say more; -1 prints only warnings"),
+    flag(&["process-freq"], ' ', One("HZ"), Set(&[PROCESS_SAMPLING_FREQ]), ""),
+    ignored(&["trace-buffer-size", "perfetto-buffer-size-kb"], ' ', One("KB"), "the recording has no size limit"),
+    ignored(&["trace-fill-policy", "perfetto-fill-policy"], ' ', One("POLICY"), "the recording has no size limit"),
+    ignored(&["cpu-events", "papi-events"], 'C', Several("NAME", MANY), "CPU counters are not read"),
+    ignored(&["gpu-events", "rocm-events"], 'G', Several("NAME", MANY), "rocsys-compute reads GPU counters"),
+    ignored(&["sample-overflow"], ' ', Optional("EVENT", |it| it.starts_with("PERF_")), "CPU counters are not read"),
+    ignored(&["trace-periods", "periods"], ' ', Several("PERIOD", MANY), "there is one window: --wait and --duration"),
+    ignored(&["trace-clock-id"], ' ', One("CLOCK"), "windows are in real time"),
+    ignored(&["process-wait"], ' ', One("SECONDS"), "polling covers the whole run"),
+    ignored(&["process-duration"], ' ', One("SECONDS"), "polling covers the whole run"),
+    ignored(&["trace-legacy"], 'L', Switch, "every output is made from the recording"),
+    ignored(&["launcher"], 'l', One("REGEX"), "the whole process tree is traced"),
+    ignored(&["inlines"], 'i', Switch, "samples always have inlined frames"),
+    ignored(&["profile-diff"], ' ', Several("PATH", 2), "use rocsys-trace diff"),
+    ignored(&["fork"], ' ', Switch, "the program is always a child"),
+    ignored(&["hsa-interrupt"], ' ', One("0|1"), "set HSA_ENABLE_INTERRUPT instead"),
+    ignored(&["timemory-components"], ' ', Several("NAME", MANY), "profiles have wall-clock and sampled time"),
+    ignored(&["use-ompt"], ' ', Switch, "OpenMP is not traced"),
+    ignored(&["use-kokkosp"], ' ', Switch, "Kokkos is traced through its ROCTX connector"),
+    ignored(&["use-rcclp"], ' ', Switch, "RCCL calls are not traced"),
+    ignored(&["ci"], ' ', Switch, "--strict turns a loss into a failure"),
+];
+
+fn choices(
+    values: &[String],
+    known: &[&'static str],
+    others: &[&'static str],
+) -> Result<Vec<&'static str>> {
+    values.iter().flat_map(|value| words(value)).map(|word| choose(word, known, others)).collect()
+}
+
+fn is_on(values: &[String]) -> Result<bool> {
+    match values.first().map_or(Some(true), |value| switch(value)) {
+        Some(is_on) => Ok(is_on),
+        None => bail!("{:?} is neither on nor off", values[0]),
+    }
+}
+
+fn preset(settings: &mut Settings, values: &[String]) -> Result<()> {
+    values.iter().try_for_each(|name| presets::load(name).map(|preset| settings.extend(preset)))
+}
+
+fn output(settings: &mut Settings, values: &[String]) -> Result<()> {
+    [OUTPUT_PATH, OUTPUT_PREFIX]
+        .iter()
+        .zip(values)
+        .try_for_each(|(setting, value)| settings.set(setting, value))
+}
+
+fn config(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.set(CONFIG_FILE, &values.join(":"))
+}
+
+fn verbose(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.set(VERBOSE, values.first().map_or("1", String::as_str))
+}
+
+fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let formats = choices(
+        values,
+        &["proto", "chrome", "rocpd", "text", "json"],
+        &["pftrace", "perfetto", "txt"],
+    )?;
+    let has = |names: &[&str]| names.iter().any(|name| formats.contains(name));
+    settings.turn(TRACE, has(&["proto", "pftrace", "perfetto"]));
+    settings.turn(CHROME_TRACE, has(&["chrome"]));
+    settings.turn(USE_ROCPD, has(&["rocpd"]));
+    settings.turn(PROFILE, has(&["text", "txt", "json"]));
+    settings.turn(TEXT_OUTPUT, has(&["text", "txt"]));
+    settings.turn(JSON_OUTPUT, has(&["json"]));
+    Ok(())
+}
+
+fn profile_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let formats = choices(values, &["text", "json", "console"], &[])?;
+    if !settings.is_set(PROFILE) {
+        settings.turn(PROFILE, true);
+    }
+    for (setting, format) in
+        [(TEXT_OUTPUT, "text"), (JSON_OUTPUT, "json"), (COUT_OUTPUT, "console")]
+    {
+        settings.turn(setting, formats.contains(&format));
+    }
+    Ok(())
+}
+
+fn sample(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(USE_SAMPLING, true);
+    for timer in choices(values, TIMERS, &[])? {
+        settings.turn(if timer == "cputime" { SAMPLING_CPUTIME } else { SAMPLING_REALTIME }, true);
+    }
+    Ok(())
+}
+
+fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+    timer(
+        settings,
+        values,
+        [SAMPLING_CPUTIME, SAMPLING_CPUTIME_FREQ, SAMPLING_CPUTIME_DELAY, SAMPLING_CPUTIME_TIDS],
+    )
+}
+
+fn real_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+    timer(
+        settings,
+        values,
+        [
+            SAMPLING_REALTIME,
+            SAMPLING_REALTIME_FREQ,
+            SAMPLING_REALTIME_DELAY,
+            SAMPLING_REALTIME_TIDS,
+        ],
+    )
+}
+
+fn timer(
+    settings: &mut Settings,
+    values: &[String],
+    [timer, rate, delay, threads]: [&'static Setting; 4],
+) -> Result<()> {
+    settings.turn(USE_SAMPLING, true);
+    settings.turn(timer, true);
+    [rate, delay]
+        .iter()
+        .zip(values)
+        .try_for_each(|(setting, value)| settings.set(setting, value))?;
+    values
+        .get(2..)
+        .filter(|ids| !ids.is_empty())
+        .map_or(Ok(()), |ids| settings.set(threads, &ids.join(",")))
+}
+
+fn host(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(CPU_FREQ_ENABLED, is_on(values)?);
+    if is_on(values)? {
+        settings.turn(USE_PROCESS_SAMPLING, true);
+        settings.turn(USE_AMD_SMI, false);
+    }
+    Ok(())
+}
+
+fn device(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(USE_AMD_SMI, is_on(values)?);
+    if is_on(values)? {
+        settings.turn(USE_PROCESS_SAMPLING, true);
+    }
+    Ok(())
+}
+
+fn sources(settings: &mut Settings, values: &[String], is_on: bool) -> Result<()> {
+    const ABSENT: &[&str] = &["kokkosp", "ompt", "rcclp", "mutex-locks", "spin-locks", "rw-locks"];
+    for source in choices(values, &["all", "rocm", "amd-smi", "mpip"], ABSENT)? {
+        for (setting, name) in [(USE_ROCM, "rocm"), (USE_AMD_SMI, "amd-smi"), (USE_MPIP, "mpip")] {
+            if source == name || source == "all" {
+                settings.turn(setting, is_on);
+            }
+        }
+        if is_on && ABSENT.contains(&source) {
+            settings.remark(format!("--include {source} has no effect: rocsys has no such data"));
+        }
+    }
+    Ok(())
+}
+
+fn shorthand(
+    settings: &mut Settings,
+    values: &[String],
+    switch: &'static Setting,
+    detail: &'static Setting,
+) -> Result<()> {
+    settings.turn(switch, true);
+    values.iter().try_for_each(|value| settings.set(detail, value))
+}
+
+fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let in_full = |word| match word {
+        "hip" => "hip_runtime_api",
+        "marker" => "marker_api",
+        "kernel" => "kernel_dispatch",
+        "memory" => "memory_copy",
+        "hsa" => "hsa_api",
+        "rccl" => "rccl_api",
+        "scratch" => "scratch_memory",
+        other => other,
+    };
+    let domains: Vec<_> = values
+        .iter()
+        .map(|value| words(value).map(in_full).collect::<Vec<_>>().join(","))
+        .collect();
+    shorthand(settings, &domains, USE_ROCM, ROCM_DOMAINS)
+}
+
+fn parallel(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let runtimes = choices(values, &["mpi"], &["openmp", "kokkos", "rccl", "shmem", "ucx"])?;
+    settings.turn(USE_MPIP, runtimes.is_empty() || runtimes.contains(&"mpi"));
+    for runtime in runtimes.iter().filter(|&&runtime| runtime != "mpi") {
+        settings.remark(format!("--parallel={runtime} has no effect: that runtime is not traced"));
+    }
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! Runs a program traced, as a thin parent that ends as the program did.
+
+pub(crate) mod process;
+mod program;
+pub mod signals;
+
+pub use program::find_program;
+
+use crate::{
+    flags::{self, Request},
+    messages::{self, say, warn},
+    session::Session,
+    settings::{Settings, table::*},
+};
+use anyhow::{Context, Result};
+use process::{Held, Image};
+use program::CannotRun;
+use rocsys_trace_schema::Exit;
+use signals::Forwarder;
+use std::{
+    env,
+    ffi::{OsStr, OsString},
+    io::{self, Write},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    process::ExitCode,
+};
+
+/// For anything that keeps the program from starting, as for a mistake in the flags.
+const REFUSED: u8 = 2;
+/// Under `STRICT`, for a program that succeeded and a trace that did not.
+const DATA_LOST: u8 = 3;
+
+/// The whole of `rocsys-run`, and with `samples` of `rocsys-sample`.
+pub fn main(command: clap::Command, samples: bool) -> ExitCode {
+    let outcome =
+        flags::parse(command, env::args_os().skip(1).collect()).and_then(|request| match request {
+            Request::Print(text) => {
+                _ = io::stdout().write_all(text.as_bytes());
+                Ok(ExitCode::SUCCESS)
+            }
+            Request::Run { mut flags, command } => {
+                if samples {
+                    flags.turn(USE_SAMPLING, true);
+                }
+                let path = find_program(&command[0])?;
+                run(&path, &command, Settings::load(Settings::default(), flags)?)
+            }
+        });
+    outcome.unwrap_or_else(|error| refuse(&error))
+}
+
+/// Reports why a program was not started, and gives the status for that.
+pub fn refuse(error: &anyhow::Error) -> ExitCode {
+    messages::error(error);
+    error.downcast_ref::<CannotRun>().map_or(REFUSED, |it| it.status).into()
+}
+
+/// Runs the file `path` with the words of `command`, the first being its name for itself.
+/// The caller must have one thread. If a signal ends the program, it ends this process too.
+pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<ExitCode> {
+    settings.remarks.iter().for_each(warn);
+    if settings.verbosity() >= 1 {
+        let given: Vec<_> =
+            settings.given().map(|(name, value)| format!("{name}={value}")).collect();
+        say(format_args!("settings: {}", given.join(" ")));
+    }
+    let mut environment: Vec<_> = env::vars_os().collect();
+    settings
+        .exports
+        .iter()
+        .for_each(|(name, value)| set(&mut environment, name.as_ref(), value.into()));
+    if !settings.switch(ENABLED) {
+        return Err(
+            CannotRun::from_exec(path, &Image::new(path, command, &environment)?.exec()).into()
+        );
+    }
+    if let Some(obstacle) = program::obstacle(path) {
+        warn(format_args!("{} {obstacle}", path.display()));
+    }
+    let prints_profile = settings.switch(COUT_OUTPUT);
+    let session = Session::new(settings)?;
+    add_runtime(&mut environment, &session);
+
+    signals::block();
+    let program = Held::spawn(&Image::new(path, command, &environment)?).context("cannot fork")?;
+    let pid = program.pid;
+    _ = process::release_inherited_descriptors(prints_profile);
+    let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
+    let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
+        program.release().map_err(|error| CannotRun::from_exec(path, &error))?;
+        Ok(forwarder)
+    });
+    let mut forwarder = match started {
+        Ok(forwarder) => forwarder,
+        Err(error) => {
+            recording.abandon();
+            return Err(error);
+        }
+    };
+    let exit = loop {
+        match process::try_wait(pid) {
+            Some(exit) => break exit,
+            None => forwarder.forward(&signals::wait(), pid),
+        }
+    };
+    drop(forwarder);
+    let is_success = recording.finish(Some(exit));
+    Ok(match exit {
+        Exit::Signal(signal) => signals::die_of(signal),
+        Exit::Code(0) if !is_success => DATA_LOST.into(),
+        Exit::Code(code) => (code as u8).into(),
+    })
+}
+
+fn add_runtime(environment: &mut Vec<(OsString, OsString)>, session: &Session) {
+    const PRELOAD: &str = "LD_PRELOAD";
+    let theirs = environment.iter().find(|(name, value)| name == PRELOAD && !value.is_empty());
+    let libraries: Vec<&OsStr> =
+        [session.runtime.as_os_str()].into_iter().chain(theirs.map(|it| &*it.1)).collect();
+    let libraries = libraries.join(":".as_ref());
+    set(environment, PRELOAD.as_ref(), libraries);
+    let variable = OsStr::from_bytes(rocsys_runtime::config::VARIABLE.to_bytes());
+    set(environment, variable, session.runtime_config.clone().into());
+}
+
+fn set(environment: &mut Vec<(OsString, OsString)>, name: &OsStr, value: OsString) {
+    environment.retain(|(other, _)| other != name);
+    environment.push((name.to_owned(), value));
+}

@@ -1,0 +1,171 @@
+//! Passes on to the program the signals that are sent to this command alone.
+#![allow(unsafe_code)]
+
+use super::process;
+use libc::{c_int, sigset_t};
+use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
+use std::{
+    io::{self, Read, Write},
+    mem,
+    os::unix::net::UnixStream,
+    ptr,
+};
+
+/// Left to act as usual: faults of our own, and job control, which stops the whole group.
+const NOT_BLOCKED: [c_int; 8] = [
+    libc::SIGSEGV,
+    libc::SIGBUS,
+    libc::SIGILL,
+    libc::SIGFPE,
+    libc::SIGSYS,
+    libc::SIGTSTP,
+    libc::SIGTTIN,
+    libc::SIGTTOU,
+];
+
+/// What this command changes of the signal state that survives `exec`.
+pub struct State {
+    mask: sigset_t,
+    actions: [(c_int, libc::sigaction); 2],
+}
+
+impl State {
+    pub fn current() -> Self {
+        // SAFETY: zeros are valid for these types, and the calls only read the state.
+        unsafe {
+            let mut state = Self {
+                mask: mem::zeroed(),
+                actions: [libc::SIGPIPE, libc::SIGCHLD].map(|it| (it, mem::zeroed())),
+            };
+            libc::sigprocmask(libc::SIG_BLOCK, ptr::null(), &mut state.mask);
+            for (signal, action) in &mut state.actions {
+                libc::sigaction(*signal, ptr::null(), action);
+            }
+            state
+        }
+    }
+
+    pub fn restore(&self) {
+        // SAFETY: these are values that the system gave.
+        unsafe {
+            for (signal, action) in &self.actions {
+                libc::sigaction(*signal, action, ptr::null_mut());
+            }
+            libc::sigprocmask(libc::SIG_SETMASK, &self.mask, ptr::null_mut());
+        }
+    }
+}
+
+fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
+    // SAFETY: zeros are the empty set, and a bad number is refused.
+    unsafe {
+        let mut set = mem::zeroed();
+        signals.into_iter().for_each(|signal| _ = libc::sigaddset(&mut set, signal));
+        set
+    }
+}
+
+fn awaited() -> sigset_t {
+    set_of((1..=libc::SIGRTMAX()).filter(|signal| !NOT_BLOCKED.contains(signal)))
+}
+
+/// From here on, signals arrive only through [`wait`], in this process and those it forks.
+pub fn block() {
+    // SAFETY: installs no handler. An ignored SIGCHLD would lose the exit status of children.
+    unsafe {
+        libc::sigprocmask(libc::SIG_BLOCK, &awaited(), ptr::null_mut());
+        libc::signal(libc::SIGCHLD, libc::SIG_DFL);
+    }
+}
+
+pub struct Arrival {
+    signal: c_int,
+    /// The process that sent it, if a process did.
+    sender: Option<i32>,
+}
+
+impl Arrival {
+    pub fn is_request_to_end(&self) -> bool {
+        [libc::SIGINT, libc::SIGTERM, libc::SIGHUP, libc::SIGQUIT].contains(&self.signal)
+    }
+}
+
+/// Waits for a blocked signal, which is SIGCHLD when a child has ended.
+pub fn wait() -> Arrival {
+    // SAFETY: zeros are valid for the type. Signals from processes have codes up to 0, and a pid.
+    unsafe {
+        let mut info: libc::siginfo_t = mem::zeroed();
+        let signal = libc::sigwaitinfo(&awaited(), &mut info);
+        Arrival { signal, sender: (signal > 0 && info.si_code <= 0).then(|| info.si_pid()) }
+    }
+}
+
+/// A signal does not say whether it was sent to one process or to its whole group, where the
+/// program has had it already. An idle member of the group can tell: it gets only the second kind.
+pub struct Forwarder {
+    witness: Pid,
+    line: UnixStream,
+}
+
+impl Forwarder {
+    pub fn new() -> io::Result<Self> {
+        let (line, mut far_end) = UnixStream::pair()?;
+        if let Some(witness) = process::fork()? {
+            return Ok(Self { witness, line });
+        }
+        drop(line);
+        _ = rustix::thread::set_name(c"signal-witness");
+        let mut asked = [0];
+        while far_end.read_exact(&mut asked).is_ok() {
+            // Long enough for a sender that goes through the processes one by one.
+            let patience = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+            // SAFETY: the set and the time are valid.
+            let got = unsafe {
+                libc::sigtimedwait(&set_of([asked[0].into()]), ptr::null_mut(), &patience)
+            };
+            _ = far_end.write_all(&[u8::from(got > 0)]);
+        }
+        process::exit_now(0)
+    }
+
+    pub fn forward(&mut self, arrival: &Arrival, program: Pid) {
+        let pid = program.as_raw_nonzero().get();
+        if arrival.signal <= 0 || arrival.signal == libc::SIGCHLD {
+            return;
+        }
+        let mut seen = [0];
+        _ = self
+            .line
+            .write_all(&[arrival.signal as u8])
+            .and_then(|()| self.line.read_exact(&mut seen));
+        // SAFETY: these calls take no pointers. The program is our child, so its id is not reused.
+        unsafe {
+            let has_had_it = seen[0] == 1 && libc::getpgid(pid) == libc::getpgrp();
+            // What the program sends to its parent is not for itself, and nor is our own SIGPIPE.
+            let is_from_within = arrival.sender.is_some_and(|it| it == pid || it == libc::getpid());
+            if !has_had_it && !is_from_within {
+                libc::kill(pid, arrival.signal);
+            }
+        }
+    }
+}
+
+impl Drop for Forwarder {
+    fn drop(&mut self) {
+        _ = rustix::process::kill_process(self.witness, rustix::process::Signal::KILL);
+        _ = waitpid(Some(self.witness), WaitOptions::empty());
+    }
+}
+
+/// Ends this process as `signal` ended the program, without a core dump to replace the program's.
+pub fn die_of(signal: c_int) -> ! {
+    _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
+    // SAFETY: installs no handler.
+    unsafe {
+        libc::signal(signal, libc::SIG_DFL);
+        libc::sigprocmask(libc::SIG_UNBLOCK, &set_of([signal]), ptr::null_mut());
+        libc::raise(signal);
+    }
+    process::exit_now(128 + signal)
+}

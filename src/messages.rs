@@ -1,0 +1,38 @@
+//! Our own messages, which go to stderr and never get in the way of the program's.
+
+use rocsys_report::text::printable;
+use std::{
+    env,
+    fmt::Display,
+    io::{self, Write},
+    path::Path,
+};
+
+/// Prints one line in one write, so that the ranks of a job do not mix theirs.
+pub fn say(message: impl Display) {
+    let line = format!("rocsys: {}\n", printable(&message.to_string()));
+    // With nowhere to print, the files are still worth writing.
+    _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub fn warn(message: impl Display) {
+    say(format_args!("warning: {message}"));
+}
+
+pub fn error(error: &anyhow::Error) {
+    say(format_args!("error: {error:#}"));
+}
+
+/// Whether the command was started through a link with upstream's name.
+pub fn is_called_as_upstream() -> bool {
+    let called = env::args_os().next().unwrap_or_default();
+    Path::new(&called)
+        .file_name()
+        .is_some_and(|name| name.as_encoded_bytes().starts_with(b"rocprof-sys-"))
+}
+
+/// A path as it would be typed into a shell.
+pub fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    shlex::try_quote(&text).map_or_else(|_| text.to_string(), Into::into)
+}

@@ -1,0 +1,134 @@
+//! Makes a run's files from its recording.
+
+use crate::{
+    output_names::OutputNames,
+    settings::{Settings, table::*},
+};
+use anyhow::{Context, Result};
+use rocsys_report::call_tree::{Grouping, Profiler};
+use rocsys_trace_schema::{ChromeWriter, PerfettoWriter, Recording, RocpdWriter};
+use std::{
+    fs::{self, Permissions},
+    io::{self, BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+use tempfile::NamedTempFile;
+
+/// Writes every output that the settings ask for. One that fails does not stop the others.
+pub fn write_all(
+    recording: &Recording,
+    settings: &Settings,
+    names: &OutputNames,
+) -> Vec<Result<PathBuf>> {
+    let run = recording.run();
+    let mut files = Vec::new();
+    if settings.switch(TRACE) {
+        files.push(by_rename(names.perfetto(), |file| {
+            let mut writer = PerfettoWriter::new(file);
+            recording.replay(&mut writer.add_run(run)?)?;
+            Ok(writer.finish().map(drop)?)
+        }));
+    }
+    if settings.switch(CHROME_TRACE) {
+        files.push(by_rename(names.file("chrome-trace", "json"), |file| {
+            let mut writer = ChromeWriter::new(file)?;
+            recording.replay(&mut writer.add_run(run)?)?;
+            Ok(writer.finish().map(drop)?)
+        }));
+    }
+    if settings.switch(USE_ROCPD) {
+        files.push(by_rename(names.file("rocpd", "db"), |file| {
+            let mut writer = RocpdWriter::create(file.path(), &run.origin)?;
+            recording.replay(&mut writer.add_run(run)?)?;
+            Ok(writer.finish()?)
+        }));
+    }
+    if settings.switch(PROFILE) {
+        files.extend(
+            write_profiles(recording, settings, names).unwrap_or_else(|error| vec![Err(error)]),
+        );
+    }
+    files.push(buffered(names.file("metadata", "json"), |out| write_metadata(recording, out)));
+    files
+}
+
+fn write_profiles(
+    recording: &Recording,
+    settings: &Settings,
+    names: &OutputNames,
+) -> Result<Vec<Result<PathBuf>>> {
+    let mut profiler = Profiler::new(recording.run(), Grouping::of(&recording.run().origin));
+    recording.replay(&mut profiler)?;
+    let mut files = Vec::new();
+    let is_wanted = |format| settings.switch(FILE_OUTPUT) && settings.switch(format);
+    for profile in profiler.finish().iter() {
+        if is_wanted(TEXT_OUTPUT) {
+            files.push(buffered(names.file(profile.name(), "txt"), |out| profile.write_text(out)));
+        }
+        if is_wanted(JSON_OUTPUT) {
+            let nested = settings.switch(TREE_OUTPUT);
+            files.push(buffered(names.file(profile.name(), "json"), |out| {
+                profile.write_json(out, nested)
+            }));
+        }
+        if settings.switch(COUT_OUTPUT) {
+            _ = profile.write_text(&mut BufWriter::new(io::stdout()));
+        }
+    }
+    Ok(files)
+}
+
+fn write_metadata(recording: &Recording, out: &mut dyn Write) -> io::Result<()> {
+    let run = recording.run();
+    let origin = &run.origin;
+    let metadata = serde_json::json!({"rocsys": {"metadata": {
+        "version": origin.version,
+        "command": origin.command,
+        "host": origin.host,
+        "rank": origin.rank,
+        "rank_count": origin.rank_count,
+        "start_realtime_ns": origin.start_realtime,
+        "duration_ns": run.end - origin.start,
+        "exit": run.exit,
+        "totals": run.totals,
+        "trust": run.trust,
+        "processes": run.processes,
+        "settings": origin.settings,
+        "environment": origin.environment,
+    }}});
+    serde_json::to_writer_pretty(&mut *out, &metadata)?;
+    writeln!(out)
+}
+
+fn buffered(
+    path: PathBuf,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<PathBuf> {
+    by_rename(path, |file| {
+        let mut out = BufWriter::new(file);
+        write(&mut out)?;
+        Ok(out.flush()?)
+    })
+}
+
+/// Lets `write` fill a hidden file, which takes the name `path` only once it is whole.
+pub fn by_rename(
+    path: PathBuf,
+    write: impl FnOnce(&mut NamedTempFile) -> Result<()>,
+) -> Result<PathBuf> {
+    let directory = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let work = || -> Result<()> {
+        fs::create_dir_all(directory)?;
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder
+            .prefix(".rocsys-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(directory)?;
+        write(&mut file)?;
+        file.persist(&path)?;
+        Ok(())
+    };
+    work().with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}

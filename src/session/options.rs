@@ -1,0 +1,99 @@
+//! Turns settings into what the runtime and the collector are told.
+
+use crate::settings::{Setting, Settings, table::*};
+use rocsys_collector::{Filter, NameFilter, Options};
+use rocsys_runtime::config::key;
+use rocsys_trace_schema::{Nanos, SliceKind};
+
+/// The value of the runtime's variable.
+pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
+    let filter = filter(settings);
+    let ring_len = (settings.number(RING_SIZE_KB) as usize * 1024).next_power_of_two();
+    let wants_gpu = filter.kernels.is_some()
+        || filter.transfers.is_some()
+        || !filter.hidden_kinds.contains(&SliceKind::HipCall);
+    let switches = [
+        (key::TSC, uses_tsc),
+        (key::NEVER_WAIT, settings.text(RING_FULL) == "drop"),
+        (key::START_PAUSED, !settings.switch(INIT_ENABLED)),
+        (key::HIP, wants_gpu),
+        (key::TRUST_HIP, settings.switch(TRUST_HIP_LAYOUT)),
+    ];
+    let mut fields = vec![(key::SOCKET, socket.to_owned()), (key::RING_LEN, ring_len.to_string())];
+    fields.extend(
+        switches.into_iter().filter(|switch| switch.1).map(|(key, _)| (key, String::new())),
+    );
+    fields.extend(settings.regions().into_iter().map(|region| {
+        (
+            key::REGION,
+            format!("{} {} {}", region.ordinals.start(), region.ordinals.end(), region.name),
+        )
+    }));
+    let separator = char::from(rocsys_runtime::config::SEPARATOR);
+    fields.into_iter().map(|(key, value)| format!("{key}={value}{separator}")).collect()
+}
+
+pub fn for_collector(settings: &Settings, root_pid: u32, start: Nanos, uses_tsc: bool) -> Options {
+    Options {
+        root_pid,
+        start,
+        uses_tsc,
+        linger: settings.nanos(LINGER),
+        throttle: settings.switch(THROTTLE),
+        filter: filter(settings),
+        sampling: None,
+        polling: None,
+        selected_regions: settings
+            .regions()
+            .into_iter()
+            .map(|it| (it.name, *it.ordinals.start()))
+            .collect(),
+    }
+}
+
+fn filter(settings: &Settings) -> Filter {
+    let names = |include: &Setting, exclude: &Setting| NameFilter {
+        include: settings.patterns(include),
+        exclude: settings.patterns(exclude),
+    };
+    let is_traced = |domains: &[&str], categories: &[&str]| {
+        settings.switch(USE_ROCM)
+            && domains.iter().any(|domain| settings.has(ROCM_DOMAINS, domain))
+            && settings.keeps_category(&[categories, &["rocm"]].concat())
+    };
+    let markers = names(ROCM_MARKER_API_OPERATIONS, ROCM_MARKER_API_OPERATIONS_EXCLUDE);
+    let has_marker = |function| {
+        is_traced(&["marker_api", "roctx"], &["rocm_marker_api"]) && markers.keeps(function)
+    };
+    let has_calls =
+        |category| is_traced(&["hip_api", "hip_runtime_api", "hip_compiler_api"], &[category]);
+    let has_host = settings.keeps_category(&["host"]);
+    let kinds = [
+        (SliceKind::Root, has_host),
+        (SliceKind::Function, has_host),
+        (SliceKind::Loop, has_host),
+        (SliceKind::PushedRange, has_marker("roctxRangePushA")),
+        (SliceKind::StartedRange, has_marker("roctxRangeStartA")),
+        (SliceKind::Mark, has_marker("roctxMarkA")),
+        (SliceKind::MarkerCall, has_marker("roctxGetThreadId")),
+        (SliceKind::HipCall, has_calls("rocm_hip_api")),
+        (SliceKind::CudaCall, has_calls("cuda_api")),
+        (SliceKind::MpiCall, settings.switch(USE_MPIP) && settings.keeps_category(&["mpi"])),
+    ];
+    let delay = settings.nanos(TRACE_DELAY);
+    let duration = Some(settings.nanos(TRACE_DURATION)).filter(|&duration| duration > 0);
+    Filter {
+        window: delay..duration.map_or(Nanos::MAX, |duration| delay + duration),
+        hidden_kinds: kinds.into_iter().filter(|kind| !kind.1).map(|kind| kind.0).collect(),
+        calls: is_traced(&["hip_api", "hip_runtime_api"], &["rocm_hip_api", "cuda_api"]).then(
+            || names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
+        ),
+        compiler_calls: is_traced(&["hip_api", "hip_compiler_api"], &["rocm_hip_api"]),
+        kernels: is_traced(&["kernel_dispatch"], &["rocm_kernel_dispatch", "rocm_hip_stream"])
+            .then(|| {
+                names(ROCM_KERNEL_DISPATCH_OPERATIONS, ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE)
+            }),
+        transfers: is_traced(&["memory_copy"], &["rocm_memory_copy", "rocm_hip_stream"])
+            .then(|| names(ROCM_MEMORY_COPY_OPERATIONS, ROCM_MEMORY_COPY_OPERATIONS_EXCLUDE)),
+    }
+}

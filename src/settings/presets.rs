@@ -1,0 +1,119 @@
+//! Bundles of settings for common jobs, under upstream's names.
+
+use super::{
+    Setting, Settings,
+    config_file::{json, json_text, member, read_text},
+    expand_home,
+    table::*,
+    value::choose,
+};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+pub struct Preset {
+    pub name: &'static str,
+    pub about: &'static str,
+    pub values: &'static [(&'static Setting, &'static str)],
+}
+
+const ON: &str = "true";
+const OFF: &str = "false";
+const ALL_GPU: (&Setting, &str) = (ROCM_DOMAINS, "hip_api,marker_api,kernel_dispatch,memory_copy");
+
+#[rustfmt::skip]
+pub const PRESETS: &[Preset] = &[
+    Preset { name: "balanced", about: "Trace, profile, GPU polling and light sampling",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (SAMPLING_FREQ, "50"), (USE_AMD_SMI, ON)] },
+    Preset { name: "detailed", about: "Everything, with all CPUs and GPUs polled",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (CPU_FREQ_ENABLED, ON), (SAMPLING_CPUS, "all"), ALL_GPU] },
+    Preset { name: "profile-only", about: "A flat profile and no trace",
+        values: &[(TRACE, OFF), (PROFILE, ON), (FLAT_PROFILE, ON)] },
+    Preset { name: "profile-mpi", about: "A flat profile with MPI calls, and no GPU polling",
+        values: &[(TRACE, OFF), (PROFILE, ON), (FLAT_PROFILE, ON), (USE_MPIP, ON), (USE_AMD_SMI, OFF)] },
+    Preset { name: "sys-trace", about: "Every call that rocsys can trace",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON), ALL_GPU] },
+    Preset { name: "runtime-trace", about: "Runtime calls, markers and GPU work",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON), (ROCM_DOMAINS, ROCM_DOMAINS.default)] },
+    Preset { name: "workload-trace", about: "GPU and MPI tracing, with a database, for ML jobs",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCPD, ON), (USE_MPIP, ON), (USE_AMD_SMI, ON), (CPU_FREQ_ENABLED, ON)] },
+    Preset { name: "trace-gpu", about: "GPU work and GPU polling",
+        values: &[(TRACE, ON), (PROFILE, OFF), (USE_ROCM, ON), (USE_AMD_SMI, ON), (USE_SAMPLING, OFF)] },
+    Preset { name: "trace-hpc", about: "MPI, GPU work and a profile",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_MPIP, ON), (USE_ROCM, ON), (USE_AMD_SMI, ON)] },
+    Preset { name: "trace-openmp", about: "GPU work, and sampling in place of OpenMP regions, which are not traced",
+        values: &[(TRACE, ON), (USE_ROCM, ON), (USE_SAMPLING, ON)] },
+    Preset { name: "trace-hw-counters", about: "Kernels and a profile; rocsys-compute reads the counters",
+        values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON)] },
+];
+
+/// Where a preset file keeps each setting.
+const PATHS: &[(&str, &Setting)] = &[
+    ("tracing.enabled", TRACE),
+    ("tracing.delay_sec", TRACE_DELAY),
+    ("tracing.duration_sec", TRACE_DURATION),
+    ("tracing.region", SELECTED_REGIONS),
+    ("profiling.enabled", PROFILE),
+    ("profiling.flat_profile.enabled", FLAT_PROFILE),
+    ("sampling.enabled", USE_SAMPLING),
+    ("sampling.frequency_hz", SAMPLING_FREQ),
+    ("sampling.delay_sec", SAMPLING_DELAY),
+    ("sampling.duration_sec", SAMPLING_DURATION),
+    ("sampling.cpus", SAMPLING_CPUS),
+    ("sampling.gpus", SAMPLING_GPUS),
+    ("domains.gpu.enabled", USE_AMD_SMI),
+    ("domains.cpu.enabled", CPU_FREQ_ENABLED),
+    ("domains.rocm.enabled", USE_ROCM),
+    ("domains.parallel.runtimes.mpi.enabled", USE_MPIP),
+    ("output.path", OUTPUT_PATH),
+    ("output.time_output.enabled", TIME_OUTPUT),
+    ("output.rocpd_output.enabled", USE_ROCPD),
+];
+
+/// The settings of a built-in preset or of a preset file.
+pub fn load(name: &str) -> Result<Settings> {
+    let mut settings = Settings::default();
+    let path = expand_home(name);
+    let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
+    match choose(name, &names, &[]) {
+        Ok(name) => {
+            let preset = PRESETS.iter().filter(|preset| preset.name == name);
+            preset
+                .flat_map(|it| it.values)
+                .try_for_each(|(setting, value)| settings.set(setting, value))?;
+            match name {
+                "trace-openmp" => settings.remark(
+                    "OpenMP regions are not traced; call stacks are sampled instead".into(),
+                ),
+                "trace-hw-counters" => settings.remark(
+                    "GPU counters are read by rocsys-compute profile, not in a trace".into(),
+                ),
+                _ => {}
+            }
+        }
+        Err(error) if !path.exists() => bail!("{error}, nor a file"),
+        Err(_) => apply(&json(&read_text(&path)?, name)?, "", name, &mut settings)?,
+    }
+    Ok(settings)
+}
+
+fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Result<()> {
+    if let Some((_, setting)) = PATHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(path)) {
+        let text = json_text(value).with_context(|| format!("{file}: {path} has no value"))?;
+        return settings.set(setting, &text).with_context(|| format!("{file}: {path}"));
+    }
+    match value.as_object().filter(|_| member(value, "value").is_none()) {
+        Some(members) => {
+            let is_prose = |key: &str| ["metadata", "description", "$schema"].contains(&key);
+            members.iter().filter(|(key, _)| !is_prose(key)).try_for_each(|(key, value)| {
+                apply(value, format!("{path}.{key}").trim_start_matches('.'), file, settings)
+            })
+        }
+        None if path.is_empty() => bail!("{file}:1: a preset is a JSON object"),
+        None => {
+            if value != false {
+                settings.remark(format!("{file}: {path} has no effect in rocsys"));
+            }
+            Ok(())
+        }
+    }
+}

@@ -1,0 +1,259 @@
+//! Every setting, declared once. Flags, config files, `rocsys-avail` and the manual follow from it.
+
+use super::{Setting, Type::*};
+
+const SECONDS: super::Type = Number(0.0, 1e9);
+const HERTZ: super::Type = Number(0.001, 100_000.0);
+
+/// GPU domains that are recorded.
+pub const DOMAINS: &[&str] = &[
+    "hip_api",
+    "hip_runtime_api",
+    "hip_compiler_api",
+    "marker_api",
+    "roctx",
+    "kernel_dispatch",
+    "memory_copy",
+];
+
+/// Upstream's other domains, which are accepted and give no data.
+pub const ABSENT_DOMAINS: &[&str] = &[
+    "scratch_memory",
+    "hsa_api",
+    "hsa_core_api",
+    "hsa_amd_ext_api",
+    "hsa_image_ext_api",
+    "hsa_finalize_ext_api",
+    "memory_allocation",
+    "page_migration",
+    "rccl_api",
+    "rocdecode_api",
+    "rocjpeg_api",
+    "ompt",
+    "kfd_events",
+];
+
+/// Categories that can be switched off.
+pub const CATEGORIES: &[&str] = &[
+    "host",
+    "rocm_marker_api",
+    "rocm_hip_api",
+    "cuda_api",
+    "mpi",
+    "rocm_kernel_dispatch",
+    "rocm_memory_copy",
+    "rocm_hip_stream",
+    "rocm",
+    "timer_sampling",
+    "sampling",
+    "amd_smi",
+    "process_sampling",
+];
+
+/// Upstream's other categories.
+pub const ABSENT_CATEGORIES: &[&str] = &[
+    "user",
+    "python",
+    "pthread",
+    "kokkos",
+    "numa",
+    "vaapi",
+    "ompt",
+    "rocm_ompt_api",
+    "rocm_hsa_api",
+    "rocm_rccl_api",
+    "rocm_rocdecode_api",
+    "rocm_rocjpeg_api",
+    "rocm_scratch_memory",
+    "rocm_memory_allocate",
+    "rocm_page_migration",
+    "rocm_counter_collection",
+    "overflow_sampling",
+    "causal",
+    "comm_data",
+    "timemory",
+];
+
+macro_rules! settings {
+    ($($group:literal { $($name:ident: $kind:expr, $default:literal, $about:literal;)* })*) => {
+        $($(#[doc = $about]
+        pub const $name: &Setting = &Setting {
+            name: stringify!($name),
+            kind: $kind,
+            default: $default,
+            group: $group,
+            about: $about,
+        };)*)*
+
+        pub const ALL: &[&Setting] = &[$($($name,)*)*];
+    };
+}
+
+settings! {
+    "output" {
+        OUTPUT_PATH: Text, "rocsys-%tag%-output", "The output directory";
+        OUTPUT_PREFIX: Text, "", "Goes before each file name, and may contain a slash";
+        TIME_OUTPUT: Switch, "true", "Put the files in a subdirectory named after the time";
+        TIME_FORMAT: TimeFormat, "%F_%H.%M", "The strftime pattern of that subdirectory";
+        USE_PID: Switch, "true", "Add the pid to file names; an MPI rank is always added instead";
+        TRACE: Switch, "true", "Write a Perfetto trace";
+        CHROME_TRACE: Switch, "false", "Write a trace in Chrome's JSON format";
+        USE_ROCPD: Switch, "false", "Write a rocpd database";
+        PROFILE: Switch, "false", "Write call-tree profiles; on by default when TRACE is off";
+        PERFETTO_FILE: Text, "perfetto-trace.proto", "The name of the Perfetto trace; an absolute one is used as it is";
+        PERFETTO_ANNOTATIONS: Switch, "true", "Attach arguments and ids to slices";
+        ROCM_GROUP_BY_QUEUE: Switch, "false", "Give GPU work a track per queue instead of per stream";
+    }
+    "profile" {
+        FLAT_PROFILE: Switch, "false", "Leave callers out of profiles";
+        TIMELINE_PROFILE: Switch, "false", "Give each call a row of its own";
+        COLLAPSE_THREADS: Switch, "false", "Merge the threads of a process";
+        COLLAPSE_PROCESSES: Switch, "false", "Merge the processes of a run";
+        FILE_OUTPUT: Switch, "true", "Write profiles to files";
+        TEXT_OUTPUT: Switch, "true", "Write profiles as text";
+        JSON_OUTPUT: Switch, "true", "Write profiles as JSON";
+        TREE_OUTPUT: Switch, "true", "Add the nested form, which Hatchet reads, to JSON profiles";
+        COUT_OUTPUT: Switch, "false", "Print profiles when the program has ended";
+    }
+    "scope" {
+        ENABLED: Switch, "true", "When off, the program runs untraced";
+        INIT_ENABLED: Switch, "true", "When off, each process starts paused, until roctxProfilerResume(0)";
+        TRACE_DELAY: SECONDS, "0", "Seconds before tracing starts";
+        TRACE_DURATION: SECONDS, "0", "Seconds of tracing; 0 is no limit";
+        SELECTED_REGIONS: Regions, "", "Record only inside these ranges: NAME or NAME:FIRST-LAST, counting from 1";
+        ENABLE_CATEGORIES: Choices(CATEGORIES, ABSENT_CATEGORIES), "", "Record only these categories";
+        DISABLE_CATEGORIES: Choices(CATEGORIES, ABSENT_CATEGORIES), "", "Leave these categories out";
+        THROTTLE: Switch, "true", "Stop probes that have run 100,000 times at under 1 µs on average";
+        USE_MPIP: Switch, "true", "Trace MPI calls";
+    }
+    "gpu" {
+        USE_ROCM: Switch, "true", "Trace GPU calls, GPU work and markers";
+        ROCM_DOMAINS: Choices(DOMAINS, ABSENT_DOMAINS), "hip_runtime_api,marker_api,kernel_dispatch,memory_copy", "Which of those to trace";
+        ROCM_HIP_RUNTIME_API_OPERATIONS: Patterns, "", "Keep only the GPU calls that match";
+        ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the GPU calls that match";
+        ROCM_MARKER_API_OPERATIONS: Patterns, "", "Keep only what these ROCTX functions record";
+        ROCM_MARKER_API_OPERATIONS_EXCLUDE: Patterns, "", "Leave out what these ROCTX functions record";
+        ROCM_KERNEL_DISPATCH_OPERATIONS: Patterns, "", "Keep only the kernels that match";
+        ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the kernels that match";
+        ROCM_MEMORY_COPY_OPERATIONS: Patterns, "", "Keep only the copies and fills that match";
+        ROCM_MEMORY_COPY_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the copies and fills that match";
+        TRUST_HIP_LAYOUT: Switch, "false", "Trace the calls of a HIP newer than rocsys knows, which can crash the program";
+    }
+    "sampling" {
+        USE_SAMPLING: Switch, "false", "Sample call stacks";
+        SAMPLING_MODE: Choice(&["auto", "perf", "timer"]), "auto", "Sample with perf events or with timer signals; auto prefers perf events";
+        SAMPLING_FREQ: HERTZ, "300", "Samples per second";
+        SAMPLING_DELAY: SECONDS, "0.5", "Seconds before sampling starts";
+        SAMPLING_DURATION: SECONDS, "0", "Seconds of sampling; 0 is no limit";
+        SAMPLING_TIDS: Ids, "all", "The threads to sample, numbered from 0 in order of creation";
+        SAMPLING_CPUTIME: Switch, "false", "Sample by CPU time, which is also the default";
+        SAMPLING_CPUTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";
+        SAMPLING_CPUTIME_DELAY: Number(-1.0, 1e9), "-1", "Its delay; -1 is SAMPLING_DELAY";
+        SAMPLING_CPUTIME_TIDS: Ids, "", "Its threads; empty is SAMPLING_TIDS";
+        SAMPLING_REALTIME: Switch, "false", "Sample by real time, which interrupts blocking calls";
+        SAMPLING_REALTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";
+        SAMPLING_REALTIME_DELAY: Number(-1.0, 1e9), "-1", "Its delay; -1 is SAMPLING_DELAY";
+        SAMPLING_REALTIME_TIDS: Ids, "", "Its threads; empty is SAMPLING_TIDS";
+    }
+    "polling" {
+        USE_PROCESS_SAMPLING: Switch, "true", "Poll counters from outside the program";
+        PROCESS_SAMPLING_FREQ: Number(0.0, 1000.0), "0", "Polls per second; 0 is the lower of SAMPLING_FREQ and 100";
+        USE_AMD_SMI: Switch, "true", "Poll GPUs";
+        AMD_SMI_METRICS: Choices(&["all", "none", "busy", "temp", "power", "mem_usage"], &["vcn_activity", "jpeg_activity", "xgmi", "pcie", "sdma_usage"]), "busy,temp,power,mem_usage", "What to poll of each GPU";
+        SAMPLING_GPUS: Ids, "all", "The GPUs to poll, such as 0,2-5";
+        CPU_FREQ_ENABLED: Switch, "false", "Poll the CPU time and memory of each process";
+        SAMPLING_CPUS: Ids, "none", "The CPUs whose frequency is polled";
+        SYSFS_ROOT: Text, "/sys", "Where sysfs is";
+    }
+    "general" {
+        CONFIG_FILE: Text, "~/.rocprof-sys.cfg:~/.rocprof-sys.json:~/.rocsys.cfg:~/.rocsys.json", "Config files, separated by colons; later ones win";
+        SUPPRESS_CONFIG: Switch, "false", "Read no config file";
+        VERBOSE: Integer(-9, 9), "0", "Below 0, print only warnings; from 1, also the settings in force";
+        LOG_LEVEL: Choice(&["trace", "debug", "info", "warning", "warn", "error", "critical", "off"]), "info", "Another way to set VERBOSE";
+        DEBUG: Switch, "false", "The same as VERBOSE=2";
+        MONOCHROME: Switch, "false", "Print no colour";
+        STRICT: Switch, "false", "Fail, even if the program did not, when anything was lost";
+        LINGER: SECONDS, "0.5", "Seconds to wait for the program's other processes once it has ended";
+        RING_SIZE_KB: Integer(64, 1 << 20), "4096", "The size of each thread's ring, rounded up to a power of two";
+        RING_FULL: Choice(&["wait", "drop"]), "wait", "What a thread does when its ring is full";
+        CLOCK: Choice(&["auto", "boottime"]), "auto", "The source of time stamps; auto is the TSC where the kernel trusts it";
+        TMPDIR: Text, "", "The first place to try for unpacking the runtime";
+    }
+}
+
+/// Older names, and what they are called now.
+pub const RENAMED: &[(&str, &Setting)] = &[
+    ("USE_PERFETTO", TRACE),
+    ("USE_TIMEMORY", PROFILE),
+    ("USE_ROCM_SMI", USE_AMD_SMI),
+    ("ROCM_HIP_API_OPERATIONS", ROCM_HIP_RUNTIME_API_OPERATIONS),
+    ("ROCM_HIP_API_OPERATIONS_EXCLUDE", ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
+];
+
+/// Upstream's settings that rocsys lacks, and why. A `*` stands for any text.
+pub const ABSENT: &[(&[&str], &str)] = &[
+    (
+        &["TRACE_LEGACY", "TRACE_CACHED", "PERFETTO_BACKEND", "USE_TEMPORARY_FILES"],
+        "every output is made from the recording",
+    ),
+    (
+        &[
+            "PERFETTO_BUFFER_SIZE_KB",
+            "PERFETTO_FILL_POLICY",
+            "PERFETTO_SHMEM_SIZE_HINT_KB",
+            "PERFETTO_FLUSH_PERIOD_MS",
+        ],
+        "the recording has no size limit",
+    ),
+    (&["PERFETTO_COMBINE_TRACES", "MERGE_PERFETTO_FILES"], "use rocsys-trace merge"),
+    (&["CI", "CI_TIMEOUT", "CI_SKIP_PUSH_POP_CHECK"], "STRICT turns a loss into a failure"),
+    (&["MODE"], "use USE_SAMPLING, or rocsys-instrument"),
+    (&["ROCM_EVENTS"], "rocsys-compute reads GPU counters"),
+    (&["PAPI_*", "SAMPLING_OVERFLOW*", "NETWORK_INTERFACE"], "CPU counters are not read"),
+    (&["TIMEMORY_COMPONENTS"], "profiles have wall-clock and sampled time"),
+    (&["INPUT_*", "DIFF_OUTPUT"], "use rocsys-trace diff"),
+    (&["TRACE_PERIOD*"], "there is one window: TRACE_DELAY and TRACE_DURATION"),
+    (&["PROCESS_SAMPLING_DELAY", "PROCESS_SAMPLING_DURATION"], "polling covers the whole run"),
+    (
+        &["SAMPLING_*_SIGNAL", "SAMPLING_INCLUDE_INLINES", "SAMPLING_KEEP_INTERNAL"],
+        "sampling chooses this itself",
+    ),
+    (&["TRACE_THREAD_*"], "pthread calls are not traced"),
+    (
+        &["USE_OMPT", "USE_KOKKOSP", "KOKKOSP_*", "USE_RCCLP", "USE_UCX", "USE_SHMEM"],
+        "that runtime is not traced",
+    ),
+    (&["ROCM_*_ANNOTATE_BACKTRACE"], "calls carry no backtrace; use sampling"),
+    (&["ROCM_*_OPERATIONS*"], "that domain is not traced"),
+    (&["USE_CAUSAL", "CAUSAL_*"], "there is no causal profiling"),
+    (&["USE_CODE_COVERAGE"], "there is no coverage mode"),
+    (&["PYTHON_*"], "Python functions are not traced"),
+    (
+        &[
+            "ROOT",
+            "PATH",
+            "SCRIPT_PATH",
+            "LAUNCHER",
+            "LOG_FILE",
+            "DL_VERBOSE",
+            "DEBUG_*",
+            "PRECISION",
+            "WIDTH",
+            "MAX_WIDTH",
+            "SCIENTIFIC",
+            "TIMING_*",
+            "MEMORY_*",
+            "MAX_DEPTH",
+            "MAX_THREADS",
+            "NUM_THREADS_HINT",
+            "THREAD_POOL_SIZE",
+            "NODE_COUNT",
+            "STRICT_CONFIG",
+            "SUPPRESS_PARSING",
+        ],
+        "it concerns only how rocprof-sys works",
+    ),
+];
+
+/// Variables with our prefix that belong to other commands or to the project's scripts.
+pub const NOT_SETTINGS: &[&str] = &["DEFAULT_MIN_INSTRUCTIONS", "TOOLS_CACHE", "TEST_*", "SOURCE"];
