@@ -16,7 +16,7 @@ KEEP int tick(int value) {
 KEEP void nest_break(int rows, int columns) {
     ROLLED for (int i = 0; i < rows; i++) {
         int j = 0;
-        ROLLED for (; j < columns; j++)
+        ROLLED for (; j < opaque(columns); j++)
             if (tick(i * 20 + j) == 107) break;
         if (opaque(j) < columns) break;
     }
@@ -24,7 +24,7 @@ KEEP void nest_break(int rows, int columns) {
 
 KEEP int nest_return(int rows, int columns) {
     ROLLED for (int i = 0; i < rows; i++) {
-        ROLLED for (int j = 0; j < columns; j++)
+        ROLLED for (int j = 0; j < opaque(columns); j++)
             if (tick(i * 20 + j) == 107) return j;
     }
     return -1;
@@ -32,7 +32,7 @@ KEEP int nest_return(int rows, int columns) {
 
 KEEP void nest_goto(int rows, int columns) {
     ROLLED for (int i = 0; i < rows; i++) {
-        ROLLED for (int j = 0; j < columns; j++)
+        ROLLED for (int j = 0; j < opaque(columns); j++)
             if (tick(i * 20 + j) == 107) goto found;
     }
     total = -1;
@@ -45,7 +45,7 @@ KEEP int odd(int value) { return opaque(value) * 3 + 1; }
 KEEP int tail_call(int value) { return value & 1 ? odd(value) : even(value); }
 KEEP int through_pointer(int (*callee)(int), int value) { return callee(value + 1); }
 
-KEEP __attribute__((cold)) int rare(int value) { return opaque(value) - 1; }
+KEEP __attribute__((cold)) int rare(int value) { return opaque(value) - 1000; }
 
 KEEP int table(int value) {
     switch (value) {
@@ -143,7 +143,7 @@ KEEP int two_entries(int count, int skip) {
     return value;
 }
 
-KEEP void consume(void *a, void *b) { __asm__ volatile("" ::"r"(a), "r"(b) : "memory"); }
+KEEP void consume(int *a, int *b) { total += *a + *b; }
 
 KEEP int realigned(int count) {
     __attribute__((aligned(64))) int fixed[16] = {0};

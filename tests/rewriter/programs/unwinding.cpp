@@ -18,7 +18,7 @@ KEEP void tick(int value) {
 KEEP void nest_throw(int rows, int columns) {
     Guard guard{"nest"};
     ROLLED for (int i = 0; i < rows; i++) {
-        ROLLED for (int j = 0; j < columns; j++) tick(i * 20 + j);
+        ROLLED for (int j = 0; j < opaque(columns); j++) tick(i * 20 + j);
     }
 }
 
@@ -44,7 +44,7 @@ template <typename T> KEEP void raise(T value) {
 KEEP void catch_in_loop(int rows, int columns) {
     ROLLED for (int i = 0; i < rows; i++) {
         try {
-            ROLLED for (int j = 0; j < columns; j++)
+            ROLLED for (int j = 0; j < opaque(columns); j++)
                 if (opaque(j) == 2) raise(i);
         } catch (int) {
             recovered();

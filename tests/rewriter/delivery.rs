@@ -1,0 +1,102 @@
+//! Libraries, HIP programs, and running a program in one step.
+
+use crate::support::{EVERYTHING, Tally, instrument, recorded, rewrite, source};
+use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, need, query, tool};
+use std::{fs, path::PathBuf};
+
+fn plugin() -> Option<PathBuf> {
+    Build::cpp(source("plugin.cpp")).shared("libplugin.so").flags(["-O2"]).compile()
+}
+
+/// Installs a program as `app/bin/links_plugin`, with `app/lib` and `app/share` beside it.
+fn install(scratch: &Scratch) -> Option<()> {
+    let plugin = plugin()?;
+    let search = format!("-L{}", plugin.parent()?.display());
+    let program = Build::c(source("links_plugin.c")).flags([&search, "-lplugin", "-Wl,-rpath,$ORIGIN/../lib"]).compile()?;
+    scratch.write("app/share/greeting", "hello");
+    for (file, directory) in [(program, "app/bin"), (plugin, "app/lib")] {
+        fs::create_dir(scratch.path(directory)).unwrap();
+        fs::copy(&file, scratch.path(directory).join(file.file_name()?)).unwrap();
+    }
+    Some(())
+}
+
+fn in_one_step(scratch: &Scratch, flags: &[&str]) -> Cmd {
+    let settings = [("ROCSYS_OUTPUT_PATH", "out"), ("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
+    instrument(scratch).envs(settings).args(flags).args(["--", "app/bin/links_plugin", "-MI"])
+}
+
+#[test]
+fn a_rewritten_library_can_be_loaded_and_unloaded() {
+    let (scratch, loader) = (Scratch::new(), need!(Build::c(source("loads_plugin.c")).compile()));
+    let (copy, log) = rewrite(&scratch, need!(plugin()), &EVERYTHING);
+    assert!(log.contains("LD_LIBRARY_PATH="), "{log}");
+    assert_eq!(scratch.command(&loader).arg(&copy).succeeds().stdout, "1012\n".repeat(3));
+    assert_eq!(recorded(&scratch, &loader).arg(&copy).succeeds().stdout, "1012\n".repeat(3));
+    let tally = Tally::of(&scratch);
+    tally.has("", "plugin_sum=3 plugin_sum/1=3 plugin_sum/1>checked=15");
+    assert_eq!(tally.irregular(), "checked:unwound=3");
+}
+
+#[test]
+fn one_step_keeps_the_programs_name_surroundings_and_status() {
+    let scratch = Scratch::new();
+    need!(install(&scratch));
+    for (flags, expected) in [
+        (&["-e", "-l"][..], "main>plugin_sum=1 plugin_sum/1=1"),
+        (&["--exe-only"], "main=1 plugin_sum=0"),
+        (&["--max-library-functions", "1"], "main=1 plugin_sum=0"),
+        (&["-MR", "libplugin"], "main=0 checked=5"),
+    ] {
+        let outcome = in_one_step(&scratch, flags).run().exited_with(7);
+        assert_eq!(outcome.stdout, "app/bin/links_plugin -MI hello 1012\n");
+        Tally::of(&scratch).has(&flags.join(" "), expected);
+        assert!(scratch.read("out/instrumentation/available.txt").contains(" main"));
+    }
+    assert_eq!(fs::read_dir(scratch.path("app/bin")).unwrap().count(), 1);
+}
+
+#[test]
+fn a_copy_in_another_directory_still_finds_libraries_by_origin() {
+    let scratch = Scratch::new();
+    need!(install(&scratch));
+    let (copy, _) = rewrite(&scratch, scratch.path("app/bin/links_plugin"), &[]);
+    scratch.command(copy).run().exited_with(7).stdout_has("1012");
+}
+
+#[test]
+fn stored_settings_apply_unless_the_user_gives_others() {
+    let (scratch, program) = (Scratch::new(), need!(Build::c(source("hot.c")).flags(["-O2"]).compile()));
+    let (copy, _) = rewrite(&scratch, program, &["--env", "ROCPROFSYS_TRACE=OFF", "GREETING=hello"]);
+    scratch.traced(&copy).args(["1", "0"]).succeeds();
+    assert!(scratch.recording().exists() && !scratch.trace().exists());
+    scratch.traced(&copy).args(["1", "0"]).env("ROCSYS_TRACE", "ON").succeeds();
+    assert!(scratch.trace().exists());
+}
+
+#[test]
+fn a_copy_survives_strip() {
+    let (scratch, program) = (Scratch::new(), need!(Build::cpp(source("unwinding.cpp")).flags(["-O2"]).compile()));
+    let (copy, _) = rewrite(&scratch, &program, &EVERYTHING);
+    scratch.command(need!(tool("strip"))).arg(&copy).succeeds();
+    assert_eq!(recorded(&scratch, copy).succeeds().stdout, scratch.command(program).succeeds().stdout);
+    Tally::of(&scratch).has("", "tick=108");
+}
+
+#[test]
+fn functions_ranges_and_hip_calls_nest_and_kernels_still_run() {
+    let (scratch, program) = (Scratch::new(), need!(Build::hip(source("launches.hip")).roctx().compile()));
+    let gpu = need!(HsaDouble::new(&scratch));
+    let (copy, _) = rewrite(&scratch, program, &["-e", "-l", "-I", "^step$", "--fill-old-bodies"]);
+    assert_eq!(scratch.traced(copy).on(&gpu).succeeds().stdout, "stepped\n".repeat(2));
+    let [kernels, ancestors] = need!(query(
+        scratch.trace(),
+        [
+            "select count(*) from slice where name glob 'advance*'",
+            "select substr(a.name, 1, 12), count(*) from slice s, ancestor_slice(s.id) a
+             where s.name = 'hipLaunchKernel' and a.depth > 0 group by a.depth order by a.depth",
+        ]
+    ));
+    assert_eq!(kernels.int(), 6);
+    assert_eq!(ancestors.lines(), ["main|6", "step|6", "launching|6", "launch_all|6", "launch_all [|6"]);
+}

@@ -1,0 +1,10 @@
+//! `rocsys-instrument`, from the command line to the trace.
+
+mod command_line;
+mod control_flow;
+mod corpus;
+mod delivery;
+mod refusals;
+mod support;
+mod throttling;
+mod unwinding;

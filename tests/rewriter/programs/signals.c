@@ -1,0 +1,52 @@
+// Takes a signal at every instruction of a probed loop, the probes' own included. The handler is
+// probed too, and unwinds the stack from wherever it is.
+#define _GNU_SOURCE
+#include "opaque.h"
+#include <execinfo.h>
+#include <signal.h>
+#include <stdio.h>
+
+static volatile long signals, lost_stacks;
+static void *outermost;
+
+KEEP void *outermost_caller(void) {
+    void *frames[64];
+    return frames[backtrace(frames, 64) - 1];
+}
+
+KEEP void handler(int number) {
+    signals++;
+    lost_stacks += outermost_caller() != outermost;
+}
+
+KEEP int leaf(int count) {
+    volatile int cells[16] = {1};
+    ROLLED for (int i = 1; i < count; i++) cells[i] = cells[i - 1] * 3 + i;
+    return cells[count - 1];
+}
+
+KEEP int work(int count) {
+    int sum = 0;
+    ROLLED for (int i = 0; i < count; i++) sum = sum * 7 + leaf(opaque(5));
+    return sum;
+}
+
+// Sets or clears the trap flag, which raises SIGTRAP after each instruction.
+void single_step(long flag);
+__asm__(".text\nsingle_step: .cfi_startproc\n"
+        "pushf; .cfi_adjust_cfa_offset 8\n"
+        "andq $~0x100, (%rsp); or %rdi, (%rsp)\n"
+        "popf; .cfi_adjust_cfa_offset -8\n"
+        "ret; .cfi_endproc");
+
+int main(void) {
+    outermost = outermost_caller();
+    int expected = work(opaque(3));
+    signal(SIGTRAP, handler);
+    single_step(0x100);
+    int found = work(opaque(3));
+    single_step(0);
+    printf("%s, %ld stacks lost\n", found == expected ? "same" : "different", lost_stacks);
+    fprintf(stderr, "%ld\n", signals);
+    return 0;
+}

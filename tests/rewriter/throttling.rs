@@ -1,0 +1,36 @@
+//! Sites that are too short and too frequent stop recording; others do not.
+
+use crate::support::{Tally, recorded, rewrite, source};
+use rocsys_test_support::{Build, Scratch, need, query};
+
+#[test]
+fn a_tiny_hot_function_is_throttled_and_a_tiny_slow_one_is_kept() {
+    let program = need!(Build::c(source("hot.c")).flags(["-O2"]).compile());
+    let scratch = Scratch::new();
+    let (copy, _) = rewrite(&scratch, &program, &["-l", "-i", "0"]);
+    let traced = scratch.traced(&copy).args(["100000000", "1"]).succeeds().stderr_has("tiny (after ");
+    assert_eq!(traced.stdout, scratch.command(&program).args(["100000000", "0"]).succeeds().stdout);
+
+    let tally = Tally::of(&scratch);
+    let [site] = &tally.trust.throttled[..] else { panic!("{:?}", tally.trust) };
+    assert_eq!(site.name, "tiny");
+    assert!((100_000..2_000_000).contains(&site.calls) && site.total_ns < site.calls * 1000, "{site:?}");
+    assert!(tally.counts["tiny"].abs_diff(site.calls) <= 1);
+    assert!(["", "tiny:throttled=1"].contains(&&*tally.irregular()), "{}", tally.irregular());
+    let [patient] = need!(query(
+        scratch.trace(),
+        ["select count(*) from slice where name glob 'patient*' and dur >= 0.98e9 and depth in (2, 3)"]
+    ));
+    assert_eq!(patient.int(), 2);
+}
+
+#[test]
+fn throttling_can_be_turned_off() {
+    let program = need!(Build::c(source("hot.c")).flags(["-O2"]).compile());
+    let scratch = Scratch::new();
+    let (copy, _) = rewrite(&scratch, &program, &["-R", "tiny"]);
+    recorded(&scratch, copy).args(["1000000", "0"]).succeeds();
+    let tally = Tally::of(&scratch);
+    tally.has("", "tiny=1000000");
+    assert!(tally.trust.throttled.is_empty());
+}
