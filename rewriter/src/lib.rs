@@ -27,7 +27,7 @@ pub use error::{Error, Hazard};
 pub use exclusions::is_excluded_library;
 pub use module::{Function, Input, Linkage, LoopSite, Module, Visibility};
 pub use names::Labels;
-pub use output::{Origin, OutputOptions};
+pub use output::{Origin, OutputOptions, stored_settings};
 pub use relocate::{
     MovedFunction, MovedPart, PROBE_SYMBOLS, Region, RelocateOptions, Relocated, TablePatch,
 };

@@ -12,8 +12,7 @@ use rocsys_debug_info::{ElfFile, SourceMap};
 use crate::analysis::survey::Survey;
 use crate::error::{Error, Result};
 use crate::image::Image;
-use crate::output;
-use crate::select::Decision;
+use crate::select::{Decision, Skipped};
 
 /// The bytes of an ELF file and of its separate debug file, if it has one.
 pub struct Input {
@@ -38,11 +37,9 @@ impl Input {
         Self { debug_file: file.debug_file(), file }
     }
 
-    /// The default settings that were stored in a rewritten file. Empty for any other file.
-    pub fn stored_settings(&self) -> Vec<(String, String)> {
-        Image::parse(self.file.bytes())
-            .map(|image| output::stored_settings(&image))
-            .unwrap_or_default()
+    pub fn is_instrumented(&self) -> bool {
+        let checked = Image::parse(self.file.bytes()).and_then(|image| image.check_supported());
+        matches!(checked, Err(Error::AlreadyInstrumented))
     }
 }
 
@@ -80,17 +77,17 @@ impl<'a> Module<'a> {
         let image = &self.survey.image;
         let is_pie =
             image.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0) & u64::from(elf::DF_1_PIE) != 0;
-        let is_library =
-            image.dynamic_value(elf::DT_SONAME).is_some() && !is_pie && !image.is_fixed();
+        let is_library = self.soname().is_some() && !is_pie && !image.is_fixed();
         image.interpreter().filter(|_| !is_library).map(|path| Path::new(OsStr::from_bytes(path)))
+    }
+
+    /// The name by which programs ask for it.
+    pub fn soname(&self) -> Option<&'a [u8]> {
+        self.survey.image.dynamic_string(elf::DT_SONAME)
     }
 
     pub fn function_count(&self) -> usize {
         self.survey.groups.len()
-    }
-
-    pub fn has_line_information(&self) -> bool {
-        self.source_map.is_some()
     }
 }
 
@@ -136,6 +133,8 @@ pub struct Function {
     /// branch or from a call. Such an entry cannot be redirected in a running process.
     pub entry_is_revisited: bool,
     pub decision: Decision,
+    /// Whether control can come back to it by an exception or `longjmp`, and it can be moved.
+    pub(crate) recovers: bool,
     pub(crate) group: usize,
     pub(crate) loop_depth: u8,
 }
@@ -143,6 +142,13 @@ pub struct Function {
 impl Function {
     pub fn is_selected(&self) -> bool {
         matches!(self.decision, Decision::Taken(_))
+    }
+
+    /// A handler that is too small for slices of its own still has to end those that it skips.
+    pub(crate) fn is_moved(&self) -> bool {
+        use Skipped::{FewBytes, FewInstructions};
+        let is_small = matches!(self.decision, Decision::Skipped(FewInstructions(_) | FewBytes(_)));
+        self.is_selected() || is_small && self.recovers && !self.entry_is_revisited
     }
 }
 

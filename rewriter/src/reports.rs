@@ -41,7 +41,7 @@ impl Report {
         }
     }
 
-    pub fn write_text(self, functions: &[&Function], out: &mut impl Write) -> io::Result<()> {
+    pub fn write_text(self, functions: &[Function], out: &mut impl Write) -> io::Result<()> {
         let listed = || functions.iter().filter(|function| self.lists(function));
         let width = |text: fn(&Function) -> &str| {
             listed().map(|f| text(f).len()).fold(8, usize::max).min(WIDEST_COLUMN)
@@ -71,7 +71,7 @@ impl Report {
     }
 
     /// One function a line, so that the file also suits `grep`.
-    pub fn write_json(self, functions: &[&Function], out: &mut impl Write) -> io::Result<()> {
+    pub fn write_json(self, functions: &[Function], out: &mut impl Write) -> io::Result<()> {
         write!(out, "{{\"rocprofsys\": {{\"{}\": {{\"module_functions\": [", self.name())?;
         for (index, function) in
             functions.iter().filter(|function| self.lists(function)).enumerate()
@@ -106,7 +106,7 @@ impl Report {
         out.write_all(b"\n]}}}\n")
     }
 
-    pub fn write_xml(self, functions: &[&Function], out: &mut impl Write) -> io::Result<()> {
+    pub fn write_xml(self, functions: &[Function], out: &mut impl Write) -> io::Result<()> {
         writeln!(
             out,
             "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<rocprofsys><{}><module_functions>",

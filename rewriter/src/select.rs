@@ -165,6 +165,7 @@ impl Module<'_> {
                     .as_ref()
                     .is_ok_and(|analysis| analysis.entry_is_revisited),
                 decision: Decision::Skipped(Skipped::Empty),
+                recovers: analysis.as_ref().is_ok_and(|analysis| analysis.body.recovers()),
                 group: index,
                 loop_depth: selection.loop_depth,
             };

@@ -36,7 +36,10 @@ fn a_stripped_program_gives_the_same_slices_under_made_up_names() {
     let totals = ["-O2", "-O2 -s"].map(|flags| {
         let program = Build::c(source("flow.c")).flags(flags.split(' ')).name("flow").compile()?;
         let (tally, _) = same_output(&Scratch::new(), &program);
-        assert_eq!(tally.counts.keys().all(|name| name.starts_with("flow+0x")), flags.ends_with("-s"));
+        assert_eq!(
+            tally.counts.keys().all(|name| name.starts_with("flow+0x")),
+            flags.ends_with("-s")
+        );
         let mut counts: Vec<_> = tally.counts.into_values().collect();
         counts.sort_unstable();
         Some(counts)
@@ -48,8 +51,12 @@ fn a_stripped_program_gives_the_same_slices_under_made_up_names() {
 fn flags_scratch_registers_and_vectors_survive() {
     let program = need!(Build::c(source("machine_state.c")).compile());
     let (tally, _) = same_output(&Scratch::new(), &program);
-    tally.has("", "carries/1=2 counts/1=2 leaves_registers=1 conditional_tail=4 landing=2 reads_flags=2");
-    let [vex, evex] = [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("avx512f")].map(u8::from);
+    tally.has(
+        "",
+        "carries/1=2 counts/1=2 leaves_registers=1 conditional_tail=4 landing=2 reads_flags=2",
+    );
+    let [vex, evex] =
+        [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("avx512f")].map(u8::from);
     tally.has("", &format!("vex/1={vex} evex/1={evex} conditional_tail>landing=0"));
     assert_eq!(tally.irregular(), "");
     for line in [
@@ -79,15 +86,24 @@ fn perfetto_shows_fortran_loops_under_their_source_lines() {
     let program = need!(Build::fortran(source("solver.f90")).flags(["-O0"]).compile());
     let scratch = Scratch::new();
     let (copy, _) = rewrite(&scratch, &program, &["-e", "--loop-depth", "2"]);
-    assert_eq!(scratch.traced(&copy).succeeds().stdout, scratch.command(&program).succeeds().stdout);
+    assert_eq!(
+        scratch.traced(&copy).succeeds().stdout,
+        scratch.command(&program).succeeds().stdout
+    );
     let [slices] = need!(query(
         scratch.trace(),
-        ["select name, count(*), sum(dur > 0) from slice where name glob '*relax*' group by 1 order by depth"]
+        [
+            "select name, count(*), sum(dur > 0) from slice where name glob '*relax*' group by 1 order by depth"
+        ]
     ));
     let relax = "__solver_MOD_relax";
     assert_eq!(
         slices.lines(),
-        [format!("{relax}|2|2"), format!("{relax} [{{7,24}}]|2|2"), format!("{relax} [{{8,30}}]|15|15")]
+        [
+            format!("{relax}|2|2"),
+            format!("{relax} [{{7,24}}]|2|2"),
+            format!("{relax} [{{8,30}}]|15|15")
+        ]
     );
 }
 

@@ -24,16 +24,27 @@ impl<'a> Case<'a> {
     }
 
     /// Runs the original, the copy and the traced copy, each as `prepare` says, and compares.
-    fn check(self, scratch: &Scratch, prepare: impl Fn(Cmd) -> Cmd, result: impl Fn(String) -> Vec<u8>) {
+    fn check(
+        self,
+        scratch: &Scratch,
+        prepare: impl Fn(Cmd) -> Cmd,
+        result: impl Fn(String) -> Vec<u8>,
+    ) {
         let mut copy = None;
         for file in self.library.as_deref().into_iter().chain([self.program]) {
             if !Path::new(file).exists() {
                 return skip(&format!("{file} is not installed"));
             }
             let (path, log) = rewrite(scratch, file, &EVERYTHING);
-            let moved = log.lines().filter(|line| line.contains(" instructions") && line.contains(": probing")).count();
-            let harmless = |line: &&str| line.ends_with("fewer than 2 instructions") || line.ends_with("start-up code");
-            let skipped: Vec<_> = log.lines().filter(|line| line.contains(": skipping") && !harmless(line)).collect();
+            let moved = log
+                .lines()
+                .filter(|line| line.contains(" instructions") && line.contains(": probing"))
+                .count();
+            let harmless = |line: &&str| {
+                line.ends_with("fewer than 2 instructions") || line.ends_with("start-up code")
+            };
+            let skipped: Vec<_> =
+                log.lines().filter(|line| line.contains(": skipping") && !harmless(line)).collect();
             assert!(skipped.len() * 1000 <= moved * MOST_SKIPPED, "{skipped:#?}");
             copy = Some(path);
         }
@@ -41,13 +52,16 @@ impl<'a> Case<'a> {
         let expected = result(prepare(scratch.command(self.program)).succeeds().stdout);
         assert!(expected.len() > 20);
         for command in [scratch.command(&copy), recorded(scratch, &copy)] {
-            let found = result(prepare(command).env("LD_LIBRARY_PATH", &libraries).succeeds().stdout);
+            let found =
+                result(prepare(command).env("LD_LIBRARY_PATH", &libraries).succeeds().stdout);
             assert!(found == expected, "{}", String::from_utf8_lossy(&found));
         }
 
         let tally = Tally::endings_of(scratch);
         assert!(tally.trust.events_recorded > 10_000, "{:?}", tally.trust);
-        let total = |remark| tally.irregular.iter().filter(|it| it.0.ends_with(remark)).map(|it| it.1).sum::<u64>();
+        let total = |remark| {
+            tally.irregular.iter().filter(|it| it.0.ends_with(remark)).map(|it| it.1).sum::<u64>()
+        };
         assert!(total(":unfinished") <= self.open_at_exit, "{}", tally.irregular());
         assert_eq!(total(":unwound") > 0, self.unwinds, "{}", tally.irregular());
         assert_eq!(tally.on_lanes, 0);
@@ -76,25 +90,47 @@ fn zstd_with_threads() {
 
 #[test]
 fn sqlite_with_its_library() {
-    let case = Case { library: Some(format!("{LIBRARIES}/libsqlite3.so.0")), ..Case::new("/usr/bin/sqlite3") };
-    case.check(&Scratch::new(), |command| command.stdin(File::open(input("corpus.sql")).unwrap()), String::into_bytes);
+    let case = Case {
+        library: Some(format!("{LIBRARIES}/libsqlite3.so.0")),
+        ..Case::new("/usr/bin/sqlite3")
+    };
+    case.check(
+        &Scratch::new(),
+        |command| command.stdin(File::open(input("corpus.sql")).unwrap()),
+        String::into_bytes,
+    );
 }
 
 #[test]
 fn ripgrep() {
     let search = |command: Cmd| command.args(["--sort", "path", "-n", r"op\w+\("]).arg(input(""));
-    Case { open_at_exit: 10, ..Case::new("/usr/bin/rg") }.check(&Scratch::new(), search, String::into_bytes);
+    Case { open_at_exit: 10, ..Case::new("/usr/bin/rg") }.check(
+        &Scratch::new(),
+        search,
+        String::into_bytes,
+    );
 }
 
 #[test]
 fn gdb_which_throws() {
     let debugged = need!(Build::cpp(source("unwinding.cpp")).flags(["-O2"]).compile());
-    let commands = ["print missing", "info line main", "disassemble tick", "ptype Guard", "print 1/0", "print 6*7"];
+    let commands = [
+        "print missing",
+        "info line main",
+        "disassemble tick",
+        "ptype Guard",
+        "print 1/0",
+        "print 6*7",
+    ];
     let session = |command: Cmd| {
         let command = command.args(["-nx", "-batch", "--data-directory=/usr/share/gdb"]);
         command.args(commands.iter().flat_map(|line| ["-ex", line])).arg(&debugged)
     };
-    Case { open_at_exit: 10, unwinds: true, ..Case::new("/usr/bin/gdb") }.check(&Scratch::new(), session, String::into_bytes);
+    Case { open_at_exit: 10, unwinds: true, ..Case::new("/usr/bin/gdb") }.check(
+        &Scratch::new(),
+        session,
+        String::into_bytes,
+    );
 }
 
 #[test]
@@ -106,8 +142,13 @@ fn python() {
 #[test]
 fn the_blas_tests_in_fortran() {
     let (scratch, program) = (Scratch::new(), format!("{LIBRARIES}/blas/xblat3d"));
-    let case = Case { library: Some(format!("{LIBRARIES}/blas/libblas.so.3")), open_at_exit: 2, ..Case::new(&program) };
-    let run = |command: Cmd| command.stdin(File::open(format!("{LIBRARIES}/blas/dblat3.in")).unwrap());
+    let case = Case {
+        library: Some(format!("{LIBRARIES}/blas/libblas.so.3")),
+        open_at_exit: 2,
+        ..Case::new(&program)
+    };
+    let run =
+        |command: Cmd| command.stdin(File::open(format!("{LIBRARIES}/blas/dblat3.in")).unwrap());
     case.check(&scratch, run, |_| {
         let summary = scratch.read("dblat3.out");
         assert_eq!(summary.matches("PASSED").count(), 12);

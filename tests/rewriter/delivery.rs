@@ -12,7 +12,9 @@ fn plugin() -> Option<PathBuf> {
 fn install(scratch: &Scratch) -> Option<()> {
     let plugin = plugin()?;
     let search = format!("-L{}", plugin.parent()?.display());
-    let program = Build::c(source("links_plugin.c")).flags([&search, "-lplugin", "-Wl,-rpath,$ORIGIN/../lib"]).compile()?;
+    let program = Build::c(source("links_plugin.c"))
+        .flags([&search, "-lplugin", "-Wl,-rpath,$ORIGIN/../lib"])
+        .compile()?;
     scratch.write("app/share/greeting", "hello");
     for (file, directory) in [(program, "app/bin"), (plugin, "app/lib")] {
         fs::create_dir(scratch.path(directory)).unwrap();
@@ -22,7 +24,8 @@ fn install(scratch: &Scratch) -> Option<()> {
 }
 
 fn in_one_step(scratch: &Scratch, flags: &[&str]) -> Cmd {
-    let settings = [("ROCSYS_OUTPUT_PATH", "out"), ("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
+    let settings =
+        [("ROCSYS_OUTPUT_PATH", "out"), ("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
     instrument(scratch).envs(settings).args(flags).args(["--", "app/bin/links_plugin", "-MI"])
 }
 
@@ -66,8 +69,10 @@ fn a_copy_in_another_directory_still_finds_libraries_by_origin() {
 
 #[test]
 fn stored_settings_apply_unless_the_user_gives_others() {
-    let (scratch, program) = (Scratch::new(), need!(Build::c(source("hot.c")).flags(["-O2"]).compile()));
-    let (copy, _) = rewrite(&scratch, program, &["--env", "ROCPROFSYS_TRACE=OFF", "GREETING=hello"]);
+    let (scratch, program) =
+        (Scratch::new(), need!(Build::c(source("hot.c")).flags(["-O2"]).compile()));
+    let (copy, _) =
+        rewrite(&scratch, program, &["--env", "ROCPROFSYS_TRACE=OFF", "GREETING=hello"]);
     scratch.traced(&copy).args(["1", "0"]).succeeds();
     assert!(scratch.recording().exists() && !scratch.trace().exists());
     scratch.traced(&copy).args(["1", "0"]).env("ROCSYS_TRACE", "ON").succeeds();
@@ -76,16 +81,21 @@ fn stored_settings_apply_unless_the_user_gives_others() {
 
 #[test]
 fn a_copy_survives_strip() {
-    let (scratch, program) = (Scratch::new(), need!(Build::cpp(source("unwinding.cpp")).flags(["-O2"]).compile()));
+    let (scratch, program) =
+        (Scratch::new(), need!(Build::cpp(source("unwinding.cpp")).flags(["-O2"]).compile()));
     let (copy, _) = rewrite(&scratch, &program, &EVERYTHING);
     scratch.command(need!(tool("strip"))).arg(&copy).succeeds();
-    assert_eq!(recorded(&scratch, copy).succeeds().stdout, scratch.command(program).succeeds().stdout);
+    assert_eq!(
+        recorded(&scratch, copy).succeeds().stdout,
+        scratch.command(program).succeeds().stdout
+    );
     Tally::of(&scratch).has("", "tick=108");
 }
 
 #[test]
 fn functions_ranges_and_hip_calls_nest_and_kernels_still_run() {
-    let (scratch, program) = (Scratch::new(), need!(Build::hip(source("launches.hip")).roctx().compile()));
+    let (scratch, program) =
+        (Scratch::new(), need!(Build::hip(source("launches.hip")).roctx().compile()));
     let gpu = need!(HsaDouble::new(&scratch));
     let (copy, _) = rewrite(&scratch, program, &["-e", "-l", "-I", "^step$", "--fill-old-bodies"]);
     assert_eq!(scratch.traced(copy).on(&gpu).succeeds().stdout, "stepped\n".repeat(2));
@@ -98,5 +108,8 @@ fn functions_ranges_and_hip_calls_nest_and_kernels_still_run() {
         ]
     ));
     assert_eq!(kernels.int(), 6);
-    assert_eq!(ancestors.lines(), ["main|6", "step|6", "launching|6", "launch_all|6", "launch_all [|6"]);
+    assert_eq!(
+        ancestors.lines(),
+        ["main|6", "step|6", "launching|6", "launch_all|6", "launch_all [|6"]
+    );
 }

@@ -15,7 +15,12 @@ fn each_kind_of_wrong_file_is_named() {
     let mut foreign = bytes.clone();
     foreign[18] = 183;
     let objcopy = need!(tool("objcopy"));
-    scratch.command(&objcopy).arg("--rename-section=.comment=.go.buildinfo").arg(&program).arg("go").succeeds();
+    scratch
+        .command(&objcopy)
+        .arg("--rename-section=.comment=.go.buildinfo")
+        .arg(&program)
+        .arg("go")
+        .succeeds();
     scratch.command(&objcopy).arg("--only-keep-debug").arg(&program).arg("debug").succeeds();
     for (file, message) in [
         (scratch.write("text", "hello"), "not an ELF file"),
@@ -34,7 +39,8 @@ fn each_kind_of_wrong_file_is_named() {
         (scratch.path("rewritten"), "not a regular file"),
         (scratch.path("missing"), "No such file"),
     ] {
-        let refused = instrument(&scratch).args(["-o", "new/copy", "--"]).arg(&file).run().exited_with(1);
+        let refused =
+            instrument(&scratch).args(["-o", "new/copy", "--"]).arg(&file).run().exited_with(1);
         refused.stderr_has(message).stderr_has(file.to_str().unwrap());
         assert!(!scratch.path("new").exists());
     }
@@ -48,9 +54,15 @@ fn the_input_is_never_the_output() {
     symlink("app", scratch.path("soft")).unwrap();
     fs::hard_link(&input, scratch.path("hard")).unwrap();
     for output in ["app", "./app", "soft", "hard", "new/../app"] {
-        instrument(&scratch).args(["-o", output, "--", "app"]).fails().stderr_has("is the input file");
+        instrument(&scratch)
+            .args(["-o", output, "--", "app"])
+            .fails()
+            .stderr_has("is the input file");
     }
-    instrument(&scratch).args(["--log-file", "app", "-o", "copy", "app"]).fails().stderr_has("the input file");
+    instrument(&scratch)
+        .args(["--log-file", "app", "-o", "copy", "app"])
+        .fails()
+        .stderr_has("the input file");
     assert_eq!(fs::read(input).unwrap(), bytes);
 }
 
@@ -76,19 +88,34 @@ impl io::Seek for Nowhere {
 #[test]
 fn no_damage_causes_a_panic() {
     let builds = [
-        Build::cpp(source("unwinding.cpp")).flags(["-O2", "-s", "-Wl,-z,noseparate-code,-z,norelro"]),
-        Build::c(source("flow.c")).flags(["-O2", "-s", "-fno-pic", "-no-pie", "-Wl,-z,noseparate-code"]),
+        Build::cpp(source("unwinding.cpp")).flags([
+            "-O2",
+            "-s",
+            "-Wl,-z,noseparate-code,-z,norelro",
+        ]),
+        Build::c(source("flow.c")).flags([
+            "-O2",
+            "-s",
+            "-fno-pic",
+            "-no-pie",
+            "-Wl,-z,noseparate-code",
+        ]),
         Build::c(source("flow.c")).flags(["-O2", "-fno-asynchronous-unwind-tables"]),
     ];
     let mut selection = Selection::default();
-    (selection.loop_depth, selection.thresholds.instructions, selection.labels.arguments) = (3, 0, true);
+    (selection.loop_depth, selection.thresholds.instructions, selection.labels.arguments) =
+        (3, 0, true);
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for build in builds {
         let original = fs::read(need!(build.compile())).unwrap();
         let value = prop_oneof![any::<u8>(), Just(0), Just(0xff), Just(0x80)];
-        let damage = prop::collection::vec((0..original.len(), value, prop_oneof![Just(1), 1..9usize]), 1..8);
+        let damage = prop::collection::vec(
+            (0..original.len(), value, prop_oneof![Just(1), 1..9usize]),
+            1..8,
+        );
         let config = Config { cases, failure_persistence: None, ..Config::default() };
-        let mut runner = TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
+        let mut runner =
+            TestRunner::new_with_rng(config, TestRng::deterministic_rng(RngAlgorithm::ChaCha));
         let written = std::cell::Cell::new(0);
         let outcome = runner.run(&damage, |damage| {
             let mut bytes = original.clone();
@@ -96,8 +123,13 @@ fn no_damage_causes_a_panic() {
                 bytes.iter_mut().skip(at).take(len).for_each(|byte| *byte = value);
             }
             let input = Input::from_bytes(Path::new("damaged"), bytes);
-            let result = Module::new(&input)
-                .and_then(|module| module.write_elf(&module.select(&selection), &OutputOptions::default(), &mut Nowhere));
+            let result = Module::new(&input).and_then(|module| {
+                module.write_elf(
+                    &module.select(&selection),
+                    &OutputOptions::default(),
+                    &mut Nowhere,
+                )
+            });
             written.set(written.get() + u32::from(result.is_ok()));
             Ok(())
         });

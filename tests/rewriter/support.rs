@@ -97,7 +97,8 @@ impl Tally {
             let count = self.counts.get(name).or(self.nestings.get(name)).unwrap_or(&0);
             format!("{name}={count}")
         });
-        let wrong: Vec<_> = found.zip(expected.split_whitespace()).filter(|(a, b)| a != b).collect();
+        let wrong: Vec<_> =
+            found.zip(expected.split_whitespace()).filter(|(a, b)| a != b).collect();
         assert!(wrong.is_empty(), "{build}: found and expected {wrong:?}\n{}", self.log);
     }
 

@@ -8,18 +8,24 @@ fn a_tiny_hot_function_is_throttled_and_a_tiny_slow_one_is_kept() {
     let program = need!(Build::c(source("hot.c")).flags(["-O2"]).compile());
     let scratch = Scratch::new();
     let (copy, _) = rewrite(&scratch, &program, &["-l", "-i", "0"]);
-    let traced = scratch.traced(&copy).args(["100000000", "1"]).succeeds().stderr_has("tiny (after ");
+    let traced =
+        scratch.traced(&copy).args(["100000000", "1"]).succeeds().stderr_has("tiny (after ");
     assert_eq!(traced.stdout, scratch.command(&program).args(["100000000", "0"]).succeeds().stdout);
 
     let tally = Tally::of(&scratch);
     let [site] = &tally.trust.throttled[..] else { panic!("{:?}", tally.trust) };
     assert_eq!(site.name, "tiny");
-    assert!((100_000..2_000_000).contains(&site.calls) && site.total_ns < site.calls * 1000, "{site:?}");
+    assert!(
+        (100_000..2_000_000).contains(&site.calls) && site.total_ns < site.calls * 1000,
+        "{site:?}"
+    );
     assert!(tally.counts["tiny"].abs_diff(site.calls) <= 1);
     assert!(["", "tiny:throttled=1"].contains(&&*tally.irregular()), "{}", tally.irregular());
     let [patient] = need!(query(
         scratch.trace(),
-        ["select count(*) from slice where name glob 'patient*' and dur >= 0.98e9 and depth in (2, 3)"]
+        [
+            "select count(*) from slice where name glob 'patient*' and dur >= 0.98e9 and depth in (2, 3)"
+        ]
     ));
     assert_eq!(patient.int(), 2);
 }

@@ -228,6 +228,14 @@ impl<'a> Body<'a> {
         !self.has_exact_rules || self.cfa(index) == Cfa::AT_ENTRY
     }
 
+    /// Whether it catches exceptions or calls something like `setjmp`.
+    pub fn recovers(&self) -> bool {
+        let mut sites =
+            self.parts.iter().flat_map(|part| &part.lsda).flat_map(|lsda| &lsda.call_sites);
+        sites.any(|site| site.action != 0)
+            || self.instructions.iter().any(|i| i.returns == Returns::Again)
+    }
+
     pub fn call_site(&self, index: usize) -> Option<&CallSite> {
         let instruction = &self.instructions[index];
         Some(&self.parts[instruction.part].lsda.as_ref()?.call_sites[instruction.call_site?])

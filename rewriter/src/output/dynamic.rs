@@ -106,9 +106,7 @@ pub(super) fn place(
         let name = dynamic.add_string(library);
         dynamic.entries.insert(0, (elf::DT_NEEDED.into(), name));
     }
-    if let Some(soname) =
-        options.soname.as_ref().filter(|_| image.dynamic_value(elf::DT_SONAME).is_none())
-    {
+    if let Some(soname) = &options.soname {
         let name = dynamic.add_string(soname);
         dynamic.set(elf::DT_SONAME, name);
     }

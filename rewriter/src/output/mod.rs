@@ -8,8 +8,10 @@ mod symbols;
 
 use std::borrow::Cow;
 use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::path::Path;
 
 use object::{LittleEndian as LE, elf};
+use rocsys_debug_info::ElfFile;
 
 use crate::analysis::JUMP_SIZE;
 use crate::error::{Error, Result};
@@ -21,7 +23,7 @@ pub use dynamic::Origin;
 use headers::Layout;
 
 /// The section that holds stored settings, as NUL-terminated `NAME=VALUE` entries.
-pub(crate) const SETTINGS_SECTION: &str = ".rocsys.settings.v1";
+const SETTINGS_SECTION: &str = ".rocsys.settings.v1";
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -32,7 +34,7 @@ pub struct OutputOptions {
     pub origin: Origin,
     /// Libraries to load before those that the file names, in this order.
     pub load_first: Vec<Vec<u8>>,
-    /// The name that a library answers to, if it has none of its own.
+    /// The name that a library answers to.
     pub soname: Option<Vec<u8>>,
     /// Settings, as `NAME=VALUE`, that apply unless the user gives others.
     pub settings: Vec<String>,
@@ -146,10 +148,10 @@ fn write_chunks(
     Ok(out.flush()?)
 }
 
-pub(crate) fn stored_settings(image: &Image) -> Vec<(String, String)> {
-    let text = String::from_utf8_lossy(
-        image.section(SETTINGS_SECTION).map_or(&[], |section| section.data),
-    );
+/// The names and values of [`OutputOptions::settings`] in a rewritten file. Empty for any other.
+pub fn stored_settings(path: &Path) -> Vec<(String, String)> {
+    let section = ElfFile::open(path).ok().and_then(|file| file.section(SETTINGS_SECTION));
+    let text = String::from_utf8_lossy(section.as_deref().unwrap_or_default());
     let entries = text.split('\0').filter_map(|entry| entry.split_once('='));
     entries.map(|(name, value)| (name.to_owned(), value.to_owned())).collect()
 }

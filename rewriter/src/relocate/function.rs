@@ -28,6 +28,12 @@ pub(super) type Handling = Option<(Option<Label>, u64)>;
 /// Exceptions from signal handlers pass through probes.
 const PASS: Handling = Some((None, 0));
 
+pub(super) struct Probes {
+    /// The offset of the function's descriptor, which those of its loops follow, if it has slices.
+    pub descriptors: Option<u32>,
+    pub resyncs: bool,
+}
+
 pub(super) struct CopiedPart {
     pub range: Range<Position>,
     pub unwind_states: Vec<(Position, usize, i32)>,
@@ -39,8 +45,7 @@ pub(super) struct CopiedPart {
 pub(super) struct Copier<'c, 'a> {
     survey: &'c Survey<'a>,
     analysis: &'c Analysis<'a>,
-    /// The offset of the function's descriptor, which those of its loops follow. `None`: no probes.
-    descriptors: Option<u32>,
+    probes: Probes,
     pub out: Emitter<'c>,
     /// The slots in data that must be aimed at the copy.
     pub slots: Vec<(Holder, Label)>,
@@ -57,14 +62,14 @@ impl<'c, 'a> Copier<'c, 'a> {
     pub fn new(
         survey: &'c Survey<'a>,
         analysis: &'c Analysis<'a>,
-        descriptors: Option<u32>,
+        probes: Probes,
         thunks: u64,
     ) -> Self {
         let mut out = Emitter::new(&analysis.body.rows, thunks);
         Self {
             survey,
             analysis,
-            descriptors,
+            probes,
             slots: Vec::new(),
             blocks: analysis.graph.blocks.iter().map(|_| out.code.label()).collect(),
             bounds: out.code.label()..out.code.label(),
@@ -208,7 +213,7 @@ impl<'c, 'a> Copier<'c, 'a> {
             }
             Op::IndirectJump => self.copy_indirect_jump(index, around)?,
         }
-        if instruction.returns == Returns::Again && self.descriptors.is_some() {
+        if instruction.returns == Returns::Again && self.probes.resyncs {
             let first_return = self.out.code.label();
             self.out.code.emit(&[0x85, 0xc0]); // test eax, eax
             self.out.code.jump(Some(Condition::ZERO), first_return);
@@ -267,7 +272,7 @@ impl<'c, 'a> Copier<'c, 'a> {
             return Some(());
         };
         let mut undecided = None;
-        if jump.may_leave && self.descriptors.is_some() {
+        if jump.may_leave && self.probes.descriptors.is_some() {
             // Only the value tells a computed goto from a tail call here.
             let context = Context {
                 row: instruction.row,
@@ -331,7 +336,7 @@ impl<'c, 'a> Copier<'c, 'a> {
         if is_indirect && first.raw.mnemonic() == Mnemonic::Endbr64 {
             self.out.code.emit(&ENDBR64);
         }
-        if matches!(stub, Stub::LandingPad { .. }) && self.descriptors.is_some() {
+        if matches!(stub, Stub::LandingPad { .. }) && self.probes.resyncs {
             let context = Context { row: first.row, red_zone: true, flags: false };
             self.probe(Probe::Resync { depth: loops.depth(from) }, context);
         }
@@ -388,7 +393,7 @@ impl<'c, 'a> Copier<'c, 'a> {
 
     /// Probes a loop, or with `None` the function.
     fn probe_site(&mut self, probe: fn(u32) -> Probe, site: Option<usize>, context: Context) {
-        if let Some(first) = self.descriptors {
+        if let Some(first) = self.probes.descriptors {
             let number = site.map_or(0, |site| site + 1);
             self.probe(probe(first + (number * DESCRIPTOR_SIZE) as u32), context);
         }

@@ -19,7 +19,7 @@ use crate::module::{Function, Module};
 use crate::unwind::lsda::CallSite;
 use crate::unwind::write::{Frame, Program, Table, UnwindTables};
 use assembler::{Assembler, Reference, Target};
-use function::{CopiedPart, Copier};
+use function::{CopiedPart, Copier, Probes};
 pub use probe::PROBE_SYMBOLS;
 use probe::{DESCRIPTOR_SIZE, SLOTS_SIZE};
 
@@ -120,7 +120,8 @@ impl Relocated {
 
 impl Module<'_> {
     /// Copies the selected ones of `functions` to `base`, a page boundary within 2 GiB of the whole
-    /// module. The sizes of the result do not depend on `base`.
+    /// module. Small functions that catch exceptions are copied too.
+    /// The sizes of the result do not depend on `base`.
     pub fn relocate(
         &self,
         functions: &[Function],
@@ -129,8 +130,9 @@ impl Module<'_> {
     ) -> Result<Relocated> {
         let mut builder = Builder::new(self, base);
         let mut context = UnwindContext::new();
-        for (index, function) in functions.iter().enumerate().filter(|(_, f)| f.is_selected()) {
-            let depth = if options.probes { function.loop_depth } else { 0 };
+        for (index, function) in functions.iter().enumerate().filter(|(_, f)| f.is_moved()) {
+            let depth =
+                if options.probes && function.is_selected() { function.loop_depth } else { 0 };
             let analysis = Analysis::new(
                 &self.survey,
                 &self.survey.groups[function.group],
@@ -191,14 +193,18 @@ impl<'m, 'a> Builder<'m, 'a> {
         analysis: &Analysis<'a>,
         probes: bool,
     ) -> Option<()> {
-        let descriptors =
-            probes.then_some((SLOTS_SIZE + self.sites.len() * DESCRIPTOR_SIZE) as u32);
-        if probes {
+        let first = (SLOTS_SIZE + self.sites.len() * DESCRIPTOR_SIZE) as u32;
+        let descriptors = (probes && function.is_selected()).then_some(first);
+        if descriptors.is_some() {
             self.add_site(&function.label, 0);
             function.loops.iter().for_each(|site| self.add_site(&site.label, site.depth));
         }
-        let mut copier =
-            Copier::new(&self.module.survey, analysis, descriptors, self.result.thunks.start);
+        let mut copier = Copier::new(
+            &self.module.survey,
+            analysis,
+            Probes { descriptors, resyncs: probes },
+            self.result.thunks.start,
+        );
         let parts = copier.copy()?;
         let code = &mut self.result.code;
         code.bytes.resize(code.bytes.len().next_multiple_of(16), 0xcc);

@@ -25,11 +25,17 @@ pub struct Cache {
 
 impl Cache {
     pub fn open() -> Result<Self> {
-        let variable = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
+        let variable =
+            |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-        let directory = caches.context("neither XDG_CACHE_HOME nor HOME is set; set one, or use -o")?.join("rocsys/instrumented");
+        let directory = caches
+            .context("neither XDG_CACHE_HOME nor HOME is set; set one, or use -o")?
+            .join("rocsys/instrumented");
         DirBuilder::new().recursive(true).mode(0o700).create(&directory).with_context(|| {
-            format!("cannot create {}; set XDG_CACHE_HOME to a writable directory, or use -o", directory.display())
+            format!(
+                "cannot create {}; set XDG_CACHE_HOME to a writable directory, or use -o",
+                directory.display()
+            )
         })?;
         Ok(Self { directory })
     }
@@ -40,7 +46,8 @@ impl Cache {
 
     /// Keeps a staged copy of the file at the absolute path `original`, and returns where.
     pub fn keep(&self, staged: NamedTempFile, original: &Path) -> Result<PathBuf> {
-        self.try_keep(staged, original).with_context(|| format!("cannot write to {}", self.directory.display()))
+        self.try_keep(staged, original)
+            .with_context(|| format!("cannot write to {}", self.directory.display()))
     }
 
     fn try_keep(&self, staged: NamedTempFile, original: &Path) -> io::Result<PathBuf> {
@@ -74,9 +81,15 @@ impl Cache {
 fn remove_ours(entry: &fs::DirEntry, levels: u8) {
     let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { return };
     if kind.is_dir() && levels > 0 {
-        fs::read_dir(&path).into_iter().flatten().flatten().for_each(|inner| remove_ours(&inner, levels - 1));
+        fs::read_dir(&path)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|inner| remove_ours(&inner, levels - 1));
         let _ = fs::remove_dir(path);
-    } else if kind.is_symlink() || rocsys_rewriter::Input::open(&path).is_ok_and(|file| file.is_instrumented()) {
+    } else if kind.is_symlink()
+        || rocsys_rewriter::Input::open(&path).is_ok_and(|file| file.is_instrumented())
+    {
         let _ = fs::remove_file(path);
     }
 }
@@ -89,7 +102,8 @@ fn link_entries(from: &Path, to: &Path) {
 }
 
 fn fingerprint(contents: &Path, original: &Path) -> io::Result<u64> {
-    let (mut hasher, mut reader) = (DefaultHasher::new(), BufReader::with_capacity(1 << 18, File::open(contents)?));
+    let (mut hasher, mut reader) =
+        (DefaultHasher::new(), BufReader::with_capacity(1 << 18, File::open(contents)?));
     hasher.write(original.as_os_str().as_encoded_bytes());
     while let bytes @ [_, ..] = reader.fill_buf()? {
         hasher.write(bytes);

@@ -7,21 +7,19 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use rocsys::launch::find_program;
 use rocsys_rewriter::{Function, Module, OutputOptions};
 use tempfile::NamedTempFile;
 
-/// A bare name is looked up as a shell would; a file to rewrite is first sought here.
-pub fn find_input(name: &OsStr, prefer_here: bool) -> Result<PathBuf> {
+/// The file to rewrite. A bare name is sought here, then among programs, then among libraries.
+pub fn find_input(name: &OsStr) -> Result<PathBuf> {
     let path = Path::new(name);
-    if name.as_encoded_bytes().contains(&b'/') || prefer_here && path.exists() {
+    if name.as_encoded_bytes().contains(&b'/') || path.exists() {
         return Ok(path.to_owned());
     }
-    let search = |variable| {
-        std::env::split_paths(&std::env::var_os(variable).unwrap_or_default()).collect::<Vec<_>>()
-    };
-    let directories =
-        search("PATH").into_iter().chain([PathBuf::from(".")]).chain(search("LD_LIBRARY_PATH"));
-    let found = directories.map(|directory| directory.join(path)).find(|path| path.is_file());
+    let libraries = std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let mut libraries = std::env::split_paths(&libraries).map(|directory| directory.join(path));
+    let found = find_program(name).ok().or_else(|| libraries.find(|path| path.is_file()));
     found.with_context(|| {
         format!("{}: no such file here, in PATH or in LD_LIBRARY_PATH", path.display())
     })
@@ -61,6 +59,11 @@ pub fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
+/// What `$ORIGIN` means in a file. A link to a program is followed, and one to a library is not.
+pub fn origin_of(path: &Path, is_library: bool) -> std::io::Result<PathBuf> {
+    directory_of(&if is_library { path.to_owned() } else { path.canonicalize()? }).canonicalize()
+}
+
 /// Writes the copy beside its final place, where it vanishes unless it is persisted.
 pub fn stage(
     module: &Module,
@@ -86,13 +89,4 @@ pub fn stage(
     }
     drop(out);
     Ok(staged)
-}
-
-/// A path as it is typed to a shell.
-pub fn quoted(path: &Path) -> String {
-    let text = path.to_string_lossy();
-    if text.chars().all(|c| c.is_alphanumeric() || "/._-+:,@=".contains(c)) {
-        return text.into_owned();
-    }
-    format!("'{}'", text.replace('\'', r"'\''"))
 }

@@ -8,7 +8,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use rocsys_rewriter::{Selection, is_excluded_library};
 
-const SYSTEM_DIRECTORIES: [&str; 6] = ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/opt/rocm", "/usr/local/cuda"];
+const SYSTEM_DIRECTORIES: [&str; 6] =
+    ["/lib/", "/lib64/", "/usr/lib/", "/usr/lib64/", "/opt/rocm", "/usr/local/cuda"];
 
 pub struct Library {
     /// The name under which it is asked for.
@@ -18,14 +19,22 @@ pub struct Library {
 
 impl Library {
     /// The user's own libraries are instrumented, and the system's when a module filter names them.
-    pub fn is_wanted(&self, selection: &Selection) -> bool {
+    pub fn why_unwanted(&self, selection: &Selection) -> Option<&'static str> {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
-        let is_system = SYSTEM_DIRECTORIES.iter().any(|start| self.path.as_os_str().as_bytes().starts_with(start.as_bytes()));
+        let is_system = SYSTEM_DIRECTORIES
+            .iter()
+            .any(|start| self.path.as_os_str().as_bytes().starts_with(start.as_bytes()));
         let modules = &selection.modules;
         let is_named = modules.include.is_match(&name) || modules.restrict.is_match(&name);
-        // One that is asked for by its path would be loaded a second time beside its copy.
-        let is_replaceable = !self.name.contains(&b'/');
-        is_replaceable && !is_excluded_library(&name) && !modules.exclude.is_match(&name) && (is_named || !is_system)
+        if is_excluded_library(&name) {
+            Some("built-in exclusion")
+        } else if modules.exclude.is_match(&name) {
+            Some("it matches --module-exclude")
+        } else if is_system && !is_named {
+            Some("it is the system's, and neither -MI nor -MR names it")
+        } else {
+            None
+        }
     }
 }
 
@@ -35,10 +44,12 @@ pub fn linked_to(program: &Path, loader: &Path) -> Result<Vec<Library>> {
     command.arg("--list").arg(program).env_remove("LD_PRELOAD").stdin(Stdio::null());
     let listed = command.output().with_context(|| format!("cannot run {}", loader.display()))?;
     ensure!(listed.status.success(), "{}", String::from_utf8_lossy(&listed.stderr).trim());
-    let line = regex::bytes::Regex::new(r"(?m-u)^\t(.+?)(?: => (.+))? \(0x[0-9a-f]+\)$").expect("the pattern is valid");
+    let line = regex::bytes::Regex::new(r"(?m-u)^\t(.+?)(?: => (.+))? \(0x[0-9a-f]+\)$")
+        .expect("the pattern is valid");
     let libraries = line.captures_iter(&listed.stdout).filter_map(|found| {
         let path = found.get(2).map_or(&found[1], |path| path.as_bytes());
-        let path = std::path::absolute(OsStr::from_bytes(path)).ok().filter(|path| path.is_file())?;
+        let path =
+            std::path::absolute(OsStr::from_bytes(path)).ok().filter(|path| path.is_file())?;
         Some(Library { name: found[1].to_vec(), path }).filter(|library| library.path != loader)
     });
     Ok(libraries.collect())

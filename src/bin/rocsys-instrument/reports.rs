@@ -64,7 +64,7 @@ fn counted(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
 
-pub fn print_listings(arguments: &Arguments, functions: &[&Function]) -> Result<()> {
+pub fn print_listings(arguments: &Arguments, functions: &[Function]) -> Result<()> {
     let wanted = [
         arguments.print_available,
         arguments.print_instrumented,
@@ -89,7 +89,7 @@ pub fn print_listings(arguments: &Arguments, functions: &[&Function]) -> Result<
 fn print_listing(
     report: Report,
     listing: Listing,
-    functions: &[&Function],
+    functions: &[Function],
     out: &mut impl Write,
 ) -> io::Result<()> {
     let tag = report.name();
@@ -117,15 +117,11 @@ fn print_listing(
     Ok(())
 }
 
-pub fn write_files(
-    directory: &Path,
-    formats: &[Format],
-    functions: &[&Function],
-) -> io::Result<()> {
+pub fn write_files(directory: &Path, formats: &[Format], functions: &[Function]) -> io::Result<()> {
     fs::create_dir_all(directory)?;
     for report in Report::ALL {
         for format in formats {
-            let (extension, write): (_, fn(Report, &[&Function], &mut BufWriter<File>) -> _) =
+            let (extension, write): (_, fn(Report, &[Function], &mut BufWriter<File>) -> _) =
                 match format {
                     Format::Txt => ("txt", Report::write_text),
                     Format::Json => ("json", Report::write_json),

@@ -76,12 +76,17 @@ KEEP int frames(int depth) {
     return depth ? opaque(frames(depth - 1)) : backtrace(addresses, 32);
 }
 
-int main() {
+KEEP void small_handler() {
     try {
         rethrow();
     } catch (...) {
-        recovered();
+        usleep(opaque(20000));
     }
+}
+
+int main() {
+    small_handler();
+    recovered();
     catch_in_loop(opaque(3), opaque(5));
 
     int ends[2];
