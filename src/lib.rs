@@ -12,5 +12,6 @@ pub mod outputs;
 pub mod runs;
 pub mod session;
 pub mod settings;
+pub mod stored_settings;
 pub mod terminal;
 pub mod unpack;

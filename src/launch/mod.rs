@@ -11,6 +11,7 @@ use crate::{
     messages::{self, say, warn},
     session::Session,
     settings::{Settings, table::*},
+    stored_settings,
 };
 use anyhow::{Context, Result};
 use process::{Held, Image};
@@ -44,7 +45,7 @@ pub fn main(command: clap::Command, samples: bool) -> ExitCode {
                     flags.turn(USE_SAMPLING, true);
                 }
                 let path = find_program(&command[0])?;
-                run(&path, &command, Settings::load(Settings::default(), flags)?)
+                run(&path, &command, Settings::load(stored_settings::of_program(&path)?, flags)?)
             }
         });
     outcome.unwrap_or_else(|error| refuse(&error))

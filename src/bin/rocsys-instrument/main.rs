@@ -17,7 +17,6 @@ use anyhow::Result;
 use rocsys_report::text::printable;
 
 use arguments::Arguments;
-use job::Job;
 
 fn main() -> ExitCode {
     run(Arguments::from_command_line()).unwrap_or_else(|error| {
