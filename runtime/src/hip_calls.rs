@@ -3,6 +3,9 @@
 //! Offsets are into the union of arguments that HIP 6 and 7 fill in for a tracer. Calls that are
 //! not listed are traced without arguments.
 
+/// The versions of HIP, major and minor, whose layout is known.
+pub const KNOWN_VERSIONS: core::ops::RangeInclusive<(u64, u64)> = (6, 0)..=(7, 2);
+
 /// How much of the union is recorded.
 pub const ARGUMENT_WORDS: usize = 8;
 

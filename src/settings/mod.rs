@@ -186,7 +186,7 @@ impl Settings {
     pub fn verbosity(&self) -> i64 {
         match self.text(LOG_LEVEL) {
             _ if self.switch(DEBUG) => 2,
-            _ if self.is_set(VERBOSE) => self.number(VERBOSE) as i64,
+            _ if self.number(VERBOSE) != 0.0 => self.number(VERBOSE) as i64,
             "trace" | "debug" => 2,
             "info" => 0,
             _ => -1,

@@ -83,15 +83,10 @@ impl Library {
     /// The library that holds `address`, which then stays loaded, and its path.
     pub fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
         const LAZY_AND_ONLY_IF_LOADED: c_int = 1 | 4;
-        let mut info = [ptr::null(); 4];
-        // SAFETY: the array has the layout of a `Dl_info`, whose path lives as long as the library.
-        unsafe {
-            if dladdr(address, &mut info) == 0 || info[0].is_null() {
-                return None;
-            }
-            let handle = or_clear_error(dlopen(info[0], LAZY_AND_ONLY_IF_LOADED))?;
-            Some((Self(handle.cast_mut()), CStr::from_ptr(info[0])))
-        }
+        let path = path_at(address)?;
+        // SAFETY: the path is a string.
+        let handle = or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY_AND_ONLY_IF_LOADED) })?;
+        Some((Self(handle.cast_mut()), path))
     }
 
     pub fn address(self, name: &CStr) -> Option<*const c_void> {
@@ -105,6 +100,15 @@ impl Library {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: up to the caller.
         Some(unsafe { mem::transmute_copy(&self.address(name)?) })
+    }
+}
+
+/// The path of the library that holds `address`.
+pub fn path_at(address: *const c_void) -> Option<&'static CStr> {
+    let mut info = [ptr::null(); 4];
+    // SAFETY: the array has the layout of a `Dl_info`, whose path lives as long as the library.
+    unsafe {
+        (dladdr(address, &mut info) != 0 && !info[0].is_null()).then(|| CStr::from_ptr(info[0]))
     }
 }
 

@@ -5,8 +5,10 @@
 //! that a signal could interrupt, leaves `errno` alone and cannot panic.
 
 mod dlsym;
+mod exec;
 mod gate;
 mod hip;
+mod next;
 mod probe;
 mod roctx;
 mod sampler;
@@ -27,9 +29,16 @@ static CONSTRUCTOR: extern "C" fn() = {
         if session::current().is_some() {
             hip::attach_if_linked();
         }
+        exec::start();
     }
     start
 };
+
+/// AddressSanitizer ends a program in which any library comes before its own, unless told not to.
+#[unsafe(no_mangle)]
+extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
+    c"verify_asan_link_order=0".as_ptr()
+}
 
 /// The symbol is defined nowhere, so this library links only if no panic is reachable.
 #[cfg(preload)]

@@ -1,7 +1,7 @@
 //! This process's link to the collector: the shared memory and its slots.
 
 use super::{
-    gate,
+    exec, gate,
     sys::{self, Descriptor, number},
     thread,
 };
@@ -86,6 +86,11 @@ pub fn current() -> Option<&'static Session> {
     is_connected.then_some(&SESSION)
 }
 
+/// Whether this process has found that nobody records it.
+pub fn has_ended() -> bool {
+    SESSION.state.load(Acquire) == UNTRACED
+}
+
 #[cold]
 fn start() -> bool {
     sys::without_signals(|| {
@@ -111,7 +116,7 @@ fn prepare() -> Option<()> {
     if !config().0.is_empty() {
         return Some(());
     }
-    let text = sys::variable(config::VARIABLE)?;
+    let text = sys::variable(config::VARIABLE).or_else(|| sys::variable(exec::CARRIED))?;
     // SAFETY: see `SavedConfig`. The session is whole pages of anonymous memory. Kernels before
     // 4.14 and some sandboxes cannot wipe them, and get a handler instead.
     unsafe {

@@ -12,6 +12,7 @@ pub mod number {
     pub const CLOSE: usize = 3;
     pub const MMAP: usize = 9;
     pub const SIGPROCMASK: usize = 14;
+    pub const ACCESS: usize = 21;
     pub const MREMAP: usize = 25;
     pub const MADVISE: usize = 28;
     pub const NANOSLEEP: usize = 35;
@@ -151,15 +152,36 @@ pub fn stack_pointer() -> usize {
     pointer
 }
 
+/// Strings, and then a null. The list itself may be null too.
+pub type List = *const *const c_char;
+
+pub fn environment() -> List {
+    // SAFETY: only reads the pointer.
+    unsafe { environ }
+}
+
+/// # Safety
+/// `list` must be a [`List`] that outlives the iterator.
+pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+    // SAFETY: up to the caller.
+    let entry = move |index| if list.is_null() { list.cast() } else { unsafe { *list.add(index) } };
+    (0..).map(entry).take_while(|entry| !entry.is_null())
+}
+
+/// Each value that `name` has in an environment.
+///
+/// # Safety
+/// As for [`entries`].
+pub unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: up to the caller.
+    let texts = unsafe { entries(list).map(|entry| CStr::from_ptr(entry).to_bytes()) };
+    texts.filter_map(|text| text.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
+}
+
 /// Looks in the environment itself, since shells replace `getenv` with their own.
 pub fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: `environ` is null or a list of strings that ends with a null.
-    unsafe {
-        let list = Some(environ).filter(|list| !list.is_null())?;
-        (0..).map(|index| *list.add(index)).take_while(|entry| !entry.is_null()).find_map(|entry| {
-            CStr::from_ptr(entry).to_bytes().strip_prefix(name.to_bytes())?.strip_prefix(b"=")
-        })
-    }
+    // SAFETY: the environment is a list.
+    unsafe { lookup(environment(), name) }.next()
 }
 
 /// A descriptor that is closed when dropped.

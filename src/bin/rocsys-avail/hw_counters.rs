@@ -31,6 +31,14 @@ pub struct Args {
     topology: PathBuf,
 }
 
+impl Args {
+    /// Takes the options that all listings share, where these do not say otherwise.
+    pub fn inherit(&mut self, pattern: Option<Regex>, describe: bool) {
+        self.counter = self.counter.take().or(pattern);
+        self.describe |= describe;
+    }
+}
+
 fn any_case(pattern: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(pattern).case_insensitive(true).build()
 }

@@ -1,28 +1,27 @@
 //! Tells whether HIP lays out its tracing data as expected. Asking HIP itself would deadlock.
 
 use super::super::{dlsym::Library, sys};
-use crate::config::leading_number;
+use crate::{config::leading_number, hip_calls::KNOWN_VERSIONS};
 use core::{
     ffi::{CStr, c_char},
-    ops::RangeInclusive,
     slice,
 };
 
 type Version = (u64, u64);
 
-const KNOWN: RangeInclusive<Version> = (6, 0)..=(7, 2);
-
 pub fn has_known_layout(hip: Library, path: &CStr) -> bool {
     // The layout follows from the device properties of 6.0, which came with this symbol.
     hip.address(c"hipChooseDeviceR0600").is_some()
-        && from_file_name(path).or_else(|| newest_tag(hip)).is_some_and(|it| KNOWN.contains(&it))
+        && from_file_name(path)
+            .or_else(|| newest_tag(hip))
+            .is_some_and(|it| KNOWN_VERSIONS.contains(&it))
 }
 
 fn parse(text: &[u8]) -> Option<Version> {
     let (major, rest) = leading_number(text)?;
     let minor = rest.strip_prefix(b".").and_then(leading_number).map(|(minor, _)| minor);
     // A bare major number settles the matter only when no minor one could change the answer.
-    Some((major, minor.or((major != KNOWN.end().0).then_some(0))?))
+    Some((major, minor.or((major != KNOWN_VERSIONS.end().0).then_some(0))?))
 }
 
 /// From a name like `libamdhip64.so.7.2.53211`.

@@ -1,0 +1,116 @@
+//! `rocsys-avail --check`: what this machine can capture, and how to fix what it cannot.
+
+use rocsys::{
+    session::Session,
+    settings::{Settings, table::SYSFS_ROOT},
+};
+use rocsys_collector::{PerfAccess, check_amd_gpus, check_perf, is_tsc_reliable};
+use rocsys_runtime::hip_calls::KNOWN_VERSIONS;
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+};
+
+/// What works, or what does not and the fix.
+type Finding = Result<String, String>;
+
+pub fn report(settings: &Settings) -> String {
+    let mut findings = vec![("runtime", runtime(settings)), ("clock", clock())];
+    findings.extend(hip().into_iter().map(|finding| ("HIP", finding)));
+    findings.push(("perf events", sampling()));
+    let metrics = gpu_metrics(Path::new(settings.text(SYSFS_ROOT)));
+    findings.extend(metrics.into_iter().map(|finding| ("GPU metrics", finding)));
+    let line = |(subject, finding): (&str, Finding)| match finding {
+        Ok(text) => format!("{subject:12} ok  {text}\n"),
+        Err(text) => format!("{subject:12} no  {text}\n"),
+    };
+    findings.into_iter().map(line).collect()
+}
+
+fn runtime(settings: &Settings) -> Finding {
+    let session = Session::new(settings.clone()).map_err(|error| format!("{error:#}"))?;
+    Ok(format!("unpacked to {}; ROCTX ranges and probes need no GPU", session.runtime.display()))
+}
+
+fn clock() -> Finding {
+    if is_tsc_reliable() {
+        return Ok("the TSC, which is the kernel's clock source".to_owned());
+    }
+    Err("the kernel does not use the TSC, so events read CLOCK_BOOTTIME and cost several times \
+         more; as root, write tsc to /sys/devices/system/clocksource/clocksource0/current_clocksource"
+        .to_owned())
+}
+
+fn sampling() -> Finding {
+    match check_perf() {
+        Ok(PerfAccess::UserAndKernel) => Ok("sampling uses them, and sends no signals".to_owned()),
+        Ok(PerfAccess::UserOnly) => Ok("sampling uses them; time in the kernel goes unsampled unless kernel.perf_event_paranoid is 1 or less".to_owned()),
+        Err(cause) => Err(format!("sampling uses timer signals instead: {cause}")),
+    }
+}
+
+fn hip() -> Vec<Finding> {
+    let prefixes = ["ROCM_PATH", "HIP_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let directories = env::split_paths(&search_path)
+        .chain(prefixes.map(|prefix| Path::new(&prefix).join("lib")))
+        .chain(["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from));
+    let entries =
+        directories.filter_map(|directory| fs::read_dir(directory).ok()).flatten().flatten();
+    let is_hip =
+        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"libamdhip64.so");
+    let mut libraries: Vec<_> =
+        entries.filter(is_hip).filter_map(|it| it.path().canonicalize().ok()).collect();
+    libraries.sort();
+    libraries.dedup();
+    if libraries.is_empty() {
+        return vec![Err("no libamdhip64 found; load ROCm's module or set ROCM_PATH (a program that brings its own, as PyTorch does, is traced anyway)".to_owned())];
+    }
+    libraries.iter().map(|library| hip_version(library)).collect()
+}
+
+fn hip_version(library: &Path) -> Finding {
+    let name = library.file_name().unwrap_or_default().to_string_lossy();
+    let mut numbers = name.split('.').filter_map(|part| part.parse().ok());
+    let path = library.display();
+    let Some(version @ (major, minor)) = numbers.next().zip(numbers.next()) else {
+        return Ok(format!("{path}, whose version is checked when a program loads it"));
+    };
+    match version {
+        _ if KNOWN_VERSIONS.contains(&version) => {
+            Ok(format!("{major}.{minor} at {path}: calls, kernels and copies"))
+        }
+        _ if version < *KNOWN_VERSIONS.start() => {
+            Err(format!("{major}.{minor} at {path} is too old; use ROCm 6 or 7"))
+        }
+        _ => Err(format!(
+            "{major}.{minor} at {path} is newer than rocsys knows: kernels and copies, but no calls; \
+             update rocsys, or try ROCSYS_TRUST_HIP_LAYOUT=ON"
+        )),
+    }
+}
+
+fn gpu_metrics(sysfs: &Path) -> Vec<Finding> {
+    let gpus = check_amd_gpus(sysfs);
+    if gpus.is_empty() {
+        return vec![Err(format!(
+            "no AMD GPU under {}; in a container, mount the host's /sys and set ROCSYS_SYSFS_ROOT",
+            sysfs.display()
+        ))];
+    }
+    let describe = |gpu: rocsys_collector::GpuReport| match (
+        gpu.readable.join(", "),
+        gpu.missing.join(", "),
+    ) {
+        (readable, _) if readable.is_empty() => Err(format!(
+            "GPU {}: nothing in {} is readable; check its permissions",
+            gpu.index,
+            gpu.directory.display()
+        )),
+        (readable, missing) if missing.is_empty() => Ok(format!("GPU {}: {readable}", gpu.index)),
+        (readable, missing) => {
+            Ok(format!("GPU {}: {readable}; the driver does not offer {missing}", gpu.index))
+        }
+    };
+    gpus.into_iter().map(describe).collect()
+}

@@ -1,0 +1,257 @@
+//! Tables of settings, domains, placeholders and profile metrics.
+
+use anyhow::{Context, Result, bail};
+use regex::{Regex, RegexBuilder};
+use rocsys::{
+    messages,
+    output_names::{PLACEHOLDERS, Placeholders},
+    settings::{PREFIXES, Setting, Settings, table, value::choose},
+};
+use rocsys_compute::table::{Align, Table};
+use rocsys_trace_schema::{Direction, FILL_NAME};
+
+#[derive(clap::Args)]
+#[group(id = "listing_options")]
+#[command(next_help_heading = "Listing")]
+pub struct Args {
+    /// Add descriptions
+    #[arg(short, long)]
+    pub description: bool,
+    /// Show only names and values
+    #[arg(short, long)]
+    brief: bool,
+    /// Keep the names that match; a leading ~ drops them instead
+    #[arg(short = 'r', long, value_name = "REGEX", num_args = 1..)]
+    filter: Vec<String>,
+    /// The same for the groups of settings
+    #[arg(short = 'R', long, value_name = "REGEX", num_args = 1..)]
+    category_filter: Vec<String>,
+    /// Let filters ignore letter case
+    #[arg(short, long)]
+    ignore_case: bool,
+    /// Keep these groups of settings
+    #[arg(short, long, value_name = "GROUP", num_args = 0..)]
+    categories: Vec<String>,
+    /// List the groups of settings, and the categories of slices
+    #[arg(long)]
+    list_categories: bool,
+    /// List the values of ROCM_DOMAINS
+    #[arg(long)]
+    list_domains: bool,
+    /// List what the operation filters of a domain can match
+    #[arg(long, value_name = "DOMAIN")]
+    list_operations: Option<String>,
+    /// List the placeholders of file names
+    #[arg(long)]
+    list_keys: bool,
+    /// The same, with their values
+    #[arg(long)]
+    expand_keys: bool,
+    /// The program's name for --expand-keys
+    #[arg(short, long, default_value = "app")]
+    tag: String,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+    /// Its separator
+    #[arg(long, value_name = "CHARACTER", default_value = ",")]
+    csv_separator: char,
+    /// Print Markdown
+    #[arg(short = 'M', long)]
+    markdown: bool,
+    /// Sort by name
+    #[arg(long)]
+    alphabetical: bool,
+    /// Upstream's flags that ask for what is shown anyway.
+    #[arg(short = 'A', long, aliases = ["advanced", "value", "string", "filename", "hl", "highlight"], short_aliases = ['v', 's', 'f', 'p'], hide = true, action = clap::ArgAction::Count)]
+    available: u8,
+    #[arg(short = 'w', long, alias = "max-total-width", short_alias = 'W', hide = true)]
+    column_width: Vec<u32>,
+}
+
+/// The prefix that suits the name by which the command was called.
+pub fn prefix() -> &'static str {
+    PREFIXES[usize::from(!messages::is_called_as_upstream())]
+}
+
+impl Args {
+    fn regex(&self, pattern: &str) -> Result<Regex> {
+        let regex = RegexBuilder::new(pattern).case_insensitive(self.ignore_case).build();
+        regex.with_context(|| format!("{pattern:?} is not a regular expression"))
+    }
+
+    /// All that `--filter` asks to keep, as one expression.
+    pub fn pattern(&self) -> Result<Option<Regex>> {
+        let kept: Vec<_> =
+            self.filter.iter().filter(|it| !it.starts_with('~')).map(String::as_str).collect();
+        (!kept.is_empty()).then(|| self.regex(&kept.join("|"))).transpose()
+    }
+
+    fn matcher(&self, patterns: &[String]) -> Result<impl Fn(&str) -> bool + use<>> {
+        let (mut kept, mut dropped) = (Vec::new(), Vec::new());
+        for pattern in patterns {
+            match pattern.strip_prefix('~') {
+                Some(pattern) => dropped.push(self.regex(pattern)?),
+                None => kept.push(self.regex(pattern)?),
+            }
+        }
+        Ok(move |name: &str| {
+            (kept.is_empty() || kept.iter().any(|it| it.is_match(name)))
+                && !dropped.iter().any(|it| it.is_match(name))
+        })
+    }
+
+    /// The settings that pass the filters.
+    pub fn chosen(&self) -> Result<Vec<&'static Setting>> {
+        let (keeps_name, keeps_group) =
+            (self.matcher(&self.filter)?, self.matcher(&self.category_filter)?);
+        let group = |name: &String| {
+            choose(name.trim_start_matches("settings::"), &groups(), &["rocm"])
+                .context("--categories")
+        };
+        let wanted = self.categories.iter().map(group).collect::<Result<Vec<_>>>()?;
+        let is_wanted = |group| {
+            wanted.is_empty()
+                || wanted.contains(&group)
+                || group == "gpu" && wanted.contains(&"rocm")
+        };
+        let has_name =
+            |it: &Setting| keeps_name(it.name) || keeps_name(&format!("{}{}", prefix(), it.name));
+        let mut chosen = table::ALL.to_vec();
+        chosen.retain(|it| has_name(it) && keeps_group(it.group) && is_wanted(it.group));
+        if self.alphabetical {
+            chosen.sort_by_key(|it| it.name);
+        }
+        Ok(chosen)
+    }
+
+    pub fn settings(&self, settings: &Settings) -> Result<String> {
+        let row = |setting: &Setting| {
+            let name = format!("{}{}", prefix(), setting.name);
+            let (value, kind) = (settings.text(setting).to_owned(), setting.kind.describe());
+            let about = match kind.contains(" of ") {
+                true => format!("{} ({kind})", setting.about),
+                false => setting.about.to_owned(),
+            };
+            [name, value, setting.group.to_owned(), about]
+        };
+        let shown = [true, true, !self.brief, self.description];
+        self.render(
+            ["Setting", "Value", "Group", "Description"],
+            shown,
+            self.chosen()?.into_iter().map(row),
+        )
+    }
+
+    pub fn components(&self) -> Result<String> {
+        let rows = [
+            ["wall_clock", "The time in ranges, calls, probes and GPU work"],
+            ["sampling_wall_clock", "The real time that samples stand for"],
+            ["sampling_cpu_clock", "The CPU time that samples stand for"],
+            ["sampling_percent", "The share of a thread's samples"],
+        ];
+        self.render(
+            ["Component", "Description"],
+            [true, !self.brief],
+            rows.map(|row| row.map(String::from)),
+        )
+    }
+
+    /// The listing that a `--list-...` flag asks for, if one does.
+    pub fn special(&self, settings: &Settings) -> Result<Option<String>> {
+        let lines =
+            |items: &[&str]| items.iter().map(|item| format!("{item}\n")).collect::<String>();
+        Ok(Some(if self.list_categories {
+            format!(
+                "Groups of settings: {}\nCategories: {}\n",
+                groups().join(", "),
+                table::CATEGORIES.join(", ")
+            )
+        } else if self.list_domains {
+            lines(table::DOMAINS)
+        } else if let Some(domain) = &self.list_operations {
+            match choose(domain, table::DOMAINS, &[])? {
+                "marker_api" | "roctx" => lines(&[
+                    "roctxMarkA",
+                    "roctxRangePushA",
+                    "roctxRangeStartA",
+                    "roctxGetThreadId",
+                ]),
+                "memory_copy" => lines(
+                    &Direction::ALL
+                        .iter()
+                        .map(|it| it.name())
+                        .chain([FILL_NAME])
+                        .collect::<Vec<_>>(),
+                ),
+                "kernel_dispatch" => "The demangled name of any kernel\n".to_owned(),
+                _ => "The name of any HIP or CUDA function, such as hipMemcpyAsync\n".to_owned(),
+            }
+        } else if self.list_keys || self.expand_keys {
+            let values =
+                Placeholders::new(settings, &[self.tag.clone().into()], std::process::id());
+            let row = |&(key, about): &(&str, &str)| {
+                [key.to_owned(), values.expand(key), about.to_owned()]
+            };
+            self.render(
+                ["Placeholder", "Value", "Meaning"],
+                [true, self.expand_keys, true],
+                PLACEHOLDERS.iter().map(row),
+            )?
+        } else {
+            return Ok(None);
+        }))
+    }
+
+    fn render<const N: usize>(
+        &self,
+        titles: [&str; N],
+        shown: [bool; N],
+        rows: impl IntoIterator<Item = [String; N]>,
+    ) -> Result<String> {
+        let pick = |row: [String; N]| {
+            row.into_iter().zip(shown).filter(|it| it.1).map(|it| it.0).collect::<Vec<_>>()
+        };
+        let (titles, rows) = (pick(titles.map(String::from)), rows.into_iter().map(pick));
+        if self.csv {
+            let Some(separator) = u8::try_from(self.csv_separator).ok().filter(u8::is_ascii) else {
+                bail!("--csv-separator takes one ASCII character");
+            };
+            let mut writer = csv::WriterBuilder::new().delimiter(separator).from_writer(Vec::new());
+            [titles].into_iter().chain(rows).try_for_each(|row| writer.write_record(row))?;
+            return Ok(String::from_utf8(writer.into_inner()?)?);
+        }
+        if self.markdown {
+            let line = |row: Vec<String>| format!("| {} |\n", row.join(" | "));
+            let code = |cell: &str| {
+                if cell.is_empty() {
+                    String::new()
+                } else {
+                    format!("`{}`", cell.replace('|', "\\|"))
+                }
+            };
+            let rule = line(vec!["---".to_owned(); titles.len()]);
+            let is_prose =
+                |at: usize| ["Description", "Meaning", "Group"].contains(&titles[at].as_str());
+            let mark_up = |row: Vec<String>| {
+                row.into_iter()
+                    .enumerate()
+                    .map(|(at, cell)| if is_prose(at) { cell } else { code(&cell) })
+                    .collect()
+            };
+            return Ok([line(titles.clone()), rule]
+                .into_iter()
+                .chain(rows.map(mark_up).map(line))
+                .collect());
+        }
+        let mut table = Table::new(titles.into_iter().map(|title| (title, Align::Left)));
+        rows.for_each(|row| table.push(row));
+        Ok(table.to_string())
+    }
+}
+
+fn groups() -> Vec<&'static str> {
+    let mut groups: Vec<_> = table::ALL.iter().map(|setting| setting.group).collect();
+    groups.dedup();
+    groups
+}
