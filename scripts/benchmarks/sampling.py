@@ -11,7 +11,7 @@ def run(bench: Bench) -> None:
     program = bench.compile("scripts/benchmarks/programs/interrupted.c")
     sampled = [bench.binary("rocsys-sample"), "-f", "300", "-o", "out", "--", program]
     for mode in ("perf", "timer"):
-        settings = {**PLAIN_NAMES, "ROCSYS_SAMPLING_BACKEND": mode}
+        settings = {**PLAIN_NAMES, "ROCSYS_SAMPLING_MODE": mode}
         shares, slowdowns, others = [], [], []
         for _ in range(ROUNDS):
             alone, beside = bench.run([program]), bench.run(sampled, settings)

@@ -15,7 +15,7 @@ pub fn program(name: &str) -> Build {
 }
 
 pub fn sampled(scratch: &Scratch, mode: &str, flags: &[&str], program: &Path) -> Cmd {
-    let launcher = scratch.launcher("rocsys-sample").env("ROCSYS_SAMPLING_BACKEND", mode);
+    let launcher = scratch.launcher("rocsys-sample").env("ROCSYS_SAMPLING_MODE", mode);
     launcher.args(flags).arg("--").arg(program)
 }
 

@@ -115,10 +115,10 @@ fn timers_take_over_where_perf_is_forbidden() {
     let contained = |mode| {
         let command = scratch.command(&container).arg(rocsys_test_support::binary("rocsys-sample"));
         let plain_names = [("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
-        let command = command.envs(plain_names).env("ROCSYS_SAMPLING_BACKEND", mode);
+        let command = command.envs(plain_names).env("ROCSYS_SAMPLING_MODE", mode);
         command.args(["-o", "out", "--"]).arg(&shares).arg("10")
     };
     contained("auto").succeeds();
     Profile::of(&scratch).reached_through("three_parts", "work;three_parts");
-    contained("perf").fails().stderr_has("ROCSYS_SAMPLING_BACKEND");
+    contained("perf").fails().stderr_has("ROCSYS_SAMPLING_MODE");
 }

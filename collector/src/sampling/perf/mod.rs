@@ -64,7 +64,7 @@ pub enum PerfUnavailable {
 impl PerfUnavailable {
     /// What to tell someone who insisted on perf events.
     pub fn forced(&self) -> String {
-        format!("cannot sample with perf events: {self}, or set ROCSYS_SAMPLING_BACKEND=timer")
+        format!("cannot sample with perf events: {self}, or set ROCSYS_SAMPLING_MODE=timer")
     }
 }
 
