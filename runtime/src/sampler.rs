@@ -51,7 +51,7 @@ mod tests {
 
     #[test]
     fn a_timer_covers_its_ranges_of_threads() {
-        let timer = Timer::all(Config(b"timer=1 500 7 9 0 0 3 4\n")).next().unwrap();
+        let timer = Timer::all(Config(b"timer=1 500 7 9 0 0 3 4,")).next().unwrap();
         assert_eq!((timer.clock, timer.period, timer.begin, timer.end), (REAL_TIME, 500, 7, 9));
         assert_eq!((0..6).filter(|&index| timer.covers(index)).collect::<Vec<_>>(), [0, 3, 4]);
     }

@@ -81,15 +81,20 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
     }
     let prints_profile = settings.switch(COUT_OUTPUT);
     let session = Session::new(settings)?;
-    add_runtime(&mut environment, &session);
 
     signals::block();
-    let program = Held::spawn(&Image::new(path, command, &environment)?).context("cannot fork")?;
+    let program = Held::spawn(|further_config| {
+        add_runtime(&mut environment, &session, further_config);
+        Image::new(path, command, &environment)
+    })
+    .context("cannot fork")?;
     let pid = program.pid;
     _ = process::release_inherited_descriptors(prints_profile);
     let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
     let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
-        program.release().map_err(|error| CannotRun::from_exec(path, &error))?;
+        program
+            .release(&recording.further_config)
+            .map_err(|error| CannotRun::from_exec(path, &error))?;
         Ok(forwarder)
     });
     let mut forwarder = match started {
@@ -114,7 +119,11 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
     })
 }
 
-fn add_runtime(environment: &mut Vec<(OsString, OsString)>, session: &Session) {
+fn add_runtime(
+    environment: &mut Vec<(OsString, OsString)>,
+    session: &Session,
+    further_config: &str,
+) {
     const PRELOAD: &str = "LD_PRELOAD";
     let theirs = environment.iter().find(|(name, value)| name == PRELOAD && !value.is_empty());
     let libraries: Vec<&OsStr> =
@@ -122,7 +131,7 @@ fn add_runtime(environment: &mut Vec<(OsString, OsString)>, session: &Session) {
     let libraries = libraries.join(":".as_ref());
     set(environment, PRELOAD.as_ref(), libraries);
     let variable = OsStr::from_bytes(rocsys_runtime::config::VARIABLE.to_bytes());
-    set(environment, variable, session.runtime_config.clone().into());
+    set(environment, variable, (session.runtime_config.clone() + further_config).into());
 }
 
 fn set(environment: &mut Vec<(OsString, OsString)>, name: &OsStr, value: OsString) {

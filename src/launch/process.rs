@@ -7,7 +7,7 @@ use rustix::process::{Pid, WaitOptions, waitpid};
 use std::{
     ffi::{CString, OsStr, OsString},
     fs,
-    io::{self, PipeReader, PipeWriter, Read, Write},
+    io::{self, BufRead, BufReader, PipeReader, PipeWriter, Read, Write},
     os::unix::ffi::OsStrExt,
     path::Path,
     ptr,
@@ -112,22 +112,26 @@ pub struct Held {
 }
 
 impl Held {
-    pub fn spawn(image: &Image) -> io::Result<Self> {
-        let ((mut released, release), (failure, mut report)) = (io::pipe()?, io::pipe()?);
+    /// `image` is called in the child, with the message that releases it.
+    pub fn spawn(image: impl FnOnce(&str) -> io::Result<Image>) -> io::Result<Self> {
+        let ((released, release), (failure, mut report)) = (io::pipe()?, io::pipe()?);
         if let Some(pid) = fork()? {
             return Ok(Self { pid, release, failure });
         }
         drop(release);
-        if released.read_exact(&mut [0]).is_ok() {
-            _ = report.write_all(&image.exec().raw_os_error().unwrap_or(0).to_ne_bytes());
+        let mut message = String::new();
+        _ = BufReader::new(released).read_line(&mut message);
+        if let Some(message) = message.strip_suffix('\n') {
+            let error = image(message).map_or_else(|error| error, |image| image.exec());
+            _ = report.write_all(&error.raw_os_error().unwrap_or(libc::EINVAL).to_ne_bytes());
         }
         exit_now(127)
     }
 
     /// Lets it run, and gives the error if `exec` failed.
-    pub fn release(mut self) -> io::Result<()> {
+    pub fn release(mut self, message: &str) -> io::Result<()> {
         // A child that was killed meanwhile is noticed by waiting for it.
-        _ = self.release.write_all(&[0]);
+        _ = self.release.write_all(format!("{message}\n").as_bytes());
         let mut code = [0; 4];
         self.failure
             .read_exact(&mut code)

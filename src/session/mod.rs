@@ -3,6 +3,7 @@
 //! The collector is a process in a session of its own, and also writes the outputs, so that a
 //! kill aimed at the job leaves it to finish.
 
+mod observing;
 mod options;
 
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     settings::{Settings, expand_home, table::*},
     unpack,
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rocsys_collector::{
     Channel, Control, Controller, Options, collect, control_pair, is_tsc_reliable,
 };
@@ -45,10 +46,13 @@ pub struct Recording {
     names: OutputNames,
     controller: Controller,
     collector: Pid,
+    /// What to append to [`Session::runtime_config`] for the runtime's part in sampling.
+    pub further_config: String,
 }
 
 impl Session {
     pub fn new(settings: Settings) -> Result<Self> {
+        observing::check(&settings)?;
         let first_choice = Some(settings.text(TMPDIR)).filter(|it| !it.is_empty()).map(expand_home);
         let runtime =
             unpack::library("librocsys", rocsys_runtime::LIBRARY, first_choice.as_deref())?;
@@ -64,7 +68,8 @@ impl Session {
         let Self { settings, channel, uses_tsc, .. } = self;
         let names = OutputNames::new(&settings, command, pid);
         let origin = origin::describe(command, &settings);
-        let options = options::for_collector(&settings, pid, origin.start, uses_tsc);
+        let start = origin.start;
+        let options = options::for_collector(&settings, pid, start, uses_tsc);
         let path = names.recording();
         let recorder =
             create(&path).and_then(|file| Recorder::new(file, origin)).with_context(|| {
@@ -80,10 +85,9 @@ impl Session {
             process::exit_now(i32::from(!is_whole));
         };
         drop(control);
-        if controller.await_ready().is_none() {
-            bail!("the collector did not start");
-        }
-        Ok(Recording { settings, names, controller, collector })
+        let ready = controller.await_ready().context("the collector did not start")?;
+        let further_config = observing::runtime_fields(&settings, start, ready);
+        Ok(Recording { settings, names, controller, collector, further_config })
     }
 }
 

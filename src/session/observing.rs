@@ -1,25 +1,30 @@
 //! Turns settings into plans for sampling and polling.
 
 use crate::settings::{Setting, Settings, expand_home, table::*};
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use rocsys_collector::{
-    ClockPlan, GpuMetric, NumberList, Options, PollingPlan, Ready, SamplingBackend, SamplingPlan,
-    check_perf,
+    ClockPlan, GpuMetric, NumberList, PollingPlan, Ready, SamplingBackend, SamplingPlan, check_perf,
 };
 use rocsys_runtime::config::{SEPARATOR, key};
 use rocsys_trace_schema::Nanos;
 use std::time::Duration;
 
 const DEFAULT_POLLING_LIMIT_HZ: f64 = 100.0;
+/// They have to fit in the runtime's variable.
+const MAX_THREAD_RANGES: usize = 128;
 
-/// Refuses a run that insists on perf events where there are none.
+/// Refuses plans that cannot be carried out.
 pub fn check(settings: &Settings) -> Result<()> {
-    match sampling(settings, 0) {
-        Some(plan) if plan.backend == SamplingBackend::Perf && plan.cpu_time.is_some() => {
-            check_perf().map(drop).map_err(|cause| anyhow!(cause.forced()))
-        }
-        _ => Ok(()),
+    let Some(plan) = sampling(settings, 0) else { return Ok(()) };
+    let lists = [&plan.cpu_time, &plan.real_time].into_iter().flatten().flat_map(|it| &it.threads);
+    ensure!(
+        lists.map(Vec::len).sum::<usize>() <= MAX_THREAD_RANGES,
+        "at most {MAX_THREAD_RANGES} threads or ranges of threads can be chosen; write them as 0-63"
+    );
+    if plan.backend == SamplingBackend::Perf && plan.cpu_time.is_some() {
+        check_perf().map_err(|cause| anyhow!(cause.forced()))?;
     }
+    Ok(())
 }
 
 pub fn sampling(settings: &Settings, start: Nanos) -> Option<SamplingPlan> {
@@ -64,7 +69,8 @@ pub fn polling(settings: &Settings) -> Option<PollingPlan> {
         ("mem_usage", GpuMetric::MemoryUsage),
     ];
     let is_wanted = |name| {
-        settings.switch(USE_AMD_SMI) && ["all", name].iter().any(|it| settings.has(AMD_SMI_METRICS, it))
+        settings.switch(USE_AMD_SMI)
+            && ["all", name].iter().any(|it| settings.has(AMD_SMI_METRICS, it))
     };
     let seconds = |setting| Duration::from_nanos(settings.nanos(setting));
     let is_hidden = |name: &&str| {
@@ -85,14 +91,15 @@ pub fn polling(settings: &Settings) -> Option<PollingPlan> {
 }
 
 fn numbers(settings: &Settings, setting: &Setting) -> NumberList {
-    NumberList(settings.ids(setting).ranges())
+    NumberList(settings.ids(setting).0)
 }
 
 /// The runtime's part in the plans, once the collector has said what it does itself.
-pub fn runtime_fields(options: &Options, ready: Ready) -> String {
-    let polls_processes = options.polling.as_ref().is_some_and(|plan| plan.processes);
-    let forks = (polls_processes || options.sampling.is_some()).then(|| (key::FOLLOW_FORKS, String::new()));
-    let timers = options.sampling.iter().flat_map(|plan| plan.runtime_fields(ready.uses_perf));
+pub fn runtime_fields(settings: &Settings, start: Nanos, ready: Ready) -> String {
+    let sampling = sampling(settings, start);
+    let polls_processes = polling(settings).is_some_and(|plan| plan.processes);
+    let forks = (polls_processes || sampling.is_some()).then(|| (key::FOLLOW_FORKS, String::new()));
+    let timers = sampling.iter().flat_map(|plan| plan.runtime_fields(ready.uses_perf));
     let fields = forks.into_iter().chain(timers);
     fields.map(|(key, value)| format!("{key}={value}{}", char::from(SEPARATOR))).collect()
 }

@@ -41,8 +41,8 @@ pub fn for_collector(settings: &Settings, root_pid: u32, start: Nanos, uses_tsc:
         linger: settings.nanos(LINGER),
         throttle: settings.switch(THROTTLE),
         filter: filter(settings),
-        sampling: None,
-        polling: None,
+        sampling: super::observing::sampling(settings, start),
+        polling: super::observing::polling(settings),
         selected_regions: settings
             .regions()
             .into_iter()

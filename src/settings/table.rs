@@ -48,6 +48,20 @@ pub const CATEGORIES: &[&str] = &[
     "sampling",
     "amd_smi",
     "process_sampling",
+    "device_busy_gfx",
+    "device_busy_umc",
+    "device_busy_mm",
+    "device_temp",
+    "device_power",
+    "device_memory_usage",
+    "cpu_frequency",
+    "process_physical_memory",
+    "process_virtual_memory",
+    "process_memory_hwm",
+    "process_context_switch",
+    "process_page_fault",
+    "process_user_cpu_time",
+    "process_kernel_cpu_time",
 ];
 
 /// Upstream's other categories.
@@ -143,9 +157,11 @@ settings! {
         USE_SAMPLING: Switch, "false", "Sample call stacks";
         SAMPLING_MODE: Choice(&["auto", "perf", "timer"]), "auto", "Sample with perf events or with timer signals; auto prefers perf events";
         SAMPLING_FREQ: HERTZ, "300", "Samples per second";
-        SAMPLING_DELAY: SECONDS, "0.5", "Seconds before sampling starts";
+        SAMPLING_DELAY: SECONDS, "0", "Seconds before sampling starts";
         SAMPLING_DURATION: SECONDS, "0", "Seconds of sampling; 0 is no limit";
         SAMPLING_TIDS: Ids, "all", "The threads to sample, numbered from 0 in order of creation";
+        SAMPLING_STACK_SIZE_KB: Integer(1, 63), "32", "How much of the stack a sample copies; deeper stacks lose their callers";
+        SAMPLING_INCLUDE_INLINES: Switch, "true", "Give inlined functions frames of their own";
         SAMPLING_CPUTIME: Switch, "false", "Sample by CPU time, which is also the default";
         SAMPLING_CPUTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";
         SAMPLING_CPUTIME_DELAY: Number(-1.0, 1e9), "-1", "Its delay; -1 is SAMPLING_DELAY";
@@ -158,6 +174,8 @@ settings! {
     "polling" {
         USE_PROCESS_SAMPLING: Switch, "true", "Poll counters from outside the program";
         PROCESS_SAMPLING_FREQ: Number(0.0, 1000.0), "0", "Polls per second; 0 is the lower of SAMPLING_FREQ and 100";
+        PROCESS_SAMPLING_DELAY: SECONDS, "0", "Seconds before polling starts";
+        PROCESS_SAMPLING_DURATION: Number(-1.0, 1e9), "0", "Seconds of polling; 0 or less is no limit";
         USE_AMD_SMI: Switch, "true", "Poll GPUs";
         AMD_SMI_METRICS: Choices(&["all", "none", "busy", "temp", "power", "mem_usage"], &["vcn_activity", "jpeg_activity", "xgmi", "pcie", "sdma_usage"]), "busy,temp,power,mem_usage", "What to poll of each GPU";
         SAMPLING_GPUS: Ids, "all", "The GPUs to poll, such as 0,2-5";
@@ -213,11 +231,7 @@ pub const ABSENT: &[(&[&str], &str)] = &[
     (&["TIMEMORY_COMPONENTS"], "profiles have wall-clock and sampled time"),
     (&["INPUT_*", "DIFF_OUTPUT"], "use rocsys-trace diff"),
     (&["TRACE_PERIOD*"], "there is one window: TRACE_DELAY and TRACE_DURATION"),
-    (&["PROCESS_SAMPLING_DELAY", "PROCESS_SAMPLING_DURATION"], "polling covers the whole run"),
-    (
-        &["SAMPLING_*_SIGNAL", "SAMPLING_INCLUDE_INLINES", "SAMPLING_KEEP_INTERNAL"],
-        "sampling chooses this itself",
-    ),
+    (&["SAMPLING_*_SIGNAL", "SAMPLING_KEEP_INTERNAL"], "sampling chooses this itself"),
     (&["TRACE_THREAD_*"], "pthread calls are not traced"),
     (
         &["USE_OMPT", "USE_KOKKOSP", "KOKKOSP_*", "USE_RCCLP", "USE_UCX", "USE_SHMEM"],

@@ -50,6 +50,8 @@ pub struct PollingPlan {
     pub cpus: NumberList,
     pub gpus: NumberList,
     pub gpu_metrics: Vec<GpuMetric>,
+    /// The names of counters to leave out.
+    pub hidden: Vec<&'static str>,
 }
 
 impl PollingPlan {
@@ -171,6 +173,7 @@ fn run(
                 let (began, time) = (Instant::now(), boot_time());
                 let mut values = Vec::new();
                 sources.iter_mut().for_each(|source| source.poll(&mut values));
+                values.retain(|(quantity, ..)| !plan.hidden.contains(&quantity.name));
                 let _ = results.send((time, values));
                 // Slow sources lower the rate, so that polling never takes a whole core.
                 let Some(next) = due.checked_add(plan.interval) else { return };
@@ -207,6 +210,7 @@ fn test_plan(sysfs_root: &std::path::Path, files: &[(&str, &[u8])]) -> PollingPl
         cpus: NumberList(vec![0..=u32::MAX]),
         gpus: NumberList(vec![0..=u32::MAX]),
         gpu_metrics: GpuMetric::ALL.into(),
+        hidden: Vec::new(),
     }
 }
 

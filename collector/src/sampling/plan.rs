@@ -41,18 +41,18 @@ impl SamplingPlan {
         }
     }
 
-    /// The fields of the runtime's variable that start its timers, a line each.
-    pub fn runtime_fields(&self, collector_uses_perf: bool) -> String {
-        let mut fields = format!("{}={}\n", key::STACK_LEN, self.stack_bytes);
+    /// The fields of the runtime's variable that start its timers.
+    pub fn runtime_fields(&self, collector_uses_perf: bool) -> Vec<(&'static str, String)> {
+        let mut fields = vec![(key::STACK_LEN, self.stack_bytes.to_string())];
         for &clock in SampleClock::ALL {
             let is_timed = clock == SampleClock::RealTime || !collector_uses_perf;
             let Some(plan) = self.of(clock).filter(|_| is_timed) else { continue };
             let ClockPlan { period, window: Range { start, end }, threads } = plan;
-            fields += &format!("{}={} {period} {start} {end}", key::TIMER, clock as u8);
+            let mut timer = format!("{} {period} {start} {end}", clock as u8);
             for range in threads.as_deref().unwrap_or(&[0..=u32::MAX]) {
-                fields += &format!(" {} {}", range.start(), range.end());
+                timer += &format!(" {} {}", range.start(), range.end());
             }
-            fields += "\n";
+            fields.push((key::TIMER, timer));
         }
         fields
     }

@@ -34,7 +34,8 @@ FUNCTION void realigned(int len) {
 FUNCTION void below_huge_frame(void) { SPIN(80); }
 
 FUNCTION void huge_frame(void) {
-    char array[48 << 10];
+    char array[48 << 10] = {1};
+    __asm__ volatile("" : : "r"(array) : "memory");
     below_huge_frame();
     __asm__ volatile("" : : "r"(array) : "memory");
 }
