@@ -5,10 +5,16 @@ use crate::{
     output_names::OutputNames,
     outputs,
     settings::{Settings, table::*},
+    terminal,
 };
 use rocsys_report::text::{bytes, count, duration};
 use rocsys_trace_schema::{Recording, Run};
-use std::{fs, path::PathBuf};
+use std::{
+    fs,
+    io::{self, IsTerminal, Write},
+    path::PathBuf,
+    slice,
+};
 
 /// Writes the outputs and reports on them. Says whether all is there.
 pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
@@ -23,6 +29,11 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let run = recording.run();
     let is_whole = !run.trust.has_loss() && results.iter().all(Result::is_ok);
     let is_talkative = settings.verbosity() >= 0;
+    // The ranks of a job would talk over each other, and none knows the whole.
+    let is_one_of_many = run.origin.rank_count.is_some_and(|count| count > 1);
+    if is_talkative && !is_one_of_many && io::stderr().is_terminal() {
+        summarise(&recording);
+    }
     if is_talkative {
         say(contents(run));
     }
@@ -31,7 +42,7 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let files: Vec<PathBuf> = results.into_iter().flatten().chain([names.recording()]).collect();
     if is_talkative {
         list_files(&files, names);
-        let run = shell_word(&if settings.switch(USE_PID) {
+        let run = shell_word(&if settings.switch(USE_PID) && !is_one_of_many {
             names.recording()
         } else {
             names.directory.clone()
@@ -42,6 +53,15 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
         say(format_args!("for answers here, run: rocsys-trace summary {run}"));
     }
     is_whole
+}
+
+fn summarise(recording: &Recording) {
+    let summary = terminal::summarise(slice::from_ref(recording));
+    match summary.map(|summary| summary.brief(terminal::style(io::stderr()))) {
+        Ok(text) if text.is_empty() => {}
+        Ok(text) => _ = writeln!(io::stderr(), "\n{text}"),
+        Err(error) => warn(format_args!("no summary: {error:#}")),
+    }
 }
 
 fn contents(run: &Run) -> String {

@@ -2,8 +2,9 @@
 
 mod server;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use rocsys::runs;
+use rocsys_trace_schema::PerfettoWriter;
 use server::{ORIGIN, Offer};
 use std::{
     env,
@@ -35,19 +36,18 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let file = trace_of(&arguments.run)?;
-    File::open(&file).with_context(|| format!("cannot read {}", file.display()))?;
+    let Trace { file, name } = Trace::of(&arguments.run)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).with_context(|| {
         let port = arguments.port;
         format!("cannot listen on 127.0.0.1:{port} (end what uses it, or over ssh pass --port 0)")
     })?;
     let port = listener.local_addr()?.port();
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    let base_name = name.file_name().unwrap_or_default().to_string_lossy();
     let needs_escape = |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c);
-    let url_path = format!("/{}", name.replace(needs_escape, "_"));
+    let url_path = format!("/{}", base_name.replace(needs_escape, "_"));
     let link = format!("{ORIGIN}/#!/?url=http://127.0.0.1:{UI_PORT}{url_path}");
 
-    let mut text = format!("Serving {} on 127.0.0.1:{port}, to {ORIGIN} alone.\n", file.display());
+    let mut text = format!("Serving {} on 127.0.0.1:{port}, to {ORIGIN} alone.\n", name.display());
     let is_remote = ["SSH_CONNECTION", "SSH_CLIENT", "SSH_TTY"].into_iter().any(is_set);
     let needs_forward = is_remote || port != UI_PORT;
     if needs_forward {
@@ -76,18 +76,45 @@ fn is_set(variable: &str) -> bool {
     env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
-fn trace_of(run: &Path) -> Result<PathBuf> {
-    if run.is_file() && run.extension().is_none_or(|extension| extension != "rocsys") {
-        return Ok(run.into());
+/// A trace, and what to call it.
+struct Trace {
+    file: File,
+    name: PathBuf,
+}
+
+impl Trace {
+    fn open(name: PathBuf) -> Result<Self> {
+        let file = File::open(&name).with_context(|| format!("cannot read {}", name.display()))?;
+        Ok(Self { file, name })
     }
-    let files = runs::latest(run)?;
-    let recording = &files.paths()[0];
-    let name = recording.file_stem().unwrap_or_default().to_string_lossy();
-    let beside = name
-        .rsplit_once("recording")
-        .map(|(prefix, id)| recording.with_file_name(format!("{prefix}perfetto-trace{id}.proto")));
-    match beside.filter(|trace| trace.is_file()) {
-        Some(trace) => Ok(trace),
-        None => bail!("{} has no Perfetto trace beside it", recording.display()),
+
+    /// The trace that the run left, or else one made now, in a file that ends with this process.
+    fn of(run: &Path) -> Result<Self> {
+        if run.is_file() && run.extension().is_none_or(|extension| extension != "rocsys") {
+            return Self::open(run.into());
+        }
+        let files = runs::latest(run)?;
+        if let [recording] = files.paths()
+            && let Some(trace) = trace_beside(recording)
+        {
+            return Self::open(trace);
+        }
+        eprintln!("rocsys-trace: making a trace of {}", run.display());
+        let write = || -> Result<File> {
+            let mut writer = PerfettoWriter::new(tempfile::tempfile()?);
+            for recording in files.open()? {
+                recording.replay(&mut writer.add_run(recording.run())?)?;
+            }
+            Ok(writer.finish()?)
+        };
+        let file = write()
+            .with_context(|| format!("cannot make a trace in {}", env::temp_dir().display()))?;
+        Ok(Self { file, name: "perfetto-trace.proto".into() })
     }
+}
+
+fn trace_beside(recording: &Path) -> Option<PathBuf> {
+    let (prefix, id) = recording.file_stem()?.to_str()?.rsplit_once("recording")?;
+    Some(recording.with_file_name(format!("{prefix}perfetto-trace{id}.proto")))
+        .filter(|it| it.is_file())
 }

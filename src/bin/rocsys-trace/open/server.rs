@@ -4,7 +4,7 @@ use std::{
     fs::File,
     io::{self, BufRead, BufReader, Read, Write},
     net::{TcpListener, TcpStream},
-    path::PathBuf,
+    os::unix::fs::FileExt,
     sync::{Arc, mpsc},
     thread,
     time::Duration,
@@ -12,10 +12,11 @@ use std::{
 
 pub const ORIGIN: &str = "https://ui.perfetto.dev";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
+const CHUNK: usize = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Offer {
-    pub file: PathBuf,
+    pub file: File,
     /// The only path that is answered, with its leading slash.
     pub url_path: String,
 }
@@ -39,6 +40,17 @@ pub fn start(listener: TcpListener, offer: Offer) -> mpsc::Receiver<()> {
 }
 
 impl Offer {
+    /// Reads by position, since connections share the file.
+    fn send(&self, length: u64, mut connection: &TcpStream) -> io::Result<()> {
+        let mut buffer = vec![0; CHUNK];
+        for offset in (0..length).step_by(CHUNK) {
+            let chunk = &mut buffer[..CHUNK.min((length - offset) as usize)];
+            self.file.read_exact_at(chunk, offset)?;
+            connection.write_all(chunk)?;
+        }
+        Ok(())
+    }
+
     /// Says whether it sent the file.
     fn answer(&self, mut connection: &TcpStream) -> io::Result<bool> {
         connection.set_read_timeout(Some(REQUEST_TIMEOUT))?;
@@ -66,10 +78,9 @@ impl Offer {
                 reply("200 OK", &(allow + private + "Access-Control-Allow-Methods: GET\r\n"), 0)
             }
             ["GET", _, _] => {
-                let file = File::open(&self.file)?;
-                let length = file.metadata()?.len();
+                let length = self.file.metadata()?.len();
                 reply("200 OK", &(allow + "Content-Type: application/octet-stream\r\n"), length)?;
-                Ok(io::copy(&mut file.take(length), &mut connection)? == length)
+                self.send(length, connection).map(|()| true)
             }
             _ => reply("405 Method Not Allowed", "Allow: GET, OPTIONS\r\n", 0),
         }
