@@ -208,10 +208,18 @@ static void forks() {
 
 int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> scenarios = {
-        {"shapes", shapes}, {"many", many},       {"graph", graph},
-        {"copies", copies}, {"events", events},   {"devices", devices},
-        {"names", names},   {"pauses", pauses},   {"unsynchronised", unsynchronised},
-        {"forks", forks},   {"no-device", no_device},
+        {"copies", copies},
+        {"devices", devices},
+        {"events", events},
+        {"forks", forks},
+        {"graph", graph},
+        {"many", many},
+        {"names", names},
+        {"no-device", no_device},
+        {"pauses", pauses},
+        {"shapes", shapes},
+        {"unsynchronised", unsynchronised},
+        {"_exit", [] { _exit(0); }},
     };
     for (int i = 1; i < argc; i++) scenarios.at(argv[i])();
 }

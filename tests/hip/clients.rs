@@ -1,0 +1,101 @@
+//! Programs that reach HIP other than by linking to it, or find no GPU.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use rocsys_test_support::{Build, legacy_roctx, need, python_with, query, repo_path, rocm_path};
+
+use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss, times};
+
+fn code_object() -> Option<PathBuf> {
+    Build::hip("tests/hip/programs/module.hip").flags(["--cuda-device-only", "-c"]).compile()
+}
+
+fn hip_library() -> Option<PathBuf> {
+    Some(rocm_path()?.join("lib/libamdhip64.so").canonicalize().unwrap())
+}
+
+#[test]
+fn two_copies_of_hip_loaded_late_and_called_through_get_proc_address_are_both_traced() {
+    let rig = need!(Rig::new());
+    let late = need!(Build::c("tests/hip/programs/late.c").include("tests/hsa-double").compile());
+    let library = need!(hip_library());
+    let copy = rig.scratch.path(library.file_name().unwrap());
+    fs::copy(&library, &copy).unwrap();
+    let command = rig.scratch.traced(late).args([need!(code_object()), library, copy]);
+    assert_nothing_amiss(&command.on(&rig.gpu).succeeds());
+    let [_, times, kernels] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            TIMES,
+            "select dur, name, call, extract_arg(args, 'debug.grid_size') from work order by ts",
+        ],
+    ));
+    rig.assert_kernels_as_logged(&times, 2);
+    let expected = [1001, 1002].map(|ns| format!("{ns}|loaded|hipModuleLaunchKernel|(128,1,1)"));
+    assert_eq!(kernels.lines(), expected);
+}
+
+#[test]
+fn amds_python_bindings_are_traced() {
+    let rig = need!(Rig::new());
+    // The bindings want both libraries under one ROCM_PATH.
+    fs::create_dir(rig.scratch.path("lib")).unwrap();
+    symlink(need!(hip_library()), rig.scratch.path("lib/libamdhip64.so")).unwrap();
+    symlink(need!(legacy_roctx()), rig.scratch.path("lib/libroctx64.so")).unwrap();
+    let outcome = rig
+        .scratch
+        .traced(need!(python_with("rocm.bindings.hip")))
+        .args([repo_path("tests/hip/programs/bindings.py"), need!(code_object())])
+        .on(&rig.gpu)
+        .env("ROCM_PATH", rig.scratch.dir())
+        .env("LD_LIBRARY_PATH", need!(rocm_path()).join("lib"))
+        .succeeds();
+    assert_nothing_amiss(&outcome);
+    let [_, calls, work, kernel] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            "select name, depth from slice where category in ('rocm_marker_api', 'rocm_hip_api')
+             order by ts",
+            "select name, call, coalesce(extract_arg(args, 'debug.grid_size'),
+                                         extract_arg(args, 'debug.bytes'))
+             from work order by ts",
+            "select ts, dur from work where name = 'loaded'",
+        ],
+    ));
+    assert_eq!(
+        calls.lines(),
+        [
+            "start|1",
+            "step|1",
+            "hipModuleLoadData|2",
+            "hipModuleGetFunction|2",
+            "hipMalloc|2",
+            "hipMemcpy|2",
+            "hipModuleLaunchKernel|2",
+            "hipDeviceSynchronize|2",
+        ]
+    );
+    assert_eq!(
+        work.lines(),
+        ["MEMORY_COPY_HOST_TO_DEVICE|hipMemcpy|1048576", "loaded|hipModuleLaunchKernel|(256,1,1)"]
+    );
+    assert_eq!(kernel.lines(), times(&rig.gpu.kernels()));
+}
+
+/// Without the double, this is the real ROCr finding no driver.
+#[test]
+fn calls_that_fail_for_want_of_a_device_are_traced() {
+    let rig = need!(Rig::new());
+    let command = need!(rig.scenario(&["no-device"])).env_remove("LD_PRELOAD");
+    let outcome = command.env("HIP_VISIBLE_DEVICES", "-1").succeeds();
+    assert_eq!(outcome.stdout, "hipErrorNoDevice\nhipErrorNoDevice\n");
+    let [calls] = need!(query(
+        rig.scratch.trace(),
+        ["select name from slice where category = 'rocm_hip_api' order by ts"],
+    ));
+    assert_eq!(calls.lines(), ["hipGetDeviceCount", "hipMalloc"]);
+}

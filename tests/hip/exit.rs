@@ -1,0 +1,48 @@
+//! HIP holds records back, and may deliver them after the program has begun to exit.
+
+use rocsys_test_support::{need, query};
+
+use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
+
+#[test]
+fn exit_straight_after_400_launches_loses_none_and_adds_no_calls() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["unsynchronised"])).succeeds());
+    let [_, times, calls] = need!(query(
+        rig.scratch.trace(),
+        [WORK, TIMES, "select name, count(*) from slice where name glob 'hip*' group by name"],
+    ));
+    rig.assert_kernels_as_logged(&times, 400);
+    assert_eq!(calls.lines(), ["hipLaunchKernel|400"]);
+}
+
+#[test]
+fn records_that_arrive_after_exit_begins_are_waited_for() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(2).handler_delay_ns(30_000_000)));
+    assert_nothing_amiss(&need!(rig.scenario(&["graph", "devices", "unsynchronised"])).succeeds());
+    let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
+    rig.assert_kernels_as_logged(&times, 7 + 2 + 400);
+}
+
+#[test]
+fn records_lost_to_a_sudden_exit_are_counted() {
+    let rig = need!(Rig::with(|gpu| gpu.handler_delay_ns(10_000_000_000)));
+    need!(rig.scenario(&["unsynchronised", "_exit"])).succeeds().stderr_has("400 GPU records");
+}
+
+#[test]
+fn a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["forks"])).succeeds());
+    let [_, times, pids] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            TIMES,
+            "select pid from work join thread_track on thread_track.id = call_track
+             join thread using (utid) join process using (upid) order by ts",
+        ],
+    ));
+    rig.assert_kernels_as_logged(&times, 3);
+    assert_eq!(pids.ints("pid"), rig.gpu.kernels().iter().map(|k| k.pid).collect::<Vec<_>>());
+}

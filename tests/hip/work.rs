@@ -1,0 +1,194 @@
+//! Kernels, copies and fills: each at its logged time, on the right track, with its cause.
+
+use rocsys_test_support::{WorkKind, need, query};
+
+use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
+
+#[test]
+fn two_gpus_and_four_threads_give_all_twenty_thousand_kernels() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(2)));
+    assert_nothing_amiss(&need!(rig.scenario(&["many"])).succeeds());
+    let [_, times, threads] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            TIMES,
+            "select dur, count(distinct call_id), count(distinct call_track), count(distinct track),
+                    sum(call = 'hipLaunchKernel' and call_ts < ts)
+             from work group by dur",
+        ],
+    ));
+    rig.assert_kernels_as_logged(&times, 20_000);
+    assert_eq!(threads.lines(), [1000, 1001, 1002, 1003].map(|ns| format!("{ns}|5000|1|1|5000")));
+}
+
+#[test]
+fn every_way_to_launch_gives_the_name_grid_block_and_stream() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["shapes"])).succeeds());
+    let [_, times, kernels, tracks] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            TIMES,
+            "select name, call, extract_arg(args, 'debug.grid_size'),
+                    extract_arg(args, 'debug.workgroup_size'),
+                    extract_arg(args, 'debug.group_segment_size')
+             from work order by ts",
+            "select distinct category, track, extract_arg(args, 'debug.stream_id') from work",
+        ],
+    ));
+    rig.assert_kernels_as_logged(&times, 5);
+    assert_eq!(
+        kernels.lines(),
+        [
+            "void physics::stencil<float, 3>(unsigned long, float*)|hipLaunchKernel|(64,24,2)|(16,8,1)|512",
+            "work(unsigned long)|hipModuleLaunchKernel|(160,2,1)|(32,2,1)|0",
+            "work(unsigned long)|hipExtModuleLaunchKernel|(160,2,1)|(32,2,1)|0",
+            "work(unsigned long)|hipExtLaunchKernel|(896,1,1)|(128,1,1)|0",
+            "work(unsigned long)|hipLaunchKernel|(2304,1,1)|(256,1,1)|0",
+        ]
+    );
+    assert_eq!(tracks.lines(), ["rocm_hip_stream|HIP Activity Stream 1|1"]);
+}
+
+#[test]
+fn a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["graph"])).succeeds());
+    let [_, times, launches, tracks] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            TIMES,
+            "select name, (select group_concat(dur, ' ') from
+                              (select dur from work where call_id = s.id order by ts))
+             from slice s where name in ('hipLaunchKernel', 'hipGraphLaunch') order by ts",
+            "select distinct name, track from work",
+        ],
+    ));
+    rig.assert_kernels_as_logged(&times, 7);
+    let (captured, graph) = ("hipLaunchKernel|", "hipGraphLaunch|1001 1002 1003");
+    let expected = [captured, captured, captured, graph, graph, "hipLaunchKernel|1004"];
+    assert_eq!(launches.lines(), expected);
+    assert_eq!(tracks.lines(), ["work(unsigned long)|HIP Activity Stream 1"]);
+}
+
+/// HIP's own records give 0 bytes or the wrong direction for several of these.
+#[test]
+fn copies_and_fills_have_their_size_and_direction() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["copies"])).succeeds());
+    let [_, transfers, times] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            "select call, name, extract_arg(args, 'debug.bytes'), category from work order by call_ts",
+            "select ts, ts + dur as end from work order by end",
+        ],
+    ));
+    assert_eq!(
+        transfers.lines(),
+        [
+            "hipMemcpy|MEMORY_COPY_HOST_TO_DEVICE|1048576|rocm_memory_copy",
+            "hipMemcpy|MEMORY_COPY_DEVICE_TO_HOST|1048575|rocm_memory_copy",
+            "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|300000|rocm_hip_stream",
+            "hipMemcpyAsync|MEMORY_COPY_HOST_TO_DEVICE|400000|rocm_hip_stream",
+            "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_DEVICE|500000|rocm_hip_stream",
+            "hipMemsetAsync|MEMORY_FILL|600000|rocm_hip_stream",
+            "hipMemcpyWithStream|MEMORY_COPY_HOST_TO_DEVICE|700000|rocm_hip_stream",
+            "hipMemcpyHtoDAsync|MEMORY_COPY_HOST_TO_DEVICE|110000|rocm_hip_stream",
+            "hipMemcpyDtoHAsync|MEMORY_COPY_DEVICE_TO_HOST|120000|rocm_hip_stream",
+            "hipMemcpyDtoDAsync|MEMORY_COPY_DEVICE_TO_DEVICE|130000|rocm_hip_stream",
+            "hipMemsetD32Async|MEMORY_FILL|140000|rocm_hip_stream",
+            "hipMemset|MEMORY_FILL|150000|rocm_memory_copy",
+            "hipMemcpy|MEMORY_COPY_DEVICE_TO_DEVICE|160000|rocm_memory_copy",
+            "hipMemcpy|MEMORY_COPY_HOST_TO_DEVICE|170000|rocm_memory_copy",
+            "hipMemcpy|MEMORY_COPY_DEVICE_TO_HOST|180000|rocm_memory_copy",
+            "hipMemcpy|MEMORY_COPY_DEVICE_TO_DEVICE|190000|rocm_memory_copy",
+            "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|200000|rocm_hip_stream",
+        ]
+    );
+    // HIP may count the barrier before a copy as part of it.
+    let logged: Vec<_> =
+        rig.gpu.log().into_iter().filter(|w| w.kind != WorkKind::Barrier).collect();
+    assert_eq!(logged.iter().map(|w| w.end_ns).collect::<Vec<_>>(), times.ints("end"));
+    assert!(logged.iter().zip(times.ints("ts")).all(|(work, begin)| begin <= work.begin_ns));
+}
+
+#[test]
+fn markers_of_events_and_waits_are_not_shown_as_work() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["events"])).succeeds());
+    let [_, times, kernels] = need!(query(
+        rig.scratch.trace(),
+        [WORK, TIMES, "select dur, call, track from work order by ts"],
+    ));
+    assert!(rig.gpu.log().iter().any(|work| work.kind == WorkKind::Barrier));
+    rig.assert_kernels_as_logged(&times, 2);
+    assert_eq!(
+        kernels.lines(),
+        [
+            "3000000|hipLaunchKernel|HIP Activity Stream 1",
+            "1002|hipLaunchKernel|HIP Activity Stream 2"
+        ]
+    );
+}
+
+/// The device index in each kernel's track name, by the kernel's duration.
+const DEVICES: &str = "select dur, substr(track, 1, instr(track, ']')) from work order by dur";
+
+#[test]
+fn gpus_are_counted_from_zero_and_not_by_the_drivers_node_number() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(3).first_node(2)));
+    need!(rig.scenario(&["devices"])).succeeds();
+    let [_, devices] = need!(query(rig.scratch.trace(), [WORK, DEVICES]));
+    let expected = [0, 1, 2].map(|gpu| format!("100{gpu}|GPU Kernel Dispatch [{gpu}]"));
+    assert_eq!(devices.lines(), expected);
+}
+
+#[test]
+fn hip_visible_devices_leaves_each_gpu_its_index_and_its_name() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(3).first_node(2)));
+    need!(rig.scenario(&["names"])).env("HIP_VISIBLE_DEVICES", "2,0").succeeds();
+    let [_, tracks] =
+        need!(query(rig.scratch.trace(), [WORK, "select dur, track from work order by ts"]));
+    assert_eq!(rig.gpu.kernels().iter().map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2, 0]);
+    assert_eq!(tracks.lines(), [""]);
+}
+
+#[test]
+fn a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["pauses"])).succeeds());
+    let [_, markers, kernels, calls] = need!(query(
+        rig.scratch.trace(),
+        [
+            WORK,
+            "select name from slice where category = 'rocm_marker_api' order by ts",
+            "select work.dur, range.name from work
+             join slice call on call.id = call_id join slice range on range.id = call.parent_id
+             union all select dur, 'no cause' from work where call is null order by 1",
+            "select name from slice where name glob 'hip*' order by ts",
+        ],
+    ));
+    assert_eq!(rig.gpu.kernels().len(), 6);
+    assert_eq!(
+        markers.lines(),
+        [
+            "roctxGetThreadId",
+            "mark before",
+            "before",
+            "mark this thread paused",
+            "mark other thread",
+            "other thread",
+            "mark process paused",
+            "mark other thread, process paused",
+            "mark after",
+            "after",
+        ]
+    );
+    assert_eq!(kernels.lines(), ["1003|other thread", "1006|after", "20000000|before"]);
+    let launch = "hipLaunchKernel";
+    assert_eq!(calls.lines(), [launch, launch, launch, "hipDeviceSynchronize"]);
+}
