@@ -38,8 +38,17 @@ pub enum Type {
     Shared64,
     Destination,
     Source,
-    Bytes,
+    /// A factor of the size, counted in items of this many bytes.
+    Count(u8),
+    /// The runtime puts the kind that it found in the padding after the kind that was given.
     CopyKind,
+}
+
+/// The values of `hipMemcpyKind` that need care.
+pub mod copy_kind {
+    pub const DEVICE_TO_DEVICE: u32 = 3;
+    pub const DEFAULT: u32 = 4;
+    pub const DEVICE_TO_DEVICE_NO_CU: u32 = 1024;
 }
 
 /// A name, an offset and a type.
@@ -66,8 +75,10 @@ pub fn arguments(name: &[u8]) -> &'static [Argument] {
     use Type::*;
     const DST: Argument = ("dst", 0, Destination);
     const SRC: Argument = ("src", 8, Source);
-    const BYTES: Argument = ("sizeBytes", 16, Bytes);
+    const BYTES: Argument = ("sizeBytes", 16, Count(1));
     const KIND: Argument = ("kind", 24, CopyKind);
+    const OFFSET: Argument = ("offset", 24, Size);
+    const SYMBOL_KIND: Argument = ("kind", 32, CopyKind);
     const VALUE: Argument = ("value", 8, Int);
     match name {
         b"hipLaunchKernel" | b"hipExtLaunchKernel" => &[
@@ -93,6 +104,45 @@ pub fn arguments(name: &[u8]) -> &'static [Argument] {
         b"hipMemcpyHtoDAsync" | b"hipMemcpyDtoHAsync" | b"hipMemcpyDtoDAsync" => {
             &[DST, SRC, BYTES, ("stream", 24, Stream)]
         }
+        b"hipMemcpy2D" => &[
+            DST, ("dpitch", 8, Size), ("src", 16, Source), ("spitch", 24, Size),
+            ("width", 32, Count(1)), ("height", 40, Count(1)), ("kind", 48, CopyKind),
+        ],
+        b"hipMemcpy2DAsync" => &[
+            DST, ("dpitch", 8, Size), ("src", 16, Source), ("spitch", 24, Size),
+            ("width", 32, Count(1)), ("height", 40, Count(1)), ("kind", 48, CopyKind),
+            ("stream", 56, Stream),
+        ],
+        b"hipMemcpyPeer" => &[
+            DST, ("dstDeviceId", 8, Int), ("src", 16, Source), ("srcDeviceId", 24, Int),
+            ("sizeBytes", 32, Count(1)),
+        ],
+        b"hipMemcpyPeerAsync" => &[
+            DST, ("dstDeviceId", 8, Int), ("src", 16, Source), ("srcDevice", 24, Int),
+            ("sizeBytes", 32, Count(1)), ("stream", 40, Stream),
+        ],
+        b"hipMemcpyToSymbol" => &[("symbol", 0, Pointer), SRC, BYTES, OFFSET, SYMBOL_KIND],
+        b"hipMemcpyToSymbolAsync" => {
+            &[("symbol", 0, Pointer), SRC, BYTES, OFFSET, SYMBOL_KIND, ("stream", 40, Stream)]
+        }
+        b"hipMemcpyFromSymbol" => &[DST, ("symbol", 8, Source), BYTES, OFFSET, SYMBOL_KIND],
+        b"hipMemcpyFromSymbolAsync" => {
+            &[DST, ("symbol", 8, Source), BYTES, OFFSET, SYMBOL_KIND, ("stream", 40, Stream)]
+        }
+        b"hipMemsetD8" => &[DST, ("count", 16, Count(1))],
+        b"hipMemsetD16" => &[DST, ("count", 16, Count(2))],
+        b"hipMemsetD32" => &[DST, VALUE, ("count", 16, Count(4))],
+        b"hipMemsetD8Async" => &[DST, ("count", 16, Count(1)), ("stream", 24, Stream)],
+        b"hipMemsetD16Async" => &[DST, ("count", 16, Count(2)), ("stream", 24, Stream)],
+        b"hipMemsetD32Async" => &[DST, VALUE, ("count", 16, Count(4)), ("stream", 24, Stream)],
+        b"hipMemset2D" => &[
+            DST, ("pitch", 8, Size), ("value", 16, Int), ("width", 24, Count(1)),
+            ("height", 32, Count(1)),
+        ],
+        b"hipMemset2DAsync" => &[
+            DST, ("pitch", 8, Size), ("value", 16, Int), ("width", 24, Count(1)),
+            ("height", 32, Count(1)), ("stream", 40, Stream),
+        ],
         b"hipMemset" => &[DST, VALUE, BYTES],
         b"hipMemsetAsync" => &[DST, VALUE, BYTES, ("stream", 24, Stream)],
         b"hipMalloc" => &[("ptr", 0, Pointer), ("size", 16, Size)],

@@ -1,10 +1,11 @@
 //! Other versions of HIP, played by `programs/fake_hip.c`.
 
+use std::fs;
 use std::path::PathBuf;
 
-use rocsys_test_support::{Build, Scratch, need, query};
+use rocsys_test_support::{Build, Scratch, need, query, rocm_path};
 
-use crate::rig::{TIMES, WORK, assert_nothing_amiss};
+use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
 
 /// A program linked to a HIP of this version, whose hooks lie `layout_shift` bytes further on.
 fn client(version: &str, layout_shift: u32) -> Option<PathBuf> {
@@ -46,5 +47,20 @@ fn an_unknown_layout_is_left_alone_and_device_records_are_kept() {
     assert_eq!(times.lines(), outcome.stdout.lines().collect::<Vec<_>>());
     assert_eq!(kernels.lines(), ["promised()|"; 3]);
     assert_eq!(calls.int(), 0);
-    outcome.stderr_has("9.0").stderr_has("HIP calls");
+    outcome.stderr_has("unknown layout");
+}
+
+/// The real runtime, under the name of a version that is not known.
+#[test]
+fn records_held_back_at_exit_are_collected_from_an_unknown_version_too() {
+    let rig = need!(Rig::new());
+    let libraries = need!(rocm_path()).join("lib");
+    let renamed = rig.scratch.path("libamdhip64.so.9.0.1");
+    fs::copy(libraries.join("libamdhip64.so"), &renamed).unwrap();
+    std::os::unix::fs::symlink(renamed, rig.scratch.path("libamdhip64.so.6")).unwrap();
+    let search = std::env::join_paths([rig.scratch.dir(), &libraries]).unwrap();
+    let command = need!(rig.scenario(&["unsynchronised"])).env("LD_LIBRARY_PATH", search);
+    command.succeeds().stderr_has("unknown layout");
+    let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
+    rig.assert_kernels_as_logged(&times, 400);
 }

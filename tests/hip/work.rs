@@ -107,6 +107,11 @@ fn copies_and_fills_have_their_size_and_direction() {
             "hipMemcpy|MEMORY_COPY_DEVICE_TO_HOST|180000|rocm_memory_copy",
             "hipMemcpy|MEMORY_COPY_DEVICE_TO_DEVICE|190000|rocm_memory_copy",
             "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|200000|rocm_hip_stream",
+            "hipMemcpy2DAsync|MEMORY_COPY_DEVICE_TO_DEVICE|210000|rocm_hip_stream",
+            "hipMemset2DAsync|MEMORY_FILL|220000|rocm_hip_stream",
+            "hipMemcpyToSymbolAsync|MEMORY_COPY_HOST_TO_DEVICE|230000|rocm_hip_stream",
+            "hipMemcpyFromSymbolAsync|MEMORY_COPY_DEVICE_TO_HOST|240000|rocm_hip_stream",
+            "hipMemcpyPeerAsync|MEMORY_COPY_DEVICE_TO_DEVICE|250000|rocm_hip_stream",
         ]
     );
     // HIP may count the barrier before a copy as part of it.
@@ -151,10 +156,18 @@ fn gpus_are_counted_from_zero_and_not_by_the_drivers_node_number() {
 fn hip_visible_devices_leaves_each_gpu_its_index_and_its_name() {
     let rig = need!(Rig::with(|gpu| gpu.gpus(3).first_node(2)));
     need!(rig.scenario(&["names"])).env("HIP_VISIBLE_DEVICES", "2,0").succeeds();
-    let [_, tracks] =
-        need!(query(rig.scratch.trace(), [WORK, "select dur, track from work order by ts"]));
+    let [_, tracks] = need!(query(
+        rig.scratch.trace(),
+        [WORK, "select dur, track, extract_arg(args, 'debug.device') from work order by ts"]
+    ));
     assert_eq!(rig.gpu.kernels().iter().map(|kernel| kernel.gpu).collect::<Vec<_>>(), [2, 0]);
-    assert_eq!(tracks.lines(), [""]);
+    assert_eq!(
+        tracks.lines(),
+        [
+            "1001|HIP Activity Stream 1 (left card, halo exchange)|2",
+            "1002|GPU Kernel Dispatch [0] Queue 0 (right card)|0",
+        ]
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::{
 use crate::Filter;
 use foldhash::HashMap;
 use rocsys_runtime::{
-    hip_calls::{self, Role, Type},
+    hip_calls::{self, Role, Type, copy_kind},
     record::{Record, api},
 };
 use rocsys_trace_schema::{
@@ -47,6 +47,7 @@ impl Calls {
             ("HtoD", Direction::HostToDevice),
             ("DtoH", Direction::DeviceToHost),
             ("DtoD", Direction::DeviceToDevice),
+            ("Peer", Direction::DeviceToDevice),
         ];
         let function = Function {
             kind,
@@ -146,12 +147,19 @@ fn read<'a>(
             request.source = word()?;
             Value::Pointer(request.source)
         }
-        Type::Bytes => Value::Unsigned(*request.bytes.insert(word()?)),
+        Type::Count(item) => {
+            let factor = word()?.saturating_mul(item.into());
+            request.bytes = Some(request.bytes.unwrap_or(1).saturating_mul(factor));
+            Value::Unsigned(word()?)
+        }
         Type::CopyKind => {
-            // HIP numbers the four directions as we do; its other kinds leave the choice to it.
-            let kind = half(0)?;
-            request.direction = (kind < 4).then(|| Direction::from_code(kind as u8)).flatten();
-            Value::Unsigned(kind.into())
+            request.direction = match half(1)? {
+                copy_kind::DEVICE_TO_DEVICE_NO_CU => Some(Direction::DeviceToDevice),
+                // HIP numbers the four directions as we do.
+                kind @ ..copy_kind::DEFAULT => Direction::from_code(kind as u8),
+                _ => None,
+            };
+            Value::Unsigned(half(0)?.into())
         }
     })
 }

@@ -46,8 +46,6 @@ pub struct Session {
     slot_capacity: AtomicUsize,
     slot_count: AtomicUsize,
     slots: [AtomicUsize; MAX_SLOTS],
-    /// Which HIP calls have been named to the collector.
-    pub named_calls: [AtomicBool; 1024],
 }
 
 // SAFETY: every field is an atomic, for which zero is valid.

@@ -85,6 +85,8 @@ static void graph() {
     CHECK(hipStreamSynchronize(stream));
 }
 
+__device__ char table[1 << 18];
+
 static void copies() {
     constexpr size_t MiB = 1 << 20;
     hipStream_t stream = new_stream();
@@ -112,6 +114,11 @@ static void copies() {
     CHECK(hipMemcpy(back.data(), device, 180000, hipMemcpyDefault));
     CHECK(hipMemcpy(other, device, 190000, hipMemcpyDefault));
     CHECK(hipMemcpyAsync(pinned, device, 200000, hipMemcpyDefault, stream));
+    CHECK(hipMemcpy2DAsync(other, 2048, device, 1024, 1000, 210, hipMemcpyDefault, stream));
+    CHECK(hipMemset2DAsync(device, 1024, 0, 1000, 220, stream));
+    CHECK(hipMemcpyToSymbolAsync(table, pinned, 230000, 0, hipMemcpyHostToDevice, stream));
+    CHECK(hipMemcpyFromSymbolAsync(pinned, table, 240000, 0, hipMemcpyDeviceToHost, stream));
+    CHECK(hipMemcpyPeerAsync(other, 0, device, 0, 250000, stream));
     CHECK(hipDeviceSynchronize());
 }
 

@@ -7,11 +7,13 @@ use crate::{
 };
 use core::{
     ffi::c_void,
-    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+    mem, ptr,
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, Ordering::Relaxed},
 };
 
 type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> u32;
 type Iterate = extern "C" fn(extern "C" fn(u64, &mut Survey) -> u32, &mut Survey) -> u32;
+type PointerInfo = unsafe extern "C" fn(u64, *mut [u64; 6], usize, usize, usize) -> u32;
 
 const MAX_GPUS: usize = 64;
 const NAME: u32 = 0;
@@ -20,6 +22,7 @@ const NODE: u32 = 0xa004;
 const PRODUCT: u32 = 0xa009;
 const UUID: u32 = 0xa011;
 
+static POINTER_INFO: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 static HANDLES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
 static UUID_HASHES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
 
@@ -36,6 +39,8 @@ pub fn describe(hsa: Library) -> Option<()> {
         unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
     if !IS_DONE.swap(true, Relaxed) {
         iterate(visit, &mut Survey { get_info, gpus: 0 });
+        let pointer_info = hsa.address(c"hsa_amd_pointer_info").unwrap_or_default();
+        POINTER_INFO.store(pointer_info.cast_mut(), Relaxed);
     }
     Some(())
 }
@@ -78,6 +83,23 @@ fn position(table: &[AtomicU64], value: u64) -> Option<u64> {
 
 pub fn index_of_agent(handle: u64) -> Option<u64> {
     position(&HANDLES, handle)
+}
+
+/// Whether a GPU owns the memory at `address`.
+pub fn is_device_memory(address: u64) -> bool {
+    // An `hsa_amd_pointer_info_t` as far as its owner. It starts with the size that is wanted.
+    let mut info = [size_of::<[u64; 6]>() as u64, 0, 0, 0, 0, 0];
+    // SAFETY: that is its type in ROCr. It only looks the address up, and the rest is optional.
+    let is_known = unsafe {
+        mem::transmute::<*mut c_void, Option<PointerInfo>>(POINTER_INFO.load(Relaxed))
+            .is_some_and(|look_up| sys::keeping_errno(|| look_up(address, &mut info, 0, 0, 0)) == 0)
+    };
+    const ALLOCATED_BY_HSA: u64 = 1;
+    const SHARED_BY_IPC: u64 = 4;
+    let [size_and_type, .., owner] = info;
+    is_known
+        && matches!(size_and_type >> 32, ALLOCATED_BY_HSA | SHARED_BY_IPC)
+        && index_of_agent(owner).is_some()
 }
 
 /// Undoes the renumbering of `HIP_VISIBLE_DEVICES`.

@@ -2,17 +2,17 @@
 
 use super::{
     super::{dlsym::Library, session::SESSION, thread::Thread, writer},
-    flush,
+    MAX_COPIES, agents, flush,
 };
 use crate::{
-    hip_calls::{self, ARGUMENT_WORDS, Role, Type},
+    hip_calls::{self, ARGUMENT_WORDS, Role, Type, copy_kind},
     record::{Kind, api},
 };
 use core::{
     ffi::{CStr, c_char, c_void},
     mem::{self, MaybeUninit, offset_of},
     ptr,
-    sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, Ordering::*},
+    sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering::*},
 };
 
 type ApiName = extern "C" fn(u32) -> *const c_char;
@@ -26,7 +26,9 @@ const WANTED: i32 = 0;
 const UNWANTED: i32 = 1;
 /// The correlation id of calls made during a pause, whose work is left out too.
 const HIDDEN: u64 = u64::MAX;
-const NO_STREAM: u8 = u8::MAX;
+const ABSENT: u8 = u8::MAX;
+/// Each copy of HIP has its own range of call numbers, since ids move between versions.
+const IDS_PER_COPY: usize = 1024;
 
 /// What HIP 6.0 to 7.2 keep on their stack for a traced call. It arrives uninitialised.
 #[repr(C)]
@@ -56,25 +58,48 @@ const _: () = assert!(offset_of!(CallBlock, enter) == 1536 && size_of::<CallBloc
 const _: () = assert!(offset_of!(DeviceRecord, node) == 40 && size_of::<DeviceRecord>() == 64);
 
 struct Call {
+    /// The session to which its name was given.
+    named_in: AtomicU32,
     role: AtomicU8,
-    /// Which word of the arguments is the stream.
+    /// Which words of the arguments are the stream and, for a copy, its source and its kind.
     stream_word: AtomicU8,
+    source_word: AtomicU8,
+    kind_word: AtomicU8,
 }
 
-static CALLS: [Call; 1024] =
-    [const { Call { role: AtomicU8::new(0), stream_word: AtomicU8::new(0) } }; 1024];
-/// Null unless the layout of calls is known.
-static API_NAME: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+// SAFETY: every field is an atomic, for which zero is valid.
+static CALLS: [Call; MAX_COPIES * IDS_PER_COPY] = unsafe { mem::zeroed() };
+/// Null unless the layout of that copy's calls is known.
+static API_NAMES: [AtomicPtr<c_void>; MAX_COPIES] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; MAX_COPIES];
 
-pub fn trace_calls(hip: Library) {
-    API_NAME.store(hip.address(c"hipApiName").unwrap_or_default().cast_mut(), Release);
+pub fn trace_calls(copy: usize, hip: Library) {
+    if let Some(api_name) = API_NAMES.get(copy) {
+        api_name.store(hip.address(c"hipApiName").unwrap_or_default().cast_mut(), Release);
+    }
 }
 
-pub unsafe extern "C" fn callback(domain: u32, operation: u32, data: *mut c_void) -> i32 {
+#[inline]
+pub fn traces_calls(copy: usize) -> bool {
+    API_NAMES.get(copy).is_some_and(|api_name| !api_name.load(Relaxed).is_null())
+}
+
+/// HIP passes a callback nothing that tells one copy from another, so each gets its own.
+pub fn for_copy(copy: usize) -> *const c_void {
+    let callbacks: [unsafe extern "C" fn(_, _, _) -> _; MAX_COPIES] =
+        [callback::<0>, callback::<1>, callback::<2>, callback::<3>];
+    callbacks.get(copy).map_or(ptr::null(), |&callback| callback as *const c_void)
+}
+
+unsafe extern "C" fn callback<const COPY: usize>(
+    domain: u32,
+    operation: u32,
+    data: *mut c_void,
+) -> i32 {
     match (domain, data as usize) {
-        (API_DOMAIN, 2..) if !API_NAME.load(Relaxed).is_null() => {
+        (API_DOMAIN, 2..) if traces_calls(COPY) => {
             // SAFETY: the layout is known.
-            unsafe { prepare_call(data.cast()) }
+            unsafe { prepare_call(data.cast(), enter::<COPY>) }
         }
         (DEVICE_DOMAIN, _) if operation >= BARRIER => return UNWANTED,
         (DEVICE_DOMAIN, 0) => {}
@@ -87,7 +112,7 @@ pub unsafe extern "C" fn callback(domain: u32, operation: u32, data: *mut c_void
 }
 
 #[inline]
-unsafe fn prepare_call(block: *mut CallBlock) {
+unsafe fn prepare_call(block: *mut CallBlock, enter: Hook) {
     let thread = Thread::current();
     let is_shown = thread.is_recording() && !thread.hides_calls.get();
     // SAFETY: up to the caller.
@@ -111,19 +136,23 @@ fn next_correlation(thread: &Thread) -> u64 {
     last + 1
 }
 
-unsafe extern "C" fn enter(id: u32, block: *mut CallBlock) {
+unsafe extern "C" fn enter<const COPY: usize>(id: u32, block: *mut CallBlock) {
+    // SAFETY: HIP passes the block that was prepared.
+    unsafe { begin_call(COPY * IDS_PER_COPY + id as usize, block) }
+}
+
+unsafe fn begin_call(number: usize, block: *mut CallBlock) {
     let thread = Thread::current();
-    let call_number = api::HIP | u64::from(id);
     // SAFETY: the block is live. Words that HIP left unset are read as plain bits, and the
     // collector looks only at those that the call has.
-    let (correlation, arguments) = unsafe {
+    let (correlation, mut arguments) = unsafe {
         let arguments = (&raw const (*block).arguments).cast::<[u64; ARGUMENT_WORDS]>();
         ((*block).correlation, arguments.read_volatile())
     };
-    if let Some((call, is_named)) = CALLS.get(id as usize).zip(SESSION.named_calls.get(id as usize))
-    {
-        if !is_named.load(Acquire) {
-            is_named.store(define(id, call), Release);
+    if let Some(call) = CALLS.get(number) {
+        let session = SESSION.id.load(Relaxed);
+        if call.named_in.load(Acquire) != session && define(number, call) {
+            call.named_in.store(session, Release);
         }
         // SAFETY: only roles are stored there, and 0 is one.
         let role = unsafe { mem::transmute::<u8, Role>(call.role.load(Relaxed)) };
@@ -132,11 +161,12 @@ unsafe extern "C" fn enter(id: u32, block: *mut CallBlock) {
         } else if role != Role::Other && correlation != HIDDEN {
             let stream = arguments.get(usize::from(call.stream_word.load(Relaxed)));
             flush::note_call(role, thread.hip_device.get(), stream.copied().unwrap_or(0));
+            settle_direction(call, &mut arguments);
         }
     }
     if correlation != HIDDEN {
         let [a, b, c, d, e, f, g, h] = arguments;
-        let words = [call_number, correlation, a, b, c, d, e, f, g, h];
+        let words = [api::HIP | number as u64, correlation, a, b, c, d, e, f, g, h];
         writer::emit_quickly(thread, Kind::CallBegin, words);
     }
 }
@@ -145,18 +175,36 @@ unsafe extern "C" fn exit(_id: u32, _block: *mut CallBlock) {
     writer::emit_quickly(Thread::current(), Kind::CallEnd, []);
 }
 
-/// Learns about a call by its name, since ids move between versions.
+/// Up to 6.3, HIP reports a copy within a device as one from the host. If the call does not give
+/// the direction either, only the addresses can tell.
+fn settle_direction(call: &Call, arguments: &mut [u64; ARGUMENT_WORDS]) -> Option<()> {
+    let ends = [arguments[0], *arguments.get(usize::from(call.source_word.load(Relaxed)))?];
+    let word = arguments.get_mut(usize::from(call.kind_word.load(Relaxed)))?;
+    let given = *word as u32;
+    let is_within = given == copy_kind::DEFAULT && ends.into_iter().all(agents::is_device_memory);
+    let actual = if is_within { copy_kind::DEVICE_TO_DEVICE } else { given };
+    *word = u64::from(actual) << 32 | u64::from(given);
+    Some(())
+}
+
+/// Learns about a call by its name, and says whether the collector was told.
 #[cold]
-fn define(id: u32, call: &Call) -> bool {
+fn define(number: usize, call: &Call) -> bool {
+    let Some(api_name) = API_NAMES.get(number / IDS_PER_COPY) else { return false };
     // SAFETY: calls are traced only once the function is known; it gives a static string.
     let name = unsafe {
-        CStr::from_ptr(mem::transmute::<*mut c_void, ApiName>(API_NAME.load(Acquire))(id))
+        let api_name = mem::transmute::<*mut c_void, ApiName>(api_name.load(Acquire));
+        CStr::from_ptr(api_name((number % IDS_PER_COPY) as u32)).to_bytes()
     };
-    let name = name.to_bytes();
-    let stream = hip_calls::arguments(name).iter().find(|argument| argument.2 == Type::Stream);
-    call.stream_word.store(stream.map_or(NO_STREAM, |argument| argument.1 / 8), Relaxed);
+    let word_of = |wanted| {
+        let found = hip_calls::arguments(name).iter().find(|argument| argument.2 == wanted);
+        found.map_or(ABSENT, |argument| argument.1 / 8)
+    };
+    call.stream_word.store(word_of(Type::Stream), Relaxed);
+    call.source_word.store(word_of(Type::Source), Relaxed);
+    call.kind_word.store(word_of(Type::CopyKind), Relaxed);
     call.role.store(hip_calls::role(name) as u8, Relaxed);
-    writer::emit(Kind::DefineCall, [api::HIP | u64::from(id)], name)
+    writer::emit(Kind::DefineCall, [api::HIP | number as u64], name)
 }
 
 unsafe fn record_work(operation: u32, record: &DeviceRecord) {
@@ -178,5 +226,5 @@ unsafe fn record_work(operation: u32, record: &DeviceRecord) {
         let words = [command.into(), correlation, begin, end, node.into(), queue, bytes];
         writer::emit(Kind::HipWork, words, name);
     }
-    flush::note_record(is_kernel && is_shown, correlation);
+    flush::note_record(is_kernel && is_shown && correlation != 0);
 }

@@ -1,19 +1,23 @@
 //! Collects the device records that HIP still holds when the program exits.
 //!
-//! HIP reports work only once something flushes its batch, and then on a thread of its own. This
-//! never waits for a kernel without limit: the program alone would have exited.
+//! HIP reports work only once something flushes its batch, and then on a thread of its own. Where
+//! the calls are traced, this never waits for a kernel without limit.
 
-use super::super::{
-    dlsym::Library,
-    session::{self, SESSION},
-    sys::{self, MILLISECOND},
-    thread::Thread,
+use super::{
+    super::{
+        dlsym::Library,
+        session::{self, SESSION},
+        sys::{self, MILLISECOND},
+        thread::Thread,
+        writer,
+    },
+    MAX_COPIES, callback, library,
 };
 use crate::hip_calls::Role;
 use core::{
     ffi::{c_int, c_void},
     ptr,
-    sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 /// How long the GPU may finish nothing before its work is given up.
@@ -34,13 +38,19 @@ static PROMISES: AtomicU64 = AtomicU64::new(0);
 static KERNELS: AtomicU64 = AtomicU64::new(0);
 static RECORDS: AtomicU64 = AtomicU64::new(0);
 
-pub fn arrange() {
+/// To be called when a copy of HIP starts.
+pub fn arrange(copy: usize) {
+    /// A bit for each copy.
+    static STARTED: AtomicUsize = AtomicUsize::new(0);
     unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(), _: *const c_void, _: *const c_void) -> c_int;
+        fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
     }
-    if OWNER.swap(SESSION.id.load(Relaxed), Relaxed) == 0 {
-        // SAFETY: this library is never unloaded. Registered now, the handler runs before HIP's.
-        unsafe { __cxa_atexit(at_exit, ptr::null(), ptr::null()) };
+    OWNER.store(SESSION.id.load(Relaxed), Relaxed);
+    let before = STARTED.fetch_or(1 << copy, Relaxed);
+    if before >> copy & 1 == 0 {
+        // SAFETY: this library is never unloaded. Registered now, the handler runs before those
+        // of the copies that have started.
+        unsafe { __cxa_atexit(at_exit, before | 1 << copy, ptr::null()) };
     }
 }
 
@@ -77,10 +87,7 @@ pub fn note_promise() {
     PROMISES.fetch_add(1, Relaxed);
 }
 
-pub fn note_record(is_awaited_kernel: bool, correlation: u64) {
-    if correlation == 0 {
-        HAS_UNCOUNTED_WORK.store(true, Relaxed);
-    }
+pub fn note_record(is_awaited_kernel: bool) {
     KERNELS.fetch_add(is_awaited_kernel.into(), Relaxed);
     RECORDS.fetch_add(1, Relaxed);
 }
@@ -89,23 +96,52 @@ fn is_record_due() -> bool {
     LAUNCHES.load(Relaxed) > KERNELS.load(Relaxed) || PROMISES.load(Relaxed) > RECORDS.load(Relaxed)
 }
 
-extern "C" fn at_exit() {
+extern "C" fn at_exit(started: usize) {
+    let copies = || (0..MAX_COPIES).filter(|copy| started >> copy & 1 != 0);
     let is_owner = OWNER.load(Relaxed) == SESSION.id.load(Relaxed) && session::current().is_some();
-    let is_uncertain = HAS_UNCOUNTED_WORK.load(Relaxed);
+    let is_uncertain = HAS_UNCOUNTED_WORK.load(Relaxed) || !copies().all(callback::traces_calls);
     if !is_owner || !(is_record_due() || is_uncertain) {
         return;
     }
     let thread = Thread::current();
     let device = thread.hip_device.get();
+    let finish = |copy| match callback::traces_calls(copy) {
+        true => finish_work(library(copy)?, device),
+        false => finish_unseen_work(library(copy)?),
+    };
     thread.hides_calls.set(true);
-    let is_idle = sys::keeping_errno(|| finish_work(super::library()?, device));
+    let busy = sys::keeping_errno(|| copies().filter(|&copy| finish(copy).is_none()).count());
     thread.hides_calls.set(false);
-    if is_idle.is_some() {
+    if busy == 0 {
         wait_until(DUE_PATIENCE, || !is_record_due());
         if is_uncertain {
             wait_until(SETTLE_TIME, || false);
         }
     }
+    // The collector counts the plain launches that got no record; it cannot know of other work.
+    if (busy > 0 && is_uncertain) || PROMISES.load(Relaxed) > RECORDS.load(Relaxed) {
+        writer::warn(
+            b"the program exited with GPU work unreported, so the last of it may be missing; \
+              call hipDeviceSynchronize before exit",
+        );
+    }
+}
+
+/// Without the calls, no stream is known to ask about, so this has to block.
+fn finish_unseen_work(hip: Library) -> Option<()> {
+    // SAFETY: those are their types in every HIP.
+    let (get_device, set_device, synchronize) = unsafe {
+        (
+            hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDevice")?,
+            hip.function::<extern "C" fn(u32) -> c_int>(c"hipSetDevice")?,
+            hip.function::<extern "C" fn() -> c_int>(c"hipDeviceSynchronize")?,
+        )
+    };
+    let mut current_device = 0;
+    get_device(&mut current_device);
+    (0..u64::BITS).take_while(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
+    set_device(current_device);
+    Some(())
 }
 
 /// Flushes every queue; `None` if the GPU does not become idle.

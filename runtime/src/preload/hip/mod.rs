@@ -13,16 +13,21 @@ use core::{
     arch::{asm, naked_asm},
     ffi::c_void,
     ptr,
-    sync::atomic::{AtomicPtr, Ordering::*},
+    sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*},
 };
 
 type Register = extern "C" fn(*const c_void);
 
-/// The copy of HIP that is traced.
-static HIP: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
+/// A process may hold several copies of HIP, such as a Python wheel's and the system's.
+const MAX_COPIES: usize = 4;
 
-fn library() -> Option<Library> {
-    Some(Library(HIP.load(Acquire))).filter(|hip| !hip.0.is_null())
+static COPIES: [AtomicPtr<c_void>; MAX_COPIES] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; MAX_COPIES];
+/// The copy whose tracer slot another tool has asked for.
+static CONTESTED: AtomicUsize = AtomicUsize::new(0);
+
+fn library(copy: usize) -> Option<Library> {
+    Some(Library(COPIES.get(copy)?.load(Acquire))).filter(|hip| !hip.0.is_null())
 }
 
 fn register_function(hip: Library) -> Option<Register> {
@@ -42,25 +47,36 @@ pub fn attach_if_linked() {
     }
 }
 
-/// Attaches if `address` lies in a HIP library. No traced HIP function may be called from here.
-fn attach(address: *const c_void) -> Option<()> {
+/// Attaches if `address` lies in a HIP library, and says which copy that is.
+/// No traced HIP function may be called from here.
+fn attach(address: *const c_void) -> Option<usize> {
     if session::current().is_none() || !session::config().is_on(key::HIP) {
         return None;
     }
     let (caller, _) = Library::at(address)?;
     let (hip, path) = Library::at(caller.address(c"hipApiName")?)?;
-    if let Err(other) = HIP.compare_exchange(ptr::null_mut(), hip.0, AcqRel, Acquire) {
-        if other != hip.0 {
-            writer::warn(b"two copies of HIP are in use; only the first is traced");
-        }
+    let claim = |(copy, place): (usize, &AtomicPtr<c_void>)| match place.compare_exchange(
+        ptr::null_mut(),
+        hip.0,
+        AcqRel,
+        Acquire,
+    ) {
+        Ok(_) => Some((copy, true)),
+        Err(other) => (other == hip.0).then_some((copy, false)),
+    };
+    let Some((copy, is_new)) = COPIES.iter().enumerate().find_map(claim) else {
+        writer::warn(b"more than four copies of HIP are in use; only four are traced");
         return None;
+    };
+    if !is_new {
+        return Some(copy);
     }
     let Some(register) = register_function(hip) else {
         writer::warn(b"this HIP has no tracer callback, so it is not traced; use ROCm 6 or 7");
         return None;
     };
     if session::config().is_on(key::TRUST_HIP) || version::has_known_layout(hip, path) {
-        callback::trace_calls(hip);
+        callback::trace_calls(copy, hip);
     } else {
         writer::warn(
             b"this HIP version has an unknown layout, so HIP calls, flows, streams and launch sizes \
@@ -68,8 +84,8 @@ fn attach(address: *const c_void) -> Option<()> {
               ROCSYS_TRUST_HIP_LAYOUT=ON tries anyway, and may crash the program)",
         );
     }
-    register(callback::callback as *const c_void);
-    Some(())
+    register(callback::for_copy(copy));
+    Some(copy)
 }
 
 /// HIP calls this before its first traced call, even when it was loaded late and locally.
@@ -92,10 +108,9 @@ extern "C" fn initialise(caller: *const c_void) -> u32 {
     let real = unsafe { hsa.function::<extern "C" fn() -> u32>(c"hsa_init") };
     let status = real.map_or(HSA_STATUS_ERROR, |real| real());
     sys::keeping_errno(|| {
-        attach(caller);
-        if status == 0 && library().is_some() {
+        if let Some(copy) = attach(caller).filter(|_| status == 0) {
             agents::describe(hsa);
-            flush::arrange();
+            flush::arrange(copy);
         }
     });
     status
@@ -106,19 +121,18 @@ pub fn lookup(name: &[u8]) -> Option<*const c_void> {
     (name == b"hipRegisterTracerCallback").then_some(hand_over as *const c_void)
 }
 
-/// Whether `ours` can stand in for `theirs`: the hand-over works only on the traced copy of HIP.
+/// Whether `ours` can stand in for `theirs`: the hand-over works only on a traced copy of HIP.
 pub fn may_replace(theirs: *const c_void, ours: *const c_void) -> bool {
-    ours != hand_over as *const c_void || {
-        attach(theirs);
-        library().and_then(register_function).is_some_and(|it| it as *const c_void == theirs)
-    }
+    ours != hand_over as *const c_void
+        || attach(theirs).inspect(|&copy| CONTESTED.store(copy, Relaxed)).is_some()
 }
 
 /// HIP has one slot for a tracer. A tool of the program's own gets it, until it gives it back.
 extern "C" fn hand_over(callback: *const c_void) {
-    let Some(register) = library().and_then(register_function) else { return };
+    let copy = CONTESTED.load(Relaxed);
+    let Some(register) = library(copy).and_then(register_function) else { return };
     if callback.is_null() {
-        return register(callback::callback as *const c_void);
+        return register(callback::for_copy(copy));
     }
     writer::warn(
         b"another profiler (roctracer, as in torch.profiler) took HIP's tracer callback; \
