@@ -109,8 +109,9 @@ fn copies_and_fills_have_their_size_and_direction() {
             "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|200000|rocm_hip_stream",
             "hipMemcpy2DAsync|MEMORY_COPY_DEVICE_TO_DEVICE|210000|rocm_hip_stream",
             "hipMemset2DAsync|MEMORY_FILL|220000|rocm_hip_stream",
-            "hipMemcpyToSymbolAsync|MEMORY_COPY_HOST_TO_DEVICE|230000|rocm_hip_stream",
-            "hipMemcpyFromSymbolAsync|MEMORY_COPY_DEVICE_TO_HOST|240000|rocm_hip_stream",
+            // The copies to and from a symbol make these calls inside HIP.
+            "hipMemcpyAsync|MEMORY_COPY_HOST_TO_DEVICE|230000|rocm_hip_stream",
+            "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|240000|rocm_hip_stream",
             "hipMemcpyPeerAsync|MEMORY_COPY_DEVICE_TO_DEVICE|250000|rocm_hip_stream",
         ]
     );
