@@ -20,7 +20,11 @@ pub enum Role {
     BeginCapture,
     EndCapture,
     SetDevice,
+    /// Changes the device in a way that the arguments do not show.
+    SetContext,
     DestroyStream,
+    /// Destroys all streams of a device.
+    ResetDevice,
 }
 
 /// How to read an argument, and what it means to the work that the call causes.
@@ -59,6 +63,12 @@ pub fn role(name: &[u8]) -> Role {
         b"hipStreamBeginCapture" | b"hipStreamBeginCaptureToGraph" => Role::BeginCapture,
         b"hipStreamEndCapture" => Role::EndCapture,
         b"hipSetDevice" => Role::SetDevice,
+        b"hipCtxCreate"
+        | b"hipCtxSetCurrent"
+        | b"hipCtxPushCurrent"
+        | b"hipCtxPopCurrent"
+        | b"hipSetValidDevices" => Role::SetContext,
+        b"hipDeviceReset" => Role::ResetDevice,
         b"hipStreamDestroy" => Role::DestroyStream,
         b"hipGraphLaunch" => Role::Work,
         b"hipLaunchByPtr" | b"hipLaunchKernelExC" | b"hipDrvLaunchKernelEx" => Role::Launch,

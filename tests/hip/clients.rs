@@ -34,6 +34,8 @@ fn two_copies_of_hip_loaded_late_and_called_through_get_proc_address_are_both_tr
         ],
     ));
     rig.assert_kernels_as_logged(&times, 2);
+    let logged = rig.gpu.kernels();
+    assert_ne!(logged[0].queue, logged[1].queue, "each copy has its own queue");
     let expected = [1001, 1002].map(|ns| format!("{ns}|loaded|hipModuleLaunchKernel|(128,1,1)"));
     assert_eq!(kernels.lines(), expected);
 }

@@ -30,6 +30,20 @@ fn records_lost_to_a_sudden_exit_are_counted() {
     need!(rig.scenario(&["unsynchronised", "_exit"])).succeeds().stderr_has("400 GPU records");
 }
 
+/// Either could crash the program at exit.
+#[test]
+fn the_flush_neither_touches_destroyed_streams_nor_starts_an_unused_gpu() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(2)));
+    let command = need!(rig.scenario(&["stale-streams"])).env("AMD_LOG_LEVEL", "3");
+    let hip_log = command.succeeds().stderr_has("1 kernel").stderr;
+    let (_, since_reset) = hip_log.rsplit_once("hipDeviceReset").unwrap();
+    assert!(since_reset.contains("hipDeviceSynchronize"), "{since_reset}");
+    for unwanted in ["hipStreamQuery", "Created SWq", "hipError"] {
+        assert!(!since_reset.contains(unwanted), "{since_reset}");
+    }
+    assert!(hip_log.contains("Created SWq"), "HIP no longer logs new queues in these words");
+}
+
 #[test]
 fn a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows() {
     let rig = need!(Rig::new());

@@ -82,7 +82,7 @@ impl Gpu {
                 }
                 self.requests.insert(correlation, request);
             }
-            Role::Other | Role::SetDevice => {}
+            Role::Other | Role::SetDevice | Role::SetContext | Role::ResetDevice => {}
         }
     }
 

@@ -33,6 +33,8 @@ pub struct Thread {
     /// One more than the level of the selected region that this thread is in, or 0.
     pub selected_level: Cell<u32>,
     pub hip_device: Cell<u32>,
+    /// The stream of the HIP call in progress, until HIP makes a command for it; otherwise 0.
+    pub hip_stream: Cell<u64>,
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP calls of its own.
     pub hides_calls: Cell<bool>,

@@ -1,7 +1,8 @@
 /* late CODE_OBJECT LIBRARY...
  *
- * Reaches HIP as Triton does: dlopen with RTLD_LOCAL, then hipGetProcAddress. Each library runs
- * one kernel, the first for 1001 ns, the second for 1002. */
+ * Loads each library with RTLD_LOCAL and runs one kernel on it, for 1001 ns, then 1002.
+ * The first is reached as Triton does, through hipGetProcAddress. That only ever gives functions
+ * of the first copy, so the others are reached through dlsym. */
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -19,8 +20,8 @@ static void *function(void *library, const char *name) {
     return found;
 }
 
-#define CALL(name, ...)                                          \
-    if (((int (*)())function(library, #name))(__VA_ARGS__) != 0) \
+#define CALL(name, ...) \
+    if (((int (*)())(i == 2 ? function(library, #name) : dlsym(library, #name)))(__VA_ARGS__) != 0) \
     return fprintf(stderr, #name " failed\n"), 1
 
 int main(int argc, char **argv) {
@@ -32,6 +33,5 @@ int main(int argc, char **argv) {
         CALL(hipModuleLoad, &module, argv[1]);
         CALL(hipModuleGetFunction, &kernel, module, "loaded");
         CALL(hipModuleLaunchKernel, kernel, 2, 1, 1, 64, 1, 1, 0, NULL, arguments, NULL);
-        CALL(hipDeviceSynchronize);
     }
 }

@@ -194,6 +194,22 @@ static void unsynchronised() {
     for (int i = 0; i < 400; i++) launch(100000);
 }
 
+// Leaves handles that are no longer streams, and a device that was chosen but never used.
+static void stale_streams() {
+    hipStream_t destroyed = new_stream(), reset = new_stream();
+    char *memory;
+    CHECK(hipMalloc(&memory, 64));
+    CHECK(hipMemsetAsync(memory, 0, 64, reset));
+    launch(1001, destroyed);
+    CHECK(hipDeviceSynchronize());
+    roctxProfilerPause(0);
+    CHECK(hipStreamDestroy(destroyed));
+    roctxProfilerResume(0);
+    CHECK(hipDeviceReset());
+    CHECK(hipSetDevice(1));
+    CHECK(hipMemsetAsync(nullptr, 0, 0, nullptr));
+}
+
 static void no_device() {
     int count;
     void *memory;
@@ -225,6 +241,7 @@ int main(int argc, char **argv) {
         {"no-device", no_device},
         {"pauses", pauses},
         {"shapes", shapes},
+        {"stale-streams", stale_streams},
         {"unsynchronised", unsynchronised},
         {"_exit", [] { _exit(0); }},
     };

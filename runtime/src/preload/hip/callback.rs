@@ -3,6 +3,7 @@
 use super::{
     super::{dlsym::Library, session::SESSION, thread::Thread, writer},
     MAX_COPIES, agents, flush,
+    streams::{self, Streams},
 };
 use crate::{
     hip_calls::{self, ARGUMENT_WORDS, Role, Type, copy_kind},
@@ -26,6 +27,7 @@ const WANTED: i32 = 0;
 const UNWANTED: i32 = 1;
 /// The correlation id of calls made during a pause, whose work is left out too.
 const HIDDEN: u64 = u64::MAX;
+const UNKNOWN_DEVICE: u32 = u32::MAX;
 const ABSENT: u8 = u8::MAX;
 /// Each copy of HIP has its own range of call numbers, since ids move between versions.
 const IDS_PER_COPY: usize = 1024;
@@ -101,14 +103,26 @@ unsafe extern "C" fn callback<const COPY: usize>(
             // SAFETY: the layout is known.
             unsafe { prepare_call(data.cast(), enter::<COPY>) }
         }
+        (DEVICE_DOMAIN, 0) => {
+            note_command(COPY);
+            return if operation < BARRIER { WANTED } else { UNWANTED };
+        }
         (DEVICE_DOMAIN, _) if operation >= BARRIER => return UNWANTED,
-        (DEVICE_DOMAIN, 0) => {}
         (DEVICE_DOMAIN, 1) => flush::note_promise(),
         // SAFETY: anything else is a record, in every version.
         (DEVICE_DOMAIN, _) => unsafe { record_work(operation, &*data.cast()) },
         _ => return UNWANTED,
     }
     WANTED
+}
+
+/// HIP asks whether work is wanted as it makes a command, which proves the call's stream real.
+fn note_command(copy: usize) {
+    let thread = Thread::current();
+    let stream = thread.hip_stream.replace(0);
+    if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
+        streams.add(stream, thread.hip_device.get());
+    }
 }
 
 #[inline]
@@ -149,19 +163,31 @@ unsafe fn begin_call(number: usize, block: *mut CallBlock) {
         let arguments = (&raw const (*block).arguments).cast::<[u64; ARGUMENT_WORDS]>();
         ((*block).correlation, arguments.read_volatile())
     };
+    thread.hip_stream.set(0);
     if let Some(call) = CALLS.get(number) {
         let session = SESSION.id.load(Relaxed);
         if call.named_in.load(Acquire) != session && define(number, call) {
             call.named_in.store(session, Release);
         }
+        let streams = || Streams::of(number / IDS_PER_COPY).into_iter();
         // SAFETY: only roles are stored there, and 0 is one.
         let role = unsafe { mem::transmute::<u8, Role>(call.role.load(Relaxed)) };
-        if role == Role::SetDevice {
-            thread.hip_device.set(arguments[0] as u32);
-        } else if role != Role::Other && correlation != HIDDEN {
-            let stream = arguments.get(usize::from(call.stream_word.load(Relaxed)));
-            flush::note_call(role, thread.hip_device.get(), stream.copied().unwrap_or(0));
-            settle_direction(call, &mut arguments);
+        match role {
+            Role::Other => {}
+            Role::Launch | Role::Work => {
+                let stream = arguments.get(usize::from(call.stream_word.load(Relaxed)));
+                thread.hip_stream.set(stream.map_or(0, |&stream| stream.max(streams::DEFAULT)));
+                if correlation != HIDDEN {
+                    flush::note_work(role);
+                    settle_direction(call, &mut arguments);
+                }
+            }
+            Role::BeginCapture => flush::note_capture(1),
+            Role::EndCapture => flush::note_capture(-1),
+            Role::SetDevice => thread.hip_device.set(arguments[0] as u32),
+            Role::SetContext => thread.hip_device.set(UNKNOWN_DEVICE),
+            Role::DestroyStream => streams().for_each(|it| it.remove(arguments[0])),
+            Role::ResetDevice => streams().for_each(Streams::clear),
         }
     }
     if correlation != HIDDEN {

@@ -1,17 +1,17 @@
 //! Collects the device records that HIP still holds when the program exits.
 //!
-//! HIP reports work only once something flushes its batch, and then on a thread of its own. Where
-//! the calls are traced, this never waits for a kernel without limit.
+//! HIP reports work only once something flushes its batch, and then on a thread of its own. Work on
+//! a stream that is known is never waited for without limit.
 
 use super::{
     super::{
-        dlsym::Library,
         session::{self, SESSION},
         sys::{self, MILLISECOND},
         thread::Thread,
         writer,
     },
     MAX_COPIES, callback, library,
+    streams::Streams,
 };
 use crate::hip_calls::Role;
 use core::{
@@ -29,8 +29,6 @@ const SETTLE_TIME: u64 = 50 * MILLISECOND;
 
 /// The session in which HIP started. A child of `fork` must not touch its parent's GPU.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-static DEVICES: AtomicU64 = AtomicU64::new(0);
-static STREAMS: [AtomicU64; 256] = [const { AtomicU64::new(0) }; 256];
 static CAPTURES: AtomicI64 = AtomicI64::new(0);
 static HAS_UNCOUNTED_WORK: AtomicBool = AtomicBool::new(false);
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
@@ -54,32 +52,15 @@ pub fn arrange(copy: usize) {
     }
 }
 
-pub fn note_call(role: Role, device: u32, stream: u64) {
-    let replace = |from, to| {
-        let mut entries = STREAMS.iter();
-        entries.any(|it| {
-            it.load(Relaxed) == from && it.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
-        })
-    };
-    match role {
-        Role::BeginCapture => _ = CAPTURES.fetch_add(1, Relaxed),
-        Role::EndCapture => _ = CAPTURES.fetch_sub(1, Relaxed),
-        Role::DestroyStream => while stream != 0 && replace(stream, 0) {},
-        _ => {
-            if role == Role::Launch && CAPTURES.load(Relaxed) <= 0 {
-                LAUNCHES.fetch_add(1, Relaxed);
-            } else {
-                HAS_UNCOUNTED_WORK.store(true, Relaxed);
-            }
-            let bit = 1u64.checked_shl(device).unwrap_or(0);
-            if DEVICES.load(Relaxed) & bit == 0 {
-                DEVICES.fetch_or(bit, Relaxed);
-            }
-            // Handles up to 2 stand for the default streams.
-            if stream > 2 && !STREAMS.iter().any(|entry| entry.load(Relaxed) == stream) {
-                replace(0, stream);
-            }
-        }
+pub fn note_capture(change: i64) {
+    CAPTURES.fetch_add(change, Relaxed);
+}
+
+pub fn note_work(role: Role) {
+    if role == Role::Launch && CAPTURES.load(Relaxed) <= 0 {
+        LAUNCHES.fetch_add(1, Relaxed);
+    } else {
+        HAS_UNCOUNTED_WORK.store(true, Relaxed);
     }
 }
 
@@ -104,13 +85,8 @@ extern "C" fn at_exit(started: usize) {
         return;
     }
     let thread = Thread::current();
-    let device = thread.hip_device.get();
-    let finish = |copy| match callback::traces_calls(copy) {
-        true => finish_work(library(copy)?, device),
-        false => finish_unseen_work(library(copy)?),
-    };
     thread.hides_calls.set(true);
-    let busy = sys::keeping_errno(|| copies().filter(|&copy| finish(copy).is_none()).count());
+    let busy = sys::keeping_errno(|| copies().filter(|&copy| finish_work(copy).is_none()).count());
     thread.hides_calls.set(false);
     if busy == 0 {
         wait_until(DUE_PATIENCE, || !is_record_due());
@@ -127,45 +103,31 @@ extern "C" fn at_exit(started: usize) {
     }
 }
 
-/// Without the calls, no stream is known to ask about, so this has to block.
-fn finish_unseen_work(hip: Library) -> Option<()> {
-    // SAFETY: those are their types in every HIP.
-    let (get_device, set_device, synchronize) = unsafe {
-        (
-            hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDevice")?,
-            hip.function::<extern "C" fn(u32) -> c_int>(c"hipSetDevice")?,
-            hip.function::<extern "C" fn() -> c_int>(c"hipDeviceSynchronize")?,
-        )
-    };
-    let mut current_device = 0;
-    get_device(&mut current_device);
-    (0..u64::BITS).take_while(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
-    set_device(current_device);
-    Some(())
-}
-
-/// Flushes every queue; `None` if the GPU does not become idle.
-fn finish_work(hip: Library, current_device: u32) -> Option<()> {
+/// Flushes every queue; `None` if a GPU does not become idle.
+fn finish_work(copy: usize) -> Option<()> {
     const NOT_READY: c_int = 600;
-    // SAFETY: those are their types in every HIP, which checks stream handles before use.
-    let (set_device, query, synchronize) = unsafe {
+    let (hip, streams) = (library(copy)?, Streams::of(copy)?);
+    // SAFETY: those are their types in every HIP.
+    let (get_count, get_device, set_device, query, synchronize) = unsafe {
         (
+            hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDeviceCount")?,
+            hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDevice")?,
             hip.function::<extern "C" fn(u32) -> c_int>(c"hipSetDevice")?,
             hip.function::<extern "C" fn(u64) -> c_int>(c"hipStreamQuery")?,
             hip.function::<extern "C" fn() -> c_int>(c"hipDeviceSynchronize")?,
         )
     };
-    let used = DEVICES.load(Relaxed);
-    let devices = || (0..u64::BITS).filter(|device| used >> device & 1 != 0);
+    let (mut count, mut current_device) = (0, 0);
+    get_count(&mut count);
+    get_device(&mut current_device);
     // Unlike synchronising, asking flushes without blocking.
     let is_idle = wait_until(GPU_PATIENCE, || {
-        let streams = STREAMS.iter().map(|entry| entry.load(Relaxed)).filter(|&it| it != 0);
-        let busy_streams = streams.filter(|&stream| query(stream) == NOT_READY).count();
-        let busy_devices = devices().filter(|&it| set_device(it) == 0 && query(0) == NOT_READY);
-        busy_streams + busy_devices.count() == 0
+        let busy_streams = streams.handles().filter(|&stream| query(stream) == NOT_READY).count();
+        let is_busy = |&device: &u32| set_device(device) == 0 && query(0) == NOT_READY;
+        busy_streams + streams.devices_with_default().filter(is_busy).count() == 0
     });
     if is_idle && CAPTURES.load(Relaxed) <= 0 {
-        devices().filter(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
+        (0..count).filter(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
     }
     set_device(current_device);
     is_idle.then_some(())

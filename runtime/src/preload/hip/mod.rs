@@ -3,6 +3,7 @@
 mod agents;
 mod callback;
 mod flush;
+mod streams;
 mod version;
 
 pub use agents::{index_of_agent, index_of_ordinal};

@@ -1,0 +1,64 @@
+//! The streams that it is safe to ask about at exit.
+//!
+//! HIP does not check a handle that it is asked about. Asking about a default stream that was
+//! never used compiles HIP's own kernels, with a compiler that exit has half destroyed. So a
+//! stream is listed only once HIP has made a command for it, and only until it is destroyed.
+
+use super::MAX_COPIES;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// `hipStreamLegacy`, which also stands for the null stream here.
+pub const DEFAULT: u64 = 1;
+/// `hipStreamPerThread`, which names another stream on each thread.
+const PER_THREAD: u64 = 2;
+
+pub struct Streams {
+    /// A bit for each device whose default stream is in use.
+    defaults: AtomicU64,
+    handles: [AtomicU64; 256],
+}
+
+// SAFETY: every field is an atomic, for which zero is valid.
+static STREAMS: [Streams; MAX_COPIES] = unsafe { core::mem::zeroed() };
+
+impl Streams {
+    pub fn of(copy: usize) -> Option<&'static Self> {
+        STREAMS.get(copy)
+    }
+
+    pub fn add(&self, stream: u64, device: u32) {
+        if stream == DEFAULT {
+            let bit = 1u64.checked_shl(device).unwrap_or(0);
+            if self.defaults.load(Relaxed) & bit == 0 {
+                self.defaults.fetch_or(bit, Relaxed);
+            }
+        } else if stream != PER_THREAD && !self.handles().any(|handle| handle == stream) {
+            self.replace(0, stream);
+        }
+    }
+
+    pub fn remove(&self, stream: u64) {
+        // Two threads may have added it at once.
+        while stream != 0 && self.replace(stream, 0) {}
+    }
+
+    pub fn clear(&self) {
+        self.defaults.store(0, Relaxed);
+        self.handles.iter().for_each(|handle| handle.store(0, Relaxed));
+    }
+
+    pub fn handles(&self) -> impl Iterator<Item = u64> {
+        self.handles.iter().map(|handle| handle.load(Relaxed)).filter(|&handle| handle != 0)
+    }
+
+    pub fn devices_with_default(&self) -> impl Iterator<Item = u32> {
+        let devices = self.defaults.load(Relaxed);
+        (0..u64::BITS).filter(move |device| devices >> device & 1 != 0)
+    }
+
+    fn replace(&self, from: u64, to: u64) -> bool {
+        self.handles.iter().any(|it| {
+            it.load(Relaxed) == from && it.compare_exchange(from, to, Relaxed, Relaxed).is_ok()
+        })
+    }
+}

@@ -1,0 +1,83 @@
+"""The cost of recording, against a floor of one rdtsc and a 16-byte store, and of writing."""
+
+import json
+from dataclasses import dataclass
+
+from harness import PLAIN_NAMES, Bench, Command, quantity
+
+EVENTS = 20_000_000
+HIP_CALLS = 1_000_000
+REPEATS = 3
+PROGRAMS = "scripts/benchmarks/programs"
+
+
+@dataclass(frozen=True)
+class Loop:
+    """One run of a program that uses event_cost.h."""
+
+    floor_ns: float
+    item_ns: float
+    peak_mib: float
+    total_cpu: float
+    events_recorded: int
+
+    @property
+    def floors(self) -> float:
+        return self.item_ns / self.floor_ns
+
+
+def run_loop(bench: Bench, command: Command, env: dict[str, str], traced: bool) -> Loop:
+    launcher = [bench.binary("rocsys-run"), "-o", "out", "--"] if traced else []
+    usage = bench.run([*launcher, *command], PLAIN_NAMES | env)
+    floor_ns, item_ns, peak_kib = map(float, usage.stdout.split())
+    recorded = 0
+    if traced:
+        metadata = json.loads((bench.scratch / "out/metadata.json").read_text())
+        recorded = metadata["rocsys"]["metadata"]["trust"]["events_recorded"]
+    return Loop(floor_ns, item_ns, peak_kib / 1024, usage.cpu, recorded)
+
+
+def repeat(bench: Bench, command: Command, env: dict[str, str], traced: bool) -> list[Loop]:
+    """Several runs, the one nearest its floor first."""
+    loops = [run_loop(bench, command, env, traced) for _ in range(REPEATS)]
+    return sorted(loops, key=lambda loop: loop.floors)
+
+
+def measure_roctx(bench: Bench) -> None:
+    program = bench.compile(f"{PROGRAMS}/roctx_events.c", roctx=True)
+    ranges: Command = [program, "ranges", str(EVENTS)]
+    untraced = run_loop(bench, ranges, {}, traced=False)
+    marks = repeat(bench, [program, "marks", str(EVENTS)], {"ROCSYS_TRACE": "OFF"}, traced=True)
+    recorded = repeat(bench, ranges, {"ROCSYS_TRACE": "OFF"}, traced=True)
+    written = repeat(bench, ranges, {}, traced=True)
+    every_run = marks + recorded + written
+
+    best = min(recorded + written, key=lambda loop: loop.floors)
+    bench.report("floor: rdtsc and a 16-byte store", quantity(best.floor_ns, "ns"))
+    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.6, "x")
+    bench.at_most("ROCTX mark (24-byte name), over the floor", marks[0].floors, 1.6, "x")
+    lost = max(abs(EVENTS - loop.events_recorded) for loop in every_run)
+    bench.at_most(f"lost of {EVENTS:,} events, worst run", lost, 0)
+    added = max(loop.peak_mib for loop in every_run) - untraced.peak_mib
+    bench.at_most("memory added to the application", added, 16, "MiB")
+
+    size = (bench.scratch / "out/perfetto-trace.proto").stat().st_size
+    bench.at_most("Perfetto file, per event", size / EVENTS, 6, "bytes")
+    with_file, without = (min(loop.total_cpu for loop in loops) for loops in (written, recorded))
+    bench.at_least("Perfetto writing, per core", EVENTS / 1e6 / (with_file - without), 5, "M/s")
+
+
+def measure_hip(bench: Bench) -> None:
+    command: Command = [bench.compile(f"{PROGRAMS}/hip_calls.hip"), str(HIP_CALLS)]
+    env = bench.hsa_double() | {"ROCSYS_TRACE": "OFF"}
+    untraced = repeat(bench, command, env, traced=False)[0]
+    traced = repeat(bench, command, env, traced=True)[0]
+    bench.report("hipGetDevice, untraced", quantity(untraced.item_ns, "ns"))
+    bench.at_most("added to a HIP call, over the floor", traced.floors - untraced.floors, 4, "x")
+    lost = abs(2 * (HIP_CALLS + 1) - traced.events_recorded)
+    bench.at_most(f"events lost of {HIP_CALLS:,} HIP calls", lost, 0)
+
+
+def run(bench: Bench) -> None:
+    measure_roctx(bench)
+    measure_hip(bench)
