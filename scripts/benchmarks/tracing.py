@@ -27,7 +27,7 @@ class Loop:
 
 
 def run_loop(bench: Bench, command: Command, env: dict[str, str], traced: bool) -> Loop:
-    launcher = [bench.binary("rocsys-run"), "-o", "out", "--"] if traced else []
+    launcher: Command = [bench.binary("rocsys-run"), "-o", "out", "--"] if traced else []
     usage = bench.run([*launcher, *command], PLAIN_NAMES | env)
     floor_ns, item_ns, peak_kib = map(float, usage.stdout.split())
     recorded = 0
