@@ -5,6 +5,17 @@ use rocsys_test_support::{Scratch, need};
 
 crate::in_both_modes!(waits_timers_handlers_and_masks_stay_the_programs);
 
+#[test]
+fn a_sanitizer_does_not_object_to_the_copy_of_the_stack() {
+    let sanitized = program("shares").flags(["-fsanitize=address", "-static-libasan"]);
+    let (shares, scratch) = (need!(sanitized.compile()), Scratch::new());
+    sampled(&scratch, "timer", &[], &shares)
+        .arg("10")
+        .env("ASAN_OPTIONS", "detect_leaks=0")
+        .succeeds();
+    Profile::of(&scratch).reached_through("three_parts", "work;three_parts");
+}
+
 fn waits_timers_handlers_and_masks_stay_the_programs(mode: &str) {
     let (undisturbed, scratch) = (need!(program("undisturbed").compile()), Scratch::new());
     sampled(&scratch, mode, &[], &undisturbed).succeeds().stdout_has("undisturbed");

@@ -4,7 +4,12 @@ use crate::profile::{Profile, program, sampled};
 use rocsys_test_support::{Scratch, need};
 use rocsys_trace_schema::SampleClock;
 
-crate::in_both_modes!(a_pause_drops_samples, threads_can_be_chosen, real_time_also_sees_sleep);
+crate::in_both_modes!(
+    a_pause_drops_samples,
+    threads_can_be_chosen,
+    real_time_also_sees_sleep,
+    only_selected_regions_are_sampled
+);
 
 const PHASES: [&str; 5] =
     ["early", "process_paused", "thread_paused", "beside_paused_thread", "late"];
@@ -24,6 +29,10 @@ fn a_pause_drops_samples(mode: &str) {
     assert_eq!(seen(&profile), ["early", "beside_paused_thread", "late"]);
     assert!(profile.milliseconds("late") < 80.0, "the pause was added to the next sample");
     assert!(profile.milliseconds("asleep") < 10.0);
+}
+
+fn only_selected_regions_are_sampled(mode: &str) {
+    assert_eq!(seen(&need!(phases(mode, &["--selected-regions", "last"]))), ["late"]);
 }
 
 fn threads_can_be_chosen(mode: &str) {

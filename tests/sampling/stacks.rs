@@ -101,6 +101,18 @@ fn a_larger_copy_gets_past_a_huge_frame() {
 }
 
 #[test]
+fn perf_follows_a_librarys_constructor_back_to_the_dynamic_linker() {
+    need!(crate::profile::perf_works());
+    let library = need!(program("plugin").flags(["-DSLOW_TO_LOAD"]).shared("libslow.so").compile());
+    let shares = program("shares").flags(["-Wl,--no-as-needed"]).flags([&library]).link(&library);
+    let (shares, scratch) = (need!(shares.compile()), Scratch::new());
+    sampled(&scratch, "perf", &[], &shares).arg("1").succeeds();
+    let profile = Profile::of(&scratch);
+    profile.reached_through("in_constructor", "");
+    assert_eq!(profile.run.processes.len(), 1);
+}
+
+#[test]
 fn perf_samples_a_program_that_cannot_load_the_runtime() {
     need!(crate::profile::perf_works());
     let (shares, scratch) = (need!(program("shares").flags(["-static"]).compile()), Scratch::new());

@@ -44,6 +44,13 @@ impl Module {
         self.unwind_table.get_or_init(|| UnwindTable::new(self.file.as_ref()?)).as_ref()
     }
 
+    /// Whether an address is in the few instructions at the entry point, which nothing calls.
+    pub fn is_entry_code(&self, address: u64) -> bool {
+        const ENTRY_LEN: u64 = 128;
+        let elf = self.file.as_ref().and_then(ElfFile::parse);
+        elf.is_some_and(|elf| address.wrapping_sub(object::Object::entry(&elf)) < ENTRY_LEN)
+    }
+
     /// The link-time address of the start of an executable mapping.
     pub fn link_address(&self, file_offset: u64, len: u64) -> u64 {
         let elf = self.file.as_ref().and_then(ElfFile::parse);

@@ -90,6 +90,10 @@ impl Unwinder {
             let caller = match rule {
                 Some(rule) if is_outermost(rule) => return (places, Outcome::Complete),
                 Some(rule) => machine.follow(rule, stack, was_interrupted),
+                // The dynamic linker's entry point has no rule to say that it is outermost.
+                None if !was_interrupted && module.is_entry_code(address) => {
+                    return (places, Outcome::Complete);
+                }
                 None => machine.guess(space, stack, was_interrupted),
             };
             let is_progress = |caller: &Machine| {

@@ -303,7 +303,14 @@ impl Writer {
         unsafe {
             at.cast::<[u64; 2]>().write(head);
             ptr::copy_nonoverlapping(words.as_ptr(), at.add(2), words.len());
-            ptr::copy_nonoverlapping(text.as_ptr(), at.add(2 + words.len()).cast(), text.len());
+            let to = at.add(2 + words.len()).cast::<u8>();
+            if matches!(kind, Kind::Sample | Kind::StackTop) {
+                // A sanitizer's `memcpy` would end the program for reading between its variables.
+                core::arch::asm!("rep movsb", inout("rsi") text.as_ptr() => _,
+                    inout("rdi") to => _, inout("rcx") text.len() => _, options(nostack));
+            } else {
+                ptr::copy_nonoverlapping(text.as_ptr(), to, text.len());
+            }
         }
         self.publish(control, self.head.get() + draft.len());
     }

@@ -34,5 +34,7 @@ int main(void) {
     pthread_join(worker, NULL);
     roctxProfilerResume(self);
     asleep();
+    roctxRangePush("last");
     late();
+    roctxRangePop();
 }

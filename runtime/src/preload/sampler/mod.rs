@@ -8,15 +8,14 @@ mod handler;
 mod signals;
 mod threads;
 
-use super::{dlsym::Library, gate, session, sys, thread::Thread, writer::Writer};
+use super::{gate, next::Next, session, sys, thread::Thread, writer::Writer};
 use crate::{
     config::key,
     sampler::{CPU_TIME, MAX_STACK_LEN, Timer},
 };
 use core::{
     cell::Cell,
-    ffi::CStr,
-    mem, ptr,
+    ptr,
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
 
@@ -152,33 +151,5 @@ impl Sampled {
     /// Timers belong to the process, and would outlive their thread.
     pub fn stop(&self) {
         (0..self.timers.len()).for_each(|clock| self.stop_timer(clock));
-    }
-}
-
-/// The function that one of ours stands in front of.
-struct Next {
-    name: &'static CStr,
-    address: AtomicUsize,
-}
-
-impl Next {
-    const fn new(name: &'static CStr) -> Self {
-        Self { name, address: AtomicUsize::new(0) }
-    }
-
-    fn address(&self) -> usize {
-        if self.address.load(Relaxed) == 0 {
-            let found = sys::keeping_errno(|| Library::NEXT.address(self.name));
-            self.address.store(found.map_or(0, |address| address as usize), Relaxed);
-        }
-        self.address.load(Relaxed)
-    }
-
-    /// # Safety
-    /// `F` must be the type of that function, which libc must have.
-    unsafe fn get<F: Copy>(&self) -> F {
-        const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: up to the caller.
-        unsafe { mem::transmute_copy(&self.address()) }
     }
 }
