@@ -131,19 +131,17 @@ fn will_find_mpi(symbol: &[u8], mut after: Option<usize>) -> bool {
     is_first && (definition_count == 1 || IS_GLOBAL.load(Relaxed))
 }
 
-/// Our stand-in for what `dlsym` has found under that name, if that is traced.
-pub fn stand_in(symbol: &[u8], found: *const c_void) -> Option<*const c_void> {
-    let form = form_of(symbol).filter(|_| is_real(symbol, found as usize))?;
-    Some(wrapper::address(form) as *const c_void)
+/// Our stand-in for a function that is looked up by name.
+pub fn lookup(symbol: &[u8]) -> Option<*const c_void> {
+    Some(wrapper::address(form_of(symbol)?) as *const c_void)
 }
 
-/// Our stand-in for what a tool at `caller` would find with `RTLD_NEXT`, if that is traced.
-pub fn stand_in_after(symbol: &[u8], caller: usize) -> Option<*const c_void> {
-    let form = form_of(symbol).filter(|_| IS_GLOBAL.load(Relaxed))?;
-    let is_early = objects::find(|it| if is_mpi(it) { Some(false) } else { it.contains(caller).then_some(true) });
-    (is_early? && will_find_mpi(symbol, Some(caller))).then(|| wrapper::address(form) as *const c_void)
+/// Whether we can stand in for what was `found` under that name: not for a tool's or a stub's.
+pub fn may_replace(symbol: &[u8], found: *const c_void) -> bool {
+    form_of(symbol).is_none() || is_real(symbol, found as usize)
 }
 
-pub fn is_traced(symbol: &[u8]) -> bool {
-    form_of(symbol).is_some()
+/// Whether a search of the global scope, or of its part `after` a caller, finds a traced function.
+pub fn is_found_globally(symbol: &[u8], after: Option<usize>) -> bool {
+    form_of(symbol).is_some() && IS_GLOBAL.load(Relaxed) && will_find_mpi(symbol, after)
 }
