@@ -32,7 +32,7 @@ static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
 
 /// The start-up code of every file calls this, if it exists, before the file's constructors. It
-/// is how we learn of a `dlopen`, which cannot be wrapped: its search depends on its caller.
+/// is how we learn of the start, and of a `dlopen`, which cannot be wrapped: its search depends on its caller.
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
     attach();
@@ -40,7 +40,7 @@ extern "C" fn __gmon_start__() {
 
 /// Looks at the files that are new. The loader must be starting one, which keeps it from
 /// loading others and means that all are relocated.
-pub fn attach() {
+fn attach() {
     let loads = objects::find(|object| Some(object.loads)).unwrap_or(0);
     if loads == LOADS_SEEN.load(Relaxed) || !is_wanted() {
         return;
