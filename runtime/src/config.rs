@@ -23,6 +23,8 @@ pub mod key {
     pub const HIP: &str = "hip";
     /// Trace the calls of a HIP version whose layout is not known.
     pub const TRUST_HIP: &str = "trust-hip";
+    /// Leave references to MPI as they are.
+    pub const NO_MPI: &str = "no-mpi";
     /// Announce the child of a `fork` at once, because it is sampled or polled.
     pub const FOLLOW_FORKS: &str = "forks";
     /// A [`Timer`](crate::sampler::Timer), once for each clock that the runtime samples.

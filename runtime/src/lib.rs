@@ -6,6 +6,7 @@
 
 pub mod config;
 pub mod hip_calls;
+pub mod mpi_calls;
 #[cfg(any(preload, clippy))]
 #[allow(unsafe_code)]
 mod preload;

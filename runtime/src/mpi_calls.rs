@@ -17,21 +17,38 @@ pub enum Role {
     Finalize,
     /// Frees the communicator that its first argument points to.
     Free,
-    Message { peer: u8, tag: u8, comm: u8 },
-    Collective { comm: u8, root: Option<u8> },
+    Message {
+        peer: u8,
+        tag: u8,
+        comm: u8,
+    },
+    Collective {
+        comm: u8,
+        root: Option<u8>,
+    },
     /// A collective on its first argument, which makes a communicator.
-    Derive { new: u8 },
+    Derive {
+        new: u8,
+    },
     /// Makes a communicator in some other way.
-    Create { new: u8 },
+    Create {
+        new: u8,
+    },
 }
 
 /// Where a count is, with its datatype.
 #[derive(Clone, Copy)]
 pub enum Amount {
     Unknown,
-    At { count: u8, datatype: u8 },
+    At {
+        count: u8,
+        datatype: u8,
+    },
     /// After the buffer at that position, unless it is `MPI_IN_PLACE`; then after the other.
-    UnlessInPlace { buffer: u8, other: u8 },
+    UnlessInPlace {
+        buffer: u8,
+        other: u8,
+    },
 }
 
 pub struct Call {

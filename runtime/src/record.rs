@@ -87,6 +87,8 @@ kinds! {
     Warning = 44,
     /// \[whether it was selected\] and the name of a range seen while regions are selected.
     RangeSeen = 45,
+    /// \[rank\] in `MPI_COMM_WORLD`.
+    MpiRank = 55,
     /// \[start, length, whether it is for signal handlers\] of a further stack.
     Stack = 60,
 
@@ -136,6 +138,7 @@ pub const HOST_AGENT: u64 = u64::MAX;
 /// The library that a call belongs to: the upper half of a call's number.
 pub mod api {
     pub const HIP: u64 = 1 << 32;
+    pub const MPI: u64 = 3 << 32;
     pub const MASK: u64 = !0 << 32;
 }
 

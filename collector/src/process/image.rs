@@ -1,7 +1,13 @@
 //! What the records of one program image mean.
 
 use super::{
-    Context, calls::Calls, gpu::Gpu, markers::StartedRanges, probes::Sites, threads::Threads,
+    Context,
+    calls::Calls,
+    gpu::Gpu,
+    markers::StartedRanges,
+    mpi::{MpiCalls, is_mpi_call},
+    probes::Sites,
+    threads::Threads,
 };
 use crate::clock::Ticks;
 use rocsys_runtime::{
@@ -19,6 +25,7 @@ pub struct Image {
     started: StartedRanges,
     sites: Sites,
     calls: Calls,
+    mpi: Option<MpiCalls>,
     gpu: Gpu,
 }
 
@@ -54,6 +61,7 @@ impl Image {
             started: StartedRanges::default(),
             sites: Sites::default(),
             calls: Calls::default(),
+            mpi: None,
             gpu: Gpu::default(),
         }
     }
@@ -124,6 +132,13 @@ impl Image {
                 self.started.start(id, (is_shown != 0).then_some(name), thread, time, context);
             }
             Kind::Stop => self.started.stop(record.words::<1>()?.0[0], thread, time, context),
+            Kind::CallBegin if is_mpi_call(record) => {
+                self.mpi.get_or_insert_default().begin(record, thread, time, context)?
+            }
+            Kind::MpiRank => {
+                self.facts.rank = Some(record.words::<1>()?.0[0] as u32);
+                facts_changed = true;
+            }
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
             Kind::CallEnd => thread.end_call(time, context),
             Kind::HipWork => {

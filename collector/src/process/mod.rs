@@ -5,6 +5,7 @@ mod gpu;
 mod image;
 mod liveness;
 mod markers;
+mod mpi;
 mod probes;
 mod selection;
 mod stacks;

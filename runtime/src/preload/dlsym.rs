@@ -1,6 +1,6 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{hip, roctx};
+use super::{hip, mpi, roctx};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
@@ -25,6 +25,7 @@ unsafe extern "C" {
 unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *const c_void {
     naked_asm!(
         ".cfi_startproc",
+        "mov rdx, [rsp]",
         "push rdi; .cfi_adjust_cfa_offset 8",
         "push rsi; .cfi_adjust_cfa_offset 8",
         "push rax; .cfi_adjust_cfa_offset 8",
@@ -38,7 +39,14 @@ unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *const 
     )
 }
 
-unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char) -> Lookup {
+unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: usize) -> Lookup {
+    if library.is_null() || library == RTLD_NEXT {
+        // SAFETY: callers of `dlsym` pass a string.
+        let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+        if mpi::is_found_globally(name, (library == RTLD_NEXT).then_some(caller)) {
+            return give_ours;
+        }
+    }
     // SAFETY: callers of `dlsym` pass a string.
     let is_ours = !library.is_null() && library != RTLD_NEXT && unsafe { ours(name) }.is_some();
     if is_ours { substitute } else { real() }
@@ -47,7 +55,12 @@ unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char) -> Lookup
 unsafe fn ours(name: *const c_char) -> Option<*const c_void> {
     // SAFETY: up to the caller.
     let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-    roctx::lookup(name).or_else(|| hip::lookup(name))
+    roctx::lookup(name).or_else(|| hip::lookup(name)).or_else(|| mpi::lookup(name))
+}
+
+unsafe extern "C" fn give_ours(_library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: these are the arguments of a call of `dlsym`.
+    unsafe { ours(name) }.unwrap_or_default()
 }
 
 /// Gives our function, but only where the library has one too.
@@ -57,6 +70,7 @@ unsafe extern "C" fn substitute(library: *mut c_void, name: *const c_char) -> *c
         let theirs = real()(library, name);
         ours(name)
             .filter(|&ours| !theirs.is_null() && hip::may_replace(theirs, ours))
+            .filter(|_| mpi::may_replace(CStr::from_ptr(name).to_bytes(), theirs))
             .unwrap_or(theirs)
     }
 }

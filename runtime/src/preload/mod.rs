@@ -8,6 +8,7 @@ mod dlsym;
 mod exec;
 mod gate;
 mod hip;
+mod mpi;
 mod next;
 mod probe;
 mod roctx;

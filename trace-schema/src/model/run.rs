@@ -104,6 +104,9 @@ pub struct Process {
     pub start: Nanos,
     /// `None` if it outlived the recording.
     pub end: Option<Nanos>,
+    /// Its rank in `MPI_COMM_WORLD`, if it started MPI.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rank: Option<u32>,
     /// Its GPUs, as far as its GPU runtime told of them.
     pub devices: Vec<Device>,
     /// The driver's node number of the CPU, which is the other end of copies.

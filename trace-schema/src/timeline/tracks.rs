@@ -156,7 +156,8 @@ impl SystemIds {
 impl Run {
     /// What a timeline calls a process.
     pub(crate) fn process_title(&self, id: ProcessId) -> String {
-        let name = &self.process(id).name;
-        self.origin.rank.map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
+        let crate::Process { name, rank, .. } = self.process(id);
+        rank.or(self.origin.rank)
+            .map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
     }
 }

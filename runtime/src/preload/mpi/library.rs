@@ -70,7 +70,8 @@ impl Mpi {
     }
 
     pub fn note_start() -> Option<Self> {
-        let mpi = IS_KNOWN.load(Relaxed).then(|| Self { is_open_mpi: IS_OPEN_MPI.load(Relaxed) })?;
+        let mpi =
+            IS_KNOWN.load(Relaxed).then(|| Self { is_open_mpi: IS_OPEN_MPI.load(Relaxed) })?;
         NULL_TYPE.store(mpi.predefined(Question::TypeF2c, 0, 0x0c00_0000)?, Relaxed);
         IS_RUNNING.store(true, Release);
         Some(mpi)
@@ -130,11 +131,9 @@ impl Mpi {
         u64::try_from(unsafe { ask::<i64>(Question::TypeSize, datatype) }?).ok()
     }
 
-    /// This process's rank in the world, and the world's size.
-    pub fn place(self) -> Option<[u32; 2]> {
-        let world = self.world()?;
+    pub fn rank(self) -> Option<u32> {
         // SAFETY: the world is valid while MPI runs.
-        unsafe { Some([ask(Question::CommRank, world)?, ask(Question::CommSize, world)?]) }
+        unsafe { ask(Question::CommRank, self.world()?) }
     }
 
     /// The size of an intracommunicator, and the world ranks of some of its members.
@@ -171,7 +170,9 @@ unsafe fn call<const N: usize>(question: Question, arguments: [usize; N]) -> Opt
     let address = FUNCTIONS.get(question as usize)?.load(Relaxed);
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
     // SAFETY: all of them take and give integers, in registers.
-    unsafe { Some(mem::transmute::<usize, Option<Function>>(address)?(at(0), at(1), at(2), at(3), at(4))) }
+    unsafe {
+        Some(mem::transmute::<usize, Option<Function>>(address)?(at(0), at(1), at(2), at(3), at(4)))
+    }
 }
 
 /// # Safety

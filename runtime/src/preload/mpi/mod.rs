@@ -69,7 +69,9 @@ fn attach() {
 /// Starts no session, since this can run before libc has set up the environment.
 fn is_wanted() -> bool {
     let saved = Some(session::config()).filter(|config| !config.0.is_empty());
-    saved.or_else(|| sys::variable(config::VARIABLE).map(Config)).is_some_and(|it| it.is_on(key::MPI))
+    saved
+        .or_else(|| sys::variable(config::VARIABLE).map(Config))
+        .is_some_and(|it| !it.is_on(key::NO_MPI))
 }
 
 fn is_mpi(object: &Object) -> bool {

@@ -154,7 +154,8 @@ impl Object {
                 let mut index = *buckets.add(hash.checked_rem(bucket_count)? as usize);
                 while index != 0 {
                     let link = *buckets.add((bucket_count + index.checked_sub(first)?) as usize);
-                    if let Some(address) = (link | 1 == hash | 1).then(|| defined(index)).flatten() {
+                    if let Some(address) = (link | 1 == hash | 1).then(|| defined(index)).flatten()
+                    {
                         return Some(address);
                     }
                     index = if link & 1 == 0 { index + 1 } else { 0 };

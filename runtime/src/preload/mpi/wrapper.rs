@@ -9,12 +9,7 @@ use crate::{
     mpi_calls::{ABSENT, Amount, CALLS, Call, MAX_ARGUMENTS, Role},
     record::{Kind, api},
 };
-use core::{
-    arch::naked_asm,
-    ffi::c_int,
-    mem::offset_of,
-    sync::atomic::Ordering::Acquire,
-};
+use core::{arch::naked_asm, ffi::c_int, mem::offset_of, sync::atomic::Ordering::Acquire};
 
 const ENTRY_LEN: usize = 16;
 
@@ -207,13 +202,15 @@ impl Frame {
 
     fn learn_from_success(&self) -> Option<()> {
         // SAFETY: each handle below was accepted or made by the call, or is the world.
-        let add = |mpi: Mpi, handle, birth| sys::keeping_errno(|| unsafe {
-            (!mpi.is_null_comm(handle)).then(|| communicators::add(mpi, handle, birth))?
-        });
+        let add = |mpi: Mpi, handle, birth| {
+            sys::keeping_errno(|| unsafe {
+                (!mpi.is_null_comm(handle)).then(|| communicators::add(mpi, handle, birth))?
+            })
+        };
         match self.call()?.role {
             Role::Init => sys::keeping_errno(|| {
                 let mpi = Mpi::note_start()?;
-                writer::emit(Kind::MpiRank, mpi.place()?.map(u64::from), &[]);
+                writer::emit(Kind::MpiRank, [mpi.rank()?.into()], &[]);
                 add(mpi, mpi.world()?, None)
             }),
             Role::Derive { new } | Role::Create { new } => {
