@@ -74,7 +74,7 @@ fn labels_come_from_dwarf_also_in_a_separate_file() {
     let log = instrument(&scratch)
         .args("-v 3 -l --label file line -R nest_return -o copy app".split(' '))
         .succeeds();
-    log.stderr_has("loop nest_return [{25,30}] [flow.c:24]");
+    log.stderr_has("loop nest_return [{26,12}] [flow.c:25]");
 
     let scratch = need!(with_app(Build::cpp(source("unwinding.cpp")).flags(["-O1", "-g0"])));
     assert_eq!(

@@ -1,6 +1,6 @@
 //! Libraries, HIP programs, and running a program in one step.
 
-use crate::support::{EVERYTHING, Tally, instrument, recorded, rewrite, source};
+use crate::support::{EVERYTHING, Tally, instrument, recorded, rewrite, same_output, source};
 use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, need, query, tool};
 use std::{fs, path::PathBuf};
 
@@ -90,6 +90,22 @@ fn a_copy_survives_strip() {
         scratch.command(program).succeeds().stdout
     );
     Tally::of(&scratch).has("", "tick=108");
+
+    let (library, _) = rewrite(&scratch, need!(plugin()), &EVERYTHING);
+    scratch.command(need!(tool("strip"))).arg(&library).succeeds();
+    let loader = need!(Build::c(source("loads_plugin.c")).compile());
+    scratch.command(loader).arg(library).succeeds().stdout_has("1012");
+}
+
+#[test]
+fn the_segment_table_moves_when_what_follows_it_cannot() {
+    let (scratch, built) = (Scratch::new(), need!(Build::c(source("flow.c")).compile()));
+    let program = scratch.path("flow");
+    let objcopy = scratch.command(need!(tool("objcopy"))).arg("--rename-section=.interp=.unknown");
+    objcopy.arg(built).arg(&program).succeeds();
+    same_output(&scratch, &program).0.has("", "tick=324");
+    let copy = fs::read(scratch.path("rewritten/flow")).unwrap();
+    assert_ne!(copy[32..40], 64u64.to_le_bytes());
 }
 
 #[test]

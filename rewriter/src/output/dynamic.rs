@@ -66,11 +66,11 @@ impl Dynamic {
     }
 }
 
-pub(super) fn place(
-    image: &Image,
+pub(super) fn place<'a>(
+    image: &Image<'a>,
     relocated: &Relocated,
     options: &OutputOptions,
-    layout: &mut Layout,
+    layout: &mut Layout<'a>,
 ) -> Result<()> {
     let damaged = || Error::Damaged("its dynamic section contradicts its section table");
     let section_at = |kind: u32, tag: u32| {
@@ -84,6 +84,13 @@ pub(super) fn place(
     let string_section = section_at(elf::SHT_STRTAB, elf::DT_STRTAB).ok_or_else(damaged)?;
     let strings = image.sections[string_section].data.to_vec();
     let mut dynamic = Dynamic { entries: image.dynamic().collect(), strings };
+    let (evicted, shift) = layout.place_evicted(image);
+    for tag in [elf::DT_HASH, elf::DT_GNU_HASH, elf::DT_VERNEED, elf::DT_VERDEF] {
+        if let Some(address) = image.dynamic_value(tag).filter(|address| evicted.contains(address))
+        {
+            dynamic.set(tag, address.wrapping_add(shift));
+        }
+    }
 
     // Hash tables cover only the old symbols, which is enough: nobody looks up an import.
     let mut symbols = records(image.sections[symbol_section].data).to_vec();

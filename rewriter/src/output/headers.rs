@@ -1,22 +1,27 @@
 //! Places new segments and sections, and writes the tables that list them.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
 use object::{LittleEndian as LE, U32, U64, elf, pod};
 
-use super::{Chunk, file_offset};
+use super::{Chunk, file_offset, room};
 use crate::error::{Error, Result};
 use crate::image::{Image, PAGE, Segment, string_at};
 
 type SectionHeader = elf::SectionHeader64<LE>;
 
-/// Headers, code, data, read-only tables, a dynamic section, and pointers to the last two.
-const MOST_NEW_SEGMENTS: usize = 7;
+/// The segment table, code, data, read-only tables, a dynamic section and the unwinder's index.
+const MOST_NEW_SEGMENTS: usize = 6;
 
 pub(super) struct Layout<'a> {
     header: elf::FileHeader64<LE>,
     segments: Vec<Segment>,
-    /// The new loaded segments; the first holds the segment table.
+    /// The offset and address of the segment table.
+    table: (u64, u64),
+    /// What the table displaces, if it stays at the start of the file.
+    evicted: Option<Range<u64>>,
+    /// The new loaded segments.
     loads: Vec<Segment>,
     sections: Vec<SectionHeader>,
     section_names: Vec<u8>,
@@ -32,7 +37,9 @@ impl<'a> Layout<'a> {
         let span = image.span();
         let mut address = span.end.next_multiple_of(PAGE);
         let mut offset = (image.data.len() as u64).next_multiple_of(PAGE);
-        if image.interpreter().is_some() {
+        let most_segments = image.segments.len() + MOST_NEW_SEGMENTS;
+        let evicted = room::in_the_way(image, most_segments);
+        if evicted.is_none() && image.interpreter().is_some() {
             // Before 5.18, Linux finds a program's segment table at its base plus the file offset.
             offset = offset.max(address.saturating_sub(span.start));
             address = span.start + offset;
@@ -52,13 +59,43 @@ impl<'a> Layout<'a> {
                 .data
                 .to_vec(),
             chunks: Vec::new(),
+            table: (image.header.e_phoff.get(LE), span.start + image.header.e_phoff.get(LE)),
+            evicted,
             offset,
             to_address: address.wrapping_sub(offset),
         };
-        layout.open_segment(elf::PF_R);
-        layout.offset += ((image.segments.len() + MOST_NEW_SEGMENTS) * size_of::<Segment>()) as u64;
-        layout.extend_segment();
+        if layout.evicted.is_none() {
+            layout.table = (layout.offset, layout.open_segment(elf::PF_R));
+            layout.offset += (most_segments * size_of::<Segment>()) as u64;
+            layout.extend_segment();
+        }
         Ok(layout)
+    }
+
+    /// Appends what the segment table displaces, and returns its old addresses and their shift.
+    pub fn place_evicted(&mut self, image: &Image<'a>) -> (Range<u64>, u64) {
+        let Some(old) = self.evicted.clone() else { return (0..0, 0) };
+        self.offset = self.offset.next_multiple_of(64) + old.start % 64;
+        let base = image.span().start;
+        let (offset_shift, shift) =
+            (self.offset - old.start, self.address().wrapping_sub(base + old.start));
+        let add = |field: &mut U64<LE>, shift| field.set(LE, field.get(LE).wrapping_add(shift));
+        for section in
+            self.sections.iter_mut().filter(|section| old.contains(&file_offset(section)))
+        {
+            add(&mut section.sh_offset, offset_shift);
+            add(&mut section.sh_addr, shift);
+        }
+        for segment in
+            self.segments.iter_mut().filter(|segment| old.contains(&segment.p_offset.get(LE)))
+        {
+            add(&mut segment.p_offset, offset_shift);
+            add(&mut segment.p_vaddr, shift);
+            add(&mut segment.p_paddr, shift);
+        }
+        self.append(image.data[old.start as usize..old.end as usize].into());
+        self.extend_segment();
+        (base + old.start..base + old.end, shift)
     }
 
     fn address(&self) -> u64 {
@@ -184,7 +221,7 @@ impl<'a> Layout<'a> {
             self.segments.iter().rposition(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
         let at = last_load.map_or(0, |last| last + 1);
         self.segments.splice(at..at, self.loads.iter().copied());
-        let (offset, address) = (self.loads[0].p_offset.get(LE), self.loads[0].p_vaddr.get(LE));
+        let (offset, address) = self.table;
         let size = size_of_val(&self.segments[..]) as u64;
         for table in
             self.segments.iter_mut().filter(|segment| segment.p_type.get(LE) == elf::PT_PHDR)

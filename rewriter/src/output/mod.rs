@@ -4,6 +4,7 @@
 
 mod dynamic;
 mod headers;
+mod room;
 mod symbols;
 
 use std::borrow::Cow;
@@ -137,7 +138,7 @@ fn write_chunks(
         out.write_all(kept)?;
         let gap = offset - written - kept.len() as u64;
         if gap > PAGE {
-            // The place of a program's zero-filled data stays a hole in the file.
+            // The place of zero-filled data stays a hole in the file.
             out.seek(SeekFrom::Start(offset))?;
         } else {
             io::copy(&mut io::repeat(0).take(gap), out)?;
