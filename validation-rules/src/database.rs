@@ -40,6 +40,8 @@ const GPU_METRICS: [(&str, &str); 6] = [
     ("mem", "device_memory_usage"),
 ];
 
+const CASE_HINT: &str = " (letter case counts)";
+
 pub struct Database {
     connection: Connection,
     tables: Vec<String>,
@@ -89,7 +91,7 @@ impl Database {
     fn no_match(&self, rule: &TableRule) -> Finding {
         let how = if rule.is_prefix { "whose name starts with" } else { "named" };
         let actual = match self.tables.iter().find(|it| it.eq_ignore_ascii_case(&rule.name)) {
-            Some(other) if *other != rule.name => format!("only {other:?} (letter case counts)"),
+            Some(other) if *other != rule.name => format!("only {other:?}{CASE_HINT}"),
             _ => "none".to_owned(),
         };
         let verdict = Verdict::failed(format!("one {how} {:?}", rule.name), actual);
@@ -108,8 +110,10 @@ impl Database {
         let missing: Vec<_> =
             rule.columns.iter().map(String::as_str).filter(|it| !columns.contains(it)).collect();
         if !missing.is_empty() {
-            let verdict =
-                Verdict::failed(missing.join(", "), format!("only {}", columns.join(", ")));
+            let is_miscased = |name: &&str| columns.iter().any(|it| it.eq_ignore_ascii_case(name));
+            let hint = if missing.iter().any(is_miscased) { CASE_HINT } else { "" };
+            let actual = format!("only {}{hint}", columns.join(", "));
+            let verdict = Verdict::failed(missing.join(", "), actual);
             return Finding::new(table, "Columns are missing", verdict);
         }
         let least = rule.min_rows;
@@ -270,7 +274,7 @@ mod tests {
                 "t ok",
                 "t ok",
                 "T: one named \"T\" / only \"t\" (letter case counts)",
-                "t: N / only n",
+                "t: N / only n (letter case counts)",
                 "t_b ok",
             ]
         );
