@@ -7,7 +7,10 @@ use rocsys_test_support::need;
 fn relax_rows(flags: &[&str], settings: &[(&str, &str)]) -> Option<Vec<String>> {
     let rows = profile_rows(&heat(flags, settings)?.0, "wall_clock");
     let rows = rows.iter().filter(|row| row_name(row) == "relax");
-    Some(rows.map(|row| format!("{} {}", row["prefix"].as_str().unwrap(), row["entry"]["laps"])).collect())
+    Some(
+        rows.map(|row| format!("{} {}", row["prefix"].as_str().unwrap(), row["entry"]["laps"]))
+            .collect(),
+    )
 }
 
 #[test]

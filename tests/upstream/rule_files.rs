@@ -17,7 +17,7 @@ fn transpose_passes_all_but_the_rules_for_hsa() {
     validate(&scratch, DATABASE).succeeds();
     let passing = ["validation-rules.json", "timer-sampling-rules.json"];
     apply(&scratch, &passing.map(|name| folder.join(name))).exited_with(0);
-    assert_eq!(count(&scratch, "memory_allocations WHERE size = 256 * 256 * 4"), 8);
+    assert_eq!(count(&scratch, "memory_allocations WHERE size = 256 * 256 * 4"), 4);
 
     let outcome = apply(&scratch, &[folder.join("sdk-metrics-rules.json")]).exited_with(FAILED);
     let others: Vec<_> = failures(&outcome).into_iter().filter(|it| !it.contains("hsa")).collect();
@@ -28,7 +28,8 @@ fn transpose_passes_all_but_the_rules_for_hsa() {
 #[test]
 fn every_level_of_a_recursion_is_a_region() {
     let program = need!(Build::c("tests/upstream/programs/recursion.c").compile());
-    let (scratch, rules) = (Scratch::new(), need!(data("rocpd-rules/minimal/recursion-rules.json")));
+    let (scratch, rules) =
+        (Scratch::new(), need!(data("rocpd-rules/minimal/recursion-rules.json")));
     let rewrite = scratch.rocsys("rocsys-instrument").args(["-R", "^recurse$", "-o", "probed"]);
     rewrite.arg("--").arg(program).succeeds();
     scratch.launcher("rocsys-run").args(["--use-rocpd", "--", "./probed"]).succeeds();

@@ -41,7 +41,9 @@ fn a_trace_must_have_exactly_the_given_rows() {
     check("-m host -l heat -c 1 -d 0").exited_with(0);
     let message = r#"expected "hea" count 1, actual "heat" count 1 depth 0"#;
     check("-m host -l hea -c 1").exited_with(FAILED).stdout_has(message);
-    check("-m hots").exited_with(FAILED).stdout_has(r#"categories are {"host", "rocm_marker_api"}"#);
+    check("-m hots")
+        .exited_with(FAILED)
+        .stdout_has(r#"categories are {"host", "rocm_marker_api"}"#);
     check("-l a b -c 1").exited_with(1).stderr_has("2 labels, 1 counts");
 }
 
@@ -53,7 +55,10 @@ fn other_inputs_get_upstreams_statuses() {
     validate(&scratch, ".").run().exited_with(1).stderr_has("name its rocpd.db");
     validate(&scratch, scratch.write("a.txt", "text")).run().exited_with(1).stderr_has("neither");
 
-    rusqlite::Connection::open(scratch.path("a.db")).unwrap().execute("CREATE TABLE t (n)", []).unwrap();
+    rusqlite::Connection::open(scratch.path("a.db"))
+        .unwrap()
+        .execute("CREATE TABLE t (n)", [])
+        .unwrap();
     let with_rules = |text: &str| {
         validate(&scratch, "a.db").arg("-r").arg(scratch.write("rules.json", text)).run()
     };
@@ -61,5 +66,7 @@ fn other_inputs_get_upstreams_statuses() {
     let unordered = r#"{"required_tables": [{"name": "t", "required_columns": [], "min_rows": 0,
         "validation_queries": [{"query": "SELECT n FROM t", "comparison": "less_than",
         "expected_result": 1, "description": "", "error_message": "a\u001b[2Jb"}]}]}"#;
-    with_rules(unordered).exited_with(1).stdout_has(r"a\u{1b}[2Jb: expected less than 1, actual null");
+    with_rules(unordered)
+        .exited_with(1)
+        .stdout_has(r"a\u{1b}[2Jb: expected less than 1, actual null");
 }

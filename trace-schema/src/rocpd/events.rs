@@ -94,10 +94,11 @@ impl<'a> RocpdSink<'a> {
 
     fn add_args(&mut self, slice: &Slice, event: Id) -> io::Result<()> {
         const TEXT: &str = "const char*";
-        let store = &mut self.writer.store;
         let has_message = matches!(slice.kind, SliceKind::Mark | SliceKind::StartedRange);
         if has_message {
-            store.add(Table::Arg, row![event, 0u32, TEXT, "message", &*slice.name])?;
+            self.writer
+                .store
+                .add(Table::Arg, row![event, 0u32, TEXT, "message", &*slice.name, "{}"])?;
         }
         for (arg, position) in slice.args.iter().zip(u32::from(has_message)..) {
             let kind = match arg.value {
@@ -107,9 +108,14 @@ impl<'a> RocpdSink<'a> {
                 Value::Extent(_) => "dim3",
                 Value::Text(_) => TEXT,
             };
+            let extra = match &*arg.name {
+                "stream" | "hStream" => &format!(r#"{{"stream_id":{}}}"#, self.stream_of(slice)?),
+                _ => "{}",
+            };
             self.value_text.clear();
             write!(self.value_text, "{}", arg.value).map_err(io::Error::other)?;
-            store.add(Table::Arg, row![event, position, kind, &*arg.name, &self.value_text])?;
+            let row = row![event, position, kind, &*arg.name, &self.value_text, extra];
+            self.writer.store.add(Table::Arg, row)?;
         }
         Ok(())
     }

@@ -20,8 +20,6 @@ pub struct State {
     /// By agent and the serial of the symbol's name.
     symbols: HashMap<(Id, u64), Id>,
     dispatch_counts: HashMap<ProcessId, u64>,
-    /// The size and agent of each block not yet freed, by its address.
-    blocks: HashMap<(ProcessId, u64), (u64, Option<Id>)>,
 }
 
 impl RocpdSink<'_> {
@@ -109,44 +107,49 @@ impl RocpdSink<'_> {
         Ok(id)
     }
 
-    /// Adds a row if `call` allocated or freed memory.
+    /// The row of the stream that a GPU call names; without a `stream_id`, that is the default.
+    pub(super) fn stream_of(&mut self, call: &Slice) -> io::Result<Id> {
+        let stream = number(call, "stream_id").unwrap_or(0) as u32;
+        self.places.stream(self.writer, self.run.thread(call.thread).process, stream)
+    }
+
+    /// Adds a row if `call` allocates or frees memory. Arguments are taken as a call begins, so
+    /// an allocation has no address yet, and a free no size.
     pub(super) fn add_allocation(
         &mut self,
         call: &Slice,
         end: Nanos,
         parent: u64,
     ) -> io::Result<()> {
-        let number = |name: &str| {
-            call.args.iter().find(|arg| &*arg.name == name).and_then(|arg| match arg.value {
-                Value::Unsigned(number) | Value::Pointer(number) => Some(number),
-                _ => None,
-            })
+        let Some(pointer) = number(call, "ptr").or_else(|| number(call, "dev_ptr")) else {
+            return Ok(());
         };
-        // A failed allocation, and freeing nothing, both have a null pointer.
-        let Some(address) = number("ptr").filter(|&address| address != 0) else { return Ok(()) };
-        let owner = self.run.thread(call.thread).process;
-        let (kind, (size, agent)) = match number("size") {
-            Some(size) if call.name.contains("alloc") || call.name.contains("Alloc") => {
-                let store = &mut self.writer.store;
-                // The call does not name its device, so only a sole GPU is certain.
-                let agent = match &self.run.process(owner).devices[..] {
-                    _ if call.name.contains("Host") => Some(self.places.agent(store, owner, None)?),
-                    [only] => Some(self.places.agent(store, owner, Some(only.index))?),
-                    _ => None,
-                };
-                self.gpu.blocks.insert((owner, address), (size, agent));
-                ("ALLOC", (size, agent))
-            }
-            _ if call.name.contains("Free") => {
-                ("FREE", self.gpu.blocks.remove(&(owner, address)).unwrap_or_default())
-            }
+        let (kind, address, size) = match number(call, "size") {
+            Some(size) if call.name.contains("Malloc") => ("ALLOC", None, size),
+            None if call.name.contains("Free") && pointer != 0 => ("FREE", Some(pointer), 0),
             _ => return Ok(()),
+        };
+        let (owner, store) = (self.run.thread(call.thread).process, &mut self.writer.store);
+        // The call does not name its device, so only a sole GPU is certain.
+        let agent = match &self.run.process(owner).devices[..] {
+            _ if call.name.contains("Host") => Some(self.places.agent(store, owner, None)?),
+            [only] => Some(self.places.agent(store, owner, Some(only.index))?),
+            _ => None,
         };
         let event =
             self.add_event(Event::new("rocm_memory_allocate", self.stack_id(call.id), parent))?;
         let Place { node, process, thread } = self.places.thread(call.thread);
-        let row =
-            row![node, process, thread, call.begin, end, agent, kind, "REAL", address, size, event];
+        let (start, stream) = (call.begin, self.stream_of(call)?);
+        let row = row![
+            node, process, thread, start, end, agent, kind, "REAL", address, size, stream, event
+        ];
         self.writer.store.add(Table::Allocation, row).map(drop)
+    }
+}
+
+fn number(call: &Slice, name: &str) -> Option<u64> {
+    match call.args.iter().find(|arg| &*arg.name == name)?.value {
+        Value::Unsigned(number) | Value::Pointer(number) => Some(number),
+        _ => None,
     }
 }

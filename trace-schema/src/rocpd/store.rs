@@ -42,7 +42,7 @@ tables! {
     Track = "track": "nid, pid, tid, name_id",
     Event = "event":
         "category_id, stack_id, parent_stack_id, correlation_id, call_stack, line_info, extdata",
-    Arg = "arg": "event_id, position, type, name, value",
+    Arg = "arg": "event_id, position, type, name, value, extdata",
     Reading = "pmc_event": "event_id, pmc_id, value",
     Region = "region": "nid, pid, tid, start, end, name_id, event_id",
     Sample = "sample": "track_id, timestamp, event_id",
@@ -52,7 +52,7 @@ tables! {
     Copy = "memory_copy": "nid, pid, tid, start, end, queue_id, stream_id, region_name_id, \
         event_id, name_id, dst_agent_id, dst_address, src_agent_id, src_address, size",
     Allocation = "memory_allocate":
-        "nid, pid, tid, start, end, agent_id, type, level, address, size, event_id",
+        "nid, pid, tid, start, end, agent_id, type, level, address, size, stream_id, event_id",
 }
 
 /// A value on its way into a column.

@@ -78,7 +78,9 @@ fn gpu_program(recorder: &mut Recorder, thread: ThreadId) {
     let pointer = Arg { name: "ptr", value: Value::Pointer(0x1000) };
     let size = Arg { name: "size", value: Value::Unsigned(64) };
     call(recorder, 20, "hipMalloc", &[pointer.clone(), size]);
-    let launch = Some(call(recorder, 30, "hipLaunchKernel", &[]));
+    let stream = Arg { name: "stream", value: Value::Pointer(0xa0) };
+    let stream_id = Arg { name: "stream_id", value: Value::Unsigned(1) };
+    let launch = Some(call(recorder, 30, "hipLaunchKernel", &[stream, stream_id]));
     call(recorder, 40, "hipFree", &[pointer]);
     recorder.end(thread, step, 50, Ending::Unfinished);
     let (grid, workgroup) = (Extent([512, 2, 1]), Extent([256, 1, 1]));
@@ -118,8 +120,9 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
     );
     assert_eq!(
         database.rows("SELECT type, address, size, agent_name FROM memory_allocations"),
-        ["ALLOC|4096|64|gfx90a", "FREE|4096|64|gfx90a"]
+        ["ALLOC|null|64|gfx90a", "FREE|4096|0|gfx90a"]
     );
+    assert_eq!(database.rows("SELECT arg_value, stream_name FROM stream_args"), ["0xa0|Stream 1"]);
     assert_eq!(database.rows("SELECT round(sum(percentage), 6), count(*) FROM top"), ["100|7"]);
     assert_eq!(database.rows("SELECT type, GpuTime FROM busy"), ["CPU|100", "GPU|12000000050"]);
     let views = database.rows("SELECT name FROM sqlite_master WHERE type = 'view'");
