@@ -96,7 +96,7 @@ fn sampling() {
 
     let rules = ["validation", "sdk-metrics", "amd-smi"];
     let rules = rules.map(|name| folder.join(format!("roctx/{name}-rules.json")));
-    apply(scratch, &rules).exited_with(0).stdout_has("30 passed, 0 failed\n");
+    apply(scratch, &rules).exited_with(0).stdout_has("33 passed, 0 failed\n");
     let ours = repo_path("validation-rules/rules/roctx.json");
     apply(scratch, &[folder.join("default-rules.json"), ours]).exited_with(0);
     validate(scratch, DATABASE).succeeds();
