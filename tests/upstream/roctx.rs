@@ -1,6 +1,6 @@
 //! The four modes of upstream's `test_roctx.py`, with exact comparisons where it has loose ones.
 
-use crate::harness::{DATABASE, FAILED, apply, as_upstream, database, failures, validate};
+use crate::harness::{DATABASE, FAILED, apply, as_upstream, database, validate};
 use regex::Regex;
 use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, data, need, query, repo_path};
 use std::{fs, path::PathBuf};
@@ -100,8 +100,7 @@ fn sampling() {
     let ours = repo_path("validation-rules/rules/roctx.json");
     apply(scratch, &[folder.join("default-rules.json"), ours]).exited_with(0);
     validate(scratch, DATABASE).succeeds();
-    let variant = apply(scratch, &[folder.join("roctx/validation-rules.variant.json")]);
-    assert!(failures(&variant).iter().all(|it| it.starts_with("threads: ")), "{variant}");
+    apply(scratch, &[folder.join("roctx/validation-rules.variant.json")]).exited_with(0);
 
     let whole = fs::read(scratch.path(DATABASE)).unwrap();
     let query = "SELECT value FROM rocpd_metadata WHERE tag = 'uuid'";
