@@ -41,9 +41,7 @@ fn a_trace_must_have_exactly_the_given_rows() {
     check("-m host -l heat -c 1 -d 0").exited_with(0);
     let message = r#"expected "hea" count 1, actual "heat" count 1 depth 0"#;
     check("-m host -l hea -c 1").exited_with(FAILED).stdout_has(message);
-    check("-m hots")
-        .exited_with(FAILED)
-        .stdout_has(r#"categories are {"host", "rocm_marker_api""#);
+    check("-m hots").exited_with(FAILED).stdout_has(r#"categories are {"host", "rocm_marker_api""#);
     check("-l a b -c 1").exited_with(1).stderr_has("2 labels, 1 counts");
 }
 
