@@ -1,0 +1,198 @@
+//! Counter passes and PC sampling on AMD GPUs, through `rocprofv3`.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use super::Run;
+use super::application::{files_ending_in, find_program, read_output, scratch_directory};
+use super::pass_table::PassTable;
+use super::rocprofv3_files::{Agent, read_pass};
+use super::system::Gpu;
+use crate::counters::{CounterSet, Definitions, Device, Needs, Pass, plan_passes};
+use crate::metrics::Panels;
+use crate::pc_sampling::{Method, WORKLOAD_FOLDER};
+use crate::{Error, Result, rocm};
+
+/// Every GPU has these, and analysis checks and normalises by them.
+const BASIC_COUNTERS: [&str; 2] = ["GRBM_GUI_ACTIVE", "SQ_WAVES"];
+const BUILT_IN_ARCHITECTURES: [&str; 4] = ["gfx908", "gfx90a", "gfx950", "gfx942"];
+
+pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
+    let tool = find_program("rocprofv3".as_ref()).or_else(|| rocm::find(&["bin/rocprofv3"]));
+    let tool = tool.ok_or_else(|| {
+        Error::new(
+            "found neither an NVIDIA GPU nor rocprofv3; on an AMD GPU, install ROCm 6.2 or later \
+             and put rocprofv3 on PATH or set ROCM_PATH",
+        )
+    })?;
+    // A plan depends on the GPU. Where the driver does not settle which that is, a first pass does.
+    let mut agent = None;
+    let device = match only_kind_of_gpu() {
+        Some(device) => device,
+        None => {
+            check_blocks(run)?;
+            run.progress("pass 1: finding out which GPU the application uses");
+            let basic = Needs { counters: BASIC_COUNTERS.map(String::from).into(), ..Needs::default() };
+            let first = plan_passes(&basic, None)?.remove(0);
+            agent.insert(count(run, &tool, &first, None)?).device.clone()
+        }
+    };
+    let mut passes = plan(run, &tool, &device)?;
+    let unleveled = passes.iter_mut().filter(|pass| pass.accumulator.is_none());
+    unleveled.zip(run.passes.len()..).for_each(|(pass, n)| pass.name = format!("pmc_perf_{n}"));
+
+    let total = run.passes.len() + passes.len() + usize::from(run.options.wants_pc_samples());
+    let since = (Instant::now(), run.passes.len());
+    for pass in &passes {
+        run.announce(total, &format!("{}, {} counters", pass.name, pass.counters.len()), since);
+        agent = Some(count(run, &tool, pass, Some(&device))?);
+    }
+    let gpu = agent.ok_or_else(|| run.no_launch_error())?.gpu;
+    if run.options.wants_pc_samples() {
+        run.announce(total, "PC sampling", since);
+        sample(run, &tool, &gpu)?;
+    }
+    Ok(gpu)
+}
+
+fn only_kind_of_gpu() -> Option<Device> {
+    let mut all = Device::discover(Path::new(Device::TOPOLOGY)).ok()?;
+    let last = all.pop()?;
+    all.iter().all(|other| same_kind(other, &last)).then_some(last)
+}
+
+fn same_kind(one: &Device, other: &Device) -> bool {
+    (one.architecture(), one.dies()) == (other.architecture(), other.dies())
+}
+
+fn needs(run: &Run, architecture: &str, l2_channels: u64) -> Result<Needs> {
+    let panels = Panels::load(architecture, run.options.config_dir.as_deref())?;
+    panels.needs(&run.options.blocks, l2_channels as u32)
+}
+
+/// Refuses, before any run, ids that no architecture has.
+fn check_blocks(run: &Run) -> Result<()> {
+    let mut outcome = Ok(());
+    for architecture in BUILT_IN_ARCHITECTURES {
+        outcome = needs(run, architecture, 1).map(drop);
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+fn plan(run: &Run, tool: &Path, device: &Device) -> Result<Vec<Pass>> {
+    let mut needs = needs(run, device.architecture(), device.dies() * device.channels_per_die())?;
+    needs.counters.extend(BASIC_COUNTERS.map(String::from));
+    for pass in &run.passes {
+        needs.counters.retain(|name| !pass.counters.contains(name));
+    }
+    let beside_tool = tool.with_file_name("../share/rocprofiler-sdk/counter_defs.yaml");
+    let path = Definitions::installed_path().ok().or(Some(beside_tool).filter(|path| path.exists()));
+    // Without definitions that can be read, rocprofv3 is the judge of what exists.
+    let available = path.and_then(|path| {
+        let set = Definitions::load(&path).and_then(|all| CounterSet::new(&all, device));
+        set.inspect_err(|error| run.warn(format!("planning without counter definitions: {error}"))).ok()
+    });
+    if let Some(available) = &available {
+        warn_of_missing(run, "this ROCm does not define", needs.remove_unavailable(available));
+    }
+    Ok(plan_passes(&needs, available.as_ref())?)
+}
+
+fn warn_of_missing(run: &Run, cause: &str, names: impl IntoIterator<Item = String>) {
+    let names: Vec<String> = names.into_iter().collect();
+    if !names.is_empty() {
+        let list = names.join(", ");
+        let list = crate::table::shorten(&list, 200);
+        run.warn(format!("{cause} {} counters, so their metrics will be empty: {list}", names.len()));
+    }
+}
+
+fn execute(run: &Run, pass: &str, command: &mut Command, output: &Path) -> Result<()> {
+    command.args(["--kernel-trace", "--output-format", "csv", "-d"]).arg(output);
+    command.arg("--").arg(run.application.program).args(run.application.arguments);
+    run.application.run(pass, command)
+}
+
+/// Runs and keeps one pass. Returns the first GPU that ran a kernel.
+fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) -> Result<Agent> {
+    let scratch = scratch_directory()?;
+    let write = |name: &str, text: &str| {
+        let path = scratch.path().join(name);
+        fs::write(&path, text).map_err(|error| Error::in_file(&path, error)).map(|()| path)
+    };
+    let mut command = Command::new(tool);
+    let request = pass.input_file();
+    command.args(["-A", "absolute", "-i"]).arg(write(&format!("{}.txt", pass.name), &request)?);
+    if let Some(definitions) = planned_for.and_then(|device| pass.extra_definitions(device)) {
+        command.arg("--extra-counters").arg(write("extra_counters.yaml", &definitions)?);
+    }
+    if let Some(pattern) = run.options.kernel_pattern() {
+        // The tool would take a pattern that starts with a dash for an option.
+        let pattern = if pattern.starts_with('-') { format!("({pattern})") } else { pattern };
+        command.args(["--kernel-include-regex", &pattern]);
+    }
+    if !run.options.dispatches.is_empty() {
+        let ranges: Vec<String> = run.options.dispatches.iter().map(ToString::to_string).collect();
+        command.args(["--kernel-iteration-range", &format!("[{}]", ranges.join(","))]);
+    }
+    execute(run, &pass.name, &mut command, &scratch.path().join("out"))?;
+
+    let output = read_output(scratch, read_pass)?;
+    let Some(agent) = output.agents.values().next().cloned() else {
+        return Err(match run.passes.is_empty() {
+            true => run.no_launch_error(),
+            false => Error::new(format!("pass {} failed: rocprofv3 wrote no counters", pass.name)),
+        });
+    };
+    let expected = planned_for.unwrap_or(&agent.device);
+    if let Some(other) = output.agents.values().find(|other| !same_kind(&other.device, expected)) {
+        return Err(Error::new(format!(
+            "kernels ran on GPUs of two kinds, {} and {}; choose one with HIP_VISIBLE_DEVICES",
+            expected.name(),
+            other.device.name()
+        )));
+    }
+    let missing = pass.counters.iter().filter(|name| !output.counters.contains(name)).cloned();
+    warn_of_missing(run, "rocprofv3 did not return", missing);
+    let (name, accumulator) = (pass.name.clone(), pass.accumulator.clone());
+    let table = PassTable { name, request, accumulator, counters: output.counters, rows: output.rows };
+    run.keep(&agent.gpu, table)?;
+    Ok(agent)
+}
+
+fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
+    let can_snapshot = !matches!(&*gpu.architecture, "gfx908" | "gfx90a");
+    let usual = if can_snapshot { Method::Stochastic } else { Method::HostTrap };
+    let method = run.options.pc_sampling.method.unwrap_or(usual);
+    // Both give each compute unit one or two thousand samples a second.
+    let (unit, usual) = match method {
+        Method::HostTrap => ("time", 1000),
+        Method::Stochastic => ("cycles", 1 << 20),
+    };
+    let interval = run.options.pc_sampling.interval.unwrap_or(usual).to_string();
+    let scratch = scratch_directory()?;
+    let mut command = Command::new(tool);
+    command.args(["--pc-sampling-beta-enabled", "--pc-sampling-method", method.name()]);
+    command.args(["--pc-sampling-unit", unit, "--pc-sampling-interval", &interval]);
+    command.args(["-o", "ps_file_%pid%"]);
+    execute(run, "PC sampling", &mut command, scratch.path())?;
+
+    let folder = run.directory()?.path().join(WORKLOAD_FOLDER);
+    read_output(scratch, |output| {
+        let mut files = files_ending_in(output, &format!("pc_sampling_{}.csv", method.name()))?;
+        if files.is_empty() {
+            run.warn("no PC sample was taken; try a shorter --pc-sampling-interval");
+            return Ok(());
+        }
+        files.extend(files_ending_in(output, "kernel_trace.csv")?);
+        let copy = |file: &PathBuf| fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
+        fs::create_dir_all(&folder)
+            .and_then(|()| files.iter().try_for_each(|file| copy(file).map(drop)))
+            .map_err(|error| Error::in_file(&folder, error))
+    })
+}

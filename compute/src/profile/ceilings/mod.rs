@@ -1,0 +1,99 @@
+//! Measures the most that a GPU can do, with kernels that are compiled for it at run time.
+
+mod benchmarks;
+mod runtime;
+
+use super::system::Gpu;
+use super::{Host, Message, nvidia};
+use crate::{Error, Result};
+use benchmarks::{Benchmark, CEILINGS};
+use runtime::{Module, OpenDevice, Runtime};
+
+const KERNELS: &str = include_str!("kernels.cu");
+const MAX_LAUNCHES: usize = 100;
+/// A slow kernel, such as FP64 on a consumer card, stops after this long and this many launches.
+const ENOUGH: (f64, usize) = (1.0, 5);
+
+/// A mean rate in billions a second, and the half-width of its 95 % confidence interval.
+#[derive(Clone, Copy, Default)]
+struct Rate {
+    mean: f64,
+    margin: f64,
+}
+
+/// The rows of `roofline.csv`, its header first: one for `only`, or for each visible device.
+pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<Vec<Vec<String>>> {
+    let runtime = Runtime::open(gpu.vendor)?;
+    let count = runtime.device_count()?;
+    let devices = match only {
+        Some(index) if index < count => index..index + 1,
+        Some(index) => return Err(Error::new(format!("no --device {index} among the {count} visible"))),
+        None => 0..count,
+    };
+    let warn = |text: String| host.tell(Message::Warning(&text));
+    let matrix = benchmarks::matrix_source(&gpu.architecture);
+    let compile = |source: &str| runtime.compile(source, &gpu.architecture);
+    let (code, has_matrix) = match compile(&format!("{KERNELS}{matrix}")) {
+        Ok(code) => (code, true),
+        Err(error) => {
+            let code = compile(KERNELS)?;
+            warn(format!("the matrix ceilings are not measured: {error}"));
+            (code, false)
+        }
+    };
+    let titles = CEILINGS.iter().flat_map(|name| ["", "Low", "High"].map(|end| format!("{name}{end}")));
+    let mut rows = vec![["device".into()].into_iter().chain(titles).collect()];
+    for index in devices {
+        // The first row is the one that analysis uses, so it must be of the workload's kind.
+        if let Some(driver) = runtime.cuda
+            && nvidia::describe(driver, index.into())?.model != gpu.model
+        {
+            warn(format!("device {index} is not a {}; its ceilings are not measured", gpu.model));
+            continue;
+        }
+        host.tell(Message::Progress(&format!("measuring the ceilings of device {index}")));
+        match measure_device(&runtime, index, gpu, &code, has_matrix) {
+            Ok(rates) => {
+                let bounds = rates.iter().flat_map(|r| [r.mean, r.mean - r.margin, r.mean + r.margin]);
+                let cells = bounds.map(|rate| (rate as f32).to_string());
+                rows.push([index.to_string()].into_iter().chain(cells).collect());
+            }
+            Err(error) => warn(format!("device {index}: {error}")),
+        }
+    }
+    if rows.len() == 1 { Err(Error::new("no device could be used")) } else { Ok(rows) }
+}
+
+fn measure_device(runtime: &Runtime, index: u32, gpu: &Gpu, code: &[u8], has_matrix: bool) -> Result<Vec<Rate>> {
+    let device = runtime.open_device(index)?;
+    let module = device.load(code)?;
+    let mut all = benchmarks::for_gpu(gpu, device.buffer_bytes as u64);
+    all.retain(|benchmark| has_matrix || !benchmark.ceiling.starts_with("MFMA"));
+    let best = |ceiling: &&str| {
+        all.iter().filter(|benchmark| benchmark.ceiling == *ceiling).try_fold(
+            Rate::default(),
+            |best, benchmark| {
+                let rate = repeat(&device, module, benchmark)?;
+                Ok(if rate.mean > best.mean { rate } else { best })
+            },
+        )
+    };
+    CEILINGS.iter().map(best).collect()
+}
+
+fn repeat(device: &OpenDevice, module: Module, benchmark: &Benchmark) -> Result<Rate> {
+    let _warm_up = device.time(module, benchmark)?;
+    let (mut rates, mut spent) = (Vec::new(), 0.0);
+    while rates.len() < MAX_LAUNCHES && (spent < ENOUGH.0 || rates.len() < ENOUGH.1) {
+        let seconds = device.time(module, benchmark)?;
+        if seconds <= 0.0 {
+            return Err(Error::new("the device's timer does not advance"));
+        }
+        rates.push(benchmark.work as f64 / seconds / 1e9);
+        spent += seconds;
+    }
+    let count = rates.len() as f64;
+    let mean = rates.iter().sum::<f64>() / count;
+    let variance = rates.iter().map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
+    Ok(Rate { mean, margin: 1.96 * (variance / count).sqrt() })
+}

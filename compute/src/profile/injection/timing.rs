@@ -1,0 +1,112 @@
+//! Times every kernel with CUPTI's activity records, in a run that no counter disturbs.
+
+use std::ffi::{c_char, c_int};
+use std::fmt::Write;
+
+use super::cupti::{call, status, text};
+use super::protocol::{COMPLETE, TIMED};
+use super::{Result, is_reporting_process, report, report_failure};
+
+/// Kernels run one at a time, as they do under the counters.
+const SERIAL_KERNEL: u32 = 3;
+const FORCED_FLUSH: usize = 1;
+const BUFFER_BYTES: usize = 1 << 20;
+
+unsafe extern "C" {
+    fn atexit(function: extern "C" fn()) -> c_int;
+    fn calloc(count: usize, size: usize) -> *mut u8;
+    fn free(memory: *mut u8);
+}
+
+/// The start of `CUpti_ActivityKernel9` and of its successors.
+#[repr(C)]
+struct Kernel {
+    kind: u32,
+    cache_and_shared_configuration: [u8; 2],
+    registers: u16,
+    partitioned_cache: [u32; 2],
+    start: u64,
+    end: u64,
+    completed: u64,
+    device: u32,
+    context: u32,
+    stream: u32,
+    grid: [u32; 3],
+    block: [u32; 3],
+    static_shared: u32,
+    dynamic_shared: u32,
+    local_per_thread: u32,
+    local_total: u32,
+    correlation: u32,
+    grid_id: i64,
+    symbol: *const c_char,
+    unused: [u64; 5],
+    shared_limit: u32,
+    graph: u32,
+}
+
+const _: () = assert!(std::mem::offset_of!(Kernel, symbol) == 104 && size_of::<Kernel>() == 160);
+
+pub fn start() -> Result<()> {
+    let callbacks = [lend as *const () as usize, receive as *const () as usize];
+    // SAFETY: the callbacks have the signatures that CUPTI declares.
+    unsafe {
+        call(c"cuptiActivityRegisterCallbacks", &callbacks)?;
+        call(c"cuptiActivityEnable", &[SERIAL_KERNEL as usize])?;
+        atexit(finish);
+    }
+    Ok(())
+}
+
+extern "C" fn finish() {
+    if is_reporting_process() {
+        // SAFETY: it takes a flag.
+        match unsafe { call(c"cuptiActivityFlushAll", &[FORCED_FLUSH]) } {
+            Ok(()) => report(&format!("{COMPLETE}\n")),
+            Err(message) => report_failure(&message),
+        }
+    }
+}
+
+unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
+    // SAFETY: CUPTI passes three places to write. It takes a null buffer as a refusal.
+    unsafe { (*buffer, *size, *most_records) = (calloc(BUFFER_BYTES, 1), BUFFER_BYTES, 0) };
+}
+
+unsafe extern "C" fn receive(context: usize, stream: u32, buffer: *mut u8, _: usize, used: usize) {
+    let (mut record, mut dropped, mut lines) = (std::ptr::null::<Kernel>(), 0_usize, String::new());
+    // SAFETY: the buffer is one that `lend` gave. CUPTI aligns its records, and each starts with
+    // its kind.
+    unsafe {
+        let next = [buffer as usize, used, &raw mut record as usize];
+        while status(c"cuptiActivityGetNextRecord", &next) == Ok(0) {
+            if *record.cast::<u32>() == SERIAL_KERNEL {
+                describe(&*record, &text((*record).symbol), &mut lines);
+            }
+        }
+        free(buffer);
+        let ask = [context, stream as usize, &raw mut dropped as usize];
+        let _ = status(c"cuptiActivityGetNumDroppedRecords", &ask);
+    }
+    report(&lines);
+    if dropped > 0 {
+        report_failure(&format!("CUPTI dropped the records of {dropped} kernels"));
+    }
+}
+
+fn describe(kernel: &Kernel, symbol: &str, lines: &mut String) {
+    let product = |sizes: [u32; 3]| sizes.into_iter().map(u64::from).fold(1, u64::wrapping_mul);
+    let cells = [
+        kernel.device.into(),
+        product(kernel.grid).wrapping_mul(product(kernel.block)),
+        kernel.correlation.into(),
+        kernel.graph.into(),
+        product(kernel.block),
+        u64::from(kernel.static_shared) + u64::from(kernel.dynamic_shared),
+        kernel.local_per_thread.into(),
+        kernel.registers.into(),
+        kernel.start,
+        kernel.end,
+    ];
+    let _ = writeln!(lines, "{TIMED}\t{symbol}\t{}", cells.map(|cell| cell.to_string()).join("\t"));
+}

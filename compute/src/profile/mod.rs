@@ -1,0 +1,168 @@
+//! Collects a workload: runs an application once for each pass of counters, joins the passes and
+//! measures the device's ceilings. `rocprofv3` does the counting on AMD GPUs, CUPTI on NVIDIA's.
+
+mod amd;
+mod application;
+mod ceilings;
+mod directory;
+// Built by `build.rs`; named here so that it is formatted and linted.
+#[cfg(clippy)]
+mod injection;
+mod libraries;
+mod nvidia;
+mod options;
+mod pass_table;
+#[cfg_attr(clippy, allow(clippy::duplicate_mod))]
+#[path = "injection/protocol.rs"]
+mod protocol;
+mod rocprofv3_files;
+mod system;
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+pub use nvidia::INJECTION_LIBRARY;
+pub use options::{DispatchRange, JoinType, Layout, Options, PcSampling, Vendor};
+
+use crate::counters::Device;
+use crate::{Error, Result};
+use application::Application;
+use directory::Directory;
+use pass_table::PassTable;
+use system::Gpu;
+
+/// What [`collect`] has to say while it works.
+#[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
+pub enum Message<'a> {
+    /// A step begins or has ended.
+    Progress(&'a str),
+    /// The workload will lack something.
+    Warning(&'a str),
+}
+
+/// What [`collect`] needs of the program around it.
+pub trait Host {
+    /// Shows a message.
+    fn tell(&self, message: Message<'_>);
+
+    /// The path of a file that holds [`INJECTION_LIBRARY`] and that the application can load.
+    fn injection_library(&self) -> Result<PathBuf>;
+}
+
+/// Profiles the application, and returns the workload's directory.
+///
+/// After each pass the directory is a whole workload of the passes so far, and it stays so when a
+/// later pass fails.
+pub fn collect(options: &Options, host: &dyn Host) -> Result<PathBuf> {
+    if let Some(path) = &options.path {
+        directory::check(path, options.overwrite)?;
+    }
+    let application = Application::new(&options.command)?;
+    let mut run = Run { options, host, application, directory: None, passes: Vec::new() };
+    let has_amd = || Device::discover(Path::new(Device::TOPOLOGY)).is_ok_and(|all| !all.is_empty());
+    let collected = match options.vendor {
+        Some(Vendor::Nvidia) => nvidia::collect(&mut run),
+        None if !has_amd() && nvidia::is_present() => nvidia::collect(&mut run),
+        _ => amd::collect(&mut run),
+    };
+    let gpu = collected.map_err(|error| match (&run.directory, run.passes.len()) {
+        (Some(directory), finished @ 1..) => Error::new(format!(
+            "{error}. The passes that finished ({finished}) are kept in {}",
+            directory.path().display()
+        )),
+        _ => error,
+    })?;
+    run.warn_of_unmatched();
+    if !options.no_roof {
+        run.measure_ceilings(&gpu)?;
+    }
+    Ok(run.directory()?.path().into())
+}
+
+/// One invocation of [`collect`].
+struct Run<'a> {
+    options: &'a Options,
+    host: &'a dyn Host,
+    application: Application<'a>,
+    /// Made once the GPU is known, since its default name has the model in it.
+    directory: Option<Directory>,
+    passes: Vec<PassTable>,
+}
+
+impl Run<'_> {
+    fn progress(&self, text: impl AsRef<str>) {
+        self.host.tell(Message::Progress(text.as_ref()));
+    }
+
+    fn warn(&self, text: impl AsRef<str>) {
+        self.host.tell(Message::Warning(text.as_ref()));
+    }
+
+    /// Announces the next pass, with an estimate from those done `since`.
+    fn announce(&self, total: usize, what: &str, since: (Instant, usize)) {
+        let (done, (start, done_before)) = (self.passes.len(), since);
+        let estimate = match done - done_before {
+            0 => String::new(),
+            timed => {
+                let left = start.elapsed().as_secs_f64() / timed as f64 * (total - done) as f64;
+                format!(" (about {} s left)", left.ceil())
+            }
+        };
+        self.progress(format!("pass {} of {total}: {what}{estimate}", done + 1));
+    }
+
+    fn directory(&self) -> Result<&Directory> {
+        self.directory.as_ref().ok_or_else(|| Error::new("no pass has finished"))
+    }
+
+    /// Keeps a finished pass, and joins it with the earlier ones.
+    fn keep(&mut self, gpu: &Gpu, pass: PassTable) -> Result<()> {
+        let directory = match &mut self.directory {
+            Some(directory) => directory,
+            none => none.insert(Directory::create(self.options, gpu)?),
+        };
+        directory.write_pass(&pass)?;
+        self.passes.push(pass);
+        let joined = pass_table::join(&self.passes, self.options.join_type);
+        if joined.is_empty() {
+            let pass = self.passes.pop().map(|pass| pass.name).unwrap_or_default();
+            return Err(Error::new(format!(
+                "no launch of pass {pass} matches the earlier passes; the application must launch \
+                 the same kernels each time (if only grid sizes vary, use --join-type kernel)"
+            )));
+        }
+        directory.write_joined(&self.passes, &joined, self.options.layout)
+    }
+
+    fn warn_of_unmatched(&self) {
+        let joined = pass_table::join(&self.passes, self.options.join_type).len();
+        let most = self.passes.iter().map(|pass| pass.rows.len()).max().unwrap_or(0);
+        if joined < most {
+            self.warn(format!(
+                "the runs differed: {} of {most} launches are not in every pass, and are left out \
+                 of pmc_perf.csv",
+                most - joined
+            ));
+        }
+    }
+
+    /// Counters without ceilings are still a workload, so a failure here is only a warning.
+    fn measure_ceilings(&self, gpu: &Gpu) -> Result<()> {
+        match ceilings::measure(gpu, self.options.device, self.host) {
+            Ok(rows) => self.directory()?.write_rows("roofline.csv", rows),
+            Err(error) => {
+                self.warn(format!("no ceilings were measured: {error} (--no-roof skips this step)"));
+                Ok(())
+            }
+        }
+    }
+
+    fn no_launch_error(&self) -> Error {
+        let is_filtered = !self.options.kernels.is_empty() || !self.options.dispatches.is_empty();
+        Error::new(match is_filtered {
+            true => "no kernel launch was selected; check -k, and -d, which counts from 1 for each kernel",
+            false => "the application launched no GPU kernel",
+        })
+    }
+}
