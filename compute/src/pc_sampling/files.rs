@@ -14,6 +14,20 @@ use super::record::Record;
 use crate::Result;
 use crate::input::{CsvFile, Row};
 
+/// The folder of a workload that holds its sample files.
+pub(crate) const WORKLOAD_FOLDER: &str = "pc_sampling";
+
+/// A workload's sample files. AMD's tool puts them in the directory itself.
+pub(crate) fn workload_sample_files(workload: &Path) -> Vec<PathBuf> {
+    let folders = [workload.into(), workload.join(WORKLOAD_FOLDER)];
+    let entries = folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+    let endings = ["pc_sampling_host_trap.csv", "pc_sampling_stochastic.csv"];
+    let is_samples = |path: &PathBuf| endings.iter().any(|end| path.to_string_lossy().ends_with(end));
+    let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_samples).collect();
+    files.sort();
+    files
+}
+
 /// Reads a CSV file with the columns `id`, `base` and `size`, in decimal or `0x` hexadecimal.
 pub fn read_code_objects(path: &Path) -> Result<Vec<CodeObject>> {
     let mut file = CsvFile::open(path, "base")?;

@@ -49,6 +49,4 @@ pub use hardware::{
 pub use parser::{Fault, ParseError, Parser, Sink, Status, Summary};
 pub use record::{Dispatch, HostTrapRecord, Location, Record, Sample, StochasticRecord, WaveState};
 pub use report::{Group, Hotspot, Report, Tally};
-
-/// The folder of a workload that holds its sample files.
-pub(crate) const WORKLOAD_FOLDER: &str = "pc_sampling";
+pub(crate) use files::{WORKLOAD_FOLDER, workload_sample_files};

@@ -30,6 +30,11 @@ impl Tally {
         ranked(&self.stalled)
     }
 
+    /// The commonest stall reasons, each with its share of the samples that say.
+    pub(crate) fn stall_summary(&self, most: usize) -> String {
+        shares(&self.stalled, self.with_state(), most)
+    }
+
     fn with_state(&self) -> u64 {
         self.issued.values().chain(self.stalled.values()).sum()
     }
@@ -180,7 +185,7 @@ impl Group {
                 tally.issued_percent().map(|share| format!("{share:.1}%")).unwrap_or_default(),
                 if instruction.is_empty() { "(unknown)" } else { instruction }.into(),
                 source.into(),
-                shares(&tally.stalled, tally.with_state(), 3),
+                tally.stall_summary(3),
             ];
             table.push(pick(cells, shown).map(|cell| shorten(&cell, 200).into_owned()));
         }

@@ -182,7 +182,7 @@ impl Session {
             }
         }
         if in_graphs > 0 {
-            run.warn(format!("{in_graphs} kernels ran inside CUDA graphs; they cannot be counted and are left out"));
+            run.warn(format!("launches inside CUDA graphs cannot be counted; {in_graphs} left out"));
         }
         let untimed = rows.iter().filter(|launch| launch.times.is_none()).count();
         if untimed > 0 {

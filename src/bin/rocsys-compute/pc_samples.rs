@@ -1,7 +1,7 @@
 //! `rocsys-compute pc-samples`: the hottest instructions of a sample file.
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io::{self, Seek};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -10,7 +10,8 @@ use rocsys_compute::pc_sampling::{
     Architecture, Counter, Fault, Grouping, HostTrapRecord, KernelTrace, Method, Parser, Record,
     RecordWriter, Sink, StochasticRecord, read_code_objects,
 };
-use rocsys_compute::table::printable;
+
+use crate::terminal::{print, warn};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -85,18 +86,9 @@ pub fn run(args: Args) -> Result<()> {
     if report.groups.len() < report.group_count {
         text += "Use --top 0 to see everything.\n";
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            return Err(error).context("cannot write the report");
-        }
-        _ => {}
-    }
-    report.warnings.iter().for_each(warn);
+    print(&text)?;
+    report.warnings.iter().for_each(|warning| warn(warning));
     outcome.map_err(|error| anyhow!("{error:#}; the samples before it are reported"))
-}
-
-fn warn(message: impl AsRef<str>) {
-    let _ = writeln!(io::stderr(), "warning: {}", printable(message.as_ref()));
 }
 
 fn raw<R: Record>(
@@ -110,7 +102,7 @@ fn raw<R: Record>(
         for object in read_code_objects(path)? {
             if !parser.code_objects().insert(object) {
                 let (path, id) = (path.display(), object.id);
-                warn(format!(
+                warn(&format!(
                     "{path}: code object {id} is empty or overlaps an earlier one; ignored"
                 ));
             }
@@ -137,7 +129,7 @@ fn raw<R: Record>(
         bail!("cannot write {}: {error}", path.display());
     }
     match parsed {
-        Ok(summary) if summary.oversized_queues > 0 => warn(format!(
+        Ok(summary) if summary.oversized_queues > 0 => warn(&format!(
             "{} dispatch packets are of queues with 2^25 slots or more; their samples may be \
              credited to the wrong dispatch",
             summary.oversized_queues

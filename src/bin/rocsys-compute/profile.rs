@@ -87,11 +87,11 @@ struct Terminal;
 
 impl Host for Terminal {
     fn tell(&self, message: Message<'_>) {
-        let _ = match message {
-            Message::Warning(text) => writeln!(io::stderr(), "warning: {}", printable(text)),
-            Message::Progress(text) => writeln!(io::stderr(), "rocsys-compute: {}", printable(text)),
-            _ => Ok(()),
-        };
+        match message {
+            Message::Warning(text) => crate::terminal::warn(text),
+            Message::Progress(text) => _ = writeln!(io::stderr(), "rocsys-compute: {}", printable(text)),
+            _ => {}
+        }
     }
 
     fn injection_library(&self) -> rocsys_compute::Result<PathBuf> {

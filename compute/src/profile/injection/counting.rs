@@ -1,12 +1,13 @@
-//! Reads counters around chosen launches, with CUPTI's range profiler.
+//! Follows the application's launches, and has the chosen ones counted.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::{CString, c_char, c_int};
+use std::ffi::{c_char, c_int};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::cupti::{call, call_with, text};
+use super::cupti::{call, text};
 use super::protocol::COUNTED;
+use super::session::Session;
 use super::{Result, report, report_failure};
 
 const DRIVER_DOMAIN: u32 = 1;
@@ -17,10 +18,6 @@ const LAUNCHES: [u32; 3] = [307, 477, 652];
 /// The same for their forms in which stream 0 is the thread's own.
 const PER_THREAD_LAUNCHES: [u32; 3] = [442, 478, 653];
 const PER_THREAD_STREAM: usize = 2;
-/// `CUPTI_AutoRange` and `CUPTI_KernelReplay`. The passes are planned so that no replay is needed.
-const RANGE_PER_KERNEL: usize = 1 | 2 << 32;
-/// The driver may run kernels of its own before the one that is launched.
-const MAX_RANGES: usize = 4;
 
 /// The start of `CUpti_CallbackData`.
 #[repr(C)]
@@ -185,116 +182,3 @@ impl State {
     }
 }
 
-/// The range profiler, enabled on one context.
-struct Session {
-    context: usize,
-    device: c_int,
-    host: usize,
-    profiler: usize,
-    /// Owns what `name_addresses` points to.
-    names: Vec<CString>,
-    name_addresses: Vec<usize>,
-    configuration: Vec<u8>,
-    data: Vec<u8>,
-}
-
-impl Session {
-    fn new(context: usize, counters: &[String]) -> Result<Self> {
-        let mut device: c_int = 0;
-        // SAFETY: each call follows its structure, and the images have the sizes that CUPTI gave.
-        unsafe {
-            call(c"cuCtxGetDevice", &[&raw mut device as usize])?;
-            call_with(c"cuptiProfilerInitialize", [], 8)?;
-            let [_, chip] = call_with(c"cuptiDeviceGetChipName", [device as usize, 0], 8)?;
-            let availability = c"cuptiProfilerGetCounterAvailability";
-            let [_, size, _] = call_with(availability, [context, 0, 0], 8)?;
-            let mut available = vec![0_u8; size];
-            call_with(availability, [context, size, available.as_mut_ptr() as usize], 8)?;
-            let fields = [0, chip, available.as_ptr() as usize, 0];
-            let [.., host] = call_with(c"cuptiProfilerHostInitialize", fields, 8)?;
-
-            let names: Vec<_> = counters.iter().map(|name| add(host, name)).collect::<Result<_>>()?;
-            let [_, size] = call_with(c"cuptiProfilerHostGetConfigImageSize", [host, 0], 8)?;
-            let mut configuration = vec![0_u8; size];
-            let fields = [host, size, configuration.as_mut_ptr() as usize];
-            call_with(c"cuptiProfilerHostGetConfigImage", fields, 8)?;
-
-            let [_, profiler] = call_with(c"cuptiRangeProfilerEnable", [context, 0], 8)?;
-            let name_addresses = names.iter().map(|name| name.as_ptr() as usize).collect();
-            let data = Vec::new();
-            let mut session =
-                Self { context, device, host, profiler, names, name_addresses, configuration, data };
-            let (names, count) = (session.name_addresses.as_ptr() as usize, session.names.len());
-            let fields = [profiler, names, count, MAX_RANGES, MAX_RANGES, 0];
-            let [.., size] = call_with(c"cuptiRangeProfilerGetCounterDataSize", fields, 8)?;
-            session.data = vec![0; size];
-            Ok(session)
-        }
-    }
-
-    fn begin(&mut self) -> Result<()> {
-        let (size, data) = (self.data.len(), self.data.as_mut_ptr() as usize);
-        let (image_size, image) = (self.configuration.len(), self.configuration.as_ptr() as usize);
-        let (levels_from_one, pass, level) = (1 | 1 << 16, 0, 1);
-        #[rustfmt::skip]
-        let fields = [
-            self.profiler, image_size, image, size, data,
-            RANGE_PER_KERNEL, MAX_RANGES, levels_from_one, pass, level,
-        ];
-        // SAFETY: each call follows its structure, and both images outlive the profiler.
-        unsafe {
-            let initialise = c"cuptiRangeProfilerCounterDataImageInitialize";
-            call_with(initialise, [self.profiler, size, data], 8)?;
-            call_with(c"cuptiRangeProfilerSetConfig", fields, 2)?;
-            call_with(c"cuptiRangeProfilerStart", [self.profiler], 8)?;
-        }
-        Ok(())
-    }
-
-    /// The counters of the last kernel since `begin`.
-    fn end(&mut self) -> Result<Option<Vec<f64>>> {
-        let (size, data) = (self.data.len(), self.data.as_mut_ptr() as usize);
-        let mut values = vec![0.0; self.names.len()];
-        // SAFETY: each call follows its structure, and there is a value for each name.
-        unsafe {
-            call_with(c"cuptiRangeProfilerStop", [self.profiler, 0, 0, 0], 1)?;
-            let [_, dropped] = call_with(c"cuptiRangeProfilerDecodeData", [self.profiler, 0], 8)?;
-            let [.., ranges] = call_with(c"cuptiRangeProfilerGetCounterDataInfo", [data, size, 0], 8)?;
-            if ranges == 0 || dropped > 0 {
-                return Ok(None);
-            }
-            let (names, out) = (self.name_addresses.as_ptr() as usize, values.as_mut_ptr() as usize);
-            let fields = [self.host, data, size, ranges - 1, names, values.len(), out];
-            call_with(c"cuptiProfilerHostEvaluateToGpuValues", fields, 8)?;
-        }
-        Ok(Some(values))
-    }
-}
-
-/// Adds a counter to the configuration, and returns the name that this chip has for it.
-///
-/// # Safety
-/// `host` is a live host object.
-unsafe fn add(host: usize, counter: &str) -> Result<CString> {
-    let attempt = |name: String| {
-        let name = CString::new(name).map_err(|error| error.to_string())?;
-        let list = [name.as_ptr()];
-        // SAFETY: the caller's promise, and a list of one C string.
-        unsafe { call_with(c"cuptiProfilerHostConfigAddMetrics", [host, list.as_ptr() as usize, 1], 8)? };
-        Ok::<_, String>(name)
-    };
-    // GeForce and RTX chips from Blackwell on have renamed these.
-    attempt(counter.into())
-        .or_else(|_| attempt(counter.replace("dram__bytes_", "dram__bytes_op_")))
-        .map_err(|_| format!("this GPU has no counter {counter}"))
-}
-
-impl Drop for Session {
-    fn drop(&mut self) {
-        // SAFETY: both objects are live, and are not used again.
-        unsafe {
-            let _ = call_with(c"cuptiRangeProfilerDisable", [self.profiler], 8);
-            let _ = call_with(c"cuptiProfilerHostDeinitialize", [self.host], 8);
-        }
-    }
-}

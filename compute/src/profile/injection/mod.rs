@@ -9,6 +9,7 @@ mod counting;
 mod cupti;
 #[allow(dead_code, reason = "each side uses a part")]
 mod protocol;
+mod session;
 mod timing;
 
 use std::ffi::c_int;
