@@ -84,7 +84,17 @@ fn both_layouts_and_old_tools_give_the_same_table() {
     let scratch = Scratch::new();
     let table = |name: &str, layout, setting| {
         profile(&scratch, "vcopy_MI200")?
-            .args(["-b", "2", "--no-roof", "--format-rocprof-output", layout, "-p", name, "--", "true"])
+            .args([
+                "-b",
+                "2",
+                "--no-roof",
+                "--format-rocprof-output",
+                layout,
+                "-p",
+                name,
+                "--",
+                "true",
+            ])
             .env(setting, "1")
             .succeeds();
         analyze(&scratch, name, &format!("{name}-out")).succeeds();

@@ -9,7 +9,7 @@ use crate::{RATES, analyze, column, profile, rows};
 fn a_ceiling_is_the_work_of_the_fastest_kernel_over_its_time() {
     let scratch = Scratch::new();
     let gpu = need!(HsaDouble::new(&scratch)).gpus(2);
-    let gpu = gpu.kernel_ns("copy_2", 3_000_000).kernel_ns("copy_", 4_000_000);
+    let gpu = gpu.kernel_ns("copy_2", 3_000_000).kernel_ns("copy_", 30_000_000);
     let run = need!(profile(&scratch, "vcopy_MI200"))
         .args(["-b", "4.1.8", "-p", "w", "--device", "1", "--", "true"])
         .on(&gpu)
@@ -22,8 +22,9 @@ fn a_ceiling_is_the_work_of_the_fastest_kernel_over_its_time() {
     assert_eq!(launches.iter().filter(|launch| launch.name.contains("MFMAF64")).count(), 101);
 
     let ceiling = |name: &str| ceilings[0][name].parse::<f64>().unwrap();
-    let expected = (4_u64 << 30) as f64 / 3e6;
-    assert!((ceiling("HBMBw") / expected - 1.0).abs() < 0.1, "{ceilings:?}");
+    // The events around a kernel may add to its time, but not as much as the slower kernels take.
+    let [slower, fastest] = [30e6, 2.999e6].map(|ns| (4_u64 << 30) as f64 / ns);
+    assert!((slower..fastest).contains(&ceiling("HBMBw")), "{ceilings:?}");
     assert!(ceiling("MFMAF64Flops") > 0.0 && ceiling("MFMAF8Flops") == 0.0);
     analyze(&scratch, "w", "out").succeeds();
     let peak = &rows(scratch.path("out").join(RATES))[0]["Peak (Empirical)"];

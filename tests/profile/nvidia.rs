@@ -21,7 +21,10 @@ fn profile(scratch: &Scratch, options: &[&str]) -> Option<Cmd> {
 #[test]
 fn counters_meet_the_durations_of_the_same_launches() {
     let scratch = Scratch::new();
-    need!(profile(&scratch, &["-b", "4"])).succeeds().stderr_has("pass 3 of 3").stderr_has("1 left out");
+    need!(profile(&scratch, &["-b", "4"]))
+        .succeeds()
+        .stderr_has("pass 3 of 3")
+        .stderr_has("1 left out");
     let launches = rows(scratch.path("workloads/copy/H200/pmc_perf.csv"));
     assert_eq!(column(&launches, "Kernel_Name"), ["copy(int)", "fill", "copy(int)", "copy(int)"]);
     assert_eq!(column(&launches, "dram__bytes_read.sum"), ["1000", "9000", "2000", "3000"]);

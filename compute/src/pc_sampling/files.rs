@@ -22,7 +22,8 @@ pub(crate) fn workload_sample_files(workload: &Path) -> Vec<PathBuf> {
     let folders = [workload.into(), workload.join(WORKLOAD_FOLDER)];
     let entries = folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
     let endings = ["pc_sampling_host_trap.csv", "pc_sampling_stochastic.csv"];
-    let is_samples = |path: &PathBuf| endings.iter().any(|end| path.to_string_lossy().ends_with(end));
+    let is_samples =
+        |path: &PathBuf| endings.iter().any(|end| path.to_string_lossy().ends_with(end));
     let mut files: Vec<PathBuf> = entries.map(|entry| entry.path()).filter(is_samples).collect();
     files.sort();
     files

@@ -43,10 +43,10 @@ pub use correlation::{CorrelationMap, TrapId};
 pub use counter::{Counter, Grouping};
 pub use decode::SLOT_BYTES;
 pub use files::{KernelTrace, RecordWriter, read_code_objects};
+pub(crate) use files::{WORKLOAD_FOLDER, workload_sample_files};
 pub use hardware::{
     Architecture, InstructionType, Method, StallReason, UnknownArchitecture, UnknownMethod,
 };
 pub use parser::{Fault, ParseError, Parser, Sink, Status, Summary};
 pub use record::{Dispatch, HostTrapRecord, Location, Record, Sample, StochasticRecord, WaveState};
 pub use report::{Group, Hotspot, Report, Tally};
-pub(crate) use files::{WORKLOAD_FOLDER, workload_sample_files};

@@ -34,7 +34,8 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         None => {
             check_blocks(run)?;
             run.progress("pass 1: finding out which GPU the application uses");
-            let basic = Needs { counters: BASIC_COUNTERS.map(String::from).into(), ..Needs::default() };
+            let basic =
+                Needs { counters: BASIC_COUNTERS.map(String::from).into(), ..Needs::default() };
             let first = plan_passes(&basic, None)?.remove(0);
             agent.insert(count(run, &tool, &first, None)?).device.clone()
         }
@@ -91,11 +92,13 @@ fn plan(run: &Run, tool: &Path, device: &Device) -> Result<Vec<Pass>> {
         needs.counters.retain(|name| !pass.counters.contains(name));
     }
     let beside_tool = tool.with_file_name("../share/rocprofiler-sdk/counter_defs.yaml");
-    let path = Definitions::installed_path().ok().or(Some(beside_tool).filter(|path| path.exists()));
+    let path =
+        Definitions::installed_path().ok().or(Some(beside_tool).filter(|path| path.exists()));
     // Without definitions that can be read, rocprofv3 is the judge of what exists.
     let available = path.and_then(|path| {
         let set = Definitions::load(&path).and_then(|all| CounterSet::new(&all, device));
-        set.inspect_err(|error| run.warn(format!("planning without counter definitions: {error}"))).ok()
+        set.inspect_err(|error| run.warn(format!("planning without counter definitions: {error}")))
+            .ok()
     });
     if let Some(available) = &available {
         warn_of_missing(run, "this ROCm does not define", needs.remove_unavailable(available));
@@ -108,7 +111,10 @@ fn warn_of_missing(run: &Run, cause: &str, names: impl IntoIterator<Item = Strin
     if !names.is_empty() {
         let list = names.join(", ");
         let list = crate::table::shorten(&list, 200);
-        run.warn(format!("{cause} {} counters, so their metrics will be empty: {list}", names.len()));
+        run.warn(format!(
+            "{cause} {} counters, so their metrics will be empty: {list}",
+            names.len()
+        ));
     }
 }
 
@@ -160,7 +166,8 @@ fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) 
     let missing = pass.counters.iter().filter(|name| !output.counters.contains(name)).cloned();
     warn_of_missing(run, "rocprofv3 did not return", missing);
     let (name, accumulator) = (pass.name.clone(), pass.accumulator.clone());
-    let table = PassTable { name, request, accumulator, counters: output.counters, rows: output.rows };
+    let table =
+        PassTable { name, request, accumulator, counters: output.counters, rows: output.rows };
     run.keep(&agent.gpu, table)?;
     Ok(agent)
 }
@@ -190,7 +197,8 @@ fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
             return Ok(());
         }
         files.extend(files_ending_in(output, "kernel_trace.csv")?);
-        let copy = |file: &PathBuf| fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
+        let copy =
+            |file: &PathBuf| fs::copy(file, folder.join(file.file_name().unwrap_or_default()));
         fs::create_dir_all(&folder)
             .and_then(|()| files.iter().try_for_each(|file| copy(file).map(drop)))
             .map_err(|error| Error::in_file(&folder, error))

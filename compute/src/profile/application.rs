@@ -43,7 +43,9 @@ impl<'a> Application<'a> {
         let program = command.get_program().display().to_string();
         match command.status() {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(Error::new(format!("pass {pass} failed: {program} ended with {status}"))),
+            Ok(status) => {
+                Err(Error::new(format!("pass {pass} failed: {program} ended with {status}")))
+            }
             Err(error) => Err(Error::new(format!("cannot run {program}: {error}"))),
         }
     }

@@ -40,7 +40,8 @@ fn remove_workload(path: &Path) -> io::Result<()> {
     for entry in path.read_dir()? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_pass = name.starts_with("pmc_perf") || name.starts_with("SQ") && name.contains("LEVEL");
+        let is_pass =
+            name.starts_with("pmc_perf") || name.starts_with("SQ") && name.contains("LEVEL");
         let is_ours = is_pass || name.starts_with("ps_file_") || name == "roofline.csv";
         if name == REQUESTS || name == WORKLOAD_FOLDER {
             fs::remove_dir_all(entry.path())?;
@@ -87,7 +88,12 @@ impl Directory {
     }
 
     /// Writes `pmc_perf.csv`, and cuts the level passes' files to its rows: they match by position.
-    pub fn write_joined(&self, passes: &[PassTable], joined: &[Joined], layout: Layout) -> Result<()> {
+    pub fn write_joined(
+        &self,
+        passes: &[PassTable],
+        joined: &[Joined],
+        layout: Layout,
+    ) -> Result<()> {
         for (index, pass) in passes.iter().enumerate().filter(|(_, p)| p.accumulator.is_some()) {
             self.write_launches(pass, joined.iter().map(|launch| launch.0[index]))?;
         }
@@ -104,7 +110,8 @@ impl Directory {
         match layout {
             Layout::Wide => {
                 let rows = launches.map(|(id, launch)| {
-                    let values = columns.iter().map(|&(_, pass, at)| cell(launch.0[pass].values[at]));
+                    let values =
+                        columns.iter().map(|&(_, pass, at)| cell(launch.0[pass].values[at]));
                     launch.0[0].cells(id, launch.times()).chain(values).collect()
                 });
                 self.write_table(COUNTERS, columns.iter().map(|column| column.0), rows)
@@ -127,10 +134,11 @@ impl Directory {
         pass: &PassTable,
         launches: impl Iterator<Item = &'a super::pass_table::Launch>,
     ) -> Result<()> {
-        let titles = pass.counters.iter().map(|name| match Some(name) == pass.accumulator.as_ref() {
-            true => ACCUMULATOR,
-            false => name,
-        });
+        let titles =
+            pass.counters.iter().map(|name| match Some(name) == pass.accumulator.as_ref() {
+                true => ACCUMULATOR,
+                false => name,
+            });
         let rows = launches.enumerate().map(|(id, launch)| {
             launch.cells(id, launch.times).chain(launch.values.iter().copied().map(cell)).collect()
         });
@@ -147,7 +155,11 @@ impl Directory {
         self.write_rows(name, [header].into_iter().chain(rows))
     }
 
-    pub fn write_rows(&self, name: &str, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    pub fn write_rows(
+        &self,
+        name: &str,
+        rows: impl IntoIterator<Item = Vec<String>>,
+    ) -> Result<()> {
         self.replace(name, |file| {
             let mut writer = csv::Writer::from_writer(file);
             rows.into_iter().try_for_each(|row| writer.write_record(row))?;
@@ -160,11 +172,16 @@ impl Directory {
     }
 
     /// An interruption leaves the old file or the new one, never a part.
-    fn replace(&self, name: &str, write: impl FnOnce(&mut fs::File) -> io::Result<()>) -> Result<()> {
+    fn replace(
+        &self,
+        name: &str,
+        write: impl FnOnce(&mut fs::File) -> io::Result<()>,
+    ) -> Result<()> {
         let path = self.0.join(name);
         let attempt = || {
             let permissions = fs::Permissions::from_mode(0o666);
-            let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(&self.0)?;
+            let mut file =
+                tempfile::Builder::new().permissions(permissions).tempfile_in(&self.0)?;
             write(file.as_file_mut())?;
             file.persist(&path).map(drop).map_err(io::Error::from)
         };
@@ -190,7 +207,10 @@ fn configuration(options: &Options) -> String {
         ("kernel", json!(options.kernels)),
         ("no_roof", json!(options.no_roof)),
         ("join_type", json!(if options.join_type == JoinType::Grid { "grid" } else { "kernel" })),
-        ("format_rocprof_output", json!(if options.layout == Layout::Wide { "csv" } else { "rocpd" })),
+        (
+            "format_rocprof_output",
+            json!(if options.layout == Layout::Wide { "csv" } else { "rocpd" }),
+        ),
     ];
     settings.map(|(key, value)| format!("{key}: {value}\n")).concat()
 }

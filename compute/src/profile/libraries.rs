@@ -28,12 +28,19 @@ fn entries_starting_with(folder: &Path, start: &str) -> Vec<PathBuf> {
 
 /// What to load for a library of the CUDA toolkit, in order: the `companions` that it will look for
 /// by name, then itself. The newest major version that the driver can run wins.
-pub(super) fn cuda_library(name: &str, companions: &str, driver_major: c_int) -> Result<Vec<PathBuf>> {
-    let above = |program: &str| Some(find_program(program.as_ref())?.parent()?.parent()?.to_owned());
-    let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(|v| env::var_os(v).map(PathBuf::from));
+pub(super) fn cuda_library(
+    name: &str,
+    companions: &str,
+    driver_major: c_int,
+) -> Result<Vec<PathBuf>> {
+    let above =
+        |program: &str| Some(find_program(program.as_ref())?.parent()?.parent()?.to_owned());
+    let named =
+        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(|v| env::var_os(v).map(PathBuf::from));
     let mut roots: Vec<PathBuf> = named.into_iter().flatten().chain(above("nvcc")).collect();
     roots.push("/usr/local/cuda".into());
-    for python in [env::var_os("VIRTUAL_ENV").map(PathBuf::from), above("python3")].iter().flatten() {
+    for python in [env::var_os("VIRTUAL_ENV").map(PathBuf::from), above("python3")].iter().flatten()
+    {
         let versions = entries_starting_with(&python.join("lib"), "python3");
         roots.extend(versions.iter().map(|version| version.join("site-packages")));
     }
@@ -87,9 +94,15 @@ impl Library {
             std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
         // SAFETY: the caller's promise.
         let status = unsafe {
-            self.0.get::<Function>(name.as_bytes()).map_err(Error::new)?(a, b, c, d, e, f, g, h, i, j, k)
+            self.0.get::<Function>(name.as_bytes()).map_err(Error::new)?(
+                a, b, c, d, e, f, g, h, i, j, k,
+            )
         };
-        if status == 0 { Ok(()) } else { Err(Error::new(format!("{name} failed with status {status}"))) }
+        if status == 0 {
+            Ok(())
+        } else {
+            Err(Error::new(format!("{name} failed with status {status}")))
+        }
     }
 
     /// Calls a function that writes its result through its first argument.
@@ -125,7 +138,8 @@ impl CudaDriver {
     /// A `CUdevice_attribute`.
     pub fn attribute(self, device: u64, attribute: usize) -> Result<u64> {
         // SAFETY: as `cuda.h` declares it.
-        let value: u32 = unsafe { self.library.get("cuDeviceGetAttribute", &[attribute, device as usize])? };
+        let value: u32 =
+            unsafe { self.library.get("cuDeviceGetAttribute", &[attribute, device as usize])? };
         Ok(value.into())
     }
 

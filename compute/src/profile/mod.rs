@@ -152,7 +152,9 @@ impl Run<'_> {
         match ceilings::measure(gpu, self.options.device, self.host) {
             Ok(rows) => self.directory()?.write_rows("roofline.csv", rows),
             Err(error) => {
-                self.warn(format!("no ceilings were measured: {error} (--no-roof skips this step)"));
+                self.warn(format!(
+                    "no ceilings were measured: {error} (--no-roof skips this step)"
+                ));
                 Ok(())
             }
         }
@@ -161,7 +163,9 @@ impl Run<'_> {
     fn no_launch_error(&self) -> Error {
         let is_filtered = !self.options.kernels.is_empty() || !self.options.dispatches.is_empty();
         Error::new(match is_filtered {
-            true => "no kernel launch was selected; check -k, and -d, which counts from 1 for each kernel",
+            true => {
+                "no kernel launch was selected; check -k, and -d, which counts from 1 for each kernel"
+            }
             false => "the application launched no GPU kernel",
         })
     }

@@ -47,9 +47,13 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     directory::check(&Directory::path_for(run.options, &first_gpu), run.options.overwrite)?;
     let panels = Panels::load(&first_gpu.architecture, run.options.config_dir.as_deref())?;
     // Counters of rewritten code and those of the hardware each fit one pass, but not together.
-    let (rewritten, hardware): (Vec<String>, Vec<String>) =
-        panels.needs(&run.options.blocks, 0)?.counters.into_iter().partition(|c| c.contains("_sass_"));
-    let groups: Vec<_> = [hardware, rewritten].into_iter().filter(|group| !group.is_empty()).collect();
+    let (rewritten, hardware): (Vec<String>, Vec<String>) = panels
+        .needs(&run.options.blocks, 0)?
+        .counters
+        .into_iter()
+        .partition(|c| c.contains("_sass_"));
+    let groups: Vec<_> =
+        [hardware, rewritten].into_iter().filter(|group| !group.is_empty()).collect();
     let mut session = Session {
         injection: run.host.injection_library()?,
         libraries: cuda_library("libcupti", "libnvperf_", driver.major_version)?,
@@ -110,7 +114,13 @@ struct Session {
 
 impl Session {
     /// Runs the application, and returns each process's report.
-    fn reports(&self, run: &Run, pass: &str, counters: &[String], launches: &str) -> Result<Vec<String>> {
+    fn reports(
+        &self,
+        run: &Run,
+        pass: &str,
+        counters: &[String],
+        launches: &str,
+    ) -> Result<Vec<String>> {
         let scratch = scratch_directory()?;
         let libraries: Vec<_> = self.libraries.iter().map(|path| path.to_string_lossy()).collect();
         for (name, text) in [
@@ -123,7 +133,8 @@ impl Session {
         }
         let mut command = Command::new(run.application.program);
         command.args(run.application.arguments).env("CUDA_INJECTION64_PATH", &self.injection);
-        let ended = run.application.run(pass, command.env(protocol::DIRECTORY_VARIABLE, scratch.path()));
+        let ended =
+            run.application.run(pass, command.env(protocol::DIRECTORY_VARIABLE, scratch.path()));
 
         let read = |path: &Path| fs::read_to_string(path).map_err(|e| Error::in_file(path, e));
         let paths = files_ending_in(scratch.path(), protocol::REPORT_SUFFIX)?;
@@ -135,7 +146,10 @@ impl Session {
     }
 
     /// A reported launch, its symbol, and the cells after its grid.
-    fn launch<'a>(&mut self, line: &'a str) -> Option<(Launch, &'a str, std::str::Split<'a, char>)> {
+    fn launch<'a>(
+        &mut self,
+        line: &'a str,
+    ) -> Option<(Launch, &'a str, std::str::Split<'a, char>)> {
         let mut cells = line.split('\t');
         let symbol = cells.next()?;
         let (gpu, grid) = (cells.next()?.parse().ok()?, cells.next()?.parse().ok()?);
@@ -159,7 +173,8 @@ impl Session {
             for line in lines(report, protocol::TIMED) {
                 let (mut launch, symbol, cells) = self.launch(line).ok_or_else(damaged)?;
                 let numbers: Option<Vec<u64>> = cells.map(|cell| cell.parse().ok()).collect();
-                let Some(&[order, graph, block, shared, local, registers, start, end]) = numbers.as_deref()
+                let Some(&[order, graph, block, shared, local, registers, start, end]) =
+                    numbers.as_deref()
                 else {
                     return Err(damaged());
                 };
@@ -182,11 +197,15 @@ impl Session {
             }
         }
         if in_graphs > 0 {
-            run.warn(format!("launches inside CUDA graphs cannot be counted; {in_graphs} left out"));
+            run.warn(format!(
+                "launches inside CUDA graphs cannot be counted; {in_graphs} left out"
+            ));
         }
         let untimed = rows.iter().filter(|launch| launch.times.is_none()).count();
         if untimed > 0 {
-            run.warn(format!("{untimed} kernels had not ended when their process did, and have no duration"));
+            run.warn(format!(
+                "{untimed} kernels had not ended when their process did, and have no duration"
+            ));
         }
         let mut text = String::new();
         for (symbol, numbers) in selected {

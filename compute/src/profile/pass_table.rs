@@ -37,7 +37,11 @@ pub(super) struct Launch {
 
 impl Launch {
     /// The cells of [`LAUNCH_COLUMNS`].
-    pub fn cells(&self, dispatch: usize, times: Option<(u64, u64)>) -> impl Iterator<Item = String> {
+    pub fn cells(
+        &self,
+        dispatch: usize,
+        times: Option<(u64, u64)>,
+    ) -> impl Iterator<Item = String> {
         let numbers = [self.gpu, self.grid].into_iter().chain(self.resources);
         let times = [times.map(|(start, _)| start), times.map(|(_, end)| end)];
         [dispatch.to_string(), self.kernel.to_string()]
@@ -81,10 +85,11 @@ pub(super) fn join(passes: &[PassTable], join_type: JoinType) -> Vec<Joined<'_>>
         .iter()
         .map(|pass| keys(pass, join_type).into_iter().zip(&pass.rows).collect())
         .collect();
-    let matched = keys(first, join_type).into_iter().zip(&first.rows).filter_map(|(key, launch)| {
-        let rest = others.iter().map(|pass| pass.get(&key).copied());
-        [Some(launch)].into_iter().chain(rest).collect::<Option<_>>().map(Joined)
-    });
+    let matched =
+        keys(first, join_type).into_iter().zip(&first.rows).filter_map(|(key, launch)| {
+            let rest = others.iter().map(|pass| pass.get(&key).copied());
+            [Some(launch)].into_iter().chain(rest).collect::<Option<_>>().map(Joined)
+        });
     matched.collect()
 }
 
@@ -137,8 +142,10 @@ mod tests {
 
     #[test]
     fn gpus_may_take_turns_differently() {
-        let passes =
-            [pass(&[("a", 0, 1, 100), ("a", 1, 1, 900)]), pass(&[("a", 1, 1, 902), ("a", 0, 1, 102)])];
+        let passes = [
+            pass(&[("a", 0, 1, 100), ("a", 1, 1, 900)]),
+            pass(&[("a", 1, 1, 902), ("a", 0, 1, 102)]),
+        ];
         assert_eq!(starts(&passes, JoinType::Grid), [101, 901]);
     }
 

@@ -16,8 +16,14 @@ use crate::{Error, Result, rocm};
 
 const COUNTERS_SUFFIX: &str = "counter_collection.csv";
 /// In the order of [`Launch::resources`]. Older versions lack some.
-const RESOURCES: [&str; 6] =
-    ["Workgroup_Size", "LDS_Block_Size", "Scratch_Size", "VGPR_Count", "Accum_VGPR_Count", "SGPR_Count"];
+const RESOURCES: [&str; 6] = [
+    "Workgroup_Size",
+    "LDS_Block_Size",
+    "Scratch_Size",
+    "VGPR_Count",
+    "Accum_VGPR_Count",
+    "SGPR_Count",
+];
 
 /// A GPU row of `agent_info.csv`.
 #[derive(Clone)]
@@ -75,7 +81,9 @@ impl PassOutput {
                 std::collections::btree_map::Entry::Vacant(new) => {
                     let node = row.text(agent).trim_start_matches("Agent").trim().parse().ok();
                     let gpu = agents.iter().position(|agent| Some(agent.node) == node);
-                    let gpu = gpu.ok_or_else(|| row.cell_error(agent, "which is no GPU of agent_info.csv"))?;
+                    let gpu = gpu.ok_or_else(|| {
+                        row.cell_error(agent, "which is no GPU of agent_info.csv")
+                    })?;
                     self.agents.entry(gpu as u64).or_insert_with(|| agents[gpu].clone());
                     if *previous != row.text(kernel) {
                         previous = row.text(kernel).into();
@@ -105,7 +113,8 @@ impl PassOutput {
                 self.counters.len() - 1
             });
             launch.values.resize(launch.values.len().max(column + 1), f64::NAN);
-            let reading = row.number(value)?.ok_or_else(|| row.cell_error(value, "which is empty"))?;
+            let reading =
+                row.number(value)?.ok_or_else(|| row.cell_error(value, "which is empty"))?;
             // Rows that repeat a counter are its instances.
             let sum = &mut launch.values[column];
             *sum = if sum.is_nan() { reading } else { *sum + reading };
@@ -146,7 +155,8 @@ fn read_agents(path: &Path) -> Result<Vec<Agent>> {
         if row.bytes(kind) != b"GPU" {
             continue;
         }
-        let numbers = titles.iter().zip(0..).filter_map(|(t, at)| Some((&**t, row.integer(at).ok()?)));
+        let numbers =
+            titles.iter().zip(0..).filter_map(|(t, at)| Some((&**t, row.integer(at).ok()?)));
         let product = product.map(|column| row.text(column)).unwrap_or_default();
         let described = describe(&row.text(name), &product, numbers.collect());
         let (device, gpu) = described.map_err(|error| row.error(error))?;
@@ -174,7 +184,10 @@ fn describe(name: &str, product: &str, mut numbers: BTreeMap<&str, u64>) -> Resu
 
     let property = |key: &str| device.property(key).map(|n| n.to_string()).unwrap_or_default();
     let driver = |file: &str| {
-        read_trimmed(format!("/sys/class/drm/renderD{}/device/{file}", property("drm_render_minor")))
+        read_trimmed(format!(
+            "/sys/class/drm/renderD{}/device/{file}",
+            property("drm_render_minor")
+        ))
     };
     let has_dies = !matches!(architecture, "gfx906" | "gfx908" | "gfx90a");
     let engines = device.property("num_shader_banks").unwrap_or(1);
@@ -231,7 +244,8 @@ fn describe(name: &str, product: &str, mut numbers: BTreeMap<&str, u64>) -> Resu
 /// The driver lists a clock's levels as `3: 1300Mhz *`.
 fn highest_clock(levels: &str) -> String {
     let levels = levels.to_lowercase();
-    let clocks = levels.split_whitespace().filter_map(|w| w.strip_suffix("mhz")?.parse::<u32>().ok());
+    let clocks =
+        levels.split_whitespace().filter_map(|w| w.strip_suffix("mhz")?.parse::<u32>().ok());
     clocks.max().map(|clock| clock.to_string()).unwrap_or_default()
 }
 

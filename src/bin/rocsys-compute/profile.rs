@@ -80,7 +80,8 @@ fn either<T: Copy + Send + Sync + 'static>(
     one: (&'static str, T),
     other: (&'static str, T),
 ) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new([one.0, other.0]).map(move |name| if name == one.0 { one.1 } else { other.1 })
+    PossibleValuesParser::new([one.0, other.0])
+        .map(move |name| if name == one.0 { one.1 } else { other.1 })
 }
 
 struct Terminal;
@@ -89,20 +90,23 @@ impl Host for Terminal {
     fn tell(&self, message: Message<'_>) {
         match message {
             Message::Warning(text) => crate::terminal::warn(text),
-            Message::Progress(text) => _ = writeln!(io::stderr(), "rocsys-compute: {}", printable(text)),
+            Message::Progress(text) => {
+                _ = writeln!(io::stderr(), "rocsys-compute: {}", printable(text))
+            }
             _ => {}
         }
     }
 
     fn injection_library(&self) -> rocsys_compute::Result<PathBuf> {
-        let path = std::env::temp_dir().join("librocsys-counters.so");
-        std::fs::write(&path, INJECTION_LIBRARY).map_err(rocsys_compute::Error::new)?;
-        Ok(path)
+        let preferred = std::env::var_os("ROCSYS_TMPDIR").map(PathBuf::from);
+        rocsys::unpack::library("librocsys-counters", INJECTION_LIBRARY, preferred.as_deref())
+            .map_err(rocsys_compute::Error::new)
     }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let program = args.command.first().and_then(|program| std::path::Path::new(program).file_name());
+    let program =
+        args.command.first().and_then(|program| std::path::Path::new(program).file_name());
     let name = args.name.unwrap_or_else(|| program.unwrap_or_default().to_string_lossy().into());
     if args.path.is_none() && (matches!(&*name, "" | "." | "..") || name.contains('/')) {
         bail!("--name \"{}\" cannot name a directory; change it, or give --path", printable(&name));
@@ -125,6 +129,8 @@ pub fn run(args: Args) -> Result<()> {
     options.pc_sampling.interval = args.pc_sampling_interval;
     let path = profile::collect(&options, &Terminal)?;
     let path = path.display();
-    Terminal.tell(Message::Progress(&format!("wrote {path}; see it with: rocsys-compute analyze -p {path}")));
+    Terminal.tell(Message::Progress(&format!(
+        "wrote {path}; see it with: rocsys-compute analyze -p {path}"
+    )));
     Ok(())
 }

@@ -27,7 +27,9 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
     let count = runtime.device_count()?;
     let devices = match only {
         Some(index) if index < count => index..index + 1,
-        Some(index) => return Err(Error::new(format!("no --device {index} among the {count} visible"))),
+        Some(index) => {
+            return Err(Error::new(format!("no --device {index} among the {count} visible")));
+        }
         None => 0..count,
     };
     let warn = |text: String| host.tell(Message::Warning(&text));
@@ -41,7 +43,8 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
             (code, false)
         }
     };
-    let titles = CEILINGS.iter().flat_map(|name| ["", "Low", "High"].map(|end| format!("{name}{end}")));
+    let titles =
+        CEILINGS.iter().flat_map(|name| ["", "Low", "High"].map(|end| format!("{name}{end}")));
     let mut rows = vec![["device".into()].into_iter().chain(titles).collect()];
     for index in devices {
         // The first row is the one that analysis uses, so it must be of the workload's kind.
@@ -54,7 +57,8 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
         host.tell(Message::Progress(&format!("measuring the ceilings of device {index}")));
         match measure_device(&runtime, index, gpu, &code, has_matrix) {
             Ok(rates) => {
-                let bounds = rates.iter().flat_map(|r| [r.mean, r.mean - r.margin, r.mean + r.margin]);
+                let bounds =
+                    rates.iter().flat_map(|r| [r.mean, r.mean - r.margin, r.mean + r.margin]);
                 let cells = bounds.map(|rate| (rate as f32).to_string());
                 rows.push([index.to_string()].into_iter().chain(cells).collect());
             }
@@ -64,7 +68,13 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
     if rows.len() == 1 { Err(Error::new("no device could be used")) } else { Ok(rows) }
 }
 
-fn measure_device(runtime: &Runtime, index: u32, gpu: &Gpu, code: &[u8], has_matrix: bool) -> Result<Vec<Rate>> {
+fn measure_device(
+    runtime: &Runtime,
+    index: u32,
+    gpu: &Gpu,
+    code: &[u8],
+    has_matrix: bool,
+) -> Result<Vec<Rate>> {
     let device = runtime.open_device(index)?;
     let module = device.load(code)?;
     let mut all = benchmarks::for_gpu(gpu, device.buffer_bytes as u64);

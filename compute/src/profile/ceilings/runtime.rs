@@ -64,9 +64,11 @@ impl Runtime {
             let mut program: usize = self.compiler.get(&name("CreateProgram"), &arguments)?;
             let output = move |what: &str| {
                 let mut size = 0_usize;
-                self.compiler.call(&name(&format!("Get{what}Size")), &[program, &raw mut size as usize])?;
+                self.compiler
+                    .call(&name(&format!("Get{what}Size")), &[program, &raw mut size as usize])?;
                 let mut bytes = vec![0_u8; size + 1];
-                self.compiler.call(&name(&format!("Get{what}")), &[program, bytes.as_mut_ptr() as usize])?;
+                self.compiler
+                    .call(&name(&format!("Get{what}")), &[program, bytes.as_mut_ptr() as usize])?;
                 Ok::<_, Error>(bytes)
             };
             let arguments = [program, options.len(), options.as_ptr() as usize];
@@ -87,8 +89,13 @@ impl Runtime {
     /// Makes a device current, and allocates what the benchmarks use.
     pub fn open_device(&self, index: u32) -> Result<OpenDevice<'_>> {
         let library = self.library;
-        let mut device =
-            OpenDevice { runtime: self, index, buffers: Vec::new(), buffer_bytes: 0, events: [0; 2] };
+        let mut device = OpenDevice {
+            runtime: self,
+            index,
+            buffers: Vec::new(),
+            buffer_bytes: 0,
+            events: [0; 2],
+        };
         // SAFETY: as `hip_runtime_api.h` and `cuda.h` declare them.
         unsafe {
             if self.cuda.is_some() {
@@ -98,15 +105,19 @@ impl Runtime {
                 library.call("hipSetDevice", &[index as usize])?;
             }
             let mut total = 0_usize;
-            let free: usize =
-                library.get(self.name("hipMemGetInfo", "cuMemGetInfo_v2"), &[&raw mut total as usize])?;
+            let free: usize = library
+                .get(self.name("hipMemGetInfo", "cuMemGetInfo_v2"), &[&raw mut total as usize])?;
             device.buffer_bytes = 1 << (free / 3).clamp(1, MAX_BUFFER_BYTES).ilog2();
             if device.buffer_bytes < MIN_BUFFER_BYTES {
                 let needed = (3 * MIN_BUFFER_BYTES) >> 20;
-                return Err(Error::new(format!("{} MiB are free, and {needed} are needed", free >> 20)));
+                return Err(Error::new(format!(
+                    "{} MiB are free, and {needed} are needed",
+                    free >> 20
+                )));
             }
             for event in &mut device.events {
-                *event = library.get(self.name("hipEventCreateWithFlags", "cuEventCreate"), &[0])?;
+                *event =
+                    library.get(self.name("hipEventCreateWithFlags", "cuEventCreate"), &[0])?;
             }
             for _ in 0..2 {
                 let bytes = device.buffer_bytes;

@@ -72,7 +72,10 @@ pub fn start(counters: &str, launches: &str) -> Result<()> {
     let mut subscriber = 0_usize;
     // SAFETY: the arguments are as CUPTI declares them.
     unsafe {
-        call(c"cuptiSubscribe", &[&raw mut subscriber as usize, callback as *const () as usize, 0])?;
+        call(
+            c"cuptiSubscribe",
+            &[&raw mut subscriber as usize, callback as *const () as usize, 0],
+        )?;
         for (domain, id) in launches.chain([(RESOURCE_DOMAIN, CONTEXT_DESTROY_STARTING)]) {
             call(c"cuptiEnableCallback", &[1, subscriber, domain as usize, id as usize])?;
         }
@@ -181,4 +184,3 @@ impl State {
         }
     }
 }
-

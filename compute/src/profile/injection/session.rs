@@ -32,9 +32,11 @@ impl Session {
             let mut available = vec![0_u8; size];
             call_with(availability, [context, size, available.as_mut_ptr() as usize], 8)?;
             // GeForce and RTX chips from Blackwell on have renamed the memory counters.
-            let renamed = counters.iter().map(|name| name.replace("dram__bytes_", "dram__bytes_op_"));
-            let plan = Plan::new(chip, &available, counters.to_vec())
-                .or_else(|error| Plan::new(chip, &available, renamed.collect()).map_err(|_| error))?;
+            let renamed =
+                counters.iter().map(|name| name.replace("dram__bytes_", "dram__bytes_op_"));
+            let plan = Plan::new(chip, &available, counters.to_vec()).or_else(|error| {
+                Plan::new(chip, &available, renamed.collect()).map_err(|_| error)
+            })?;
 
             let [_, profiler] = call_with(c"cuptiRangeProfilerEnable", [context, 0], 8)?;
             let mut session = Self { context, device, profiler, plan, data: Vec::new() };
@@ -74,7 +76,8 @@ impl Session {
         unsafe {
             call_with(c"cuptiRangeProfilerStop", [self.profiler, 0, 0, 0], 1)?;
             let [_, dropped] = call_with(c"cuptiRangeProfilerDecodeData", [self.profiler, 0], 8)?;
-            let [.., ranges] = call_with(c"cuptiRangeProfilerGetCounterDataInfo", [data, size, 0], 8)?;
+            let [.., ranges] =
+                call_with(c"cuptiRangeProfilerGetCounterDataInfo", [data, size, 0], 8)?;
             if ranges == 0 || dropped > 0 {
                 return Ok(None);
             }
