@@ -190,7 +190,7 @@ proptest! {
         seed: u64,
         batches in prop::collection::vec(0..500_u64, 1..5),
         calm in prop::sample::select(vec![3_u64, 60, 2000]),
-        most in 30..600_usize,
+        most in prop_oneof![30..128_usize, 128..600_usize],
     ) {
         compare::<HostTrapRecord>(architecture, seed, &batches, calm, most);
         compare::<StochasticRecord>(architecture, seed, &batches, calm, most);
@@ -213,8 +213,9 @@ proptest! {
     }
 }
 
+/// The last 101 samples are a run of their own, which takes the narrower vector loop.
 #[test]
 fn a_batch_large_enough_to_bypass_the_caches_decodes_alike() {
-    compare::<HostTrapRecord>(Gfx12, 1, &[3, 50_001], 500, usize::MAX);
-    compare::<StochasticRecord>(Gfx950, 2, &[3, 50_001], 500, usize::MAX);
+    compare::<HostTrapRecord>(Gfx12, 1, &[3, 3 * 16_384 + 101], 500, usize::MAX);
+    compare::<StochasticRecord>(Gfx950, 2, &[3, 3 * 16_384 + 101], 500, usize::MAX);
 }

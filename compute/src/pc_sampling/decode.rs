@@ -3,10 +3,13 @@
 //! Bit fields are moved by tables built at compile time, a byte at a time. That is as fast on every
 //! processor as `pdep` is on some, and it also handles GFX12, whose fields change order.
 
-use super::avx512;
+use std::marker::PhantomData;
+
 use super::hardware::{Architecture, Format};
+use super::lanes::{with_avx2, with_avx512};
 use super::lookup::Lookup;
 use super::record::{HostTrapRecord, StochasticRecord};
+use super::vector::InGroups;
 
 /// The size of a control packet or a sample.
 pub const SLOT_BYTES: usize = 64;
@@ -14,8 +17,9 @@ pub(super) type Slot = [u8; SLOT_BYTES];
 
 /// How far a pipe's "stalled" bit lies above its "issued" bit in the snapshot word.
 pub(super) const STALLED_SHIFT: u32 = 11;
-/// In shorter runs, most samples would miss the lookup's cache and be decoded singly anyway.
-const MIN_VECTOR_RUN: usize = 32;
+/// A run's first and last few samples are decoded singly, so a short run has no use for a wide loop.
+const MIN_AVX2_RUN: usize = 32;
+const MIN_AVX512_RUN: usize = 128;
 
 /// The `index`th little-endian 64-bit word of a slot.
 #[inline(always)]
@@ -29,7 +33,7 @@ pub(super) struct Tables {
     wave_state: [[u32; 2]; 512],
     pipes: [u32; 256],
     /// The same by four bits, to fit registers: type, reason, lower pipes, upper pipes.
-    pub nibbles: [[[u64; 8]; 2]; 4],
+    pub nibbles: [[u32; 16]; 4],
 }
 
 impl Tables {
@@ -38,7 +42,7 @@ impl Tables {
             hw_id: [[0; 256]; 4],
             wave_state: [[0; 2]; 512],
             pipes: [0; 256],
-            nibbles: [[[0; 8]; 2]; 4],
+            nibbles: [[0; 16]; 4],
         };
         let mut entry = 0;
         while entry < 1024 {
@@ -74,11 +78,10 @@ impl Tables {
         }
         entry = 0;
         while entry < 16 {
-            let (half, lane) = (entry / 8, entry % 8);
-            tables.nibbles[0][half][lane] = (state.types[entry] as u64) << 17;
-            tables.nibbles[1][half][lane] = state.reasons[lane] as u64;
-            tables.nibbles[2][half][lane] = tables.pipes[entry] as u64;
-            tables.nibbles[3][half][lane] = tables.pipes[entry << 4] as u64;
+            tables.nibbles[0][entry] = (state.types[entry] as u32) << 17;
+            tables.nibbles[1][entry] = state.reasons[entry % 8] as u32;
+            tables.nibbles[2][entry] = tables.pipes[entry];
+            tables.nibbles[3][entry] = tables.pipes[entry << 4];
             entry += 1;
         }
         tables
@@ -147,14 +150,15 @@ pub(super) trait Assemble<const N: usize> {
 
 fn for_target<T: Target, R: Assemble<N>, const N: usize>(run: Run<'_>, out: &mut [R]) -> Misses {
     let Run { slots, mut lookup, bypass_caches, .. } = run;
-    if slots.len() >= MIN_VECTOR_RUN
-        && let Some(misses) = avx512::decode::<T, R, N>(slots, &mut lookup, out, bypass_caches)
-    {
-        return misses;
+    let (mut found, length) = (Misses::default(), slots.len());
+    let (lookup, misses) = (&mut lookup, &mut found);
+    let mut job = InGroups { slots, lookup, out, misses, bypass_caches, target: PhantomData::<T> };
+    let is_done = (length >= MIN_AVX512_RUN && with_avx512(&mut job))
+        || (length >= MIN_AVX2_RUN && with_avx2(&mut job));
+    if !is_done {
+        one_by_one::<T, R, N>(slots, job.lookup, job.out, job.misses);
     }
-    let mut misses = Misses::default();
-    one_by_one::<T, R, N>(slots, &mut lookup, out, &mut misses);
-    misses
+    found
 }
 
 #[inline(never)]

@@ -191,7 +191,7 @@ pub(super) struct Format {
     /// A stochastic sample is valid when `data & valid_mask == valid_bits`.
     pub valid_mask: u64,
     pub valid_bits: u64,
-    /// Subtracted from the program counter when the top bit of `data1` is set.
+    /// Subtracted from the program counter when the top bit of `data1` is set: 0 or a power of two.
     pub pc_correction: u64,
     pub wave_state: Option<WaveStateFormat>,
 }

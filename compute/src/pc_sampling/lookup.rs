@@ -23,6 +23,8 @@ pub(super) struct Entry {
     code: Stretch,
 }
 
+const _: () = assert!(size_of::<Entry>() == 64);
+
 pub(super) struct Lookup<'a> {
     dispatches: &'a HashMap<TrapId, Dispatch>,
     code_objects: &'a [CodeObject],

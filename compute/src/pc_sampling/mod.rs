@@ -26,17 +26,18 @@
 //! # Ok::<(), rocsys_compute::pc_sampling::ParseError>(())
 //! ```
 
-mod avx512;
 mod code_objects;
 mod correlation;
 mod counter;
 mod decode;
 mod files;
 mod hardware;
+mod lanes;
 mod lookup;
 mod parser;
 mod record;
 mod report;
+mod vector;
 
 pub use code_objects::{CodeObject, CodeObjectTable};
 pub use correlation::{CorrelationMap, TrapId};
