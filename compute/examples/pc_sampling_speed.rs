@@ -46,7 +46,7 @@ fn buffer(device: u64, shuffled: bool) -> Vec<u8> {
 
 /// Each round's start and end, for the parser and then for `memcpy`.
 fn rounds<R: Record>(parser: &Parser, input: &[u8], together: &Barrier) -> Vec<[[Instant; 2]; 2]> {
-    let mut records = vec![R::default(); SAMPLES];
+    let mut records: Vec<R> = std::iter::repeat_n(R::default(), SAMPLES).collect();
     let mut copy = input.to_vec();
     // The untimed first call leaves the caches as a loop over that work alone would.
     let timed = |work: &mut dyn FnMut()| {

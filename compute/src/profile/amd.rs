@@ -20,7 +20,7 @@ const BASIC_COUNTERS: [&str; 2] = ["GRBM_GUI_ACTIVE", "SQ_WAVES"];
 const BUILT_IN_ARCHITECTURES: [&str; 4] = ["gfx908", "gfx90a", "gfx950", "gfx942"];
 
 pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
-    let tool = find_program("rocprofv3".as_ref()).or_else(|| rocm::find(&["bin/rocprofv3"]));
+    let tool = find_program("rocprofv3".as_ref()).or_else(|| rocm::find("bin/rocprofv3"));
     let tool = tool.ok_or_else(|| {
         Error::new(
             "found neither an NVIDIA GPU nor rocprofv3; on an AMD GPU, install ROCm 6.2 or later \
@@ -47,15 +47,28 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     let total = run.passes.len() + passes.len() + usize::from(run.options.wants_pc_samples());
     let since = (Instant::now(), run.passes.len());
     for pass in &passes {
-        run.announce(total, &format!("{}, {} counters", pass.name, pass.counters.len()), since);
+        announce(run, total, &format!("{}, {} counters", pass.name, pass.counters.len()), since);
         agent = Some(count(run, &tool, pass, Some(&device))?);
     }
     let gpu = agent.ok_or_else(|| run.no_launch_error())?.gpu;
     if run.options.wants_pc_samples() {
-        run.announce(total, "PC sampling", since);
+        announce(run, total, "PC sampling", since);
         sample(run, &tool, &gpu)?;
     }
     Ok(gpu)
+}
+
+/// Announces the next pass, with an estimate from those done `since`.
+fn announce(run: &Run, total: usize, what: &str, since: (Instant, usize)) {
+    let (done, (start, done_before)) = (run.passes.len(), since);
+    let estimate = match done - done_before {
+        0 => String::new(),
+        timed => {
+            let left = start.elapsed().as_secs_f64() / timed as f64 * (total - done) as f64;
+            format!(" (about {} s left)", left.ceil())
+        }
+    };
+    run.progress(format!("pass {} of {total}: {what}{estimate}", done + 1));
 }
 
 fn only_kind_of_gpu() -> Option<Device> {

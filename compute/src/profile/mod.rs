@@ -12,14 +12,13 @@ mod libraries;
 mod nvidia;
 mod options;
 mod pass_table;
-#[cfg_attr(clippy, allow(clippy::duplicate_mod))]
+#[allow(clippy::duplicate_mod)]
 #[path = "injection/protocol.rs"]
 mod protocol;
 mod rocprofv3_files;
 mod system;
 
 use std::path::{Path, PathBuf};
-use std::time::Instant;
 
 pub use nvidia::INJECTION_LIBRARY;
 pub use options::{DispatchRange, JoinType, Layout, Options, PcSampling, Vendor};
@@ -97,19 +96,6 @@ impl Run<'_> {
 
     fn warn(&self, text: impl AsRef<str>) {
         self.host.tell(Message::Warning(text.as_ref()));
-    }
-
-    /// Announces the next pass, with an estimate from those done `since`.
-    fn announce(&self, total: usize, what: &str, since: (Instant, usize)) {
-        let (done, (start, done_before)) = (self.passes.len(), since);
-        let estimate = match done - done_before {
-            0 => String::new(),
-            timed => {
-                let left = start.elapsed().as_secs_f64() / timed as f64 * (total - done) as f64;
-                format!(" (about {} s left)", left.ceil())
-            }
-        };
-        self.progress(format!("pass {} of {total}: {what}{estimate}", done + 1));
     }
 
     fn directory(&self) -> Result<&Directory> {

@@ -9,7 +9,6 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Instant;
 
 use foldhash::HashMap;
 use regex::Regex;
@@ -60,14 +59,19 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         names: HashMap::default(),
     };
 
-    let (total, since) = (groups.len() + 1, (Instant::now(), 0));
-    run.announce(total, "durations", since);
+    // The passes differ too much in length for one to predict the next.
+    let total = groups.len() + 1;
+    run.progress(format!("pass 1 of {total}: durations"));
     let (rows, launches) = session.time(run, pattern.as_ref())?;
     let gpu = describe(driver, rows.first().ok_or_else(|| run.no_launch_error())?.gpu)?;
+    let selected = rows.len();
     run.keep(&gpu, table(0, Vec::new(), rows))?;
     for counters in groups {
         let mut pass = table(run.passes.len(), counters, Vec::new());
-        run.announce(total, &format!("{}, {} counters", pass.name, pass.counters.len()), since);
+        let (number, counters) = (run.passes.len() + 1, pass.counters.len());
+        run.progress(format!(
+            "pass {number} of {total}: {counters} counters of {selected} launches"
+        ));
         pass.rows = session.count(run, &pass, &launches)?;
         run.keep(&gpu, pass)?;
     }

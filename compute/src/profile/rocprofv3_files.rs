@@ -207,7 +207,7 @@ fn describe(name: &str, product: &str, mut numbers: BTreeMap<&str, u64>) -> Resu
         _ => "",
     };
     let details = vec![
-        ("rocm_version", rocm::find(&[".info/version"]).map(read_trimmed).unwrap_or_default()),
+        ("rocm_version", rocm::find(".info/version").map(read_trimmed).unwrap_or_default()),
         ("vbios", driver("vbios_version")),
         ("compute_partition", driver("current_compute_partition")),
         ("memory_partition", memory_partition),

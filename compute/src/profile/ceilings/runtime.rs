@@ -22,7 +22,7 @@ pub(super) struct Runtime {
 
 fn rocm_library(name: &str) -> Result<Library> {
     let names = ["", ".7", ".6"].map(|version| format!("{name}.so{version}"));
-    let installed = names.iter().filter_map(|name| rocm::find(&[&format!("lib/{name}")]));
+    let installed = names.iter().filter_map(|name| rocm::find(&format!("lib/{name}")));
     Library::open(installed.chain(names.iter().map(PathBuf::from)))
         .map_err(|error| Error::new(format!("{error}; set ROCM_PATH")))
 }
