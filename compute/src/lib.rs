@@ -6,6 +6,7 @@ mod error;
 pub mod input;
 pub mod metrics;
 pub mod pc_sampling;
+pub mod profile;
 mod rocm;
 mod roofline;
 mod scanner;

@@ -10,6 +10,7 @@
 //! ```
 
 mod compare;
+mod pc_samples;
 mod report;
 mod results;
 mod selection;
@@ -173,7 +174,11 @@ impl Analysis {
                 Content::TopKernels => selection.top_kernels(&recorded, options.time_unit),
                 Content::Dispatches => selection.dispatch_list(&recorded),
                 Content::SystemInfo => system_info(&workload),
-                Content::PcSamples => continue,
+                Content::PcSamples => {
+                    let names = selection.kept_kernels().map(|(_, k)| &*recorded.kernels[k.name]);
+                    let names: Vec<&str> = names.collect();
+                    pc_samples::table(input, &names, !blocks.is_empty(), &mut warnings)?
+                }
                 Content::Metrics(_) => metrics(table, &values, &selection.rows, options.time_unit),
             };
             tables.push(content.named(table.spec, &panels));

@@ -2,6 +2,7 @@
 
 mod analyze;
 mod pc_samples;
+mod profile;
 mod terminal;
 
 use std::io::Write;
@@ -13,15 +14,18 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(name = "rocsys-compute", version)]
 #[command(after_help = "Examples:
+  rocsys-compute profile -n gemm -- ./app
   rocsys-compute analyze -p workloads/gemm/MI300X -b 2 4
   rocsys-compute pc-samples out_pc_sampling_host_trap.csv")]
 enum Command {
+    Profile(profile::Args),
     Analyze(analyze::Args),
     PcSamples(pc_samples::Args),
 }
 
 fn main() -> ExitCode {
     let outcome = match Command::parse() {
+        Command::Profile(args) => profile::run(args),
         Command::Analyze(args) => analyze::run(args),
         Command::PcSamples(args) => pc_samples::run(args),
     };
