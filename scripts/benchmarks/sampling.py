@@ -1,5 +1,7 @@
 """What sampling at 300 Hz costs the sampled program, in both modes."""
 
+import shutil
+from pathlib import Path
 from statistics import median
 
 from harness import PLAIN_NAMES, Bench
@@ -9,17 +11,35 @@ ROUNDS = 7
 
 def run(bench: Bench) -> None:
     program = bench.compile("scripts/benchmarks/programs/interrupted.c")
-    sampled = [bench.binary("rocsys-sample"), "-f", "300", "-o", "out", "--", program]
-    for mode in ("perf", "timer"):
-        settings = {**PLAIN_NAMES, "ROCSYS_SAMPLING_MODE": mode}
-        shares, slowdowns, others = [], [], []
-        for _ in range(ROUNDS):
-            alone, beside = bench.run([program]), bench.run(sampled, settings)
-            plain_share, plain_work = map(float, alone.stdout.split())
-            share, work = map(float, beside.stdout.split())
-            shares.append(100 * (share - plain_share))
-            slowdowns.append(work / plain_work)
-            others.append(beside.cpu / alone.cpu)
-        bench.at_most(f"{mode}: added time in interruptions", median(shares), 1, "%")
-        bench.at_most(f"{mode}: CPU time of fixed work", 100 * (median(slowdowns) - 1), 1, "% more")
-        bench.report(f"{mode}: CPU time with collector and export", f"{median(others):.2f} x")
+    sample = [bench.binary("rocsys-sample"), "-f", "300", "-o", "out"]
+    launchers: dict[str, list[str | Path]] = {
+        "alone": [],
+        "perf mode": [*sample, "--sampling-mode", "perf", "--"],
+        "timer mode": [*sample, "--sampling-mode", "timer", "--"],
+    }
+    # Without stacks, this is what the kernel's timer interrupts cost any user of perf events.
+    if perf := shutil.which("perf"):
+        launchers["bare perf record"] = [perf, "record", "-q", "-e", "cpu-clock", "-F", "300", "--"]
+
+    shares: dict[str, list[float]] = {name: [] for name in launchers}
+    seconds: dict[str, list[float]] = {name: [] for name in launchers}
+    for _ in range(ROUNDS):
+        for name, launcher in launchers.items():
+            share, work = bench.run([*launcher, program], PLAIN_NAMES).stdout.split()
+            shares[name].append(float(share))
+            seconds[name].append(float(work))
+
+    for name in list(launchers)[1:]:
+        added = [
+            100 * (it - alone) for it, alone in zip(shares[name], shares["alone"], strict=True)
+        ]
+        slower = [it / alone for it, alone in zip(seconds[name], seconds["alone"], strict=True)]
+        figures = {
+            f"{name}: CPU time added to fixed work": 100 * (median(slower) - 1),
+            f"{name}: time added in interruptions": median(added),
+        }
+        for measure, percent in figures.items():
+            if name.endswith("mode"):
+                bench.at_most(measure, percent, 1, "%")
+            else:
+                bench.report(measure, f"{percent:.3g} %")

@@ -160,7 +160,7 @@ settings! {
         SAMPLING_DELAY: SECONDS, "0", "Seconds before sampling starts";
         SAMPLING_DURATION: SECONDS, "0", "Seconds of sampling; 0 is no limit";
         SAMPLING_TIDS: Ids, "all", "The threads to sample, numbered from 0 in order of creation";
-        SAMPLING_STACK_SIZE_KB: Integer(1, 63), "32", "How much of the stack a sample copies; deeper stacks lose their callers";
+        SAMPLING_STACK_SIZE_KB: Integer(1, 63), "63", "The most that a sample copies of the stack; deeper stacks lose their callers";
         SAMPLING_INCLUDE_INLINES: Switch, "true", "Give inlined functions frames of their own";
         SAMPLING_CPUTIME: Switch, "false", "Sample by CPU time, which is also the default";
         SAMPLING_CPUTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";

@@ -69,8 +69,6 @@ fn hard_stacks_unwind(mode: &str) {
     let mut timed = profile.within("asks_the_time");
     assert!(timed.any(|stack| stack.frames.last().unwrap().module == "[vdso]"));
     profile.reached_through("asks_the_time", "main;asks_the_time");
-    let cut = profile.paths_to("below_huge_frame");
-    assert_eq!(Vec::from_iter(cut), ["[truncated];huge_frame;below_huge_frame"]);
 
     let process_of = |function| {
         profile.reached_through(function, &format!("main;{function}"));
@@ -92,12 +90,16 @@ fn a_library_deleted_after_loading_keeps_its_names(mode: &str) {
 }
 
 #[test]
-fn a_larger_copy_gets_past_a_huge_frame() {
+fn a_stack_deeper_than_the_copy_is_marked_as_truncated() {
     let (stacks, scratch) = (need!(program("stacks").compile()), Scratch::new());
     let plugins = [need!(plugin("first_plugin")), need!(plugin("second_plugin"))];
-    let command = sampled(&scratch, "auto", &[], &stacks).args(plugins);
-    command.env("ROCSYS_SAMPLING_STACK_SIZE_KB", "63").succeeds();
-    Profile::of(&scratch).reached_through("below_huge_frame", "main;huge_frame;below_huge_frame");
+    let paths = |flags| {
+        sampled(&scratch, "timer", flags, &stacks).args(&plugins).succeeds();
+        Vec::from_iter(Profile::of(&scratch).paths_to("below_huge_frame")).join(" ")
+    };
+    assert!(paths(&[]).ends_with(";main;huge_frame;below_huge_frame"));
+    let cut = paths(&["--sampling-stack-size-kb", "32"]);
+    assert_eq!(cut, "[truncated];huge_frame;below_huge_frame");
 }
 
 #[test]

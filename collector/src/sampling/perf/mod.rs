@@ -101,6 +101,8 @@ fn open_buffers(
         1 << (BUFFER_BUDGET / likely_count).clamp(2 * SMALLEST_BUFFER, LARGEST_BUFFER).ilog2();
     let mut request = Request { pid, period, stack_bytes, access: PerfAccess::UserAndKernel };
     loop {
+        // Each sample takes the full size of a copy, however shallow its stack is.
+        request.stack_bytes = request.stack_bytes.min(size as u32 / 8);
         let size_on = |cpu| if is_likely(cpu) { size } else { SMALLEST_BUFFER };
         let counters: io::Result<Vec<_>> =
             cpus.iter().map(|&cpu| Counter::open(&request, cpu, size_on(cpu))).collect();

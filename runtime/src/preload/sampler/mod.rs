@@ -75,7 +75,8 @@ pub fn start() {
         }
         if USES_TIMERS.load(Relaxed) {
             let stack_len = config.number(key::STACK_LEN).unwrap_or(0) as usize;
-            STACK_LEN.store(stack_len.min(MAX_STACK_LEN), Relaxed);
+            let fitting_len = session::SESSION.ring_len.load(Relaxed) / 8;
+            STACK_LEN.store(stack_len.min(fitting_len).min(MAX_STACK_LEN), Relaxed);
             signals::install();
             code::announce_at_start();
             threads::adopt_main();
