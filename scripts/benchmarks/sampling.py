@@ -11,7 +11,7 @@ ROUNDS = 7
 
 def run(bench: Bench) -> None:
     program = bench.compile("scripts/benchmarks/programs/interrupted.c")
-    sample = [bench.binary("rocsys-sample"), "-f", "300", "-o", "out"]
+    sample: list[str | Path] = [bench.binary("rocsys-sample"), "-f", "300", "-o", "out"]
     launchers: dict[str, list[str | Path]] = {
         "alone": [],
         "perf mode": [*sample, "--sampling-mode", "perf", "--"],
