@@ -20,6 +20,8 @@
 use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 pub const PAGE_LEN: usize = 4096;
+/// In place of a loop depth in a resync record: the thread will return to none of its frames.
+pub const LEAVING_ALL: u8 = u8::MAX;
 pub const HEADER_LEN: usize = 64 << 10;
 pub const MAX_SLOTS: usize = 16384;
 /// Also the length of the overhang.

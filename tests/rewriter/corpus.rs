@@ -2,7 +2,7 @@
 
 use crate::support::{EVERYTHING, Tally, recorded, rewrite, source};
 use rocsys_test_support::{Build, Cmd, Scratch, need, repo_path, skip};
-use std::{fs::File, path::Path};
+use std::{fs::File, ops::RangeInclusive, path::Path};
 
 const LIBRARIES: &str = "/usr/lib/x86_64-linux-gnu";
 
@@ -12,15 +12,13 @@ const MOST_SKIPPED: usize = 10;
 struct Case<'a> {
     program: &'a str,
     library: Option<String>,
-    /// Functions that the program may still be in when it calls `exit`.
-    open_at_exit: u64,
-    /// Whether it throws or uses `longjmp`.
-    unwinds: bool,
+    /// How many frames it leaves by a throw, `longjmp` or `exit`.
+    unwound: RangeInclusive<u64>,
 }
 
 impl<'a> Case<'a> {
     fn new(program: &'a str) -> Self {
-        Self { program, library: None, open_at_exit: 0, unwinds: false }
+        Self { program, library: None, unwound: 0..=0 }
     }
 
     /// Runs the original, the copy and the traced copy, each as `prepare` says, and compares.
@@ -62,8 +60,8 @@ impl<'a> Case<'a> {
         let total = |remark| {
             tally.irregular.iter().filter(|it| it.0.ends_with(remark)).map(|it| it.1).sum::<u64>()
         };
-        assert!(total(":unfinished") <= self.open_at_exit, "{}", tally.irregular());
-        assert_eq!(total(":unwound") > 0, self.unwinds, "{}", tally.irregular());
+        assert_eq!(total(":unfinished"), 0, "{}", tally.irregular());
+        assert!(self.unwound.contains(&total(":unwound")), "{}", tally.irregular());
         assert_eq!(tally.on_lanes, 0);
     }
 }
@@ -74,7 +72,7 @@ fn input(name: &str) -> std::path::PathBuf {
 
 #[test]
 fn lua() {
-    let case = Case { unwinds: true, ..Case::new("/usr/bin/lua5.4") };
+    let case = Case { unwound: 300..=600, ..Case::new("/usr/bin/lua5.4") };
     case.check(&Scratch::new(), |command| command.arg(input("corpus.lua")), String::into_bytes);
 }
 
@@ -104,7 +102,7 @@ fn sqlite_with_its_library() {
 #[test]
 fn ripgrep() {
     let search = |command: Cmd| command.args(["--sort", "path", "-n", r"op\w+\("]).arg(input(""));
-    Case { open_at_exit: 10, ..Case::new("/usr/bin/rg") }.check(
+    Case { unwound: 1..=10, ..Case::new("/usr/bin/rg") }.check(
         &Scratch::new(),
         search,
         String::into_bytes,
@@ -126,7 +124,7 @@ fn gdb_which_throws() {
         let command = command.args(["-nx", "-batch", "--data-directory=/usr/share/gdb"]);
         command.args(commands.iter().flat_map(|line| ["-ex", line])).arg(&debugged)
     };
-    Case { open_at_exit: 10, unwinds: true, ..Case::new("/usr/bin/gdb") }.check(
+    Case { unwound: 10..=100, ..Case::new("/usr/bin/gdb") }.check(
         &Scratch::new(),
         session,
         String::into_bytes,
@@ -144,7 +142,7 @@ fn the_blas_tests_in_fortran() {
     let (scratch, program) = (Scratch::new(), format!("{LIBRARIES}/blas/xblat3d"));
     let case = Case {
         library: Some(format!("{LIBRARIES}/blas/libblas.so.3")),
-        open_at_exit: 2,
+        unwound: 1..=2,
         ..Case::new(&program)
     };
     let run =

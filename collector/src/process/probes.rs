@@ -7,7 +7,7 @@ use super::{
 };
 use rocsys_runtime::{
     record::{MAX_SITES, Record},
-    shared::Header,
+    shared::{Header, LEAVING_ALL},
 };
 use rocsys_trace_schema::{Ending, Incident, Label, Nanos, SliceKind, ThrottledSite};
 use std::sync::atomic::Ordering::Relaxed;
@@ -128,7 +128,7 @@ impl Sites {
     #[inline(always)]
     pub fn unwind(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
         if !thread.stacks.frames.is_empty() {
-            self.resync(thread, key, u8::MAX, time, context);
+            self.resync(thread, key, LEAVING_ALL - 1, time, context);
         }
     }
 
@@ -142,6 +142,11 @@ impl Sites {
         context: &mut Context,
     ) {
         self.follow(thread, key, time, context);
+        if loop_depth == LEAVING_ALL {
+            // Frames around a range that is still open stay open with it, to keep their nesting.
+            let range = thread.ranges.last().and_then(|range| range.1);
+            return close_while(thread, |frame| frame.slice >= range, time, context);
+        }
         let place = Place::new(key, loop_depth);
         close_while(thread, |frame| frame.place < place || frame.is_abandoned, time, context);
     }

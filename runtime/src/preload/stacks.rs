@@ -1,12 +1,13 @@
 //! Tells the collector where the program's extra stacks lie, so that it does not take a switch to
-//! one for a return or a `longjmp`.
+//! one for a return or a `longjmp`, and when `exit` leaves a stack for good.
 
 use super::{
     dlsym::Library,
     session::{self, NEXT_SITE},
-    writer,
+    sys,
+    writer::{self, Draft},
 };
-use crate::record::Kind;
+use crate::{record::Kind, shared::LEAVING_ALL};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_void},
@@ -86,9 +87,26 @@ fn next_definition(known: &AtomicPtr<c_void>, name: &CStr) -> *const c_void {
     known.load(Relaxed)
 }
 
-/// Programs without probes have no frames to keep apart, and record nothing here.
 fn announce(stack: &Stack, is_for_signals: bool) {
-    if NEXT_SITE.load(Relaxed) > 1 && session::current().is_some() {
+    if has_frames() {
         writer::emit(Kind::Stack, [stack.start, stack.len, is_for_signals.into()], &[]);
     }
+}
+
+/// The functions that called `exit` never return, but their work is done.
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    extern "C" fn leave_all() {
+        if has_frames() {
+            let (argument, stack) = (LEAVING_ALL.into(), sys::stack_pointer());
+            writer::write(Draft { kind: Kind::Resync, argument, stack, words: &[], text: &[] });
+        }
+    }
+    leave_all
+};
+
+/// Programs without probes record nothing here.
+fn has_frames() -> bool {
+    NEXT_SITE.load(Relaxed) > 1 && session::current().is_some()
 }

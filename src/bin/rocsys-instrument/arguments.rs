@@ -91,7 +91,7 @@ pub struct Arguments {
     #[arg(short = 'l', long, help_heading = "Probes")]
     instrument_loops: bool,
     /// Time loops, nested down to this level [default with -l: 1]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..), help_heading = "Probes")]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100), help_heading = "Probes")]
     loop_depth: Option<u8>,
     /// Add these to the names of slices
     #[arg(long, num_args = 1.., value_delimiter = ',', help_heading = "Probes")]
