@@ -14,11 +14,13 @@ struct Case<'a> {
     library: Option<String>,
     /// How many frames it leaves by a throw, `longjmp` or `exit`.
     unwound: RangeInclusive<u64>,
+    /// The frames of threads that are still waiting for work at its end.
+    most_unfinished: u64,
 }
 
 impl<'a> Case<'a> {
     fn new(program: &'a str) -> Self {
-        Self { program, library: None, unwound: 0..=0 }
+        Self { program, library: None, unwound: 0..=0, most_unfinished: 0 }
     }
 
     /// Runs the original, the copy and the traced copy, each as `prepare` says, and compares.
@@ -60,7 +62,7 @@ impl<'a> Case<'a> {
         let total = |remark| {
             tally.irregular.iter().filter(|it| it.0.ends_with(remark)).map(|it| it.1).sum::<u64>()
         };
-        assert_eq!(total(":unfinished"), 0, "{}", tally.irregular());
+        assert!(total(":unfinished") <= self.most_unfinished, "{}", tally.irregular());
         assert!(self.unwound.contains(&total(":unwound")), "{}", tally.irregular());
         assert_eq!(tally.on_lanes, 0);
     }
@@ -124,7 +126,9 @@ fn gdb_which_throws() {
         let command = command.args(["-nx", "-batch", "--data-directory=/usr/share/gdb"]);
         command.args(commands.iter().flat_map(|line| ["-ex", line])).arg(&debugged)
     };
-    Case { unwound: 10..=100, ..Case::new("/usr/bin/gdb") }.check(
+    let workers =
+        std::fs::read_to_string("/proc/cpuinfo").unwrap().matches("processor\t").count() as u64;
+    Case { unwound: 10..=100, most_unfinished: 4 * workers, ..Case::new("/usr/bin/gdb") }.check(
         &Scratch::new(),
         session,
         String::into_bytes,
