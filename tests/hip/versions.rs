@@ -30,6 +30,13 @@ fn the_promises_of_hip_7_are_not_dereferenced_and_broken_ones_are_counted() {
     outcome.stderr_has("2 GPU records still missing");
 }
 
+#[test]
+fn a_record_that_ends_before_it_begins_is_pointed_out() {
+    let scratch = Scratch::new();
+    let outcome = scratch.traced(need!(client("7.2.53211", 0))).args(["2", "0", "-50"]).succeeds();
+    outcome.stderr_has("2 kernels").stderr_has("gave 2 of the GPU records");
+}
+
 /// The library aborts if the tracer writes anywhere in the call's block.
 #[test]
 fn an_unknown_layout_is_left_alone_and_device_records_are_kept() {

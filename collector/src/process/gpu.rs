@@ -52,6 +52,8 @@ pub struct Gpu {
     launches: u64,
     launches_answered: u64,
     has_seen_kernel: bool,
+    /// Records that end before they begin, as HIP 7.2 gives for some copies.
+    reversed: u64,
 }
 
 impl Gpu {
@@ -115,6 +117,7 @@ impl Gpu {
         if begin.max(end) >= 1 << 60 {
             return None;
         }
+        self.reversed += u64::from(end < begin);
         self.has_seen_kernel |= !symbol.is_empty();
         let request = self.answer(correlation, !symbol.is_empty());
         let request = request
@@ -192,6 +195,13 @@ impl Gpu {
 
     pub fn finish(&self, facts: &Process, recorder: &mut Recorder) {
         recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered);
+        if self.reversed > 0 {
+            recorder.warn(format!(
+                "the GPU runtime gave {} of the GPU records of {} an end before its beginning; \
+                 such work is shown with no length",
+                self.reversed, facts.name
+            ));
+        }
         if self.launches > 0 && !self.has_seen_kernel {
             recorder.warn(format!(
                 "{} launched kernels but no kernel record arrived: the launches failed (is there \

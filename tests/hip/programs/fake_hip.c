@@ -56,7 +56,7 @@ static uint64_t report_call(void) {
 }
 
 /* Promises a kernel's record; if `deliver`, also gives it and prints its begin and duration. */
-void fake_launch(int deliver) {
+void fake_launch(int deliver, int duration_ns) {
     if (!tracer) return;
     uint64_t correlation = report_call();
     if (tracer(DOMAIN_DEVICE, OPERATION_KERNEL, NULL) != 0) return;
@@ -68,9 +68,10 @@ void fake_launch(int deliver) {
     uint64_t end_ns = now.tv_sec * 1000000000ull + now.tv_nsec;
     char name[] = "_Z8promisedv";
     struct record record = {
-        DOMAIN_DEVICE, KIND_KERNEL, OPERATION_KERNEL, correlation, end_ns - 10, end_ns, 1, 0, name,
+        DOMAIN_DEVICE, KIND_KERNEL, OPERATION_KERNEL, correlation, end_ns - duration_ns, end_ns,
+        1, 0, name,
     };
     tracer(DOMAIN_DEVICE, OPERATION_KERNEL, &record);
     memset(name, 'x', sizeof name - 1);
-    printf("%lu|10\n", record.begin_ns);
+    printf("%lu|%d\n", record.begin_ns, duration_ns);
 }
