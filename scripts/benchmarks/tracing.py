@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from harness import PLAIN_NAMES, Bench, Command, quantity
 
 EVENTS = 20_000_000
+IRREGULAR_EVENTS = 1_000_000
 HIP_CALLS = 1_000_000
 REPEATS = 3
 PROGRAMS = "scripts/benchmarks/programs"
@@ -62,9 +63,18 @@ def measure_roctx(bench: Bench) -> None:
     bench.at_most("memory added to the application", added, 16, "MiB")
 
     size = (bench.scratch / "out/perfetto-trace.proto").stat().st_size
-    bench.at_most("Perfetto file, per event", size / EVENTS, 6, "bytes")
+    bench.at_most("Perfetto file per event, tight loop", size / EVENTS, 6, "bytes")
     with_file, without = (min(loop.total_cpu for loop in loops) for loops in (written, recorded))
-    bench.at_least("Perfetto writing, per core", EVENTS / 1e6 / (with_file - without), 5, "M/s")
+    bench.at_least(
+        "Perfetto writing per core, tight loop", EVENTS / 1e6 / (with_file - without), 5, "M/s"
+    )
+
+    loop = run_loop(bench, [program, "irregular", str(IRREGULAR_EVENTS)], {}, traced=True)
+    size = (bench.scratch / "out/perfetto-trace.proto").stat().st_size
+    bench.at_most("Perfetto file per event, irregular", size / IRREGULAR_EVENTS, 6, "bytes")
+    ours = loop.total_cpu - (loop.floor_ns + loop.item_ns) * IRREGULAR_EVENTS / 1e9
+    rate = IRREGULAR_EVENTS / 1e6 / ours
+    bench.report("collecting and writing per core, irregular", quantity(rate, "M/s"))
 
 
 def measure_hip(bench: Bench) -> None:

@@ -1,4 +1,4 @@
-/* roctx_events ranges|marks EVENTS: a tight loop over 64 names of 24 bytes, built at run time. */
+/* roctx_events ranges|marks|irregular EVENTS: a loop over 64 names of 24 bytes, built at run time. */
 #include <roctx.h>
 #include <stdlib.h>
 #include <string.h>
@@ -19,7 +19,27 @@ static void marks(long events) {
     for (long i = 0; i < events; i++) roctxMark(names[i % NAMES]);
 }
 
+/* Waits between 128 and 65,535 clock ticks, with each power of two as likely as the next. */
+static void dawdle(void) {
+    uint64_t shortest = 128 << rand() % 9;
+    uint64_t until = __builtin_ia32_rdtsc() + shortest + rand() % shortest;
+    while (__builtin_ia32_rdtsc() < until) continue;
+}
+
+/* A tight loop compresses far better than a real program, whose names and gaps vary. */
+static void irregular(long events) {
+    for (long i = 0; i < events / 2; i++) {
+        roctxRangePush(names[rand() % NAMES]);
+        dawdle();
+        roctxRangePop();
+        dawdle();
+    }
+}
+
 int main(int argc, char **argv) {
     for (int i = 0; i < NAMES; i++) snprintf(names[i], sizeof names[i], "solver/assemble/block_%02d", i);
-    measure(strcmp(argv[1], "marks") == 0 ? marks : ranges, atol(argv[2]));
+    void (*loop)(long) = ranges;
+    if (strcmp(argv[1], "marks") == 0) loop = marks;
+    if (strcmp(argv[1], "irregular") == 0) loop = irregular;
+    measure(loop, atol(argv[2]));
 }
