@@ -123,6 +123,14 @@ fn perf_samples_a_program_that_cannot_load_the_runtime() {
 }
 
 #[test]
+fn perf_says_when_much_of_the_time_has_no_samples() {
+    need!(crate::profile::perf_works());
+    let scratch = Scratch::new();
+    let brief_threads = need!(program("brief_threads").compile());
+    sampled(&scratch, "perf", &[], &brief_threads).succeeds().stderr_has("CPU time has no samples");
+}
+
+#[test]
 fn timers_take_over_where_perf_is_forbidden() {
     let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
     let container = need!(program("without_perf").compile());

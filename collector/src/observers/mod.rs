@@ -16,7 +16,7 @@ use crate::{
 use rocsys_runtime::record::{Kind, Record};
 use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
 use roster::Roster;
-use std::{fs, io, mem, rc::Rc};
+use std::{fs, io, rc::Rc};
 use timers::TimerFeed;
 
 /// How long a process may take to announce itself before it is taken to be without the runtime.
@@ -49,7 +49,7 @@ impl Observers {
         {
             let mut sampler = Sampler::start(plan.clone())?;
             match sampler.attach_perf(options.root_pid, clock.period, plan.stack_bytes) {
-                Ok(_) => observers.perf = Some(sampler),
+                Ok(()) => observers.perf = Some(sampler),
                 Err(_) if plan.backend == SamplingBackend::Auto => {}
                 Err(cause) => return Err(io::Error::other(cause.forced())),
             }
@@ -111,20 +111,23 @@ impl Observers {
     pub fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
         self.timers.iter_mut().for_each(TimerFeed::flush);
         let Self { perf, timers, roster, waiting, .. } = self;
-        let earlier = mem::take(waiting);
-        let mut place = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
+        let mut must_wait = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
             if moment.time < now.saturating_sub(PATIENCE) && !roster.knows(moment) {
                 roster.add_untraced(&moment.program, recorder);
             }
-            if moment.time >= now || !roster.knows(moment) {
-                waiting.push((moment.clone(), frames.to_vec()));
-            } else if let Some(thread) = roster.thread(moment, live, recorder) {
+            let is_placed = moment.time < now && roster.knows(moment);
+            if is_placed && let Some(thread) = roster.thread(moment, live, recorder) {
                 recorder.sample(thread, moment.time, moment.weight, moment.clock, frames);
             }
+            !is_placed
         };
-        earlier.iter().for_each(|(moment, frames)| place(moment, frames, recorder));
+        waiting.retain(|(moment, frames)| must_wait(moment, frames, recorder));
         for sampler in perf.iter_mut().chain(timers.as_mut().map(|it| &mut it.sampler)) {
-            sampler.deliver(|moment, frames| place(moment, frames, recorder));
+            sampler.deliver(|moment, frames| {
+                if must_wait(moment, frames, recorder) {
+                    waiting.push((moment.clone(), frames.to_vec()));
+                }
+            });
             recorder.count(Incident::SamplesLost, sampler.take_lost());
         }
         if let Some(poller) = &mut self.poller {
@@ -140,7 +143,9 @@ impl Observers {
     /// Waits for the last stacks. Every process has ended or been let go by now.
     pub fn finish(mut self, recorder: &mut Recorder) {
         self.poller.iter_mut().for_each(Poller::stop);
-        self.perf.iter_mut().for_each(Sampler::stop);
+        if let Some(warning) = self.perf.as_mut().and_then(Sampler::stop) {
+            recorder.warn(warning);
+        }
         if let Some(timers) = &mut self.timers {
             timers.flush();
             timers.sampler.stop();

@@ -69,11 +69,10 @@ impl Sampler {
         pid: u32,
         period: Nanos,
         stack_bytes: u32,
-    ) -> Result<PerfAccess, PerfUnavailable> {
+    ) -> Result<(), PerfUnavailable> {
         let inlet = self.inlet.clone().ok_or(PerfUnavailable::Stopped)?;
-        let (source, access) = perf::Source::start(pid, period, stack_bytes, inlet)?;
-        self.perf = Some(source);
-        Ok(access)
+        self.perf = Some(perf::Source::start(pid, period, stack_bytes, inlet)?);
+        Ok(())
     }
 
     /// Takes events from the timer rings, in order of time. It never waits.
@@ -84,9 +83,10 @@ impl Sampler {
     }
 
     /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.
-    pub fn stop(&mut self) {
-        self.perf = None;
+    /// Gives a warning if they miss much of the program's time.
+    pub fn stop(&mut self) -> Option<String> {
         self.inlet = None;
+        self.perf.take()?.stop()
     }
 
     /// Hands over each finished stack, outermost frame first.
@@ -112,6 +112,9 @@ impl Sampler {
     }
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<thread::JoinHandle<()>> {
+fn spawn<T: Send + 'static>(
+    name: &str,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> io::Result<thread::JoinHandle<T>> {
     thread::Builder::new().name(name.to_owned()).spawn(work)
 }

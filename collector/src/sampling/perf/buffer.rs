@@ -119,11 +119,13 @@ impl Buffer {
         }
     }
 
-    /// The kernel reports a loss with the next record, and so never reports the last one.
-    pub fn unreported_losses(&self) -> u64 {
+    /// The time that the program ran on this CPU, and the losses that no record has told of: the
+    /// kernel reports a loss with the next record, and so never reports the last one.
+    pub fn totals(&self) -> (Nanos, u64) {
         let mut value_and_lost = [[0; 8]; 2];
         let _ = (&self.counter.file).read(value_and_lost.as_flattened_mut());
-        u64::from_le_bytes(value_and_lost[1]).saturating_sub(self.reported_losses)
+        let [time, lost] = value_and_lost.map(u64::from_le_bytes);
+        (time, lost.saturating_sub(self.reported_losses))
     }
 }
 

@@ -27,6 +27,9 @@ const SMALLEST_BUFFER: usize = 128 << 10;
 const READ_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 25_000_000 };
 /// A record is stamped a moment before it can be read.
 const SETTLING_TIME: Nanos = 2_000_000;
+/// Some samples are always missed, as threads end or move between CPUs in mid-period.
+const UNREMARKABLE_SAMPLES: u64 = 30;
+const NOTABLE_GAP_PERCENT: u128 = 20;
 
 /// What perf events can see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,10 +132,19 @@ fn online_cpus() -> Result<Vec<usize>, PerfUnavailable> {
     Ok(ranges.flatten().collect())
 }
 
-/// The thread that empties the buffers. Dropping it empties them one last time.
+/// The thread that empties the buffers.
 pub struct Source {
-    keep_going: Option<PipeWriter>,
-    reader: Option<JoinHandle<()>>,
+    keep_going: PipeWriter,
+    reader: JoinHandle<Coverage>,
+    access: PerfAccess,
+}
+
+/// How much CPU time the program used, and for how much of it samples were due.
+struct Coverage {
+    used: Nanos,
+    sampled: Nanos,
+    /// A gap of this much between the two means nothing.
+    slack: Nanos,
 }
 
 impl Source {
@@ -141,26 +153,35 @@ impl Source {
         period: Nanos,
         stack_bytes: u32,
         inlet: Inlet,
-    ) -> Result<(Self, PerfAccess), PerfUnavailable> {
+    ) -> Result<Self, PerfUnavailable> {
         let (buffers, access) = open_buffers(pid, period, stack_bytes)?;
         let (stop, keep_going) = io::pipe().map_err(PerfUnavailable::Other)?;
         let reader = super::spawn("perf reader", move || read(buffers, period, &stop, &inlet));
-        let reader = Some(reader.map_err(PerfUnavailable::Other)?);
-        Ok((Self { keep_going: Some(keep_going), reader }, access))
+        Ok(Self { keep_going, reader: reader.map_err(PerfUnavailable::Other)?, access })
+    }
+
+    /// Empties the buffers one last time. Gives a warning if the samples miss much of the time.
+    pub fn stop(self) -> Option<String> {
+        drop(self.keep_going);
+        let Coverage { used, sampled, slack } = self.reader.join().ok()?;
+        let missed = used.checked_sub(sampled).filter(|&missed| missed > slack)?;
+        let percent = 100 * u128::from(missed) / u128::from(used);
+        let cause = match self.access {
+            PerfAccess::UserAndKernel => "in threads too short-lived for this rate",
+            PerfAccess::UserOnly => {
+                "in threads too short-lived for this rate, or in the kernel, which is hidden from \
+                 this user's perf events (--sampling-mode timer counts it)"
+            }
+        };
+        (percent >= NOTABLE_GAP_PERCENT)
+            .then(|| format!("{percent} % of the CPU time has no samples: it was spent {cause}"))
     }
 }
 
-impl Drop for Source {
-    fn drop(&mut self) {
-        self.keep_going = None;
-        self.reader.take().map(JoinHandle::join);
-    }
-}
-
-fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inlet) {
+fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inlet) -> Coverage {
     let losses = inlet.losses();
     let mut held: Vec<(Nanos, Event)> = Vec::new();
-    let mut is_orphaned = false;
+    let (mut is_orphaned, mut samples) = (false, 0);
     loop {
         // Once the last process has gone, its buffers would wake every `poll` at once.
         let awaited = if is_orphaned { &[][..] } else { &buffers };
@@ -173,8 +194,14 @@ fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inle
         let now = crate::boot_time();
         for buffer in &mut buffers {
             buffer.drain(|bytes| match record::parse(bytes, period) {
-                Some(record::Record::Event(time, event)) => held.push((time, event)),
-                Some(record::Record::Lost(count)) => losses.add(count),
+                Some(record::Record::Event(time, event)) => {
+                    samples += u64::from(matches!(event, Event::Sample(_)));
+                    held.push((time, event));
+                }
+                Some(record::Record::Lost(count)) => {
+                    samples += count;
+                    losses.add(count);
+                }
                 None => {}
             });
         }
@@ -182,7 +209,12 @@ fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inle
         let settled = held.partition_point(|&(time, _)| is_last || time + SETTLING_TIME < now);
         inlet.send(held.drain(..settled).map(|(_, event)| event).collect());
         if is_last {
-            return losses.add(buffers.iter().map(Buffer::unreported_losses).sum());
+            let (times, counts): (Vec<_>, Vec<_>) = buffers.iter().map(Buffer::totals).unzip();
+            let lost: u64 = counts.iter().sum();
+            losses.add(lost);
+            let sampled = period.saturating_mul(samples + lost);
+            let slack = period.saturating_mul(UNREMARKABLE_SAMPLES);
+            return Coverage { used: times.iter().sum(), sampled, slack };
         }
     }
 }
