@@ -19,7 +19,8 @@ def run(bench: Bench) -> None:
     }
     # Without stacks, this is what the kernel's timer interrupts cost any user of perf events.
     if perf := shutil.which("perf"):
-        launchers["bare perf record"] = [perf, "record", "-q", "-e", "cpu-clock", "-F", "300", "--"]
+        flags = ["-q", "-e", "cpu-clock", "-F", "300", "-o", "perf.data"]
+        launchers["bare perf record"] = [perf, "record", *flags, "--"]
 
     shares: dict[str, list[float]] = {name: [] for name in launchers}
     seconds: dict[str, list[float]] = {name: [] for name in launchers}
