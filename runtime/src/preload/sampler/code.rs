@@ -38,6 +38,8 @@ struct Segment {
 type Visit = extern "C" fn(&Object, usize, &mut usize) -> c_int;
 
 unsafe extern "C" {
+    // Each caller types the visitor and its data in its own way.
+    #[allow(clashing_extern_declarations)]
     safe fn dl_iterate_phdr(visit: Visit, visited: &mut usize) -> c_int;
     safe fn getauxval(key: u64) -> u64;
 }
