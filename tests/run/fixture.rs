@@ -1,0 +1,48 @@
+//! Recordings made by released versions, which every later one must read whole.
+
+use rocsys_test_support::repo_path;
+use rocsys_trace_schema::{Ending, GpuWork, Nanos, Reading, Recording, Sample, Sink, Slice};
+use std::{fmt::Write, io};
+
+/// Every field of every event, as text.
+#[derive(Default)]
+struct Transcript(String);
+
+impl Transcript {
+    fn line(&mut self, line: std::fmt::Arguments<'_>) -> io::Result<()> {
+        writeln!(self.0, "{line}").map_err(io::Error::other)
+    }
+}
+
+impl Sink for Transcript {
+    fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        let Slice { thread, kind, name, begin, on_lane, correlation, args, .. } = slice;
+        let args: Vec<_> = args.iter().map(|arg| format!("{}={}", arg.name, arg.value)).collect();
+        self.line(format_args!("{} {kind:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}", thread.0))
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+        self.line(format_args!("{work:?}"))
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+        let leaf = sample.frames.last().map(|frame| &frame.1);
+        self.line(format_args!("{} {} {} {} {leaf:?}", sample.thread.0, sample.time, sample.weight, sample.frames.len()))
+    }
+
+    fn reading(&mut self, reading: &Reading) -> io::Result<()> {
+        self.line(format_args!("{} {} {}", reading.counter.0, reading.time, reading.value))
+    }
+}
+
+#[test]
+fn format_1_reads_as_it_did() {
+    let recording = Recording::open(repo_path("tests/run/recordings/format-1.rocsys")).unwrap();
+    let run = recording.run();
+    let mut transcript = Transcript::default();
+    recording.replay(&mut transcript).unwrap();
+    let facts = serde_json::json!([run.exit, run.totals, run.trust, run.processes, run.threads, run.counters]);
+    insta::with_settings!({snapshot_path => "recordings", prepend_module_to_snapshot => false}, {
+        insta::assert_snapshot!("format-1", format!("{facts}\n{}", transcript.0));
+    });
+}

@@ -1,0 +1,53 @@
+//! `rocsys-run` on programs that need no GPU: what it records, and what it leaves alone.
+
+mod endings;
+mod fixture;
+mod harmless;
+mod launch;
+mod markers;
+mod settings;
+mod stress;
+mod trees;
+
+use rocsys_test_support::{Build, Scratch};
+use rocsys_trace_schema::{Ending, Nanos, Recording, Run, Sink, Slice, SliceKind};
+use std::{collections::BTreeMap, io, path::PathBuf};
+
+fn program(name: &str) -> Option<PathBuf> {
+    let build = Build::c(format!("tests/run/programs/{name}.c")).include("tests/run/programs");
+    build.flags(["-pthread"]).roctx().compile()
+}
+
+/// What the recording in `out/` holds, for checks too many or too large for the trace processor.
+struct Recorded {
+    run: Run,
+    counts: BTreeMap<String, u64>,
+}
+
+impl Recorded {
+    fn of(scratch: &Scratch) -> Self {
+        let recording = Recording::open(scratch.recording()).unwrap();
+        let mut recorded = Self { run: recording.run().clone(), counts: BTreeMap::new() };
+        recording.replay(&mut recorded).unwrap();
+        recorded
+    }
+
+    fn count(&self, name: &str) -> u64 {
+        self.counts.get(name).copied().unwrap_or(0)
+    }
+
+    fn lines(&self) -> Vec<String> {
+        self.counts.iter().map(|(name, count)| format!("{name}|{count}")).collect()
+    }
+}
+
+impl Sink for Recorded {
+    fn end(&mut self, slice: &Slice, _: Nanos, _: Ending) -> io::Result<()> {
+        match self.counts.get_mut(&*slice.name) {
+            _ if slice.kind == SliceKind::Root => {}
+            Some(count) => *count += 1,
+            None => _ = self.counts.insert(slice.name.to_string(), 1),
+        }
+        Ok(())
+    }
+}
