@@ -6,7 +6,7 @@ use rocsys_runtime::{
     shared::{self, MAX_RECORD_LEN},
 };
 use rustix::thread::futex;
-use std::sync::atomic::Ordering::*;
+use std::sync::atomic::Ordering::Relaxed;
 
 /// How much is copied at a time. It stays in the cache, and holds any record.
 const CHUNK_LEN: usize = 2 * MAX_RECORD_LEN;
@@ -37,8 +37,8 @@ impl Ring {
 
     pub fn is_filling(&self) -> bool {
         let control = self.slot.control();
-        let used = control.head.load(SeqCst).wrapping_sub(self.tail);
-        used > 0 && control.waiting.load(SeqCst) != 0
+        let used = control.published().wrapping_sub(self.tail);
+        used > 0 && control.is_writer_waiting()
             || shared::is_filling(used, self.slot.ring_len as u64)
     }
 
@@ -99,12 +99,11 @@ impl Ring {
     fn move_tail(&mut self, tail: u64) {
         self.tail = tail;
         let control = self.slot.control();
-        control.tail.store(tail, SeqCst);
         // Waking a writer costs it more than a little room gains it.
         let is_roomy =
-            || control.head.load(SeqCst).wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
-        if control.waiting.load(SeqCst) != 0 && (self.slot.ring_len <= CHUNK_LEN || is_roomy()) {
-            control.waiting.store(0, SeqCst);
+            || control.published().wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
+        if control.release(tail) && (self.slot.ring_len <= CHUNK_LEN || is_roomy()) {
+            control.stop_waiting();
             _ = futex::wake(&control.waiting, futex::Flags::empty(), 1);
         }
     }
@@ -112,13 +111,13 @@ impl Ring {
     #[cold]
     fn skip_to_head(&mut self) {
         self.damage += 1;
-        self.move_tail(self.slot.control().head.load(Acquire));
+        self.move_tail(self.slot.control().published());
     }
 
     /// Copies the next chunk, and says whether there is one.
     fn fill(&mut self) -> bool {
         let ring_len = self.slot.ring_len;
-        let used = self.slot.control().head.load(Acquire).wrapping_sub(self.tail) as usize;
+        let used = self.slot.control().published().wrapping_sub(self.tail) as usize;
         if used > ring_len {
             self.skip_to_head();
             return false;

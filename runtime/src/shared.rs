@@ -17,7 +17,7 @@
 //!
 //! The process can scribble on any of this, so the collector copies first and checks the copy.
 
-use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering, Ordering::*, fence};
 
 pub const PAGE_LEN: usize = 4096;
 /// In place of a loop depth in a resync record: the thread will return to none of its frames.
@@ -70,16 +70,89 @@ impl Header {
     }
 }
 
+/// An atomic integer. The ring's protocol is written over this so that a model can check it.
+pub trait Word<Value> {
+    fn get(&self, order: Ordering) -> Value;
+    fn set(&self, value: Value, order: Ordering);
+    /// A sequentially consistent fence.
+    fn fence();
+}
+
+macro_rules! word {
+    ($atomic:ty, $value:ty) => {
+        impl Word<$value> for $atomic {
+            #[inline(always)]
+            fn get(&self, order: Ordering) -> $value {
+                self.load(order)
+            }
+
+            #[inline(always)]
+            fn set(&self, value: $value, order: Ordering) {
+                self.store(value, order);
+            }
+
+            fn fence() {
+                fence(SeqCst);
+            }
+        }
+    };
+}
+
+word!(AtomicU64, u64);
+word!(AtomicU32, u32);
+
 /// The first page of a slot. Each side writes to a cache line of its own.
+#[derive(Default)]
 #[repr(C)]
-pub struct Control {
-    pub head: AtomicU64,
+pub struct Control<Position = AtomicU64, Flag = AtomicU32> {
+    head: Position,
     /// Events that did not fit, since the slot was made.
-    pub dropped: AtomicU64,
-    _writer_line: [AtomicU64; 14],
-    pub tail: AtomicU64,
-    /// A futex that the writer sets to 1 before it sleeps on a full ring.
-    pub waiting: AtomicU32,
+    pub dropped: Position,
+    _writer_line: [u64; 14],
+    tail: Position,
+    /// A futex that is 1 while the writer sleeps on a full ring.
+    pub waiting: Flag,
+}
+
+impl<Position: Word<u64>, Flag: Word<u32>> Control<Position, Flag> {
+    /// For the writer: everything before `head` is whole.
+    #[inline(always)]
+    pub fn publish(&self, head: u64) {
+        self.head.set(head, Release);
+    }
+
+    /// For the writer: how much before `head` it may not yet write over.
+    pub fn used(&self, head: u64) -> u64 {
+        head.wrapping_sub(self.tail.get(Acquire))
+    }
+
+    /// For the writer, before it sleeps: either this sees a release, or that release sees it wait.
+    pub fn used_once_waiting(&self, head: u64) -> u64 {
+        self.waiting.set(1, Relaxed);
+        Flag::fence();
+        self.used(head)
+    }
+
+    /// The end of what can be read.
+    pub fn published(&self) -> u64 {
+        self.head.get(Acquire)
+    }
+
+    /// For the reader: gives back everything before `tail`, and says whether the writer waits.
+    pub fn release(&self, tail: u64) -> bool {
+        self.tail.set(tail, Release);
+        Flag::fence();
+        self.is_writer_waiting()
+    }
+
+    pub fn is_writer_waiting(&self) -> bool {
+        self.waiting.get(Relaxed) != 0
+    }
+
+    /// For the reader, before it wakes the writer.
+    pub fn stop_waiting(&self) {
+        self.waiting.set(0, Relaxed);
+    }
 }
 
 const _: () = assert!(size_of::<Header>() <= HEADER_LEN);

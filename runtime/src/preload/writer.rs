@@ -237,7 +237,7 @@ impl Writer {
             if !ptr::eq(self, &thread.writers[0]) && !ptr::eq(self, &thread.sampled.writer) {
                 session.header().has_nested_writers.store(1, SeqCst);
             }
-            self.head.set(control.head.load(Relaxed));
+            self.head.set(control.published());
             self.mask.set(session.ring_len.load(Relaxed) as u64 - 1);
             self.ring.set(ptr::from_ref(control).cast::<u8>().cast_mut().wrapping_add(PAGE_LEN));
             self.control.set(Some(control));
@@ -247,7 +247,7 @@ impl Writer {
     }
 
     fn room(&self, control: &Control) -> u64 {
-        let used = self.head.get().wrapping_sub(control.tail.load(SeqCst));
+        let used = control.used(self.head.get());
         (self.mask.get() + 1).saturating_sub(used)
     }
 
@@ -288,8 +288,7 @@ impl Writer {
             } else if now.saturating_sub(last_progress.1) > PATIENCE {
                 session.stalled_at.store(heartbeat, Relaxed);
             }
-            control.waiting.store(1, SeqCst);
-            if self.room(control) < len {
+            if control.used_once_waiting(self.head.get()).saturating_add(len) > ring_len {
                 sys::futex_wait(&control.waiting, 1, 20 * sys::MILLISECOND);
             }
         }
@@ -324,7 +323,7 @@ impl Writer {
     fn publish(&self, control: &Control, head: u64) {
         compiler_fence(SeqCst);
         self.head.set(head);
-        control.head.store(head, Release);
+        control.publish(head);
     }
 
     /// Hands the slot on.

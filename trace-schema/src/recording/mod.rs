@@ -7,6 +7,7 @@ mod nesting;
 mod note;
 mod reader;
 mod recorder;
+mod secrets;
 #[cfg(test)]
 mod tests;
 

@@ -6,7 +6,7 @@ use super::{
     interning::Tables,
     nesting::Nesting,
     note::Note,
-    op, operation_tag, value_tag,
+    op, operation_tag, secrets, value_tag,
 };
 use crate::{
     Arg, Counter, CounterId, Ending, Exit, Frame, GpuWork, Incident, Nanos, Operation, Origin,
@@ -65,7 +65,9 @@ pub struct Recorder {
 
 impl Recorder {
     /// Starts a recording, and writes enough at once for it to be opened.
-    pub fn new(mut out: impl Write + 'static, origin: Origin) -> io::Result<Self> {
+    pub fn new(mut out: impl Write + 'static, mut origin: Origin) -> io::Result<Self> {
+        secrets::clean_environment(&mut origin.environment);
+        secrets::clean_command(&mut origin.command);
         out.write_all(&[&block::MAGIC[..], &block::VERSION.to_le_bytes()].concat())?;
         let mut recorder = Self {
             out: Box::new(out),
@@ -99,7 +101,9 @@ impl Recorder {
     }
 
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
-        self.notes.push(Note::Process(id, process.clone()));
+        let mut process = process.clone();
+        secrets::clean_command(&mut process.command);
+        self.notes.push(Note::Process(id, process));
     }
 
     pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
