@@ -100,8 +100,7 @@ impl Ring {
         self.tail = tail;
         let control = self.slot.control();
         // Waking a writer costs it more than a little room gains it.
-        let is_roomy =
-            || control.published().wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
+        let is_roomy = || control.published().wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
         if control.release(tail) && (self.slot.ring_len <= CHUNK_LEN || is_roomy()) {
             control.stop_waiting();
             _ = futex::wake(&control.waiting, futex::Flags::empty(), 1);

@@ -154,6 +154,7 @@ impl Recording {
     pub fn abandon(self) {
         _ = kill_process(self.collector, Signal::KILL);
         _ = fs::remove_file(self.names.recording());
-        _ = fs::remove_dir(&self.names.directory);
+        let made = 1 + usize::from(self.settings.switch(TIME_OUTPUT));
+        self.names.directory.ancestors().take(made).for_each(|empty| _ = fs::remove_dir(empty));
     }
 }

@@ -6,12 +6,15 @@ use rocsys_trace_schema::{Exit, Incident, Recording};
 use rustix::process::{Pid, Signal, kill_process};
 use std::{fs, time::Instant};
 
-const UNFINISHED: &str = "select name from slice where extract_arg(arg_set_id, 'debug.unfinished') order by name";
+const UNFINISHED: &str =
+    "select name from slice where extract_arg(arg_set_id, 'debug.unfinished') order by name";
 
 /// The id of the launcher's child of that name.
 fn child(launcher: &Running, name: &str) -> Pid {
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.pid())).unwrap();
-    let has_name = |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == name;
+    let children =
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.pid())).unwrap();
+    let has_name =
+        |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == name;
     Pid::from_raw(children.split_whitespace().find(has_name).unwrap().parse().unwrap()).unwrap()
 }
 
@@ -19,7 +22,8 @@ fn start_waiting(scratch: &Scratch, flags: &[&str]) -> Option<Running> {
     let run = scratch.launcher("rocsys-run").args(flags).arg("--").arg(program("endings")?);
     let mut running = run.args(["wait", "1000"]).spawn();
     running.wait_for_output("ready");
-    let is_recorded = || Recording::open(scratch.recording()).is_ok_and(|it| it.run().totals.markers == 1001);
+    let is_recorded =
+        || Recording::open(scratch.recording()).is_ok_and(|it| it.run().totals.markers == 1001);
     wait_until("the ranges reach the disk", is_recorded);
     Some(running)
 }
@@ -27,7 +31,12 @@ fn start_waiting(scratch: &Scratch, flags: &[&str]) -> Option<Running> {
 #[test]
 fn a_million_ranges_survive_every_death() {
     let endings = need!(program("endings"));
-    for (case, exit) in [("term", Exit::Signal(15)), ("segv", Exit::Signal(11)), ("_exit", Exit::Code(7)), ("kill", Exit::Signal(9))] {
+    for (case, exit) in [
+        ("term", Exit::Signal(15)),
+        ("segv", Exit::Signal(11)),
+        ("_exit", Exit::Code(7)),
+        ("kill", Exit::Signal(9)),
+    ] {
         let scratch = Scratch::new();
         let run = scratch.traced(&endings).args([case, "1000000"]).run();
         match exit {
@@ -39,7 +48,11 @@ fn a_million_ranges_survive_every_death() {
         assert_eq!(recorded.lines(), ["last words|1", "work|1000000"]);
         assert_eq!(recorded.run.exit, Some(exit));
         if case == "kill" {
-            scratch.rocsys("rocsys-trace").args(["summary", "out"]).succeeds().stdout_has("last words");
+            scratch
+                .rocsys("rocsys-trace")
+                .args(["summary", "out"])
+                .succeeds()
+                .stdout_has("last words");
             let ends = "select count(distinct ts + dur) from slice where name in ('endings', 'last words')";
             let work = "select count(*) from slice where name = 'work' and depth = 1";
             let [work, unfinished, ends] = need!(query(scratch.trace(), [work, UNFINISHED, ends]));
@@ -79,7 +92,12 @@ fn the_program_outlives_a_killed_collector() {
     let running = need!(start_waiting(&scratch, &[]));
     kill_process(child(&running, "rocsys-collect"), Signal::KILL).unwrap();
     scratch.write("go", "");
-    running.wait().exited_with(0).stdout_has("finished").stderr_has("collector was killed").stderr_has("cut short");
+    running
+        .wait()
+        .exited_with(0)
+        .stdout_has("finished")
+        .stderr_has("collector was killed")
+        .stderr_has("cut short");
     assert_eq!(Recorded::of(&scratch).count("work"), 1000);
     assert!(scratch.trace().exists());
 }
@@ -99,9 +117,17 @@ fn a_stopped_collector_costs_events_which_are_counted_and_fail_a_strict_run() {
 fn a_full_disk_ends_the_recording_and_not_the_program() {
     let scratch = Scratch::new();
     let shell = scratch.command("bash").args(["-c", r#"ulimit -f 1000; exec "$@""#, "-"]);
-    let run = shell.arg(rocsys_test_support::binary("rocsys-run")).args(["-o", "out", "--time-output=off", "--use-pid=off"]);
+    let run = shell.arg(rocsys_test_support::binary("rocsys-run")).args([
+        "-o",
+        "out",
+        "--time-output=off",
+        "--use-pid=off",
+    ]);
     let run = run.arg(need!(program("endings"))).args(["_exit", "1000000"]).run();
-    run.exited_with(7).stderr_has("File too large").stderr_has("events are lost").stderr_has("cut short");
+    run.exited_with(7)
+        .stderr_has("File too large")
+        .stderr_has("events are lost")
+        .stderr_has("cut short");
     assert!((1000..1_000_000).contains(&Recorded::of(&scratch).count("work")));
 }
 
@@ -121,10 +147,14 @@ fn each_signal_arrives_once_whether_sent_to_the_group_or_to_the_launcher() {
 fn a_detached_child_is_left_alone_and_named() {
     let scratch = Scratch::new();
     let began = Instant::now();
-    let run = scratch.traced("sh").args(["-c", "setsid sleep 600 >/dev/null 2>&1 & echo $!"]).succeeds();
+    let run =
+        scratch.traced("sh").args(["-c", "setsid sleep 600 >/dev/null 2>&1 & echo $!"]).succeeds();
     let pid = Pid::from_raw(run.stdout.trim().parse().unwrap()).unwrap();
     let state = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap();
     kill_process(pid, Signal::KILL).unwrap();
     assert!(state.contains("(sleep) S") && began.elapsed().as_secs() < 60, "{state}");
-    run.stderr_has(&format!("still running, and no longer traced: sleep (pid {})", pid.as_raw_nonzero()));
+    run.stderr_has(&format!(
+        "still running, and no longer traced: sleep (pid {})",
+        pid.as_raw_nonzero()
+    ));
 }

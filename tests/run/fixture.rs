@@ -18,7 +18,10 @@ impl Sink for Transcript {
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
         let Slice { thread, kind, name, begin, on_lane, correlation, args, .. } = slice;
         let args: Vec<_> = args.iter().map(|arg| format!("{}={}", arg.name, arg.value)).collect();
-        self.line(format_args!("{} {kind:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}", thread.0))
+        self.line(format_args!(
+            "{} {kind:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}",
+            thread.0
+        ))
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
@@ -27,7 +30,13 @@ impl Sink for Transcript {
 
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
         let leaf = sample.frames.last().map(|frame| &frame.1);
-        self.line(format_args!("{} {} {} {} {leaf:?}", sample.thread.0, sample.time, sample.weight, sample.frames.len()))
+        self.line(format_args!(
+            "{} {} {} {} {leaf:?}",
+            sample.thread.0,
+            sample.time,
+            sample.weight,
+            sample.frames.len()
+        ))
     }
 
     fn reading(&mut self, reading: &Reading) -> io::Result<()> {
@@ -41,7 +50,14 @@ fn format_1_reads_as_it_did() {
     let run = recording.run();
     let mut transcript = Transcript::default();
     recording.replay(&mut transcript).unwrap();
-    let facts = serde_json::json!([run.exit, run.totals, run.trust, run.processes, run.threads, run.counters]);
+    let facts = serde_json::json!([
+        run.exit,
+        run.totals,
+        run.trust,
+        run.processes,
+        run.threads,
+        run.counters
+    ]);
     insta::with_settings!({snapshot_path => "recordings", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!("format-1", format!("{facts}\n{}", transcript.0));
     });

@@ -23,11 +23,19 @@ fn a_program_sees_the_same_with_and_without_rocsys() {
 #[test]
 fn the_runtime_exports_only_what_is_listed_and_needs_only_libc() {
     let library = object::File::parse(rocsys_runtime::LIBRARY).unwrap();
-    let symbols = |is_defined| library.dynamic_symbols().filter(move |it| it.is_undefined() != is_defined).map(|it| it.name().unwrap());
+    let symbols = |is_defined| {
+        library
+            .dynamic_symbols()
+            .filter(move |it| it.is_undefined() != is_defined)
+            .map(|it| it.name().unwrap())
+    };
     let mut exports: Vec<_> = symbols(true).collect();
     exports.sort_unstable();
     assert_eq!(exports, include_str!("exports.txt").lines().collect::<Vec<_>>());
-    assert!(symbols(false).all(|name| !name.contains("alloc") && !name.contains("printf") && name != "write"));
+    assert!(
+        symbols(false)
+            .all(|name| !name.contains("alloc") && !name.contains("printf") && name != "write")
+    );
 }
 
 #[test]
@@ -41,7 +49,8 @@ fn a_program_built_with_address_sanitizer_runs() {
 #[test]
 fn an_existing_preload_is_kept_after_ours() {
     let scratch = Scratch::new();
-    let run = scratch.traced("printenv").arg("LD_PRELOAD").env("LD_PRELOAD", "libm.so.6").succeeds();
+    let run =
+        scratch.traced("printenv").arg("LD_PRELOAD").env("LD_PRELOAD", "libm.so.6").succeeds();
     let (ours, theirs) = run.stdout.split_once(':').unwrap();
     assert!(ours.contains("/librocsys-") && theirs == "libm.so.6\n", "{run}");
 }
@@ -49,10 +58,21 @@ fn an_existing_preload_is_kept_after_ours() {
 #[test]
 fn secrets_stay_out_of_every_file() {
     let scratch = Scratch::new();
-    let run = scratch.launcher("rocsys-run").args(["--use-rocpd", "sh", "-c", "", "-", "--api-key=hunter2", "--token", "hunter2"]);
-    run.envs([("HF_TOKEN", "hunter2"), ("DB", "mysql://me:hunter2@db"), ("PLAIN", "kept-value")]).succeeds();
+    let run = scratch.launcher("rocsys-run").args([
+        "--use-rocpd",
+        "sh",
+        "-c",
+        "",
+        "-",
+        "--api-key=hunter2",
+        "--token",
+        "hunter2",
+    ]);
+    run.envs([("HF_TOKEN", "hunter2"), ("DB", "mysql://me:hunter2@db"), ("PLAIN", "kept-value")])
+        .succeeds();
     for name in ["recording.rocsys", "metadata.json", "rocpd.db"] {
-        let text = String::from_utf8_lossy(&fs::read(scratch.path("out").join(name)).unwrap()).into_owned();
+        let text = String::from_utf8_lossy(&fs::read(scratch.path("out").join(name)).unwrap())
+            .into_owned();
         assert!(text.contains("kept-value") && !text.contains("hunter2"), "{name}");
     }
 }
@@ -61,13 +81,20 @@ fn secrets_stay_out_of_every_file() {
 fn the_runtime_is_unpacked_only_where_nobody_else_can_replace_it() {
     let scratch = Scratch::new();
     let preload = |directory: &str| {
-        let run = scratch.traced("printenv").arg("LD_PRELOAD").env("ROCSYS_TMPDIR", scratch.path(directory));
+        let run = scratch
+            .traced("printenv")
+            .arg("LD_PRELOAD")
+            .env("ROCSYS_TMPDIR", scratch.path(directory));
         std::path::PathBuf::from(run.succeeds().stdout.trim())
     };
     for (directory, mode) in [("own", 0o755), ("open", 0o777), ("with space", 0o755)] {
         fs::create_dir(scratch.path(directory)).unwrap();
         fs::set_permissions(scratch.path(directory), fs::Permissions::from_mode(mode)).unwrap();
-        assert_eq!(preload(directory).starts_with(scratch.dir()), directory == "own", "{directory}");
+        assert_eq!(
+            preload(directory).starts_with(scratch.dir()),
+            directory == "own",
+            "{directory}"
+        );
     }
     let library = preload("own");
     fs::remove_file(&library).unwrap();
@@ -84,7 +111,8 @@ fn another_user_is_turned_away() {
         return eprintln!("skipped: changing user takes root");
     }
     let scratch = Scratch::new();
-    let run = scratch.traced(need!(tool("setpriv"))).args(["--reuid=65534", "sleep", "0"]).succeeds();
+    let run =
+        scratch.traced(need!(tool("setpriv"))).args(["--reuid=65534", "sleep", "0"]).succeeds();
     assert!(!run.stderr.contains("ld.so"), "{run}");
     run.stderr_has("a process of user 65534 was not traced");
     assert!(Recorded::of(&scratch).run.processes.iter().all(|process| process.name == "setpriv"));

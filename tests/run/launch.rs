@@ -2,11 +2,16 @@
 
 use crate::program;
 use rocsys_test_support::{Build, Scratch, binary, need};
-use std::{fs, os::unix::fs::{PermissionsExt, symlink}, path::Path};
+use std::{
+    fs,
+    os::unix::fs::{PermissionsExt, symlink},
+    path::Path,
+};
 
 fn names(directory: impl AsRef<Path>) -> Vec<String> {
     let entries = fs::read_dir(directory).unwrap();
-    let mut names: Vec<_> = entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
+    let mut names: Vec<_> =
+        entries.map(|it| it.unwrap().file_name().into_string().unwrap()).collect();
     names.sort();
     names
 }
@@ -14,21 +19,39 @@ fn names(directory: impl AsRef<Path>) -> Vec<String> {
 #[test]
 fn files_have_upstreams_names() {
     let scratch = Scratch::new();
-    let run = scratch.rocsys("rocsys-run").args(["sh", "-c", "echo $$; exit 5"]).run().exited_with(5);
+    let run =
+        scratch.rocsys("rocsys-run").args(["sh", "-c", "echo $$; exit 5"]).run().exited_with(5);
     let (pid, times) = (run.stdout.trim(), names(scratch.path("rocsys-sh-output")));
-    assert!(regex::Regex::new(r"^\d{4}-\d\d-\d\d_\d\d\.\d\d$").unwrap().is_match(&times[0]), "{times:?}");
+    assert!(
+        regex::Regex::new(r"^\d{4}-\d\d-\d\d_\d\d\.\d\d$").unwrap().is_match(&times[0]),
+        "{times:?}"
+    );
     assert_eq!(
         names(scratch.path("rocsys-sh-output").join(&times[0])),
-        [format!("metadata-{pid}.json"), format!("perfetto-trace-{pid}.proto"), format!("recording-{pid}.rocsys")]
+        [
+            format!("metadata-{pid}.json"),
+            format!("perfetto-trace-{pid}.proto"),
+            format!("recording-{pid}.rocsys")
+        ]
     );
 
     symlink(binary("rocsys-run"), scratch.path("rocprof-sys-run")).unwrap();
-    let plain = [("ROCPROFSYS_TIME_OUTPUT", "OFF"), ("ROCPROFSYS_USE_PID", "no"), ("ROCPROFSYS_OUTPUT_PREFIX", "%tag%/a-")];
+    let plain = [
+        ("ROCPROFSYS_TIME_OUTPUT", "OFF"),
+        ("ROCPROFSYS_USE_PID", "no"),
+        ("ROCPROFSYS_OUTPUT_PREFIX", "%tag%/a-"),
+    ];
     let run = scratch.command(scratch.path("rocprof-sys-run")).envs(plain);
     run.args(["--output-format", "chrome,rocpd", "text", "--", "true"]).succeeds();
     assert_eq!(
         names(scratch.path("rocprofsys-true-output/true")),
-        ["a-chrome-trace.json", "a-metadata.json", "a-recording.rocsys", "a-rocpd.db", "a-wall_clock.txt"]
+        [
+            "a-chrome-trace.json",
+            "a-metadata.json",
+            "a-recording.rocsys",
+            "a-rocpd.db",
+            "a-wall_clock.txt"
+        ]
     );
 }
 
@@ -52,7 +75,12 @@ fn bad_input_is_refused_before_the_program_runs() {
         ("-c missing.cfg touch ran", 2, "cannot read missing.cfg"),
         ("-o out", 2, "no program"),
     ] {
-        scratch.rocsys("rocsys-run").args(words.split(' ')).run().exited_with(status).stderr_has(message);
+        scratch
+            .rocsys("rocsys-run")
+            .args(words.split(' '))
+            .run()
+            .exited_with(status)
+            .stderr_has(message);
         assert_eq!(names(scratch.dir()), ["crlf", "plain"], "{words}");
     }
 }
@@ -60,8 +88,11 @@ fn bad_input_is_refused_before_the_program_runs() {
 #[test]
 fn programs_that_cannot_load_the_runtime_run_with_a_warning() {
     let scratch = Scratch::new();
-    let build = Build::c("tests/run/programs/family.c").include("tests/run/programs").include("examples/roctx-stub");
-    let fixed = need!(build.source("examples/roctx-stub/roctx.c").flags(["-static", "-pthread"]).compile());
+    let build = Build::c("tests/run/programs/family.c")
+        .include("tests/run/programs")
+        .include("examples/roctx-stub");
+    let fixed =
+        need!(build.source("examples/roctx-stub/roctx.c").flags(["-static", "-pthread"]).compile());
     scratch.traced(fixed).args(["leaf", "x"]).succeeds().stderr_has("is statically linked");
     if rustix::process::geteuid().is_root() {
         fs::copy("/bin/true", scratch.path("setuid")).unwrap();

@@ -48,7 +48,10 @@ fn mistakes_are_harmless_and_counted() {
     run.stderr_has("1 stray pop").stderr_has("cut at 4095 bytes");
     let incidents: Vec<_> = Recorded::of(&scratch).run.trust.incidents.into_iter().collect();
     use Incident::*;
-    assert_eq!(incidents, [(StrayPops, 1), (UnknownStops, 1), (NullNames, 2), (InvalidNames, 1), (NamesCut, 1)]);
+    assert_eq!(
+        incidents,
+        [(StrayPops, 1), (UnknownStops, 1), (NullNames, 2), (InvalidNames, 1), (NamesCut, 1)]
+    );
     let [odd, at_page_end] = need!(query(
         scratch.trace(),
         [
@@ -66,7 +69,8 @@ fn a_pause_drops_what_begins_during_it_and_keeps_marks() {
     let scratch = Scratch::new();
     scratch.traced(need!(program("markers"))).arg("pauses").succeeds();
     let recorded = Recorded::of(&scratch);
-    let kept = ["begun before|1", "mark kept|1", "other thread kept|1", "resumed|2", "roctxGetThreadId|1"];
+    let kept =
+        ["begun before|1", "mark kept|1", "other thread kept|1", "resumed|2", "roctxGetThreadId|1"];
     assert_eq!(recorded.lines(), kept);
     assert_eq!(recorded.run.trust.remarks(), [""; 0]);
 }
@@ -102,6 +106,9 @@ fn a_program_linked_to_amds_own_library_is_traced() {
     let source = Build::c("tests/run/programs/family.c").include("tests/run/programs");
     let build = source.include("examples/roctx-stub").link(need!(legacy_roctx()));
     let scratch = Scratch::new();
-    scratch.traced(need!(build.flags(["-pthread"]).compile())).args(["leaf", "versioned"]).succeeds();
+    scratch
+        .traced(need!(build.flags(["-pthread"]).compile()))
+        .args(["leaf", "versioned"])
+        .succeeds();
     assert_eq!(Recorded::of(&scratch).lines(), ["versioned|1"]);
 }

@@ -23,7 +23,10 @@ fn each_source_overrides_the_one_before() {
     assert_eq!(rate(&scratch, run()), "3");
     assert_eq!(rate(&scratch, run().arg("--preset=balanced")), "50");
     assert_eq!(rate(&scratch, run().args(["-f", "4", "--preset=balanced"])), "4");
-    scratch.write("mine.json", r#"{"metadata": {"name": "x"}, "sampling": {"frequency_hz": {"value": 5}}}"#);
+    scratch.write(
+        "mine.json",
+        r#"{"metadata": {"name": "x"}, "sampling": {"frequency_hz": {"value": 5}}}"#,
+    );
     assert_eq!(rate(&scratch, run().arg("--preset=mine.json")), "5");
 }
 
@@ -33,19 +36,28 @@ fn config_files_read_the_same_however_they_were_saved() {
     let text = "\u{feff}# rate\r\nrocprofsys_sampling_freq = \"77\"  \r\n";
     let json = "\u{feff}{\"rocprof-sys\": {\"settings\":\r\n{\"ROCPROFSYS_SAMPLING_FREQ\": {\"value\": 77}}}}";
     let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
-    for contents in [text.as_bytes(), json.as_bytes(), &utf16, text.replace("\r\n", "\r").as_bytes()] {
+    for contents in
+        [text.as_bytes(), json.as_bytes(), &utf16, text.replace("\r\n", "\r").as_bytes()]
+    {
         scratch.write("saved", contents);
         assert_eq!(rate(&scratch, scratch.launcher("rocsys-run").args(["-c", "saved"])), "77");
     }
     scratch.write("saved", "\nROCSYS_TRACE = perhaps\n");
-    scratch.rocsys("rocsys-run").args(["-c", "saved", "true"]).fails().stderr_has("saved:2: ROCSYS_TRACE");
+    scratch
+        .rocsys("rocsys-run")
+        .args(["-c", "saved", "true"])
+        .fails()
+        .stderr_has("saved:2: ROCSYS_TRACE");
 }
 
 #[test]
 fn other_names_get_one_line_each() {
     let scratch = Scratch::new();
-    let run = scratch.traced("true").envs([("ROCPROFSYS_USE_OMPT", "ON"), ("ROCSYS_USE_ROCDP", "ON")]);
-    run.succeeds().stderr_has("ROCPROFSYS_USE_OMPT has no effect").stderr_has("did you mean ROCSYS_USE_ROCPD?");
+    let run =
+        scratch.traced("true").envs([("ROCPROFSYS_USE_OMPT", "ON"), ("ROCSYS_USE_ROCDP", "ON")]);
+    run.succeeds()
+        .stderr_has("ROCPROFSYS_USE_OMPT has no effect")
+        .stderr_has("did you mean ROCSYS_USE_ROCPD?");
 }
 
 #[test]
@@ -56,7 +68,12 @@ fn domains_categories_and_operations_filter_markers() {
         Recorded::of(&scratch).lines()
     };
     assert_eq!(recorded("--rocm-marker-api-operations=Mark"), ["mark kept|1"]);
-    for flag in ["--rocm-domains=kernel_dispatch", "--disable-categories=rocm_marker_api", "--enable-categories=host", "--exclude=rocm"] {
+    for flag in [
+        "--rocm-domains=kernel_dispatch",
+        "--disable-categories=rocm_marker_api",
+        "--enable-categories=host",
+        "--exclude=rocm",
+    ] {
         assert_eq!(recorded(flag), [""; 0], "{flag}");
     }
 }
@@ -64,13 +81,21 @@ fn domains_categories_and_operations_filter_markers() {
 #[test]
 fn a_generated_config_gives_back_the_settings_in_force() {
     let scratch = Scratch::new();
-    let given = [("ROCSYS_SAMPLING_FREQ", "12.5"), ("ROCSYS_OUTPUT_PREFIX", "$a #1 "), ("ROCSYS_TRACE", "off")];
+    let given = [
+        ("ROCSYS_SAMPLING_FREQ", "12.5"),
+        ("ROCSYS_OUTPUT_PREFIX", "$a #1 "),
+        ("ROCSYS_TRACE", "off"),
+    ];
     let avail = || scratch.rocsys("rocsys-avail");
     avail().envs(given).args(["-G", "mine", "-F", "txt", "json"]).succeeds();
     avail().args(["-G", "mine"]).fails().stderr_has("--force");
     let list = |avail: Cmd| avail.args(["--csv", "-r", "~CONFIG_FILE"]).succeeds().stdout;
     for file in ["mine.cfg", "mine.json"] {
-        assert_eq!(list(avail().env("ROCSYS_CONFIG_FILE", file)), list(avail().envs(given)), "{file}");
+        assert_eq!(
+            list(avail().env("ROCSYS_CONFIG_FILE", file)),
+            list(avail().envs(given)),
+            "{file}"
+        );
     }
     assert!(!list(avail()).contains("CONFIG_FILE"));
 }
@@ -78,9 +103,12 @@ fn a_generated_config_gives_back_the_settings_in_force() {
 #[test]
 fn the_check_names_the_hip_version_and_the_fix() {
     let scratch = Scratch::new();
-    for (version, verdict) in [("6.3.42134", "ok  6.3"), ("5.2.3", "too old"), ("8.0.1", "TRUST_HIP_LAYOUT")] {
+    for (version, verdict) in
+        [("6.3.42134", "ok  6.3"), ("5.2.3", "too old"), ("8.0.1", "TRUST_HIP_LAYOUT")]
+    {
         scratch.write(format!("{version}/lib/libamdhip64.so.{version}"), "");
-        let check = scratch.rocsys("rocsys-avail").arg("--check").env("ROCM_PATH", scratch.path(version));
+        let check =
+            scratch.rocsys("rocsys-avail").arg("--check").env("ROCM_PATH", scratch.path(version));
         check.succeeds().stdout_has(verdict).stdout_has("perf events").stdout_has("clock");
     }
 }
@@ -88,7 +116,11 @@ fn the_check_names_the_hip_version_and_the_fix() {
 #[test]
 fn the_manual_has_the_table_that_the_command_prints() {
     let scratch = Scratch::new();
-    let table = scratch.rocsys("rocsys-avail").args(["--markdown", "--description"]).succeeds().stdout;
+    let table =
+        scratch.rocsys("rocsys-avail").args(["--markdown", "--description"]).succeeds().stdout;
     let page = fs::read_to_string(repo_path("docs/settings.md")).unwrap();
-    assert!(page.ends_with(&table), "docs/settings.md is out of date; run scripts/update-settings-page");
+    assert!(
+        page.ends_with(&table),
+        "docs/settings.md is out of date; run scripts/update-settings-page"
+    );
 }

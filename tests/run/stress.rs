@@ -9,11 +9,24 @@ const DROPPING: [&str; 2] = ["--ring-size-kb=64", "--ring-full=drop"];
 
 /// Gives how many events were dropped, having checked that all others are there.
 fn account(scratch: &Scratch, flags: &[&str], arguments: &[&str]) -> Option<u64> {
-    let run = scratch.launcher("rocsys-run").args(flags).arg(program("stress")?).args(arguments).succeeds();
+    let run = scratch
+        .launcher("rocsys-run")
+        .args(flags)
+        .arg(program("stress")?)
+        .args(arguments)
+        .succeeds();
     let trust = Recorded::of(scratch).run.trust;
     let dropped = trust.count(Incident::EventsDropped);
-    assert_eq!((trust.events_recorded + dropped).to_string(), run.stdout.trim(), "{flags:?} {arguments:?}\n{run}");
-    assert_eq!(trust.count(Incident::RingsDamaged) + trust.count(Incident::UnknownStops), 0, "{run}");
+    assert_eq!(
+        (trust.events_recorded + dropped).to_string(),
+        run.stdout.trim(),
+        "{flags:?} {arguments:?}\n{run}"
+    );
+    assert_eq!(
+        trust.count(Incident::RingsDamaged) + trust.count(Incident::UnknownStops),
+        0,
+        "{run}"
+    );
     assert_eq!(run.stderr.contains(&format!("{dropped} events dropped")), dropped > 1, "{run}");
     Some(dropped)
 }
@@ -27,7 +40,12 @@ fn recorded_and_dropped_add_up_under_threads_forks_signals_and_kills() {
         assert_eq!(account(&scratch, &[], &["mix", seed]), Some(0));
     }
     let recorded = Recorded::of(&scratch);
-    let [counts] = need!(query(scratch.trace(), ["select name, count(*) from slice where category = 'rocm_marker_api' group by 1 order by 1"]));
+    let [counts] = need!(query(
+        scratch.trace(),
+        [
+            "select name, count(*) from slice where category = 'rocm_marker_api' group by 1 order by 1"
+        ]
+    ));
     assert_eq!(counts.lines(), recorded.lines());
     assert!(recorded.count("handler") > 0 && recorded.count("unfinished") > 0);
 }

@@ -21,7 +21,8 @@ fn children_of_fork_have_their_own_events_and_none_of_the_parents() {
 fn children_are_followed_whatever_environment_they_are_given() {
     let scratch = Scratch::new();
     scratch.traced(need!(program("family"))).arg("spawns").succeeds();
-    let expected = ["bare|1", "bare child|1", "bare image|1", "execle|1", "shell|1", "spawn|1", "vfork|1"];
+    let expected =
+        ["bare|1", "bare child|1", "bare image|1", "execle|1", "shell|1", "spawn|1", "vfork|1"];
     assert_eq!(Recorded::of(&scratch).lines(), expected);
 }
 
@@ -39,7 +40,12 @@ fn memory_follows_the_live_threads() {
     let run = scratch.traced(need!(program("family"))).arg("threads").succeeds();
     let kibibytes: Vec<u64> = run.stdout.lines().map(|line| line.parse().unwrap()).collect();
     assert!(kibibytes[0] < 5 << 10 && kibibytes[1] < 16 << 10, "{kibibytes:?}");
-    let [counts] = need!(query(scratch.trace(), ["select name, count(*) from slice where category = 'rocm_marker_api' group by 1 order by 1"]));
+    let [counts] = need!(query(
+        scratch.trace(),
+        [
+            "select name, count(*) from slice where category = 'rocm_marker_api' group by 1 order by 1"
+        ]
+    ));
     assert_eq!(counts.lines(), ["live|1000", "short|20000"]);
     assert_eq!(Recorded::of(&scratch).run.threads.len(), 21_001);
 }

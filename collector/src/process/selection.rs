@@ -1,7 +1,7 @@
 //! Warns of selected regions that never occurred.
 
-use rocsys_trace_schema::Recorder;
 use foldhash::HashMap;
+use rocsys_trace_schema::Recorder;
 
 const NAMES_LISTED: usize = 20;
 

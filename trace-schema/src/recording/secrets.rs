@@ -31,9 +31,25 @@ pub fn clean_command(command: &mut [String]) {
 
 fn is_secret_name(name: &str) -> bool {
     const WORD_ENDINGS: &[&str] = &[
-        "TOKEN", "SECRET", "SECRETS", "PASS", "PASSWD", "PASSWORD", "PASSPHRASE", "KEY", "KEYS",
-        "CREDENTIAL", "CREDENTIALS", "CREDS", "AUTH", "AUTHORIZATION", "COOKIE", "JWT", "SIGNATURE",
-        "WEBHOOK", "DSN",
+        "TOKEN",
+        "SECRET",
+        "SECRETS",
+        "PASS",
+        "PASSWD",
+        "PASSWORD",
+        "PASSPHRASE",
+        "KEY",
+        "KEYS",
+        "CREDENTIAL",
+        "CREDENTIALS",
+        "CREDS",
+        "AUTH",
+        "AUTHORIZATION",
+        "COOKIE",
+        "JWT",
+        "SIGNATURE",
+        "WEBHOOK",
+        "DSN",
     ];
     let name = name.to_uppercase();
     let mut words = name.split(|it: char| !it.is_ascii_alphabetic());
@@ -43,12 +59,27 @@ fn is_secret_name(name: &str) -> bool {
 }
 
 fn is_secret_value(value: &str) -> bool {
-    const TOKEN_STARTS: &[&str] =
-        &["hf_", "ghp_", "gho_", "ghs_", "github_pat_", "glpat-", "sk-", "xox", "AKIA", "ASIA", "AIza", "eyJ"];
-    const PHRASES: &[&str] = &["private key", "password=", "passwd=", "token=", "secret=", "key=", "bearer "];
+    const TOKEN_STARTS: &[&str] = &[
+        "hf_",
+        "ghp_",
+        "gho_",
+        "ghs_",
+        "github_pat_",
+        "glpat-",
+        "sk-",
+        "xox",
+        "AKIA",
+        "ASIA",
+        "AIza",
+        "eyJ",
+    ];
+    const PHRASES: &[&str] =
+        &["private key", "password=", "passwd=", "token=", "secret=", "key=", "bearer "];
     let has_login = |rest: &str| rest.split('/').next().is_some_and(|host| host.contains('@'));
     let is_token = |word: &str| {
-        word.len() >= 20 && !word.contains('/') && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
+        word.len() >= 20
+            && !word.contains('/')
+            && TOKEN_STARTS.iter().any(|start| word.starts_with(start))
     };
     let lower = value.to_lowercase();
     PHRASES.iter().any(|phrase| lower.contains(phrase))
@@ -79,8 +110,12 @@ mod tests {
 
     #[test]
     fn a_command_keeps_all_but_its_secrets() {
-        let mut command = ["app", "--token", "a", "--max-tokens", "9", "--api-key=b", "x=1"].map(String::from);
+        let mut command =
+            ["app", "--token", "a", "--max-tokens", "9", "--api-key=b", "x=1"].map(String::from);
         clean_command(&mut command);
-        assert_eq!(command.join(" "), "app --token (left out) --max-tokens 9 --api-key=(left out) x=1");
+        assert_eq!(
+            command.join(" "),
+            "app --token (left out) --max-tokens 9 --api-key=(left out) x=1"
+        );
     }
 }
