@@ -1,0 +1,186 @@
+//! NVIDIA GPUs, through the NVML library that comes with their driver.
+#![allow(unsafe_code)]
+
+use super::{
+    GpuMetric, MEGABYTE, NumberList, PollingPlan, Quantity, Source, Subject, Value,
+    gpu::{GFX_BUSY, MEMORY_BUSY, MEMORY_USAGE, POWER, TEMPERATURE},
+};
+use libloading::Library;
+use std::{
+    env,
+    ffi::CStr,
+    time::{Duration, Instant},
+};
+
+const LIBRARY: &str = "libnvidia-ml.so.1";
+/// The driver renews its figures no faster, and each question takes a lock that CUDA needs too.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
+
+type Handle = usize;
+
+struct Sensor {
+    quantity: &'static Quantity,
+    metric: GpuMetric,
+    read: fn(&Nvml, Handle) -> Option<f64>,
+}
+
+static SENSORS: [Sensor; 5] = [
+    Sensor {
+        quantity: &GFX_BUSY,
+        metric: GpuMetric::Busy,
+        read: |nvml, gpu| Some(nvml.utilisation(gpu)?[0].into()),
+    },
+    Sensor {
+        quantity: &MEMORY_BUSY,
+        metric: GpuMetric::Busy,
+        read: |nvml, gpu| Some(nvml.utilisation(gpu)?[1].into()),
+    },
+    Sensor { quantity: &TEMPERATURE, metric: GpuMetric::Temperature, read: Nvml::temperature },
+    Sensor { quantity: &POWER, metric: GpuMetric::Power, read: Nvml::power },
+    Sensor { quantity: &MEMORY_USAGE, metric: GpuMetric::MemoryUsage, read: Nvml::memory_used },
+];
+
+struct Nvml(Library);
+
+impl Nvml {
+    fn load() -> Option<Self> {
+        // SAFETY: NVML is meant to be loaded so.
+        unsafe { Library::new(LIBRARY) }.ok().map(Self)
+    }
+
+    /// # Safety
+    /// The function takes at most three integers or pointers, and `words` are valid for it.
+    unsafe fn call(&self, name: &str, [a, b, c]: [usize; 3]) -> Option<()> {
+        type Function = unsafe extern "C" fn(usize, usize, usize) -> u32;
+        // SAFETY: up to the caller. The calling convention lets it ignore the last ones.
+        (unsafe { self.0.get::<Function>(name.as_bytes()).ok()?(a, b, c) } == 0).then_some(())
+    }
+
+    /// # Safety
+    /// The function takes `subject`, and a pointer to a `T` that it fills in.
+    unsafe fn get<T>(&self, name: &str, subject: usize, mut result: T) -> Option<T> {
+        // SAFETY: up to the caller.
+        unsafe { self.call(name, [subject, &raw mut result as usize, 0]) }.map(|()| result)
+    }
+
+    /// Starts NVML, and gives the GPUs in the order of their numbers in CUDA.
+    fn start(&self) -> Option<Vec<Handle>> {
+        let mut count = 0u32;
+        // SAFETY: as `nvml.h` declares them.
+        let gpus = unsafe {
+            self.call("nvmlInit_v2", [0; 3])?;
+            self.call("nvmlDeviceGetCount_v2", [&raw mut count as usize, 0, 0])?;
+            // A GPU that the job may not use has no handle, and CUDA does not count it either.
+            (0..count as usize).filter_map(|it| self.get("nvmlDeviceGetHandleByIndex_v2", it, 0))
+        };
+        let gpus = gpus.map(|gpu| (gpu, self.text("nvmlDeviceGetUUID", gpu))).collect();
+        Some(visible(gpus, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref()))
+    }
+
+    fn text(&self, name: &'static str, gpu: Handle) -> String {
+        let mut text = [0u8; 96];
+        // SAFETY: it is called only for functions that take a GPU, a buffer and its length.
+        unsafe { self.call(name, [gpu, text.as_mut_ptr() as usize, text.len()]) };
+        CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    fn utilisation(&self, gpu: Handle) -> Option<[u32; 2]> {
+        // SAFETY: the array has the layout of an `nvmlUtilization_t`.
+        unsafe { self.get("nvmlDeviceGetUtilizationRates", gpu, [0; 2]) }
+    }
+
+    fn temperature(&self, gpu: Handle) -> Option<f64> {
+        const DIE: usize = 0;
+        let mut degrees = 0u32;
+        // SAFETY: as `nvml.h` declares it.
+        unsafe { self.call("nvmlDeviceGetTemperature", [gpu, DIE, &raw mut degrees as usize]) }?;
+        Some(degrees.into())
+    }
+
+    fn power(&self, gpu: Handle) -> Option<f64> {
+        // SAFETY: as `nvml.h` declares it.
+        let milliwatts = unsafe { self.get("nvmlDeviceGetPowerUsage", gpu, 0u32) }?;
+        Some(f64::from(milliwatts) / 1e3)
+    }
+
+    fn memory_used(&self, gpu: Handle) -> Option<f64> {
+        const VERSION: u64 = 2 << 24 | 40;
+        // SAFETY: the array has the layout of an `nvmlMemory_v2_t`.
+        let [.., used] = unsafe { self.get("nvmlDeviceGetMemoryInfo_v2", gpu, [VERSION, 0, 0, 0, 0]) }?;
+        Some(used as f64 / MEGABYTE)
+    }
+}
+
+/// Applies `CUDA_VISIBLE_DEVICES`, a list of numbers or starts of UUIDs that ends at a bad entry.
+fn visible(gpus: Vec<(Handle, String)>, list: Option<&str>) -> Vec<Handle> {
+    let Some(list) = list else { return gpus.into_iter().map(|gpu| gpu.0).collect() };
+    let find = |entry: &str| match entry.parse::<usize>() {
+        Ok(number) => gpus.get(number),
+        Err(_) => gpus.iter().find(|gpu| !entry.is_empty() && gpu.1.starts_with(entry)),
+    };
+    list.split(',').map(str::trim).map_while(find).map(|gpu| gpu.0).collect()
+}
+
+pub struct NvidiaGpus {
+    nvml: Nvml,
+    wanted: NumberList,
+    sensors: Vec<&'static Sensor>,
+    /// Found at the first poll, since NVML can take seconds to start.
+    gpus: Option<Vec<Handle>>,
+    due: Instant,
+}
+
+impl NvidiaGpus {
+    pub fn find(plan: &PollingPlan) -> Option<Self> {
+        let sensors: Vec<_> =
+            SENSORS.iter().filter(|sensor| plan.gpu_metrics.contains(&sensor.metric)).collect();
+        let nvml = (!sensors.is_empty() && !plan.gpus.0.is_empty()).then(Nvml::load)??;
+        Some(Self { nvml, wanted: plan.gpus.clone(), sensors, gpus: None, due: Instant::now() })
+    }
+}
+
+impl Source for NvidiaGpus {
+    fn poll(&mut self, values: &mut Vec<Value>) {
+        let Some(gpus) = &self.gpus else {
+            // The time of this poll will be long past, so it gets no values.
+            self.gpus = Some(self.nvml.start().unwrap_or_default());
+            return;
+        };
+        if Instant::now() < self.due {
+            return;
+        }
+        self.due = Instant::now() + SHORTEST_INTERVAL;
+        for (index, &gpu) in (0..).zip(gpus).filter(|gpu| self.wanted.contains(gpu.0)) {
+            values.extend(self.sensors.iter().filter_map(|sensor| {
+                Some((sensor.quantity, Subject::Gpu(index), (sensor.read)(&self.nvml, gpu)?))
+            }));
+        }
+    }
+}
+
+/// The product name of each NVIDIA GPU, with the counters that it offers by their names in rocpd.
+/// `None` if NVML is missing or does not start.
+pub fn check_nvidia_gpus() -> Option<Vec<(String, Vec<&'static str>)>> {
+    let nvml = Nvml::load()?;
+    let check = |gpu| {
+        let readable = SENSORS.iter().filter(|sensor| (sensor.read)(&nvml, gpu).is_some());
+        (nvml.text("nvmlDeviceGetName", gpu), readable.map(|it| it.quantity.name).collect())
+    };
+    let gpus = nvml.start()?.into_iter().map(check).collect();
+    // Once started, it has threads of its own.
+    std::mem::forget(nvml);
+    Some(gpus)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn gpus_are_numbered_as_cuda_numbers_them() {
+        let gpus = || vec![(10, "GPU-aa".into()), (11, "GPU-b1".into()), (12, "GPU-c2".into())];
+        assert_eq!(visible(gpus(), None), [10, 11, 12]);
+        assert_eq!(visible(gpus(), Some("2, GPU-b,-1,0")), [12, 11]);
+        assert_eq!(visible(gpus(), Some("")), []);
+    }
+}

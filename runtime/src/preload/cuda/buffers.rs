@@ -1,0 +1,83 @@
+//! The memory that CUPTI writes its records into.
+//!
+//! CUPTI hands a buffer back only when all the work in it has finished, so a buffer's length is
+//! what a kill can lose. It follows the rate at which the GPU finishes work.
+
+use super::super::sys;
+use core::{
+    ptr,
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
+};
+
+/// Four kernels.
+const MIN_LEN: usize = 1 << 10;
+const MAX_LEN: usize = 16 << 10;
+const BUFFERS_PER_MAPPING: usize = 64;
+/// How many buffers are to be filled between two flushes.
+const BUFFERS_PER_FLUSH: usize = 4;
+
+/// Each free buffer starts with the address of the next.
+static FREE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
+static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+static LEN: AtomicUsize = AtomicUsize::new(MIN_LEN);
+static LENT: AtomicUsize = AtomicUsize::new(0);
+static BYTES_RETURNED: AtomicUsize = AtomicUsize::new(0);
+
+/// With no memory CUPTI gets no buffer, and counts the records that it drops.
+pub extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
+    *buffer = pop().or_else(map_more).unwrap_or_default();
+    *len = if buffer.is_null() { 0 } else { LEN.load(Relaxed) };
+    *record_limit = 0;
+    LENT.fetch_add((!buffer.is_null()).into(), Relaxed);
+}
+
+/// # Safety
+/// The buffer was lent, and is no longer in use.
+pub unsafe fn take_back(buffer: *mut u8, used: usize) {
+    // SAFETY: up to the caller.
+    unsafe { push(buffer) };
+    BYTES_RETURNED.fetch_add(used, Relaxed);
+    LENT.fetch_sub(1, Relaxed);
+}
+
+pub fn are_all_back() -> bool {
+    LENT.load(Relaxed) == 0
+}
+
+/// Sets the length by what came back since the last call, and says whether anything did.
+pub fn adapt() -> bool {
+    let bytes = BYTES_RETURNED.swap(0, Relaxed);
+    LEN.store((bytes / BUFFERS_PER_FLUSH).clamp(MIN_LEN, MAX_LEN) & !7, Relaxed);
+    bytes > 0
+}
+
+fn map_more() -> Option<*mut u8> {
+    let first = sys::map(BUFFERS_PER_MAPPING * MAX_LEN)?;
+    // SAFETY: each lies within the new mapping.
+    (1..BUFFERS_PER_MAPPING).for_each(|index| unsafe { push(first.add(index * MAX_LEN)) });
+    Some(first)
+}
+
+fn pop() -> Option<*mut u8> {
+    locked(|| {
+        let buffer = Some(FREE.load(Relaxed)).filter(|buffer| !buffer.is_null())?;
+        // SAFETY: see `FREE`.
+        FREE.store(unsafe { buffer.cast::<*mut u8>().read() }, Relaxed);
+        Some(buffer)
+    })
+}
+
+unsafe fn push(buffer: *mut u8) {
+    // SAFETY: the caller owns the buffer.
+    locked(|| unsafe { buffer.cast::<*mut u8>().write(FREE.swap(buffer, Relaxed)) });
+}
+
+/// No signal handler gets here, since none may call CUDA.
+fn locked<T>(work: impl FnOnce() -> T) -> T {
+    while IS_LOCKED.swap(true, Acquire) {
+        sys::sleep(1000);
+    }
+    let result = work();
+    IS_LOCKED.store(false, Release);
+    result
+}

@@ -1,0 +1,160 @@
+//! The forms that text takes in NVTX: narrow, wide, among attributes, and registered.
+
+use super::{
+    super::{roctx::Message, sys},
+    Name,
+};
+use crate::record::MAX_NAME_LEN;
+use core::{
+    mem::offset_of,
+    ptr::{self, NonNull},
+    slice,
+    sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::*},
+};
+
+impl Name for Message {
+    #[inline(always)]
+    fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
+        work(self)
+    }
+}
+
+/// A null pointer or a string of `wchar_t`.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Wide(*const u32);
+
+impl Name for Wide {
+    #[inline(never)]
+    fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
+        if self.0.is_null() {
+            return work(Message(ptr::null()));
+        }
+        // Longer than any name, so that one that is cut is seen to be.
+        let mut text = [0; MAX_NAME_LEN + 2];
+        // SAFETY: see the type.
+        let codes = (0..).map(|index| unsafe { *self.0.add(index) }).take_while(|&code| code != 0);
+        let bytes = codes.flat_map(|code| {
+            let mut bytes = [0; 4];
+            let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
+            let len = character.encode_utf8(&mut bytes).len();
+            bytes.into_iter().take(len)
+        });
+        text[..=MAX_NAME_LEN].iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
+        work(Message(text.as_ptr().cast()))
+    }
+}
+
+#[repr(C)]
+pub struct Attributes {
+    _version: u16,
+    size: u16,
+    _category_colour_and_payload: [u32; 7],
+    message_type: u32,
+    message: *const u8,
+}
+
+const _: () = assert!(offset_of!(Attributes, message) == 40);
+
+impl Name for Option<&Attributes> {
+    #[inline(always)]
+    fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
+        const NARROW: u32 = 1;
+        const WIDE: u32 = 2;
+        const REGISTERED: u32 = 3;
+        let whole = self.filter(|it| usize::from(it.size) >= size_of::<Attributes>());
+        match whole.map(|it| (it.message_type, it.message)) {
+            // The handle of a registered string is the address of our copy.
+            Some((NARROW | REGISTERED, text)) => work(Message(text.cast())),
+            Some((WIDE, text)) => Wide(text.cast()).with(work),
+            _ => work(Message(c"(unnamed)".as_ptr())),
+        }
+    }
+}
+
+/// What precedes the text of an [`Interned`].
+#[repr(C)]
+struct Entry {
+    next: *mut Entry,
+    len: u32,
+    session: AtomicU32,
+}
+
+/// A copy of a string that stays for the life of the process. Equal strings share one.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Interned(NonNull<Entry>);
+
+const BUCKET_COUNT: usize = 1 << 16;
+
+static BUCKETS: [AtomicPtr<Entry>; BUCKET_COUNT] =
+    [const { AtomicPtr::new(ptr::null_mut()) }; BUCKET_COUNT];
+
+impl Interned {
+    /// `None` if there is no memory.
+    pub fn new(message: Message) -> Option<Self> {
+        /// Bounds the time taken by a program that registers millions of strings.
+        const SEARCH_DEPTH: usize = 32;
+        let text = message.checked();
+        let bucket = &BUCKETS[sys::hash(text) as usize % BUCKET_COUNT];
+        let mut copy = None;
+        loop {
+            let first = bucket.load(Acquire);
+            let at = |entry| NonNull::new(entry).map(Self);
+            let entries = core::iter::successors(at(first), |it| at(it.entry().next));
+            if let Some(found) = entries.take(SEARCH_DEPTH).find(|it| it.text() == text) {
+                return Some(found);
+            }
+            let entry = copy.or_else(|| reserve(size_of::<Entry>() + text.len() + 1))?;
+            copy = Some(entry);
+            // SAFETY: the memory is ours, zeroed and long enough.
+            unsafe {
+                entry.write(Entry { next: first, len: text.len() as u32, session: 0.into() });
+                text.as_ptr().copy_to_nonoverlapping(entry.add(1).as_ptr().cast(), text.len());
+            }
+            if bucket.compare_exchange(first, entry.as_ptr(), Release, Relaxed).is_ok() {
+                return Some(Self(entry));
+            }
+        }
+    }
+
+    fn entry(self) -> &'static Entry {
+        // SAFETY: entries are never freed, nor changed once they are in a bucket.
+        unsafe { self.0.as_ref() }
+    }
+
+    pub fn message(self) -> Message {
+        Message(self.0.as_ptr().wrapping_add(1).cast())
+    }
+
+    pub fn text(self) -> &'static [u8] {
+        // SAFETY: the text follows the entry.
+        unsafe { slice::from_raw_parts(self.message().0.cast(), self.entry().len as usize) }
+    }
+
+    pub fn id(self) -> u64 {
+        self.0.as_ptr() as u64
+    }
+
+    /// The session to which it has been named as a domain.
+    pub fn session(self) -> &'static AtomicU32 {
+        &self.entry().session
+    }
+}
+
+/// Takes zeroed memory from a mapping whose first word says how much of it is used.
+fn reserve(len: usize) -> Option<NonNull<Entry>> {
+    const MAPPING_LEN: usize = 1 << 20;
+    static MAPPING: AtomicPtr<AtomicUsize> = AtomicPtr::new(ptr::null_mut());
+    loop {
+        let mapping = MAPPING.load(Acquire);
+        // SAFETY: mappings are never freed.
+        if let Some(used) = unsafe { mapping.as_ref() } {
+            let offset = size_of::<usize>() + used.fetch_add((len + 7) & !7, Relaxed);
+            if offset + len <= MAPPING_LEN {
+                return NonNull::new(mapping.wrapping_byte_add(offset).cast());
+            }
+        }
+        MAPPING.store(sys::map(MAPPING_LEN)?.cast(), Release);
+    }
+}
