@@ -64,7 +64,9 @@ impl Domains {
                 started.add(number, thread.id, slice, time, context);
             }
             _ if thread.keeps(SliceKind::Mark, time, context) => {
-                context.recorder.instant(thread.id, time, SliceKind::Mark, name, args);
+                let text = |it| Arg { name: self.argument_name.as_str(), value: Value::Text(it) };
+                let argument = self.names.get(&domain).map(Label::as_str).map(text);
+                context.recorder.instant(thread.id, time, SliceKind::Mark, name, argument.as_slice());
             }
             _ => {}
         }

@@ -88,9 +88,8 @@ impl Path {
     }
 
     fn exists(&self) -> bool {
-        const ACCESS: usize = 21;
         // SAFETY: the path was set, and so ends with a zero.
-        unsafe { sys::call(ACCESS, [self.0.as_ptr() as usize]) }.is_some()
+        unsafe { sys::call(sys::number::ACCESS, [self.0.as_ptr() as usize]) }.is_some()
     }
 
     fn load(&self) -> Option<Library> {

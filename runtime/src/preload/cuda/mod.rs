@@ -11,7 +11,6 @@ mod flush;
 mod other_tools;
 
 pub use callback::OpenCall;
-pub use other_tools::note_lookup;
 
 use super::{session, sys, thread::Thread, writer};
 use crate::{config::key, record::Kind};
@@ -61,6 +60,22 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
     let result = sys::keeping_errno(work);
     hides_calls.set(before);
     result
+}
+
+/// Hears of each `dlsym` of the program's.
+pub fn note_lookup(name: &[u8]) {
+    if other_tools::is_entrance(name) {
+        other_tools::step_aside();
+    } else if name == b"cuGetProcAddress_v2"
+        && session::config().is_on(key::CUDA)
+        && sys::variable(c"CUDA_INJECTION64_PATH").is_none()
+    {
+        // The CUDA runtime is opening the driver, which will not call in.
+        writer::warn(
+            b"CUDA and NVTX are missing for a process that was started with a cleared \
+              environment; pass CUDA_INJECTION64_PATH and NVTX_INJECTION64_PATH on to it",
+        );
+    }
 }
 
 pub fn name_stream(stream: usize, name: &[u8]) {

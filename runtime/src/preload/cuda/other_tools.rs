@@ -23,7 +23,7 @@ pub fn have_cupti() -> bool {
     HAVE_CUPTI.load(SeqCst)
 }
 
-fn step_aside() {
+pub fn step_aside() {
     if !Thread::current().hides_calls.get() && !HAVE_CUPTI.swap(true, SeqCst) && flush::hand_over()
     {
         writer::warn(WARNING.as_bytes());
@@ -32,11 +32,8 @@ fn step_aside() {
 
 macro_rules! entrances {
     ($($function:ident = $name:literal,)*) => {
-        /// Hears of each `dlsym` of the program's in a particular library.
-        pub fn note_lookup(name: &[u8]) {
-            if $(name == $name.to_bytes())||* {
-                step_aside();
-            }
+        pub fn is_entrance(name: &[u8]) -> bool {
+            $(name == $name.to_bytes())||*
         }
 
         $(#[unsafe(naked)]
