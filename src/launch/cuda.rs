@@ -7,7 +7,7 @@ use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 pub(super) fn add_variables(
@@ -18,7 +18,7 @@ pub(super) fn add_variables(
     inject(environment, "NVTX_INJECTION64_PATH", runtime, "NVTX ranges and marks");
     if Config(config.as_bytes()).is_on(key::CUDA) {
         inject(environment, "CUDA_INJECTION64_PATH", runtime, "CUDA calls and GPU work");
-        let folders = env::join_paths(rocsys_compute::cupti_folders()).unwrap_or_default();
+        let folders = env::join_paths(cupti_folders()).unwrap_or_default();
         if !folders.is_empty() {
             set(environment, OsStr::from_bytes(CUPTI_VARIABLE.to_bytes()), folders);
         }
@@ -37,4 +37,11 @@ fn inject(environment: &mut Vec<(OsString, OsString)>, name: &str, runtime: &Pat
         )),
         None => set(environment, name.as_ref(), runtime.into()),
     }
+}
+
+fn cupti_folders() -> Vec<PathBuf> {
+    let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
+    let roots = toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
+    let folders = roots.flat_map(|root| ["lib64", "extras/CUPTI/lib64"].map(|it| root.join(it)));
+    folders.filter(|folder| folder.is_dir()).collect()
 }
