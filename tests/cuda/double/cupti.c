@@ -1,0 +1,121 @@
+/* CUPTI. As the real one does, it keeps a buffer until all the work in it has finished.
+ * DOUBLE_VERSION changes its version, DOUBLE_REFUSAL makes subscribing fail with that status, and
+ * DOUBLE_DROPS is a number of records to report as dropped. */
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "double.h"
+
+typedef struct Buffer {
+    Work *records;
+    size_t size, count;
+    struct Buffer *next;
+} Buffer;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static Buffer *oldest, *newest;
+static CUpti_CallbackFunc subscriber;
+static CUpti_TimestampCallbackFunc client_clock;
+static CUpti_BuffersCallbackRequestFunc request;
+static CUpti_BuffersCallbackCompleteFunc complete;
+static char is_call_enabled[3][2048], is_kind_enabled[64];
+
+static int setting(const char *name, int otherwise) {
+    return getenv(name) ? atoi(getenv(name)) : otherwise;
+}
+
+static void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData *data) {
+    CUpti_CallbackFunc callback = subscriber;
+    if (callback && is_call_enabled[domain][id]) callback(NULL, domain, id, data);
+}
+
+static void on_work(const Work *work) {
+    if (!is_kind_enabled[work->any.kind]) return;
+    pthread_mutex_lock(&lock);
+    if (!oldest || (newest->count + 1) * sizeof(Work) > newest->size) {
+        Buffer *buffer = calloc(1, sizeof *buffer);
+        size_t record_limit;
+        request((uint8_t **)&buffer->records, &buffer->size, &record_limit);
+        newest = *(oldest ? &newest->next : &oldest) = buffer;
+    }
+    newest->records[newest->count++] = *work;
+    pthread_mutex_unlock(&lock);
+}
+
+__attribute__((constructor)) static void start(void) {
+    double_on_call = on_call;
+    double_on_work = on_work;
+}
+
+CUptiResult cuptiActivityFlushAll(uint32_t is_forced) {
+    pthread_mutex_lock(&lock);
+    uint64_t now = clock_ns(CLOCK_BOOTTIME);
+    uint64_t offset = (client_clock ? client_clock() : clock_ns(CLOCK_REALTIME)) - now;
+    if (offset < 1000000000) offset = 0;
+    for (; oldest && (is_forced || oldest->records[oldest->count - 1].kernel.end <= now);
+         oldest = oldest->next) {
+        for (Work *it = oldest->records; it < oldest->records + oldest->count; it++) {
+            int is_done = it->kernel.end <= now;
+            it->kernel.start = is_done ? it->kernel.start + offset : 0;
+            it->kernel.end = is_done ? it->kernel.end + offset : 0;
+        }
+        complete(NULL, 0, (uint8_t *)oldest->records, oldest->size, oldest->count * sizeof(Work));
+    }
+    pthread_mutex_unlock(&lock);
+    return 0;
+}
+
+CUptiResult cuptiActivityGetNextRecord(uint8_t *buffer, size_t used, CUpti_Activity **record) {
+    uint8_t *next = *record ? (uint8_t *)*record + sizeof(Work) : buffer;
+    *record = (CUpti_Activity *)next;
+    return next < buffer + used ? CUPTI_SUCCESS : CUPTI_ERROR_MAX_LIMIT_REACHED;
+}
+
+CUptiResult cuptiActivityGetNumDroppedRecords(CUcontext context, uint32_t stream, size_t *count) {
+    static int calls;
+    return *count = calls++ ? 0 : setting("DOUBLE_DROPS", 0), 0;
+}
+
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle *handle, CUpti_CallbackFunc callback, void *data) {
+    int status = setting("DOUBLE_REFUSAL", subscriber ? CUPTI_ERROR_MULTIPLE_SUBSCRIBERS_NOT_SUPPORTED : 0);
+    if (status == 0) subscriber = callback;
+    return status;
+}
+
+CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const char **name) {
+#define NAMED(library, it) \
+    if (domain == CUPTI_CB_DOMAIN_##library##_API && id == CUPTI_##library##_TRACE_CBID_##it) return *name = #it, 0
+    NAMED(DRIVER, cuLaunchKernel);
+    NAMED(RUNTIME, cudaLaunchKernel_v7000);
+    NAMED(RUNTIME, cudaMemcpyAsync_v3020);
+    NAMED(RUNTIME, cudaMemcpyPeer_v4000);
+    NAMED(RUNTIME, cudaMemset_v3020);
+    NAMED(RUNTIME, cudaStreamBeginCapture_v10000);
+    NAMED(RUNTIME, cudaStreamEndCapture_v10000);
+    NAMED(RUNTIME, cudaGraphLaunch_v10000);
+    NAMED(RUNTIME, cudaDeviceSynchronize_v3020);
+    NAMED(RUNTIME, cudaGetLastError_v3020);
+    NAMED(RUNTIME, cudaProfilerStart_v4000);
+    NAMED(RUNTIME, cudaProfilerStop_v4000);
+    return CUPTI_ERROR_INVALID_PARAMETER;
+}
+
+CUptiResult cuptiEnableCallback(uint32_t on, CUpti_SubscriberHandle handle, CUpti_CallbackDomain domain,
+                                CUpti_CallbackId id) {
+    return is_call_enabled[domain][id] = on, 0;
+}
+
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc first,
+                                           CUpti_BuffersCallbackCompleteFunc second) {
+    return request = first, complete = second, 0;
+}
+
+CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_thread, uint32_t *id) {
+    return *id = 7 + (size_t)stream, 0;
+}
+
+CUptiResult cuptiGetVersion(uint32_t *it) { return *it = setting("DOUBLE_VERSION", CUPTI_API_VERSION), 0; }
+CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return subscriber = NULL, 0; }
+CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc it) { return client_clock = it, 0; }
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return is_kind_enabled[kind] = 1, 0; }
+CUptiResult cuptiActivityDisable(CUpti_ActivityKind kind) { return is_kind_enabled[kind] = 0, 0; }

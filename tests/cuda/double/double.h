@@ -1,0 +1,29 @@
+/* Stand-ins for NVIDIA's driver, runtime and CUPTI. They are compiled against NVIDIA's headers, so
+ * what they pass to rocsys has the real layouts. */
+#include <cupti.h>
+#include <time.h>
+
+#if CUPTI_API_VERSION >= 130000
+typedef CUpti_ActivityKernel10 Kernel;
+#else
+typedef CUpti_ActivityKernel9 Kernel;
+#endif
+
+/* A record, whose times are on CLOCK_BOOTTIME until CUPTI hands it over. */
+typedef union {
+    CUpti_Activity any;
+    Kernel kernel;
+    CUpti_ActivityMemcpy6 copy;
+    CUpti_ActivityMemcpyPtoP4 peer;
+    CUpti_ActivityMemset4 fill;
+} Work;
+
+/* Set by CUPTI when it is loaded. */
+extern void (*double_on_call)(CUpti_CallbackDomain, CUpti_CallbackId, const CUpti_CallbackData *);
+extern void (*double_on_work)(const Work *);
+
+static inline uint64_t clock_ns(clockid_t clock) {
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return now.tv_sec * 1000000000ull + now.tv_nsec;
+}
