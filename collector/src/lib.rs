@@ -19,7 +19,9 @@ pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::{Options, collect};
 pub use filter::{Filter, NameFilter};
-pub use polling::{GpuMetric, GpuReport, NumberList, PollingPlan, check_amd_gpus};
+pub use polling::{
+    GpuMetric, GpuReport, NumberList, PollingPlan, check_amd_gpus, check_nvidia_gpus,
+};
 pub use sampling::{
     ClockPlan, PerfAccess, PerfUnavailable, SamplingBackend, SamplingPlan, check_perf,
 };

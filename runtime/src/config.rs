@@ -4,6 +4,8 @@ use core::ffi::CStr;
 
 /// Holds `key=value` fields, each followed by the separator.
 pub const VARIABLE: &CStr = c"_ROCSYS_RUNTIME";
+/// Folders that hold a CUPTI, separated by colons, for programs that bring none.
+pub const CUPTI_VARIABLE: &CStr = c"_ROCSYS_CUPTI";
 /// The one character that the name of a region cannot hold.
 pub const SEPARATOR: u8 = b',';
 /// The longest value that the runtime keeps a copy of.
@@ -21,6 +23,9 @@ pub mod key {
     pub const NEVER_WAIT: &str = "drop";
     pub const START_PAUSED: &str = "paused";
     pub const HIP: &str = "hip";
+    pub const CUDA: &str = "cuda";
+    /// Also trace the calls of CUDA that only ask for state.
+    pub const CUDA_QUERIES: &str = "cuda-queries";
     /// Trace the calls of a HIP version whose layout is not known.
     pub const TRUST_HIP: &str = "trust-hip";
     /// Leave references to MPI as they are.

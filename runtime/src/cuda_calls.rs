@@ -66,7 +66,7 @@ pub fn arguments(name: &[u8]) -> &'static [Argument] {
     use Type::*;
     const DST: Argument = ("dst", 0, Destination);
     const SRC: Argument = ("src", 8, Source);
-    const COUNT: Argument = ("count", 16, Bytes);
+    const COUNT: Argument = ("count", 16, Size);
     const KIND: Argument = ("kind", 24, CopyKind);
     const VALUE: Argument = ("value", 8, Int);
     match name {

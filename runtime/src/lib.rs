@@ -5,6 +5,7 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod config;
+pub mod cuda_calls;
 pub mod hip_calls;
 pub mod mpi_calls;
 #[cfg(any(preload, clippy))]

@@ -59,6 +59,18 @@ kinds! {
     ThreadIdQuery = 11,
     /// \[command, correlation, begin, end, node, queue, bytes\] and a kernel's name.
     HipWork = 12,
+    /// \[correlation, begin, end, device, stream, 3 of grid, 3 of block, shared bytes\], the name.
+    CudaKernel = 20,
+    /// \[correlation, begin, end, device, stream, CUPTI's kind of copy or [`CUDA_FILL`], bytes\]
+    CudaTransfer = 21,
+    /// \[domain, level\] and the name.
+    DomainPush = 22,
+    /// \[domain, level\]
+    DomainPop = 23,
+    /// \[domain, 0\] and the text.
+    DomainMark = 24,
+    /// \[domain, id\] and the name.
+    DomainStart = 25,
 
     /// \[thread id\] and the name that the system has for it. The slot is now that thread's.
     ThreadStart = 32,
@@ -104,6 +116,19 @@ kinds! {
     CodeUnloaded = 74,
     /// The process was forked, and has its parent's code.
     CodeInherited = 75,
+
+    /// \[call, correlation\] of a call in a pause, whose work is left out too.
+    CudaCallHidden = 90,
+    /// \[correlation\] of a launch that gives no kernel.
+    CudaLaunchFailed = 91,
+    /// \[count\] that CUPTI had no room for.
+    CudaRecordsDropped = 92,
+    /// \[CUPTI's id of the stream\] and the name.
+    NameCudaStream = 93,
+    /// \[domain\] and its name.
+    DefineDomain = 94,
+    /// \[thread id\] and the name.
+    NameThreadById = 95,
 }
 
 impl Kind {
@@ -134,10 +159,18 @@ impl Kind {
 pub const OUTSIDE_SELECTION: u64 = u64::MAX;
 /// In a [`Kind::Device`], stands for the CPU.
 pub const HOST_AGENT: u64 = u64::MAX;
+/// In a [`Kind::CudaTransfer`], stands for a fill.
+pub const CUDA_FILL: u64 = u64::MAX;
+
+/// CUDA has no node numbers, so its devices are counted on from the CPU's 0.
+pub const fn cuda_node(device: u32) -> u32 {
+    device.wrapping_add(1)
+}
 
 /// The library that a call belongs to: the upper half of a call's number.
 pub mod api {
     pub const HIP: u64 = 1 << 32;
+    pub const CUDA: u64 = 2 << 32;
     pub const MPI: u64 = 3 << 32;
     pub const MASK: u64 = !0 << 32;
 }

@@ -1,5 +1,6 @@
 //! Runs a program traced, as a thin parent that ends as the program did.
 
+mod cuda;
 pub(crate) mod process;
 mod program;
 pub mod signals;
@@ -81,6 +82,8 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
     }
     let prints_profile = settings.switch(COUT_OUTPUT);
     let session = Session::new(settings)?;
+
+    cuda::add_variables(&mut environment, &session.runtime, &session.runtime_config);
 
     signals::block();
     let program = Held::spawn(|further_config| {

@@ -9,14 +9,18 @@ use rocsys_trace_schema::{Nanos, SliceKind};
 pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
     let filter = filter(settings);
     let ring_len = (settings.number(RING_SIZE_KB) as usize * 1024).next_power_of_two();
-    let wants_gpu = filter.kernels.is_some()
-        || filter.transfers.is_some()
-        || !filter.hidden_kinds.contains(&SliceKind::HipCall);
+    let wants = |calls| {
+        filter.kernels.is_some()
+            || filter.transfers.is_some()
+            || !filter.hidden_kinds.contains(&calls)
+    };
     let switches = [
         (key::TSC, uses_tsc),
         (key::NEVER_WAIT, settings.text(RING_FULL) == "drop"),
         (key::START_PAUSED, !settings.switch(INIT_ENABLED)),
-        (key::HIP, wants_gpu),
+        (key::HIP, wants(SliceKind::HipCall)),
+        (key::CUDA, wants(SliceKind::CudaCall)),
+        (key::CUDA_QUERIES, filter.compiler_calls),
         (key::TRUST_HIP, settings.switch(TRUST_HIP_LAYOUT)),
     ];
     let mut fields = vec![(key::SOCKET, socket.to_owned()), (key::RING_LEN, ring_len.to_string())];

@@ -6,10 +6,12 @@
 mod amd_gpu;
 mod cpu_frequency;
 mod gpu;
+mod nvml;
 mod process;
 
 pub use amd_gpu::{GpuReport, check_amd_gpus};
 pub use gpu::GpuMetric;
+pub use nvml::check_nvidia_gpus;
 
 use crate::boot_time;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
@@ -59,9 +61,20 @@ impl PollingPlan {
         let sources = [
             self.processes.then(|| boxed(process::Processes::default())),
             cpu_frequency::Frequencies::find(self).map(boxed),
-            amd_gpu::AmdGpus::find(self).map(boxed),
+            self.gpu_source(),
         ];
         sources.into_iter().flatten().collect()
+    }
+
+    /// Both makers number their GPUs from 0, so only one is polled. Beside NVIDIA's driver, an
+    /// AMD GPU is usually the one that drives the display.
+    fn gpu_source(&self) -> Option<Box<dyn Source>> {
+        let amd = || amd_gpu::AmdGpus::find(self).map(boxed);
+        let nvidia = || nvml::NvidiaGpus::find(self).map(boxed);
+        match self.sysfs_root.join("module/nvidia").exists() {
+            true => nvidia().or_else(amd),
+            false => amd().or_else(nvidia),
+        }
     }
 }
 

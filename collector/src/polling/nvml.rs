@@ -106,7 +106,8 @@ impl Nvml {
     fn memory_used(&self, gpu: Handle) -> Option<f64> {
         const VERSION: u64 = 2 << 24 | 40;
         // SAFETY: the array has the layout of an `nvmlMemory_v2_t`.
-        let [.., used] = unsafe { self.get("nvmlDeviceGetMemoryInfo_v2", gpu, [VERSION, 0, 0, 0, 0]) }?;
+        let [.., used] =
+            unsafe { self.get("nvmlDeviceGetMemoryInfo_v2", gpu, [VERSION, 0, 0, 0, 0]) }?;
         Some(used as f64 / MEGABYTE)
     }
 }

@@ -8,6 +8,7 @@ use super::{
 use crate::Filter;
 use foldhash::HashMap;
 use rocsys_runtime::{
+    cuda_calls,
     hip_calls::{self, Role, Type, copy_kind},
     record::{Record, api},
 };
@@ -38,11 +39,15 @@ impl Default for Calls {
 
 impl Calls {
     pub fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
-        let kind = match call & api::MASK {
-            api::HIP => SliceKind::HipCall,
+        let bytes = name.as_bytes();
+        let (kind, role, parameters) = match call & api::MASK {
+            api::HIP => (SliceKind::HipCall, hip_calls::role(bytes), hip_calls::arguments(bytes)),
+            api::CUDA => {
+                (SliceKind::CudaCall, cuda_calls::role(bytes), cuda_calls::arguments(bytes))
+            }
             _ => return None,
         };
-        let parameters = hip_calls::arguments(name.as_bytes()).iter();
+        let parameters = parameters.iter();
         let directions = [
             ("HtoD", Direction::HostToDevice),
             ("DtoH", Direction::DeviceToHost),
@@ -51,7 +56,7 @@ impl Calls {
         ];
         let function = Function {
             kind,
-            role: hip_calls::role(name.as_bytes()),
+            role,
             is_shown: match name.starts_with("__hip") {
                 true => filter.compiler_calls,
                 false => filter.calls.as_ref().is_some_and(|calls| calls.keeps(&name)),
@@ -64,6 +69,10 @@ impl Calls {
         };
         self.functions.insert(call, function);
         Some(())
+    }
+
+    pub fn role(&self, call: u64) -> Role {
+        self.functions.get(&call).map_or(Role::Other, |function| function.role)
     }
 
     pub fn begin(

@@ -66,7 +66,13 @@ impl Domains {
             _ if thread.keeps(SliceKind::Mark, time, context) => {
                 let text = |it| Arg { name: self.argument_name.as_str(), value: Value::Text(it) };
                 let argument = self.names.get(&domain).map(Label::as_str).map(text);
-                context.recorder.instant(thread.id, time, SliceKind::Mark, name, argument.as_slice());
+                context.recorder.instant(
+                    thread.id,
+                    time,
+                    SliceKind::Mark,
+                    name,
+                    argument.as_slice(),
+                );
             }
             _ => {}
         }

@@ -10,7 +10,7 @@ use rocsys_trace_schema::{
     Device, Direction, Extent, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Operation,
     Process, ProcessId, Recorder, demangle,
 };
-use std::mem;
+use std::{collections::BTreeMap, mem};
 
 /// At least this many calls are remembered while their work is awaited, and at most twice that.
 const REMEMBERED_CALLS: usize = 1 << 16;
@@ -33,10 +33,10 @@ pub struct Request {
     pub destination: u64,
 }
 
-struct Kernel {
-    symbol: Label,
-    name: Label,
-    is_shown: bool,
+pub struct Kernel {
+    pub symbol: Label,
+    pub name: Label,
+    pub is_shown: bool,
 }
 
 #[derive(Default)]
@@ -51,9 +51,11 @@ pub struct Gpu {
     captures: u32,
     launches: u64,
     launches_answered: u64,
-    has_seen_kernel: bool,
     /// Records that end before they begin, as HIP 7.2 gives for some copies.
     reversed: u64,
+    pub has_seen_kernel: bool,
+    /// The calls at which being wanted changed, by their correlation.
+    turns: BTreeMap<u64, bool>,
 }
 
 impl Gpu {
@@ -71,6 +73,12 @@ impl Gpu {
     }
 
     pub fn note_call(&mut self, role: Role, correlation: u64, mut request: Request) {
+        if self.was_wanted_before(correlation) != request.is_wanted {
+            self.turns.insert(correlation, request.is_wanted);
+            if self.turns.len() > REMEMBERED_CALLS {
+                self.turns.pop_first();
+            }
+        }
         match role {
             Role::BeginCapture => self.captures += 1,
             Role::EndCapture => self.captures = self.captures.saturating_sub(1),
@@ -88,8 +96,13 @@ impl Gpu {
         }
     }
 
+    /// For work whose own call is not known, where correlations count up through the process.
+    pub fn was_wanted_before(&self, correlation: u64) -> bool {
+        self.turns.range(..=correlation).next_back().is_none_or(|turn| *turn.1)
+    }
+
     /// What the call asked for, as it applies to the next of its records.
-    fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
+    pub fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
         let mut tables = [&mut self.requests, &mut self.older_requests].into_iter();
         let table = tables.find(|table| table.contains_key(&correlation))?;
         let stored = table.get_mut(&correlation)?;
@@ -153,7 +166,7 @@ impl Gpu {
         Some(facts.devices.len() > device_count)
     }
 
-    fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
+    pub fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
         if !self.kernels.contains_key(symbol) {
             self.kernel_bytes += symbol.len() + size_of::<Kernel>();
             if self.kernel_bytes > REMEMBERED_KERNEL_BYTES {
@@ -241,7 +254,7 @@ fn transfer<Text>(command: u64, bytes: u64, request: &Request) -> (&'static str,
 /// A device whose node is not known yet.
 const NO_NODE: u32 = u32::MAX;
 
-fn device_at(facts: &mut Process, index: u32) -> &mut Device {
+pub fn device_at(facts: &mut Process, index: u32) -> &mut Device {
     let place =
         facts.devices.iter().position(|device| device.index == index).unwrap_or_else(|| {
             facts.devices.push(Device { index, node: NO_NODE, ..Device::default() });

@@ -3,6 +3,8 @@
 use super::{
     Context,
     calls::Calls,
+    cuda,
+    domains::Domains,
     gpu::Gpu,
     markers::StartedRanges,
     mpi::{MpiCalls, is_mpi_call},
@@ -23,6 +25,7 @@ pub struct Image {
     root: Option<SliceId>,
     pub threads: Threads,
     started: StartedRanges,
+    domains: Domains,
     sites: Sites,
     calls: Calls,
     mpi: Option<MpiCalls>,
@@ -59,6 +62,7 @@ impl Image {
             root,
             threads,
             started: StartedRanges::default(),
+            domains: Domains::default(),
             sites: Sites::default(),
             calls: Calls::default(),
             mpi: None,
@@ -143,6 +147,23 @@ impl Image {
             Kind::CallEnd => thread.end_call(time, context),
             Kind::HipWork => {
                 facts_changed = self.gpu.hip_work(record, self.id, &mut self.facts, context)?
+            }
+            Kind::CudaKernel
+            | Kind::CudaTransfer
+            | Kind::CudaCallHidden
+            | Kind::CudaLaunchFailed
+            | Kind::CudaRecordsDropped
+            | Kind::NameCudaStream => {
+                let process = (self.id, &mut self.facts);
+                facts_changed = cuda::take(record, process, &self.calls, &mut self.gpu, context)?
+            }
+            Kind::DefineDomain => self.domains.define(record)?,
+            Kind::DomainPush | Kind::DomainPop | Kind::DomainMark | Kind::DomainStart => {
+                self.domains.take(record, thread, &mut self.started, time, context)?
+            }
+            Kind::NameThreadById => {
+                let ([tid], name) = record.words()?;
+                self.threads.rename(tid as u32, text(name), time, &mut context.recorder);
             }
             Kind::ThreadEnd => self.threads.end(owner.take()?, time, context),
             Kind::Delay => {

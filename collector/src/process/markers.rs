@@ -79,7 +79,18 @@ impl StartedRanges {
     ) {
         let range =
             name.and_then(|name| thread.begin(SliceKind::StartedRange, name, time, context));
-        if let Some((thread, Some(slice))) = self.open.insert(id, (thread.id, range)) {
+        self.add(id, thread.id, range, time, context);
+    }
+
+    pub fn add(
+        &mut self,
+        id: u64,
+        thread: ThreadId,
+        range: Open,
+        time: Nanos,
+        context: &mut Context,
+    ) {
+        if let Some((thread, Some(slice))) = self.open.insert(id, (thread, range)) {
             context.recorder.end(thread, slice, time, Ending::Unfinished);
         }
     }

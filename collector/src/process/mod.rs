@@ -1,6 +1,8 @@
 //! One traced process: reads its rings in a causal order and hands each record to its meaning.
 
 mod calls;
+mod cuda;
+mod domains;
 mod gpu;
 mod image;
 mod liveness;

@@ -1,6 +1,6 @@
 //! The live threads of a process, and the slices that each has open.
 
-use super::{Context, stacks::ShadowStacks};
+use super::{Context, domains::DomainRange, stacks::ShadowStacks};
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Ending, Incident, Nanos, Process, ProcessId, Recorder, SliceId, SliceKind, Text, Thread,
@@ -15,6 +15,7 @@ pub struct LiveThread {
     facts: Thread,
     /// Pushed ranges, each with its level.
     pub ranges: Vec<(u32, Open)>,
+    pub domain_ranges: Vec<DomainRange>,
     pub stacks: ShadowStacks,
     pub calls: Vec<Open>,
     has_dropped: bool,
@@ -28,6 +29,7 @@ impl LiveThread {
             id: recorder.add_thread(&facts),
             facts,
             ranges: Vec::new(),
+            domain_ranges: Vec::new(),
             stacks: ShadowStacks::default(),
             calls: Vec::new(),
             has_dropped: false,
@@ -111,6 +113,7 @@ impl LiveThread {
         context: &mut Context,
     ) {
         others.extend(self.ranges.drain(..).filter_map(|range| range.1));
+        others.extend(self.domain_ranges.drain(..).filter_map(|range| range.slice));
         others.extend(self.stacks.drain().filter_map(|frame| frame.slice));
         others.extend(self.calls.drain(..).flatten());
         others.sort_unstable();
@@ -200,6 +203,15 @@ impl Threads {
         self.table[place] = Some(LiveThread::new(facts, recorder));
         self.by_tid.insert(tid, place);
         place
+    }
+
+    /// Names a thread that need not have recorded anything yet.
+    pub fn rename(&mut self, tid: u32, label: String, time: Nanos, recorder: &mut Recorder) {
+        let place = self.by_tid.get(&tid).copied();
+        let place = place.unwrap_or_else(|| self.start(tid, String::new(), time, recorder));
+        if let Some(thread) = self.get(place) {
+            thread.rename(label, recorder);
+        }
     }
 
     /// The thread that a sample is of, which is added if it has recorded nothing itself.

@@ -1,6 +1,6 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{hip, mpi, roctx};
+use super::{cuda, hip, mpi, roctx};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
@@ -47,6 +47,8 @@ unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: u
             return give_ours;
         }
     }
+    // SAFETY: callers of `dlsym` pass a string.
+    cuda::note_lookup(unsafe { CStr::from_ptr(name) }.to_bytes());
     // SAFETY: callers of `dlsym` pass a string.
     let is_ours = !library.is_null() && library != RTLD_NEXT && unsafe { ours(name) }.is_some();
     if is_ours { substitute } else { real() }
@@ -101,6 +103,13 @@ impl Library {
         // SAFETY: the path is a string.
         let handle = or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY_AND_ONLY_IF_LOADED) })?;
         Some((Self(handle.cast_mut()), path))
+    }
+
+    /// Loads a library for good, without adding its symbols to the global scope.
+    pub fn load(path: &CStr) -> Option<Self> {
+        const LAZY: c_int = 1;
+        // SAFETY: the path is a string.
+        Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY) })?.cast_mut()))
     }
 
     pub fn address(self, name: &CStr) -> Option<*const c_void> {

@@ -4,12 +4,14 @@
 //! library's constructor or after a thread's destructors. So it never allocates, takes no lock
 //! that a signal could interrupt, leaves `errno` alone and cannot panic.
 
+mod cuda;
 mod dlsym;
 mod exec;
 mod gate;
 mod hip;
 mod mpi;
 mod next;
+mod nvtx;
 mod probe;
 mod roctx;
 mod sampler;

@@ -19,7 +19,7 @@ use core::{
 /// A null pointer or a C string, as the functions here require of their callers.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Message(*const c_char);
+pub struct Message(pub *const c_char);
 
 impl Message {
     /// Copies a short name into a record, 16 bytes at a time, and gives its length.
@@ -48,7 +48,7 @@ impl Message {
     }
 
     #[inline(always)]
-    fn first_byte(self) -> u8 {
+    pub fn first_byte(self) -> u8 {
         // SAFETY: see the type.
         unsafe { self.0.as_ref() }.map_or(0, |&byte| byte as u8)
     }
@@ -83,7 +83,7 @@ impl Message {
 }
 
 #[cold]
-fn report(misuse: Misuse) {
+pub fn report(misuse: Misuse) {
     writer::emit(Kind::Misuse, [misuse as u64], &[]);
 }
 
@@ -151,7 +151,7 @@ extern "C" fn push_slowly(thread: &Thread, level: u32, name: Message) -> i32 {
     level as i32
 }
 
-fn judge(thread: &Thread, name: Message) -> Verdict {
+pub fn judge(thread: &Thread, name: Message) -> Verdict {
     // The selection is known only once the session has started.
     thread.is_recording();
     if selection::is_active() { selection::judge(name.read().0) } else { Verdict::Unrelated }
@@ -219,6 +219,11 @@ pub extern "C" fn roctxMarkA(text: Message) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn roctxRangeStartA(name: Message) -> u64 {
+    start(name, |id| _ = writer::emit(Kind::Start, [id, 1], name.checked()))
+}
+
+/// Gives a range its id, and has `show` record it unless it is hidden.
+pub fn start(name: Message, show: impl FnOnce(u64)) -> u64 {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     let id = LAST_ID.fetch_add(1, Relaxed) + 1;
     let thread = Thread::current();
@@ -226,9 +231,12 @@ pub extern "C" fn roctxRangeStartA(name: Message) -> u64 {
     if verdict == Verdict::Selected {
         selection::enter_started(id);
     }
-    // A hidden range is recorded too, so that its stop is not taken for a mistake.
-    let is_shown = verdict != Verdict::PassedOver && thread.is_recording();
-    writer::emit(Kind::Start, [id, is_shown.into()], if is_shown { name.checked() } else { &[] });
+    if verdict != Verdict::PassedOver && thread.is_recording() {
+        show(id);
+    } else {
+        // Recorded too, so that its stop is not taken for a mistake.
+        writer::emit(Kind::Start, [id, 0], &[]);
+    }
     id
 }
 

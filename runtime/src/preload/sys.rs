@@ -80,9 +80,18 @@ pub fn id(number: usize) -> u32 {
 
 /// `CLOCK_BOOTTIME` in nanoseconds.
 pub fn boot_time() -> u64 {
+    time_on(7)
+}
+
+/// `CLOCK_REALTIME` in nanoseconds.
+pub fn real_time() -> u64 {
+    time_on(0)
+}
+
+fn time_on(clock: c_int) -> u64 {
     let mut time = [0; 2];
     // SAFETY: the array has the layout of a `timespec`.
-    unsafe { clock_gettime(7, &mut time) };
+    unsafe { clock_gettime(clock, &mut time) };
     time[0].wrapping_mul(1000 * MILLISECOND).wrapping_add(time[1])
 }
 
@@ -197,6 +206,18 @@ impl Drop for Descriptor {
 /// Copies as much of `from` as fits to the start of `to`, and gives that length.
 pub fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
     to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
+}
+
+/// Maps zeroed memory, which stays.
+pub fn map(len: usize) -> Option<*mut u8> {
+    const READ_WRITE: usize = 3;
+    const PRIVATE_ANONYMOUS: usize = 0x22;
+    // SAFETY: the kernel chooses an address that is free.
+    Some(unsafe { call(number::MMAP, [0, len, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }? as _)
+}
+
+pub fn hash(text: &[u8]) -> u64 {
+    text.iter().fold(1, |hash: u64, &byte| hash.wrapping_mul(1099511628211) ^ u64::from(byte))
 }
 
 /// The bytes before the first zero.

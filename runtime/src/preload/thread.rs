@@ -3,7 +3,7 @@
 //! It lies in initial-exec TLS, which is reached with no call: `thread_local!` can end up in the
 //! allocator. Only its own thread touches it, but signal handlers do so at any instruction.
 
-use super::{sampler::Sampled, session, sys, writer::Writer};
+use super::{cuda::OpenCall, nvtx::OpenDomains, sampler::Sampled, session, sys, writer::Writer};
 use crate::record::Kind;
 use core::{
     arch::{asm, global_asm},
@@ -36,9 +36,11 @@ pub struct Thread {
     /// The stream of the HIP call in progress, until HIP makes a command for it; otherwise 0.
     pub hip_stream: Cell<u64>,
     pub last_correlation: Cell<u64>,
-    /// Set while the runtime makes HIP calls of its own.
+    /// Set while the runtime makes HIP or CUDA calls of its own.
     pub hides_calls: Cell<bool>,
     pub sampled: Sampled,
+    pub cuda_call: Cell<OpenCall>,
+    pub nvtx_domains: OpenDomains,
 }
 
 global_asm!(

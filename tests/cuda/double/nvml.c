@@ -2,13 +2,13 @@
 #include <nvml.h>
 #include <stdio.h>
 
-#define INDEX(device) ((unsigned)(size_t)(device).handle - 1)
+#define INDEX(device) ((unsigned)(size_t)(device) - 1)
 
 nvmlReturn_t nvmlInit_v2(void) { return 0; }
 nvmlReturn_t nvmlDeviceGetCount_v2(unsigned *count) { return *count = 3, 0; }
 
 nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device) {
-    return device->handle = (void *)(size_t)(index + 1), 0;
+    return *device = (void *)(size_t)(index + 1), 0;
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned len) {

@@ -77,10 +77,10 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
             SUBSCRIBER.store(subscriber, Release);
             Ok(())
         }
-        cupti::MULTIPLE_SUBSCRIBERS => Err(
-            "CUDA calls and GPU work are missing: another profiler or a debugger holds CUPTI, \
-             which serves one at a time. Run the program without it",
-        ),
+        cupti::MULTIPLE_SUBSCRIBERS => {
+            Err("CUDA calls and GPU work are missing: another profiler or a debugger holds CUPTI, \
+             which serves one at a time. Run the program without it")
+        }
         cupti::INSUFFICIENT_PRIVILEGES => Err(
             "CUDA calls and GPU work are missing: the driver lets only administrators use CUPTI. \
              Ask for its option NVreg_RestrictProfilingToAdminUsers=0",

@@ -41,7 +41,8 @@ fn named(file: &[u8]) -> Option<Library> {
     }) || any_loaded(&mut |library| {
         let folder = library.strip_suffix(file_name(library)).unwrap_or_default();
         file_name(library).starts_with(b"libcudart") && is_in(folder, &BESIDE_RUNTIME)
-    }) || found_by_launcher.any(|folder| !folder.is_empty() && is_in(folder, &[b"/"]));
+    }) || found_by_launcher
+        .any(|folder| !folder.is_empty() && is_in(folder, &[b"/"]));
     if !is_found {
         path.set(&[file]);
     }

@@ -64,17 +64,13 @@ extern "C" fn visit(agent: u64, survey: &mut Survey) -> u32 {
             writer::emit(Kind::Device, [survey.gpus as u64, number(NODE)], sys::until_zero(&lines));
             if let Some((handle, uuid)) = HANDLES.iter().zip(&UUID_HASHES).nth(survey.gpus) {
                 handle.store(agent, Relaxed);
-                uuid.store(hash(texts[2]), Relaxed);
+                uuid.store(sys::hash(texts[2]), Relaxed);
             }
             survey.gpus += 1;
         }
         _ => {}
     }
     0
-}
-
-fn hash(text: &[u8]) -> u64 {
-    text.iter().fold(1, |hash: u64, &byte| hash.wrapping_mul(1099511628211) ^ u64::from(byte))
 }
 
 fn position(table: &[AtomicU64], value: u64) -> Option<u64> {
@@ -109,5 +105,7 @@ pub fn index_of_ordinal(ordinal: usize) -> Option<u64> {
         return Some(ordinal as u64);
     };
     let entry = list.split(|&byte| byte == b',').nth(ordinal)?.trim_ascii();
-    leading_number(entry).map(|(index, _)| index).or_else(|| position(&UUID_HASHES, hash(entry)))
+    leading_number(entry)
+        .map(|(index, _)| index)
+        .or_else(|| position(&UUID_HASHES, sys::hash(entry)))
 }

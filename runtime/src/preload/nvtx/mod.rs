@@ -62,27 +62,39 @@ extern "C" fn InitializeInjectionNvtx2(
         }
     };
     let [core, driver, runtime, with_domains] = [1, 2, 4, 5];
-    fill(core, slots! {
-        1 => mark::<Ex>, 2 => roctx::roctxMarkA, 3 => mark::<Wide>,
-        4 => start::<Ex>, 5 => roctx::roctxRangeStartA, 6 => start::<Wide>,
-        7 => roctx::roctxRangeStop,
-        8 => push::<Ex>, 9 => roctx::roctxRangePushA, 10 => push::<Wide>,
-        11 => roctx::roctxRangePop,
-        14 => name_thread::<Message>, 15 => name_thread::<Wide>,
-    });
-    fill(driver, slots! {
-        1 => name_device::<Message>, 2 => name_device::<Wide>,
-        5 => name_stream::<Message>, 6 => name_stream::<Wide>,
-    });
-    fill(runtime, slots! {
-        1 => name_device::<Message>, 2 => name_device::<Wide>,
-        3 => name_stream::<Message>, 4 => name_stream::<Wide>,
-    });
-    fill(with_domains, slots! {
-        1 => mark_in, 2 => start_in, 3 => stop_in, 4 => push_in, 5 => pop_in,
-        10 => register::<Message>, 11 => register::<Wide>,
-        12 => create_domain::<Message>, 13 => create_domain::<Wide>,
-    });
+    fill(
+        core,
+        slots! {
+            1 => mark::<Ex>, 2 => roctx::roctxMarkA, 3 => mark::<Wide>,
+            4 => start::<Ex>, 5 => roctx::roctxRangeStartA, 6 => start::<Wide>,
+            7 => roctx::roctxRangeStop,
+            8 => push::<Ex>, 9 => roctx::roctxRangePushA, 10 => push::<Wide>,
+            11 => roctx::roctxRangePop,
+            14 => name_thread::<Message>, 15 => name_thread::<Wide>,
+        },
+    );
+    fill(
+        driver,
+        slots! {
+            1 => name_device::<Message>, 2 => name_device::<Wide>,
+            5 => name_stream::<Message>, 6 => name_stream::<Wide>,
+        },
+    );
+    fill(
+        runtime,
+        slots! {
+            1 => name_device::<Message>, 2 => name_device::<Wide>,
+            3 => name_stream::<Message>, 4 => name_stream::<Wide>,
+        },
+    );
+    fill(
+        with_domains,
+        slots! {
+            1 => mark_in, 2 => start_in, 3 => stop_in, 4 => push_in, 5 => pop_in,
+            10 => register::<Message>, 11 => register::<Wide>,
+            12 => create_domain::<Message>, 13 => create_domain::<Wide>,
+        },
+    );
     1
 }
 
