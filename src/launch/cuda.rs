@@ -2,12 +2,16 @@
 
 use super::set;
 use crate::messages::warn;
-use rocsys_runtime::config::{CUPTI_VARIABLE, Config, key};
+use rocsys_compute::profile::cuda_folders;
+use rocsys_runtime::{
+    config::{CUPTI_VARIABLE, Config, key},
+    cuda_calls::CUPTI_FILES,
+};
 use std::{
     env,
     ffi::{OsStr, OsString},
     os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
+    path::Path,
 };
 
 pub(super) fn add_variables(
@@ -18,7 +22,9 @@ pub(super) fn add_variables(
     inject(environment, "NVTX_INJECTION64_PATH", runtime, "NVTX ranges and marks");
     if Config(config.as_bytes()).is_on(key::CUDA) {
         inject(environment, "CUDA_INJECTION64_PATH", runtime, "CUDA calls and GPU work");
-        let folders = env::join_paths(cupti_folders()).unwrap_or_default();
+        let mut folders = cuda_folders();
+        folders.retain(|folder| CUPTI_FILES.iter().any(|(_, file)| folder.join(file).exists()));
+        let folders = env::join_paths(folders).unwrap_or_default();
         if !folders.is_empty() {
             set(environment, OsStr::from_bytes(CUPTI_VARIABLE.to_bytes()), folders);
         }
@@ -37,11 +43,4 @@ fn inject(environment: &mut Vec<(OsString, OsString)>, name: &str, runtime: &Pat
         )),
         None => set(environment, name.as_ref(), runtime.into()),
     }
-}
-
-fn cupti_folders() -> Vec<PathBuf> {
-    let toolkits = ["CUDA_HOME", "CUDA_PATH"].into_iter().filter_map(env::var_os);
-    let roots = toolkits.map(PathBuf::from).chain(["/usr/local/cuda".into()]);
-    let folders = roots.flat_map(|root| ["lib64", "extras/CUPTI/lib64"].map(|it| root.join(it)));
-    folders.filter(|folder| folder.is_dir()).collect()
 }

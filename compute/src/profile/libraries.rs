@@ -26,13 +26,8 @@ fn entries_starting_with(folder: &Path, start: &str) -> Vec<PathBuf> {
     matching.map(|entry| entry.path()).collect()
 }
 
-/// What to load for a library of the CUDA toolkit, in order: the `companions` that it will look for
-/// by name, then itself. The newest major version that the driver can run wins.
-pub(super) fn cuda_library(
-    name: &str,
-    companions: &str,
-    driver_major: c_int,
-) -> Result<Vec<PathBuf>> {
+/// The folders that can hold a library of the CUDA toolkit, the likeliest first.
+pub fn cuda_folders() -> Vec<PathBuf> {
     let above =
         |program: &str| Some(find_program(program.as_ref())?.parent()?.parent()?.to_owned());
     let named =
@@ -46,10 +41,20 @@ pub(super) fn cuda_library(
     }
     roots.push("/usr".into());
     let loader_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let folders: Vec<PathBuf> = env::split_paths(&loader_path)
+    env::split_paths(&loader_path)
         .chain(roots.iter().flat_map(|root| CUDA_FOLDERS.map(|folder| root.join(folder))))
         .filter_map(|folder| folder.canonicalize().ok())
-        .collect();
+        .collect()
+}
+
+/// What to load for a library of the CUDA toolkit, in order: the `companions` that it will look for
+/// by name, then itself. The newest major version that the driver can run wins.
+pub(super) fn cuda_library(
+    name: &str,
+    companions: &str,
+    driver_major: c_int,
+) -> Result<Vec<PathBuf>> {
+    let folders = cuda_folders();
     for major in (12..=driver_major).rev() {
         let file = format!("{name}.so.{major}");
         if let Some(folder) = folders.iter().find(|folder| folder.join(&file).is_file()) {
@@ -150,4 +155,17 @@ impl CudaDriver {
         unsafe { self.library.call("cuDeviceGetName", &arguments)? };
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
+}
+
+/// The newest CUDA that NVIDIA's driver can run, as 1000 times the major version plus 10 times the
+/// minor one.
+pub fn cuda_driver_version() -> Result<u32> {
+    // SAFETY: as `cuda.h` declares it.
+    unsafe { CudaDriver::open()?.library.get("cuDriverGetVersion", &[]) }
+}
+
+/// What a CUPTI library gives as its `CUPTI_API_VERSION`.
+pub fn cupti_version(path: &Path) -> Result<u32> {
+    // SAFETY: as `cupti_version.h` declares it.
+    unsafe { Library::open([path.to_owned()])?.get("cuptiGetVersion", &[]) }
 }

@@ -20,6 +20,7 @@ mod system;
 
 use std::path::{Path, PathBuf};
 
+pub use libraries::{cuda_driver_version, cuda_folders, cupti_version};
 pub use nvidia::INJECTION_LIBRARY;
 pub use options::{DispatchRange, JoinType, Layout, Options, PcSampling, Vendor};
 

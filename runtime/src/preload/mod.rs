@@ -12,6 +12,7 @@ mod hip;
 mod mpi;
 mod next;
 mod nvtx;
+mod objects;
 mod probe;
 mod roctx;
 mod sampler;

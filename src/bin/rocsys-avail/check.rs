@@ -4,8 +4,14 @@ use rocsys::{
     session::Session,
     settings::{Settings, table::SYSFS_ROOT},
 };
-use rocsys_collector::{PerfAccess, check_amd_gpus, check_perf, is_tsc_reliable};
-use rocsys_runtime::hip_calls::KNOWN_VERSIONS;
+use rocsys_collector::{
+    PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
+};
+use rocsys_compute::profile::{cuda_driver_version, cuda_folders, cupti_version};
+use rocsys_runtime::{
+    cuda_calls::{CUPTI_FILES, is_known_cupti},
+    hip_calls::KNOWN_VERSIONS,
+};
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -17,6 +23,9 @@ type Finding = Result<String, String>;
 pub fn report(settings: &Settings) -> String {
     let mut findings = vec![("runtime", runtime(settings)), ("clock", clock())];
     findings.extend(hip().into_iter().map(|finding| ("HIP", finding)));
+    let driver = cuda_driver_version();
+    findings.push(("CUDA", cuda(&driver)));
+    findings.extend(driver.map(|version| ("CUPTI", cupti(version / 1000))));
     findings.push(("perf events", sampling()));
     let metrics = gpu_metrics(Path::new(settings.text(SYSFS_ROOT)));
     findings.extend(metrics.into_iter().map(|finding| ("GPU metrics", finding)));
@@ -90,11 +99,45 @@ fn hip_version(library: &Path) -> Finding {
     }
 }
 
+fn cuda(driver: &rocsys_compute::Result<u32>) -> Finding {
+    let version = driver.as_ref().map_err(|error| {
+        format!("NVIDIA's driver does not start ({error}); NVTX ranges need none")
+    })?;
+    match env::var("CUDA_INJECTION64_PATH") {
+        Ok(tool) if !tool.is_empty() => {
+            Err(format!("CUDA_INJECTION64_PATH gives CUDA to another tool, {tool}; unset it"))
+        }
+        _ => Ok(format!("the driver runs CUDA up to {}.{}", version / 1000, version % 1000 / 10)),
+    }
+}
+
+fn cupti(driver_major: u32) -> Finding {
+    let folders = cuda_folders();
+    let files = CUPTI_FILES.iter().filter(|file| file.0 <= driver_major);
+    let mut paths = files.flat_map(|(_, file)| folders.iter().map(move |folder| folder.join(file)));
+    let path = paths.find(|path| path.exists()).ok_or(
+        "none found for this driver; set CUDA_HOME or pip install nvidia-cuda-cupti (a program that brings its own, as PyTorch does, is traced anyway)",
+    )?;
+    match (cupti_version(&path).map_err(|error| error.to_string())?, path.display()) {
+        (version, path) if is_known_cupti(version) => {
+            Ok(format!("version {version} at {path}: calls, kernels and copies"))
+        }
+        (version, path) => Err(format!("version {version} at {path} is unknown; update rocsys")),
+    }
+}
+
 fn gpu_metrics(sysfs: &Path) -> Vec<Finding> {
     let gpus = check_amd_gpus(sysfs);
+    let nvidia = check_nvidia_gpus().unwrap_or_default();
+    if !nvidia.is_empty() {
+        let describe = |(index, (product, readable)): (usize, (String, Vec<_>))| {
+            Ok(format!("GPU {index} ({product}, through NVML): {}", readable.join(", ")))
+        };
+        return nvidia.into_iter().enumerate().map(describe).collect();
+    }
     if gpus.is_empty() {
         return vec![Err(format!(
-            "no AMD GPU under {}; in a container, mount the host's /sys and set ROCSYS_SYSFS_ROOT",
+            "NVML shows no GPU, and there is no AMD GPU under {}; in a container, mount the host's /sys and set ROCSYS_SYSFS_ROOT",
             sysfs.display()
         ))];
     }

@@ -1,6 +1,7 @@
 //! The functions of CUPTI that are used, looked up at run time.
 
 use super::{super::dlsym::Library, callback::CallData};
+use crate::cuda_calls::is_known_cupti;
 use core::{
     cell::UnsafeCell,
     ffi::{c_char, c_void},
@@ -74,10 +75,8 @@ impl Cupti {
         ADOPTED.is_set.load(Acquire).then(|| unsafe { (*ADOPTED.cupti.get()).as_ref() })?
     }
 
-    /// CUDA 12 counts its CUPTIs from 18, and CUDA 13 from 130000. Their revisions of each record
-    /// differ only after the fields that are read.
     fn has_known_layout(&self) -> bool {
         let mut version = 0;
-        (self.version)(&mut version) == SUCCESS && matches!(version, 18..100 | 130_000..140_000)
+        (self.version)(&mut version) == SUCCESS && is_known_cupti(version)
     }
 }

@@ -4,28 +4,27 @@
 //! starts with what the program would load itself.
 
 use super::{
-    super::{dlsym::Library, sys},
+    super::{dlsym::Library, objects, sys},
     devices,
 };
-use crate::config::CUPTI_VARIABLE;
-use core::ffi::{CStr, c_char, c_int};
+use crate::{config::CUPTI_VARIABLE, cuda_calls::CUPTI_FILES};
+use core::ffi::CStr;
 
 /// Where CUPTI lies from the folder of the CUDA runtime, in toolkits and in wheels.
 const BESIDE_RUNTIME: [&[u8]; 4] =
     [b"", b"../extras/CUPTI/lib64/", b"../../../extras/CUPTI/lib64/", b"../../cuda_cupti/lib/"];
 const IN_PYTHON_PACKAGES: [&[u8]; 2] = [b"nvidia/cu13/lib/", b"nvidia/cuda_cupti/lib/"];
-const FILES: [(u32, &[u8]); 2] = [(13, b"libcupti.so.13"), (12, b"libcupti.so.12")];
 
 pub fn cupti() -> Option<Library> {
     loaded_cupti().or_else(|| {
         let newest = runtime_major().or_else(devices::driver_major).unwrap_or(u32::MAX);
-        FILES.iter().filter(|file| file.0 <= newest).find_map(|file| named(file.1))
+        CUPTI_FILES.iter().filter(|file| file.0 <= newest).find_map(|file| named(file.1.as_bytes()))
     })
 }
 
 pub fn loaded_cupti() -> Option<Library> {
     let mut path = Path([0; _]);
-    any_loaded(&mut |it| file_name(it).starts_with(b"libcupti") && path.set(&[it]))
+    any_loaded(|it| file_name(it).starts_with(b"libcupti") && path.set(&[it]))
         .then(|| path.load())?
 }
 
@@ -36,9 +35,9 @@ fn named(file: &[u8]) -> Option<Library> {
     };
     let mut found_by_launcher =
         sys::variable(CUPTI_VARIABLE).unwrap_or_default().split(|&byte| byte == b':');
-    let is_found = any_loaded(&mut |library| {
+    let is_found = any_loaded(|library| {
         up_to(library, b"-packages/").is_some_and(|root| is_in(root, &IN_PYTHON_PACKAGES))
-    }) || any_loaded(&mut |library| {
+    }) || any_loaded(|library| {
         let folder = library.strip_suffix(file_name(library)).unwrap_or_default();
         file_name(library).starts_with(b"libcudart") && is_in(folder, &BESIDE_RUNTIME)
     }) || found_by_launcher
@@ -51,7 +50,7 @@ fn named(file: &[u8]) -> Option<Library> {
 
 /// `None` if the CUDA runtime is linked statically, as it is by default, or not at all.
 fn runtime_major() -> Option<u32> {
-    let has = |file: &[u8]| any_loaded(&mut |library| file_name(library).starts_with(file));
+    let has = |file: &[u8]| any_loaded(|library| file_name(library).starts_with(file));
     has(b"libcudart.so.13").then_some(13).or_else(|| has(b"libcudart.so.12").then_some(12))
 }
 
@@ -64,19 +63,9 @@ fn up_to<'a>(path: &'a [u8], end: &[u8]) -> Option<&'a [u8]> {
     (0..=path.len()).rev().filter_map(|len| path.get(..len)).find(|start| start.ends_with(end))
 }
 
-type Test<'a> = &'a mut dyn FnMut(&[u8]) -> bool;
-
 /// Whether the path of any loaded library passes `test`, which must not load one.
-fn any_loaded(mut test: Test<'_>) -> bool {
-    type Visit = extern "C" fn(&[*const c_char; 2], usize, &mut Test<'_>) -> c_int;
-    unsafe extern "C" {
-        safe fn dl_iterate_phdr(visit: Visit, test: &mut Test<'_>) -> c_int;
-    }
-    extern "C" fn visit(&[_, path]: &[*const c_char; 2], _: usize, test: &mut Test<'_>) -> c_int {
-        // SAFETY: the second field of a `dl_phdr_info` is the library's path.
-        (!path.is_null() && test(unsafe { CStr::from_ptr(path) }.to_bytes())).into()
-    }
-    dl_iterate_phdr(visit, &mut test) != 0
+fn any_loaded(mut test: impl FnMut(&[u8]) -> bool) -> bool {
+    objects::find(|object| test(object.path()).then_some(())).is_some()
 }
 
 struct Path([u8; 4096]);

@@ -43,7 +43,7 @@ static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
 pub fn start() -> Result<(), &'static str> {
     type Create = extern "C" fn(&mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
     unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(), _: *const c_void, _: *const c_void) -> c_int;
+        fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
     }
     // SAFETY: that is its type. Our own definition would have the thread sampled.
     let create = unsafe { Library::NEXT.function::<Create>(c"pthread_create") };
@@ -55,7 +55,7 @@ pub fn start() -> Result<(), &'static str> {
     OWNER.store(SESSION.id.load(Relaxed), SeqCst);
     // SAFETY: this library is never unloaded. Registered now, the handler runs before CUPTI's.
     unsafe {
-        __cxa_atexit(at_exit, ptr::null(), ptr::null());
+        __cxa_atexit(at_exit, 0, ptr::null());
         sys::__register_atfork(Some(before_fork), Some(after_fork), None, ptr::null());
     }
     Ok(())
@@ -114,7 +114,7 @@ fn finish(cupti: &Cupti) {
     }
 }
 
-extern "C" fn at_exit() {
+extern "C" fn at_exit(_: usize) {
     request(EXITING);
 }
 

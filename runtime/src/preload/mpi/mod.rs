@@ -7,10 +7,12 @@
 
 mod communicators;
 mod library;
-mod objects;
 mod wrapper;
 
-use super::{session, sys};
+use super::{
+    objects::{self, Object},
+    session, sys,
+};
 use crate::{
     config::{self, Config, key},
     mpi_calls::CALLS,
@@ -19,7 +21,6 @@ use core::{
     ffi::c_void,
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
-use objects::Object;
 
 /// Each of [`CALLS`] has a second form, whose name ends in `_c` and whose counts have 64 bits.
 const FORM_COUNT: usize = 2 * CALLS.len();

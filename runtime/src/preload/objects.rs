@@ -3,7 +3,7 @@
 //! The loader's own lookups will not do here: a failed `dlsym` allocates, and a `dlopen` from
 //! inside another would run constructors out of order.
 
-use super::super::sys;
+use super::sys;
 use core::{
     ffi::{CStr, c_char, c_int, c_void},
     ops::Range,
@@ -17,7 +17,7 @@ const PAGE_MASK: usize = !4095;
 #[repr(C)]
 pub struct Object {
     base: usize,
-    _path: *const c_char,
+    path: *const c_char,
     segments: *const Segment,
     segment_count: u16,
     /// How many files the process has ever loaded.
@@ -109,6 +109,12 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
 }
 
 impl Object {
+    /// Empty for the program itself.
+    pub fn path(&self) -> &[u8] {
+        // SAFETY: the loader gives null or a string.
+        if self.path.is_null() { b"" } else { unsafe { CStr::from_ptr(self.path) }.to_bytes() }
+    }
+
     fn spans(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
         // SAFETY: the loader gives that many.
         let all = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
