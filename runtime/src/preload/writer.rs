@@ -288,7 +288,9 @@ impl Writer {
             } else if now.saturating_sub(last_progress.1) > PATIENCE {
                 session.stalled_at.store(heartbeat, Relaxed);
             }
-            if control.used_once_waiting(self.head.get()).saturating_add(len) > ring_len {
+            if control.used_once_waiting(self.head.get())
+                > (self.mask.get() + 1).saturating_sub(len)
+            {
                 sys::futex_wait(&control.waiting, 1, 20 * sys::MILLISECOND);
             }
         }
