@@ -1,7 +1,7 @@
 //! Programs with a known cause of lost time. The summary must name it, with the double's figures.
 
 use super::*;
-use rocsys_test_support::{Build, HsaDouble, Work, WorkKind, need, tool};
+use rocsys_test_support::{Build, HsaDouble, Work, WorkKind, binary, need, tool};
 
 fn number(value: &Value) -> i64 {
     value.as_i64().expect("a number")
@@ -116,9 +116,36 @@ fn a_run_on_a_terminal_ends_with_its_findings() {
     let on_terminal = scratch
         .command(need!(tool("script")))
         .args(["-qc", r#""$RUN" -o out -- "$PROGRAM""#, "/dev/null"])
-        .env("RUN", rocsys_test_support::binary("rocsys-run"))
+        .env("RUN", binary("rocsys-run"))
         .env("PROGRAM", &program)
         .envs([("TERM", "xterm"), ("NO_COLOR", ""), ("SHELL", "/bin/sh")]);
     on_terminal.run().stdout_has("\x1b[33m* The program was ended by SIGKILL");
     assert!(!scratch.traced(&program).run().stderr.contains("* The program"));
+}
+
+#[test]
+fn the_example_of_the_manual_is_traced_to_its_line() {
+    let program = need!(Build::hip("examples/idle-gpu.hip").roctx().compile());
+    let scratch = Scratch::new();
+    let double = need!(HsaDouble::new(&scratch));
+    scratch.launcher("rocsys-sample").arg("--").arg(&program).on(&double).succeeds();
+    let summary = summary_json(&scratch, "out");
+    let parts = named(&summary["gpus"][0]["idle_by"], "load_batch")["parts"].as_array().unwrap();
+    let host = parts.iter().find(|part| part["activity"] == "host").unwrap();
+    assert_eq!(host["line"], "idle-gpu.hip:15 (augment(float*, int))");
+}
+
+#[test]
+fn a_late_rank() {
+    let build = Build::with("mpicc.openmpi", "tests/reports/programs/late_rank.c");
+    let (program, mpirun) = (need!(build.roctx().compile()), need!(tool("mpirun.openmpi")));
+    let scratch = Scratch::new();
+    let job = scratch.command(mpirun).args(["--allow-run-as-root", "--oversubscribe", "-n", "3"]);
+    let job = job.envs([("OMPI_MCA_btl", "self,vader"), ("OMPI_MCA_pml", "ob1")]);
+    job.arg(binary("rocsys-run")).args(["-o", "out", "--"]).arg(program).succeeds();
+    let summary = summary_json(&scratch, "out");
+    let (ranks, late) = (&summary["ranks"], &summary["ranks"]["waited_for"][0]);
+    assert_eq!([&ranks["count"], &late["rank"], &ranks["spread"][0]["max_rank"]], [3, 1, 1]);
+    assert_eq!(late["call"], "MPI_Allreduce");
+    assert!(finding(&summary, "late_rank").contains("in `compute`"));
 }

@@ -101,7 +101,10 @@ fn span(gpu: &Gpu) -> Nanos {
 }
 
 fn slow_host(gpu: &Gpu, launch_bound: bool) -> Option<String> {
-    let before_launch = |part: &&IdlePart| matches!(part.activity, Activity::Host | Activity::Call);
+    let before_launch = |part: &&IdlePart| match (part.activity, &part.call) {
+        (Activity::Call, Some(call)) => !(launch_bound && call.contains("Launch")),
+        (activity, _) => activity == Activity::Host,
+    };
     let causes = gpu.idle_by.iter().filter(|cause| cause.name != NO_LAUNCH);
     let (cause, ns) = causes
         .map(|cause| (cause, cause.parts.iter().filter(before_launch).map(|it| it.ns).sum()))

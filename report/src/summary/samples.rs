@@ -13,6 +13,18 @@ const MAX_PLACES: usize = 1 << 17;
 /// Code that the user calls but did not write.
 const SYSTEM_PREFIXES: [&str; 6] =
     ["/usr/lib", "/lib", "/usr/include/", "/opt/rocm", "/usr/local/cuda", "/rustc/"];
+/// The same, wherever an environment or a module system has put it.
+const RUNTIME_LIBRARIES: [&str; 9] = [
+    "libamdhip",
+    "libamd_comgr",
+    "libhsa",
+    "libcuda",
+    "libmpi",
+    "libopen-pal",
+    "libstdc++",
+    "libgomp",
+    "libomp",
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PlaceId(pub u32);
@@ -48,7 +60,11 @@ fn usefulness(frame: &Frame) -> u8 {
     let is_system = |path: &str| {
         SYSTEM_PREFIXES.iter().any(|it| path.starts_with(it)) || path.contains("/include/c++/")
     };
-    let is_own = !frame.module.is_empty() && !is_system(&frame.module) && !is_system(&frame.file);
+    let is_runtime = RUNTIME_LIBRARIES.iter().any(|it| base_name(&frame.module).starts_with(it));
+    let is_own = frame.module.contains('/')
+        && !is_runtime
+        && !is_system(&frame.module)
+        && !is_system(&frame.file);
     2 * u8::from(is_own) + u8::from(frame.line > 0)
 }
 

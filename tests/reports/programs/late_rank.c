@@ -9,7 +9,7 @@ int main(int count, char **arguments) {
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int step = 0; step < 10; step++) {
         roctxRangePush("compute");
-        usleep(rank == 1 ? 60000 : 5000);
+        usleep(rank == 1 ? 100000 : 5000);
         roctxRangePop();
         MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     }
