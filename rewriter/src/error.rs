@@ -22,10 +22,8 @@ pub enum Error {
     Architecture(String),
     #[error("this is {0}; name the linked executable or shared library")]
     NotLinked(&'static str),
-    #[error(
-        "this is a Go program, whose runtime cannot follow moved code; use rocsys-sample instead"
-    )]
-    Go,
+    #[error("this is {0} program, whose runtime cannot follow moved code; use rocsys-sample")]
+    OwnRuntime(&'static str),
     #[error("already instrumented; start from the original file")]
     AlreadyInstrumented,
     #[error("statically linked, so it cannot load the rocsys runtime; link it dynamically")]
@@ -38,9 +36,14 @@ pub enum Error {
     NoSections,
     #[error(
         "its code and static data span more than 2 GiB, so moved code could not reach them; \
-         allocate the large arrays at run time, or use rocsys-sample"
+         link it with -no-pie, or use rocsys-sample"
     )]
     OutOfReach,
+    #[error(
+        "its static data is so large that moved code must fit in the few megabytes below it; \
+         select fewer functions"
+    )]
+    NoRoomBelow,
 }
 
 pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
@@ -71,6 +74,8 @@ pub enum Hazard {
     Resolver,
     #[error("it does not follow the usual calling convention")]
     Convention,
+    #[error("unlike most of the file it has no unwind rules, so it may be generated code")]
+    Undescribed,
     #[error("its unwind rules cannot be carried over")]
     UnwindRules,
     #[error("its exception table cannot be carried over")]

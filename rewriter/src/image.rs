@@ -94,7 +94,15 @@ impl<'a> Image<'a> {
         }
         let go = [".go.buildinfo", ".gopclntab", ".note.go.buildid"];
         if go.iter().any(|name| self.section(name).is_some()) {
-            return Err(Error::Go);
+            return Err(Error::OwnRuntime("a Go"));
+        }
+        // Their garbage collectors look up return addresses.
+        for (_, name) in self.symbols(elf::SHT_SYMTAB).chain(self.symbols(elf::SHT_DYNSYM)) {
+            match name {
+                b"caml_frametable" => return Err(Error::OwnRuntime("an OCaml")),
+                b"stg_upd_frame_info" => return Err(Error::OwnRuntime("a Haskell")),
+                _ => {}
+            }
         }
         if self.section(".text").is_some_and(|text| text.kind() == elf::SHT_NOBITS) {
             return Err(Error::NotLinked("a separate debug file"));

@@ -83,7 +83,8 @@ def scale(bench: Bench) -> None:
     _, whole = instrument(bench, library, "whole.so", "-l")
     bench.at_most("1 of 500,000 functions, CPU time", one.cpu, 10, "s")
     bench.at_most("500,000 functions, CPU time", whole.cpu, 60, "s")
-    bench.at_most("500,000 functions over 50,000, CPU time", whole.cpu / tenth.cpu, 13, "x")
+    # Linear growth, with a margin for tables that no longer fit in the caches.
+    bench.at_most("500,000 functions over 50,000, CPU time", whole.cpu / tenth.cpu, 15, "x")
     growth = whole.peak_mib / tenth.peak_mib
     bench.at_most("500,000 functions over 50,000, memory", growth, 11, "x")
 

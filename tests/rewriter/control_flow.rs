@@ -64,6 +64,7 @@ fn flags_scratch_registers_and_vectors_survive() {
     assert_eq!(tally.irregular(), "");
     for line in [
         "skipping returns_flags: it does not follow the usual calling convention",
+        "skipping generated: unlike most of the file it has no unwind rules",
         "skipping shares_code: it shares code with another function",
         "skipping borrows_code: it shares code with another function",
     ] {
@@ -72,15 +73,18 @@ fn flags_scratch_registers_and_vectors_survive() {
 }
 
 #[test]
-fn a_signal_can_arrive_at_any_instruction_and_unwind_from_there() {
+fn a_signal_can_arrive_at_any_instruction_and_unwind_or_jump_from_there() {
     for flags in ["-O0", "-O2"] {
         let program = need!(Build::c(source("signals.c")).flags([flags]).compile());
         let (tally, traced) = same_output(&Scratch::new(), &program);
         assert_eq!(traced.stdout, "same, 0 stacks lost\n");
         let signals: u64 = traced.stderr.lines().find_map(|line| line.parse().ok()).unwrap();
         assert!(signals > 500, "{signals}");
-        tally.has(flags, &format!("handler={signals} work=2 work/1=2 work/1>leaf=6 leaf>leaf/1=6"));
-        assert_eq!(tally.irregular(), "");
+        tally.has(flags, &format!("handler={signals} work=2 work/1=2 work/1>leaf=6"));
+        tally.has(flags, "main/1>leave_after=300 leave_after>escaped=300");
+        // The loop is reached within 300 steps only if the probes are back on their fast path.
+        assert!(tally.irregular.contains_key("leaf/1:unwound"), "{}", tally.irregular());
+        assert!(tally.irregular.keys().all(|key| key.ends_with(":unwound")));
     }
 }
 

@@ -109,6 +109,21 @@ fn the_segment_table_moves_when_what_follows_it_cannot() {
 }
 
 #[test]
+fn huge_static_arrays_need_a_fixed_address() {
+    let scratch = Scratch::new();
+    let build = |flags: &[&str]| {
+        Build::c(source("flow.c"))
+            .source(source("huge_array.c"))
+            .flags(["-mcmodel=medium"])
+            .flags(flags)
+            .compile()
+    };
+    same_output(&scratch, &need!(build(&["-no-pie"]))).0.has("", "tick=324 table=8");
+    instrument(&scratch).args(["-o", "copy"]).arg(need!(build(&[]))).fails().stderr_has("-no-pie");
+    assert!(!scratch.path("copy").exists());
+}
+
+#[test]
 fn functions_ranges_and_hip_calls_nest_and_kernels_still_run() {
     let (scratch, program) =
         (Scratch::new(), need!(Build::hip(source("launches.hip")).roctx().compile()));

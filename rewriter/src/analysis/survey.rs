@@ -150,6 +150,11 @@ impl<'a> Survey<'a> {
                 units.push(unit);
             }
         }
+        // Engines such as V8 link in code that they look up by address, and copy at run time.
+        let size = |units: &[Unit]| units.iter().map(|unit| unit.end - unit.start).sum::<u64>();
+        if size(&units[described..]) < size(&units[..described]) {
+            units[described..].iter_mut().for_each(|unit| unit.hazard = Some(Hazard::Undescribed));
+        }
         units.sort_by_key(|unit| unit.start);
         units.dedup_by(|next, kept| {
             let overlaps = next.start < kept.end;

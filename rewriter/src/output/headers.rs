@@ -13,6 +13,10 @@ type SectionHeader = elf::SectionHeader64<LE>;
 
 /// The segment table, code, data, read-only tables, a dynamic section and the unwinder's index.
 const MOST_NEW_SEGMENTS: usize = 6;
+/// Past this much static data, new code after it might not reach the old code.
+const WIDEST_SPAN: u64 = 0x7800_0000;
+/// The usual `vm.mmap_min_addr`.
+const LOWEST_ADDRESS: u64 = 0x1_0000;
 
 pub(super) struct Layout<'a> {
     header: elf::FileHeader64<LE>,
@@ -21,6 +25,8 @@ pub(super) struct Layout<'a> {
     table: (u64, u64),
     /// What the table displaces, if it stays at the start of the file.
     evicted: Option<Range<u64>>,
+    /// The start of the program, if the new segments lie below it.
+    ceiling: Option<u64>,
     /// The new loaded segments.
     loads: Vec<Segment>,
     sections: Vec<SectionHeader>,
@@ -44,6 +50,12 @@ impl<'a> Layout<'a> {
             offset = offset.max(address.saturating_sub(span.start));
             address = span.start + offset;
         }
+        let goes_below = image.is_fixed()
+            && evicted.is_some()
+            && address - span.start.min(address) > WIDEST_SPAN;
+        if goes_below {
+            address = LOWEST_ADDRESS + PAGE;
+        }
         if address % PAGE != 0 || offset % PAGE != 0 {
             return Err(Error::Damaged("its first segment is not aligned"));
         }
@@ -61,10 +73,16 @@ impl<'a> Layout<'a> {
             chunks: Vec::new(),
             table: (image.header.e_phoff.get(LE), span.start + image.header.e_phoff.get(LE)),
             evicted,
+            ceiling: goes_below.then_some(span.start),
             offset,
             to_address: address.wrapping_sub(offset),
         };
-        if layout.evicted.is_none() {
+        if goes_below {
+            // Old kernels look for the segment table through the first segment, and new ones
+            // through the last that holds it. A fixed program needs no `PT_PHDR` to say which.
+            layout.loads.push(segment(elf::PT_LOAD, elf::PF_R, 0, LOWEST_ADDRESS, PAGE, PAGE));
+            layout.segments.retain(|segment| segment.p_type.get(LE) != elf::PT_PHDR);
+        } else if layout.evicted.is_none() {
             layout.table = (layout.offset, layout.open_segment(elf::PF_R));
             layout.offset += (most_segments * size_of::<Segment>()) as u64;
             layout.extend_segment();
@@ -217,9 +235,13 @@ impl<'a> Layout<'a> {
         self.append(pod::bytes_of_slice(&self.sections).to_vec().into());
 
         // Loaders expect the loaded segments in ascending order.
-        let last_load =
-            self.segments.iter().rposition(|segment| segment.p_type.get(LE) == elf::PT_LOAD);
-        let at = last_load.map_or(0, |last| last + 1);
+        let is_load = |segment: &Segment| segment.p_type.get(LE) == elf::PT_LOAD;
+        let end = self.loads.last().map_or(0, |last| last.p_vaddr.get(LE) + last.p_memsz.get(LE));
+        let at = match self.ceiling {
+            Some(ceiling) if end > ceiling => return Err(Error::NoRoomBelow),
+            Some(_) => self.segments.iter().position(is_load).unwrap_or(0),
+            None => self.segments.iter().rposition(is_load).map_or(0, |last| last + 1),
+        };
         self.segments.splice(at..at, self.loads.iter().copied());
         let (offset, address) = self.table;
         let size = size_of_val(&self.segments[..]) as u64;

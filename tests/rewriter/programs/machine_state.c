@@ -37,7 +37,8 @@ FUNCTION(keeps_registers, "mov eax, 1; mov ecx, 2; mov edx, 4; mov esi, 8; mov r
 FUNCTION(landing, "lea eax, [rdi + rdi * 4 + 100]; add eax, eax; ret");
 FUNCTION(conditional_tail, "test edi, 1; jnz landing; mov eax, edi; ret");
 
-// Neither of these can be probed.
+// None of these can be probed.
+__asm__(".text; .type generated, @function; generated: mov $1, %eax; ret; .size generated, 6");
 FUNCTION(returns_flags, "cmp edi, 1000; ret");
 FUNCTION(reads_flags, "call returns_flags; setb al; movzx eax, al; ret");
 FUNCTION(shares_code, "mov eax, 5; .Lshared: add eax, edi; ret");

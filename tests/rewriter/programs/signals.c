@@ -1,8 +1,9 @@
 // Takes a signal at every instruction of a probed loop, the probes' own included. The handler is
-// probed too, and unwinds the stack from wherever it is.
+// probed too, and unwinds the stack from wherever it is. Then it jumps out at each in turn.
 #define _GNU_SOURCE
 #include "opaque.h"
 #include <execinfo.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdio.h>
 
@@ -39,6 +40,25 @@ __asm__(".text\nsingle_step: .cfi_startproc\n"
         "popf; .cfi_adjust_cfa_offset -8\n"
         "ret; .cfi_endproc");
 
+static sigjmp_buf escape;
+static volatile int steps_left;
+
+KEEP void count_down(int number) {
+    if (--steps_left == 0) siglongjmp(escape, 1);
+}
+
+KEEP void escaped(void) { signals += opaque(0); }
+
+KEEP void leave_after(int steps) {
+    steps_left = steps;
+    if (!sigsetjmp(escape, 1)) {
+        single_step(0x100);
+        leaf(opaque(3));
+        single_step(0);
+    }
+    escaped();
+}
+
 int main(void) {
     outermost = outermost_caller();
     int expected = work(opaque(3));
@@ -46,6 +66,8 @@ int main(void) {
     single_step(0x100);
     int found = work(opaque(3));
     single_step(0);
+    signal(SIGTRAP, count_down);
+    ROLLED for (int steps = 1; steps <= opaque(300); steps++) leave_after(steps);
     printf("%s, %ld stacks lost\n", found == expected ? "same" : "different", lost_stacks);
     fprintf(stderr, "%ld\n", signals);
     return 0;
