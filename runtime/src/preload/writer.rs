@@ -150,7 +150,9 @@ pub fn write(draft: Draft<'_>) -> bool {
     thread.is_recording();
     let Some(session) = session::current() else { return false };
     let stack = sys::stack_pointer();
-    let written = thread.writers.iter().find(|writer| writer.is_free(stack)).and_then(|writer| {
+    // A probe has saved kilobytes of registers by now, so its function is what counts.
+    let frame = if draft.kind <= Kind::Exit { draft.stack } else { stack };
+    let written = thread.writers.iter().find(|writer| writer.is_free(frame)).and_then(|writer| {
         writer.busy.set(stack);
         compiler_fence(SeqCst);
         let written = writer.append(thread, session, draft);
