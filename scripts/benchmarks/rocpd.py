@@ -4,7 +4,7 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from harness import PLAIN_NAMES, Bench, CannotMeasure, Usage, quantity
+from harness import PLAIN_NAMES, Bench, CannotMeasure, Command, Usage, quantity
 
 STEPS = 300_000
 SLICES_PER_STEP = 3
@@ -19,7 +19,15 @@ def run(bench: Bench) -> None:
     database = bench.scratch / "out/rocpd.db"
 
     def traced(steps: int, names: int, outputs: dict[str, str], repeats: int = 3) -> Usage:
-        command = [bench.binary("rocsys-run"), "-o", "out", "--", program, str(steps), str(names)]
+        command: Command = [
+            bench.binary("rocsys-run"),
+            "-o",
+            "out",
+            "--",
+            program,
+            str(steps),
+            str(names),
+        ]
         usages = []
         for _ in range(repeats):
             shutil.rmtree(bench.scratch / "out", ignore_errors=True)

@@ -1,7 +1,7 @@
 //! Appends rows to the tables, many to a statement, and stores each string once.
 
 use super::schema;
-use rusqlite::{Connection, OpenFlags, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use std::{io, ops::Range, path::Path};
 
 /// A statement costs more than a row, chiefly for the bookkeeping of `AUTOINCREMENT`.
@@ -241,9 +241,12 @@ impl Store {
 }
 
 fn io_error(error: rusqlite::Error) -> io::Error {
-    let kind = match error.sqlite_error_code() {
-        Some(rusqlite::ErrorCode::DiskFull) => io::ErrorKind::StorageFull,
-        _ => io::ErrorKind::Other,
-    };
-    io::Error::new(kind, error.to_string())
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
+        // SQLite keeps the system's own error to itself.
+        Some(ErrorCode::SystemIoFailure) => {
+            io::Error::other(format!("{error}; check your disk quota and `ulimit -f`"))
+        }
+        _ => io::Error::other(error.to_string()),
+    }
 }
