@@ -1,0 +1,144 @@
+//! `rocsys-trace export`.
+
+use crate::merge;
+use anyhow::{Context, Result, bail, ensure};
+use rocsys::{
+    export::{self, Format},
+    messages::{say, warn},
+    settings::{
+        Settings,
+        table::MAX_EVENTS,
+        value::{Ids, Region},
+    },
+    terminal,
+};
+use rocsys_report::text::{bytes, count, duration};
+use rocsys_trace_schema::{Excerpt, Nanos, Recording};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+    process::ExitCode,
+};
+
+pub const EXAMPLES: &str = "Examples:
+  rocsys-trace export rocsys-app-output --format rocpd -o app.db
+  rocsys-trace export out --from 12.5 --to 13 -o spike.pftrace
+  rocsys-trace export out --range step:100-104 --rank 0,3 -o steps.pftrace";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An output directory (its latest run, with all ranks) or a recording, whole or cut off
+    run: PathBuf,
+    /// The file to write
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// [default: chrome for *.json, rocpd for *.db, otherwise perfetto]
+    #[arg(long, ignore_case = true)]
+    format: Option<Format>,
+    /// Start this long after the run did
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    from: Option<Nanos>,
+    /// Stop this long after the run started
+    #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
+    to: Option<Nanos>,
+    /// Keep these ranges, counting from 1, with the GPU work launched inside them
+    #[arg(long, value_name = "NAME[:FIRST-LAST]")]
+    range: Option<Region>,
+    /// Keep these ranks, such as 0,4-7
+    #[arg(long, value_name = "RANKS", value_parser = Ids::parse)]
+    rank: Vec<Ids>,
+    /// Leave out the shortest slices past this many events; 0 is no limit
+    /// [default: the setting MAX_EVENTS, 10000000; no limit for a part or a database]
+    #[arg(long, value_name = "COUNT")]
+    max_events: Option<String>,
+}
+
+fn seconds(text: &str) -> Result<Nanos> {
+    let seconds = text.trim().parse().ok().filter(|it| (0.0..1e9).contains(it));
+    let seconds: f64 = seconds.context("give seconds since the start of the run, such as 1.5")?;
+    Ok((seconds * 1e9).round() as Nanos)
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let Arguments { run, output, from, to, range, rank, .. } = &arguments;
+    check_output(output)?;
+    ensure!(from.unwrap_or(0) < to.unwrap_or(Nanos::MAX), "--to must be later than --from");
+    let format = arguments.format.unwrap_or_else(|| format_of(output));
+    let ranks = Some(Ids(rank.iter().flat_map(|ids| ids.0.clone()).collect()));
+    let ranks = ranks.filter(|_| !rank.is_empty());
+    let is_part = from.is_some() || to.is_some() || range.is_some() || ranks.is_some();
+    let max_events = match &arguments.max_events {
+        None if is_part || format == Format::Rocpd => 0,
+        given => max_events(given.as_deref())?,
+    };
+
+    let job = merge::Job::open(run, ranks.as_ref())?;
+    let mut excerpts = job.excerpts();
+    if from.is_some() || to.is_some() {
+        keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;
+    }
+    if let Some(range) = range {
+        keep_ranges(&mut excerpts, range)?;
+    }
+    job.report(&mut excerpts);
+    export::write(excerpts, format, max_events, output.clone())?.iter().for_each(warn);
+    let size = bytes(fs::metadata(output)?.len() as f64);
+    say(format_args!("wrote {} ({size})", output.display()));
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The finished file takes the place of whatever has its name.
+fn check_output(path: &Path) -> Result<()> {
+    let name = path.display();
+    if fs::metadata(path).is_ok_and(|it| !it.is_file()) || path.starts_with("/dev/stdout") {
+        bail!("{name} is a directory, a device or a pipe; name a file with -o");
+    }
+    ensure!(Recording::origin(path).is_err(), "{name} is a recording; name another file with -o");
+    Ok(())
+}
+
+fn format_of(path: &Path) -> Format {
+    match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
+        "json" => Format::Chrome,
+        "db" | "sqlite" | "rocpd" => Format::Rocpd,
+        _ => Format::Perfetto,
+    }
+}
+
+fn max_events(given: Option<&str>) -> Result<u64> {
+    let mut flags = Settings::default();
+    given.map_or(Ok(()), |text| flags.set(MAX_EVENTS, text)).context("--max-events")?;
+    Ok(Settings::load(Settings::default(), flags)?.number(MAX_EVENTS) as u64)
+}
+
+fn keep_window(
+    excerpts: &mut [Excerpt<'_>],
+    recordings: &[Recording],
+    from: Nanos,
+    to: Option<Nanos>,
+) -> Result<()> {
+    let start = recordings.iter().map(|it| it.run().origin.start).min().unwrap_or(0);
+    let len = recordings.iter().map(|it| it.run().end - start).max().unwrap_or(0);
+    ensure!(from <= len, "--from is past the end of the run, which took {}", duration(len));
+    let window = start + from..to.map_or(Nanos::MAX, |to| start + to);
+    excerpts.iter_mut().for_each(|excerpt| excerpt.keep_window(window.clone()));
+    Ok(())
+}
+
+fn keep_ranges(excerpts: &mut [Excerpt<'_>], range: &Region) -> Result<()> {
+    let Region { name, ordinals } = range;
+    let bytes = excerpts.iter().map(|it| it.recording().byte_len()).sum();
+    let bar = terminal::progress("searching", bytes);
+    let mut most = 0;
+    for excerpt in excerpts {
+        most = most.max(excerpt.keep_ranges(name, ordinals.clone(), &mut |read| bar.inc(read))?);
+    }
+    drop(bar);
+    ensure!(most > 0, "the run has no range named {name:?}; rocsys-trace summary lists its ranges");
+    let shortage = format!("the last range named {name:?} is number {}", count(most));
+    ensure!(most >= *ordinals.start(), shortage);
+    if (most + 1..u64::MAX).contains(ordinals.end()) {
+        warn(shortage);
+    }
+    Ok(())
+}

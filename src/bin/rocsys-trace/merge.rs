@@ -1,0 +1,152 @@
+//! The ranks of a job on one timeline. `rocsys-trace merge` is `export` of a whole job.
+
+use anyhow::{Result, ensure};
+use rocsys::{
+    messages::{say, warn},
+    runs,
+    settings::{table::RANK_FILTER_OUTPUT, value::Ids},
+    terminal,
+};
+use rocsys_report::{alignment::Alignment, text};
+use rocsys_trace_schema::{Excerpt, Exit, Recording, Run};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
+
+pub const EXAMPLES: &str = "Example:
+  mpirun -n 8 rocsys-run -o out -- ./app
+  rocsys-trace merge out -o job.pftrace";
+
+/// More ranks than any job has; a larger count is a mistake in the environment.
+const MAX_RANKS: u32 = 1 << 24;
+/// Each rank's own remarks are in the trace, so the terminal gets only some.
+const MAX_REMARKS: usize = 8;
+
+/// The recordings of a run, on one clock.
+pub struct Job<'a> {
+    pub recordings: Vec<Recording>,
+    wanted: Option<&'a Ids>,
+    is_directory: bool,
+    alignment: Alignment,
+}
+
+/// One for a rank's own recording; all of them for a recording of `mpirun` itself.
+fn ranks_in(run: &Run) -> BTreeSet<u32> {
+    let inner: BTreeSet<u32> = run.processes.iter().filter_map(|process| process.rank).collect();
+    if inner.len() > 1 || run.origin.rank.is_none() { inner } else { run.origin.rank.into_iter().collect() }
+}
+
+impl<'a> Job<'a> {
+    /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
+    pub fn open(path: &Path, wanted: Option<&'a Ids>) -> Result<Self> {
+        let files = runs::latest(path)?;
+        let mut recordings = Vec::new();
+        for path in files.paths() {
+            match Recording::open(path) {
+                Ok(recording) => recordings.push(recording),
+                Err(error) if files.paths().len() == 1 => return Err(error.into()),
+                Err(error) => warn(format_args!("left out: {error}")),
+            }
+        }
+        ensure!(!recordings.is_empty(), "no recording in {} can be read", path.display());
+        let present = Vec::from_iter(recordings.iter().flat_map(|it| ranks_in(it.run())));
+        if let Some(wanted) = wanted {
+            ensure!(!present.is_empty(), "this run has no ranks; leave out --rank");
+            let is_any = present.iter().any(|&rank| wanted.contains(rank));
+            ensure!(is_any, "--rank matches nothing: this run has {}", text::ranks(&present));
+        }
+        let bar = terminal::progress("aligning", recordings.iter().map(Recording::byte_len).sum());
+        let alignment = Alignment::of(&recordings, &mut |read| bar.inc(read))?;
+        recordings.iter_mut().zip(&alignment.shifts).for_each(|(it, &shift)| it.shift(shift));
+        Ok(Self { recordings, wanted, is_directory: path.is_dir(), alignment })
+    }
+
+    fn wants(&self, rank: u32) -> bool {
+        self.wanted.is_none_or(|wanted| wanted.contains(rank))
+    }
+
+    pub fn excerpts(&self) -> Vec<Excerpt<'_>> {
+        let excerpt = |recording| {
+            let (mut excerpt, ranks) = (Excerpt::new(recording), ranks_in(recording.run()));
+            if self.wanted.is_some() {
+                ranks.iter().find(|&&rank| self.wants(rank))?;
+                if ranks.len() > 1 {
+                    excerpt.keep_processes(|it| it.rank.is_some_and(|rank| self.wants(rank)));
+                }
+            }
+            Some(excerpt)
+        };
+        self.recordings.iter().filter_map(excerpt).collect()
+    }
+
+    /// Says how the ranks were aligned and what they lack, here and in the trace.
+    pub fn report(&self, excerpts: &mut [Excerpt<'_>]) {
+        let runs: Vec<&Run> = excerpts.iter().map(|it| it.recording().run()).collect();
+        let mut notices = Vec::new();
+        if runs.len() > 1 {
+            notices.push(format!("{} ranks: {}", runs.len(), self.alignment.statement()));
+            say(&notices[0]);
+        }
+        let mut faults = self.absences();
+        faults.extend(grouped(&runs, |run| early_end(run).into_iter().collect()));
+        if !faults.is_empty() {
+            faults.iter().for_each(warn);
+            notices.push(faults.join("; "));
+        }
+        let remarks = grouped(&runs, |run| run.trust.remarks());
+        remarks.iter().take(MAX_REMARKS).for_each(warn);
+        if remarks.len() > MAX_REMARKS {
+            let lossy = runs.iter().filter(|run| run.trust.has_loss());
+            let lossy: Vec<u32> = lossy.filter_map(|run| run.origin.rank).collect();
+            let more = remarks.len() - MAX_REMARKS;
+            warn(format_args!("{more} more remarks are in the statements of trust in the trace"));
+            if !lossy.is_empty() {
+                warn(format_args!("data is lost in {}", text::ranks(&lossy)));
+            }
+        }
+        notices.into_iter().for_each(|notice| excerpts[0].add_notice(notice));
+    }
+
+    /// One file that was asked for by name lacks nothing.
+    fn absences(&self) -> Vec<String> {
+        let origins = || self.recordings.iter().map(|it| &it.run().origin);
+        let present: BTreeSet<u32> = origins().filter_map(|origin| origin.rank).collect();
+        let count = origins().filter_map(|origin| origin.rank.and(origin.rank_count)).max();
+        let count = count.or(present.last().copied()).unwrap_or(0).min(MAX_RANKS);
+        let filter = origins().find_map(|origin| origin.settings.get(RANK_FILTER_OUTPUT.name));
+        let filter = filter.and_then(|text| Ids::parse(text).ok());
+        let (missing, filtered): (Vec<u32>, Vec<u32>) = (0..count)
+            .filter(|&rank| self.is_directory && self.wants(rank) && !present.contains(&rank))
+            .partition(|&rank| filter.as_ref().is_none_or(|it| it.contains(rank)));
+        [(missing, "missing, with no recording"), (filtered, "left out by --rank-filter-output")]
+            .into_iter()
+            .filter(|(ranks, _)| !ranks.is_empty())
+            .map(|(ranks, what)| format!("{}: {what}", text::ranks(&ranks)))
+            .collect()
+    }
+}
+
+fn early_end(run: &Run) -> Option<String> {
+    run.origin.rank?;
+    match run.exit {
+        Some(Exit::Signal(signal)) => Some(format!("killed by signal {signal}")),
+        Some(Exit::Code(code)) if code != 0 => Some(format!("failed with status {code}")),
+        _ => run.trust.cut_short.then(|| "killed together with its collector, or cut off".to_owned()),
+    }
+}
+
+/// Each remark once, after the ranks that it is true of.
+fn grouped(runs: &[&Run], remarks_on: impl Fn(&Run) -> Vec<String>) -> Vec<String> {
+    let mut ranks_of: BTreeMap<String, Vec<u32>> = BTreeMap::new();
+    for run in runs {
+        for remark in remarks_on(run) {
+            ranks_of.entry(remark).or_default().extend(run.origin.rank);
+        }
+    }
+    let sentence = |(remark, ranks): (String, Vec<u32>)| match ranks.is_empty() {
+        true => remark,
+        false => format!("{}: {remark}", text::ranks(&ranks)),
+    };
+    ranks_of.into_iter().map(sentence).collect()
+}

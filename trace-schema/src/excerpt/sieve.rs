@@ -1,0 +1,133 @@
+//! Passes on the events of an excerpt.
+//!
+//! Whether a slice stays is known only at its end, so its beginning is held back until then, or
+//! until something inside it stays.
+
+use super::{Excerpt, Thinning};
+use crate::{Ending, GpuWork, Nanos, Reading, RecentCalls, Sample, Sink, Slice, SliceKind};
+use std::{io, ops::Range};
+
+#[derive(Clone, Default)]
+struct Stack {
+    open: Vec<Slice>,
+    /// How many of the outermost have been passed on.
+    begun: usize,
+}
+
+pub struct Sieve<'a, S: ?Sized> {
+    excerpt: &'a Excerpt<'a>,
+    thinning: Option<&'a mut Thinning>,
+    sink: &'a mut S,
+    stacks: Vec<Stack>,
+    open_count: u64,
+    kept_calls: RecentCalls<()>,
+}
+
+impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
+    pub fn new(excerpt: &'a Excerpt<'a>, thinning: Option<&'a mut Thinning>, sink: &'a mut S) -> Self {
+        let stacks = vec![Stack::default(); excerpt.recording.run().threads.len()];
+        Self { excerpt, thinning, sink, stacks, open_count: 0, kept_calls: RecentCalls::default() }
+    }
+
+    fn bounds(&self, slice: &Slice) -> Range<Nanos> {
+        self.excerpt.bounds(self.excerpt.process_of(slice.thread))
+    }
+
+    fn keeps(&mut self, len: Nanos, is_begun: bool) -> bool {
+        self.thinning.as_mut().is_none_or(|it| it.keeps(len, is_begun, self.open_count))
+    }
+
+    fn keeps_point(&mut self) -> bool {
+        self.thinning.as_mut().is_none_or(|it| it.keeps_point())
+    }
+
+    fn end_on_lane(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        if !self.excerpt.shown_len(slice, end).is_some_and(|len| self.keeps(len, false)) {
+            return Ok(());
+        }
+        let bounds = self.bounds(slice);
+        let shown = Slice { begin: slice.begin.max(bounds.start), ..slice.clone() };
+        self.kept_calls.note(&shown, ());
+        self.sink.begin(&shown)?;
+        end_within(self.sink, &shown, slice.begin..end, bounds.end, ending)
+    }
+}
+
+fn end_within(
+    sink: &mut (impl Sink + ?Sized),
+    shown: &Slice,
+    whole: Range<Nanos>,
+    limit: Nanos,
+    ending: Ending,
+) -> io::Result<()> {
+    let end = whole.end.min(limit).max(shown.begin);
+    let is_clipped = end < whole.end || shown.begin > whole.start && ending == Ending::Normal;
+    sink.end(shown, end, if is_clipped { Ending::Clipped } else { ending })
+}
+
+impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
+    fn wants_args(&self, kind: SliceKind) -> bool {
+        self.sink.wants_args(kind)
+    }
+
+    #[inline]
+    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
+        if !slice.on_lane && !self.excerpt.rejects(slice) {
+            self.stacks[slice.thread.index()].open.push(slice.clone());
+            self.open_count += 1;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        if slice.on_lane {
+            return self.end_on_lane(slice, end, ending);
+        }
+        let Stack { open, begun } = &self.stacks[slice.thread.index()];
+        if open.last().is_none_or(|last| last.id != slice.id) {
+            return Ok(());
+        }
+        let is_begun = *begun == open.len();
+        self.open_count -= 1;
+        let len = self.excerpt.shown_len(slice, end);
+        let is_kept = len.is_some_and(|len| self.keeps(len, is_begun)) || is_begun;
+        let bounds = if is_kept { self.bounds(slice) } else { 0..0 };
+        let Stack { open, begun } = &mut self.stacks[slice.thread.index()];
+        if is_kept {
+            for held in &mut open[*begun..] {
+                held.begin = held.begin.max(bounds.start);
+                self.kept_calls.note(held, ());
+                self.sink.begin(held)?;
+            }
+            *begun = open.len() - 1;
+            end_within(self.sink, &open[*begun], slice.begin..end, bounds.end, ending)?;
+        }
+        open.pop();
+        Ok(())
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+        if !self.excerpt.has_work(work) || !self.keeps(work.end - work.begin, false) {
+            return Ok(());
+        }
+        // A flow needs its call, at the time that the work knows it by.
+        let launch = work.launch.filter(|launch| {
+            self.excerpt.has_point(work.process, launch.begin)
+                && (self.thinning.is_none() || self.kept_calls.get(launch.call).is_some())
+        });
+        self.sink.gpu_work(&GpuWork { launch, ..work.clone() })
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+        let process = self.excerpt.process_of(sample.thread);
+        let is_kept = self.excerpt.has_point(process, sample.time) && self.keeps_point();
+        if is_kept { self.sink.sample(sample) } else { Ok(()) }
+    }
+
+    fn reading(&mut self, reading: &Reading) -> io::Result<()> {
+        let process = self.excerpt.recording.run().counter(reading.counter).process;
+        let is_kept = self.excerpt.has_point(process, reading.time) && self.keeps_point();
+        if is_kept { self.sink.reading(reading) } else { Ok(()) }
+    }
+}

@@ -1,0 +1,176 @@
+//! Chooses the slices to leave out of a trace that would have too many events.
+
+use super::Excerpt;
+use crate::{Ending, GpuWork, Nanos, Reading, Sample, Sink, Slice, SliceKind};
+use std::io;
+
+/// Lengths are sorted into classes by this many of their leading bits, which is to within 1 %.
+const PRECISION: u32 = 8;
+const CLASS_COUNT: usize = (66 - PRECISION as usize) << (PRECISION - 1);
+
+#[inline]
+fn class_of(len: Nanos) -> usize {
+    let dropped_bits = (Nanos::BITS - len.leading_zeros()).saturating_sub(PRECISION);
+    ((dropped_bits as usize) << (PRECISION - 1)) + (len >> dropped_bits) as usize
+}
+
+fn longest_in(class: usize) -> Nanos {
+    let dropped_bits = (class >> (PRECISION - 1)).saturating_sub(1);
+    let leading = (class - (dropped_bits << (PRECISION - 1))) as Nanos;
+    leading << dropped_bits | ((1 << dropped_bits) - 1)
+}
+
+/// How many slices of each length some excerpts have. GPU work counts as slices.
+pub struct Census {
+    classes: Vec<u64>,
+    /// Samples and readings.
+    points: u64,
+}
+
+impl Default for Census {
+    fn default() -> Self {
+        Self { classes: vec![0; CLASS_COUNT], points: 0 }
+    }
+}
+
+impl Census {
+    pub(super) fn of<'a>(&'a mut self, excerpt: &'a Excerpt<'_>) -> impl Sink + 'a {
+        Counter { census: self, excerpt }
+    }
+
+    /// As [`Totals::trace_events`](crate::Totals::trace_events) counts them.
+    pub fn events(&self) -> u64 {
+        2 * self.classes.iter().sum::<u64>() + self.points
+    }
+
+    /// How to get down to `max_events`; `None` if there are no more than that.
+    pub fn thinning(&self, max_events: u64) -> Option<Thinning> {
+        if self.events() <= max_events {
+            return None;
+        }
+        let slice_count: u64 = self.classes.iter().sum();
+        let room_for_points = (max_events / 2).max(max_events.saturating_sub(2 * slice_count));
+        let points_kept = self.points.min(room_for_points);
+        let slices_kept = ((max_events - points_kept) / 2).min(slice_count);
+        let (mut border, mut room) = (CLASS_COUNT - 1, slices_kept);
+        while border > 0 && self.classes[border] <= room {
+            room -= self.classes[border];
+            border -= 1;
+        }
+        Some(Thinning {
+            border,
+            on_border: Share::new(room, self.classes[border]),
+            points: Share::new(points_kept, self.points),
+            slice_count,
+            slices_kept,
+        })
+    }
+}
+
+struct Counter<'a, 'recording> {
+    census: &'a mut Census,
+    excerpt: &'a Excerpt<'recording>,
+}
+
+impl Sink for Counter<'_, '_> {
+    fn wants_args(&self, _: SliceKind) -> bool {
+        false
+    }
+
+    #[inline]
+    fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
+        if let Some(len) = self.excerpt.shown_len(slice, end) {
+            self.census.classes[class_of(len)] += 1;
+        }
+        Ok(())
+    }
+
+    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+        self.census.classes[class_of(work.end - work.begin)] += u64::from(self.excerpt.has_work(work));
+        Ok(())
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+        let process = self.excerpt.process_of(sample.thread);
+        self.census.points += u64::from(self.excerpt.has_point(process, sample.time));
+        Ok(())
+    }
+
+    fn reading(&mut self, reading: &Reading) -> io::Result<()> {
+        let process = self.excerpt.recording.run().counter(reading.counter).process;
+        self.census.points += u64::from(self.excerpt.has_point(process, reading.time));
+        Ok(())
+    }
+}
+
+/// Takes at most `wanted` of `total` things, spread over all of them.
+struct Share {
+    wanted: u64,
+    total: u64,
+    seen: u64,
+    taken: u64,
+}
+
+impl Share {
+    fn new(wanted: u64, total: u64) -> Self {
+        Self { wanted, total, seen: 0, taken: 0 }
+    }
+
+    /// Whether the next is due, with `reserve` more left to take. The steps are uneven, or they
+    /// could fall on the same counter of every poll.
+    #[inline]
+    fn is_due(&self, reserve: u64) -> bool {
+        let jitter = u128::from(self.taken.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+        let total = u128::from(self.total);
+        let due_at = u128::from(self.taken) * total + ((jitter * total) >> 64);
+        self.taken + reserve < self.wanted
+            && u128::from(self.seen + 1) * u128::from(self.wanted) > due_at
+    }
+
+    #[inline]
+    fn note(&mut self, is_taken: bool) -> bool {
+        self.seen += 1;
+        self.taken += u64::from(is_taken);
+        is_taken
+    }
+}
+
+/// Keeps the longest slices, for one replay of each excerpt in a [`Census`].
+pub struct Thinning {
+    /// The class of which only some fit.
+    border: usize,
+    on_border: Share,
+    points: Share,
+    slice_count: u64,
+    slices_kept: u64,
+}
+
+impl Thinning {
+    /// How many slices are left out, give or take the depth of nesting, and of how many.
+    pub fn slices_left_out(&self) -> (u64, u64) {
+        (self.slice_count - self.slices_kept, self.slice_count)
+    }
+
+    /// Every slice that is longer than this is kept.
+    pub fn longest_left_out(&self) -> Nanos {
+        longest_in(self.border)
+    }
+
+    /// How many samples and readings are left out, and of how many.
+    pub fn points_left_out(&self) -> (u64, u64) {
+        (self.points.total - self.points.wanted, self.points.total)
+    }
+
+    /// A slice that `is_begun` stays in any case. Each of the `open` ones may yet have to.
+    #[inline]
+    pub(super) fn keeps(&mut self, len: Nanos, is_begun: bool, open: u64) -> bool {
+        match class_of(len) {
+            class if class != self.border => class > self.border || is_begun,
+            _ => self.on_border.note(is_begun || self.on_border.is_due(open)),
+        }
+    }
+
+    pub(super) fn keeps_point(&mut self) -> bool {
+        self.points.note(self.points.is_due(0))
+    }
+}
