@@ -28,7 +28,7 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let results = outputs::write_all(&recording, settings, names);
     let run = recording.run();
     let is_whole = !run.trust.has_loss() && results.iter().all(Result::is_ok);
-    let is_talkative = settings.verbosity() >= 0;
+    let is_talkative = settings.verbosity() >= 0 && !messages::is_muted();
     // The ranks of a job would talk over each other, and none knows the whole.
     let is_one_of_many = run.origin.rank_count.is_some_and(|count| count > 1);
     if is_talkative && !is_one_of_many && io::stderr().is_terminal() {
@@ -38,6 +38,9 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
         say(contents(run));
     }
     run.trust.remarks().iter().for_each(warn);
+    if let Some(rank) = run.origin.rank.filter(|_| messages::is_muted() && run.trust.has_loss()) {
+        messages::insist(format_args!("warning: rank {rank}: {}", run.trust.remarks().join("; ")));
+    }
     results.iter().filter_map(|result| result.as_ref().err()).for_each(messages::error);
     let files: Vec<PathBuf> = results.into_iter().flatten().chain([names.recording()]).collect();
     if is_talkative {
@@ -47,7 +50,11 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
         } else {
             names.directory.clone()
         });
-        if files.contains(&names.perfetto()) {
+        if is_one_of_many {
+            say(format_args!(
+                "for one timeline of all ranks, run: rocsys-trace merge {run} -o job.pftrace"
+            ));
+        } else if files.contains(&names.perfetto()) {
             say(format_args!("open {} at https://ui.perfetto.dev", names.perfetto().display()));
         }
         say(format_args!("for answers here, run: rocsys-trace summary {run}"));

@@ -3,12 +3,14 @@
 //! This is the inside of the commands, and no interface for other programs.
 
 mod epilogue;
+pub mod export;
 pub mod flags;
 pub mod launch;
 pub mod messages;
 mod origin;
 pub mod output_names;
 pub mod outputs;
+mod ranks;
 pub mod runs;
 pub mod session;
 pub mod settings;

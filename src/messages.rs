@@ -6,10 +6,28 @@ use std::{
     fmt::Display,
     io::{self, Write},
     path::Path,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-/// Prints one line in one write, so that the ranks of a job do not mix theirs.
+static IS_MUTED: AtomicBool = AtomicBool::new(false);
+
+/// From now on, prints only errors and what is [`insist`]ed on.
+pub fn mute() {
+    IS_MUTED.store(true, Relaxed);
+}
+
+pub fn is_muted() -> bool {
+    IS_MUTED.load(Relaxed)
+}
+
 pub fn say(message: impl Display) {
+    if !is_muted() {
+        insist(message);
+    }
+}
+
+/// Prints one line in one write, so that the ranks of a job do not mix theirs.
+pub fn insist(message: impl Display) {
     let line = format!("rocsys: {}\n", printable(&message.to_string()));
     // With nowhere to print, the files are still worth writing.
     _ = io::stderr().write_all(line.as_bytes());
@@ -20,7 +38,7 @@ pub fn warn(message: impl Display) {
 }
 
 pub fn error(error: &anyhow::Error) {
-    say(format_args!("error: {error:#}"));
+    insist(format_args!("error: {error:#}"));
 }
 
 /// Whether the command was started through a link with upstream's name.

@@ -1,32 +1,15 @@
 //! Describes where and how a run starts.
 
-use crate::settings::{Settings, table};
+use crate::{
+    ranks,
+    settings::{Settings, table},
+};
 use rocsys_trace_schema::{Host, Origin};
 use std::{env, ffi::OsString, fs, time::SystemTime};
 
-/// The variables in which launchers give a rank and the number of ranks, innermost launcher first.
-const RANK_VARIABLES: &[(&str, &str)] = &[
-    ("RANK", "WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("PMIX_RANK", "SLURM_NTASKS"),
-    ("PALS_RANKID", "PALS_NRANKS"),
-    ("FLUX_TASK_RANK", "FLUX_JOB_SIZE"),
-    ("SLURM_PROCID", "SLURM_NTASKS"),
-];
-
-/// The rank of this process and the number of ranks, as far as a launcher has said.
-pub fn rank() -> (Option<u32>, Option<u32>) {
-    let number = |name| env::var(name).ok()?.trim().parse().ok();
-    let found =
-        RANK_VARIABLES.iter().find_map(|(rank, count)| Some((number(rank)?, number(count))));
-    (found.map(|it| it.0), found.and_then(|it| it.1))
-}
-
 pub fn describe(command: &[OsString], settings: &Settings) -> Origin {
     let text = |text: &OsString| text.to_string_lossy().into_owned();
-    let (rank, rank_count) = rank();
+    let (rank, rank_count) = ranks::rank();
     let environment = env::vars_os().map(|(name, value)| (text(&name), text(&value)));
     let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
     Origin {

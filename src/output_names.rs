@@ -1,7 +1,7 @@
 //! The names of a run's files: `<OUTPUT_PATH>/[<time>/]<OUTPUT_PREFIX><name>[-<id>].<extension>`.
 
 use crate::{
-    messages, origin,
+    messages, ranks,
     settings::{PREFIXES, Settings, expand_home, table::*},
 };
 use md5::{Digest, Md5};
@@ -9,7 +9,8 @@ use rustix::process;
 use std::{
     env,
     ffi::OsString,
-    fs,
+    fs::{self, File},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -47,14 +48,40 @@ pub struct OutputNames {
 
 impl OutputNames {
     pub fn new(settings: &Settings, command: &[OsString], pid: u32) -> Self {
-        let values = Placeholders::new(settings, command, pid);
-        let pattern = match settings.text(OUTPUT_PATH) {
-            _ if !settings.is_set(OUTPUT_PATH) && messages::is_called_as_upstream() => {
-                "rocprofsys-%tag%-output"
+        Self::with(&Placeholders::new(settings, command, pid))
+    }
+
+    /// Like [`new`](Self::new), but a rank takes the time stamp of its job, which no other has.
+    pub fn claim(settings: &Settings, command: &[OsString], pid: u32) -> Self {
+        const TIME: &str = "%launch_time%";
+        let mut values = Placeholders::new(settings, command, pid);
+        let pattern = directory_pattern(settings);
+        let is_timed = settings.switch(TIME_OUTPUT)
+            || pattern.contains(TIME)
+            || settings.text(OUTPUT_PREFIX).contains(TIME);
+        if is_timed && ranks::rank().0.is_some() {
+            let timeless = match pattern.split_once(TIME) {
+                Some((before, _)) => before.rfind('/').map_or(".", |slash| &before[..=slash]),
+                None => pattern,
+            };
+            let take_place = |time: &str| -> io::Result<()> {
+                let values = Placeholders { time: time.to_owned(), ..values.clone() };
+                let path = Self::with(&values).recording();
+                fs::create_dir_all(path.parent().unwrap_or(&path))?;
+                File::create_new(path).map(drop)
+            };
+            let shared = expand_home(&values.expand(timeless));
+            // If nothing can be written there, creating the recording will say so.
+            if let Ok(time) = ranks::agree_on_time(&shared, &values.time, take_place) {
+                values.time = time;
             }
-            "" => ".",
-            pattern => pattern,
-        };
+        }
+        Self::with(&values)
+    }
+
+    fn with(values: &Placeholders<'_>) -> Self {
+        let Placeholders { settings, pid, .. } = *values;
+        let pattern = directory_pattern(settings);
         let mut directory = expand_home(&values.expand(pattern));
         if settings.switch(TIME_OUTPUT) {
             directory.push(values.time.trim_start_matches('/'));
@@ -63,7 +90,7 @@ impl OutputNames {
             directory,
             prefix: values.expand(settings.text(OUTPUT_PREFIX)).trim_start_matches('/').to_owned(),
             // Ranks share a directory, so they keep their numbers whatever USE_PID says.
-            id: match origin::rank() {
+            id: match ranks::rank() {
                 (Some(rank), count) if settings.switch(USE_PID) || count != Some(1) => Some(rank),
                 _ => settings.switch(USE_PID).then_some(pid),
             },
@@ -83,7 +110,7 @@ impl OutputNames {
     pub fn perfetto(&self) -> PathBuf {
         let extension = self.perfetto.extension().map_or("proto".into(), |it| it.to_string_lossy());
         let stem = self.perfetto.with_extension("");
-        match origin::rank() {
+        match ranks::rank() {
             _ if self.perfetto.is_relative() => self.file(&stem.to_string_lossy(), &extension),
             (Some(rank), count) if count != Some(1) => {
                 format!("{}-{rank}.{extension}", stem.display()).into()
@@ -93,6 +120,17 @@ impl OutputNames {
     }
 }
 
+fn directory_pattern(settings: &Settings) -> &str {
+    match settings.text(OUTPUT_PATH) {
+        _ if !settings.is_set(OUTPUT_PATH) && messages::is_called_as_upstream() => {
+            "rocprofsys-%tag%-output"
+        }
+        "" => ".",
+        pattern => pattern,
+    }
+}
+
+#[derive(Clone)]
 pub struct Placeholders<'a> {
     settings: &'a Settings,
     command: Vec<String>,
@@ -150,7 +188,7 @@ impl<'a> Placeholders<'a> {
         let tag = Path::new(program).file_name().unwrap_or_default().to_string_lossy().into_owned();
         let braced = |kind| key.strip_prefix(kind)?.strip_prefix('{')?.strip_suffix('}');
         let parent = process::Pid::as_raw(process::getppid());
-        let (rank, rank_count) = origin::rank();
+        let (rank, rank_count) = ranks::rank();
         Some(match key {
             "tag" => tag,
             "argv" => self.command.join("_"),

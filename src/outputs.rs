@@ -1,12 +1,15 @@
 //! Makes a run's files from its recording.
 
 use crate::{
+    export::{self, Format},
+    messages::warn,
     output_names::OutputNames,
     settings::{Settings, table::*},
+    terminal,
 };
 use anyhow::{Context, Result};
 use rocsys_report::call_tree::{Grouping, Profiler};
-use rocsys_trace_schema::{ChromeWriter, PerfettoWriter, Recording, RocpdWriter};
+use rocsys_trace_schema::{Excerpt, Recording};
 use std::{
     fs::{self, Permissions},
     io::{self, BufWriter, Write},
@@ -21,28 +24,24 @@ pub fn write_all(
     settings: &Settings,
     names: &OutputNames,
 ) -> Vec<Result<PathBuf>> {
-    let run = recording.run();
+    let max_events = settings.number(MAX_EVENTS) as u64;
     let mut files = Vec::new();
-    if settings.switch(TRACE) {
-        files.push(by_rename(names.perfetto(), |file| {
-            let mut writer = PerfettoWriter::new(file);
-            recording.replay(&mut writer.add_run(run)?)?;
-            Ok(writer.finish().map(drop)?)
-        }));
-    }
-    if settings.switch(CHROME_TRACE) {
-        files.push(by_rename(names.file("chrome-trace", "json"), |file| {
-            let mut writer = ChromeWriter::new(file)?;
-            recording.replay(&mut writer.add_run(run)?)?;
-            Ok(writer.finish().map(drop)?)
-        }));
-    }
-    if settings.switch(USE_ROCPD) {
-        files.push(by_rename(names.file("rocpd", "db"), |file| {
-            let mut writer = RocpdWriter::create(file.path(), &run.origin)?;
-            recording.replay(&mut writer.add_run(run)?)?;
-            Ok(writer.finish()?)
-        }));
+    for (switch, format, max_events, path) in [
+        (TRACE, Format::Perfetto, max_events, names.perfetto()),
+        (CHROME_TRACE, Format::Chrome, max_events, names.file("chrome-trace", "json")),
+        (USE_ROCPD, Format::Rocpd, 0, names.file("rocpd", "db")),
+    ] {
+        if settings.switch(switch) {
+            let written =
+                export::write(vec![Excerpt::new(recording)], format, max_events, path.clone());
+            if let Ok(Some(omission)) = &written {
+                warn(format_args!(
+                    "in {}, {omission}",
+                    path.file_name().unwrap_or_default().display()
+                ));
+            }
+            files.push(written.map(|_| path));
+        }
     }
     if settings.switch(PROFILE) {
         files.extend(
@@ -59,7 +58,9 @@ fn write_profiles(
     names: &OutputNames,
 ) -> Result<Vec<Result<PathBuf>>> {
     let mut profiler = Profiler::new(recording.run(), Grouping::of(&recording.run().origin));
-    recording.replay(&mut profiler)?;
+    let bar = terminal::progress("profiling", recording.byte_len());
+    recording.replay_with_progress(&mut profiler, &mut |read| bar.inc(read))?;
+    drop(bar);
     let mut files = Vec::new();
     let is_wanted = |format| settings.switch(FILE_OUTPUT) && settings.switch(format);
     for profile in profiler.finish().iter() {

@@ -39,7 +39,10 @@ const LAUNCHERS: &[Launcher] = &[
     launcher("PALS_RANKID", &["PALS_NRANKS"], &["PALS_APID"]),
     launcher("FLUX_TASK_RANK", &["FLUX_JOB_SIZE"], &["FLUX_JOB_ID"]),
     launcher("PMIX_RANK", SLURM_COUNTS, &["PMIX_NAMESPACE"]),
-    Launcher { is_in_charge: is_slurm_task, ..launcher("SLURM_PROCID", SLURM_COUNTS, &["SLURM_STEP_ID"]) },
+    Launcher {
+        is_in_charge: is_slurm_task,
+        ..launcher("SLURM_PROCID", SLURM_COUNTS, &["SLURM_STEP_ID"])
+    },
     TORCH,
 ];
 
@@ -87,7 +90,15 @@ pub fn writes(settings: &Settings) -> bool {
 /// Whether this process is to print more than errors and losses.
 pub fn speaks(settings: &Settings) -> bool {
     rank().0.is_none_or(|rank| match settings.text(RANK_FILTER_LOGS) {
-        "" => rank == settings.ids(RANK_FILTER_OUTPUT).0.iter().map(|it| *it.start()).min().unwrap_or(0),
+        "" => {
+            rank == settings
+                .ids(RANK_FILTER_OUTPUT)
+                .0
+                .iter()
+                .map(|it| *it.start())
+                .min()
+                .unwrap_or(0)
+        }
         _ => settings.ids(RANK_FILTER_LOGS).contains(rank),
     })
 }
@@ -103,7 +114,7 @@ pub fn agree_on_time(
     own_time: &str,
     claim: impl Fn(&str) -> io::Result<()>,
 ) -> io::Result<String> {
-    const MAX_TRIES: usize = 10_000;
+    const MAX_TRIES: usize = 1000;
     let values = |names: &[&str]| names.iter().map(env::var_os).collect::<Vec<_>>();
     let id = values(current_launcher().map_or(&[], |it| it.job));
     let has_id = id.iter().any(Option::is_some);

@@ -1,5 +1,6 @@
 //! What a report's reader can be shown.
 
+use crate::messages;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocsys_report::{Style, summary::Summary};
@@ -7,7 +8,7 @@ use rocsys_trace_schema::Recording;
 use std::{env, os::fd::AsFd};
 
 /// Below this many bytes, reading is over before a progress bar could be read.
-const QUICK_READ: u64 = 32 << 20;
+const QUICK_READ: u64 = 4 << 20;
 
 /// The width of `stream` and colour, if it is a terminal.
 pub fn style(stream: impl AsFd) -> Style {
@@ -17,12 +18,18 @@ pub fn style(stream: impl AsFd) -> Style {
     Style { width: if size.ws_col == 0 { 80 } else { size.ws_col.into() }, colour }
 }
 
+/// A bar for reading that many bytes of recordings, which shows on a terminal until it is dropped.
+pub fn progress(activity: &'static str, bytes: u64) -> ProgressBar {
+    let is_shown = bytes >= QUICK_READ && !messages::is_muted();
+    let bar = if is_shown { ProgressBar::new(bytes) } else { ProgressBar::hidden() };
+    let look = ProgressStyle::with_template("{msg} {wide_bar} {percent}%").expect("it is valid");
+    bar.with_style(look).with_message(activity).with_finish(ProgressFinish::AndClear)
+}
+
 /// Summarises a run, with a progress bar on a terminal if that takes a while.
 pub fn summarise(recordings: &[Recording]) -> Result<Summary> {
     let passes = |it: &Recording| 1 + u64::from(it.run().totals.gpu_work() > 0);
     let bytes = recordings.iter().map(|it| it.byte_len() * passes(it)).sum();
-    let bar = if bytes < QUICK_READ { ProgressBar::hidden() } else { ProgressBar::new(bytes) };
-    let look = ProgressStyle::with_template("summarising {wide_bar} {percent}%")?;
-    let bar = bar.with_style(look).with_finish(ProgressFinish::AndClear);
+    let bar = progress("summarising", bytes);
     Ok(Summary::of(recordings, &mut |read| bar.inc(read))?)
 }

@@ -166,7 +166,8 @@ fn find_clocks(recordings: &[Recording]) -> (Vec<Clock<'_>>, Vec<usize>) {
     let (mut clocks, mut clock_of) = (Vec::<Clock<'_>>::new(), Vec::new());
     let mut by_boot: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for run in recordings.iter().map(Recording::run) {
-        let estimate = wall_offset(&run.origin).wrapping_sub(wall_offset(&recordings[0].run().origin));
+        let estimate =
+            wall_offset(&run.origin).wrapping_sub(wall_offset(&recordings[0].run().origin));
         let estimate = estimate.clamp(-FURTHEST, FURTHEST);
         let candidates = by_boot.entry(&run.origin.host.boot_id).or_default();
         let same = candidates.iter().copied().find(|&it| {
@@ -240,7 +241,9 @@ fn each_collective(
     let (mut cursor, mut members) = (parts.all()?, Vec::<Member>::new());
     while let Some(&[comm, sequence, ..]) = cursor.peek() {
         members.clear();
-        while let Some([.., clock, begin, end]) = cursor.next_if(|it| it[..2] == [comm, sequence])? {
+        while let Some([.., clock, begin, end]) =
+            cursor.next_if(|it| it[..2] == [comm, sequence])?
+        {
             let clock = clock as usize;
             let [begin, end] = [begin, end].map(|time| time as i64 + clocks[clock].estimate);
             match members.last_mut().filter(|last| last.clock == clock) {
@@ -328,7 +331,11 @@ fn place(clocks: &[Clock<'_>], links: &Links) -> Vec<(usize, Limits)> {
 
 /// Moves clocks forward until no rank leaves a collective before another enters it, which the
 /// links alone do not ensure. `None` if that does not settle.
-fn repair(parts: &Parts, clocks: &[Clock<'_>], corrections: &[i64]) -> io::Result<Option<Vec<i64>>> {
+fn repair(
+    parts: &Parts,
+    clocks: &[Clock<'_>],
+    corrections: &[i64],
+) -> io::Result<Option<Vec<i64>>> {
     let mut corrections = corrections.to_vec();
     for _ in 0..MAX_REPAIRS {
         let before = corrections.clone();

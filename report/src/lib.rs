@@ -1,6 +1,7 @@
 //! Summaries, call trees and comparisons of recordings.
 #![forbid(unsafe_code)]
 
+pub mod alignment;
 pub mod call_tree;
 pub mod diff;
 #[cfg(test)]

@@ -44,7 +44,7 @@ pub(crate) fn counted(number: u64, noun: &str) -> String {
 }
 
 /// Such as `ranks 0-3, 7`, from ranks in rising order.
-pub(crate) fn ranks(ranks: &[u32]) -> String {
+pub fn ranks(ranks: &[u32]) -> String {
     const NAMED_AT_MOST: usize = 8;
     let mut stretches = ranks.chunk_by(|a, b| a.checked_add(1) == Some(*b)).map(|it| match it {
         [first, .., last] => format!("{first}-{last}"),

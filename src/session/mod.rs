@@ -66,7 +66,7 @@ impl Session {
     /// signals of [`signals::block`] blocked.
     pub fn start(self, command: &[OsString], pid: u32) -> Result<Recording> {
         let Self { settings, channel, uses_tsc, .. } = self;
-        let names = OutputNames::new(&settings, command, pid);
+        let names = OutputNames::claim(&settings, command, pid);
         let origin = origin::describe(command, &settings);
         let start = origin.start;
         let options = options::for_collector(&settings, pid, start, uses_tsc);

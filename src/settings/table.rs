@@ -115,8 +115,13 @@ settings! {
         USE_ROCPD: Switch, "false", "Write a rocpd database";
         PROFILE: Switch, "false", "Write call-tree profiles; on by default when TRACE is off";
         PERFETTO_FILE: Text, "perfetto-trace.proto", "The name of the Perfetto trace; an absolute one is used as it is";
+        MAX_EVENTS: Integer(0, 1_000_000_000_000), "10000000", "Past this many events a trace leaves out the shortest slices; 0 is no limit";
         PERFETTO_ANNOTATIONS: Switch, "true", "Attach arguments and ids to slices";
         ROCM_GROUP_BY_QUEUE: Switch, "false", "Give GPU work a track per queue instead of per stream";
+    }
+    "ranks" {
+        RANK_FILTER_OUTPUT: Ids, "all", "The ranks to trace, such as 0,4-7; the others run untraced";
+        RANK_FILTER_LOGS: Ids, "", "The ranks that print more than errors and losses; empty is the lowest that is traced";
     }
     "profile" {
         FLAT_PROFILE: Switch, "false", "Leave callers out of profiles";

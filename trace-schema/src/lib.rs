@@ -6,6 +6,7 @@
 
 mod chrome;
 mod demangle;
+mod excerpt;
 mod model;
 mod perfetto;
 mod recording;
@@ -15,6 +16,7 @@ mod varint;
 
 pub use chrome::ChromeWriter;
 pub use demangle::demangle;
+pub use excerpt::{Census, Excerpt, Thinning};
 pub use model::*;
 pub use perfetto::PerfettoWriter;
 pub use recording::*;

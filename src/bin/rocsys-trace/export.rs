@@ -5,6 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use rocsys::{
     export::{self, Format},
     messages::{say, warn},
+    runs,
     settings::{
         Settings,
         table::MAX_EVENTS,
@@ -72,7 +73,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         given => max_events(given.as_deref())?,
     };
 
-    let job = merge::Job::open(run, ranks.as_ref())?;
+    let job = merge::Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref())?;
     let mut excerpts = job.excerpts();
     if from.is_some() || to.is_some() {
         keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;
@@ -105,7 +106,7 @@ fn format_of(path: &Path) -> Format {
     }
 }
 
-fn max_events(given: Option<&str>) -> Result<u64> {
+pub fn max_events(given: Option<&str>) -> Result<u64> {
     let mut flags = Settings::default();
     given.map_or(Ok(()), |text| flags.set(MAX_EVENTS, text)).context("--max-events")?;
     Ok(Settings::load(Settings::default(), flags)?.number(MAX_EVENTS) as u64)

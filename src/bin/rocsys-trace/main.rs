@@ -1,6 +1,8 @@
 //! Works on finished runs. Each subcommand is a module with an `Arguments` and a `run`.
 
 mod diff;
+mod export;
+mod merge;
 mod open;
 mod summary;
 mod validate;
@@ -21,6 +23,12 @@ const EXAMPLE: &str = "Example:\n  rocsys-run -o out -- ./app\n  rocsys-trace su
 #[derive(Subcommand)]
 enum Command {
     Summary(summary::Arguments),
+    /// Write a run, or a part of it, as a Perfetto trace, Chrome JSON or a rocpd database
+    #[command(after_help = export::EXAMPLES)]
+    Export(export::Arguments),
+    /// Put all ranks of a job on one timeline, with their clocks aligned
+    #[command(after_help = merge::EXAMPLES)]
+    Merge(export::Arguments),
     Validate(validate::Arguments),
     Diff(diff::Arguments),
     Open(open::Arguments),
@@ -32,6 +40,7 @@ const ERROR_STATUS: u8 = 2;
 fn main() -> ExitCode {
     let outcome = match Arguments::parse().command {
         Command::Summary(arguments) => summary::run(arguments),
+        Command::Export(arguments) | Command::Merge(arguments) => export::run(arguments),
         Command::Validate(arguments) => validate::run(arguments),
         Command::Diff(arguments) => diff::run(arguments),
         Command::Open(arguments) => open::run(arguments),

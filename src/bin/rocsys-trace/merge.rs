@@ -3,16 +3,13 @@
 use anyhow::{Result, ensure};
 use rocsys::{
     messages::{say, warn},
-    runs,
+    runs::RunFiles,
     settings::{table::RANK_FILTER_OUTPUT, value::Ids},
     terminal,
 };
 use rocsys_report::{alignment::Alignment, text};
 use rocsys_trace_schema::{Excerpt, Exit, Recording, Run};
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    path::Path,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 pub const EXAMPLES: &str = "Example:
   mpirun -n 8 rocsys-run -o out -- ./app
@@ -34,13 +31,16 @@ pub struct Job<'a> {
 /// One for a rank's own recording; all of them for a recording of `mpirun` itself.
 fn ranks_in(run: &Run) -> BTreeSet<u32> {
     let inner: BTreeSet<u32> = run.processes.iter().filter_map(|process| process.rank).collect();
-    if inner.len() > 1 || run.origin.rank.is_none() { inner } else { run.origin.rank.into_iter().collect() }
+    if inner.len() > 1 || run.origin.rank.is_none() {
+        inner
+    } else {
+        run.origin.rank.into_iter().collect()
+    }
 }
 
 impl<'a> Job<'a> {
     /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
-    pub fn open(path: &Path, wanted: Option<&'a Ids>) -> Result<Self> {
-        let files = runs::latest(path)?;
+    pub fn open(files: &RunFiles, is_directory: bool, wanted: Option<&'a Ids>) -> Result<Self> {
         let mut recordings = Vec::new();
         for path in files.paths() {
             match Recording::open(path) {
@@ -49,7 +49,7 @@ impl<'a> Job<'a> {
                 Err(error) => warn(format_args!("left out: {error}")),
             }
         }
-        ensure!(!recordings.is_empty(), "no recording in {} can be read", path.display());
+        ensure!(!recordings.is_empty(), "none of the recordings can be read");
         let present = Vec::from_iter(recordings.iter().flat_map(|it| ranks_in(it.run())));
         if let Some(wanted) = wanted {
             ensure!(!present.is_empty(), "this run has no ranks; leave out --rank");
@@ -59,7 +59,7 @@ impl<'a> Job<'a> {
         let bar = terminal::progress("aligning", recordings.iter().map(Recording::byte_len).sum());
         let alignment = Alignment::of(&recordings, &mut |read| bar.inc(read))?;
         recordings.iter_mut().zip(&alignment.shifts).for_each(|(it, &shift)| it.shift(shift));
-        Ok(Self { recordings, wanted, is_directory: path.is_dir(), alignment })
+        Ok(Self { recordings, wanted, is_directory, alignment })
     }
 
     fn wants(&self, rank: u32) -> bool {
@@ -132,7 +132,9 @@ fn early_end(run: &Run) -> Option<String> {
     match run.exit {
         Some(Exit::Signal(signal)) => Some(format!("killed by signal {signal}")),
         Some(Exit::Code(code)) if code != 0 => Some(format!("failed with status {code}")),
-        _ => run.trust.cut_short.then(|| "killed together with its collector, or cut off".to_owned()),
+        _ => {
+            run.trust.cut_short.then(|| "killed together with its collector, or cut off".to_owned())
+        }
     }
 }
 

@@ -92,12 +92,13 @@ impl<'a> Excerpt<'a> {
         progress: &mut dyn FnMut(u64),
     ) -> Result<(), RecordingError> {
         self.show_notices(sink).map_err(RecordingError::Output)?;
-        let is_whole = self.window == ALWAYS
-            && self.occurrences.is_none()
-            && !self.is_wanted.contains(&false);
+        let is_whole =
+            self.window == ALWAYS && self.occurrences.is_none() && !self.is_wanted.contains(&false);
         match thinning {
             None if is_whole => self.recording.replay_with_progress(sink, progress),
-            _ => self.recording.replay_with_progress(&mut Sieve::new(self, thinning, sink), progress),
+            _ => {
+                self.recording.replay_with_progress(&mut Sieve::new(self, thinning, sink), progress)
+            }
         }
     }
 

@@ -4,8 +4,11 @@
 //! until something inside it stays.
 
 use super::{Excerpt, Thinning};
-use crate::{Ending, GpuWork, Nanos, Reading, RecentCalls, Sample, Sink, Slice, SliceKind};
-use std::{io, ops::Range};
+use crate::{Ending, GpuWork, Nanos, Reading, Sample, Sink, Slice, SliceId, SliceKind};
+use std::{collections::BTreeSet, io, ops::Range};
+
+/// Work that arrives after this many later calls have stayed loses its flow.
+const MAX_REMEMBERED_CALLS: usize = 1 << 18;
 
 #[derive(Clone, Default)]
 struct Stack {
@@ -20,13 +23,18 @@ pub struct Sieve<'a, S: ?Sized> {
     sink: &'a mut S,
     stacks: Vec<Stack>,
     open_count: u64,
-    kept_calls: RecentCalls<()>,
+    /// The latest GPU calls that thinning has let stay.
+    kept_calls: BTreeSet<SliceId>,
 }
 
 impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
-    pub fn new(excerpt: &'a Excerpt<'a>, thinning: Option<&'a mut Thinning>, sink: &'a mut S) -> Self {
+    pub fn new(
+        excerpt: &'a Excerpt<'a>,
+        thinning: Option<&'a mut Thinning>,
+        sink: &'a mut S,
+    ) -> Self {
         let stacks = vec![Stack::default(); excerpt.recording.run().threads.len()];
-        Self { excerpt, thinning, sink, stacks, open_count: 0, kept_calls: RecentCalls::default() }
+        Self { excerpt, thinning, sink, stacks, open_count: 0, kept_calls: BTreeSet::new() }
     }
 
     fn bounds(&self, slice: &Slice) -> Range<Nanos> {
@@ -41,13 +49,30 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
         self.thinning.as_mut().is_none_or(|it| it.keeps_point())
     }
 
+    /// Passes on the beginnings that are held back, up to that of the innermost `slice`.
+    fn begin_held(&mut self, slice: &Slice) -> io::Result<()> {
+        let earliest = self.bounds(slice).start;
+        let Stack { open, begun } = &mut self.stacks[slice.thread.index()];
+        for held in &mut open[*begun..] {
+            held.begin = held.begin.max(earliest);
+            if self.thinning.is_some() && held.kind.is_gpu_call() {
+                self.kept_calls.insert(held.id);
+                if self.kept_calls.len() > MAX_REMEMBERED_CALLS {
+                    self.kept_calls.pop_first();
+                }
+            }
+            self.sink.begin(held)?;
+        }
+        *begun = open.len();
+        Ok(())
+    }
+
     fn end_on_lane(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
         if !self.excerpt.shown_len(slice, end).is_some_and(|len| self.keeps(len, false)) {
             return Ok(());
         }
         let bounds = self.bounds(slice);
         let shown = Slice { begin: slice.begin.max(bounds.start), ..slice.clone() };
-        self.kept_calls.note(&shown, ());
         self.sink.begin(&shown)?;
         end_within(self.sink, &shown, slice.begin..end, bounds.end, ending)
     }
@@ -72,11 +97,14 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
 
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if !slice.on_lane && !self.excerpt.rejects(slice) {
-            self.stacks[slice.thread.index()].open.push(slice.clone());
-            self.open_count += 1;
+        if slice.on_lane || self.excerpt.rejects(slice) {
+            return Ok(());
         }
-        Ok(())
+        self.stacks[slice.thread.index()].open.push(slice.clone());
+        self.open_count += 1;
+        let is_sure_to_stay = self.thinning.is_none()
+            && self.excerpt.has_point(self.excerpt.process_of(slice.thread), slice.begin);
+        if is_sure_to_stay { self.begin_held(slice) } else { Ok(()) }
     }
 
     #[inline]
@@ -92,19 +120,15 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
         self.open_count -= 1;
         let len = self.excerpt.shown_len(slice, end);
         let is_kept = len.is_some_and(|len| self.keeps(len, is_begun)) || is_begun;
-        let bounds = if is_kept { self.bounds(slice) } else { 0..0 };
-        let Stack { open, begun } = &mut self.stacks[slice.thread.index()];
         if is_kept {
-            for held in &mut open[*begun..] {
-                held.begin = held.begin.max(bounds.start);
-                self.kept_calls.note(held, ());
-                self.sink.begin(held)?;
-            }
-            *begun = open.len() - 1;
-            end_within(self.sink, &open[*begun], slice.begin..end, bounds.end, ending)?;
+            self.begin_held(slice)?;
         }
-        open.pop();
-        Ok(())
+        let stack = &mut self.stacks[slice.thread.index()];
+        let shown = stack.open.pop().filter(|_| is_kept);
+        stack.begun = stack.begun.min(stack.open.len());
+        let Some(shown) = shown else { return Ok(()) };
+        let limit = self.bounds(slice).end;
+        end_within(self.sink, &shown, slice.begin..end, limit, ending)
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
@@ -114,7 +138,7 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
         // A flow needs its call, at the time that the work knows it by.
         let launch = work.launch.filter(|launch| {
             self.excerpt.has_point(work.process, launch.begin)
-                && (self.thinning.is_none() || self.kept_calls.get(launch.call).is_some())
+                && (self.thinning.is_none() || self.kept_calls.contains(&launch.call))
         });
         self.sink.gpu_work(&GpuWork { launch, ..work.clone() })
     }

@@ -46,7 +46,10 @@ fn record(steps: &[(u64, bool)]) -> (tempfile::NamedTempFile, Recording) {
     (file, recording)
 }
 
-fn spans(excerpt: &Excerpt<'_>, thinning: Option<&mut Thinning>) -> BTreeMap<SliceId, (Nanos, Nanos)> {
+fn spans(
+    excerpt: &Excerpt<'_>,
+    thinning: Option<&mut Thinning>,
+) -> BTreeMap<SliceId, (Nanos, Nanos)> {
     let mut sink = Checked::default();
     excerpt.replay(&mut sink, thinning, &mut |_| {}).unwrap();
     assert!(sink.open.is_empty());

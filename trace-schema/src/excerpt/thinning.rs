@@ -86,7 +86,8 @@ impl Sink for Counter<'_, '_> {
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
-        self.census.classes[class_of(work.end - work.begin)] += u64::from(self.excerpt.has_work(work));
+        self.census.classes[class_of(work.end - work.begin)] +=
+            u64::from(self.excerpt.has_work(work));
         Ok(())
     }
 

@@ -1,6 +1,6 @@
 //! Where things go that are not on a thread's own track.
 
-use crate::{Direction, GpuWork, Nanos, Operation, ProcessId, Run, Slice, ThreadId};
+use crate::{Direction, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId};
 use foldhash::{HashMap, HashSet};
 use std::collections::BTreeSet;
 
@@ -8,6 +8,7 @@ use std::collections::BTreeSet;
 enum Subject {
     Overlaps(ThreadId),
     Samples(ThreadId),
+    Notices,
     Stream { stream: u32, device: u32 },
     Queue { device: u32, queue: u64 },
     Copies { to_device: Option<u32>, thread: u32 },
@@ -38,7 +39,11 @@ impl<'run> Tracks<'run> {
 
     pub fn for_overlap(&mut self, slice: &Slice, end: Nanos) -> Track {
         let process = self.run.thread(slice.thread).process;
-        self.place(process, Subject::Overlaps(slice.thread), slice.begin, end)
+        let subject = match slice.kind {
+            SliceKind::Notice => Subject::Notices,
+            _ => Subject::Overlaps(slice.thread),
+        };
+        self.place(process, subject, slice.begin, end)
     }
 
     pub fn for_samples(&mut self, thread: ThreadId) -> Track {
@@ -82,6 +87,7 @@ impl<'run> Tracks<'run> {
             Subject::Overlaps(thread) => {
                 (format!("Overlapping ranges of {}", self.run.thread_name(thread)), [None; 2])
             }
+            Subject::Notices => ("About this trace".to_owned(), [None; 2]),
             Subject::Samples(thread) => {
                 let thread = self.run.thread(thread);
                 (format!("Thread {} (S) {}", thread.number, thread.tid), [None; 2])

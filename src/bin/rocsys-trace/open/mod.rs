@@ -2,9 +2,13 @@
 
 mod server;
 
+use crate::{export::max_events, merge::Job};
 use anyhow::{Context, Result};
-use rocsys::runs;
-use rocsys_trace_schema::PerfettoWriter;
+use rocsys::{
+    export::{self, Format},
+    messages::warn,
+    runs,
+};
 use server::{ORIGIN, Offer};
 use std::{
     env,
@@ -101,11 +105,15 @@ impl Trace {
         }
         eprintln!("rocsys-trace: making a trace of {}", run.display());
         let write = || -> Result<File> {
-            let mut writer = PerfettoWriter::new(tempfile::tempfile()?);
-            for recording in files.open()? {
-                recording.replay(&mut writer.add_run(recording.run())?)?;
-            }
-            Ok(writer.finish()?)
+            let directory = tempfile::tempdir()?;
+            let path = directory.path().join("trace");
+            let job = Job::open(&files, run.is_dir(), None)?;
+            let mut excerpts = job.excerpts();
+            job.report(&mut excerpts);
+            let omission =
+                export::write(excerpts, Format::Perfetto, max_events(None)?, path.clone())?;
+            omission.iter().for_each(warn);
+            Ok(File::open(path)?)
         };
         let file = write()
             .with_context(|| format!("cannot make a trace in {}", env::temp_dir().display()))?;
