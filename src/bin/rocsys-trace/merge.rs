@@ -131,10 +131,10 @@ fn early_end(run: &Run) -> Option<String> {
     run.origin.rank?;
     match run.exit {
         Some(Exit::Signal(signal)) => Some(format!("killed by signal {signal}")),
-        Some(Exit::Code(code)) if code != 0 => Some(format!("failed with status {code}")),
-        _ => {
-            run.trust.cut_short.then(|| "killed together with its collector, or cut off".to_owned())
-        }
+        Some(Exit::Code(0)) => None,
+        Some(Exit::Code(code)) => Some(format!("failed with status {code}")),
+        None if run.trust.cut_short => Some("killed, or still running".to_owned()),
+        None => Some("killed, together with its rocsys-run".to_owned()),
     }
 }
 
