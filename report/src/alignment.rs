@@ -193,7 +193,7 @@ struct Finder<'a> {
 
 impl<'a> Finder<'a> {
     fn new(run: &'a Run, clock: usize, parts: &'a mut Sorter<5>) -> Self {
-        let mut counts = BTreeMap::new();
+        let mut counts = BTreeMap::<u32, u64>::new();
         let ranks = run.processes.iter().map(|process| process.rank);
         let world = |rank: Option<u32>| match rank {
             Some(rank) => *counts.entry(rank).and_modify(|count| *count += 1).or_insert(0),
