@@ -10,6 +10,7 @@ pub use program::find_program;
 use crate::{
     flags::{self, Request},
     messages::{self, say, warn},
+    ranks,
     session::Session,
     settings::{Settings, table::*},
     stored_settings,
@@ -61,6 +62,9 @@ pub fn refuse(error: &anyhow::Error) -> ExitCode {
 /// Runs the file `path` with the words of `command`, the first being its name for itself.
 /// The caller must have one thread. If a signal ends the program, it ends this process too.
 pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<ExitCode> {
+    if !ranks::speaks(&settings) {
+        messages::mute();
+    }
     settings.remarks.iter().for_each(warn);
     if settings.verbosity() >= 1 {
         let given: Vec<_> =
@@ -72,7 +76,7 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
         .exports
         .iter()
         .for_each(|(name, value)| set(&mut environment, name.as_ref(), value.into()));
-    if !settings.switch(ENABLED) {
+    if !settings.switch(ENABLED) || !ranks::writes(&settings) {
         return Err(
             CannotRun::from_exec(path, &Image::new(path, command, &environment)?.exec()).into()
         );

@@ -201,8 +201,8 @@ impl Frame {
     }
 
     fn learn_from_success(&self) -> Option<()> {
-        // SAFETY: each handle below was accepted or made by the call, or is the world.
         let add = |mpi: Mpi, handle, birth| {
+            // SAFETY: each handle below was accepted or made by the call, or is the world.
             sys::keeping_errno(|| unsafe {
                 (!mpi.is_null_comm(handle)).then(|| communicators::add(mpi, handle, birth))?
             })
