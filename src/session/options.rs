@@ -21,7 +21,6 @@ pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String 
         (key::HIP, wants(SliceKind::HipCall)),
         (key::CUDA, wants(SliceKind::CudaCall)),
         (key::CUDA_QUERIES, filter.compiler_calls),
-        (key::HIP, wants_gpu),
         (key::NO_MPI, filter.hidden_kinds.contains(&SliceKind::MpiCall)),
         (key::TRUST_HIP, settings.switch(TRUST_HIP_LAYOUT)),
     ];
