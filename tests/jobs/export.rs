@@ -60,7 +60,7 @@ fn past_the_limit_the_shortest_slices_go_and_the_trace_says_so() {
     record_steps(&scratch);
     trace_command(&scratch, "export out --max-events 25000 -o thin.pftrace")
         .succeeds()
-        .stderr_has("of 20,000 slices (the shortest, up to 1.00 µs) are left out");
+        .stderr_has("of 20,000 slices (the shortest, up to 1.00 us) are left out");
     let [steps, all, notice] = need!(query(
         scratch.path("thin.pftrace"),
         [

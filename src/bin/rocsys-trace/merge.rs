@@ -134,7 +134,7 @@ fn early_end(run: &Run) -> Option<String> {
         Some(Exit::Code(0)) => None,
         Some(Exit::Code(code)) => Some(format!("failed with status {code}")),
         None if run.trust.cut_short => Some("killed, or still running".to_owned()),
-        None => Some("killed, together with its rocsys-run".to_owned()),
+        None => Some("killed, and so was rocsys-run".to_owned()),
     }
 }
 
