@@ -35,7 +35,8 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
         summarise(&recording);
     }
     if is_talkative {
-        say(contents(run));
+        let rank = run.origin.rank.filter(|_| is_one_of_many);
+        say(rank.map(|rank| format!("rank {rank} ")).unwrap_or_default() + &contents(run));
     }
     run.trust.remarks().iter().for_each(warn);
     if let Some(rank) = run.origin.rank.filter(|_| messages::is_muted() && run.trust.has_loss()) {
