@@ -47,7 +47,9 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     let total = run.passes.len() + passes.len() + usize::from(run.options.wants_pc_samples());
     let since = (Instant::now(), run.passes.len());
     for pass in &passes {
-        announce(run, total, &format!("{}, {} counters", pass.name, pass.counters.len()), since);
+        let size = pass.counters.len();
+        let plural = if size == 1 { "" } else { "s" };
+        announce(run, total, &format!("{}, {size} counter{plural}", pass.name), since);
         agent = Some(count(run, &tool, pass, Some(&device))?);
     }
     let gpu = agent.ok_or_else(|| run.no_launch_error())?.gpu;
