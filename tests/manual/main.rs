@@ -1,0 +1,64 @@
+//! The manual says what the commands do.
+
+use rocsys_test_support::{Scratch, binary, repo_path, repo_root};
+use std::{env, fs, path::PathBuf};
+
+fn entries(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {
+    fs::read_dir(repo_path(directory)).unwrap().map(|entry| entry.unwrap().path())
+}
+
+fn pages() -> Vec<(PathBuf, String)> {
+    let pages = entries("docs").filter(|it| it.extension().is_some_and(|it| it == "md"));
+    let read = |page| (fs::read_to_string(&page).unwrap(), page);
+    pages.chain([repo_path("README.md")]).map(read).map(|(text, page)| (page, text)).collect()
+}
+
+/// The blocks marked `sh` on a page run as one script. Those marked `console` need a GPU, a
+/// cluster or the reader's own program.
+#[test]
+fn the_commands_shown_succeed() {
+    let commands = binary("rocsys-run").parent().unwrap().to_owned();
+    let path = format!("{}:{}", commands.display(), env::var("PATH").unwrap());
+    let mut pages_run = 0;
+    for (_, text) in pages() {
+        let blocks = text.split("\n```sh\n").skip(1);
+        let script: Vec<_> = blocks.map(|rest| rest.split("\n```").next().unwrap()).collect();
+        if !script.is_empty() {
+            let scratch = Scratch::new();
+            let shell = scratch.command("bash").args(["-euxc", &script.join("\n")]);
+            let shell = shell.env("PATH", &path).env("HOME", scratch.dir());
+            shell.env("ROCSYS_SOURCE", repo_root()).succeeds();
+            pages_run += 1;
+        }
+    }
+    assert!(pages_run >= 5);
+}
+
+#[test]
+fn every_link_leads_somewhere_and_the_readme_lists_every_page() {
+    let link = regex::Regex::new(r"\]\(([^):#]+)[^):]*\)").unwrap();
+    let readme = fs::read_to_string(repo_path("README.md")).unwrap();
+    for (page, text) in pages() {
+        for target in link.captures_iter(&text) {
+            assert!(page.with_file_name(&target[1]).exists(), "{}: {}", page.display(), &target[1]);
+        }
+        let name = page.strip_prefix(repo_root()).unwrap().display().to_string();
+        assert!(name == "README.md" || readme.contains(&format!("({name})")), "{name}");
+    }
+}
+
+#[test]
+fn every_help_has_an_example() {
+    let scratch = Scratch::new();
+    for source in entries("src/bin") {
+        let name = source.file_stem().unwrap().to_str().unwrap();
+        let help = scratch.rocsys(name).arg("--help").succeeds().stdout_has("Example").stdout;
+        let listed = help.split("\nCommands:\n").nth(1).unwrap_or_default().lines();
+        let listed = listed.take_while(|line| !line.is_empty()).filter(|it| !it.starts_with("   "));
+        for subcommand in listed.filter_map(|line| line.split_whitespace().next()) {
+            if subcommand != "help" {
+                scratch.rocsys(name).args([subcommand, "--help"]).succeeds().stdout_has("Example");
+            }
+        }
+    }
+}
