@@ -6,6 +6,7 @@ mod epilogue;
 pub mod export;
 pub mod flags;
 pub mod launch;
+pub mod manuals;
 pub mod messages;
 mod origin;
 pub mod output_names;

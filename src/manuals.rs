@@ -24,7 +24,8 @@ fn generate(mut command: clap::Command, what: &str) -> Result<()> {
     if what == "man" {
         return Ok(clap_mangen::generate_to(command, ".")?);
     }
-    let shell: Shell = what.parse().map_err(|_| anyhow!("--generate takes man, bash, zsh or fish"))?;
+    let shell: Shell =
+        what.parse().map_err(|_| anyhow!("--generate takes man, bash, zsh or fish"))?;
     let (name, mut script) = (command.get_name().to_owned(), Vec::new());
     clap_complete::generate(shell, &mut command, name, &mut script);
     _ = io::stdout().write_all(&script);

@@ -3,7 +3,7 @@
 mod table;
 
 use crate::{
-    launch,
+    launch, manuals,
     settings::{Setting, Settings, Type, presets, table::ALL, value},
 };
 use anyhow::{Context, Result, bail};
@@ -81,6 +81,7 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
 
 /// Reads the words after the command's name. For `--help` and for usage errors, it exits.
 pub fn parse(mut command: Command, words: Vec<OsString>) -> Result<Request> {
+    manuals::answer_generate(|| command.clone());
     let known = known_flags();
     let (options, program) = split(&mut command, &known, &words);
     let name = OsString::from(command.get_name());

@@ -70,6 +70,11 @@ impl Image {
         }
     }
 
+    /// From now on, a stop with no start may be one whose start was dropped.
+    pub fn note_drops(&mut self) {
+        self.started.has_dropped = true;
+    }
+
     /// Whether the record needs nothing that other threads have yet to deliver.
     #[inline(always)]
     pub fn can_run_ahead(&self, record: &Record<'_>) -> bool {
@@ -169,7 +174,6 @@ impl Image {
             Kind::Delay => {
                 let ([dropped, waited], _) = record.words()?;
                 thread.delay(dropped, waited, time, context);
-                self.started.has_dropped |= dropped > 0;
             }
             Kind::DefineSite => {
                 let ([site, loop_depth], name) = record.words()?;

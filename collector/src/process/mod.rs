@@ -112,6 +112,9 @@ impl Traced {
     pub fn drain(&mut self, context: &mut Context, now: Ticks) {
         self.map_new_slots(context);
         let header = self.memory.header();
+        if header.dropped.load(Relaxed) > 0 || self.streams.iter().any(|it| it.ring.dropped() > 0) {
+            self.image.note_drops();
+        }
         let is_strict = header.has_nested_writers.load(SeqCst) != 0;
         let first_times = self.streams.iter_mut().map(|stream| stream.ring.read(now, |_| false));
         let mut waiting: BinaryHeap<_> = first_times

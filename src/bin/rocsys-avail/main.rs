@@ -6,7 +6,7 @@ mod hw_counters;
 mod listing;
 
 use anyhow::{Context, Result};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use rocsys::{messages, settings::Settings};
 use std::{
     fs,
@@ -52,6 +52,7 @@ struct Args {
 }
 
 fn main() -> ExitCode {
+    rocsys::manuals::answer_generate(Args::command);
     let Err(error) = run(Args::parse()) else { return ExitCode::SUCCESS };
     messages::error(&error);
     ExitCode::FAILURE

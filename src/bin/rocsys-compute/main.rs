@@ -8,7 +8,7 @@ mod terminal;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// Kernel counters, the roofline and PC samples
 #[derive(Parser)]
@@ -24,6 +24,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    rocsys::manuals::answer_generate(Command::command);
     let outcome = match Command::parse() {
         Command::Profile(args) => profile::run(args),
         Command::Analyze(args) => analyze::run(args),

@@ -233,6 +233,7 @@ pub enum Format {
 
 impl Arguments {
     pub fn from_command_line() -> Self {
+        rocsys::manuals::answer_generate(command);
         let command = command();
         let mut words = normalise(&command, std::env::args_os());
         let mut matches = command.clone().try_get_matches_from(&words);

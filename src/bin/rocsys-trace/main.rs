@@ -7,7 +7,7 @@ mod open;
 mod summary;
 mod validate;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use std::{io, process::ExitCode};
 
 /// Summarise, compare, export and open the runs that rocsys recorded
@@ -38,6 +38,7 @@ enum Command {
 const ERROR_STATUS: u8 = 2;
 
 fn main() -> ExitCode {
+    rocsys::manuals::answer_generate(Arguments::command);
     let outcome = match Arguments::parse().command {
         Command::Summary(arguments) => summary::run(arguments),
         Command::Export(arguments) | Command::Merge(arguments) => export::run(arguments),
