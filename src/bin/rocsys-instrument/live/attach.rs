@@ -1,0 +1,157 @@
+//! `-p`: records a process that is already running, and leaves it as it was.
+//!
+//! The work is done by a child in a session of its own. However this command ends, the child sees
+//! its pipe close, detaches and has the files written.
+
+use std::io::{self, PipeReader};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rocsys::launch::{DATA_LOST, process as launcher, signals};
+use rocsys::messages::warn;
+use rocsys::session::Session;
+use rocsys::settings::table::ENABLED;
+use rocsys_runtime::config::attach_status;
+use rocsys_trace_schema::Exit;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde_json::json;
+
+use super::copies::{self, Placed};
+use super::frida::Frida;
+use super::patching;
+use super::process::Process;
+use crate::arguments::Arguments;
+use crate::job::Job;
+
+pub fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
+    signals::block();
+    let (lifeline, held_end) = io::pipe()?;
+    let Some(worker) = launcher::fork().context("cannot fork")? else {
+        drop(held_end);
+        _ = rustix::process::setsid();
+        _ = rustix::thread::set_name(c"rocsys-attach");
+        return attach(arguments, pid, &lifeline);
+    };
+    let mut held_end = Some(held_end);
+    loop {
+        match launcher::try_wait(worker) {
+            Some(Exit::Code(code)) => return Ok((code as u8).into()),
+            Some(Exit::Signal(signal)) => bail!(
+                "signal {signal} ended the attach; the files are written when process {pid} ends"
+            ),
+            None if signals::wait().is_request_to_end() => drop(held_end.take()),
+            None => {}
+        }
+    }
+}
+
+fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitCode> {
+    let began = Instant::now();
+    let lock = SocketAddr::from_abstract_name(format!("rocsys-attach-{pid}"))?;
+    let _lock = UnixDatagram::bind_addr(&lock)
+        .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))?;
+    let process = Process::open(pid)?;
+    let or_ended = |error: anyhow::Error| match process.is_gone() {
+        true => anyhow!("process {pid} ended, or started another program, during the attach"),
+        false => error,
+    };
+    let mut job = Job::new(arguments, &process.file("exe"))?;
+    job.settings.remarks.iter().for_each(warn);
+    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
+    super::decline_sampling(&mut job)?;
+    // A frame that outlives the attach must call the originals again.
+    job.options.relocate.direct_calls = false;
+    let frida = (!job.arguments.simulate).then(|| Frida::find(&job.settings)).transpose()?;
+    let command = process.command().map_err(or_ended)?;
+    let loaded = copies::open_modules(&mut job, &process).map_err(or_ended)?;
+    let plans = copies::plan(&mut job, &loaded, &command, true)?;
+    let Some(mut frida) = frida else { return Ok(ExitCode::SUCCESS) };
+
+    let mut session = Session::new(job.settings.clone())?;
+    process.user().into_iter().for_each(|user| session.admit_user(user));
+    let (runtime, config) = (session.runtime.clone(), session.runtime_config.clone());
+    let recording = session.start(&command, pid)?;
+    let started = frida.enter(&process, &runtime).and_then(|entry_pause| {
+        let placed = copies::place(&mut job, &plans, &mut frida, &process, &runtime)?;
+        start_runtime(&mut frida, &(config + &recording.further_config), pid)?;
+        Ok((placed, entry_pause))
+    });
+    let (placed, entry_pause) = match started {
+        Ok(started) => started,
+        Err(error) => {
+            recording.abandon();
+            frida.leave(&process);
+            return Err(or_ended(error));
+        }
+    };
+
+    let activated = copies::activate(&mut job, &placed, &mut frida, &process);
+    if let Ok((count, pause)) = activated {
+        let until = match job.arguments.duration {
+            Some(duration) => format!("for {} s", duration.as_secs_f64()),
+            None => "until it ends or Ctrl-C".to_owned(),
+        };
+        job.log.say(1, format_args!(
+            "attaching took {:.1} ms; the main thread stood still for {:.1} ms, and all threads for {:.1} ms",
+            milliseconds(began.elapsed()),
+            milliseconds(entry_pause),
+            milliseconds(pause),
+        ));
+        job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
+        wait(&frida, lifeline, job.arguments.duration);
+    }
+    let detached = detach(&mut job, &placed, &mut frida, &process);
+    drop(job);
+    let is_success = recording.finish(None);
+    if !process.is_gone() {
+        _ = frida.call(&json!(["release"]));
+    }
+    frida.leave(&process);
+    activated.map_err(or_ended).and(detached)?;
+    Ok(if is_success { ExitCode::SUCCESS } else { DATA_LOST.into() })
+}
+
+fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
+    match frida.call(&json!(["start", config]))?.as_u64().map(|status| status as u32) {
+        Some(attach_status::STARTED) => Ok(()),
+        Some(attach_status::BUSY) => bail!("rocsys is already recording process {pid}"),
+        _ => bail!(
+            "process {pid} cannot reach the collector or make its shared memory; if it is in a \
+             container, run this command there, and otherwise see its ulimit -f, -n and -v"
+        ),
+    }
+}
+
+/// Until the time is up, the command is told to end, or Frida loses the process.
+fn wait(frida: &Frida, lifeline: &PipeReader, duration: Option<Duration>) {
+    let limit = duration.and_then(|duration| Timespec::try_from(duration).ok());
+    let mut ends = [PollFd::new(frida, PollFlags::IN), PollFd::new(lifeline, PollFlags::IN)];
+    _ = rustix::io::retry_on_intr(|| poll(&mut ends, limit.as_ref()));
+}
+
+fn detach(job: &mut Job, placed: &[Placed], frida: &mut Frida, process: &Process) -> Result<()> {
+    let pid = process.pid;
+    // If this fails, the runtime stops when it finds that the collector has left.
+    _ = frida.call(&json!(["stop"]));
+    match patching::undo(process, &copies::patches(placed)) {
+        _ if process.is_gone() => {
+            job.log.say(0, format_args!("process {pid} has ended, or started another program"));
+        }
+        Ok(pause) => {
+            let pause = milliseconds(pause);
+            job.log.say(1, format_args!("detaching stopped all threads for {pause:.1} ms"));
+            job.log.say(0, format_args!("detached from process {pid}"));
+        }
+        Err(error) => {
+            return Err(error.context("the probes are turned off, but their jumps remain"));
+        }
+    }
+    Ok(())
+}
+
+fn milliseconds(duration: Duration) -> f64 {
+    duration.as_secs_f64() * 1e3
+}

@@ -1,0 +1,60 @@
+"""Drives Frida for rocsys-instrument: one JSON request a line on stdin, one answer on stdout."""
+
+import sys
+
+# With -c, the current directory would come first, and could hide any module.
+sys.path[:] = [entry for entry in sys.path if entry]
+
+import json  # noqa: E402
+import os  # noqa: E402
+import select  # noqa: E402
+from typing import Any, NoReturn  # noqa: E402
+
+
+def answer(**fields: Any) -> None:
+    sys.stdout.write(json.dumps(fields) + "\n")
+    sys.stdout.flush()
+
+
+def leave(*_: Any) -> NoReturn:
+    # The agent unloads when its connection ends. A proper detach would borrow the process's
+    # main thread once more, at whatever point it is.
+    os._exit(0)
+
+
+def enter(frida: Any, pid: int, agent: str) -> Any:
+    # Each of these would hook functions of the process while its threads run them.
+    session = frida.attach(
+        pid, exceptor="off", unwind_broker=False, exit_monitor=False, thread_suspend_monitor=False
+    )
+    session.on("detached", leave)
+    script = session.create_script(agent)
+    script.load()
+    return script
+
+
+def serve() -> None:
+    frida: Any = __import__("frida")
+    is_recent = hasattr(frida._frida.SessionOptions, "exceptor")
+    answer(result={"version": frida.__version__, "is_recent": is_recent})
+    parent, script = os.getppid(), None
+    while os.getppid() == parent:
+        if not select.select([sys.stdin], [], [], 0.5)[0]:
+            continue
+        name, *arguments = json.loads(sys.stdin.readline() or '["leave"]')
+        try:
+            if name == "leave":
+                break
+            if script is None:
+                script = enter(frida, *arguments)
+                answer(result=None)
+            else:
+                answer(result=getattr(script.exports_sync, name)(*arguments))
+        except Exception as error:
+            answer(error=str(error).partition("\n")[0])
+
+
+try:
+    serve()
+finally:
+    leave()

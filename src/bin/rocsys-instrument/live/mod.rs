@@ -1,0 +1,29 @@
+//! The Frida engine: probes in the memory of a process, with no file changed.
+//!
+//! Frida enters the process and loads the runtime and the probed copies. This command redirects
+//! the originals, with the threads stopped.
+
+pub mod attach;
+mod copies;
+mod frida;
+mod parking;
+mod patching;
+mod process;
+mod ptrace;
+pub mod start;
+
+use anyhow::Result;
+use rocsys::settings::table::USE_SAMPLING;
+
+use crate::job::Job;
+
+/// Timers need the runtime from the start, and samples in the copies would have no names.
+fn decline_sampling(job: &mut Job) -> Result<()> {
+    if job.settings.switch(USE_SAMPLING) {
+        job.settings.turn(USE_SAMPLING, false);
+        job.log.warn(format_args!(
+            "the Frida engine does not sample; start the program without -p or --engine for that"
+        ))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,128 @@
+//! Holds the target's main thread where Frida can borrow it without harm.
+//!
+//! Frida stops that thread wherever it is and makes it start another. Left to itself, it thereby
+//! enters `malloc` in the middle of `malloc`, loses the upper halves of the vector registers and
+//! makes `epoll_wait` fail. So the thread is first stopped at a harmless point and set spinning,
+//! and all its state is put back afterwards.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use libc::user_regs_struct as Registers;
+
+use super::process::{Maps, Process, refusal};
+use super::ptrace::{self, Stop, Thread};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
+/// The libraries whose locks and half-made changes starting a thread would run into.
+const DELICATE: [&str; 9] =
+    ["libc.so", "libc-2", "libpthread", "libdl", "ld-", "malloc", "libasan", "libtsan", "liblsan"];
+
+pub struct Parked<'a> {
+    process: &'a Process,
+    /// `None` once it has been put back.
+    state: Option<State>,
+    since: Instant,
+}
+
+struct State {
+    registers: Registers,
+    extended: Vec<u8>,
+    blocked: u64,
+}
+
+impl<'a> Parked<'a> {
+    pub fn new(process: &'a Process) -> Result<Self> {
+        let maps = process.maps()?;
+        let spin = find_spin(process, &maps).context(
+            "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
+        )?;
+        ptrace::session(|| {
+            let thread = Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
+            let began = Instant::now();
+            let registers = loop {
+                let stop = thread.wait()?.context("the process has ended")?;
+                if is_harmless(&stop, &maps) {
+                    break stop.registers;
+                } else if began.elapsed() > PATIENCE {
+                    bail!("the main thread never left the C library, where it cannot be borrowed; try again");
+                }
+                thread.nudge()?;
+            };
+            let since = Instant::now();
+            let extended = thread.extended_state()?;
+            // A fault that is blocked would reset its handler, and Frida's calls end in one.
+            let faults = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGILL, libc::SIGBUS, libc::SIGFPE];
+            let blocked = thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
+            let below_red_zone = (registers.rsp - 256) & !15;
+            let spinning = Registers { rip: spin, rsp: below_red_zone, orig_rax: u64::MAX, ..registers };
+            thread.set_registers(&spinning)?;
+            Ok(Self { process, state: Some(State { registers, extended, blocked }), since })
+        })
+    }
+
+    /// Returns how long the thread was held.
+    pub fn release(mut self) -> Result<Duration> {
+        self.put_back().context("cannot give the process its main thread back")?;
+        Ok(self.since.elapsed())
+    }
+
+    fn put_back(&mut self) -> Result<()> {
+        let (Some(state), process) = (self.state.take(), self.process) else { return Ok(()) };
+        let attempt = || -> Result<()> {
+            let thread = Thread::seize(process.pid as i32)?;
+            if thread.wait()?.is_some() && !process.is_gone() {
+                thread.set_extended_state(&state.extended)?;
+                thread.block_signals(state.blocked)?;
+                thread.set_registers(&state.registers)?;
+            }
+            Ok(())
+        };
+        // Frida may still have it.
+        let began = Instant::now();
+        loop {
+            match ptrace::session(attempt) {
+                Err(_) if process.is_gone() => return Ok(()),
+                Err(_) if began.elapsed() < 6 * PATIENCE => std::thread::sleep(Duration::from_millis(1)),
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        _ = self.put_back();
+    }
+}
+
+/// Two bytes of the C library's code that happen to be an endless loop.
+fn find_spin(process: &Process, maps: &Maps) -> Option<u64> {
+    let is_libc = |name: &str| name.starts_with("libc.so") || name.starts_with("libc-2");
+    maps.0.iter().filter(|it| it.is_code && is_libc(it.name())).find_map(|libc| {
+        let code = process.read(libc.range.start, (libc.range.end - libc.range.start) as usize);
+        let offset = code.windows(2).position(|bytes| bytes == JUMP_TO_ITSELF)?;
+        Some(libc.range.start + offset as u64)
+    })
+}
+
+fn is_harmless(stop: &Stop, maps: &Maps) -> bool {
+    use libc::{SYS_brk, SYS_clone, SYS_clone3, SYS_madvise, SYS_mmap};
+    use libc::{SYS_mprotect, SYS_mremap, SYS_munmap};
+    const UNDER_LOCKS: [i64; 8] =
+        [SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_clone, SYS_clone3];
+    let name = maps.at(stop.registers.rip).map_or("", |mapping| mapping.name());
+    let is_in = |part: &&str| name.starts_with(part) || *part == "malloc" && name.contains(part);
+    let call = stop.registers.orig_rax as i64;
+    if stop.took_signal || name.starts_with("ld-") {
+        false
+    } else if call == libc::SYS_futex {
+        // One that wakes another may be between two of the allocator's locks.
+        (stop.registers.rax as i64) < 0
+    } else if call >= 0 {
+        !UNDER_LOCKS.contains(&call)
+    } else {
+        !DELICATE.iter().any(is_in)
+    }
+}

@@ -1,0 +1,137 @@
+//! Stops threads of the target for a moment, without their noticing.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::mem;
+use std::time::{Duration, Instant};
+
+use libc::{c_uint, user_regs_struct as Registers};
+
+use super::process::status_of;
+
+/// How long a thread may take to stop, which it cannot while it waits for a disk.
+const PATIENCE: Duration = Duration::from_secs(5);
+const NT_X86_XSTATE: usize = 0x202;
+
+/// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
+/// traces, threads that never stopped and those that have died included.
+pub fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+/// A traced thread, which goes on when this is dropped. Use it within one [`session`].
+pub struct Thread {
+    pub id: i32,
+}
+
+pub struct Stop {
+    pub registers: Registers,
+    /// Whether it was given a signal on the way, and so may stand at the start of a handler.
+    pub took_signal: bool,
+}
+
+impl Thread {
+    /// Asks it to stop; [`Thread::wait`] comes next.
+    pub fn seize(id: i32) -> io::Result<Self> {
+        let thread = Self { id };
+        thread.request(libc::PTRACE_SEIZE, 0, 0)?;
+        thread.request(libc::PTRACE_INTERRUPT, 0, 0)?;
+        Ok(thread)
+    }
+
+    /// Lets it run for an instant; [`Thread::wait`] comes next.
+    pub fn nudge(&self) -> io::Result<()> {
+        self.request(libc::PTRACE_CONT, 0, 0)?;
+        std::thread::sleep(Duration::from_micros(50));
+        self.request(libc::PTRACE_INTERRUPT, 0, 0)
+    }
+
+    /// `None` if it has ended instead. An exit status is left for the parent.
+    pub fn wait(&self) -> io::Result<Option<Stop>> {
+        let (began, mut took_signal) = (Instant::now(), false);
+        loop {
+            // SAFETY: zeros are valid for the type, and a stop fills in both fields.
+            let (result, stopped, status) = unsafe {
+                let mut info: libc::siginfo_t = mem::zeroed();
+                let options = libc::WSTOPPED | libc::WNOHANG | libc::__WALL;
+                let result = libc::waitid(libc::P_PID, self.id as u32, &mut info, options);
+                (result, info.si_pid(), info.si_status())
+            };
+            if result < 0 {
+                return Ok(None);
+            } else if stopped != 0 && status >> 8 == libc::PTRACE_EVENT_STOP {
+                return Ok(self.settle().ok().map(|registers| Stop { registers, took_signal }));
+            } else if stopped != 0 {
+                took_signal = true;
+                _ = self.request(libc::PTRACE_INTERRUPT, 0, 0);
+                _ = self.request(libc::PTRACE_CONT, 0, status as usize);
+            } else if began.elapsed() > Duration::from_millis(20) && has_ended(self.id) {
+                return Ok(None);
+            } else if began.elapsed() > PATIENCE {
+                return Err(io::Error::other(format!("thread {} does not stop", self.id)));
+            } else {
+                std::thread::sleep(Duration::from_micros(20));
+            }
+        }
+    }
+
+    /// Some calls, such as `epoll_wait`, fail with EINTR after any stop. They are made to start
+    /// again, unless a signal handler runs first.
+    fn settle(&self) -> io::Result<Registers> {
+        const ERESTARTNOHAND: i64 = 514;
+        // SAFETY: zeros are valid for the type.
+        let mut registers: Registers = unsafe { mem::zeroed() };
+        self.request(libc::PTRACE_GETREGS, 0, &raw mut registers as usize)?;
+        let call = registers.orig_rax as i64;
+        if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
+            registers.rax = -ERESTARTNOHAND as u64;
+            self.set_registers(&registers)?;
+        }
+        Ok(registers)
+    }
+
+    pub fn set_registers(&self, registers: &Registers) -> io::Result<()> {
+        self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers) as usize)
+    }
+
+    /// The floating-point, vector and matrix registers.
+    pub fn extended_state(&self) -> io::Result<Vec<u8>> {
+        let mut state = vec![0u8; 64 << 10];
+        let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
+        self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut buffer as usize)?;
+        state.truncate(buffer.iov_len);
+        Ok(state)
+    }
+
+    pub fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
+        let buffer = libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
+        self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
+    }
+
+    /// Sets which signals it blocks, and gives those that it blocked before.
+    pub fn block_signals(&self, mask: u64) -> io::Result<u64> {
+        const GET_MASK: c_uint = 0x420a;
+        const SET_MASK: c_uint = 0x420b;
+        let mut before = 0u64;
+        self.request(GET_MASK, size_of::<u64>(), &raw mut before as usize)?;
+        self.request(SET_MASK, size_of::<u64>(), &raw const mask as usize)?;
+        Ok(before)
+    }
+
+    fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: where a request takes a pointer, its caller above passes one of the right type.
+        let result = unsafe { libc::ptrace(request, self.id, address, data) };
+        if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+    }
+}
+
+impl Drop for Thread {
+    fn drop(&mut self) {
+        _ = self.request(libc::PTRACE_DETACH, 0, 0);
+    }
+}
+
+pub fn has_ended(thread: i32) -> bool {
+    status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+}
