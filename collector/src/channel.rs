@@ -20,6 +20,7 @@ use std::{
 pub struct Channel {
     listener: OwnedFd,
     name: String,
+    guest: Option<u32>,
 }
 
 /// A process of this user's that has connected.
@@ -43,7 +44,12 @@ impl Channel {
         let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&listener, i32::MAX)?;
-        Ok(Self { listener, name })
+        Ok(Self { listener, name, guest: None })
+    }
+
+    /// Lets in the processes of one more user.
+    pub fn admit_user(&mut self, user: u32) {
+        self.guest = Some(user);
     }
 
     /// Its name in the abstract namespace.
@@ -58,7 +64,7 @@ impl Channel {
         let socket = net::accept_with(&self.listener, flags).ok()?;
         let peer = net::sockopt::socket_peercred(&socket).ok()?;
         let pid = peer.pid.as_raw_nonzero().get() as u32;
-        Some(if peer.uid == geteuid() {
+        Some(if peer.uid == geteuid() || Some(peer.uid.as_raw()) == self.guest {
             Ok(Caller { socket, pid })
         } else {
             Err(peer.uid.as_raw())

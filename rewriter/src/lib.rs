@@ -8,12 +8,14 @@
 //! 2. [`Module::select`] decides about each one.
 //! 3. [`Module::relocate`] builds the copies for any address, or
 //!    [`Module::write_elf`] builds them and writes a new file.
+//!    [`Module::copy_for_process`] builds them for a running process.
 #![forbid(unsafe_code)]
 
 mod analysis;
 mod error;
 mod exclusions;
 mod image;
+mod live;
 mod module;
 mod names;
 mod output;
@@ -25,6 +27,7 @@ mod unwind;
 
 pub use error::{Error, Hazard};
 pub use exclusions::is_excluded_library;
+pub use live::{LiveCopies, Patch};
 pub use module::{Function, Input, Linkage, LoopSite, Module, Visibility};
 pub use names::Labels;
 pub use output::{Origin, OutputOptions, stored_settings};

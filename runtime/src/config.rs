@@ -38,6 +38,16 @@ pub mod key {
     pub const STACK_LEN: &str = "stack";
     /// `FIRST LAST NAME`, once for each selected region.
     pub const REGION: &str = "region";
+    /// A socket of the launcher's. The program does not start until the launcher closes it.
+    pub const HOLD: &str = "hold";
+}
+
+/// The answers of `rocsys_attach`.
+pub mod attach_status {
+    pub const STARTED: u32 = 0;
+    /// Another collector is recording the process.
+    pub const BUSY: u32 = 1;
+    pub const UNREACHABLE: u32 = 2;
 }
 
 /// The text of [`VARIABLE`].

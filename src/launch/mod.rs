@@ -1,10 +1,12 @@
 //! Runs a program traced, as a thin parent that ends as the program did.
 
 mod cuda;
-pub(crate) mod process;
+mod preparation;
+pub mod process;
 mod program;
 pub mod signals;
 
+pub use preparation::Preparation;
 pub use program::find_program;
 
 use crate::{
@@ -15,7 +17,8 @@ use crate::{
     settings::{Settings, table::*},
     stored_settings,
 };
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use preparation::Hold;
 use process::{Held, Image};
 use program::CannotRun;
 use rocsys_trace_schema::Exit;
@@ -32,7 +35,7 @@ use std::{
 /// For anything that keeps the program from starting, as for a mistake in the flags.
 const REFUSED: u8 = 2;
 /// Under `STRICT`, for a program that succeeded and a trace that did not.
-const DATA_LOST: u8 = 3;
+pub const DATA_LOST: u8 = 3;
 
 /// The whole of `rocsys-run`, and with `samples` of `rocsys-sample`.
 pub fn main(command: clap::Command, samples: bool) -> ExitCode {
@@ -62,6 +65,16 @@ pub fn refuse(error: &anyhow::Error) -> ExitCode {
 /// Runs the file `path` with the words of `command`, the first being its name for itself.
 /// The caller must have one thread. If a signal ends the program, it ends this process too.
 pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<ExitCode> {
+    run_prepared(path, command, settings, None)
+}
+
+/// [`run`], with something done to the program after it is loaded and before it starts.
+pub fn run_prepared(
+    path: &Path,
+    command: &[OsString],
+    settings: Settings,
+    preparation: Option<Preparation>,
+) -> Result<ExitCode> {
     if !ranks::speaks(&settings) {
         messages::mute();
     }
@@ -77,15 +90,18 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
         .iter()
         .for_each(|(name, value)| set(&mut environment, name.as_ref(), value.into()));
     if !settings.switch(ENABLED) || !ranks::writes(&settings) {
+        drop(preparation);
         return Err(
             CannotRun::from_exec(path, &Image::new(path, command, &environment)?.exec()).into()
         );
     }
     if let Some(obstacle) = program::obstacle(path) {
+        ensure!(preparation.is_none(), "{} {obstacle}", path.display());
         warn(format_args!("{} {obstacle}", path.display()));
     }
     let prints_profile = settings.switch(COUT_OUTPUT);
     let session = Session::new(settings)?;
+    let runtime = session.runtime.clone();
 
     cuda::add_variables(&mut environment, &session.runtime, &session.runtime_config);
 
@@ -99,9 +115,12 @@ pub fn run(path: &Path, command: &[OsString], settings: Settings) -> Result<Exit
     _ = process::release_inherited_descriptors(prints_profile);
     let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
     let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
+        let hold = preparation.map(Hold::new).transpose()?;
+        let hold_field = hold.as_ref().map(Hold::runtime_field).unwrap_or_default();
         program
-            .release(&recording.further_config)
+            .release(&(hold_field + &recording.further_config))
             .map_err(|error| CannotRun::from_exec(path, &error))?;
+        hold.map_or(Ok(()), |hold| hold.prepare(pid, &runtime))?;
         Ok(forwarder)
     });
     let mut forwarder = match started {

@@ -61,6 +61,12 @@ pub fn try_wait(child: Pid) -> Option<Exit> {
     status.terminating_signal().map(Exit::Signal).or(status.exit_status().map(Exit::Code))
 }
 
+/// Whether a child has ended, which leaves its status to [`try_wait`].
+pub fn has_ended(child: Pid) -> bool {
+    use rustix::process::{WaitId, WaitIdOptions as Options, waitid};
+    !matches!(waitid(WaitId::Pid(child), Options::EXITED | Options::NOHANG | Options::NOWAIT), Ok(None))
+}
+
 /// A program to become.
 pub struct Image {
     path: CString,

@@ -62,6 +62,11 @@ impl Session {
         Ok(Self { settings, channel, uses_tsc, runtime, runtime_config })
     }
 
+    /// Also takes records from the processes of `user`, for an attach by root.
+    pub fn admit_user(&mut self, user: u32) {
+        self.channel.admit_user(user);
+    }
+
     /// Starts the collector for the process `pid`. The caller must have one thread, with the
     /// signals of [`signals::block`] blocked.
     pub fn start(self, command: &[OsString], pid: u32) -> Result<Recording> {

@@ -201,6 +201,7 @@ settings! {
         RING_FULL: Choice(&["wait", "drop"]), "wait", "What a thread does when its ring is full";
         CLOCK: Choice(&["auto", "boottime"]), "auto", "The source of time stamps; auto is the TSC where the kernel trusts it";
         TMPDIR: Text, "", "The first place to try for unpacking the runtime";
+        FRIDA_PYTHON: Text, "", "The Python that has Frida, for probing a live process; by default the first on PATH that does";
     }
 }
 

@@ -95,6 +95,7 @@ pub struct Library(pub *mut c_void);
 impl Library {
     /// The libraries after ours in the global scope.
     pub const NEXT: Self = Self(RTLD_NEXT);
+    pub const GLOBAL: Self = Self(ptr::null_mut());
 
     /// The library that holds `address`, which then stays loaded, and its path.
     pub fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {

@@ -26,6 +26,9 @@ static PAUSED_THREAD_COUNT: AtomicU32 = AtomicU32::new(0);
 
 pub fn configure(config: Config<'static>) {
     IS_PROCESS_PAUSED.store(config.is_on(key::START_PAUSED), Relaxed);
+    if PAUSED_THREAD_COUNT.swap(0, SeqCst) > 0 {
+        PAUSED_THREADS.iter().for_each(|entry| entry.store(0, Relaxed));
+    }
     selection::configure(config);
 }
 
@@ -59,6 +62,15 @@ impl Thread {
         !self.is_surely_paused() && self.look()
     }
 
+    /// Ranges that are open now were pushed before the next attach, and are no part of it.
+    fn leave_late_session(&self) {
+        let idle = self.writers.iter().filter(|writer| writer.busy.get() == 0);
+        idle.for_each(|writer| writer.release(&SESSION));
+        self.level.set(0);
+        self.hidden_levels.set(0);
+        self.selected_level.set(0);
+    }
+
     /// Brings the thread up to date with the gate, and says whether it records.
     #[cold]
     pub fn look(&self) -> bool {
@@ -68,7 +80,11 @@ impl Thread {
         let id = SESSION.id.load(Relaxed);
         if self.session.get() != id {
             sys::without_signals(|| {
-                if self.session.replace(id) != id {
+                let before = self.session.replace(id);
+                if before != id {
+                    if SESSION.is_late(before) {
+                        self.leave_late_session();
+                    }
                     self.writers.iter().for_each(writer::Writer::forget);
                     self.sampled.writer.forget();
                 }

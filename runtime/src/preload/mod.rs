@@ -4,6 +4,7 @@
 //! library's constructor or after a thread's destructors. So it never allocates, takes no lock
 //! that a signal could interrupt, leaves `errno` alone and cannot panic.
 
+mod attach;
 mod cuda;
 mod dlsym;
 mod exec;
@@ -34,6 +35,7 @@ static CONSTRUCTOR: extern "C" fn() = {
             hip::attach_if_linked();
         }
         exec::start();
+        attach::await_probes();
     }
     start
 };

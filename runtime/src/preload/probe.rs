@@ -193,7 +193,12 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
     // SAFETY: by the contract above.
     let site = unsafe { &*site };
     let Some(session) = session::current() else {
-        return site.is_off.store(1, Relaxed);
+        site.is_off.store(1, SeqCst);
+        // An attach may have begun, and turned all sites on, since the question was asked.
+        if session::current().is_some() {
+            site.is_off.store(0, Relaxed);
+        }
+        return;
     };
     if kind == Kind::Enter && !is_recording {
         if site.is_loop == 0 {

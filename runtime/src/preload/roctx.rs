@@ -225,7 +225,10 @@ pub extern "C" fn roctxRangeStartA(name: Message) -> u64 {
 /// Gives a range its id, and has `show` record it unless it is hidden.
 pub fn start(name: Message, show: impl FnOnce(u64)) -> u64 {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
-    let id = LAST_ID.fetch_add(1, Relaxed) + 1;
+    start_as(LAST_ID.fetch_add(1, Relaxed) + 1, name, show)
+}
+
+pub fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
     let thread = Thread::current();
     let verdict = judge(thread, name);
     if verdict == Verdict::Selected {

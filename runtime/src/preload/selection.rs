@@ -34,6 +34,15 @@ pub fn configure(config: Config<'static>) {
     }
 }
 
+/// Forgets an earlier session's selection.
+pub fn reset() {
+    IS_ACTIVE.store(false, Relaxed);
+    IS_CANDIDATE.iter().for_each(|entry| entry.store(false, Relaxed));
+    OCCURRENCES.iter().chain(&STARTED).for_each(|entry| entry.store(0, Relaxed));
+    OPEN_REGIONS.store(0, SeqCst);
+    NAMES_REPORTED.store(0, Relaxed);
+}
+
 #[inline(always)]
 pub fn is_active() -> bool {
     IS_ACTIVE.load(Relaxed)

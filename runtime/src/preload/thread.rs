@@ -100,10 +100,12 @@ extern "C" fn on_exit(round: usize) {
     }
     let thread = Thread::current();
     thread.sampled.stop();
-    let Some(session) = session::current() else { return };
-    if thread.session.get() == session.id.load(Relaxed) {
+    let (session, id) = (&session::SESSION, thread.session.get());
+    if session::current().is_some() && id == session.id.load(Relaxed) {
         super::writer::emit(Kind::ThreadEnd, [], &[]);
         thread.writers.iter().for_each(|writer| writer.release(session));
         thread.sampled.writer.release(session);
+    } else if session.is_late(id) {
+        thread.writers.iter().for_each(|writer| writer.release(session));
     }
 }

@@ -235,12 +235,17 @@ impl Writer {
     #[cold]
     fn claim(&self, thread: &Thread, session: &Session) -> Option<&'static Control> {
         sys::without_signals(|| {
+            let ring_len = session.ring_len.load(Relaxed);
             let control = session.claim_slot()?;
+            if thread.session.get() != session.id.load(SeqCst) {
+                session.release_slot(control);
+                return None;
+            }
             if !ptr::eq(self, &thread.writers[0]) && !ptr::eq(self, &thread.sampled.writer) {
                 session.header().has_nested_writers.store(1, SeqCst);
             }
             self.head.set(control.published());
-            self.mask.set(session.ring_len.load(Relaxed) as u64 - 1);
+            self.mask.set(ring_len as u64 - 1);
             self.ring.set(ptr::from_ref(control).cast::<u8>().cast_mut().wrapping_add(PAGE_LEN));
             self.control.set(Some(control));
             thread.release_at_exit();
@@ -273,6 +278,10 @@ impl Writer {
         loop {
             if header.closed.load(Relaxed) != 0 {
                 session.close();
+                return None;
+            }
+            // Nobody drains the ring of a session that another has followed.
+            if Thread::current().session.get() != session.id.load(Relaxed) || session::has_ended() {
                 return None;
             }
             let room = self.room_for(header, control, len);
@@ -330,11 +339,13 @@ impl Writer {
         control.publish(head);
     }
 
-    /// Hands the slot on.
+    /// Hands the slot on, or unmaps it if its session has been retired.
     pub fn release(&self, session: &Session) {
         if self.control.get().is_some() {
             sys::without_signals(|| {
-                self.control.get().inspect(|control| session.release_slot(control));
+                if let Some(retired) = self.control.get().filter(|it| !session.release_slot(it)) {
+                    session.unmap_retired(retired, self.mask.get() as usize + 1);
+                }
                 self.forget();
                 self.busy.set(0);
             });

@@ -5,6 +5,7 @@ mod cache;
 mod files;
 mod job;
 mod libraries;
+mod live;
 mod log;
 mod one_step;
 mod reports;
@@ -13,10 +14,10 @@ mod rewrite;
 use std::io::Write;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail, ensure};
 use rocsys_report::text::printable;
 
-use arguments::Arguments;
+use arguments::{Arguments, Engine};
 
 fn main() -> ExitCode {
     run(Arguments::from_command_line()).unwrap_or_else(|error| {
@@ -27,7 +28,14 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<ExitCode> {
+    let uses_frida = arguments.engine == Some(Engine::Frida);
+    if let Some(pid) = arguments.pid {
+        ensure!(arguments.engine.is_none() || uses_frida, "-p works only with --engine frida");
+        return live::attach::run(arguments, pid);
+    }
     match arguments.output.clone() {
+        Some(_) if uses_frida => bail!("--engine frida writes no file; leave out either it or -o"),
+        None if uses_frida && !arguments.simulate => live::start::run(arguments),
         Some(output) => rewrite::run(arguments, output).map(|()| ExitCode::SUCCESS),
         None => one_step::run(arguments),
     }

@@ -22,6 +22,7 @@ const NODE: u32 = 0xa004;
 const PRODUCT: u32 = 0xa009;
 const UUID: u32 = 0xa011;
 
+static IS_DONE: AtomicBool = AtomicBool::new(false);
 static POINTER_INFO: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 static HANDLES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
 static UUID_HASHES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
@@ -33,7 +34,6 @@ struct Survey {
 
 /// Tells the collector of every agent, once.
 pub fn describe(hsa: Library) -> Option<()> {
-    static IS_DONE: AtomicBool = AtomicBool::new(false);
     // SAFETY: those are their types in the HSA specification.
     let (iterate, get_info): (Iterate, _) =
         unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
@@ -43,6 +43,11 @@ pub fn describe(hsa: Library) -> Option<()> {
         POINTER_INFO.store(pointer_info.cast_mut(), Relaxed);
     }
     Some(())
+}
+
+/// A new session has to be told again.
+pub fn forget() {
+    IS_DONE.store(false, Relaxed);
 }
 
 extern "C" fn visit(agent: u64, survey: &mut Survey) -> u32 {

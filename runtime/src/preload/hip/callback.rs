@@ -2,7 +2,7 @@
 
 use super::{
     super::{dlsym::Library, session::SESSION, thread::Thread, writer},
-    MAX_COPIES, agents, flush,
+    MAX_COPIES, agents, flush, late,
     streams::{self, Streams},
 };
 use crate::{
@@ -98,6 +98,9 @@ unsafe extern "C" fn callback<const COPY: usize>(
     operation: u32,
     data: *mut c_void,
 ) -> i32 {
+    if domain == DEVICE_DOMAIN {
+        late::note_device_use(COPY);
+    }
     match (domain, data as usize) {
         (API_DOMAIN, 2..) if traces_calls(COPY) => {
             // SAFETY: the layout is known.

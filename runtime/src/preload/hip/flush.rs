@@ -73,7 +73,19 @@ pub fn note_record(is_awaited_kernel: bool) {
     RECORDS.fetch_add(1, Relaxed);
 }
 
-fn is_record_due() -> bool {
+/// For a new session, which has seen no work.
+pub fn reset() {
+    CAPTURES.store(0, Relaxed);
+    HAS_UNCOUNTED_WORK.store(false, Relaxed);
+    [&LAUNCHES, &PROMISES, &KERNELS, &RECORDS].iter().for_each(|count| count.store(0, Relaxed));
+}
+
+/// Waits without flushing, which could break a capture in a program that goes on.
+pub fn await_work() {
+    wait_until(DUE_PATIENCE, || !is_record_due());
+}
+
+pub fn is_record_due() -> bool {
     LAUNCHES.load(Relaxed) > KERNELS.load(Relaxed) || PROMISES.load(Relaxed) > RECORDS.load(Relaxed)
 }
 

@@ -3,6 +3,7 @@
 mod agents;
 mod callback;
 mod flush;
+pub mod late;
 mod streams;
 mod version;
 

@@ -21,10 +21,10 @@ pub fn restart(config: Config<'_>) -> Option<()> {
         gate::configure(super::config());
     }
     SESSION.stalled_at.store(0, Relaxed);
-    connect()?;
     let id = gate::advance();
     _ = SESSION.first_late_id.compare_exchange(0, id, Relaxed, Relaxed);
     SESSION.id.store(id, SeqCst);
+    connect()?;
     SESSION.state.store(CONNECTED, SeqCst);
     // Threads that looked in between took themselves for untraced.
     gate::advance();
@@ -58,10 +58,11 @@ impl Session {
 
     /// Frees the rings of a closed session.
     pub fn retire(&self) {
+        self.changing_mappings(|| self.free_slots());
+    }
+
+    fn free_slots(&self) {
         const MADV_REMOVE: usize = 9;
-        while self.is_growing.swap(true, Acquire) {
-            sys::sleep(sys::MILLISECOND / 50);
-        }
         self.slot_capacity.store(0, Relaxed);
         let len = shared::slot_len(self.ring_len.load(Relaxed));
         for slot in self.slots.iter().take(self.slot_count.swap(0, AcqRel)) {
@@ -80,7 +81,6 @@ impl Session {
             // SAFETY: nothing points into that page.
             unsafe { sys::call(MUNMAP, [frontier, PAGE_LEN]) };
         }
-        self.is_growing.store(false, Release);
     }
 
     /// Whether the session `id` was started by an attach to this very process, and so has not
@@ -89,9 +89,10 @@ impl Session {
         (1..=id).contains(&self.first_late_id.load(Relaxed))
     }
 
-    /// For the thread that had a slot when it was retired.
+    /// For the thread that had a slot when it was retired. Call with signals blocked.
     pub fn unmap_retired(&self, control: &Control, ring_len: usize) {
+        let slot = [ptr::from_ref(control) as usize, shared::slot_len(ring_len)];
         // SAFETY: the slot is the caller's alone, and the caller lets go of it.
-        unsafe { sys::call(MUNMAP, [ptr::from_ref(control) as usize, shared::slot_len(ring_len)]) };
+        self.changing_mappings(|| unsafe { sys::call(MUNMAP, slot) });
     }
 }

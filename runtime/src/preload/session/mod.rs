@@ -1,5 +1,9 @@
 //! This process's link to the collector: the shared memory and its slots.
 
+mod restart;
+
+pub use restart::restart;
+
 use super::{
     exec, gate,
     sys::{self, Descriptor, number},
@@ -33,6 +37,8 @@ pub struct Session {
     pub first_site: AtomicU32,
     /// Differs from that of any session before it in this address space.
     pub id: AtomicU32,
+    /// The id of the first session that an attach started in this process, or 0.
+    first_late_id: AtomicU32,
     state: AtomicU32,
     header: AtomicPtr<Header>,
     pub ring_len: AtomicUsize,
@@ -60,8 +66,16 @@ struct SavedConfig {
     len: AtomicUsize,
 }
 
-// SAFETY: the text is written only while `len` is 0, by the one thread that starts the session.
+// SAFETY: the text is written only while `len` is 0, by the one thread that starts a session.
 unsafe impl Sync for SavedConfig {}
+
+impl SavedConfig {
+    fn replace(&self, text: &[u8]) {
+        self.len.store(0, SeqCst);
+        // SAFETY: see above. No session is running, so nothing has a reason to read the text.
+        self.len.store(sys::copy_prefix(unsafe { &mut *self.text.get() }, text), Release);
+    }
+}
 
 static CONFIG: SavedConfig =
     SavedConfig { text: UnsafeCell::new([0; config::MAX_LEN]), len: AtomicUsize::new(0) };
@@ -69,7 +83,7 @@ static CONFIG: SavedConfig =
 /// Empty until a session has been tried.
 pub fn config() -> Config<'static> {
     let len = CONFIG.len.load(Acquire);
-    // SAFETY: that much of the text is never written again.
+    // SAFETY: that much of the text is not written while the session lasts.
     Config(unsafe { core::slice::from_raw_parts(CONFIG.text.get().cast(), len) })
 }
 
@@ -104,21 +118,24 @@ fn start() -> bool {
     SESSION.state.load(Acquire) == CONNECTED
 }
 
-/// Does what children of `fork` inherit.
 fn prepare() -> Option<()> {
+    if config().0.is_empty() {
+        prepare_with(sys::variable(config::VARIABLE).or_else(|| sys::variable(exec::CARRIED))?);
+    }
+    Some(())
+}
+
+/// Does what children of `fork` inherit.
+fn prepare_with(text: &[u8]) {
     const MADV_WIPEONFORK: usize = 18;
     extern "C" fn wipe() {
         // SAFETY: the child has one thread, and zero is valid for every field.
         unsafe { ptr::write_bytes((&raw const SESSION).cast_mut(), 0, 1) };
     }
-    if !config().0.is_empty() {
-        return Some(());
-    }
-    let text = sys::variable(config::VARIABLE).or_else(|| sys::variable(exec::CARRIED))?;
-    // SAFETY: see `SavedConfig`. The session is whole pages of anonymous memory. Kernels before
-    // 4.14 and some sandboxes cannot wipe them, and get a handler instead.
+    CONFIG.replace(text);
+    // SAFETY: the session is whole pages of anonymous memory. Kernels before 4.14 and some
+    // sandboxes cannot wipe them, and get a handler instead.
     unsafe {
-        CONFIG.len.store(sys::copy_prefix(&mut *CONFIG.text.get(), text), Release);
         let pages = [&raw const SESSION as usize, size_of::<Session>(), MADV_WIPEONFORK];
         if sys::call(number::MADVISE, pages).is_none() {
             sys::__register_atfork(None, None, Some(wipe), ptr::null());
@@ -126,7 +143,6 @@ fn prepare() -> Option<()> {
     }
     thread::watch_exits();
     gate::configure(config());
-    Some(())
 }
 
 fn connect() -> Option<()> {
@@ -147,7 +163,7 @@ fn connect() -> Option<()> {
 }
 
 /// Connects, and makes sure that the listener belongs to this user or to root.
-fn collector_socket(name: &[u8]) -> Option<Descriptor> {
+pub fn collector_socket(name: &[u8]) -> Option<Descriptor> {
     const AF_UNIX: usize = 1;
     const SEQPACKET_CLOEXEC: usize = 5 | 0o2000000;
     const SOL_SOCKET: usize = 1;
@@ -198,7 +214,7 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
         let header = sys::call(number::MMAP, [0, mapped_len, READ_WRITE, MAP_SHARED, memory.0])?;
         sys::call(number::MADVISE, [header, mapped_len, MADV_DONTFORK]);
         sys::call(number::MADVISE, [header, mapped_len, MADV_DONTDUMP]);
-        SESSION.header.store(header as *mut Header, Relaxed);
+        SESSION.header.store(restart::take_place_of_last(header)? as *mut Header, Relaxed);
         SESSION.frontier.store(header + HEADER_LEN, Relaxed);
         SESSION.ring_len.store(ring_len, Relaxed);
         SESSION.slot_capacity.store(capacity, Relaxed);
@@ -245,7 +261,7 @@ impl Session {
         }
     }
 
-    /// Stops recording for good.
+    /// Stops recording, until an attach starts another session.
     pub fn close(&self) {
         self.state.store(UNTRACED, Release);
         gate::advance();
@@ -258,16 +274,18 @@ impl Session {
             let claim = |entry| (entry & IN_USE == 0).then_some(entry | IN_USE);
             slot.fetch_update(Acquire, Relaxed, claim).ok()
         });
-        let address = reused.or_else(|| {
-            while self.is_growing.swap(true, Acquire) {
-                sys::sleep(sys::MILLISECOND / 50);
-            }
-            let address = self.map_slot();
-            self.is_growing.store(false, Release);
-            address
-        })?;
-        // SAFETY: a slot starts with its control block, and is never unmapped.
+        let address = reused.or_else(|| self.changing_mappings(|| self.map_slot()))?;
+        // SAFETY: a slot starts with its control block, and is not unmapped while in use.
         Some(unsafe { &*(address as *const Control) })
+    }
+
+    fn changing_mappings<T>(&self, change: impl FnOnce() -> T) -> T {
+        while self.is_growing.swap(true, Acquire) {
+            sys::sleep(sys::MILLISECOND / 50);
+        }
+        let result = change();
+        self.is_growing.store(false, Release);
+        result
     }
 
     fn map_slot(&self) -> Option<usize> {
@@ -285,11 +303,13 @@ impl Session {
         Some(address)
     }
 
-    pub fn release_slot(&self, control: &Control) {
+    /// Says whether the slot was still the session's.
+    pub fn release_slot(&self, control: &Control) -> bool {
         let address = ptr::from_ref(control) as usize;
         let mut slots = self.slots.iter().take(self.slot_count.load(Acquire));
-        if let Some(slot) = slots.find(|slot| slot.load(Relaxed) == address | IN_USE) {
-            slot.store(address, Release);
-        }
+        slots.any(|slot| {
+            slot.load(Relaxed) == address | IN_USE
+                && slot.compare_exchange(address | IN_USE, address, Release, Relaxed).is_ok()
+        })
     }
 }
