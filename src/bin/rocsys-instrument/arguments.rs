@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::BoolishValueParser;
@@ -14,7 +15,8 @@ Examples:
   rocsys-instrument -e -v 2 --instrument-loops -o app.inst -- ./app
   rocsys-run -- ./app.inst
 
-  rocsys-instrument --instrument-loops -- ./app input.dat    # both steps in one";
+  rocsys-instrument --instrument-loops -- ./app input.dat    # both steps in one
+  rocsys-instrument --instrument-loops -p 4242 --duration 10 # a process that is running";
 
 /// Flags with two letters after one dash.
 const TWO_LETTER_FLAGS: [(&str, &str); 3] =
@@ -58,16 +60,25 @@ const DYNINST: &str = "it belongs to Dyninst, which rocsys does not use";
 #[derive(Parser)]
 #[command(name = "rocsys-instrument", version, after_help = EXAMPLES, args_override_self = true)]
 #[command(
-    override_usage = "rocsys-instrument [OPTIONS] -o [OUT] [--] FILE\n       rocsys-instrument [OPTIONS] [--] PROGRAM [ARGUMENTS]..."
+    override_usage = "rocsys-instrument [OPTIONS] -o [OUT] [--] FILE\n       rocsys-instrument [OPTIONS] [--] PROGRAM [ARGUMENTS]...\n       rocsys-instrument [OPTIONS] -p PID [--duration SECONDS]"
 )]
 pub struct Arguments {
     /// The file to instrument; without -o, its arguments follow
-    #[arg(value_name = "FILE", trailing_var_arg = true, required = true)]
+    #[arg(value_name = "FILE", trailing_var_arg = true, required_unless_present = "pid")]
     pub program: Vec<OsString>,
 
     /// Write an instrumented copy [default name: FILE's, here; or FILE.inst]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<Option<PathBuf>>,
+    /// Record a process that is running, and then leave it as it was; needs Frida
+    #[arg(short, long, conflicts_with_all = ["program", "output"])]
+    pub pid: Option<u32>,
+    /// With -p: detach after this time [default: at Ctrl-C, or when the process ends]
+    #[arg(long, value_name = "SECONDS", requires = "pid", conflicts_with = "program", value_parser = seconds, allow_negative_numbers = true)]
+    pub duration: Option<Duration>,
+    /// How the probes get in [default: frida with -p, otherwise file]
+    #[arg(long)]
+    pub engine: Option<Engine>,
     /// 1 names what is probed, 2 says why others are skipped, 3 adds every loop; -1 is quiet
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, default_value = "0", default_missing_value = "1", allow_negative_numbers = true)]
     pub verbose: i32,
@@ -194,6 +205,19 @@ pub struct Arguments {
     /// The flags given that do nothing here, each with the reason.
     #[arg(skip)]
     pub without_effect: Vec<(&'static str, &'static str)>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    duration.ok_or("give a number of seconds, such as 10 or 0.5")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Engine {
+    /// Rewrite a copy of the file
+    File,
+    /// Change the memory of the process, which runs from its own path
+    Frida,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
