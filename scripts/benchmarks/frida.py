@@ -1,4 +1,4 @@
-"""What a probe in a live process costs beside the file's and Frida's own, and what an attach does."""
+"""What a live probe costs beside the file's and Frida's, and what attaching does."""
 
 import os
 import re

@@ -112,7 +112,7 @@ pub fn run_prepared(
     })
     .context("cannot fork")?;
     let pid = program.pid;
-    _ = process::release_inherited_descriptors(prints_profile);
+    _ = process::release_inherited_descriptors(prints_profile || preparation.is_some());
     let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
     let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
         let hold = preparation.map(Hold::new).transpose()?;

@@ -9,11 +9,7 @@ use rustix::{
     net::{SocketFlags, accept_with},
     process::{Pid, Signal, kill_process},
 };
-use std::{
-    path::Path,
-    thread,
-    time::Duration,
-};
+use std::{path::Path, thread, time::Duration};
 
 /// Is given the program's id and the path of the runtime that it has loaded.
 pub type Preparation = Box<dyn FnOnce(u32, &Path) -> Result<()>>;

@@ -64,7 +64,10 @@ pub fn try_wait(child: Pid) -> Option<Exit> {
 /// Whether a child has ended, which leaves its status to [`try_wait`].
 pub fn has_ended(child: Pid) -> bool {
     use rustix::process::{WaitId, WaitIdOptions as Options, waitid};
-    !matches!(waitid(WaitId::Pid(child), Options::EXITED | Options::NOHANG | Options::NOWAIT), Ok(None))
+    !matches!(
+        waitid(WaitId::Pid(child), Options::EXITED | Options::NOHANG | Options::NOWAIT),
+        Ok(None)
+    )
 }
 
 /// A program to become.

@@ -93,7 +93,7 @@ fn hip_shows_its_kernels_whether_or_not_it_had_started() {
             assert!(kernel["name"].as_str().unwrap().starts_with("step"), "{kernel}");
             assert_eq!([&kernel["count"], &kernel["total_ns"]], [kernels, kernels * 50_000]);
             let calls = ["hipLaunchKernel", "launch_all"].map(|name| count(&summary, name));
-            assert_eq!(calls, [kernels.into(), 1]);
+            assert_eq!(calls, [u64::from(kernels), 1]);
             assert_eq!(summary["gpus"][0]["architecture"], "gfx90a");
         }
         assert!(!target.end().exited_with(0).stdout.contains("status 1"));
@@ -112,7 +112,8 @@ fn sqlite_gives_its_usual_result_when_attached_to_in_a_query() {
     command = command.arg(need!(tool("sqlite3"))).args([":memory:", sql]);
     let target = Target::start(command);
     let flags = ["-l", "-MI", "libsqlite3", "--duration", "0.1"];
-    let attached = target.attach(need!(instrument(&scratch)).args(flags).env("ROCSYS_TRACE", "OFF"));
+    let attached =
+        target.attach(need!(instrument(&scratch)).args(flags).env("ROCSYS_TRACE", "OFF"));
     attached.wait().exited_with(0);
     scratch.write("stop", "now");
     assert_eq!(target.end().exited_with(0).stdout, "ready\n1|1|97\n");

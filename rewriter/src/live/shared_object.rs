@@ -60,11 +60,11 @@ pub(super) fn write(relocated: &Relocated, bias: u64) -> Result<Vec<u8>> {
         (size_of_val(&header) as u64, object::bytes_of_slice(&segments)),
         (DYNAMIC, dynamic),
         (HASH, [1u32, 1].map(u32::to_le_bytes).as_flattened()),
-        (PAGE, &code.bytes),
-        (data.address - start, &data.bytes),
-        (exception_tables.address - start, &exception_tables.bytes),
-        (frames, &tables.eh_frame),
-        (index, &tables.eh_frame_hdr),
+        (PAGE, &code.bytes[..]),
+        (data.address - start, &data.bytes[..]),
+        (exception_tables.address - start, &exception_tables.bytes[..]),
+        (frames, &tables.eh_frame[..]),
+        (index, &tables.eh_frame_hdr[..]),
     ] {
         file[offset as usize..][..bytes.len()].copy_from_slice(bytes);
     }

@@ -281,7 +281,7 @@ impl Writer {
                 return None;
             }
             // Nobody drains the ring of a session that another has followed.
-            if Thread::current().session.get() != session.id.load(Relaxed) || session::has_ended() {
+            if Thread::current().session.get() != session.id.load(Relaxed) {
                 return None;
             }
             let room = self.room_for(header, control, len);

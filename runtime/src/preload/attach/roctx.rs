@@ -108,9 +108,8 @@ fn each_reference(mut visit: impl FnMut(&Object, &[u8], Reference, &AtomicUsize,
 pub fn redirect() {
     let mut has_missed_some = false;
     each_reference(|object, symbol, reference, theirs, ours| {
-        let defines = |library: &Object| {
-            library.definition(&[symbol]).filter(|_| !library.contains(ours))
-        };
+        let defines =
+            |library: &Object| library.definition(&[symbol]).filter(|_| !library.contains(ours));
         let target = object.target(&reference).or_else(|| objects::find(defines));
         let is_definition = |&target: &usize| {
             objects::find(|library| defines(library).filter(|&it| it == target)).is_some()

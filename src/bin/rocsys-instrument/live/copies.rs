@@ -42,8 +42,8 @@ pub struct Plan<'a> {
 }
 
 /// Copies that are in the process, and that nothing leads to yet.
-pub struct Placed<'a> {
-    plan: &'a Plan<'a>,
+pub struct Placed<'p, 'a> {
+    plan: &'p Plan<'a>,
     copies: LiveCopies,
 }
 
@@ -104,7 +104,8 @@ pub fn plan<'a>(
         };
         let most = job.arguments.max_library_functions.filter(|_| !is_program);
         if let Some(most) = most.filter(|&most| module.function_count() > most) {
-            job.log.say(0, format_args!("leaving {shown} alone: it has more than {most} functions"));
+            job.log
+                .say(0, format_args!("leaving {shown} alone: it has more than {most} functions"));
             continue;
         }
         let select = if is_running { Module::select_running } else { Module::select };
@@ -120,26 +121,34 @@ pub fn plan<'a>(
 }
 
 /// Loads the copies of each plan, from files that lie beside `runtime` for a moment.
-pub fn place<'a>(
+pub fn place<'p, 'a>(
     job: &mut Job,
-    plans: &'a [Plan<'a>],
+    plans: &'p [Plan<'a>],
     frida: &mut Frida,
     process: &Process,
     runtime: &Path,
-) -> Result<Vec<Placed<'a>>> {
+) -> Result<Vec<Placed<'p, 'a>>> {
     let mut placed = Vec::new();
     for plan in plans {
         match plan.place(job, frida, process, runtime) {
             Ok(copies) => placed.push(Placed { plan, copies }),
             Err(error) if process.is_gone() => return Err(error),
-            Err(why) => job.log.warn(format_args!("{} is not probed: {why:#}", plan.module.name()))?,
+            Err(why) => {
+                job.log.warn(format_args!("{} is not probed: {why:#}", plan.module.name()))?
+            }
         }
     }
     Ok(placed)
 }
 
 impl Plan<'_> {
-    fn place(&self, job: &Job, frida: &mut Frida, process: &Process, runtime: &Path) -> Result<LiveCopies> {
+    fn place(
+        &self,
+        job: &Job,
+        frida: &mut Frida,
+        process: &Process,
+        runtime: &Path,
+    ) -> Result<LiveCopies> {
         let span = self.module.span();
         let span = span.start + self.bias..(span.end + self.bias).next_multiple_of(PAGE);
         let build = |address| {
@@ -156,7 +165,8 @@ impl Plan<'_> {
         }
         for attempt in 0..4 {
             let maps = process.maps()?;
-            let address = free_address(&maps, &span, len).context("no room is left within 2 GiB of it")?;
+            let address =
+                free_address(&maps, &span, len).context("no room is left within 2 GiB of it")?;
             let copies = build(address)?;
             let mut file = tempfile::Builder::new()
                 .prefix(&prefix)
@@ -197,11 +207,18 @@ pub fn activate(
 ) -> Result<(usize, Duration)> {
     for LiveCopies { slots, descriptors, .. } in placed.iter().map(|it| &it.copies) {
         let (first, count) = (descriptors.start, (descriptors.end - descriptors.start) / 16);
-        frida.call(&json!(["connect", slots.to_string(), PROBE_SYMBOLS, first.to_string(), count]))?;
+        frida.call(&json!([
+            "connect",
+            slots.to_string(),
+            PROBE_SYMBOLS,
+            first.to_string(),
+            count
+        ]))?;
     }
     let applied = patching::apply(process, &patches(placed))?;
-    let functions = placed.iter().flat_map(|Placed { plan, copies }| {
-        copies.patches.iter().map(|patch| patch.function.map(|index| &plan.functions[index]))
+    let functions = placed.iter().flat_map(|placed| {
+        let functions = placed.plan.functions.as_slice();
+        placed.copies.patches.iter().map(move |patch| functions.get(patch.function?))
     });
     let (done, missed): (Vec<_>, Vec<_>) = (functions.zip(applied.is_done))
         .filter_map(|(function, is_done)| Some((function.filter(|it| it.is_selected())?, is_done)))

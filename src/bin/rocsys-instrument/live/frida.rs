@@ -13,6 +13,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use rocsys::settings::{Settings, expand_home, table::FRIDA_PYTHON};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 use super::parking::Parked;
 use super::process::Process;
@@ -24,6 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(60);
 pub struct Frida {
     python: Child,
     line: BufReader<UnixStream>,
+    /// Frida is ended abruptly, and so does not remove its files itself.
+    _temporary: TempDir,
 }
 
 impl Frida {
@@ -41,7 +44,10 @@ impl Frida {
         let path = env::var_os("PATH").unwrap_or_default();
         let mut pythons: Vec<PathBuf> = env::split_paths(&path)
             .filter_map(|folder| {
-                ["python3", "python"].map(|name| folder.join(name)).into_iter().find(|it| it.is_file())
+                ["python3", "python"]
+                    .map(|name| folder.join(name))
+                    .into_iter()
+                    .find(|it| it.is_file())
             })
             .collect();
         pythons.dedup();
@@ -63,18 +69,25 @@ impl Frida {
         let shown = python.display();
         let (near, far) = UnixStream::pair()?;
         near.set_read_timeout(Some(PATIENCE))?;
+        let temporary =
+            TempDir::with_prefix("rocsys-frida-").context("set TMPDIR to a directory of yours")?;
         // In a group of its own: a Ctrl-C must not end it while it has a thread of the target.
         let python = Command::new(python)
             .args(["-c", DRIVER])
+            .env("TMPDIR", temporary.path())
             .stdin(OwnedFd::from(far.try_clone()?))
             .stdout(OwnedFd::from(far))
             .stderr(Stdio::null())
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {shown}"))?;
-        let mut frida = Self { python, line: BufReader::new(near) };
+        let mut frida = Self { python, line: BufReader::new(near), _temporary: temporary };
         let facts = frida.receive().map_err(|_| anyhow!("{shown} cannot import frida"))?;
-        ensure!(facts["is_recent"] == true, "{shown} has Frida {}, which is too old", facts["version"]);
+        ensure!(
+            facts["is_recent"] == true,
+            "{shown} has Frida {}, which is too old",
+            facts["version"]
+        );
         Ok(frida)
     }
 

@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use libc::user_regs_struct as Registers;
 
-use super::process::{Maps, Process, refusal};
-use super::ptrace::{self, Stop, Thread};
+use super::process::{Maps, Process, refusal, status_of};
+use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
@@ -39,24 +39,35 @@ impl<'a> Parked<'a> {
             "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
         )?;
         ptrace::session(|| {
-            let thread = Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
+            let thread =
+                Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
             let began = Instant::now();
-            let registers = loop {
+            let mut registers = loop {
                 let stop = thread.wait()?.context("the process has ended")?;
                 if is_harmless(&stop, &maps) {
                     break stop.registers;
                 } else if began.elapsed() > PATIENCE {
-                    bail!("the main thread never left the C library, where it cannot be borrowed; try again");
+                    bail!(
+                        "the main thread never left the C library, where it cannot be borrowed; try again"
+                    );
                 }
                 thread.nudge()?;
             };
             let since = Instant::now();
             let extended = thread.extended_state()?;
+            let blocked_in_call = status_of(process.pid, "SigBlk");
             // A fault that is blocked would reset its handler, and Frida's calls end in one.
             let faults = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGILL, libc::SIGBUS, libc::SIGFPE];
-            let blocked = thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
+            let blocked =
+                thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
+            // A call such as `ppoll` must not be ended by a signal that its own mask keeps out.
+            let has_own_mask = blocked_in_call.is_some_and(|it| it != format!("{blocked:016x}"));
+            if has_own_mask && registers.rax == RESTART_IF_UNHANDLED {
+                registers.rax = RESTART_ALWAYS;
+            }
             let below_red_zone = (registers.rsp - 256) & !15;
-            let spinning = Registers { rip: spin, rsp: below_red_zone, orig_rax: u64::MAX, ..registers };
+            let spinning =
+                Registers { rip: spin, rsp: below_red_zone, orig_rax: u64::MAX, ..registers };
             thread.set_registers(&spinning)?;
             Ok(Self { process, state: Some(State { registers, extended, blocked }), since })
         })
@@ -84,7 +95,9 @@ impl<'a> Parked<'a> {
         loop {
             match ptrace::session(attempt) {
                 Err(_) if process.is_gone() => return Ok(()),
-                Err(_) if began.elapsed() < 6 * PATIENCE => std::thread::sleep(Duration::from_millis(1)),
+                Err(_) if began.elapsed() < 6 * PATIENCE => {
+                    std::thread::sleep(Duration::from_millis(1))
+                }
                 outcome => return outcome,
             }
         }
@@ -110,8 +123,16 @@ fn find_spin(process: &Process, maps: &Maps) -> Option<u64> {
 fn is_harmless(stop: &Stop, maps: &Maps) -> bool {
     use libc::{SYS_brk, SYS_clone, SYS_clone3, SYS_madvise, SYS_mmap};
     use libc::{SYS_mprotect, SYS_mremap, SYS_munmap};
-    const UNDER_LOCKS: [i64; 8] =
-        [SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_clone, SYS_clone3];
+    const UNDER_LOCKS: [i64; 8] = [
+        SYS_brk,
+        SYS_mmap,
+        SYS_munmap,
+        SYS_mremap,
+        SYS_mprotect,
+        SYS_madvise,
+        SYS_clone,
+        SYS_clone3,
+    ];
     let name = maps.at(stop.registers.rip).map_or("", |mapping| mapping.name());
     let is_in = |part: &&str| name.starts_with(part) || *part == "malloc" && name.contains(part);
     let call = stop.registers.orig_rax as i64;

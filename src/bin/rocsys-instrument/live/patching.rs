@@ -74,7 +74,8 @@ fn while_stopped<T: Send>(
         let (mut seen, mut stopped) = (HashSet::new(), Vec::new());
         // Until a thread has stopped, it may start another.
         loop {
-            let new: Vec<i32> = process.threads().into_iter().filter(|&id| seen.insert(id)).collect();
+            let new: Vec<i32> =
+                process.threads().into_iter().filter(|&id| seen.insert(id)).collect();
             if new.is_empty() {
                 break;
             }

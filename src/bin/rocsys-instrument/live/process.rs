@@ -29,7 +29,8 @@ pub struct Maps(pub Vec<Mapping>);
 
 impl Process {
     pub fn open(pid: u32) -> Result<Self> {
-        let state = status_of(pid, "State").with_context(|| format!("there is no process {pid}"))?;
+        let state =
+            status_of(pid, "State").with_context(|| format!("there is no process {pid}"))?;
         let leader = status_of(pid, "Tgid").unwrap_or_default();
         ensure!(leader == pid.to_string(), "{pid} is a thread; give its process: -p {leader}");
         match state.chars().next() {
@@ -173,6 +174,9 @@ impl Maps {
         const LOWEST: u64 = 1 << 20;
         let below_stack = self.0.iter().take_while(|it| it.path.as_os_str() != "[stack]");
         let starts = [LOWEST].into_iter().chain(self.0.iter().map(|it| it.range.end.max(LOWEST)));
-        starts.zip(below_stack).map(|(start, next)| start..next.range.start).filter(|it| !it.is_empty())
+        starts
+            .zip(below_stack)
+            .map(|(start, next)| start..next.range.start)
+            .filter(|it| !it.is_empty())
     }
 }

@@ -12,6 +12,9 @@ use super::process::status_of;
 /// How long a thread may take to stop, which it cannot while it waits for a disk.
 const PATIENCE: Duration = Duration::from_secs(5);
 const NT_X86_XSTATE: usize = 0x202;
+/// The kernel's own results for a call that is to start again: ERESTARTNOINTR and ERESTARTNOHAND.
+pub const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
+pub const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
 
 /// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
 /// traces, threads that never stopped and those that have died included.
@@ -79,13 +82,12 @@ impl Thread {
     /// Some calls, such as `epoll_wait`, fail with EINTR after any stop. They are made to start
     /// again, unless a signal handler runs first.
     fn settle(&self) -> io::Result<Registers> {
-        const ERESTARTNOHAND: i64 = 514;
         // SAFETY: zeros are valid for the type.
         let mut registers: Registers = unsafe { mem::zeroed() };
         self.request(libc::PTRACE_GETREGS, 0, &raw mut registers as usize)?;
         let call = registers.orig_rax as i64;
         if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
-            registers.rax = -ERESTARTNOHAND as u64;
+            registers.rax = RESTART_IF_UNHANDLED;
             self.set_registers(&registers)?;
         }
         Ok(registers)
@@ -105,7 +107,8 @@ impl Thread {
     }
 
     pub fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
-        let buffer = libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
+        let buffer =
+            libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
     }
 
