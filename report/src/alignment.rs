@@ -64,12 +64,10 @@ struct Limits {
     slack: i64,
 }
 
-/// What collectives say about one clock's correction, less another's.
-struct Link {
-    low: i64,
-    high: i64,
-    narrowest: [Option<i64>; STRETCHES],
-}
+/// The least and the most that collectives allow for one clock's correction, less another's, in
+/// each stretch of the run.
+#[derive(Default)]
+struct Link([Option<[i64; 2]>; STRETCHES]);
 
 fn wall_offset(origin: &Origin) -> i64 {
     origin.start_realtime.wrapping_sub(origin.start) as i64
@@ -97,8 +95,7 @@ impl Alignment {
         let solve = || -> io::Result<Self> {
             let parts = sorter.finish_merged()?;
             let (links, collectives) = find_links(&parts, &clocks)?;
-            let drifts = links.values().map(|link| link.low - link.high);
-            let drift = drifts.max().unwrap_or(0).max(0) as Nanos;
+            let drift = links.values().map(Link::drift).max().unwrap_or(0);
             let placed = place(&clocks, &links);
             let mut corrections: Vec<i64> = placed.iter().map(|it| it.1.choice()).collect();
             if drift == 0 {
@@ -269,26 +266,40 @@ fn find_links(parts: &Parts, clocks: &[Clock<'_>]) -> io::Result<(Links, u64)> {
         let since_start = ((hub.begin - estimate) as Nanos).saturating_sub(run.origin.start);
         let stretch = since_start / ((run.end - run.origin.start) / STRETCHES as u64 + 1);
         for member in &members[1..] {
-            let (low, high) = (hub.begin - member.end, hub.end - member.begin);
-            let first = Link { low, high, narrowest: [None; STRETCHES] };
-            let link = links.entry([hub.clock, member.clock]).or_insert(first);
-            (link.low, link.high) = (link.low.max(low), link.high.min(high));
-            let narrowest = &mut link.narrowest[(stretch as usize).min(STRETCHES - 1)];
-            *narrowest = Some(narrowest.unwrap_or(i64::MAX).min(high - low));
+            let allowed = [hub.begin - member.end, hub.end - member.begin];
+            let link = links.entry([hub.clock, member.clock]).or_default();
+            let known = &mut link.0[(stretch as usize).min(STRETCHES - 1)];
+            *known = Some(tightest(known.unwrap_or(allowed), allowed));
         }
     })?;
     Ok((links, count))
 }
 
+fn tightest(one: [i64; 2], other: [i64; 2]) -> [i64; 2] {
+    [one[0].max(other[0]), one[1].min(other[1])]
+}
+
 impl Link {
+    fn stretches(&self) -> impl Iterator<Item = [i64; 2]> {
+        self.0.iter().flatten().copied()
+    }
+
+    fn drift(&self) -> Nanos {
+        let [low, high] = self.stretches().reduce(tightest).unwrap_or_default();
+        (low - high).max(0) as Nanos
+    }
+
     fn limits(&self) -> Limits {
-        let Self { low, high, .. } = *self;
+        let [low, high] = self.stretches().reduce(tightest).unwrap_or_default();
         if low <= high {
             return Limits { low, high, slack: 0 };
         }
-        // No one offset fits. At each collective, the true one is within its width of these two.
-        let width = self.narrowest.iter().flatten().copied().max().unwrap_or(0);
-        Limits { low: high, high: low, slack: width.max(1) }
+        // No one offset fits. Each stretch keeps to its own limits, give or take its own drift,
+        // which is at most its share of what the stretches between the outer two add up to.
+        let least = self.stretches().map(|it| it[0].min(it[1])).min().unwrap_or(high);
+        let most = self.stretches().map(|it| it[0].max(it[1])).max().unwrap_or(low);
+        let own_drift = (most - least) / (self.stretches().count() as i64 - 2).max(1);
+        Limits { low: high, high: low, slack: (high - least).max(most - low) + own_drift + 1 }
     }
 }
 

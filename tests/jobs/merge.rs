@@ -101,7 +101,7 @@ fn eight_hosts_give_one_trace_that_names_the_killed_and_the_missing_rank() {
 
 #[test]
 fn the_stated_bound_holds_with_and_without_drift() {
-    for (drift, most) in [(0, 15), (1000, 5000)] {
+    for (drift, most) in [(0, 15), (1000, 400)] {
         let ranks =
             Vec::from_iter((0..8).map(|it| Rank { drift: drift * u64::from(it), ..Rank::new(it) }));
         let alignment = align(&ranks);
