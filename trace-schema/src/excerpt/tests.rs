@@ -81,7 +81,8 @@ proptest! {
         steps in vec((1..9u64, any::<bool>()), 1..100),
         (from, len) in (0..400u64, 1..200u64),
     ) {
-        let (_file, recording) = record(&steps);
+        // Ends with a pop: a slice of no length at the window's start would keep its parents too.
+        let (_file, recording) = record(&[&steps[..], &[(1, true)]].concat());
         let mut excerpt = Excerpt::new(&recording);
         let mut expected = spans(&excerpt, None);
         expected.retain(|_, &mut (begin, end)| begin < from + len && end.max(begin + 1) > from);
