@@ -5,12 +5,15 @@ def run(bench: Bench) -> None:
     plain = bench.best([program])
     traced = bench.best([bench.binary("rocsys-run"), "--", program])
     bench.at_most("CPU time, traced over plain", traced.cpu / plain.cpu, 1.05, "x")
+
+An area that needs more than the tests do also has a function set_up(), which installs it.
 """
 
 import os
 import shlex
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,7 +67,22 @@ def tool(name: str) -> Path:
     """A program on PATH."""
     if path := shutil.which(name):
         return Path(path)
-    raise CannotMeasure(f"{name} is not installed; run scripts/test --setup")
+    raise CannotMeasure(f"{name} is not installed; run scripts/bench --setup")
+
+
+def install(*packages: str) -> None:
+    """Installs the Debian packages that are missing, or says that it could not."""
+    query = ["dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\\n"]
+    as_root = [] if os.geteuid() == 0 else ["sudo", "-n"]
+    apt = ["env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "-qq"]
+    try:
+        known = subprocess.check_output(query, text=True).splitlines()
+        if missing := [name for name in packages if f"installed {name}" not in known]:
+            subprocess.run([*as_root, *apt, "update"], check=False)
+            command = [*as_root, *apt, "install", "-y", "--no-install-recommends", *missing]
+            subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    except (OSError, subprocess.CalledProcessError):
+        print(f"could not install {' '.join(packages)}", file=sys.stderr)
 
 
 class Bench:

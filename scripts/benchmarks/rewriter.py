@@ -4,10 +4,14 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import PLAIN_NAMES, ROOT, Bench, Command, Usage, quantity, tool
+from harness import PLAIN_NAMES, ROOT, Bench, Command, Usage, install, quantity, tool
 
 CALLS = 5_000_000
 UNTHROTTLED = {**PLAIN_NAMES, "ROCSYS_THROTTLE": "OFF", "ROCSYS_TRACE": "OFF"}
+
+
+def set_up() -> None:
+    install("uftrace")
 
 
 def run(bench: Bench) -> None:
@@ -54,7 +58,7 @@ def probes(bench: Bench) -> None:
         ("uftrace -pg", compiled),
     ]:
         bench.report(name, quantity(cost, "ns"))
-    bench.at_most("probed call over two rdtsc", ours / floor, 1.4, "x")
+    bench.at_most("probed call over two rdtsc", ours / floor, 1.2, "x")
     bench.at_most("probed call over uftrace -P", ours / patched, 1 / 3, "x")
     bench.at_most("events lost", abs(2 * CALLS - recorded), 0)
 

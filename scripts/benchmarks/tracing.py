@@ -1,12 +1,14 @@
 """The cost of recording, against a floor of one rdtsc and a 16-byte store, and of writing."""
 
 import json
+import os
 from dataclasses import dataclass
 
-from harness import PLAIN_NAMES, Bench, Command, quantity
+from harness import PLAIN_NAMES, Bench, Command, Usage, quantity
 
 EVENTS = 20_000_000
 IRREGULAR_EVENTS = 1_000_000
+EVENTS_PER_THREAD = 4_000_000
 HIP_CALLS = 1_000_000
 REPEATS = 3
 PROGRAMS = "scripts/benchmarks/programs"
@@ -29,7 +31,7 @@ class Loop:
 
 def run_loop(bench: Bench, command: Command, env: dict[str, str], traced: bool) -> Loop:
     launcher: Command = [bench.binary("rocsys-run"), "-o", "out", "--"] if traced else []
-    usage = bench.run([*launcher, *command], PLAIN_NAMES | env)
+    usage = bench.run([*launcher, *command], PLAIN_NAMES | {"ROCSYS_MAX_EVENTS": "0"} | env)
     floor_ns, item_ns, peak_kib = map(float, usage.stdout.split())
     recorded = 0
     if traced:
@@ -55,8 +57,8 @@ def measure_roctx(bench: Bench) -> None:
 
     best = min(recorded + written, key=lambda loop: loop.floors)
     bench.report("floor: rdtsc and a 16-byte store", quantity(best.floor_ns, "ns"))
-    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.6, "x")
-    bench.at_most("ROCTX mark (24-byte name), over the floor", marks[0].floors, 1.6, "x")
+    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.3, "x")
+    bench.at_most("ROCTX mark (24-byte name), over the floor", marks[0].floors, 1.3, "x")
     lost = max(abs(EVENTS - loop.events_recorded) for loop in every_run)
     bench.at_most(f"lost of {EVENTS:,} events, worst run", lost, 0)
     added = max(loop.peak_mib for loop in every_run) - untraced.peak_mib
@@ -72,9 +74,38 @@ def measure_roctx(bench: Bench) -> None:
     loop = run_loop(bench, [program, "irregular", str(IRREGULAR_EVENTS)], {}, traced=True)
     size = (bench.scratch / "out/perfetto-trace.proto").stat().st_size
     bench.at_most("Perfetto file per event, irregular", size / IRREGULAR_EVENTS, 6, "bytes")
-    ours = loop.total_cpu - (loop.floor_ns + loop.item_ns) * IRREGULAR_EVENTS / 1e9
-    rate = IRREGULAR_EVENTS / 1e6 / ours
-    bench.report("collecting and writing per core, irregular", quantity(rate, "M/s"))
+    export: Command = [bench.binary("rocsys-trace"), "export", "out", "-o", "again.proto"]
+    rate = IRREGULAR_EVENTS / 1e6 / bench.best(export).cpu
+    bench.at_least("Perfetto writing per core, irregular", rate, 5, "M/s")
+
+    empty = bench.compile(f"{PROGRAMS}/empty_roctx.c", "-shared", "-fPIC", name="empty.so")
+    call = run_loop(bench, ranges, {"LD_PRELOAD": str(empty)}, traced=False)
+    bench.report("call of an empty library function", quantity(call.item_ns, "ns"))
+    for what, kind, env in [
+        ("paused", "paused", {}),
+        ("outside the selected region", "ranges", {"ROCSYS_SELECTED_REGIONS": "Step"}),
+        ("likewise, same first letter", "ranges", {"ROCSYS_SELECTED_REGIONS": "step"}),
+    ]:
+        loop = run_loop(bench, [program, kind, str(EVENTS)], env, traced=True)
+        bench.at_most(f"ROCTX push or pop, {what}", loop.item_ns, 3, "ns")
+
+
+def measure_threads(bench: Bench) -> None:
+    """CPU time, which leaves out any wait for the one collector; the rate shows that."""
+    program = bench.compile(f"{PROGRAMS}/threads.c", roctx=True)
+    traced: Command = [bench.binary("rocsys-run"), "-o", "out", "--", program]
+    env = PLAIN_NAMES | {"ROCSYS_TRACE": "OFF"}
+    runs: dict[int, list[Usage]] = {count: [] for count in (1, 2, 4, 16)}
+    for _ in range(REPEATS):
+        for count, usages in runs.items():
+            usages.append(bench.run([*traced, str(count), str(EVENTS_PER_THREAD)], env))
+    costs = {count: min(float(it.stdout) for it in usages) for count, usages in runs.items()}
+    cores = len(os.sched_getaffinity(0))
+    for count in list(costs)[1:]:
+        measure = f"CPU time per event, {count} threads on {cores} cores over 1 thread"
+        bench.at_most(measure, costs[count] / costs[1], 1.1, "x")
+    rate = 16 * EVENTS_PER_THREAD / 1e6 / min(usage.wall for usage in runs[16])
+    bench.report("events collected from 16 threads", quantity(rate, "M/s"))
 
 
 def measure_hip(bench: Bench) -> None:
@@ -90,4 +121,5 @@ def measure_hip(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     measure_roctx(bench)
+    measure_threads(bench)
     measure_hip(bench)

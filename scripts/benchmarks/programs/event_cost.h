@@ -1,34 +1,11 @@
-/* Times a loop against the floor for any tracer: one rdtsc and a 16-byte store per event. */
-#include <stdint.h>
-#include <stdio.h>
-#include <time.h>
+/* Times a loop against the floor. */
+#include "floor.h"
+#include "usage.h"
 
 enum { ROUNDS = 20 };
 
-static double thread_cpu_ns(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-    return now.tv_sec * 1e9 + now.tv_nsec;
-}
-
 static void floor_loop(long count) {
-    enum { SLOTS = 1 << 16 };
-    static volatile struct {
-        uint64_t time, what;
-    } ring[SLOTS];
-    for (long i = 0; i < count; i++) {
-        ring[i % SLOTS].time = __builtin_ia32_rdtsc();
-        ring[i % SLOTS].what = i;
-    }
-}
-
-static long peak_kib(void) {
-    char line[256];
-    long kib = 0;
-    FILE *status = fopen("/proc/self/status", "r");
-    while (fgets(line, sizeof line, status)) sscanf(line, "VmHWM: %ld", &kib);
-    fclose(status);
-    return kib;
+    for (long i = 0; i < count; i++) floor_event(i);
 }
 
 /* Prints the CPU ns per item of the floor and of `loop`, then the peak KiB of this process.

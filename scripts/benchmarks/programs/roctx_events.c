@@ -1,4 +1,4 @@
-/* roctx_events ranges|marks|irregular EVENTS: a loop over 64 names of 24 bytes, built at run time. */
+/* roctx_events ranges|paused|marks|irregular EVENTS: a loop over 64 names of 24 bytes, built at run time. */
 #include <roctx.h>
 #include <stdlib.h>
 #include <string.h>
@@ -41,5 +41,6 @@ int main(int argc, char **argv) {
     void (*loop)(long) = ranges;
     if (strcmp(argv[1], "marks") == 0) loop = marks;
     if (strcmp(argv[1], "irregular") == 0) loop = irregular;
+    if (strcmp(argv[1], "paused") == 0) roctxProfilerPause(0);
     measure(loop, atol(argv[2]));
 }

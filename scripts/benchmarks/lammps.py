@@ -1,0 +1,71 @@
+"""A real MPI code: Debian's LAMMPS, its library rewritten with loops, and sampled."""
+
+import json
+import re
+from pathlib import Path
+from statistics import median
+
+from harness import ROOT, Bench, CannotMeasure, Command, install, quantity, tool
+
+STEPS = 1500
+ROUNDS = 3
+INPUT = ROOT / "scripts/benchmarks/programs/melt.lmp"
+# Shared memory alone, and no spinning for a rank that has no core.
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_btl": "self,vader",
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_mpi_yield_when_idle": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "OMP_NUM_THREADS": "1",
+}
+
+
+def set_up() -> None:
+    install("lammps")
+
+
+def rewrite_library(bench: Bench) -> Path:
+    """Gives the folder of the copy."""
+    found = re.search(r"(liblammps\S+) => (\S+)", bench.run(["ldd", tool("lmp")]).stdout)
+    if not found:
+        raise CannotMeasure("lmp is not linked to liblammps")
+    folder = bench.scratch / "lib"
+    folder.mkdir()
+    rewrite: Command = [bench.binary("rocsys-instrument"), "--instrument-loops"]
+    usage = bench.run([*rewrite, "-o", folder / found[1], "--", found[2]])
+    bench.report("rewriting liblammps, CPU time", quantity(usage.cpu, "s"))
+    return folder
+
+
+def run(bench: Bench) -> None:
+    rewritten = {"LD_LIBRARY_PATH": str(rewrite_library(bench)), "ROCSYS_TIME_OUTPUT": "OFF"}
+    mpirun: Command = [tool("mpirun.openmpi"), "-np", "2"]
+    lammps: Command = ["lmp", "-in", INPUT, "-var", "steps", str(STEPS), "-log", "none"]
+    final_states = set()
+
+    def simulate(launcher: Command, env: dict[str, str]) -> tuple[float, float, float]:
+        usage = bench.run([*mpirun, *launcher, *lammps], OPEN_MPI | env)
+        dump = bench.scratch / "final.dump"
+        final_states.add(dump.read_bytes())
+        dump.unlink()
+        return usage.cpu, usage.wall, float(re.findall(r"Loop time of (\S+)", usage.stdout)[0])
+
+    ratios = []
+    for turn in range(ROUNDS):
+        plain = simulate([], {})
+        traced = simulate([bench.binary("rocsys-sample"), "-o", f"out{turn}", "--"], rewritten)
+        ratios.append([after / before for after, before in zip(traced, plain, strict=True)])
+    cpu, wall, loop = map(median, zip(*ratios, strict=True))
+    bench.report("untraced, wall time", quantity(plain[1], "s"))
+    bench.at_most("runs whose final atoms differ in any bit", len(final_states) - 1, 0)
+    bench.at_most("LAMMPS's own loop time, traced over plain", loop, 1.05, "x")
+    bench.at_most("CPU time with collectors and files, traced over plain", cpu, 1.05, "x")
+    bench.report("wall time to finished files, traced over plain", quantity(wall, "x"))
+
+    summary = bench.run([bench.binary("rocsys-trace"), "summary", "--json", "out0"]).stdout
+    trust = json.loads(summary)["trust"]
+    bench.at_least("events recorded", trust["events_recorded"], 2 * 2 * STEPS)
+    lost = trust["events_dropped"] + trust["incidents"].get("samples_lost", 0)
+    bench.at_most("events and samples lost", lost, 0)

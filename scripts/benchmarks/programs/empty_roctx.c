@@ -1,0 +1,3 @@
+/* What the call alone costs. */
+int roctxRangePushA(const char *name) { return 0; }
+int roctxRangePop(void) { return 0; }
