@@ -79,7 +79,9 @@ def pytorch(bench: Bench) -> None:
         expect(bench, f"{name}: blamed for the idle GPU", blamed, ["load_batch"])
 
     run = Traced.run(bench, "two-profilers", [*train, "--profile"])
-    expect(bench, "torch.profiler under rocsys: its kernels", printed(run.stdout, "kernels"), theirs)
+    expect(
+        bench, "torch.profiler under rocsys: its kernels", printed(run.stdout, "kernels"), theirs
+    )
     is_said = any("torch.profiler" in it for it in run.summary["trust"]["warnings"])
     expect(bench, "torch.profiler under rocsys: a warning", is_said, True)
 

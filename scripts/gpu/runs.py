@@ -60,5 +60,7 @@ class Traced:
         """For each kernel, copy and fill: when its call began, and when it did."""
         calls = "select corr_id, start from regions where category = 'cuda_api'"
         began = dict(self.rows(calls))
-        work = "select corr_id, start from kernels union all select corr_id, start from memory_copies"
+        work = (
+            "select corr_id, start from kernels union all select corr_id, start from memory_copies"
+        )
         return [(began.get(correlation), start) for correlation, start in self.rows(work)]

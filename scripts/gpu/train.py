@@ -1,5 +1,7 @@
 """Trains a small transformer, with NVTX ranges and DataLoader workers. Knows nothing of rocsys."""
 
+# mypy: disable-error-code="import-not-found"
+
 import argparse
 import contextlib
 import statistics
