@@ -47,7 +47,7 @@ def bare_cupti(bench: Bench) -> Path:
 
 def launches(bench: Bench) -> None:
     program = cuda_program(bench, "costs")
-    loop: Command = [program, "launches", "100000"]
+    loop: Command = [program, "launches", "200000"]
     bare = ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}"]
     rivals = {
         "no tool": loop,
@@ -56,7 +56,7 @@ def launches(bench: Bench) -> None:
         "nsys": [*nsys(), *loop],
         "rocsys": [*rocsys(bench), *loop],
     }
-    cost = race(bench, "empty launch", rivals, 3)
+    cost = race(bench, "empty launch", rivals, 5)
     for rival in list(rivals)[1:4]:
         limit = 1 if rival == "nsys" else 1.05
         bench.at_most(f"rocsys over {rival}", cost["rocsys"] / cost[rival], limit, "x")

@@ -58,9 +58,9 @@ class Traced:
 
     def launches(self) -> list[tuple[int | None, int]]:
         """For each kernel, copy and fill: when its call began, and when it did."""
-        calls = "select corr_id, start from regions where category = 'cuda_api'"
+        calls = "select stack_id, start from regions where category = 'cuda_api'"
         began = dict(self.rows(calls))
         work = (
-            "select corr_id, start from kernels union all select corr_id, start from memory_copies"
+            "select stack_id, start from kernels union all select stack_id, start from memory_copies"
         )
-        return [(began.get(correlation), start) for correlation, start in self.rows(work)]
+        return [(began.get(call), start) for call, start in self.rows(work)]

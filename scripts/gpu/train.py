@@ -38,8 +38,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     layer = torch.nn.TransformerEncoderLayer(WIDTH, 4, 1024, batch_first=True)
-    model = torch.nn.TransformerEncoder(layer, 6).cuda()
+    model = torch.nn.TransformerEncoder(layer, 6)
     optimizer = torch.optim.AdamW(model.parameters())
+    model.cuda()
     data = Sequences(WARM_UP + arguments.steps, arguments.delay)
     batches = iter(DataLoader(data, batch_size=BATCH, num_workers=2, pin_memory=True))
 

@@ -3,6 +3,7 @@
 mod double;
 mod nvml;
 mod nvtx;
+mod recorded;
 mod tracing;
 
 use rocsys_test_support::Scratch;

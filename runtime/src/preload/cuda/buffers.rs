@@ -11,22 +11,28 @@ use core::{
 
 /// Four kernels.
 const MIN_LEN: usize = 1 << 10;
-const MAX_LEN: usize = 16 << 10;
-const BUFFERS_PER_MAPPING: usize = 64;
+const MAX_LEN: usize = 256 << 10;
+const BUFFERS_PER_MAPPING: usize = 16;
 /// How many buffers are to be filled between two flushes.
 const BUFFERS_PER_FLUSH: usize = 4;
+/// The records of more launches than a stream can queue.
+const BACKLOG_LEN: usize = 256 << 10;
 
 /// Each free buffer starts with the address of the next.
 static FREE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
 static IS_LOCKED: AtomicBool = AtomicBool::new(false);
 static LEN: AtomicUsize = AtomicUsize::new(MIN_LEN);
 static LENT: AtomicUsize = AtomicUsize::new(0);
+static BYTES_LENT: AtomicUsize = AtomicUsize::new(0);
 static BYTES_RETURNED: AtomicUsize = AtomicUsize::new(0);
 
 /// With no memory CUPTI gets no buffer, and counts the records that it drops.
 pub extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
     *buffer = pop().or_else(map_more).unwrap_or_default();
-    *len = if buffer.is_null() { 0 } else { LEN.load(Relaxed) };
+    // Whatever was launched beyond a backlog has finished, though it is yet to come back.
+    let finished = BYTES_LENT.load(Relaxed).saturating_sub(BACKLOG_LEN);
+    *len = if buffer.is_null() { 0 } else { len_for(finished).max(LEN.load(Relaxed)) };
+    BYTES_LENT.fetch_add(*len, Relaxed);
     *record_limit = 0;
     LENT.fetch_add((!buffer.is_null()).into(), Relaxed);
 }
@@ -47,8 +53,13 @@ pub fn are_all_back() -> bool {
 /// Sets the length by what came back since the last call, and says whether anything did.
 pub fn adapt() -> bool {
     let bytes = BYTES_RETURNED.swap(0, Relaxed);
-    LEN.store((bytes / BUFFERS_PER_FLUSH).clamp(MIN_LEN, MAX_LEN) & !7, Relaxed);
+    BYTES_LENT.store(0, Relaxed);
+    LEN.store(len_for(bytes), Relaxed);
     bytes > 0
+}
+
+fn len_for(bytes_finished: usize) -> usize {
+    (bytes_finished / BUFFERS_PER_FLUSH).clamp(MIN_LEN, MAX_LEN) & !7
 }
 
 fn map_more() -> Option<*mut u8> {
