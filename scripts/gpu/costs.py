@@ -84,7 +84,7 @@ def steps(bench: Bench) -> None:
         "torch.profiler": [*train, "--profile"],
         "rocsys": [*rocsys(bench), *train],
     }
-    cost = race(bench, "PyTorch step", rivals, 1)
+    cost = race(bench, "PyTorch step", rivals, 3)
     bench.at_most("rocsys over torch.profiler", cost["rocsys"] / cost["torch.profiler"], 1, "x")
 
 
