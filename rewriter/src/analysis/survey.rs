@@ -368,7 +368,11 @@ impl<'a> Survey<'a> {
     pub fn table_entries(&self, table: u64, kind: TableKind) -> impl Iterator<Item = (u64, u64)> {
         let size = if kind == TableKind::Relative { 4 } else { 8 };
         let later = &self.data_references[self.data_references.partition_point(|&a| a <= table)..];
-        let end = later.iter().copied().find(|next| (next - table) % size == 0).unwrap_or(u64::MAX);
+        let end = later
+            .iter()
+            .copied()
+            .find(|next| (next - table).is_multiple_of(size))
+            .unwrap_or(u64::MAX);
         let bytes = if self.is_code(table) { &[] } else { self.image.bytes_from(table) };
         let entries = bytes.chunks_exact(size as usize).zip(0..).map(move |(entry, index)| {
             let target = match entry.try_into() {

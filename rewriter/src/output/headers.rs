@@ -56,7 +56,7 @@ impl<'a> Layout<'a> {
         if goes_below {
             address = LOWEST_ADDRESS + PAGE;
         }
-        if address % PAGE != 0 || offset % PAGE != 0 {
+        if !address.is_multiple_of(PAGE) || !offset.is_multiple_of(PAGE) {
             return Err(Error::Damaged("its first segment is not aligned"));
         }
         if address.saturating_sub(span.start) > i32::MAX as u64 {

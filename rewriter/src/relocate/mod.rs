@@ -236,7 +236,7 @@ impl<'m, 'a> Builder<'m, 'a> {
 
     fn add_site(&mut self, name: &str, depth: u8) {
         let start = self.names.len();
-        self.names.extend(name[..name.floor_char_boundary(u16::MAX.into())].as_bytes());
+        self.names.extend(&name.as_bytes()[..name.floor_char_boundary(u16::MAX.into())]);
         self.sites.push((start..self.names.len(), depth));
     }
 
