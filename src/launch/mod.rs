@@ -133,7 +133,7 @@ pub fn run_prepared(
     let exit = loop {
         match process::try_wait(pid) {
             Some(exit) => break exit,
-            None => forwarder.forward(&signals::wait(), pid),
+            None => forwarder.forward_next(pid),
         }
     };
     drop(forwarder);

@@ -3,7 +3,9 @@
 
 use super::process;
 use libc::{c_int, sigset_t};
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions, setrlimit, waitpid};
+use rustix::process::{
+    Pid, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions, setrlimit, waitid, waitpid,
+};
 use std::{
     io::{self, Read, Write},
     mem,
@@ -11,17 +13,10 @@ use std::{
     ptr,
 };
 
-/// Left to act as usual: faults of our own, and job control, which stops the whole group.
-const NOT_BLOCKED: [c_int; 8] = [
-    libc::SIGSEGV,
-    libc::SIGBUS,
-    libc::SIGILL,
-    libc::SIGFPE,
-    libc::SIGSYS,
-    libc::SIGTSTP,
-    libc::SIGTTIN,
-    libc::SIGTTOU,
-];
+/// Faults of our own, which are left to act as usual.
+const FAULTS: [c_int; 5] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGSYS];
+/// These act as usual too, except while there is a program, which may handle or ignore them.
+const STOPS: [c_int; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 
 /// What this command changes of the signal state that survives `exec`.
 pub struct State {
@@ -65,15 +60,20 @@ fn set_of(signals: impl IntoIterator<Item = c_int>) -> sigset_t {
     }
 }
 
-fn awaited() -> sigset_t {
-    set_of((1..=libc::SIGRTMAX()).filter(|signal| !NOT_BLOCKED.contains(signal)))
+fn all_but(others: &[c_int]) -> sigset_t {
+    set_of((1..=libc::SIGRTMAX()).filter(|it| !FAULTS.contains(it) && !others.contains(it)))
+}
+
+fn mask_stops(how: c_int) {
+    // SAFETY: the set is valid.
+    unsafe { libc::sigprocmask(how, &set_of(STOPS), ptr::null_mut()) };
 }
 
 /// From here on, signals arrive only through [`wait`], in this process and those it forks.
 pub fn block() {
     // SAFETY: installs no handler. An ignored SIGCHLD would lose the exit status of children.
     unsafe {
-        libc::sigprocmask(libc::SIG_BLOCK, &awaited(), ptr::null_mut());
+        libc::sigprocmask(libc::SIG_BLOCK, &all_but(&STOPS), ptr::null_mut());
         libc::signal(libc::SIGCHLD, libc::SIG_DFL);
     }
 }
@@ -92,10 +92,14 @@ impl Arrival {
 
 /// Waits for a blocked signal, which is SIGCHLD when a child has ended.
 pub fn wait() -> Arrival {
+    wait_for(&all_but(&STOPS))
+}
+
+fn wait_for(signals: &sigset_t) -> Arrival {
     // SAFETY: zeros are valid for the type. Signals from processes have codes up to 0, and a pid.
     unsafe {
         let mut info: libc::siginfo_t = mem::zeroed();
-        let signal = libc::sigwaitinfo(&awaited(), &mut info);
+        let signal = libc::sigwaitinfo(signals, &mut info);
         Arrival { signal, sender: (signal > 0 && info.si_code <= 0).then(|| info.si_pid()) }
     }
 }
@@ -105,13 +109,16 @@ pub fn wait() -> Arrival {
 pub struct Forwarder {
     witness: Pid,
     line: UnixStream,
+    /// Whether a signal to stop has come since the last one to continue.
+    is_asked_to_stop: bool,
 }
 
 impl Forwarder {
     pub fn new() -> io::Result<Self> {
         let (line, mut far_end) = UnixStream::pair()?;
+        mask_stops(libc::SIG_BLOCK);
         if let Some(witness) = process::fork()? {
-            return Ok(Self { witness, line });
+            return Ok(Self { witness, line, is_asked_to_stop: false });
         }
         drop(line);
         _ = rustix::thread::set_name(c"signal-witness");
@@ -128,11 +135,26 @@ impl Forwarder {
         process::exit_now(0)
     }
 
-    pub fn forward(&mut self, arrival: &Arrival, program: Pid) {
+    /// Waits for a signal, and passes it on unless the program has had it.
+    pub fn forward_next(&mut self, program: Pid) {
+        // Only when asked: if the program alone was stopped, nobody would continue this process.
+        if let Some(signal) = stop_of(program).filter(|_| self.is_asked_to_stop) {
+            stop_as(signal);
+        }
+        let arrival = wait_for(&all_but(&[]));
         let pid = program.as_raw_nonzero().get();
         if arrival.signal <= 0 || arrival.signal == libc::SIGCHLD {
             return;
         }
+        let mut must_continue = false;
+        if arrival.signal == libc::SIGCONT {
+            self.is_asked_to_stop = false;
+            must_continue = stop_of(program).is_some();
+            if stop_of(self.witness).is_some() {
+                _ = rustix::process::kill_process(self.witness, rustix::process::Signal::CONT);
+            }
+        }
+        self.is_asked_to_stop |= STOPS.contains(&arrival.signal);
         let mut seen = [0];
         _ = self
             .line
@@ -143,10 +165,36 @@ impl Forwarder {
             let has_had_it = seen[0] == 1 && libc::getpgid(pid) == libc::getpgrp();
             // What the program sends to its parent is not for itself, and nor is our own SIGPIPE.
             let is_from_within = arrival.sender.is_some_and(|it| it == pid || it == libc::getpid());
-            if !has_had_it && !is_from_within {
+            // SIGCONT discards a pending stop, so the witness may have missed this one.
+            let is_overtaken = STOPS.contains(&arrival.signal) && is_continue_pending();
+            if must_continue || !(has_had_it || is_from_within || is_overtaken) {
                 libc::kill(pid, arrival.signal);
             }
         }
+    }
+}
+
+/// The signal that holds a child stopped, if one does.
+fn stop_of(child: Pid) -> Option<c_int> {
+    let options = WaitIdOptions::STOPPED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    waitid(WaitId::Pid(child), options).ok()??.stopping_signal()
+}
+
+fn is_continue_pending() -> bool {
+    let mut pending = set_of([]);
+    // SAFETY: the set is valid.
+    unsafe {
+        libc::sigpending(&mut pending) == 0 && libc::sigismember(&pending, libc::SIGCONT) == 1
+    }
+}
+
+/// Stops this process as `signal` stopped the program, so that the shell sees the job stop.
+fn stop_as(signal: c_int) {
+    if !is_continue_pending() {
+        // SAFETY: takes no pointer.
+        unsafe { libc::raise(signal) };
+        mask_stops(libc::SIG_UNBLOCK);
+        mask_stops(libc::SIG_BLOCK);
     }
 }
 
@@ -154,6 +202,7 @@ impl Drop for Forwarder {
     fn drop(&mut self) {
         _ = rustix::process::kill_process(self.witness, rustix::process::Signal::KILL);
         _ = waitpid(Some(self.witness), WaitOptions::empty());
+        mask_stops(libc::SIG_UNBLOCK);
     }
 }
 

@@ -30,6 +30,15 @@ fn records_lost_to_a_sudden_exit_are_counted() {
     need!(rig.scenario(&["unsynchronised", "_exit"])).succeeds().stderr_has("400 GPU records");
 }
 
+#[test]
+fn synchronised_work_is_kept_by_endings_that_run_no_exit_handlers() {
+    for ending in ["_exit", "exec"] {
+        let rig = need!(Rig::with(|gpu| gpu.handler_delay_ns(20_000_000)));
+        let run = need!(rig.scenario(&["unsynchronised", "synchronise", ending])).succeeds();
+        run.stderr_has("400 kernels").stderr_has("nothing lost");
+    }
+}
+
 /// Either could crash the program at exit.
 #[test]
 fn the_flush_neither_touches_destroyed_streams_nor_starts_an_unused_gpu() {

@@ -1,8 +1,10 @@
 //! `rocsys-run` on programs that need no GPU: what it records, and what it leaves alone.
 
+mod confined;
 mod endings;
 mod fixture;
 mod harmless;
+mod job_control;
 mod launch;
 mod markers;
 mod settings;

@@ -164,7 +164,14 @@ impl Traced {
             recorder.count(Incident::EventsDropped, total.saturating_sub(*so_far));
             *so_far = total.max(*so_far);
         };
-        count(recorder, &mut self.dropped_without_ring, self.memory.header().dropped.load(Relaxed));
+        let without_ring = self.memory.header().dropped.load(Relaxed);
+        if without_ring > 0 && self.dropped_without_ring == 0 {
+            recorder.warn(format!(
+                "{} had events for which it could get no ring; raise ulimit -f and -v, or lower RING_SIZE_KB",
+                self.image.facts.name
+            ));
+        }
+        count(recorder, &mut self.dropped_without_ring, without_ring);
         recorder.count(Incident::SamplesLost, self.memory.header().samples_lost.swap(0, Relaxed));
         for Stream { ring, dropped_so_far, .. } in &mut self.streams {
             count(recorder, dropped_so_far, ring.dropped());

@@ -3,9 +3,11 @@
 //!
 //! Two entries are added at the end of such an environment, where the loader takes them over any
 //! earlier ones. The child's runtime removes them before `main`, so the child sees what it was given.
+//!
+//! `exec` and `_exit` run no exit handlers, so they also wait here for GPU records on their way.
 
 use super::{
-    dlsym,
+    dlsym, hip,
     next::Next,
     session,
     sys::{self, List},
@@ -21,7 +23,6 @@ use core::{
 
 /// Like [`config::VARIABLE`], and a sign that the last two entries are ours.
 pub const CARRIED: &CStr = c"_ROCSYS_CARRIED";
-const MAX_ENTRIES: usize = 2048;
 
 type Text = *const c_char;
 type Exec<Program> = unsafe extern "C" fn(Program, List, List) -> c_int;
@@ -33,12 +34,15 @@ static EXECVPE: Next = Next::new(c"execvpe");
 static FEXECVE: Next = Next::new(c"fexecve");
 static SPAWN: Next = Next::new(c"posix_spawn");
 static SPAWNP: Next = Next::new(c"posix_spawnp");
+static EXIT: Next = Next::new(c"_exit");
 /// The path of this library.
 static OWN_PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// For the constructor, once the session has read the environment.
 pub fn start() {
-    [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP].iter().for_each(|next| _ = next.address());
+    [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP, &EXIT]
+        .iter()
+        .for_each(|next| _ = next.address());
     let environment = sys::environment();
     // SAFETY: the environment is a list, and no other thread runs yet.
     unsafe {
@@ -69,47 +73,71 @@ unsafe fn traced(environment: List, start: &dyn Fn(List) -> c_int) -> c_int {
         if is_whole || own_path.is_null() || session::has_ended() || !is_readable() {
             return start(environment);
         }
-        start_with_runtime(environment, CStr::from_ptr(own_path).to_bytes(), preload, start)
+        let new_preload =
+            [b"LD_PRELOAD=", CStr::from_ptr(own_path).to_bytes(), b":", preload, b"\0"];
+        let carried = [CARRIED.to_bytes(), b"=", session::config().0, b"\0"];
+        start_with_runtime(environment, [&new_preload, &carried], start)
     }
 }
 
-/// Apart, so that only children that need it pay for its stack.
-#[inline(never)]
+/// The copy lies on the stack, since whatever a child of `vfork` maps stays in its parent. That
+/// stack may be a small thread's or a signal handler's, so take little more than is needed.
 unsafe fn start_with_runtime(
     environment: List,
-    own_path: &[u8],
-    preload: &[u8],
+    added: [&[&[u8]]; 2],
     start: &dyn Fn(List) -> c_int,
 ) -> c_int {
-    let mut list: [Text; MAX_ENTRIES + 3] = [ptr::null(); _];
-    let (mut new_preload, mut carried) = ([0; 4096], [0; config::MAX_LEN + 32]);
-    let added = [
-        join(&mut new_preload, &[b"LD_PRELOAD=", own_path, b":", preload]),
-        join(&mut carried, &[CARRIED.to_bytes(), b"=", session::config().0]),
-    ];
     // SAFETY: the caller passes a list or null.
-    let entries = || unsafe { sys::entries(environment) };
-    if added.contains(&None) || entries().count() > MAX_ENTRIES {
-        writer::warn(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
-        return start(environment);
-    }
-    list.iter_mut()
-        .zip(entries().chain(added.into_iter().flatten()))
-        .for_each(|(to, from)| *to = from);
-    start(list.as_ptr())
+    let count = unsafe { sys::entries(environment) }.count();
+    let text_len: usize = added.iter().copied().flatten().map(|part| part.len()).sum();
+    let copy_and_start = match count + 3 + text_len.div_ceil(size_of::<Text>()) {
+        ..=128 => start_with_copy::<128>,
+        ..=256 => start_with_copy::<256>,
+        ..=512 => start_with_copy::<512>,
+        ..=1024 => start_with_copy::<1024>,
+        ..=4096 => start_with_copy::<4096>,
+        _ => {
+            writer::warn(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
+            return start(environment);
+        }
+    };
+    // SAFETY: there is room for the entries, the two added, a null and the texts.
+    unsafe { copy_and_start(environment, count, added, start) }
 }
 
-/// Makes a string of `parts` in a buffer of zeros, if they fit.
-fn join(buffer: &mut [u8], parts: &[&[u8]]) -> Option<Text> {
-    let fits = parts.iter().map(|part| part.len()).sum::<usize>() < buffer.len();
-    buffer.iter_mut().zip(parts.iter().copied().flatten()).for_each(|(to, from)| *to = *from);
-    fits.then_some(buffer.as_ptr().cast())
+#[inline(never)]
+unsafe fn start_with_copy<const WORDS: usize>(
+    environment: List,
+    count: usize,
+    added: [&[&[u8]]; 2],
+    start: &dyn Fn(List) -> c_int,
+) -> c_int {
+    let mut space: [Text; WORDS] = [ptr::null(); _];
+    let list = space.as_mut_ptr();
+    // SAFETY: up to the caller.
+    unsafe {
+        for (index, entry) in sys::entries(environment).take(count).enumerate() {
+            list.add(index).write(entry);
+        }
+        let mut text = list.add(count + 3).cast::<u8>();
+        for (index, parts) in added.into_iter().enumerate() {
+            list.add(count + index).write(text.cast_const().cast());
+            for part in parts {
+                ptr::copy_nonoverlapping(part.as_ptr(), text, part.len());
+                text = text.add(part.len());
+            }
+        }
+    }
+    start(list)
 }
 
 macro_rules! stand_in {
     ($name:ident($($parameter:ident: $type:ty),*) = $next:ident as $signature:ty, ($($passed:ident),*), $environment:expr) => {
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
+            if !stringify!($name).starts_with("posix_spawn") {
+                hip::await_records();
+            }
             // SAFETY: these are the caller's own arguments, for the function that it meant.
             unsafe { traced($environment, &|environment| $next.get::<$signature>()($($passed,)* environment)) }
         }
@@ -129,6 +157,19 @@ stand_in!(
     posix_spawnp(pid: *mut c_int, name: Text, actions: *const c_void, options: *const c_void, words: List, given: List)
         = SPAWNP as Spawn, (pid, name, actions, options, words), given
 );
+
+/// How the workers of Python's `multiprocessing` end.
+#[unsafe(no_mangle)]
+extern "C" fn _exit(status: c_int) -> ! {
+    hip::await_records();
+    // SAFETY: that is its type in every libc.
+    unsafe { EXIT.get::<extern "C" fn(c_int) -> !>()(status) }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn _Exit(status: c_int) -> ! {
+    _exit(status)
+}
 
 /// Defines a function whose arguments after the first are a list. With the return address out of
 /// the way, those in registers are pushed next to those on the stack.

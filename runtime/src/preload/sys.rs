@@ -28,7 +28,9 @@ pub mod number {
     pub const GETEUID: usize = 107;
     pub const GETPPID: usize = 110;
     pub const SIGALTSTACK: usize = 131;
+    pub const MUNLOCK: usize = 150;
     pub const PRCTL: usize = 157;
+    pub const SETRLIMIT: usize = 160;
     pub const GETTID: usize = 186;
     pub const FUTEX: usize = 202;
     pub const OPENAT: usize = 257;
@@ -193,8 +195,39 @@ pub fn variable(name: &CStr) -> Option<&'static [u8]> {
     unsafe { lookup(environment(), name) }.next()
 }
 
+/// The soft and the hard limit of a resource.
+pub fn limits(resource: usize) -> [usize; 2] {
+    let mut limits = [usize::MAX; 2];
+    // SAFETY: the array has the layout of an `rlimit`.
+    unsafe { call(number::GETRLIMIT, [resource, limits.as_mut_ptr() as usize]) };
+    limits
+}
+
 /// A descriptor that is closed when dropped.
 pub struct Descriptor(pub usize);
+
+impl Descriptor {
+    /// Makes a system call that gives a descriptor, even if the program has used up its own.
+    ///
+    /// # Safety
+    /// As for [`call`].
+    pub unsafe fn open<const N: usize>(opener: usize, arguments: [usize; N]) -> Option<Self> {
+        const RLIMIT_NOFILE: usize = 7;
+        // SAFETY: up to the caller, and the arrays have the layout of an `rlimit`.
+        unsafe {
+            let set =
+                |to: [usize; 2]| call(number::SETRLIMIT, [RLIMIT_NOFILE, to.as_ptr() as usize]);
+            let past_the_limit = || {
+                let [soft, hard] = limits(RLIMIT_NOFILE);
+                set([hard, hard])?;
+                let opened = call(opener, arguments);
+                set([soft, hard]);
+                opened
+            };
+            call(opener, arguments).or_else(past_the_limit).map(Self)
+        }
+    }
+}
 
 impl Drop for Descriptor {
     fn drop(&mut self) {

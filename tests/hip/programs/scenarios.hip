@@ -243,6 +243,8 @@ int main(int argc, char **argv) {
         {"shapes", shapes},
         {"stale-streams", stale_streams},
         {"unsynchronised", unsynchronised},
+        {"synchronise", [] { CHECK(hipDeviceSynchronize()); }},
+        {"exec", [] { execlp("true", "true", nullptr); }},
         {"_exit", [] { _exit(0); }},
     };
     for (int i = 1; i < argc; i++) scenarios.at(argv[i])();

@@ -115,6 +115,27 @@ extern "C" fn at_exit(started: usize) {
     }
 }
 
+/// For an image that is about to end without exit handlers. Even a synchronisation returns before
+/// its records are delivered. This may be a signal handler, so HIP is not asked to flush.
+pub fn await_records() {
+    const PATIENCE: u64 = 250 * MILLISECOND;
+    let owner = OWNER.load(Relaxed);
+    if owner == 0 || owner != SESSION.id.load(Relaxed) || session::has_ended() {
+        return;
+    }
+    // A child of `vfork` sees all of its parent's memory.
+    if SESSION.header().pid.load(Relaxed) == sys::id(sys::number::GETPID) {
+        // Other threads may go on launching.
+        let (launches, promises) = (LAUNCHES.load(Relaxed), PROMISES.load(Relaxed));
+        wait_until(PATIENCE, || {
+            KERNELS.load(Relaxed) >= launches && RECORDS.load(Relaxed) >= promises
+        });
+        if HAS_UNCOUNTED_WORK.load(Relaxed) {
+            sys::sleep(SETTLE_TIME);
+        }
+    }
+}
+
 /// Flushes every queue; `None` if a GPU does not become idle.
 fn finish_work(copy: usize) -> Option<()> {
     const NOT_READY: c_int = 600;

@@ -8,6 +8,7 @@ mod streams;
 mod version;
 
 pub use agents::{index_of_agent, index_of_ordinal};
+pub use flush::await_records;
 
 use super::{dlsym::Library, session, sys, writer};
 use crate::config::key;

@@ -175,7 +175,7 @@ pub fn collector_socket(name: &[u8]) -> Option<Descriptor> {
     let (mut peer, mut peer_len, timeout) = ([0u32; 3], 12u32, [2u64, 0]);
     // SAFETY: every pointer is to a live value of the length given.
     unsafe {
-        let socket = Descriptor(sys::call(number::SOCKET, [AF_UNIX, SEQPACKET_CLOEXEC])?);
+        let socket = Descriptor::open(number::SOCKET, [AF_UNIX, SEQPACKET_CLOEXEC])?;
         let timeout = timeout.as_ptr() as usize;
         sys::call(number::SETSOCKOPT, [socket.0, SOL_SOCKET, SO_SNDTIMEO, timeout, 16]);
         sys::call(number::CONNECT, [socket.0, address.as_ptr() as usize, address_len])?;
@@ -187,6 +187,7 @@ pub fn collector_socket(name: &[u8]) -> Option<Descriptor> {
 
 fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     const RLIMIT_FSIZE: usize = 1;
+    const RLIMIT_AS: usize = 9;
     const CLOEXEC_AND_SEALING: usize = 3;
     const F_ADD_SEALS: usize = 1033;
     const SEAL_SIZE: usize = 7;
@@ -195,11 +196,10 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     const MADV_DONTFORK: usize = 10;
     const MADV_DONTDUMP: usize = 16;
     // Growing even a memfd past `ulimit -f` raises SIGXFSZ, so trade ring length for threads.
-    let mut limit = [usize::MAX; 2];
-    // SAFETY: the array has the layout of an `rlimit`.
-    unsafe { sys::call(number::GETRLIMIT, [RLIMIT_FSIZE, limit.as_mut_ptr() as usize]) };
-    let room = limit[0].checked_sub(HEADER_LEN + PAGE_LEN)?;
-    while ring_len > MIN_RING_LEN && room / 256 < ring_len {
+    let room = sys::limits(RLIMIT_FSIZE)[0].checked_sub(HEADER_LEN + PAGE_LEN)?;
+    // Under `ulimit -v`, what the rings take is denied to the program.
+    let spare_addresses = sys::limits(RLIMIT_AS)[0] / 16;
+    while ring_len > MIN_RING_LEN && room.min(spare_addresses) / 256 < ring_len {
         ring_len /= 2;
     }
     let capacity = room.checked_div(shared::slot_len(ring_len))?.min(MAX_SLOTS);
@@ -207,7 +207,7 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     // SAFETY: these act only on the descriptor and the mapping made here.
     unsafe {
         let name = c"rocsys".as_ptr() as usize;
-        let memory = Descriptor(sys::call(number::MEMFD_CREATE, [name, CLOEXEC_AND_SEALING])?);
+        let memory = Descriptor::open(number::MEMFD_CREATE, [name, CLOEXEC_AND_SEALING])?;
         let file_len = mapped_len + capacity * shared::slot_len(ring_len);
         sys::call(number::FTRUNCATE, [memory.0, file_len])?;
         sys::call(number::FCNTL, [memory.0, F_ADD_SEALS, SEAL_SIZE])?;
@@ -227,7 +227,7 @@ fn read_command(header: &Header) -> Option<usize> {
     let (path, command) = (c"/proc/self/cmdline".as_ptr() as usize, &header.command);
     // SAFETY: the path is a string, and the buffer is writable for the length given.
     unsafe {
-        let file = Descriptor(sys::call(number::OPENAT, [0, path, READ_ONLY_CLOEXEC])?);
+        let file = Descriptor::open(number::OPENAT, [0, path, READ_ONLY_CLOEXEC])?;
         sys::call(number::READ, [file.0, command.as_ptr() as usize, command.len()])
     }
 }
@@ -294,6 +294,8 @@ impl Session {
         let slot = self.slots.get(index).filter(|_| index < self.slot_capacity.load(Relaxed))?;
         let len = shared::slot_len(self.ring_len.load(Relaxed));
         let growth = [self.frontier.load(Relaxed), PAGE_LEN, len + PAGE_LEN, MREMAP_MAYMOVE];
+        // SAFETY: only unlocks a page of ours. After `mlockall`, the whole ring would be locked too.
+        unsafe { sys::call(number::MUNLOCK, [growth[0], PAGE_LEN]) };
         // SAFETY: nothing points into the frontier page, and the file is long enough.
         let address = unsafe { sys::call(number::MREMAP, growth) }?;
         self.frontier.store(address + len, Relaxed);

@@ -1,0 +1,40 @@
+//! A program that only just fits its limits fits them when traced too.
+
+use crate::{Recorded, program};
+use rocsys_test_support::{Outcome, Scratch, need};
+
+fn run_after(scratch: &Scratch, setup: &str, case: &str) -> Option<Outcome> {
+    let shell = scratch.traced("bash").args(["-c", &format!(r#"{setup} exec "$@""#), "-"]);
+    Some(shell.arg(program("confined")?).arg(case).succeeds())
+}
+
+#[test]
+fn scarce_stack_descriptors_addresses_and_locked_memory_suffice() {
+    for (setup, case, expected) in [
+        ("", "stacks", "leaf|2"),
+        ("", "descriptors", "child|10"),
+        ("", "locked", "thread|64"),
+        ("ulimit -v 400000;", "crowd", "thread|64"),
+    ] {
+        let scratch = Scratch::new();
+        need!(run_after(&scratch, setup, case));
+        assert_eq!(Recorded::of(&scratch).lines(), [expected], "{case}");
+    }
+}
+
+#[test]
+fn threads_that_get_no_ring_are_told_why() {
+    let scratch = Scratch::new();
+    need!(run_after(&scratch, "ulimit -f 2000;", "crowd")).stderr_has("raise ulimit -f");
+}
+
+#[test]
+fn an_environment_of_any_size_reaches_a_child_as_it_was_given() {
+    for count in [0, 100, 400, 3000] {
+        let scratch = Scratch::new();
+        let given: Vec<_> = (0..count).map(|index| format!("V{index}={index}")).collect();
+        let run = scratch.traced("env").arg("-i").args(&given).arg("/usr/bin/env").succeeds();
+        assert_eq!(run.stdout.lines().collect::<Vec<_>>(), given);
+        assert_eq!(Recorded::of(&scratch).run.processes.len(), 2);
+    }
+}
