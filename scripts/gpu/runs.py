@@ -60,7 +60,6 @@ class Traced:
         """For each kernel, copy and fill: when its call began, and when it did."""
         calls = "select stack_id, start from regions where category = 'cuda_api'"
         began = dict(self.rows(calls))
-        work = (
-            "select stack_id, start from kernels union all select stack_id, start from memory_copies"
-        )
+        tables = ("kernels", "memory_copies")
+        work = " union all ".join(f"select stack_id, start from {table}" for table in tables)
         return [(began.get(call), start) for call, start in self.rows(work)]
