@@ -4,11 +4,11 @@ mod table;
 
 use crate::{
     launch, manuals,
-    settings::{Setting, Settings, Type, presets, table::ALL, value},
+    settings::{self, Setting, Settings, Type, presets, table::ALL, value},
 };
 use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use std::{ffi::OsString, fmt::Write};
+use std::{collections::BTreeSet, ffi::OsString, fmt::Write};
 use table::{Action, FLAGS, Takes};
 
 pub enum Request {
@@ -21,6 +21,27 @@ struct Known {
     arg: Arg,
     takes: Takes,
     action: Result<Action, &'static Setting>,
+}
+
+impl Known {
+    fn has_long(&self, name: &str) -> bool {
+        self.arg.get_long() == Some(name)
+            || self.arg.get_all_aliases().is_some_and(|it| it.contains(&name))
+    }
+
+    fn complete_arg(&self) -> Arg {
+        let arg = self.arg.clone().allow_negative_numbers(true);
+        match self.takes {
+            Takes::Switch => arg.value_name("on|off").num_args(0..=1),
+            Takes::One(name) => arg.value_name(name),
+            Takes::Several(name, usize::MAX) => {
+                arg.value_name(name).num_args(1..).action(ArgAction::Append)
+            }
+            Takes::Several(name, most) => arg.value_name(name).num_args(1..=most),
+            Takes::Optional(name, _) => arg.value_name(name).num_args(0..),
+            Takes::Attached(name) => arg.value_name(name).num_args(0..=1).require_equals(true),
+        }
+    }
 }
 
 fn known_flags() -> Vec<Known> {
@@ -47,21 +68,41 @@ fn known_flags() -> Vec<Known> {
     listed.chain(derived).collect()
 }
 
+/// The flags among `words` that upstream derives from settings which rocsys lacks or has renamed.
+fn upstream_flags(words: &[OsString], known: &[Known]) -> Vec<Known> {
+    let options = words.iter().take_while(|word| *word != "--");
+    let names: BTreeSet<&str> =
+        options.filter_map(|word| word.to_str()?.strip_prefix("--")?.split('=').next()).collect();
+    let flag = |name: &str| {
+        let bare = name.to_uppercase().replace('-', "_");
+        let action = match settings::named(&bare) {
+            Some(setting) => Err(setting),
+            None => Ok(Action::Nothing(settings::why_absent(&bare)?)),
+        };
+        let is_value = |word: &str| value::switch(word).is_some() || word.parse::<f64>().is_ok();
+        let arg = Arg::new(name.to_owned()).long(name.to_owned()).hide(true);
+        Some(Known { arg, takes: Takes::Optional("VALUE", is_value), action })
+    };
+    let is_new = |name: &&str| !known.iter().any(|flag| flag.has_long(name));
+    names.into_iter().filter(is_new).filter_map(flag).collect()
+}
+
+/// Spells out bundles such as `-PTDH`, which would otherwise be `-P` with a value.
+fn unbundle(word: &OsString) -> Vec<OsString> {
+    let needs_no_value = |letter| {
+        let mut flags = FLAGS.iter().filter(|flag| flag.short == Some(letter));
+        flags.any(|flag| matches!(flag.takes, Takes::Switch | Takes::Optional(..)))
+    };
+    match word.to_str().and_then(|word| word.strip_prefix('-')) {
+        Some(letters) if letters.len() > 1 && letters.chars().all(needs_no_value) => {
+            letters.chars().map(|letter| format!("-{letter}").into()).collect()
+        }
+        _ => vec![word.clone()],
+    }
+}
+
 /// The options, without the program.
 pub fn command(name: &'static str, about: &'static str) -> Command {
-    let args = known_flags().into_iter().map(|Known { arg, takes, .. }| {
-        let arg = arg.allow_negative_numbers(true);
-        match takes {
-            Takes::Switch => arg.value_name("on|off").num_args(0..=1),
-            Takes::One(name) => arg.value_name(name),
-            Takes::Several(name, usize::MAX) => {
-                arg.value_name(name).num_args(1..).action(ArgAction::Append)
-            }
-            Takes::Several(name, most) => arg.value_name(name).num_args(1..=most),
-            Takes::Optional(name, _) => arg.value_name(name).num_args(0..),
-            Takes::Attached(name) => arg.value_name(name).num_args(0..=1).require_equals(true),
-        }
-    });
     Command::new(name)
         .version(env!("CARGO_PKG_VERSION"))
         .about(about)
@@ -72,7 +113,7 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
              mpirun -n 8 {name} --selected-regions step:100-104 ./app"
         ))
         .args_override_self(true)
-        .args(args)
+        .args(known_flags().iter().map(Known::complete_arg))
         .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets"))
         .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset"))
         .mut_arg("output-format", |arg| arg.conflicts_with_all(["trace", "profile", "flat-profile", "profile-format"]))
@@ -80,12 +121,15 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
 }
 
 /// Reads the words after the command's name. For `--help` and for usage errors, it exits.
-pub fn parse(mut command: Command, words: Vec<OsString>) -> Result<Request> {
+pub fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
     manuals::answer_generate(|| command.clone());
-    let known = known_flags();
+    let mut known = known_flags();
+    let upstream = upstream_flags(&words, &known);
+    let mut command = command.args(upstream.iter().map(Known::complete_arg));
+    known.extend(upstream);
     let (options, program) = split(&mut command, &known, &words);
     let name = OsString::from(command.get_name());
-    let matches = command.clone().get_matches_from([&name].into_iter().chain(options));
+    let matches = command.clone().get_matches_from([name].into_iter().chain(options.iter().flat_map(unbundle)));
     if let Some(text) = preset_listing(&matches)? {
         return Ok(Request::Print(text));
     }
@@ -147,10 +191,7 @@ fn program_start(known: &[Known], words: &[OsString]) -> usize {
         .filter(|it| it.starts_with('-') && it != "--")
     {
         let is_named = |flag: &&Known| match word.strip_prefix("--") {
-            Some(long) => {
-                flag.arg.get_long() == Some(long)
-                    || flag.arg.get_all_aliases().is_some_and(|it| it.contains(&long))
-            }
+            Some(long) => flag.has_long(long),
             None => flag.arg.get_short().is_some_and(|short| word[1..] == short.to_string()),
         };
         let next = words.get(at + 1).map(|next| next.to_string_lossy());
@@ -162,7 +203,7 @@ fn program_start(known: &[Known], words: &[OsString]) -> usize {
                 Takes::Optional(_, is_value) => is_value(&next),
                 Takes::Attached(_) => false,
             });
-        at += 1 + usize::from(takes_next);
+        at += 1 + usize::from(takes_next || word == "--explain" && at + 1 < words.len());
     }
     at
 }
@@ -195,6 +236,13 @@ mod tests {
     }
 
     #[test]
+    fn a_preset_is_explained() {
+        let request = parse(command("run", ""), vec!["--explain".into(), "balanced".into()]);
+        let Request::Print(text) = request.unwrap() else { panic!() };
+        assert!(text.contains("ROCSYS_SAMPLING_FREQ = 50\n"), "{text}");
+    }
+
+    #[test]
     fn the_program_is_found_with_or_without_dashes() {
         for (line, flags, program) in [
             ("./app -o x", "", "./app -o x"),
@@ -204,6 +252,10 @@ mod tests {
             ("-o out /bin/sh -- -x", "OUTPUT_PATH=out", "/bin/sh -- -x"),
             ("-S ./app", "USE_SAMPLING=true", "./app"),
             ("-S realtime ./app", "SAMPLING_REALTIME=true USE_SAMPLING=true", "./app"),
+            ("-PTS ./app -PT", "PROFILE=true TRACE=true USE_SAMPLING=true", "./app -PT"),
+            ("--use-perfetto off --trace-thread-locks ./app", "TRACE=false", "./app"),
+            ("--perfetto-backend system -- ./app", "", "./app"),
+            ("./app --mode x", "", "./app --mode x"),
             ("-T false ./app", "TRACE=false", "./app"),
             ("--trace=off -P true", "PROFILE=true TRACE=false", "true"),
             ("-v -1 --use-rocpd ./app", "USE_ROCPD=true VERBOSE=-1", "./app"),

@@ -18,6 +18,17 @@ use table::*;
 /// The prefixes of environment variables. The later one wins.
 pub const PREFIXES: [&str; 2] = ["ROCPROFSYS_", "ROCSYS_"];
 
+/// What an empty value means, where that is not "nothing". Upstream's generated files rely on it.
+const WHEN_EMPTY: &[(&Setting, &str)] = &[
+    (SAMPLING_TIDS, "all"),
+    (SAMPLING_CPUS, "all"),
+    (SAMPLING_GPUS, "all"),
+    (AMD_SMI_METRICS, "all"),
+    (RANK_FILTER_OUTPUT, "all"),
+    (PERFETTO_FILE, PERFETTO_FILE.default),
+    (SYSFS_ROOT, SYSFS_ROOT.default),
+];
+
 #[derive(Debug)]
 pub struct Setting {
     pub name: &'static str,
@@ -91,6 +102,8 @@ impl Settings {
     }
 
     pub fn set(&mut self, setting: &'static Setting, text: &str) -> Result<()> {
+        let if_empty = WHEN_EMPTY.iter().find(|it| it.0.name == setting.name);
+        let text = if_empty.filter(|_| text.trim().is_empty()).map_or(text, |it| it.1);
         let value = setting.kind.normalise(text)?;
         if let Type::Choices(_, absent) = setting.kind {
             let unused: Vec<_> =
@@ -115,21 +128,19 @@ impl Settings {
     /// ours. Any other gets a remark.
     pub fn set_by_name(&mut self, name: &str, text: &str) -> Result<bool> {
         let bare = bare_name(name);
-        let renamed = || RENAMED.iter().find(|(old, _)| *old == bare).map(|(_, setting)| setting);
-        let matches = |patterns: &[&str]| patterns.iter().any(|pattern| is_match(pattern, &bare));
-        if let Some(setting) = ALL.iter().find(|setting| setting.name == bare).or_else(renamed) {
+        if let Some(setting) = named(&bare) {
             // `NAME=` is how scripts unset a variable, where an empty value can mean nothing else.
             if !text.trim().is_empty() || setting.kind.normalise("").is_ok() {
                 self.set(setting, text).with_context(|| name.to_owned())?;
             }
             return Ok(true);
         }
-        if let Some((_, reason)) = ABSENT.iter().find(|(patterns, _)| matches(patterns)) {
+        if let Some(reason) = why_absent(&bare) {
             // A feature that is asked to be off, is.
             if !text.trim().is_empty() && value::switch(text.trim()) != Some(false) {
                 self.remark(format!("{name} has no effect in rocsys: {reason}"));
             }
-        } else if !matches(NOT_SETTINGS) {
+        } else if !NOT_SETTINGS.iter().any(|pattern| is_match(pattern, &bare)) {
             let prefix = name.get(..name.len().saturating_sub(bare.len())).unwrap_or_default();
             self.remark(format!(
                 "{name} is not a setting; did you mean {prefix}{}?",
@@ -199,6 +210,18 @@ impl Settings {
     }
 }
 
+/// The setting that has, or had, this name without a prefix.
+pub fn named(name: &str) -> Option<&'static Setting> {
+    let renamed = || RENAMED.iter().find(|(old, _)| *old == name).map(|(_, setting)| setting);
+    ALL.iter().find(|setting| setting.name == name).or_else(renamed).copied()
+}
+
+/// Why rocsys lacks upstream's setting of this name.
+pub fn why_absent(name: &str) -> Option<&'static str> {
+    let matches = |patterns: &[&str]| patterns.iter().any(|pattern| is_match(pattern, name));
+    ABSENT.iter().find(|(patterns, _)| matches(patterns)).map(|(_, reason)| *reason)
+}
+
 fn bare_name(name: &str) -> String {
     let name = name.to_ascii_uppercase();
     PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).to_owned()
@@ -239,6 +262,28 @@ mod tests {
         for setting in ALL {
             assert_eq!(setting.kind.normalise(setting.default).unwrap(), setting.default);
         }
+    }
+
+    #[test]
+    fn the_defaults_that_upstream_writes_keep_their_meaning() {
+        let mut settings = Settings::default();
+        for (name, value) in [
+            ("SAMPLING_CPUTIME_FREQ", "-1"),
+            ("SAMPLING_REALTIME_FREQ", "-1"),
+            ("SAMPLING_TIDS", ""),
+            ("SAMPLING_GPUS", " "),
+            ("PERFETTO_FILE", ""),
+            ("USE_THREAD_SAMPLING", "false"),
+            ("SAMPLING_ALLOCATOR_SIZE", "8"),
+            ("ENABLE_SIGNAL_HANDLER", "true"),
+            ("DISABLE_CATEGORIES", "thread_cpu_time"),
+        ] {
+            settings.set_by_name(name, value).unwrap();
+        }
+        assert!(settings.ids(SAMPLING_TIDS).contains(3) && settings.ids(SAMPLING_GPUS).contains(3));
+        assert_eq!(settings.text(PERFETTO_FILE), "perfetto-trace.proto");
+        assert!(!settings.switch(USE_PROCESS_SAMPLING));
+        assert_eq!(settings.remarks.iter().filter(|it| it.contains("has no effect")).count(), 3);
     }
 
     #[test]

@@ -1,11 +1,11 @@
 //! Bundles of settings for common jobs, under upstream's names.
 
 use super::{
-    Setting, Settings,
+    Setting, Settings, Type,
     config_file::{json, json_text, member, read_text},
     expand_home,
     table::*,
-    value::choose,
+    value::{choose, switch},
 };
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -61,10 +61,17 @@ const PATHS: &[(&str, &Setting)] = &[
     ("sampling.cpus", SAMPLING_CPUS),
     ("sampling.gpus", SAMPLING_GPUS),
     ("domains.gpu.enabled", USE_AMD_SMI),
+    ("domains.gpu.sampling_rate_hz", PROCESS_SAMPLING_FREQ),
+    ("domains.gpu.metrics", AMD_SMI_METRICS),
+    ("domains.rocm.api_domains", ROCM_DOMAINS),
     ("domains.cpu.enabled", CPU_FREQ_ENABLED),
     ("domains.rocm.enabled", USE_ROCM),
     ("domains.parallel.runtimes.mpi.enabled", USE_MPIP),
     ("output.path", OUTPUT_PATH),
+    ("output.file_output.enabled", FILE_OUTPUT),
+    ("advanced.verbose", VERBOSE),
+    ("advanced.debug.enabled", DEBUG),
+    ("advanced.collapse_threads.enabled", COLLAPSE_THREADS),
     ("output.time_output.enabled", TIME_OUTPUT),
     ("output.rocpd_output.enabled", USE_ROCPD),
 ];
@@ -96,10 +103,28 @@ pub fn load(name: &str) -> Result<Settings> {
     Ok(settings)
 }
 
+/// A list that is written as `{"temp": {"enabled": true}, ...}`.
+fn enabled_members(value: &Value, setting: &Setting) -> Option<String> {
+    let Type::Choices(choices, _) = setting.kind else { return None };
+    let is_on = |item: &Value| {
+        json_text(member(item, "enabled").unwrap_or(item)).and_then(|it| switch(it.trim()))
+    };
+    let enabled = value.as_object()?.iter().filter(|(_, item)| is_on(item) == Some(true));
+    let names: Vec<_> = enabled.map(|(name, _)| name.as_str()).collect();
+    Some(if names.is_empty() && choices.contains(&"none") { "none".into() } else { names.join(",") })
+}
+
 fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Result<()> {
     if let Some((_, setting)) = PATHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(path)) {
-        let text = json_text(value).with_context(|| format!("{file}: {path} has no value"))?;
+        let text = json_text(value).or_else(|| enabled_members(value, setting));
+        let text = text.with_context(|| format!("{file}: {path} has no value"))?;
         return settings.set(setting, &text).with_context(|| format!("{file}: {path}"));
+    }
+    if path.eq_ignore_ascii_case("sampling.timer") {
+        let timer = choose(&json_text(value).unwrap_or_default(), &["cputime", "realtime"], &[]);
+        let is_real = timer.with_context(|| format!("{file}: {path}"))? == "realtime";
+        settings.turn(if is_real { SAMPLING_REALTIME } else { SAMPLING_CPUTIME }, true);
+        return Ok(());
     }
     match value.as_object().filter(|_| member(value, "value").is_none()) {
         Some(members) => {
@@ -115,5 +140,31 @@ fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Resu
             }
             Ok(())
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_file_chooses_domains_metrics_and_the_timer() {
+        let (on, off) = (serde_json::json!({"enabled": true}), serde_json::json!({"enabled": false}));
+        let preset = serde_json::json!({
+            "sampling": {"timer": {"value": "realtime"}},
+            "domains": {
+                "gpu": {"metrics": {"power": off}},
+                "rocm": {"api_domains": {"kernel_dispatch": on, "memory_copy": off}},
+            },
+        });
+        let mut settings = Settings::default();
+        apply(&preset, "", "f", &mut settings).unwrap();
+        let expected = [
+            ("AMD_SMI_METRICS", "none"),
+            ("ROCM_DOMAINS", "kernel_dispatch"),
+            ("SAMPLING_REALTIME", "true"),
+        ];
+        assert_eq!(settings.given().collect::<Vec<_>>(), expected);
+        assert!(settings.remarks.is_empty());
     }
 }

@@ -124,3 +124,26 @@ fn the_manual_has_the_table_that_the_command_prints() {
         "docs/settings.md is out of date; run scripts/update-settings-page"
     );
 }
+
+#[test]
+fn listings_are_filtered_by_either_spelling() {
+    let scratch = Scratch::new();
+    let list = |words: &[&str]| {
+        let listing = scratch.rocsys("rocsys-avail").args(["--csv", "-b"]).args(words).succeeds();
+        listing.stdout.lines().skip(1).map(str::to_owned).collect::<Vec<_>>()
+    };
+    assert_eq!(list(&["-r", "ROCPROFSYS_SAMPLING_FREQ"]), ["ROCSYS_SAMPLING_FREQ,300"]);
+    assert_eq!(list(&["-r", "USE_ROC", "~^USE_ROCM"]), ["ROCSYS_USE_ROCPD,false"]);
+    assert_eq!(list(&["-c", "timemory", "-r", "FLAT"]), ["ROCSYS_FLAT_PROFILE,false"]);
+    assert_eq!(list(&["-C", "-r", "percent"]), ["sampling_percent"]);
+}
+
+#[test]
+fn a_config_generated_under_upstreams_name_keeps_upstreams_directory() {
+    let scratch = Scratch::new();
+    let link = scratch.path("rocprof-sys-avail");
+    std::os::unix::fs::symlink(rocsys_test_support::binary("rocsys-avail"), &link).unwrap();
+    scratch.command(&link).args(["-G", "mine.cfg"]).succeeds();
+    let text = fs::read_to_string(scratch.path("mine.cfg")).unwrap();
+    assert!(text.contains("\nROCPROFSYS_OUTPUT_PATH = rocprofsys-%tag%-output\n"), "{text}");
+}

@@ -69,6 +69,19 @@ pub struct Args {
     column_width: Vec<u32>,
 }
 
+/// Upstream's groups of settings, each with the nearest of ours.
+const UPSTREAM_GROUPS: &[(&str, &str)] = &[
+    ("rocm", "gpu"),
+    ("io", "output"),
+    ("filename", "output"),
+    ("perfetto", "output"),
+    ("timemory", "profile"),
+    ("trace", "scope"),
+    ("process_sampling", "polling"),
+    ("amd_smi", "polling"),
+    ("debugging", "general"),
+];
+
 /// The prefix that suits the name by which the command was called.
 pub fn prefix() -> &'static str {
     PREFIXES[usize::from(!messages::is_called_as_upstream())]
@@ -87,7 +100,8 @@ impl Args {
         (!kept.is_empty()).then(|| self.regex(&kept.join("|"))).transpose()
     }
 
-    fn matcher(&self, patterns: &[String]) -> Result<impl Fn(&str) -> bool + use<>> {
+    /// Tests something by all of its spellings.
+    fn matcher(&self, patterns: &[String]) -> Result<impl Fn(&[&str]) -> bool + use<>> {
         let (mut kept, mut dropped) = (Vec::new(), Vec::new());
         for pattern in patterns {
             match pattern.strip_prefix('~') {
@@ -95,9 +109,9 @@ impl Args {
                 None => kept.push(self.regex(pattern)?),
             }
         }
-        Ok(move |name: &str| {
-            (kept.is_empty() || kept.iter().any(|it| it.is_match(name)))
-                && !dropped.iter().any(|it| it.is_match(name))
+        Ok(move |names: &[&str]| {
+            let matches = |regex: &Regex| names.iter().any(|name| regex.is_match(name));
+            (kept.is_empty() || kept.iter().any(matches)) && !dropped.iter().any(matches)
         })
     }
 
@@ -106,19 +120,23 @@ impl Args {
         let (keeps_name, keeps_group) =
             (self.matcher(&self.filter)?, self.matcher(&self.category_filter)?);
         let group = |name: &String| {
-            choose(name.trim_start_matches("settings::"), &groups(), &["rocm"])
-                .context("--categories")
+            let name = name.trim_start_matches("settings::");
+            match UPSTREAM_GROUPS.iter().find(|it| it.0.eq_ignore_ascii_case(name)) {
+                Some((_, ours)) => Ok(*ours),
+                None => choose(name, &groups(), &[]).context("--categories"),
+            }
         };
         let wanted = self.categories.iter().map(group).collect::<Result<Vec<_>>>()?;
-        let is_wanted = |group| {
-            wanted.is_empty()
-                || wanted.contains(&group)
-                || group == "gpu" && wanted.contains(&"rocm")
+        let is_wanted = |group| wanted.is_empty() || wanted.contains(&group);
+        // A filter may spell names with either prefix, but `-r PROF` must not match them all.
+        let is_spelled =
+            |prefix: &&str| self.filter.iter().any(|it| it.to_uppercase().contains(*prefix));
+        let spelled = PREFIXES.into_iter().find(is_spelled).unwrap_or_default();
+        let has_name = |it: &Setting| {
+            keeps_name(&[it.name, format!("{spelled}{}", it.name).as_str()])
         };
-        let has_name =
-            |it: &Setting| keeps_name(it.name) || keeps_name(&format!("{}{}", prefix(), it.name));
         let mut chosen = table::ALL.to_vec();
-        chosen.retain(|it| has_name(it) && keeps_group(it.group) && is_wanted(it.group));
+        chosen.retain(|it| has_name(it) && keeps_group(&[it.group]) && is_wanted(it.group));
         if self.alphabetical {
             chosen.sort_by_key(|it| it.name);
         }
@@ -150,11 +168,9 @@ impl Args {
             ["sampling_cpu_clock", "The CPU time that samples stand for"],
             ["sampling_percent", "The share of a thread's samples"],
         ];
-        self.render(
-            ["Component", "Description"],
-            [true, !self.brief],
-            rows.map(|row| row.map(String::from)),
-        )
+        let keeps = self.matcher(&self.filter)?;
+        let rows = rows.into_iter().filter(|row| keeps(&row[..1])).map(|row| row.map(String::from));
+        self.render(["Component", "Description"], [true, !self.brief], rows)
     }
 
     /// The listing that a `--list-...` flag asks for, if one does.

@@ -7,7 +7,7 @@ mod listing;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use rocsys::{messages, settings::Settings};
+use rocsys::{messages, output_names, settings::{Settings, table::OUTPUT_PATH}};
 use std::{
     fs,
     io::{self, Write},
@@ -59,7 +59,9 @@ fn main() -> ExitCode {
 }
 
 fn run(mut args: Args) -> Result<()> {
-    let settings = Settings::load(Settings::default(), Settings::default())?;
+    let mut settings = Settings::load(Settings::default(), Settings::default())?;
+    let directory = output_names::directory_pattern(&settings).to_owned();
+    settings.set(OUTPUT_PATH, &directory)?;
     settings.remarks.iter().for_each(messages::warn);
     args.listing.description |= args.all;
     if args.generate.is_wanted() {
