@@ -120,7 +120,8 @@ impl OutputNames {
     }
 }
 
-fn directory_pattern(settings: &Settings) -> &str {
+/// `OUTPUT_PATH`, whose default depends on the name by which the command was called.
+pub fn directory_pattern(settings: &Settings) -> &str {
     match settings.text(OUTPUT_PATH) {
         _ if !settings.is_set(OUTPUT_PATH) && messages::is_called_as_upstream() => {
             "rocprofsys-%tag%-output"
