@@ -129,7 +129,9 @@ pub fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
     known.extend(upstream);
     let (options, program) = split(&mut command, &known, &words);
     let name = OsString::from(command.get_name());
-    let matches = command.clone().get_matches_from([name].into_iter().chain(options.iter().flat_map(unbundle)));
+    let matches = command
+        .clone()
+        .get_matches_from([name].into_iter().chain(options.iter().flat_map(unbundle)));
     if let Some(text) = preset_listing(&matches)? {
         return Ok(Request::Print(text));
     }

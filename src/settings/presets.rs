@@ -111,7 +111,11 @@ fn enabled_members(value: &Value, setting: &Setting) -> Option<String> {
     };
     let enabled = value.as_object()?.iter().filter(|(_, item)| is_on(item) == Some(true));
     let names: Vec<_> = enabled.map(|(name, _)| name.as_str()).collect();
-    Some(if names.is_empty() && choices.contains(&"none") { "none".into() } else { names.join(",") })
+    Some(if names.is_empty() && choices.contains(&"none") {
+        "none".into()
+    } else {
+        names.join(",")
+    })
 }
 
 fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Result<()> {
@@ -149,7 +153,8 @@ mod tests {
 
     #[test]
     fn a_file_chooses_domains_metrics_and_the_timer() {
-        let (on, off) = (serde_json::json!({"enabled": true}), serde_json::json!({"enabled": false}));
+        let (on, off) =
+            (serde_json::json!({"enabled": true}), serde_json::json!({"enabled": false}));
         let preset = serde_json::json!({
             "sampling": {"timer": {"value": "realtime"}},
             "domains": {

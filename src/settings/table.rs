@@ -86,6 +86,12 @@ pub const ABSENT_CATEGORIES: &[&str] = &[
     "causal",
     "comm_data",
     "timemory",
+    "thread_cpu_time",
+    "thread_wall_time",
+    "thread_peak_memory",
+    "thread_context_switch",
+    "thread_page_fault",
+    "thread_hardware_counter",
 ];
 
 macro_rules! settings {
@@ -168,11 +174,11 @@ settings! {
         SAMPLING_STACK_SIZE_KB: Integer(1, 63), "63", "The most that a sample copies of the stack; deeper stacks lose their callers";
         SAMPLING_INCLUDE_INLINES: Switch, "true", "Give inlined functions frames of their own";
         SAMPLING_CPUTIME: Switch, "false", "Sample by CPU time, which is also the default";
-        SAMPLING_CPUTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";
+        SAMPLING_CPUTIME_FREQ: Number(-1.0, 100_000.0), "0", "Its rate; 0 or less is SAMPLING_FREQ";
         SAMPLING_CPUTIME_DELAY: Number(-1.0, 1e9), "-1", "Its delay; -1 is SAMPLING_DELAY";
         SAMPLING_CPUTIME_TIDS: Ids, "", "Its threads; empty is SAMPLING_TIDS";
         SAMPLING_REALTIME: Switch, "false", "Sample by real time, which interrupts blocking calls";
-        SAMPLING_REALTIME_FREQ: Number(0.0, 100_000.0), "0", "Its rate; 0 is SAMPLING_FREQ";
+        SAMPLING_REALTIME_FREQ: Number(-1.0, 100_000.0), "0", "Its rate; 0 or less is SAMPLING_FREQ";
         SAMPLING_REALTIME_DELAY: Number(-1.0, 1e9), "-1", "Its delay; -1 is SAMPLING_DELAY";
         SAMPLING_REALTIME_TIDS: Ids, "", "Its threads; empty is SAMPLING_TIDS";
     }
@@ -209,6 +215,7 @@ settings! {
 pub const RENAMED: &[(&str, &Setting)] = &[
     ("USE_PERFETTO", TRACE),
     ("USE_TIMEMORY", PROFILE),
+    ("USE_THREAD_SAMPLING", USE_PROCESS_SAMPLING),
     ("USE_ROCM_SMI", USE_AMD_SMI),
     ("ROCM_HIP_API_OPERATIONS", ROCM_HIP_RUNTIME_API_OPERATIONS),
     ("ROCM_HIP_API_OPERATIONS_EXCLUDE", ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
@@ -231,6 +238,7 @@ pub const ABSENT: &[(&[&str], &str)] = &[
     ),
     (&["PERFETTO_COMBINE_TRACES", "MERGE_PERFETTO_FILES"], "use rocsys-trace merge"),
     (&["CI", "CI_TIMEOUT", "CI_SKIP_PUSH_POP_CHECK"], "STRICT turns a loss into a failure"),
+    (&["OUTPUT_FILE"], "use PERFETTO_FILE"),
     (&["MODE"], "use USE_SAMPLING, or rocsys-instrument"),
     (&["ROCM_EVENTS"], "rocsys-compute reads GPU counters"),
     (&["PAPI_*", "SAMPLING_OVERFLOW*", "NETWORK_INTERFACE"], "CPU counters are not read"),
@@ -270,6 +278,13 @@ pub const ABSENT: &[(&[&str], &str)] = &[
             "NODE_COUNT",
             "STRICT_CONFIG",
             "SUPPRESS_PARSING",
+            "ADD_SECONDARY",
+            "CPU_AFFINITY",
+            "ENABLE_SIGNAL_HANDLER",
+            "INSTRUMENTATION_INTERVAL",
+            "MAX_THREAD_BOOKMARKS",
+            "SAMPLING_ALLOCATOR_SIZE",
+            "SAMPLING_KEEP_DYNINST_SUFFIX",
         ],
         "it concerns only how rocprof-sys works",
     ),

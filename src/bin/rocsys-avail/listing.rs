@@ -132,9 +132,8 @@ impl Args {
         let is_spelled =
             |prefix: &&str| self.filter.iter().any(|it| it.to_uppercase().contains(*prefix));
         let spelled = PREFIXES.into_iter().find(is_spelled).unwrap_or_default();
-        let has_name = |it: &Setting| {
-            keeps_name(&[it.name, format!("{spelled}{}", it.name).as_str()])
-        };
+        let has_name =
+            |it: &Setting| keeps_name(&[it.name, format!("{spelled}{}", it.name).as_str()]);
         let mut chosen = table::ALL.to_vec();
         chosen.retain(|it| has_name(it) && keeps_group(&[it.group]) && is_wanted(it.group));
         if self.alphabetical {

@@ -7,7 +7,10 @@ mod listing;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use rocsys::{messages, output_names, settings::{Settings, table::OUTPUT_PATH}};
+use rocsys::{
+    messages, output_names,
+    settings::{Settings, table::OUTPUT_PATH},
+};
 use std::{
     fs,
     io::{self, Write},
