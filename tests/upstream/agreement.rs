@@ -75,6 +75,8 @@ fn counts_and_durations_are_equal_to_the_nanosecond() {
     let scratch = Scratch::new();
     let gpu = need!(HsaDouble::new(&scratch)).kernel_ns("transpose", 12_345);
     let command = with_every_output(&scratch, "rocsys-sample").env("ROCSYS_SAMPLING_DELAY", "0");
+    // Stacks in HIP's start-up can nest the profile's tree deeper than serde_json reads.
+    let command = command.env("ROCSYS_TREE_OUTPUT", "OFF");
     command.on(&gpu).arg("--").arg(program).succeeds();
 
     let (totals, samples) = need!(agreed(&scratch));
