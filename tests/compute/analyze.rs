@@ -39,7 +39,12 @@ fn a_comparison_gives_changes_and_matches_metrics_by_name() {
     assert_eq!(ours[RATES][0][..5], ["Metric", "Value", "Value [2]", "Value [3]", "Unit"]);
     assert_eq!(ours[RATES][1][..3], ["HBM Bandwidth", "864.24", "432.12 (-50.00%)"]);
     assert!(ours[RATES][1][3].starts_with(&format!("{} (+", alone[RATES][1][1])));
-    assert_eq!((ours[RATES].len(), ours[TOP_KERNELS].len()), (2, 3));
+    assert_eq!((ours[RATES].len(), ours[TOP_KERNELS].len()), (2, 2));
+    // The two recordings end the kernel's name in "[clone .kd]" and "(.kd)".
+    assert_eq!(
+        ours[TOP_KERNELS][1][position(&ours[TOP_KERNELS], "Sum(ns) [3]")],
+        "45840.00 (-12.39%)"
+    );
 
     let own_filters =
         tables(analyze(&scratch, &old, "-b 0 -d 1 -p").arg(&slower).args(["-d", "0", "2"]));

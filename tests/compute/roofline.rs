@@ -4,6 +4,8 @@ use rocsys_test_support::{Scratch, need};
 
 use crate::workload::*;
 
+const LEFT_OUT: &str = "Left out, for lack of counters or a ceiling: ";
+
 fn tips_of<'a>(svg: &'a str, kernel: &str) -> Vec<&'a str> {
     let tips = svg.split("<title>").filter_map(|part| part.split_once("</title>"));
     tips.filter(|(tip, _)| tip.contains(kernel))
@@ -76,10 +78,38 @@ fn an_nvidia_workload_has_a_roofline_and_its_names_stay_text() {
 
     let shown = analyze(&scratch, &input, "--roofline r.svg").succeeds().stdout;
     assert!(verdict_of(&shown).ends_with("VALU F64 compute 20000 25000 GFLOP/s 80.0% bound by it"));
+    assert!(shown.contains(&format!("{LEFT_OUT}tensor cores and F16.")), "{shown}");
     let svg = scratch.read("r.svg");
     assert!(
         svg.contains("=k&lt;a&amp;b&gt;")
             && svg.contains("20.0 FLOPs per byte of HBM, 20000 GFLOP/s")
     );
     assert!(!shown.contains('\x1b') && !svg.contains('\x1b'));
+}
+
+#[test]
+fn a_verdict_allows_for_work_that_was_not_held_against_a_ceiling() {
+    let scratch = Scratch::new();
+    for (name, verdict, left_out) in [
+        ("vcopy_MI200", "below it, with room", None),
+        ("vcopy_MI100", "below it; what is left out may bind", Some("compute.")),
+        ("vcopy_MI300X_rocpd", "too little work, or what is left out", Some("HBM.")),
+    ] {
+        let shown = analyze(&scratch, &need!(recorded(name)), "-b 4").succeeds().stdout;
+        assert!(verdict_of(&shown).ends_with(verdict), "{shown}");
+        assert_eq!(shown.lines().find_map(|line| line.strip_prefix(LEFT_OUT)), left_out);
+    }
+}
+
+#[test]
+fn the_picture_gets_its_folder_and_never_replaces_another_kind_of_file() {
+    let scratch = Scratch::new();
+    let input = copy(&need!(recorded("vcopy_MI200")), &scratch, "w");
+    analyze(&scratch, &input, "--roofline w/roofline.csv").fails().stderr_has("ends in .svg");
+    assert!(scratch.read("w/roofline.csv").starts_with("device"));
+    analyze(&scratch, &input, "--roofline a/r.svg --output-format txt --output-name b/t")
+        .succeeds();
+    assert!(
+        scratch.read("a/r.svg").contains("<svg") && scratch.read("b/t.txt").contains("vecCopy")
+    );
 }

@@ -123,18 +123,21 @@ fn a_later_failure_keeps_the_finished_passes() {
 fn an_existing_directory_is_replaced_only_on_request() {
     let scratch = Scratch::new();
     let command = || Some(profile(&scratch, "vcopy_MI200")?.args(["--no-roof", "-p", "w"]));
-    scratch.write("w/pmc_perf_notes.txt", "mine");
+    let mine = ["w/pmc_perf_notes.txt", "w/pmc_perf_old.csv", "w/SQ_LEVEL_WAVES copy.csv"];
+    let stale = ["w/roofline.csv", "w/pmc_perf_12.csv", "w/SQ_LEVEL_WAVES.csv"];
+    for name in mine.iter().chain(&stale) {
+        scratch.write(name, "before");
+    }
     need!(command()).arg("--overwrite").args(LOGGING).fails().stderr_has("is no workload");
     scratch.write("w/sysinfo.csv", "old");
-    scratch.write("w/roofline.csv", "old");
     need!(command()).args(LOGGING).fails().stderr_has("--overwrite");
     assert!(!scratch.path("runs").exists());
 
     need!(command()).args(["--overwrite", "--", "false"]).fails();
     assert_eq!(scratch.read("w/sysinfo.csv"), "old");
     need!(command()).args(["--overwrite", "-b", "0", "--", "true"]).succeeds();
-    assert_eq!(scratch.read("w/pmc_perf_notes.txt"), "mine");
-    assert!(!scratch.path("w/roofline.csv").exists());
+    assert_eq!(mine.map(|name| scratch.read(name)), ["before"; 3]);
+    assert_eq!(stale.map(|name| scratch.path(name).exists()), [false; 3]);
 }
 
 #[test]
@@ -179,4 +182,19 @@ fn pc_samples_become_table_21_1() {
     let hottest = ["Instruction", "Samples", "Stall_Reasons"].map(|title| &table[0][title]);
     assert_eq!(hottest, ["s_waitcnt vmcnt(0)", "21", "WAITCNT 100.0%"]);
     assert!(table[0]["Kernel_Name"].starts_with("vecCopy("));
+}
+
+#[test]
+fn the_roofline_alone_collects_what_its_verdict_weighs() {
+    let scratch = Scratch::new();
+    need!(profile(&scratch, "mixbench_MI200"))
+        .args(["-b", "4", "21", "-k", "<int.*512u", "--no-roof", "-p", "w", "--", "true"])
+        .env("REPLAY_SAMPLES", need!(data("rocprofv3/pc_sampling_host_trap.csv")))
+        .succeeds();
+    analyze(&scratch, "w", "out")
+        .args(["-k", "0"])
+        .succeeds()
+        .stdout_has("VALU integer compute")
+        .stdout_has("90.9%  bound by it")
+        .stderr_has("no PC sample fell in the chosen kernels");
 }

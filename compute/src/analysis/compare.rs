@@ -7,10 +7,15 @@ use super::results::{Cell, Kind, ResultRow, ResultTable};
 /// A row's first cell, and how many rows before it have the same.
 type Key = (String, usize);
 
+/// ROCm releases differ in how they mark a kernel's descriptor symbol, and whether they do.
+fn without_descriptor_suffix(name: &str) -> &str {
+    [" [clone .kd]", " (.kd)", ".kd"].iter().find_map(|end| name.strip_suffix(end)).unwrap_or(name)
+}
+
 fn keyed(table: &ResultTable) -> impl Iterator<Item = (Key, &ResultRow)> {
     let mut counts: HashMap<String, usize> = HashMap::default();
     table.rows.iter().map(move |row| {
-        let name = row.cells[0].format(0);
+        let name = without_descriptor_suffix(&row.cells[0].format(0)).to_owned();
         let count = counts.entry(name.clone()).or_default();
         *count += 1;
         ((name, *count), row)

@@ -23,14 +23,13 @@ use selection::Selection;
 
 use crate::metrics::evaluate::{Evaluator, Inputs};
 use crate::metrics::formula::{ColumnName, DURATION};
-use crate::metrics::panel::{ACCUMULATOR, Content};
+use crate::metrics::panel::{ACCUMULATOR, Chosen, Content, ROOFLINE_PANEL};
 use crate::metrics::program::{CellSource, CompiledTable, Program};
 use crate::metrics::{BlockId, NormalUnit, Panels};
 use crate::roofline::{Formulas, Roofline};
 use crate::workload::{Recorded, Workload};
 use crate::{Error, Result};
 
-const ROOFLINE_PANEL: u32 = 4;
 const ACTIVE_CYCLES: &str = "GRBM_GUI_ACTIVE";
 
 /// A workload directory, and which of its dispatches to analyse. An empty filter keeps all.
@@ -144,7 +143,7 @@ impl Analysis {
         };
         let chosen = panels.choose(&blocks)?;
         let has_whole_roofline = baseline.map_or_else(
-            || chosen.iter().any(|c| c.table.id / 100 == ROOFLINE_PANEL && c.is_whole),
+            || chosen.iter().any(Chosen::is_whole_roofline_table),
             |baseline| baseline.roofline.is_some(),
         );
         let variables = |name: &str| workload.variable(name);

@@ -33,6 +33,9 @@ pub(super) fn table(
     let mut report = counter.report(usize::MAX);
     warnings.append(&mut report.warnings);
     report.groups.retain(|group| input.kernels.is_empty() || kernels.contains(&&*group.name));
+    if !files.is_empty() && report.groups.is_empty() {
+        warnings.push("no PC sample fell in the chosen kernels".into());
+    }
 
     let total: u64 = report.groups.iter().map(|group| group.tally.samples).sum();
     let hotspots = report.groups.iter().flat_map(|g| g.instructions.iter().map(move |i| (g, i)));

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
+use super::architecture::Instinct;
 use super::formula::{DURATION, NormalUnit};
 use super::program::Program;
 use super::{built_in, panel_file};
@@ -15,12 +16,12 @@ use crate::{Error, Result, rocm};
 /// What a level pass's file calls the accumulated value of its level counter.
 pub(crate) const ACCUMULATOR: &str = "SQ_ACCUM_PREV_HIRES";
 
-/// Columns that describe a dispatch, which no pass has to count.
-const DISPATCH_COLUMNS: [&str; 12] = [
-    DURATION,
-    "Start_Timestamp",
-    "End_Timestamp",
+pub(crate) const ROOFLINE_PANEL: u32 = 4;
+
+/// The columns that describe a launch, before its counters. No pass has to count them.
+pub(crate) const LAUNCH_COLUMNS: [&str; 12] = [
     "Dispatch_ID",
+    "Kernel_Name",
     "GPU_ID",
     "Grid_Size",
     "Workgroup_Size",
@@ -29,6 +30,8 @@ const DISPATCH_COLUMNS: [&str; 12] = [
     "Arch_VGPR",
     "Accum_VGPR",
     "SGPR",
+    "Start_Timestamp",
+    "End_Timestamp",
 ];
 
 const INSTALLED_PANELS: &str = "libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs";
@@ -157,6 +160,13 @@ pub struct Panels {
     has_files: bool,
 }
 
+impl Chosen<'_> {
+    /// Choosing such a table brings the roofline's verdicts and picture.
+    pub fn is_whole_roofline_table(&self) -> bool {
+        self.table.id / 100 == ROOFLINE_PANEL && self.is_whole
+    }
+}
+
 impl Panels {
     /// Only the built-in panels, for an architecture such as `gfx942` or `sm_90`.
     pub fn built_in(architecture: &str) -> Result<Self> {
@@ -243,13 +253,22 @@ impl Panels {
             |name: &str| Some(if name == "total_l2_chan" { l2_channels.into() } else { f64::NAN });
         let mut needs = Needs::default();
         for unit in [NormalUnit::PerWave, NormalUnit::PerCycle] {
-            let program = Program::compile(self.choose(blocks)?, unit, &variable)?;
+            let chosen = self.choose(blocks)?;
+            // The roofline's verdict also weighs integer work, for which panel 4 has no row.
+            let integer_work = Instinct::named(&self.architecture)
+                .filter(|_| chosen.iter().any(Chosen::is_whole_roofline_table))
+                .and_then(|instinct| instinct.integer_rate().work);
+            let mut program = Program::compile(chosen, unit, &variable)?;
+            if let Some(work) = integer_work {
+                program.formula(&work, None, &variable).map_err(Error::new)?;
+            }
             for column in program.graph.columns {
                 let counters = match column.level {
                     Some(level) => needs.levels.entry(level).or_default(),
                     None => &mut needs.counters,
                 };
-                if column.name != ACCUMULATOR && !DISPATCH_COLUMNS.contains(&column.name.as_str()) {
+                let name = column.name.as_str();
+                if !matches!(name, ACCUMULATOR | DURATION) && !LAUNCH_COLUMNS.contains(&name) {
                     counters.insert(column.name);
                 }
             }

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::options::{JoinType, Layout, Options};
-use super::pass_table::{Joined, LAUNCH_COLUMNS, PassTable};
+use super::pass_table::{Joined, PassTable};
 use super::system::{self, Gpu};
-use crate::metrics::panel::ACCUMULATOR;
+use crate::metrics::panel::{ACCUMULATOR, LAUNCH_COLUMNS};
 use crate::pc_sampling::WORKLOAD_FOLDER;
 use crate::{Error, Result};
 
@@ -35,17 +35,23 @@ pub(super) fn check(path: &Path, overwrite: bool) -> Result<()> {
     Err(Error::in_file(path, problem))
 }
 
+/// Whether a profile writes a CSV file of this name. `pmc_perf_old` is someone's copy.
+fn is_workload_table(stem: &str) -> bool {
+    let is_pass =
+        stem.strip_prefix("pmc_perf_").is_some_and(|number| number.parse::<u16>().is_ok());
+    let is_counter = stem.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+    let is_level = is_counter && stem.starts_with("SQ") && stem.contains("LEVEL");
+    is_pass || is_level || stem.starts_with("ps_file_") || matches!(stem, "pmc_perf" | "roofline")
+}
+
 /// Removes what analysis would mistake for part of the new workload, and nothing else.
 fn remove_workload(path: &Path) -> io::Result<()> {
     for entry in path.read_dir()? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        let is_pass =
-            name.starts_with("pmc_perf") || name.starts_with("SQ") && name.contains("LEVEL");
-        let is_ours = is_pass || name.starts_with("ps_file_") || name == "roofline.csv";
         if name == REQUESTS || name == WORKLOAD_FOLDER {
             fs::remove_dir_all(entry.path())?;
-        } else if is_ours && name.ends_with(".csv") {
+        } else if name.strip_suffix(".csv").is_some_and(is_workload_table) {
             fs::remove_file(entry.path())?;
         }
     }

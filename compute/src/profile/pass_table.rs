@@ -6,22 +6,6 @@ use foldhash::HashMap;
 
 use super::options::JoinType;
 
-/// The columns that describe a launch, before its counters.
-pub(super) const LAUNCH_COLUMNS: [&str; 12] = [
-    "Dispatch_ID",
-    "Kernel_Name",
-    "GPU_ID",
-    "Grid_Size",
-    "Workgroup_Size",
-    "LDS_Per_Workgroup",
-    "Scratch_Per_Workitem",
-    "Arch_VGPR",
-    "Accum_VGPR",
-    "SGPR",
-    "Start_Timestamp",
-    "End_Timestamp",
-];
-
 #[derive(Debug, Clone, Default)]
 pub(super) struct Launch {
     pub kernel: Arc<str>,
@@ -36,7 +20,7 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// The cells of [`LAUNCH_COLUMNS`].
+    /// The cells of [`crate::metrics::panel::LAUNCH_COLUMNS`].
     pub fn cells(
         &self,
         dispatch: usize,

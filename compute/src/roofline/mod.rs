@@ -15,8 +15,11 @@ const FAR: f64 = 0.2;
 /// From this share on, only doing less of that work makes a kernel much faster.
 const NEAR: f64 = 0.7;
 
-/// Each rate, with its formula and that of its nominal ceiling.
-pub(crate) struct Formulas(Vec<(Rate, NodeId, NodeId)>);
+pub(crate) struct Formulas {
+    /// Each rate, with its formula and that of its nominal ceiling.
+    rates: Vec<(Rate, NodeId, NodeId)>,
+    uncounted: Option<&'static str>,
+}
 
 struct Ceiling {
     rate: Rate,
@@ -36,6 +39,8 @@ struct Kernel {
 pub(crate) struct Roofline {
     title: String,
     ceilings: Vec<Ceiling>,
+    /// The arithmetic that is never counted on this architecture.
+    uncounted: Option<&'static str>,
     /// Longest first.
     kernels: Vec<Kernel>,
 }
@@ -58,7 +63,11 @@ impl Formulas {
                 (add(&format!("SUM({work}) / SUM{TIME}"))?, add(&rate.nominal_ceiling)?);
             formulas.push((rate, value, nominal));
         }
-        Ok(Some(Self(formulas)))
+        let uncounted = match Instinct::named(architecture) {
+            Some(instinct) => (!instinct.counts_instruction_mix).then_some("compute"),
+            None => Some("tensor cores and F16"),
+        };
+        Ok(Some(Self { rates: formulas, uncounted }))
     }
 
     /// `kernels` gives each kernel's rank, name and rows, so no kernel affects another's point.
@@ -70,7 +79,7 @@ impl Formulas {
     ) -> Roofline {
         let kernel = |(rank, name, rows): (u64, &str, &[usize])| {
             let mut evaluator = Evaluator::new(inputs, rows);
-            let rates = self.0.iter().map(|&(_, value, _)| evaluator.number(value));
+            let rates = self.rates.iter().map(|&(_, value, _)| evaluator.number(value));
             let rates = rates.map(|rate| if rate.is_finite() { rate } else { f64::NAN });
             Kernel { rank, name: name.into(), rates: rates.collect() }
         };
@@ -84,7 +93,8 @@ impl Formulas {
         };
         let device = [workload.fact("gpu_model"), workload.fact("gpu_arch")].join(" ");
         let title = format!("Roofline of {} on {}", workload.directory.display(), device.trim());
-        Roofline { title, ceilings: self.0.into_iter().map(ceiling).collect(), kernels }
+        let ceilings = self.rates.into_iter().map(ceiling).collect();
+        Roofline { title, ceilings, uncounted: self.uncounted, kernels }
     }
 }
 
@@ -96,6 +106,11 @@ impl Ceiling {
     fn name(&self) -> String {
         let what = if self.rate.kind == WorkKind::Bytes { "bandwidth" } else { "compute" };
         format!("{} {what}", self.rate.label)
+    }
+
+    /// Whether a kernel's `rate` of this work might be near the ceiling without that being known.
+    fn cannot_judge(&self, rate: f64) -> bool {
+        rate.is_nan() || (rate > 0.0 && self.value.is_nan())
     }
 
     fn amount(&self) -> String {
@@ -118,6 +133,12 @@ impl Roofline {
         let pairs = self.ceilings.iter().zip(kernel.rates.iter().copied());
         let known = pairs.filter(|(ceiling, rate)| is_positive(rate / ceiling.value));
         known.max_by(|a, b| (a.1 / a.0.value).total_cmp(&(b.1 / b.0.value)))
+    }
+
+    /// Whether a ceiling other than the nearest known one might bound the kernel.
+    fn has_blind_spot(&self, kernel: &Kernel) -> bool {
+        let mut pairs = self.ceilings.iter().zip(&kernel.rates);
+        self.uncounted.is_some() || pairs.any(|(ceiling, &rate)| ceiling.cannot_judge(rate))
     }
 
     fn is_above(&self, kernel: &Kernel) -> bool {
@@ -151,10 +172,15 @@ impl Roofline {
                 None => cells.push("unknown".into()),
                 Some((ceiling, rate)) => {
                     let share = rate / ceiling.value;
+                    let is_unsure = self.has_blind_spot(kernel);
                     let verdict = match share {
                         _ if share > 1.0 => "bound by it, ABOVE THE CEILING",
                         NEAR.. => "bound by it",
+                        FAR.. if is_unsure => "below it; what is left out may bind",
                         FAR.. => "below it, with room",
+                        _ if is_unsure => {
+                            "far below: latency, too little work, or what is left out"
+                        }
                         _ => "far below: latency or too little work",
                     };
                     let percent = format!("{:.1}%", 100.0 * share);
@@ -208,12 +234,10 @@ impl Roofline {
     fn left_out(&self) -> Option<String> {
         let left_out = self.ceilings.iter().enumerate().filter(|&(position, ceiling)| {
             let mut rates = self.kernels.iter().map(|kernel| kernel.rates[position]);
-            rates.any(|rate| rate.is_nan() || (rate > 0.0 && ceiling.value.is_nan()))
+            rates.any(|rate| ceiling.cannot_judge(rate))
         });
         let mut left_out: Vec<&str> = left_out.map(|(_, ceiling)| &*ceiling.rate.label).collect();
-        if self.ceilings.iter().all(|ceiling| ceiling.rate.kind == WorkKind::Bytes) {
-            left_out.push("compute");
-        }
+        left_out.extend(self.uncounted);
         let note = format!("Left out, for lack of counters or a ceiling: {}.", left_out.join(", "));
         (!left_out.is_empty()).then_some(note)
     }

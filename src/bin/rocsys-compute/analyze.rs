@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use clap::{Arg, ArgAction, ArgMatches, ValueEnum, value_parser};
 use rocsys_compute::analysis::{Input, Options, Report, Style, TimeUnit, analyze};
 use rocsys_compute::metrics::{BlockId, NormalUnit, Panels};
@@ -40,7 +41,7 @@ pub struct Args {
     #[arg(long, value_name = "DIR", conflicts_with_all = ["output_format", "output_name"])]
     save_dfs: Option<PathBuf>,
     /// Draw the roofline into this file [default: beside txt or csv output that has panel 4]
-    #[arg(long, value_name = "FILE.svg")]
+    #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(picture_path))]
     roofline: Option<PathBuf>,
     /// What counts are divided by
     #[arg(short, long, value_enum, value_name = "UNIT", default_value = "per_kernel")]
@@ -100,6 +101,13 @@ enum Time {
 fn correction(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once(':').context("expected NAME:VALUE, as in max_sclk:2100")?;
     Ok((name.trim().into(), value.trim().into()))
+}
+
+/// Another ending asks for a format that is not drawn, or names an input such as `roofline.csv`.
+fn picture_path(path: PathBuf) -> Result<PathBuf> {
+    let is_svg = path.extension().is_none_or(|ending| ending.eq_ignore_ascii_case("svg"));
+    ensure!(is_svg, "the picture is SVG; give a name that ends in .svg");
+    Ok(path)
 }
 
 /// The numbers of each use of each filter. They are kept apart, which clap's derive cannot do,
@@ -283,6 +291,9 @@ fn list_metrics(architecture: &str, args: &Args) -> Result<()> {
 
 fn write_file(path: &Path, content: &str) -> Result<()> {
     let name = path.to_string_lossy();
-    fs::write(path, content).with_context(|| format!("cannot write {name}"))?;
+    path.parent()
+        .map_or(Ok(()), fs::create_dir_all)
+        .and_then(|()| fs::write(path, content))
+        .with_context(|| format!("cannot write {name}"))?;
     print(&format!("Wrote {}\n", printable(&name)))
 }
