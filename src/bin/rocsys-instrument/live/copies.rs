@@ -47,7 +47,7 @@ pub struct Placed<'p, 'a> {
     copies: LiveCopies,
 }
 
-/// The program, and those of its libraries that the flags ask for.
+/// The program, and those of its libraries that a module filter names.
 pub fn open_modules(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
     let link = fs::read_link(process.file("exe")).context("cannot find the process's program")?;
     let program_only = job.arguments.exe_only || job.arguments.mode == Mode::Sampling;
@@ -63,7 +63,11 @@ pub fn open_modules(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
             Input::open(path).with_context(|| path.display().to_string())?
         } else {
             let library = Library { name: Vec::new(), path: path.clone() };
-            let unwanted = library.why_unwanted(&job.selection);
+            let filters = &job.selection.modules;
+            let is_named =
+                [&filters.include, &filters.restrict].iter().any(|it| it.is_match(mapping.name()));
+            let unnamed = (!is_named).then_some("neither -MI nor -MR names it");
+            let unwanted = library.why_unwanted(&job.selection).or(unnamed);
             let opened = match unwanted {
                 _ if program_only || mapping.name().starts_with("memfd:") => continue,
                 Some(why) => Err((2, why.to_owned())),
