@@ -207,7 +207,7 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
         return;
     }
     let Some(id) = site.id_in(session) else {
-        session.header().dropped.fetch_add(1, Relaxed);
+        session.header().dropped.fetch_add((!session::has_ended()).into(), Relaxed);
         return;
     };
     let is_throttled = session.header().throttle_request(id).load(Relaxed) == id;

@@ -160,7 +160,7 @@ pub fn write(draft: Draft<'_>) -> bool {
         writer.busy.set(0);
         written
     });
-    if written.is_none() && draft.kind.is_event() {
+    if written.is_none() && draft.kind.is_event() && !session::has_ended() {
         session.header().dropped.fetch_add(1, Relaxed);
     }
     written == Some(true)
@@ -180,7 +180,8 @@ impl Writer {
         // The margin is for the two records that may go first.
         let Some(waited) = self.wait_for_room(session, control, draft.len() + FAST_LEN as u64)
         else {
-            let count = u32::from(draft.kind.is_event());
+            // What comes after the end of the recording is no loss.
+            let count = u32::from(draft.kind.is_event() && !session::has_ended());
             self.dropped.set(self.dropped.get().saturating_add(count));
             control.dropped.fetch_add(count.into(), Relaxed);
             return Some(false);

@@ -5,9 +5,12 @@ import sys
 # With -c, the current directory would come first, and could hide any module.
 sys.path[:] = [entry for entry in sys.path if entry]
 
+import contextlib  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
 import select  # noqa: E402
+import threading  # noqa: E402
+import time  # noqa: E402
 from typing import Any, NoReturn  # noqa: E402
 
 
@@ -23,6 +26,8 @@ def leave(*_: Any) -> NoReturn:
 
 
 def enter(frida: Any, pid: int, agent: str) -> Any:
+    memory = os.open(f"/proc/{pid}/mem", os.O_RDONLY)
+    threading.Thread(target=leave_with, args=[memory], daemon=True).start()
     # Each of these would hook functions of the process while its threads run them.
     session = frida.attach(
         pid, exceptor="off", unwind_broker=False, exit_monitor=False, thread_suspend_monitor=False
@@ -31,6 +36,16 @@ def enter(frida: Any, pid: int, agent: str) -> Any:
     script = session.create_script(agent)
     script.load()
     return script
+
+
+def leave_with(memory: int) -> None:
+    """Frida does not always report the end of a process, so watch its address space."""
+    while True:
+        # The first page is unmapped, which is an error for as long as the process lives.
+        with contextlib.suppress(OSError):
+            if not os.pread(memory, 1, 0):
+                leave()
+        time.sleep(0.1)
 
 
 def serve() -> None:

@@ -1,0 +1,74 @@
+//! The target goes on, whatever becomes of the attach.
+
+use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
+use rocsys_test_support::{Scratch, need, wait_until};
+use std::{fs, thread::sleep, time::Duration};
+
+#[test]
+fn fifty_attaches_leave_a_busy_process_as_it_was() {
+    let (program, scratch) = (need!(build("busy").compile()), Scratch::new());
+    let target = Target::start(scratch.command(&program).time_limit(Duration::from_secs(600)));
+    let (image, mut early) = (target.image(), None);
+    let held = || {
+        let maps = fs::read_to_string(target.file("maps")).unwrap();
+        let descriptors = fs::read_dir(target.file("fd")).unwrap().count();
+        (maps.lines().filter(|line| line.contains("rocsys")).count(), descriptors)
+    };
+    for cycle in 0..50 {
+        let command = need!(instrument(&scratch)).args(WORK).env("ROCSYS_TRACE", "OFF");
+        let outcome = command.args(["--duration", "0.02", "-p", &target.pid()]).run();
+        assert_eq!(target.running.stderr(), "", "cycle {cycle}");
+        outcome.exited_with(0).stderr_has("detached from process");
+        if cycle == 2 {
+            early = Some(held());
+        }
+    }
+    assert!(count(&summary(&scratch), "pushes") > 0);
+    assert!(target.image() == image);
+    let ((mappings, descriptors), early) = (held(), early.unwrap());
+    assert!(mappings <= early.0 + 10, "{mappings} mappings after {}", early.0);
+    assert!(descriptors <= early.1 + 2, "{descriptors} descriptors after {}", early.1);
+    target.end().exited_with(0).stdout_has("unharmed");
+}
+
+#[test]
+fn a_killed_command_still_detaches_and_writes_the_trace() {
+    let (program, scratch) = (need!(build("commanded").compile()), Scratch::new());
+    let mut target = Target::start(scratch.command(&program));
+    let image = target.image();
+    let attached = target.attach(need!(instrument(&scratch)).args(WORK));
+    target.ask(10);
+    attached.signal_group(SIGKILL);
+    attached.wait().killed_by(SIGKILL);
+    wait_until("the trace is written", || scratch.trace().exists());
+    assert_eq!(count(&summary(&scratch), "thrower"), 40);
+    assert!(target.image() == image);
+    target.ask(10);
+    target.end().exited_with(7);
+}
+
+#[test]
+fn a_main_thread_that_waits_is_not_woken() {
+    let (program, scratch) = (need!(build("busy").compile()), Scratch::new());
+    let target = Target::start(scratch.command(&program).arg("wait"));
+    detach(target.attach(need!(instrument(&scratch)).args(WORK).env("ROCSYS_TRACE", "OFF")));
+    target.end().exited_with(0).stdout_has("unharmed");
+}
+
+#[test]
+fn a_process_may_end_at_any_point_of_the_attach() {
+    let (program, scratch) = (need!(build("commanded").compile()), Scratch::new());
+    for (delay, is_killed) in (0..12).map(|step| (step * 40, step % 2 == 0)) {
+        let target = Target::start(scratch.command(&program));
+        let attaching = need!(instrument(&scratch)).args(["-p", &target.pid()]).spawn();
+        sleep(Duration::from_millis(delay));
+        if is_killed {
+            target.running.signal(SIGKILL);
+            target.end().killed_by(SIGKILL);
+        } else {
+            target.end().exited_with(7);
+        }
+        let said = attaching.wait().stderr;
+        assert!(said.contains("ended") || said.contains("there is no process"), "{said}");
+    }
+}
