@@ -9,6 +9,17 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// The bytes of a value below 2^28, as a little-endian word, and their count. It has no branch,
+/// which the gaps between events would have mispredicted.
+#[inline(always)]
+pub fn short(value: u64) -> (u32, usize) {
+    let value = value as u32;
+    let spread =
+        value & 0x7f | value << 1 & 0x7f00 | value << 2 & 0x7f_0000 | value << 3 & 0x7f00_0000;
+    let more = (spread | 1).ilog2() / 8;
+    (spread | 0x80_8080 >> (24 - 8 * more), more as usize + 1)
+}
+
 /// Takes one integer off the front of `bytes`; `None` if it is cut short or too long.
 #[inline(always)]
 pub fn take(bytes: &mut &[u8]) -> Option<u64> {
@@ -51,4 +62,18 @@ pub fn zigzag(value: i64) -> u64 {
 #[inline(always)]
 pub fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_gives_the_bytes_of_put() {
+        for value in (0..28).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (2 << bits) - 1]) {
+            let (mut expected, (word, len)) = (Vec::new(), short(value));
+            put(&mut expected, value);
+            assert_eq!(word.to_le_bytes()[..len], expected, "{value}");
+        }
+    }
 }

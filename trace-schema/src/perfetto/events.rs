@@ -7,7 +7,7 @@ use super::{
 use crate::{
     Name, Nanos, Value,
     timeline::{Annotation, FIXED_KEYS, Key},
-    varint::put,
+    varint::{put, short},
 };
 use foldhash::HashSet;
 use prost::Message;
@@ -65,6 +65,61 @@ pub struct Extras<'a> {
 }
 
 impl Sequence {
+    /// Writes a beginning that has only a known name, and says whether it could.
+    #[inline(always)]
+    pub fn try_plain_begin(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        category: &'static str,
+        name: &Name,
+    ) -> bool {
+        let category = self.category(out, category);
+        let ids = [(field::CATEGORY_IIDS, category), (field::NAME_IID, name.serial())];
+        self.names.contains(&name.serial()) && self.try_plain(out, time, BEGIN, ids)
+    }
+
+    #[inline(always)]
+    pub fn try_plain_end(&mut self, out: &mut Vec<u8>, time: Nanos) -> bool {
+        self.try_plain(out, time, END, [])
+    }
+
+    /// Gives the bytes that `event` would, if all numbers are short, with one test for room.
+    #[inline(always)]
+    fn try_plain<const N: usize>(
+        &mut self,
+        out: &mut Vec<u8>,
+        time: Nanos,
+        kind: u64,
+        ids: [(u64, u64); N],
+    ) -> bool {
+        const ROOM: usize = 32;
+        let Some(clock) = &mut self.clock else { return false };
+        let (stamp, id) = (time.saturating_sub(*clock), u64::from(self.id));
+        if ids.iter().fold(stamp | id, |all, id| all | id.1) >= 1 << 28 {
+            return false;
+        }
+        *clock += stamp;
+        let start = out.len();
+        out.extend_from_slice(&[0; ROOM]);
+        let packet = &mut out[start..][..ROOM];
+        let number = |packet: &mut [u8], at: usize, (field, value): (u64, u64)| {
+            let (word, len) = short(value);
+            packet[at] = (field << 3) as u8;
+            packet[at + 1..at + 5].copy_from_slice(&word.to_le_bytes());
+            at + 1 + len
+        };
+        let at = number(packet, 2, (field::TIMESTAMP, stamp));
+        let event = number(packet, at, (field::SEQUENCE_ID, id));
+        let at = number(packet, event + 2, (field::TYPE, kind));
+        let len = ids.into_iter().fold(at, |at, id| number(packet, at, id));
+        (packet[0], packet[1]) = (PACKET_TAG, (len - 2) as u8);
+        packet[event] = (field::TRACK_EVENT << 3 | 2) as u8;
+        packet[event + 1] = (len - event - 2) as u8;
+        out.truncate(start + len);
+        true
+    }
+
     #[inline]
     pub fn begin(
         &mut self,

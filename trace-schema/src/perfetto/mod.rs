@@ -229,12 +229,57 @@ impl<W: Write> RunSink<'_, W> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn sequence(&mut self, thread: ThreadId, time: Nanos) -> (&mut Sequence, &mut Vec<u8>) {
         let ThreadTrack { uuid, sequence, .. } = &mut self.threads[thread.index()];
         let sequence = sequence
             .get_or_insert_with(|| Box::new(self.writer.start_sequence(Some((*uuid, time)))));
         (sequence, &mut self.writer.stream.block)
+    }
+
+    #[inline(always)]
+    fn is_plain(&self, slice: &Slice) -> bool {
+        !slice.on_lane && !self.annotator.annotates(slice)
+    }
+
+    #[inline(never)]
+    fn begin_any(&mut self, slice: &Slice) -> io::Result<()> {
+        if slice.on_lane {
+            return Ok(());
+        }
+        let annotations = if self.annotator.annotates(slice) {
+            self.annotator.at_begin(slice)
+        } else {
+            Vec::new()
+        };
+        let extras = Extras {
+            flows: self.flows_from(slice),
+            annotations: &annotations,
+            ..Extras::default()
+        };
+        let (sequence, out) = self.sequence(slice.thread, slice.begin);
+        let known = sequence.names.len();
+        sequence.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        let added = sequence.names.len() - known;
+        self.after_names(added)
+    }
+
+    #[inline(never)]
+    fn end_any(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        let is_plain = ending == Ending::Normal && !self.annotator.annotates(slice);
+        let at_end = if is_plain { Vec::new() } else { self.annotator.at_end(slice, end, ending) };
+        if !slice.on_lane {
+            let (sequence, out) = self.sequence(slice.thread, end);
+            sequence.end(out, end, 0, &at_end);
+            return self.writer.stream.send_if_full();
+        }
+        let track = self.tracks.for_overlap(slice, end);
+        let (track, annotations) = (self.uuid(track), &self.annotator.at_begin(slice));
+        let extras = Extras { track, flows: self.flows_from(slice), ended_flow: None, annotations };
+        let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
+        self.shared.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        self.shared.end(out, end, track, &at_end);
+        self.after_names(self.shared.names.len() - known)
     }
 
     #[inline]
@@ -257,44 +302,26 @@ fn may_cause_work(call: &str) -> bool {
 }
 
 impl<W: Write> Sink for RunSink<'_, W> {
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if slice.on_lane {
-            return Ok(());
+        if slice.correlation == 0 && self.is_plain(slice) {
+            let (sequence, out) = self.sequence(slice.thread, slice.begin);
+            if sequence.try_plain_begin(out, slice.begin, slice.kind.category(), &slice.name) {
+                return self.writer.stream.send_if_full();
+            }
         }
-        let annotations = if self.annotator.annotates(slice) {
-            self.annotator.at_begin(slice)
-        } else {
-            Vec::new()
-        };
-        let extras = Extras {
-            flows: self.flows_from(slice),
-            annotations: &annotations,
-            ..Extras::default()
-        };
-        let (sequence, out) = self.sequence(slice.thread, slice.begin);
-        let known = sequence.names.len();
-        sequence.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
-        let added = sequence.names.len() - known;
-        self.after_names(added)
+        self.begin_any(slice)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        let is_plain = ending == Ending::Normal && !self.annotator.annotates(slice);
-        let at_end = if is_plain { Vec::new() } else { self.annotator.at_end(slice, end, ending) };
-        if !slice.on_lane {
+        if ending == Ending::Normal && self.is_plain(slice) {
             let (sequence, out) = self.sequence(slice.thread, end);
-            sequence.end(out, end, 0, &at_end);
-            return self.writer.stream.send_if_full();
+            if sequence.try_plain_end(out, end) {
+                return self.writer.stream.send_if_full();
+            }
         }
-        let track = self.tracks.for_overlap(slice, end);
-        let (track, annotations) = (self.uuid(track), &self.annotator.at_begin(slice));
-        let extras = Extras { track, flows: self.flows_from(slice), ended_flow: None, annotations };
-        let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
-        self.shared.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
-        self.shared.end(out, end, track, &at_end);
-        self.after_names(self.shared.names.len() - known)
+        self.end_any(slice, end, ending)
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
