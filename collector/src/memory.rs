@@ -11,9 +11,14 @@ use rustix::{
     thread::futex,
 };
 use std::{
+    arch::{
+        asm,
+        x86_64::{__cpuid, __cpuid_count},
+    },
     fs::File,
     io,
     os::fd::OwnedFd,
+    sync::LazyLock,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::*},
@@ -123,8 +128,25 @@ impl Slot {
         // SAFETY: both ranges are in bounds. A racing write gives wrong bytes and nothing worse,
         // since only the copy is looked at.
         unsafe {
-            self.map.as_ptr().add(PAGE_LEN + offset).copy_to_nonoverlapping(copy.as_mut_ptr(), len);
+            let start = self.map.as_ptr().add(PAGE_LEN + offset);
+            start.copy_to_nonoverlapping(copy.as_mut_ptr(), len);
             copy.set_len(len);
+            if *SHOULD_EVICT {
+                for line in (0..len).step_by(CACHE_LINE_LEN) {
+                    asm!("clflushopt [{}]", in(reg) start.add(line), options(nostack, preserves_flags));
+                }
+            }
         }
     }
 }
+
+const CACHE_LINE_LEN: usize = 64;
+
+/// Whether to take what has been read out of the caches. On AMD's processors, a writer gets a line
+/// from memory far sooner than from another group of cores: a mark costs it half as much.
+static SHOULD_EVICT: LazyLock<bool> = LazyLock::new(|| {
+    const CLFLUSHOPT: u32 = 1 << 23;
+    let vendor = __cpuid(0);
+    let is_amd = vendor.ecx.to_le_bytes() == *b"cAMD";
+    is_amd && vendor.eax >= 7 && __cpuid_count(7, 0).ebx & CLFLUSHOPT != 0
+});
