@@ -16,35 +16,55 @@ use core::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
+const PEEK_LEN: usize = 32;
+
 /// A null pointer or a C string, as the functions here require of their callers.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct Message(pub *const c_char);
 
 impl Message {
-    /// Copies a short name into a record, 16 bytes at a time, and gives its length.
+    /// The 32 bytes at `offset`, which must be within the string, and a bit for each zero in them.
+    #[inline(always)]
+    fn peek(self, offset: usize) -> Option<([__m128i; 2], u32)> {
+        let at = self.0.wrapping_add(offset);
+        // A load may pass the end of the string, but never the end of its page.
+        if self.0.is_null() || at as usize % 4096 > 4096 - PEEK_LEN {
+            return None;
+        }
+        // SAFETY: the loads are within a mapped page, and in assembly, where that is enough.
+        unsafe {
+            let (low, high): (__m128i, __m128i);
+            asm!("movdqu {low}, [{at}]", "movdqu {high}, [{at} + 16]",
+                low = out(xmm_reg) low, high = out(xmm_reg) high, at = in(reg) at,
+                options(pure, readonly, nostack, preserves_flags));
+            let zeros = |bytes| _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128()));
+            Some(([low, high], (zeros(low) | zeros(high) << 16) as u32))
+        }
+    }
+
+    /// Copies a short name into a record, and gives its length.
     #[inline(always)]
     fn copy_to(self, reservation: &Reservation) -> Option<u32> {
-        const ROOM: usize = FAST_LEN - HEAD_LEN;
-        // A load may pass the end of the string, but never the end of its page.
-        let on_page = 4096 - (self.0 as usize & 4095);
         let mut len = 0;
-        while len + 16 <= on_page.min(ROOM) && !self.0.is_null() {
-            // SAFETY: the load is within a mapped page, and in assembly, where that is enough.
-            // The store is within the reservation.
-            let zeros = unsafe {
-                let bytes: __m128i;
-                asm!("movdqu {}, [{}]", out(xmm_reg) bytes, in(reg) self.0.add(len),
-                    options(pure, readonly, nostack, preserves_flags));
-                _mm_storeu_si128(reservation.body().add(len).cast(), bytes);
-                _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128()))
-            };
+        while len + PEEK_LEN <= FAST_LEN - HEAD_LEN {
+            let (bytes, zeros) = self.peek(len)?;
+            // SAFETY: the store is within the reservation.
+            unsafe { reservation.body().add(len).cast::<[__m128i; 2]>().write_unaligned(bytes) };
             if zeros != 0 {
                 return Some(len as u32 + zeros.trailing_zeros());
             }
-            len += 16;
+            len += PEEK_LEN;
         }
         None
+    }
+
+    /// The name, if it is short enough to be measured without a call.
+    #[inline(always)]
+    fn short(&self) -> Option<&[u8]> {
+        let zeros = self.peek(0).map(|peeked| peeked.1).filter(|&zeros| zeros != 0)?;
+        // SAFETY: these bytes come before the first zero.
+        Some(unsafe { slice::from_raw_parts(self.0.cast(), zeros.trailing_zeros() as usize) })
     }
 
     #[inline(always)]
@@ -120,15 +140,30 @@ pub extern "C" fn roctxRangePushA(name: Message) -> i32 {
     let thread = Thread::current();
     let level = thread.level.get();
     thread.level.set(level.wrapping_add(1));
-    if !selection::is_candidate(name.first_byte()) {
-        if thread.is_surely_recording() {
-            if try_named(thread, Kind::Push, level_argument(level), name) {
-                return level as i32;
-            }
-        } else if thread.is_surely_paused() {
-            thread.hidden_levels.update(|levels| levels | level_bit(level));
+    if selection::is_candidate(name.first_byte()) {
+        return push_candidate(thread, level, name);
+    }
+    push_unrelated(thread, level, name)
+}
+
+#[inline(never)]
+extern "C" fn push_candidate(thread: &'static Thread, level: u32, name: Message) -> i32 {
+    match name.short() {
+        Some(text) if !selection::has_candidate_end(text) => push_unrelated(thread, level, name),
+        _ => push_slowly(thread, level, name),
+    }
+}
+
+/// For a name that is known not to be selected.
+#[inline(always)]
+fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
+    if thread.is_surely_recording() {
+        if try_named(thread, Kind::Push, level_argument(level), name) {
             return level as i32;
         }
+    } else if thread.is_surely_paused() {
+        thread.hidden_levels.update(|levels| levels | level_bit(level));
+        return level as i32;
     }
     push_slowly(thread, level, name)
 }

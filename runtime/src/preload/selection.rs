@@ -13,6 +13,8 @@ const NAMES_TO_REPORT: u32 = 10_000;
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 /// Whether a name that starts with this byte needs a closer look.
 static IS_CANDIDATE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+/// The same by [`end_code`], since many of a program's names start alike.
+static HAS_CANDIDATE_END: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
 static OCCURRENCES: [AtomicU64; MAX_REGIONS] = [const { AtomicU64::new(0) }; MAX_REGIONS];
 static OPEN_REGIONS: AtomicU32 = AtomicU32::new(0);
 static NAMES_REPORTED: AtomicU32 = AtomicU32::new(0);
@@ -30,7 +32,7 @@ pub enum Verdict {
 pub fn configure(config: Config<'static>) {
     if config.regions().next().is_some() {
         IS_ACTIVE.store(true, Relaxed);
-        IS_CANDIDATE.iter().for_each(|entry| entry.store(true, Relaxed));
+        IS_CANDIDATE.iter().chain(&HAS_CANDIDATE_END).for_each(|entry| entry.store(true, Relaxed));
     }
 }
 
@@ -51,6 +53,17 @@ pub fn is_active() -> bool {
 #[inline(always)]
 pub fn is_candidate(first_byte: u8) -> bool {
     IS_CANDIDATE[usize::from(first_byte)].load(Relaxed)
+}
+
+#[inline(always)]
+pub fn has_candidate_end(name: &[u8]) -> bool {
+    HAS_CANDIDATE_END[usize::from(end_code(name))].load(Relaxed)
+}
+
+/// Mixes the length of a name with its last byte.
+#[inline(always)]
+fn end_code(name: &[u8]) -> u8 {
+    (name.len() as u8).wrapping_mul(37).wrapping_add(name.last().copied().unwrap_or(0))
 }
 
 pub fn is_outside() -> bool {
@@ -86,6 +99,10 @@ fn narrow_candidates() {
     for (entry, byte) in IS_CANDIDATE.iter().zip(0..=u8::MAX) {
         let mut regions = session::config().regions();
         entry.store(regions.any(|region| region.name.first() == Some(&byte)), Relaxed);
+    }
+    for (entry, code) in HAS_CANDIDATE_END.iter().zip(0..=u8::MAX) {
+        let mut regions = session::config().regions();
+        entry.store(regions.any(|region| end_code(region.name) == code), Relaxed);
     }
 }
 
