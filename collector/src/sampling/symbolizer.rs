@@ -72,8 +72,11 @@ impl Symbolizer {
             (_, true) if stack.in_kernel => {}
             (_, true) => frames.push(UNKNOWN),
         }
-        for place in stack.places.iter().rev() {
-            frames.extend(self.frames_at(place));
+        for (depth, place) in stack.places.iter().enumerate().rev() {
+            // Time in the runtime is shown, but not a wrapper that merely passes a call on.
+            if depth == 0 || !is_runtime(&place.module.path) {
+                frames.extend(self.frames_at(place));
+            }
         }
         frames.extend(stack.in_kernel.then_some(KERNEL));
         self.batch.stacks.push((stack.moment, frames));
@@ -93,6 +96,10 @@ impl Symbolizer {
         });
         frames.clone()
     }
+}
+
+fn is_runtime(module_path: &str) -> bool {
+    module_path.rsplit('/').next().is_some_and(|name| name.starts_with("librocsys-"))
 }
 
 struct Function {

@@ -1,6 +1,6 @@
 //! A summary as text for a terminal.
 
-use super::{Activity, Gpu, IdleCause, Region, Summary, Timing, findings::signal_name};
+use super::{Activity, Gpu, IdleCause, Kind, Region, Summary, Timing, findings::signal_name};
 use crate::{
     page::{Page, Style, Table, Tone},
     text::{bytes, count, counted, duration, percent, shorten},
@@ -10,6 +10,12 @@ use std::cmp::Reverse;
 
 const BRIEF_ROWS: usize = 3;
 
+/// In a rewritten program, the chain of such callers from `main` down would fill the table.
+fn only_passes_on(region: &Region) -> bool {
+    let is_probe = matches!(region.kind, Kind::Function | Kind::Loop);
+    is_probe && region.gpu_ns == 0 && region.self_ns < region.timing.total_ns / 100
+}
+
 impl Summary {
     /// Everything, with at most `rows` rows in each table.
     pub fn text(&self, style: Style, rows: usize) -> String {
@@ -17,7 +23,7 @@ impl Summary {
         page.paragraph("", &self.headline(style), Tone::Heading);
         self.write_findings(&mut page);
         page.table(self.unfinished_table(), rows.saturating_mul(4));
-        page.table(self.code_table(), rows.saturating_mul(2));
+        page.table(self.code_table(rows.saturating_mul(2)), rows.saturating_mul(2));
         page.table(self.call_table(), rows);
         page.table(self.kernel_table(), rows);
         page.table(self.copy_table(), rows);
@@ -36,7 +42,7 @@ impl Summary {
         let mut page = Page::new(style);
         self.write_findings(&mut page);
         page.table(self.unfinished_table(), BRIEF_ROWS);
-        page.table(self.code_table(), BRIEF_ROWS);
+        page.table(self.code_table(BRIEF_ROWS), BRIEF_ROWS);
         page.table(self.kernel_table(), BRIEF_ROWS);
         page.table(self.sample_table("cputime"), BRIEF_ROWS);
         page.table(self.gpu_table(), BRIEF_ROWS);
@@ -81,12 +87,14 @@ impl Summary {
         table
     }
 
-    fn code_table(&self) -> Table {
+    fn code_table(&self, rows: usize) -> Table {
         let title = "<Range, function or loop";
         let mut table = Table::new([title, "Count", "Total", "Self", "Median", "p99", "GPU time"]);
-        for Region { name, timing, self_ns, gpu_ns, .. } in
-            self.regions.iter().filter(|region| region.kind.is_code())
-        {
+        let mut code: Vec<_> = self.regions.iter().filter(|region| region.kind.is_code()).collect();
+        if code.len() > rows {
+            code.sort_by_key(|region| only_passes_on(region));
+        }
+        for Region { name, timing, self_ns, gpu_ns, .. } in code {
             let [count, total, median, p99] = cells(timing);
             let gpu = if *gpu_ns > 0 { duration(*gpu_ns) } else { String::new() };
             table.push([name.clone(), count, total, duration(*self_ns), median, p99, gpu]);

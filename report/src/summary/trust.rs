@@ -3,7 +3,7 @@
 use super::Statement;
 use crate::text;
 use rocsys_trace_schema::{Incident, Recording, Trust};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// More ranks than any job has; a larger count is a mistake in the environment.
 const MAX_RANKS: u32 = 1 << 24;
@@ -11,6 +11,7 @@ const MAX_RANKS: u32 = 1 << 24;
 pub fn statement(recordings: &[Recording]) -> Statement {
     let runs = || recordings.iter().map(Recording::run);
     let mut all = Trust::default();
+    let mut throttled_places = BTreeMap::new();
     for trust in runs().map(|run| &run.trust) {
         all.events_recorded = all.events_recorded.saturating_add(trust.events_recorded);
         all.cut_short |= trust.cut_short;
@@ -18,7 +19,16 @@ pub fn statement(recordings: &[Recording]) -> Statement {
             all.incidents.insert(incident, all.count(incident).saturating_add(count));
         }
         all.still_running.extend(trust.still_running.iter().cloned());
-        all.throttled.extend(trust.throttled.iter().cloned());
+        for site in &trust.throttled {
+            let place = *throttled_places.entry(&site.name).or_insert(all.throttled.len());
+            match all.throttled.get_mut(place) {
+                Some(sum) => {
+                    sum.calls = sum.calls.saturating_add(site.calls);
+                    sum.total_ns = sum.total_ns.saturating_add(site.total_ns);
+                }
+                None => all.throttled.push(site.clone()),
+            }
+        }
         all.warnings.extend(trust.warnings.iter().cloned());
     }
     let mut seen = BTreeSet::new();

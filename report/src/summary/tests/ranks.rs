@@ -67,3 +67,19 @@ fn a_range_that_one_rank_lacks_took_no_time_there() {
     let least = summary.ranks.spread.iter().map(|it| (&*it.name, it.min_ns, it.min_rank));
     assert_eq!(least.collect::<Vec<_>>(), [("read", 0, 1), ("write", 0, 0)]);
 }
+
+#[test]
+fn a_function_throttled_in_every_rank_is_named_once() {
+    let job = (0..3).map(|rank| {
+        let mut run = MadeUp::rank(rank, 3);
+        let name = "tally".to_owned();
+        run.recorder.throttled(rocsys_trace_schema::ThrottledSite {
+            name,
+            calls: 10,
+            total_ns: 50,
+        });
+        run.finish()
+    });
+    let expected = "throttled as too short and frequent: tally (after 30 runs of 5 ns)";
+    assert_eq!(summarise(job.collect()).trust.remarks, [expected]);
+}

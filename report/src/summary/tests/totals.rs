@@ -63,3 +63,14 @@ fn a_cut_off_run_says_so_and_where_it_was() {
     assert_eq!(inside, ["solve", ""]);
     assert_eq!(causes(&summary), ["died"]);
 }
+
+#[test]
+fn callers_that_only_pass_time_on_give_way_in_a_full_table() {
+    let mut run = MadeUp::new();
+    let callers = ["main", "dispatch", "drive"].map(|name| run.begin(SliceKind::Function, name));
+    run.range("step", |run| run.within(SliceKind::Loop, "forces", |run| run.now += 900));
+    callers.into_iter().rev().for_each(|caller| run.end(caller));
+    let text = summarise(run.finish()).text(crate::page::Style::PLAIN, 1);
+    assert!(text.contains("forces") && text.contains("step"), "{text}");
+    assert!(!text.contains("dispatch"), "{text}");
+}
