@@ -63,13 +63,16 @@ def notices(packages: list[Package]) -> str:
     crates_by_text: dict[str, list[str]] = {}
     for package in packages:
         files = sorted(Path(package["manifest_path"]).parent.iterdir())
-        files = [it for it in files if it.is_file() and re.match(r"(?i)licen|copying|notice", it.name)]
+        files = [
+            it for it in files if it.is_file() and re.match(r"(?i)licen|copying|notice", it.name)
+        ]
         texts = [file.read_text(errors="replace").strip() for file in files]
         for text in texts or [f"Licensed under {package['license']}."]:
             crates_by_text.setdefault(text, []).append(f"{package['name']} {package['version']}")
     rule = "=" * 80
     return "".join(
-        f"{rule}\n{', '.join(crates)}\n{rule}\n{text}\n\n" for text, crates in crates_by_text.items()
+        f"{rule}\n{', '.join(crates)}\n{rule}\n{text}\n\n"
+        for text, crates in crates_by_text.items()
     )
 
 
