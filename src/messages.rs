@@ -1,5 +1,6 @@
 //! Our own messages, which go to stderr and never get in the way of the program's.
 
+use anyhow::Context;
 use rocsys_report::text::printable;
 use std::{
     env,
@@ -39,6 +40,14 @@ pub fn warn(message: impl Display) {
 
 pub fn error(error: &anyhow::Error) {
     insist(format_args!("error: {error:#}"));
+}
+
+/// Prints a command's result to stdout. A reader that has seen enough is no error.
+pub fn print(text: &str) -> anyhow::Result<()> {
+    match io::stdout().write_all(text.as_bytes()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.context("cannot write to stdout"),
+    }
 }
 
 /// Whether the command was started through a link with upstream's name.

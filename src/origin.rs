@@ -20,15 +20,7 @@ pub fn describe(command: &[OsString], settings: &Settings) -> Origin {
         host: host(),
         rank,
         rank_count,
-        environment: environment
-            .map(|(name, value)| {
-                if looks_secret(&name, &value) {
-                    (name, "(left out)".to_owned())
-                } else {
-                    (name, value)
-                }
-            })
-            .collect(),
+        environment: environment.collect(),
         settings: table::ALL
             .iter()
             .map(|it| (it.name.to_owned(), settings.text(it).to_owned()))
@@ -48,63 +40,5 @@ fn host() -> Host {
         release: text(system.release()),
         version: text(system.version()),
         hardware: text(system.machine()),
-    }
-}
-
-fn looks_secret(name: &str, value: &str) -> bool {
-    const IN_NAME: &[&str] = &[
-        "TOKEN",
-        "SECRET",
-        "PASS",
-        "KEY",
-        "CREDENTIAL",
-        "AUTH",
-        "COOKIE",
-        "PRIVATE",
-        "JWT",
-        "_PWD",
-        "SIGNATURE",
-        "WEBHOOK",
-    ];
-    const STARTS: &[&str] = &[
-        "hf_",
-        "ghp_",
-        "gho_",
-        "ghs_",
-        "github_pat_",
-        "glpat-",
-        "sk-",
-        "xox",
-        "AKIA",
-        "ASIA",
-        "AIza",
-        "eyJ",
-    ];
-    const IN_VALUE: &[&str] =
-        &["private key", "password=", "passwd=", "token=", "secret=", "key=", "bearer "];
-    let (name, lower) = (name.to_uppercase(), value.to_lowercase());
-    let has_login = value
-        .split("://")
-        .skip(1)
-        .any(|rest| rest.split('/').next().is_some_and(|it| it.contains('@')));
-    let is_token =
-        |word: &str| word.len() >= 16 && STARTS.iter().any(|start| word.starts_with(start));
-    IN_NAME.iter().any(|word| name.contains(word))
-        || IN_VALUE.iter().any(|word| lower.contains(word))
-        || has_login
-        || value.split([' ', '=', ',', ':', '"']).any(is_token)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::looks_secret;
-
-    #[test]
-    fn secrets_are_known_by_name_or_by_look() {
-        assert!(looks_secret("wandb_api_key", "abc"));
-        assert!(looks_secret("DATABASE_URL", "postgres://me:pw@db/x"));
-        assert!(looks_secret("HUB", "hf_0123456789abcdefghij"));
-        assert!(!looks_secret("PWD", "/home/me"));
-        assert!(!looks_secret("MIRROR", "https://example.org/@scope"));
     }
 }

@@ -2,17 +2,13 @@
 //! one for a return or a `longjmp`, and when `exit` leaves a stack for good.
 
 use super::{
-    dlsym::Library,
+    next::Next,
     session::{self, NEXT_SITE},
     sys,
     writer::{self, Draft},
 };
 use crate::{record::Kind, shared::LEAVING_ALL};
-use core::{
-    arch::naked_asm,
-    ffi::{CStr, c_void},
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
-};
+use core::{arch::naked_asm, sync::atomic::Ordering::Relaxed};
 
 /// A `stack_t`.
 #[repr(C)]
@@ -29,7 +25,7 @@ struct UserContext {
     stack: Stack,
 }
 
-static MAKECONTEXT: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+static MAKECONTEXT: Next = Next::new(c"makecontext");
 
 /// Leaves by a jump, as it takes any number of integer arguments.
 #[unsafe(naked)]
@@ -51,12 +47,12 @@ unsafe extern "C" fn makecontext() {
     )
 }
 
-extern "C" fn note_context(context: &UserContext) -> *const c_void {
+extern "C" fn note_context(context: &UserContext) -> usize {
     announce(&context.stack, false);
-    next_definition(&MAKECONTEXT, c"makecontext")
+    MAKECONTEXT.address()
 }
 
-static SIGALTSTACK: AtomicPtr<c_void> = AtomicPtr::new(core::ptr::null_mut());
+static SIGALTSTACK: Next = Next::new(c"sigaltstack");
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
@@ -64,8 +60,7 @@ unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
     type Real = unsafe extern "C" fn(*const Stack, *mut Stack) -> i32;
     // SAFETY: every libc has the function, and the kernel has read `new` if it succeeds.
     unsafe {
-        let real = next_definition(&SIGALTSTACK, c"sigaltstack");
-        let result = core::mem::transmute::<*const c_void, Real>(real)(new, old);
+        let result = SIGALTSTACK.get::<Real>()(new, old);
         if let Some(stack) = new.as_ref().filter(|stack| result == 0 && stack.flags & DISABLE == 0)
         {
             announce(stack, true);
@@ -76,15 +71,8 @@ unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
 
 /// Done at start-up, since a lookup is not safe in a signal handler.
 pub fn look_up_definitions() {
-    next_definition(&MAKECONTEXT, c"makecontext");
-    next_definition(&SIGALTSTACK, c"sigaltstack");
-}
-
-fn next_definition(known: &AtomicPtr<c_void>, name: &CStr) -> *const c_void {
-    if known.load(Relaxed).is_null() {
-        known.store(Library::NEXT.address(name).unwrap_or_default().cast_mut(), Relaxed);
-    }
-    known.load(Relaxed)
+    MAKECONTEXT.address();
+    SIGALTSTACK.address();
 }
 
 fn announce(stack: &Stack, is_for_signals: bool) {

@@ -1,10 +1,9 @@
 //! `rocsys-avail --hw-counters`: a GPU's counters, with their dimensions and instance counts.
 
 use std::fmt::Write as _;
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, anyhow, ensure};
 use regex::{Regex, RegexBuilder};
 use rocsys_compute::counters::{Counter, CounterSet, Definitions, Device, Source};
 use rocsys_compute::table::{Align, Table, printable};
@@ -73,10 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
             Err(error) => return Err(error.into()),
         }
     }
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome.context("cannot write the list"),
-    }
+    rocsys::messages::print(&text)
 }
 
 fn listing(counters: &CounterSet, args: &Args) -> Result<Table> {

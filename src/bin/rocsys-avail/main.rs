@@ -11,12 +11,7 @@ use rocsys::{
     messages, output_names,
     settings::{Settings, table::OUTPUT_PATH},
 };
-use std::{
-    fs,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{fs, path::PathBuf, process::ExitCode};
 
 const EXAMPLES: &str = "Examples:
   rocsys-avail --check
@@ -88,7 +83,7 @@ fn run(mut args: Args) -> Result<()> {
         Some(path) => {
             fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?
         }
-        None => _ = io::stdout().write_all(text.as_bytes()),
+        None => messages::print(&text)?,
     }
     args.counters.inherit(args.listing.pattern()?, args.listing.description);
     if args.hw_counters {

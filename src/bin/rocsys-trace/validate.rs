@@ -6,7 +6,7 @@ use rocsys_validation_rules::{Database, ExpectedSlices, Finding, Rules, Trace, V
 use std::{
     fmt::Write as _,
     fs::File,
-    io::{self, Read, Write},
+    io::Read,
     path::{Path, PathBuf},
     process::ExitCode,
     time::Duration,
@@ -79,11 +79,8 @@ fn validate(file: &Path, arguments: &Arguments) -> Result<u8> {
         check_trace(file, arguments, &mut report)?
     };
     let status = describe(&findings, arguments.quiet, &mut report)?;
-    match io::stdout().write_all(report.as_bytes()) {
-        // A reader that has seen enough does not change the verdict.
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(status),
-    }
+    rocsys::messages::print(&report)?;
+    Ok(status)
 }
 
 fn is_database(file: &Path) -> Result<bool> {
