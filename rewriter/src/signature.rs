@@ -51,8 +51,16 @@ impl Signatures {
 fn functions(unit: Unit) -> gimli::Result<HashMap<u64, UnitOffset>> {
     let (mut found, mut entries) = (HashMap::default(), unit.entries());
     while let Some((_, entry)) = entries.next_dfs()? {
-        if entry.tag() == gimli::DW_TAG_subprogram {
-            let mut ranges = unit.die_ranges(entry)?;
+        if entry.tag() != gimli::DW_TAG_subprogram {
+            continue;
+        }
+        // Only starts are needed, and `die_ranges` overflows on a damaged size.
+        if let Some(start) = entry.attr_value(gimli::DW_AT_low_pc)? {
+            found.extend(unit.attr_address(start)?.map(|start| (start, entry.offset())));
+        }
+        if let Some(list) = entry.attr_value(gimli::DW_AT_ranges)?
+            && let Some(mut ranges) = unit.attr_ranges(list)?
+        {
             while let Some(range) = ranges.next()? {
                 found.insert(range.begin, entry.offset());
             }
