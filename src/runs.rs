@@ -103,9 +103,10 @@ fn group(mut found: Vec<(PathBuf, Origin)>) -> Vec<RunFiles> {
     found.sort_by(|a, b| (a.1.start_realtime, &a.0).cmp(&(b.1.start_realtime, &b.0)));
     let distinct: BTreeSet<_> = found.iter().map(|(_, origin)| origin.rank).collect();
     let no_rank_repeats = distinct.len() == found.len();
-    let mut runs: Vec<(BTreeSet<u32>, Vec<(PathBuf, Origin)>)> = Vec::new();
+    type Members = Vec<(PathBuf, Origin)>;
+    let mut runs: Vec<(BTreeSet<u32>, Members)> = Vec::new();
     for (path, origin) in found.into_iter().rev() {
-        let joins = |(ranks, members): &&mut (BTreeSet<u32>, Vec<(PathBuf, Origin)>)| {
+        let joins = |(ranks, members): &&mut (BTreeSet<u32>, Members)| {
             let (other_path, other) = &members[0];
             let together = no_rank_repeats
                 || other_path.parent() == path.parent()

@@ -102,9 +102,11 @@ impl Clock {
     pub fn record_cost(&self) -> u64 {
         const READS: u64 = 100;
         #[allow(unsafe_code)]
-        // SAFETY: every x86-64 processor has the instruction.
-        let stamp =
-            || if self.uses_tsc { unsafe { std::arch::x86_64::_rdtsc() } } else { boot_time() };
+        let stamp = || match self.uses_tsc {
+            // SAFETY: every x86-64 processor has the instruction.
+            true => unsafe { std::arch::x86_64::_rdtsc() },
+            false => boot_time(),
+        };
         let time_reads = |_| {
             let began = boot_time();
             (0..READS).for_each(|_| _ = black_box(stamp()));
