@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use object::elf;
+use object::{LittleEndian as LE, elf};
 use rocsys_debug_info::{ElfFile, SourceMap};
 
 use crate::analysis::survey::Survey;
@@ -84,6 +84,13 @@ impl<'a> Module<'a> {
     /// The name by which programs ask for it.
     pub fn soname(&self) -> Option<&'a [u8]> {
         self.survey.image.dynamic_string(elf::DT_SONAME)
+    }
+
+    /// Whether it calls a function of that name in another module.
+    pub fn imports(&self, name: &str) -> bool {
+        let mut symbols = self.survey.image.symbols(elf::SHT_DYNSYM);
+        symbols
+            .any(|(symbol, it)| it == name.as_bytes() && symbol.st_shndx.get(LE) == elf::SHN_UNDEF)
     }
 
     pub fn function_count(&self) -> usize {

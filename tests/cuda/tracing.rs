@@ -103,6 +103,13 @@ fn a_kill_keeps_finished_work_and_counts_the_rest() {
 }
 
 #[test]
+fn finished_work_survives_an_exit_without_handlers() {
+    let scratch = Scratch::new();
+    let outcome = need!(need!(Double::new(13)).traced(&scratch, "worker")).succeeds();
+    outcome.stderr_has("400 kernels").stderr_has("nothing lost");
+}
+
+#[test]
 fn dropped_and_unfinished_records_are_counted() {
     let scratch = Scratch::new();
     let command = need!(need!(Double::new(13)).traced(&scratch, "endless"));

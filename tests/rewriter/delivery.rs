@@ -60,6 +60,14 @@ fn one_step_keeps_the_programs_name_surroundings_and_status() {
 }
 
 #[test]
+fn one_step_does_not_give_a_program_two_instances_of_a_library() {
+    let (scratch, plugin) = (Scratch::new(), need!(plugin()));
+    let program = need!(Build::c(source("reopens_plugin.c")).link(&plugin).compile());
+    let outcome = instrument(&scratch).args(["-l", "--"]).arg(program).arg(plugin).succeeds();
+    assert_eq!(outcome.stdout, "one instance\n");
+}
+
+#[test]
 fn a_copy_in_another_directory_still_finds_libraries_by_origin() {
     let scratch = Scratch::new();
     need!(install(&scratch));

@@ -7,7 +7,7 @@
 //! `exec` and `_exit` run no exit handlers, so they also wait here for GPU records on their way.
 
 use super::{
-    dlsym, hip,
+    cuda, dlsym, hip,
     next::Next,
     session,
     sys::{self, List},
@@ -162,6 +162,7 @@ stand_in!(
 #[unsafe(no_mangle)]
 extern "C" fn _exit(status: c_int) -> ! {
     hip::await_records();
+    cuda::await_records();
     // SAFETY: that is its type in every libc.
     unsafe { EXIT.get::<extern "C" fn(c_int) -> !>()(status) }
 }

@@ -18,6 +18,12 @@ pub struct Library {
 }
 
 impl Library {
+    /// Whether a module filter asks for it.
+    pub fn is_named(&self, selection: &Selection) -> bool {
+        let name = self.path.file_name().unwrap_or_default().to_string_lossy();
+        selection.modules.include.is_match(&name) || selection.modules.restrict.is_match(&name)
+    }
+
     /// The user's own libraries are instrumented, and the system's when a module filter names them.
     pub fn why_unwanted(&self, selection: &Selection) -> Option<&'static str> {
         let name = self.path.file_name().unwrap_or_default().to_string_lossy();
@@ -25,12 +31,11 @@ impl Library {
             .iter()
             .any(|start| self.path.as_os_str().as_bytes().starts_with(start.as_bytes()));
         let modules = &selection.modules;
-        let is_named = modules.include.is_match(&name) || modules.restrict.is_match(&name);
         if is_excluded_library(&name) {
             Some("built-in exclusion")
         } else if modules.exclude.is_match(&name) {
             Some("it matches --module-exclude")
-        } else if is_system && !is_named {
+        } else if is_system && !self.is_named(selection) {
             Some("it is the system's, and neither -MI nor -MR names it")
         } else {
             None

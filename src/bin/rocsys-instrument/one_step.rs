@@ -50,9 +50,18 @@ fn instrument(job: &mut Job, path: &Path) -> Result<Option<PathBuf>> {
     {
         let listed = libraries::linked_to(&path, loader)
             .context("cannot list the libraries; --exe-only does without");
-        let mut replaced_count = 0;
+        let (uses_dlopen, mut replaced_count) = (module.imports("dlopen"), 0);
         for (index, library) in listed?.into_iter().enumerate() {
-            let copy = instrument_library(job, &library, cache.as_ref(), &mut functions)?;
+            // The original could be loaded beside the copy, with globals of its own.
+            let reopened = (uses_dlopen && !library.is_named(&job.selection))
+                .then_some("the program may also open it with dlopen, and no filter names it");
+            let copy = match library.why_unwanted(&job.selection).or(reopened) {
+                Some(why) => {
+                    job.log.say(2, format_args!("leaving {} alone: {why}", library.path.display()));
+                    None
+                }
+                None => instrument_library(job, &library, cache.as_ref(), &mut functions)?,
+            };
             replaced_count = if copy.is_some() { index + 1 } else { replaced_count };
             options.load_first.push(copy.unwrap_or(library.path).into_os_string().into_vec());
         }
@@ -71,10 +80,6 @@ fn instrument_library(
     all: &mut Vec<Function>,
 ) -> Result<Option<PathBuf>> {
     let shown = library.path.display();
-    if let Some(why) = library.why_unwanted(&job.selection) {
-        job.log.say(2, format_args!("leaving {shown} alone: {why}"));
-        return Ok(None);
-    }
     let input = Input::open(&library.path).with_context(|| shown.to_string())?;
     let module = match Module::new(&input) {
         Ok(module) => module,

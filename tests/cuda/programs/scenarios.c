@@ -62,6 +62,13 @@ static void backlog(void) {
     pause();
 }
 
+/* Ends as the workers of Python's multiprocessing do. */
+static void worker(void) {
+    for (int i = 0; i < 400; i++) launch("finished", 1000);
+    usleep(10000);
+    _exit(0);
+}
+
 static void ignore(void *data, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void *call) {}
 
 /* A profiler of the program's own. */
@@ -81,6 +88,7 @@ int main(int argc, char **argv) {
     cuInit(0);
     if (!strcmp(argv[1], "everything")) everything();
     if (!strcmp(argv[1], "steps")) steps();
+    if (!strcmp(argv[1], "worker")) worker();
     if (!strcmp(argv[1], "backlog")) backlog();
     if (!strcmp(argv[1], "endless")) launch("endless", 3600000ull * MILLISECOND);
     if (!strcmp(argv[1], "profile")) profile(argv[2]);

@@ -38,6 +38,7 @@ static STATE: AtomicU32 = AtomicU32::new(0);
 /// The session that has the thread. A child of `fork` must not touch its parent's GPU.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 static FORKS: AtomicU32 = AtomicU32::new(0);
+static FLUSHES: AtomicU32 = AtomicU32::new(0);
 static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
 
 pub fn start() -> Result<(), &'static str> {
@@ -81,6 +82,7 @@ extern "C" fn run(_: usize) -> usize {
             flush(cupti, FINISHED_ONLY);
         }
         IS_FLUSHING.store(false, SeqCst);
+        FLUSHES.fetch_add(1, SeqCst);
     }
     finish(cupti);
     STATE.store(FINISHED, SeqCst);
@@ -116,6 +118,20 @@ fn finish(cupti: &Cupti) {
 
 extern "C" fn at_exit(_: usize) {
     request(EXITING);
+}
+
+/// For `_exit`: collects the records of finished work. It changes no state, since the caller may
+/// be a child of `vfork`.
+pub fn await_records() {
+    const PATIENCE: u64 = 250 * MILLISECOND;
+    if is_running() {
+        // The flush under way may have begun before the work finished.
+        let before = FLUSHES.load(SeqCst);
+        wait_until(PATIENCE, || {
+            sys::futex_wake(&STATE);
+            buffers::are_all_back() || FLUSHES.load(SeqCst).wrapping_sub(before) >= 2
+        });
+    }
 }
 
 /// Leaves CUPTI to another client, and says whether it was in use.

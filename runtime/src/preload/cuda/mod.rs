@@ -11,6 +11,7 @@ mod flush;
 mod other_tools;
 
 pub use callback::OpenCall;
+pub use flush::await_records;
 
 use super::{session, sys, thread::Thread, writer};
 use crate::{config::key, record::Kind};
