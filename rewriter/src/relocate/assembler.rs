@@ -39,9 +39,13 @@ pub(super) struct Reference<At> {
     pub target: Target,
 }
 
+pub(super) const CACHE_LINE: u32 = 64;
+
 enum Flexible {
     Jump(Option<Condition>, Label),
     Align(u32),
+    /// Padding, if this many bytes would otherwise cross a cache line.
+    OneLine(u32),
 }
 
 #[derive(Default)]
@@ -100,6 +104,10 @@ impl Assembler {
         self.flexibles.push((self.bytes.len() as u32, Flexible::Align(boundary), 0));
     }
 
+    pub fn keep_in_one_line(&mut self, len: u32) {
+        self.flexibles.push((self.bytes.len() as u32, Flexible::OneLine(len), 0));
+    }
+
     /// The offset of a position from the function's start. Valid after `finish`.
     pub fn offset(&self, position: Position) -> u32 {
         position.fixed_bytes + self.growth[position.flexibles as usize]
@@ -148,8 +156,14 @@ impl Assembler {
         let mut total = 0;
         for (at, flexible, size) in &mut self.flexibles {
             self.growth.push(total);
-            if let Flexible::Align(boundary) = flexible {
-                *size = start.wrapping_add(*at + total).wrapping_neg() % *boundary;
+            let padding_to = |boundary| start.wrapping_add(*at + total).wrapping_neg() % boundary;
+            match *flexible {
+                Flexible::Align(boundary) => *size = padding_to(boundary),
+                Flexible::OneLine(len) if padding_to(CACHE_LINE) < len => {
+                    *size = padding_to(CACHE_LINE)
+                }
+                Flexible::OneLine(_) => *size = 0,
+                Flexible::Jump(..) => {}
             }
             total += *size;
         }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use foldhash::HashMap;
 use iced_x86::Mnemonic;
 
-use super::assembler::{Condition, Label, Position, Target};
+use super::assembler::{CACHE_LINE, Condition, Label, Position, Target};
 use super::probe::{Context, DESCRIPTOR_SIZE, Emitter, Probe};
 use crate::analysis::Analysis;
 use crate::analysis::body::{Op, Returns};
@@ -151,11 +151,18 @@ impl<'c, 'a> Copier<'c, 'a> {
             self.out.set_row(first.row);
             self.out.code.align(1 << first.raw.ip().trailing_zeros().min(4));
         }
+        let (index, last) = (range.end - 1, &body.instructions[range.end - 1]);
+        let line = |address| address / u64::from(CACHE_LINE);
+        // A tight loop can take twice as long once it straddles two cache lines.
+        if last.target == Some(range.start) && line(first.raw.ip()) == line(last.raw.next_ip() - 1)
+        {
+            self.out.set_row(first.row);
+            self.out.code.keep_in_one_line((last.raw.next_ip() - first.raw.ip()) as u32);
+        }
         self.out.code.bind(self.blocks[block]);
         for index in range.clone() {
             self.copy_instruction(index, around)?;
         }
-        let (index, last) = (range.end - 1, &body.instructions[range.end - 1]);
         match body.next(index) {
             _ if !last.continues() => {}
             Some(next) => self.cross(around, block + 1, body.instructions[next].row),
