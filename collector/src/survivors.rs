@@ -2,7 +2,7 @@
 //! starting, that forked and recorded nothing, or that cannot load the runtime.
 
 use rocsys_trace_schema::Survivor;
-use std::fs;
+use std::{fs, thread, time::Duration};
 
 /// The live processes started after `first_pid` whose environment holds `channel_name`.
 pub fn find(first_pid: u32, channel_name: &str) -> Vec<Survivor> {
@@ -12,15 +12,37 @@ pub fn find(first_pid: u32, channel_name: &str) -> Vec<Survivor> {
     let is_newer = |pid: &u32| pid.wrapping_sub(first_pid) <= last_pid.wrapping_sub(first_pid);
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    let is_ours = |pid: &u32| {
-        let read = || fs::read(format!("/proc/{pid}/environ")).unwrap_or_default();
-        // It reads as empty for a moment during `exec`, which a second look gets past.
-        let environment = Some(read()).filter(|it| !it.is_empty()).unwrap_or_else(read);
-        String::from_utf8_lossy(&environment).contains(channel_name)
-    };
+    let is_ours = |pid: &u32| String::from_utf8_lossy(&environment(*pid)).contains(channel_name);
     let describe = |pid| {
         let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
         Some(Survivor { pid, name: name.trim_end().to_owned() })
     };
     pids.filter(is_newer).filter(is_ours).filter_map(describe).collect()
+}
+
+/// It reads as empty during `exec`, for as long as the process waits for a CPU.
+fn environment(pid: u32) -> Vec<u8> {
+    const TRIES: usize = 200;
+    let read = || fs::read(format!("/proc/{pid}/environ"));
+    for _ in 0..TRIES {
+        match read() {
+            Ok(empty) if empty.is_empty() && is_in_exec(pid) => {
+                thread::sleep(Duration::from_millis(1))
+            }
+            Ok(empty) if empty.is_empty() => break,
+            settled => return settled.unwrap_or_default(),
+        }
+    }
+    read().unwrap_or_default()
+}
+
+/// Whether it has an address space, and no code in it yet.
+fn is_in_exec(pid: u32) -> bool {
+    // Counted from the state, which is field 3 of `/proc/PID/stat`.
+    const VIRTUAL_SIZE: usize = 20;
+    const END_OF_CODE: usize = 24;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
+    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
+    fields.get(VIRTUAL_SIZE).is_some_and(|size| *size != "0")
+        && fields.get(END_OF_CODE) == Some(&"0")
 }

@@ -182,6 +182,6 @@ mod tests {
         let gpus = || vec![(10, "GPU-aa".into()), (11, "GPU-b1".into()), (12, "GPU-c2".into())];
         assert_eq!(visible(gpus(), None), [10, 11, 12]);
         assert_eq!(visible(gpus(), Some("2, GPU-b,-1,0")), [12, 11]);
-        assert_eq!(visible(gpus(), Some("")), []);
+        assert_eq!(visible(gpus(), Some("")), [0; 0]);
     }
 }

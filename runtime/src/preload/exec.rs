@@ -92,10 +92,10 @@ unsafe fn start_with_runtime(
     let text_len: usize = added.iter().copied().flatten().map(|part| part.len()).sum();
     let copy_and_start = match count + 3 + text_len.div_ceil(size_of::<Text>()) {
         ..=128 => start_with_copy::<128>,
-        ..=256 => start_with_copy::<256>,
-        ..=512 => start_with_copy::<512>,
-        ..=1024 => start_with_copy::<1024>,
-        ..=4096 => start_with_copy::<4096>,
+        129..=256 => start_with_copy::<256>,
+        257..=512 => start_with_copy::<512>,
+        513..=1024 => start_with_copy::<1024>,
+        1025..=4096 => start_with_copy::<4096>,
         _ => {
             writer::warn(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
             return start(environment);

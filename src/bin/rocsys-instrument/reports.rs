@@ -118,15 +118,15 @@ fn print_listing(
 }
 
 pub fn write_files(directory: &Path, formats: &[Format], functions: &[Function]) -> io::Result<()> {
+    type Writer = fn(Report, &[Function], &mut BufWriter<File>) -> io::Result<()>;
     fs::create_dir_all(directory)?;
     for report in Report::ALL {
         for format in formats {
-            let (extension, write): (_, fn(Report, &[Function], &mut BufWriter<File>) -> _) =
-                match format {
-                    Format::Txt => ("txt", Report::write_text),
-                    Format::Json => ("json", Report::write_json),
-                    Format::Xml => ("xml", Report::write_xml),
-                };
+            let (extension, write): (_, Writer) = match format {
+                Format::Txt => ("txt", Report::write_text),
+                Format::Json => ("json", Report::write_json),
+                Format::Xml => ("xml", Report::write_xml),
+            };
             let file = File::create(directory.join(report.name()).with_extension(extension))?;
             let mut out = BufWriter::with_capacity(1 << 18, file);
             write(report, functions, &mut out)?;
