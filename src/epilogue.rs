@@ -90,7 +90,7 @@ fn contents(run: &Run) -> String {
     let length = duration(run.end - run.origin.start);
     match (parts.is_empty(), run.trust.has_loss()) {
         (true, false) => format!(
-            "recorded no ranges, GPU calls or probes in {length}; try -S to sample, or rocsys-instrument"
+            "recorded no ranges, GPU calls, probes or samples in {length}; a program without ranges needs -S or rocsys-instrument"
         ),
         (true, true) => format!("recorded nothing in {length}"),
         (false, false) => format!("recorded {} in {length}; nothing lost", parts.join(", ")),

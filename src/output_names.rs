@@ -75,6 +75,15 @@ impl OutputNames {
             if let Ok(time) = ranks::agree_on_time(&shared, &values.time, take_place) {
                 values.time = time;
             }
+        } else if is_timed && settings.switch(USE_PID) {
+            // A process can be attached to twice in a minute.
+            let time = values.time.clone();
+            for number in 2..1000 {
+                if !Self::with(&values).recording().exists() {
+                    break;
+                }
+                values.time = format!("{time}_{number}");
+            }
         }
         Self::with(&values)
     }
@@ -239,6 +248,19 @@ impl<'a> Placeholders<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_second_recording_of_one_process_gets_a_directory_of_its_own() {
+        let (directory, mut settings) = (tempfile::tempdir().unwrap(), Settings::default());
+        settings.set(OUTPUT_PATH, directory.path().to_str().unwrap()).unwrap();
+        settings.set(TIME_FORMAT, "now").unwrap();
+        for time in ["now", "now_2", "now_3"] {
+            let names = OutputNames::claim(&settings, &["app".into()], 42);
+            assert_eq!(names.directory, directory.path().join(time));
+            fs::create_dir(&names.directory).unwrap();
+            File::create(names.recording()).unwrap();
+        }
+    }
 
     #[test]
     fn placeholders_become_parts_of_one_name() {

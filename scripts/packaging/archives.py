@@ -69,7 +69,7 @@ def write_wheel(output: Path, version: str, summary: str, files: Files) -> Path:
     }
     entries[f"{info}/METADATA"] = (
         f"Metadata-Version: 2.1\nName: rocsys\nVersion: {version}\nSummary: {summary}\n"
-        "License: MIT\nProvides-Extra: attach\nRequires-Dist: frida>=17; extra == 'attach'\n"
+        "License: MIT\nProvides-Extra: attach\nRequires-Dist: frida>=17.26; extra == 'attach'\n"
         "Description-Content-Type: text/markdown\n\n"
     ).encode() + files["share/doc/rocsys/README.md"]
     entries[f"{info}/WHEEL"] = (

@@ -79,7 +79,7 @@ impl Session {
         let recorder =
             create(&path).and_then(|file| Recorder::new(file, origin)).with_context(|| {
                 format!(
-                    "cannot write to the output directory {}; choose another with -o",
+                    "cannot write to the output directory {}; choose another with -o or ROCSYS_OUTPUT_PATH",
                     names.directory.display()
                 )
             })?;

@@ -43,7 +43,7 @@ fn install_and_trace(source: &[&str], build_dir: &Path) {
         |name: &str| format!("--config=profile.dev.package.rocsys-{name}.opt-level=0");
     scratch
         .command(env!("CARGO"))
-        .args(["install", "--debug", "--locked", "--root", "prefix", "--target-dir", "target"])
+        .args(["install", "--debug", "--locked", "--root", "my prefix", "--target-dir", "target"])
         .args(crates.map(unoptimised))
         .args(source)
         .env("CARGO_BUILD_BUILD_DIR", build_dir)
@@ -56,13 +56,13 @@ fn install_and_trace(source: &[&str], build_dir: &Path) {
 
     for source in entries(&repo_path("src/bin")) {
         let name = source.file_stem().unwrap();
-        let command = scratch.command(scratch.path("prefix/bin").join(name));
+        let command = scratch.command(scratch.path("my prefix/bin").join(name));
         command.arg("--help").succeeds().stdout_has(name.to_str().unwrap());
     }
 
     let heat = need!(Build::c("examples/heat.c").roctx().flags(["-lm"]).compile());
     let outcome = scratch
-        .command(scratch.path("prefix/bin/rocsys-run"))
+        .command(scratch.path("my prefix/bin/rocsys-run"))
         .args(["-o", "out", "--", "sh", "-c", r#"echo "$LD_PRELOAD" && exec "$0""#])
         .arg(heat)
         .env_remove("LD_LIBRARY_PATH")

@@ -50,7 +50,7 @@ def leave_with(memory: int) -> None:
 
 def serve() -> None:
     frida: Any = __import__("frida")
-    is_recent = hasattr(frida._frida.SessionOptions, "exceptor")
+    is_recent = hasattr(getattr(frida._frida, "SessionOptions", None), "exceptor")
     answer(result={"version": frida.__version__, "is_recent": is_recent})
     parent, script = os.getppid(), None
     while os.getppid() == parent:
