@@ -1,6 +1,7 @@
 //! The names of a run's files: `<OUTPUT_PATH>/[<time>/]<OUTPUT_PREFIX><name>[-<id>].<extension>`.
 
 use crate::{
+    launch::process::{group_id, session_id},
     messages, ranks,
     settings::{PREFIXES, Settings, expand_home, table::*},
 };
@@ -206,8 +207,8 @@ impl<'a> Placeholders<'a> {
             "args" => arguments.join("_"),
             "pid" => self.pid.to_string(),
             "ppid" => parent.to_string(),
-            "pgid" => process::getpgrp().as_raw_nonzero().to_string(),
-            "psid" => process::Pid::as_raw(process::getsid(None).ok()).to_string(),
+            "pgid" => group_id().to_string(),
+            "psid" => session_id().to_string(),
             "psize" => {
                 let children = fs::read_to_string(format!("/proc/{parent}/task/{parent}/children"));
                 children.map_or(1, |list| list.split_whitespace().count()).to_string()

@@ -13,7 +13,7 @@ use rustix::{
 use std::{
     io::{self, IoSliceMut},
     mem::MaybeUninit,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 /// The socket on which traced processes hand over their shared memory.
@@ -27,6 +27,14 @@ pub struct Channel {
 pub(crate) struct Caller {
     socket: OwnedFd,
     pub pid: u32,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Stranger {
+    #[error("a process of user {0} was not traced: only this user's may write to the collector")]
+    OtherUser(u32),
+    #[error("a process outside this PID namespace was not traced: start rocsys-run beside it")]
+    OtherNamespace,
 }
 
 pub(crate) enum Greeting {
@@ -57,19 +65,32 @@ impl Channel {
         &self.name
     }
 
-    /// The next waiting process, or the user id of a stranger, who is turned away: an abstract
-    /// socket has no permissions of its own.
-    pub(crate) fn accept(&self) -> Option<Result<Caller, u32>> {
+    /// The next waiting process. Strangers are turned away here, since an abstract socket has no
+    /// permissions of its own.
+    pub(crate) fn accept(&self) -> Option<Result<Caller, Stranger>> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::accept_with(&self.listener, flags).ok()?;
-        let peer = net::sockopt::socket_peercred(&socket).ok()?;
-        let pid = peer.pid.as_raw_nonzero().get() as u32;
-        Some(if peer.uid == geteuid() || Some(peer.uid.as_raw()) == self.guest {
-            Ok(Caller { socket, pid })
+        let peer = peer_of(&socket)?;
+        Some(if peer.uid != geteuid().as_raw() && Some(peer.uid) != self.guest {
+            Err(Stranger::OtherUser(peer.uid))
+        } else if peer.pid == 0 {
+            Err(Stranger::OtherNamespace)
         } else {
-            Err(peer.uid.as_raw())
+            Ok(Caller { socket, pid: peer.pid as u32 })
         })
     }
+}
+
+/// rustix takes it for granted that the id is not 0, which it is from outside our PID namespace.
+#[allow(unsafe_code)]
+fn peer_of(socket: &OwnedFd) -> Option<libc::ucred> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (value, mut len) = ((&raw mut peer).cast(), size_of_val(&peer) as u32);
+    // SAFETY: the value is writable for the length given.
+    let status = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, libc::SO_PEERCRED, value, &mut len)
+    };
+    (status == 0).then_some(peer)
 }
 
 impl AsFd for Channel {

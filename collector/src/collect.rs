@@ -173,9 +173,7 @@ impl Collector {
         while let Some(caller) = self.channel.accept() {
             match caller {
                 Ok(caller) => self.greet(caller),
-                Err(user) => self.context.recorder.warn(format!(
-                    "a process of user {user} was not traced: only this user's may write to the collector"
-                )),
+                Err(stranger) => self.context.recorder.warn(stranger.to_string()),
             }
         }
         mem::take(&mut self.callers).into_iter().for_each(|caller| self.greet(caller));

@@ -55,6 +55,18 @@ pub fn exit_now(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
+/// 0 if the group's leader is outside this PID namespace, as in a container. rustix denies that.
+pub fn group_id() -> i32 {
+    // SAFETY: always allowed.
+    unsafe { libc::getpgrp() }
+}
+
+/// Can be 0, like [`group_id`].
+pub fn session_id() -> i32 {
+    // SAFETY: always allowed.
+    unsafe { libc::getsid(0) }
+}
+
 /// How a child ended, if it has.
 pub fn try_wait(child: Pid) -> Option<Exit> {
     let (_, status) = waitpid(Some(child), WaitOptions::NOHANG).ok()??;

@@ -1,7 +1,7 @@
 //! A program that only just fits its limits fits them when traced too.
 
 use crate::{Recorded, program};
-use rocsys_test_support::{Outcome, Scratch, need};
+use rocsys_test_support::{Outcome, Scratch, binary, need, skip, tool};
 
 fn run_after(scratch: &Scratch, setup: &str, case: &str) -> Option<Outcome> {
     let shell = scratch.traced("bash").args(["-c", &format!(r#"{setup} exec "$@""#), "-"]);
@@ -37,4 +37,24 @@ fn an_environment_of_any_size_reaches_a_child_as_it_was_given() {
         assert_eq!(run.stdout.lines().collect::<Vec<_>>(), given);
         assert_eq!(Recorded::of(&scratch).run.processes.len(), 2);
     }
+}
+
+/// In a container, the session and the process group can belong to processes outside it.
+#[test]
+fn a_run_in_a_pid_namespace_is_traced_and_named() {
+    let scratch = Scratch::new();
+    let contained = || {
+        let options = ["--map-root-user", "--pid", "--fork", "--mount-proc"];
+        Some(scratch.command(tool("unshare")?).args(options))
+    };
+    if !need!(contained()).arg("true").run().status.success() {
+        return skip("this user may not make namespaces");
+    }
+    need!(contained())
+        .arg(binary("rocsys-run"))
+        .args(["--time-output=off", "--use-pid=off", "-o", "in-%pgid%-%psid%", "--"])
+        .args([need!(program("markers")).as_os_str(), "spans".as_ref()])
+        .succeeds()
+        .stderr_has("9 ranges and marks");
+    assert!(scratch.path("in-0-0/perfetto-trace.proto").exists());
 }
