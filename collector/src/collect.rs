@@ -211,7 +211,8 @@ impl Collector {
 
     fn sleep(&mut self, limit: Nanos) {
         _ = rustix::io::read(&*self.wake, &mut [0; 8]);
-        if self.processes.iter().filter(|process| !process.is_ready_for_sleep()).count() > 0 {
+        self.processes.iter().for_each(Traced::allow_ringing);
+        if self.processes.iter().any(Traced::is_filling) {
             return;
         }
         let descriptors = [self.channel.as_fd(), self.wake.as_fd()]

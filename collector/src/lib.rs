@@ -2,11 +2,14 @@
 //!
 //! Processes announce themselves on a [`Channel`]. One loop, [`collect`], then copies records out
 //! of their rings, puts them in order and on one clock, and passes them to a recorder.
+//!
+//! This is the inside of the commands, and no interface for other programs.
 
 mod channel;
 mod clock;
 mod collect;
 mod filter;
+mod ids;
 mod memory;
 mod observers;
 mod polling;
@@ -19,9 +22,8 @@ pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::{Options, collect};
 pub use filter::{Filter, NameFilter};
-pub use polling::{
-    GpuMetric, GpuReport, NumberList, PollingPlan, check_amd_gpus, check_nvidia_gpus,
-};
+pub use ids::{Ids, NotAnId};
+pub use polling::{GpuMetric, GpuReport, PollingPlan, check_amd_gpus, check_nvidia_gpus};
 pub use sampling::{
     ClockPlan, PerfAccess, PerfUnavailable, SamplingBackend, SamplingPlan, check_perf,
 };

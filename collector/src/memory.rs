@@ -18,9 +18,8 @@ use std::{
     fs::File,
     io,
     os::fd::OwnedFd,
-    sync::LazyLock,
     sync::{
-        Arc,
+        Arc, LazyLock,
         atomic::{AtomicBool, Ordering::*},
     },
     thread,

@@ -1,13 +1,15 @@
 //! What the launcher tells the runtime, in one environment variable.
 
-use core::ffi::CStr;
+use core::{ffi::CStr, fmt};
 
 /// Holds `key=value` fields, each followed by the separator.
 pub const VARIABLE: &CStr = c"_ROCSYS_RUNTIME";
 /// Folders that hold a CUPTI, separated by colons, for programs that bring none.
 pub const CUPTI_VARIABLE: &CStr = c"_ROCSYS_CUPTI";
+/// How the names of the libraries that rocsys puts into a program begin.
+pub const FILE_PREFIX: &str = "librocsys-";
 /// The one character that the name of a region cannot hold.
-pub const SEPARATOR: u8 = b',';
+const SEPARATOR: u8 = b',';
 /// The longest value that the runtime keeps a copy of.
 pub const MAX_LEN: usize = 4096;
 pub const MAX_REGIONS: usize = 32;
@@ -48,6 +50,15 @@ pub mod attach_status {
     /// Another collector is recording the process.
     pub const BUSY: u32 = 1;
     pub const UNREACHABLE: u32 = 2;
+}
+
+/// A key and its value, which display as they stand in [`VARIABLE`].
+pub struct Field<Value>(pub &'static str, pub Value);
+
+impl<Value: fmt::Display> fmt::Display for Field<Value> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}={}{}", self.0, self.1, char::from(SEPARATOR))
+    }
 }
 
 /// The text of [`VARIABLE`].

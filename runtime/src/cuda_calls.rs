@@ -4,7 +4,7 @@
 //! listed are traced without arguments. Streams are plain pointers here, because a device record
 //! says itself which stream it ran on.
 
-use crate::hip_calls::{Argument, Role, Type};
+use crate::gpu_calls::{Argument, Role, Type};
 
 /// The CUPTIs that are looked for, each with its major version of CUDA.
 pub const CUPTI_FILES: [(u32, &str); 2] = [(13, "libcupti.so.13"), (12, "libcupti.so.12")];

@@ -3,50 +3,10 @@
 //! Offsets are into the union of arguments that HIP 6 and 7 fill in for a tracer. Calls that are
 //! not listed are traced without arguments.
 
+use crate::gpu_calls::{Argument, Role, Type};
+
 /// The versions of HIP, major and minor, whose layout is known.
 pub const KNOWN_VERSIONS: core::ops::RangeInclusive<(u64, u64)> = (6, 0)..=(7, 2);
-
-/// How much of the union is recorded.
-pub const ARGUMENT_WORDS: usize = 8;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u8)]
-pub enum Role {
-    Other,
-    /// Launches exactly one kernel.
-    Launch,
-    /// Causes any number of kernels, copies or fills.
-    Work,
-    BeginCapture,
-    EndCapture,
-    SetDevice,
-    /// Changes the device in a way that the arguments do not show.
-    SetContext,
-    DestroyStream,
-    /// Destroys all streams of a device.
-    ResetDevice,
-}
-
-/// How to read an argument, and what it means to the work that the call causes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Type {
-    Int,
-    Flags,
-    Size,
-    Pointer,
-    Stream,
-    GridInBlocks,
-    GridInItems,
-    Workgroup,
-    Shared32,
-    Shared64,
-    Destination,
-    Source,
-    /// A factor of the size, counted in items of this many bytes.
-    Count(u8),
-    /// The runtime puts the kind that it found in the padding after the kind that was given.
-    CopyKind,
-}
 
 /// The values of `hipMemcpyKind` that need care.
 pub mod copy_kind {
@@ -54,9 +14,6 @@ pub mod copy_kind {
     pub const DEFAULT: u32 = 4;
     pub const DEVICE_TO_DEVICE_NO_CU: u32 = 1024;
 }
-
-/// A name, an offset and a type.
-pub type Argument = (&'static str, u8, Type);
 
 pub fn role(name: &[u8]) -> Role {
     match name {

@@ -6,6 +6,7 @@
 
 pub mod config;
 pub mod cuda_calls;
+pub mod gpu_calls;
 pub mod hip_calls;
 pub mod mpi_calls;
 #[cfg(any(preload, clippy))]

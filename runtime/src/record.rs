@@ -20,17 +20,19 @@ pub const MAX_NAME_LEN: usize = (1 << LEVEL_SHIFT) - 1;
 pub const MAX_SITES: u32 = 1 << 24;
 
 macro_rules! kinds {
-    ($($(#[$about:meta])* $name:ident = $code:literal,)*) => {
-        /// What a record says. The words of its body are given in brackets.
+    ($(#[$first_about:meta])* $first:ident, $($(#[$about:meta])* $name:ident,)*) => {
+        /// What a record says. The words of its body are given in brackets. No kind is 0, so that
+        /// memory that was never written is no record.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
         #[repr(u8)]
-        pub enum Kind { $($(#[$about])* $name = $code,)* }
+        pub enum Kind { $(#[$first_about])* $first = 1, $($(#[$about])* $name,)* }
 
         impl Kind {
             #[inline(always)]
-            pub fn from_code(code: u8) -> Option<Self> {
+            fn from_code(code: u8) -> Option<Self> {
                 match code {
-                    $($code => Some(Self::$name),)*
+                    1 => Some(Self::$first),
+                    $(_ if code == Self::$name as u8 => Some(Self::$name),)*
                     _ => None,
                 }
             }
@@ -39,96 +41,98 @@ macro_rules! kinds {
 }
 
 kinds! {
+    // What matters only to its own thread: see `is_thread_local`.
     /// Control came back to a frame by an exception or `longjmp`. The argument is a loop depth.
-    Resync = 1,
-    Enter = 2,
-    Exit = 3,
+    Resync,
+    Enter,
+    Exit,
     /// The name.
-    Push = 4,
-    Pop = 5,
+    Push,
+    Pop,
     /// The text.
-    Mark = 6,
-    CallEnd = 7,
-    /// \[call, correlation, the start of the arguments...\]
-    CallBegin = 8,
-    /// \[id, whether it is to be shown\] and the name.
-    Start = 9,
-    /// \[id\]
-    Stop = 10,
-    /// \[thread id\]: a call of `roctxGetThreadId`.
-    ThreadIdQuery = 11,
-    /// \[command, correlation, begin, end, node, queue, bytes\] and a kernel's name.
-    HipWork = 12,
-    /// \[correlation, begin, end, device, stream, 3 of grid, 3 of block, shared bytes\], the name.
-    CudaKernel = 20,
-    /// \[correlation, begin, end, device, stream, CUPTI's kind of copy or [`CUDA_FILL`], bytes\]
-    CudaTransfer = 21,
-    /// \[domain, level\] and the name.
-    DomainPush = 22,
+    Mark,
     /// \[domain, level\]
-    DomainPop = 23,
+    DomainPop,
+    CallEnd,
+
+    // The program's other events: see `is_event`.
+    /// \[call, correlation, the start of the arguments...\]
+    CallBegin,
+    /// \[id, whether it is to be shown\] and the name.
+    Start,
+    /// \[id\]
+    Stop,
+    /// \[thread id\]: a call of `roctxGetThreadId`.
+    ThreadIdQuery,
+    /// \[command, correlation, begin, end, node, queue, bytes\] and a kernel's name.
+    HipWork,
+    /// \[correlation, begin, end, device, stream, 3 of grid, 3 of block, shared bytes\], the name.
+    CudaKernel,
+    /// \[correlation, begin, end, device, stream, CUPTI's kind of copy or [`CUDA_FILL`], bytes\]
+    CudaTransfer,
+    /// \[domain, level\] and the name.
+    DomainPush,
     /// \[domain, 0\] and the text.
-    DomainMark = 24,
+    DomainMark,
     /// \[domain, id\] and the name.
-    DomainStart = 25,
+    DomainStart,
 
+    // Bookkeeping.
     /// \[thread id\] and the name that the system has for it. The slot is now that thread's.
-    ThreadStart = 32,
-    ThreadEnd = 33,
+    ThreadStart,
+    ThreadEnd,
     /// \[events dropped, nanoseconds waited\] since the last record, because the ring was full.
-    Delay = 34,
+    Delay,
     /// \[site, its loop depth or 0 for a function\] and its name.
-    DefineSite = 35,
+    DefineSite,
     /// \[call\] and its name.
-    DefineCall = 36,
-    /// \[site\] records no more.
-    Throttled = 37,
-    /// \[thread id, 0 for the process or [`OUTSIDE_SELECTION`]; whether it is now paused\]
-    Pause = 38,
-    /// The name.
-    NameThread = 39,
-    /// \[index\] and the name.
-    NameDevice = 40,
-    /// \[handle\] and the name.
-    NameStream = 41,
-    /// \[index or [`HOST_AGENT`], node\], then architecture, product and UUID, a line each.
-    Device = 42,
-    /// \[[`Misuse`]\]
-    Misuse = 43,
-    /// What cannot be captured, and why.
-    Warning = 44,
-    /// \[whether it was selected\] and the name of a range seen while regions are selected.
-    RangeSeen = 45,
-    /// \[rank\] in `MPI_COMM_WORLD`.
-    MpiRank = 55,
-    /// \[start, length, whether it is for signal handlers\] of a further stack.
-    Stack = 60,
-
-    /// A [`Pause`](Self::Pause) that has been in force since the process began.
-    PausedFromStart = 70,
-    /// [`SAMPLE_WORDS`](crate::sampler::SAMPLE_WORDS), and a copy of the stack.
-    Sample = 71,
-    /// What the next sample has no room for of its stack.
-    StackTop = 72,
-    /// \[address, length, file offset, whether it stays loaded\] of some code, and its path.
-    Code = 73,
-    /// A library may have been unloaded.
-    CodeUnloaded = 74,
-    /// The process was forked, and has its parent's code.
-    CodeInherited = 75,
-
-    /// \[call, correlation\] of a call in a pause, whose work is left out too.
-    CudaCallHidden = 90,
-    /// \[correlation\] of a launch that gives no kernel.
-    CudaLaunchFailed = 91,
-    /// \[count\] that CUPTI had no room for.
-    CudaRecordsDropped = 92,
-    /// \[CUPTI's id of the stream\] and the name.
-    NameCudaStream = 93,
+    DefineCall,
     /// \[domain\] and its name.
-    DefineDomain = 94,
+    DefineDomain,
+    /// \[site\] records no more.
+    Throttled,
+    /// \[thread id, 0 for the process or [`OUTSIDE_SELECTION`]; whether it is now paused\]
+    Pause,
+    /// A [`Pause`](Self::Pause) that has been in force since the process began.
+    PausedFromStart,
+    /// \[whether it was selected\] and the name of a range seen while regions are selected.
+    RangeSeen,
+    /// The name.
+    NameThread,
     /// \[thread id\] and the name.
-    NameThreadById = 95,
+    NameThreadById,
+    /// \[index\] and the name.
+    NameDevice,
+    /// \[handle\] and the name.
+    NameStream,
+    /// \[CUPTI's id of the stream\] and the name.
+    NameCudaStream,
+    /// \[index or [`HOST_AGENT`], node\], then architecture, product and UUID, a line each.
+    Device,
+    /// \[correlation\] of a launch that gives no kernel.
+    LaunchFailed,
+    /// \[call, correlation\] of a call in a pause, whose work is left out too.
+    CudaCallHidden,
+    /// \[count\] that CUPTI had no room for.
+    CudaRecordsDropped,
+    /// \[[`Misuse`]\]
+    Misuse,
+    /// What cannot be captured, and why.
+    Warning,
+    /// \[rank\] in `MPI_COMM_WORLD`.
+    MpiRank,
+    /// \[start, length, whether it is for signal handlers\] of a further stack.
+    Stack,
+    /// [`SAMPLE_WORDS`](crate::sampler::SAMPLE_WORDS), and a copy of the stack.
+    Sample,
+    /// What the next sample has no room for of its stack.
+    StackTop,
+    /// \[address, length, file offset, whether it stays loaded\] of some code, and its path.
+    Code,
+    /// A library may have been unloaded.
+    CodeUnloaded,
+    /// The process was forked, and has its parent's code.
+    CodeInherited,
 }
 
 impl Kind {

@@ -1,3 +1,5 @@
+//! `rocsys-run`: traces a program.
+
 fn main() -> std::process::ExitCode {
     let about = "Run a program and trace its ranges, GPU calls, kernels and probes";
     rocsys::launch::main(rocsys::flags::command("rocsys-run", about), false)

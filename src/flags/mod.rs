@@ -1,17 +1,18 @@
 //! The command line of `rocsys-run` and `rocsys-sample`.
 
+mod actions;
 mod table;
 
 use crate::{
     launch, manuals,
-    settings::{self, Setting, Settings, Type, presets, table::ALL, value},
+    settings::{self, Settings, Type, presets, table::ALL, value},
 };
 use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use std::{collections::BTreeSet, ffi::OsString, fmt::Write};
 use table::{Action, FLAGS, Takes};
 
-pub enum Request {
+pub(crate) enum Request {
     Run { flags: Settings, command: Vec<OsString> },
     Print(String),
 }
@@ -20,7 +21,7 @@ pub enum Request {
 struct Known {
     arg: Arg,
     takes: Takes,
-    action: Result<Action, &'static Setting>,
+    action: Action,
 }
 
 impl Known {
@@ -48,7 +49,7 @@ fn known_flags() -> Vec<Known> {
     let listed = FLAGS.iter().map(|flag| {
         let arg = Arg::new(flag.names[0]).long(flag.names[0]).short(flag.short).help(flag.help);
         let arg = arg.aliases(&flag.names[1..]).hide(flag.help.is_empty());
-        Known { arg, takes: flag.takes, action: Ok(flag.action) }
+        Known { arg, takes: flag.takes, action: flag.action }
     });
     let derived = ALL.iter().filter_map(|&setting| {
         let name = setting.name.to_lowercase().replace('_', "-");
@@ -63,7 +64,7 @@ fn known_flags() -> Vec<Known> {
             .help(setting.about)
             .help_heading("Settings")
             .hide_short_help(true);
-        Some(Known { arg, takes, action: Err(setting) })
+        Some(Known { arg, takes, action: Action::SetNamesake(setting) })
     });
     listed.chain(derived).collect()
 }
@@ -76,8 +77,8 @@ fn upstream_flags(words: &[OsString], known: &[Known]) -> Vec<Known> {
     let flag = |name: &str| {
         let bare = name.to_uppercase().replace('-', "_");
         let action = match settings::named(&bare) {
-            Some(setting) => Err(setting),
-            None => Ok(Action::Nothing(settings::why_absent(&bare)?)),
+            Some(setting) => Action::SetNamesake(setting),
+            None => Action::Nothing(settings::why_absent(&bare)?),
         };
         let is_value = |word: &str| value::switch(word).is_some() || word.parse::<f64>().is_ok();
         let arg = Arg::new(name.to_owned()).long(name.to_owned()).hide(true);
@@ -121,7 +122,7 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
 }
 
 /// Reads the words after the command's name. For `--help` and for usage errors, it exits.
-pub fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
+pub(crate) fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
     manuals::answer_generate(|| command.clone());
     let mut known = known_flags();
     let upstream = upstream_flags(&words, &known);
@@ -144,12 +145,12 @@ pub fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
         let values: Vec<String> = matches.get_many(name).into_iter().flatten().cloned().collect();
         let text = if values.is_empty() { "true".to_owned() } else { values.join(",") };
         match flag.action {
-            Err(setting) => flags.set(setting, &text),
-            Ok(Action::Set(settings)) => {
+            Action::SetNamesake(setting) => flags.set(setting, &text),
+            Action::Set(settings) => {
                 settings.iter().try_for_each(|setting| flags.set(setting, &text))
             }
-            Ok(Action::Custom(apply)) => apply(&mut flags, &values),
-            Ok(Action::Nothing(reason)) => {
+            Action::Custom(apply) => apply(&mut flags, &values),
+            Action::Nothing(reason) => {
                 flags.remark(format!("--{name} has no effect in rocsys: {reason}"));
                 Ok(())
             }

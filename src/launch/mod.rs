@@ -1,6 +1,6 @@
 //! Runs a program traced, as a thin parent that ends as the program did.
 
-mod cuda;
+mod environment;
 mod preparation;
 pub mod process;
 mod program;
@@ -18,19 +18,13 @@ use crate::{
     stored_settings,
 };
 use anyhow::{Context, Result, ensure};
+use environment::Environment;
 use preparation::Hold;
 use process::{Held, Image};
 use program::CannotRun;
 use rocsys_trace_schema::Exit;
 use signals::Forwarder;
-use std::{
-    env,
-    ffi::{OsStr, OsString},
-    io::{self, Write},
-    os::unix::ffi::OsStrExt,
-    path::Path,
-    process::ExitCode,
-};
+use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
 /// For anything that keeps the program from starting, as for a mistake in the flags.
 const REFUSED: u8 = 2;
@@ -41,10 +35,7 @@ pub const DATA_LOST: u8 = 3;
 pub fn main(command: clap::Command, samples: bool) -> ExitCode {
     let outcome =
         flags::parse(command, env::args_os().skip(1).collect()).and_then(|request| match request {
-            Request::Print(text) => {
-                _ = io::stdout().write_all(text.as_bytes());
-                Ok(ExitCode::SUCCESS)
-            }
+            Request::Print(text) => messages::print(&text).map(|()| ExitCode::SUCCESS),
             Request::Run { mut flags, command } => {
                 if samples {
                     flags.turn(USE_SAMPLING, true);
@@ -75,44 +66,30 @@ pub fn run_prepared(
     settings: Settings,
     preparation: Option<Preparation>,
 ) -> Result<ExitCode> {
-    if !ranks::speaks(&settings) {
-        messages::mute();
-    }
-    settings.remarks.iter().for_each(warn);
-    if settings.verbosity() >= 1 {
-        let given: Vec<_> =
-            settings.given().map(|(name, value)| format!("{name}={value}")).collect();
-        say(format_args!("settings: {}", given.join(" ")));
-    }
-    let mut environment: Vec<_> = env::vars_os().collect();
-    settings
-        .exports
-        .iter()
-        .for_each(|(name, value)| set(&mut environment, name.as_ref(), value.into()));
+    introduce(&settings);
+    let mut environment = Environment::new(&settings);
     if !settings.switch(ENABLED) || !ranks::writes(&settings) {
         drop(preparation);
-        return Err(
-            CannotRun::from_exec(path, &Image::new(path, command, &environment)?.exec()).into()
-        );
+        let error = Image::new(path, command, &environment.0)?.exec();
+        return Err(CannotRun::from_exec(path, &error).into());
     }
     if let Some(obstacle) = program::obstacle(path) {
         ensure!(preparation.is_none(), "{} {obstacle}", path.display());
         warn(format_args!("{} {obstacle}", path.display()));
     }
-    let prints_profile = settings.switch(COUT_OUTPUT);
+    let keeps_stdout = settings.switch(COUT_OUTPUT) || preparation.is_some();
     let session = Session::new(settings)?;
     let runtime = session.runtime.clone();
-
-    cuda::add_variables(&mut environment, &session.runtime, &session.runtime_config);
+    environment.add_cuda(&runtime, &session.runtime_config);
 
     signals::block();
     let program = Held::spawn(|further_config| {
-        add_runtime(&mut environment, &session, further_config);
-        Image::new(path, command, &environment)
+        environment.preload(&runtime, &(session.runtime_config.clone() + further_config));
+        Image::new(path, command, &environment.0)
     })
     .context("cannot fork")?;
     let pid = program.pid;
-    _ = process::release_inherited_descriptors(prints_profile || preparation.is_some());
+    _ = process::release_inherited_descriptors(keeps_stdout);
     let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
     let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
         let hold = preparation.map(Hold::new).transpose()?;
@@ -123,20 +100,13 @@ pub fn run_prepared(
         hold.map_or(Ok(()), |hold| hold.prepare(pid, &runtime))?;
         Ok(forwarder)
     });
-    let mut forwarder = match started {
-        Ok(forwarder) => forwarder,
+    let exit = match started {
+        Ok(forwarder) => forwarder.forward_until_end(pid),
         Err(error) => {
             recording.abandon();
             return Err(error);
         }
     };
-    let exit = loop {
-        match process::try_wait(pid) {
-            Some(exit) => break exit,
-            None => forwarder.forward_next(pid),
-        }
-    };
-    drop(forwarder);
     let is_success = recording.finish(Some(exit));
     Ok(match exit {
         Exit::Signal(signal) => signals::die_of(signal),
@@ -145,22 +115,15 @@ pub fn run_prepared(
     })
 }
 
-fn add_runtime(
-    environment: &mut Vec<(OsString, OsString)>,
-    session: &Session,
-    further_config: &str,
-) {
-    const PRELOAD: &str = "LD_PRELOAD";
-    let theirs = environment.iter().find(|(name, value)| name == PRELOAD && !value.is_empty());
-    let libraries: Vec<&OsStr> =
-        [session.runtime.as_os_str()].into_iter().chain(theirs.map(|it| &*it.1)).collect();
-    let libraries = libraries.join(":".as_ref());
-    set(environment, PRELOAD.as_ref(), libraries);
-    let variable = OsStr::from_bytes(rocsys_runtime::config::VARIABLE.to_bytes());
-    set(environment, variable, (session.runtime_config.clone() + further_config).into());
-}
-
-fn set(environment: &mut Vec<(OsString, OsString)>, name: &OsStr, value: OsString) {
-    environment.retain(|(other, _)| other != name);
-    environment.push((name.to_owned(), value));
+/// Says what is worth saying about the settings, unless this is one of the quiet ranks.
+fn introduce(settings: &Settings) {
+    if !ranks::speaks(settings) {
+        messages::mute();
+    }
+    settings.remarks.iter().for_each(warn);
+    if settings.verbosity() >= 1 {
+        let given: Vec<_> =
+            settings.given().map(|(name, value)| format!("{name}={value}")).collect();
+        say(format_args!("settings: {}", given.join(" ")));
+    }
 }

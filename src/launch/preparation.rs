@@ -3,7 +3,7 @@
 use super::process::{has_ended, try_wait};
 use anyhow::Result;
 use rocsys_collector::Channel;
-use rocsys_runtime::config::{SEPARATOR, key};
+use rocsys_runtime::config::{Field, key};
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     net::{SocketFlags, accept_with},
@@ -27,7 +27,7 @@ impl Hold {
     }
 
     pub fn runtime_field(&self) -> String {
-        format!("{}={}{}", key::HOLD, self.socket.name(), char::from(SEPARATOR))
+        Field(key::HOLD, self.socket.name()).to_string()
     }
 
     /// If the preparation fails, the program is ended before it has begun.

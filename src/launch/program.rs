@@ -12,7 +12,6 @@ use rustix::{
 use std::{
     env,
     ffi::OsStr,
-    fmt,
     fs::File,
     io,
     os::unix::fs::MetadataExt,
@@ -20,20 +19,13 @@ use std::{
 };
 
 /// Why a program cannot be started.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
 pub struct CannotRun {
     message: String,
     /// As shells have it: 127 if it is missing, and otherwise 126.
     pub status: u8,
 }
-
-impl fmt::Display for CannotRun {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for CannotRun {}
 
 impl CannotRun {
     pub fn from_exec(path: &Path, error: &io::Error) -> Self {

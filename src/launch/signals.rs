@@ -3,6 +3,7 @@
 
 use super::process;
 use libc::{c_int, sigset_t};
+use rocsys_trace_schema::Exit;
 use rustix::process::{
     Pid, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions, setrlimit, waitid, waitpid,
 };
@@ -135,8 +136,17 @@ impl Forwarder {
         process::exit_now(0)
     }
 
+    pub fn forward_until_end(mut self, program: Pid) -> Exit {
+        loop {
+            match process::try_wait(program) {
+                Some(exit) => return exit,
+                None => self.forward_next(program),
+            }
+        }
+    }
+
     /// Waits for a signal, and passes it on unless the program has had it.
-    pub fn forward_next(&mut self, program: Pid) {
+    fn forward_next(&mut self, program: Pid) {
         // Only when asked: if the program alone was stopped, nobody would continue this process.
         if let Some(signal) = stop_of(program).filter(|_| self.is_asked_to_stop) {
             stop_as(signal);

@@ -3,9 +3,9 @@
 use crate::settings::{Setting, Settings, expand_home, table::*};
 use anyhow::{Result, anyhow, ensure};
 use rocsys_collector::{
-    ClockPlan, GpuMetric, NumberList, PollingPlan, Ready, SamplingBackend, SamplingPlan, check_perf,
+    ClockPlan, GpuMetric, Ids, PollingPlan, Ready, SamplingBackend, SamplingPlan, check_perf,
 };
-use rocsys_runtime::config::{SEPARATOR, key};
+use rocsys_runtime::config::{Field, key};
 use rocsys_trace_schema::Nanos;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ pub fn check(settings: &Settings) -> Result<()> {
     let Some(plan) = sampling(settings, 0) else { return Ok(()) };
     let lists = [&plan.cpu_time, &plan.real_time].into_iter().flatten().flat_map(|it| &it.threads);
     ensure!(
-        lists.map(Vec::len).sum::<usize>() <= MAX_THREAD_RANGES,
+        lists.map(|ids| ids.0.len()).sum::<usize>() <= MAX_THREAD_RANGES,
         "at most {MAX_THREAD_RANGES} threads or ranges of threads can be chosen; write them as 0-63"
     );
     if plan.backend == SamplingBackend::Perf && plan.cpu_time.is_some() {
@@ -37,7 +37,7 @@ pub fn sampling(settings: &Settings, start: Nanos) -> Option<SamplingPlan> {
         ClockPlan {
             period: (1e9 / settings.number(rate)).min(1e18) as Nanos,
             window: begin..duration.map_or(Nanos::MAX, |duration| begin.saturating_add(duration)),
-            threads: Some(numbers(settings, threads).0).filter(|list| *list != [0..=u32::MAX]),
+            threads: Some(settings.ids(threads)).filter(|ids| *ids != Ids::all()),
         }
     };
     let by_real_time = settings.switch(SAMPLING_REALTIME);
@@ -83,23 +83,18 @@ pub fn polling(settings: &Settings) -> Option<PollingPlan> {
         duration: Some(seconds(PROCESS_SAMPLING_DURATION)).filter(|it| !it.is_zero()),
         sysfs_root: expand_home(settings.text(SYSFS_ROOT)),
         processes: settings.switch(CPU_FREQ_ENABLED),
-        cpus: numbers(settings, SAMPLING_CPUS),
-        gpus: numbers(settings, SAMPLING_GPUS),
+        cpus: settings.ids(SAMPLING_CPUS),
+        gpus: settings.ids(SAMPLING_GPUS),
         gpu_metrics: metrics.into_iter().filter(|it| is_wanted(it.0)).map(|it| it.1).collect(),
         hidden: CATEGORIES.iter().copied().filter(is_hidden).collect(),
     })
-}
-
-fn numbers(settings: &Settings, setting: &Setting) -> NumberList {
-    NumberList(settings.ids(setting).0)
 }
 
 /// The runtime's part in the plans, once the collector has said what it does itself.
 pub fn runtime_fields(settings: &Settings, start: Nanos, ready: Ready) -> String {
     let sampling = sampling(settings, start);
     let polls_processes = polling(settings).is_some_and(|plan| plan.processes);
-    let forks = (polls_processes || sampling.is_some()).then(|| (key::FOLLOW_FORKS, String::new()));
-    let timers = sampling.iter().flat_map(|plan| plan.runtime_fields(ready.uses_perf));
-    let fields = forks.into_iter().chain(timers);
-    fields.map(|(key, value)| format!("{key}={value}{}", char::from(SEPARATOR))).collect()
+    let forks = (polls_processes || sampling.is_some()).then_some(Field(key::FOLLOW_FORKS, ""));
+    let timers = sampling.map(|plan| plan.runtime_fields(ready.uses_perf));
+    forks.iter().map(Field::to_string).chain(timers).collect()
 }

@@ -1,8 +1,8 @@
 //! Turns settings into what the runtime and the collector are told.
 
-use crate::settings::{Setting, Settings, table::*};
+use crate::settings::{Region, Setting, Settings, table::*};
 use rocsys_collector::{Filter, NameFilter, Options};
-use rocsys_runtime::config::key;
+use rocsys_runtime::config::{Field, key};
 use rocsys_trace_schema::{Nanos, SliceKind};
 
 /// The value of the runtime's variable.
@@ -24,18 +24,15 @@ pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String 
         (key::NO_MPI, filter.hidden_kinds.contains(&SliceKind::MpiCall)),
         (key::TRUST_HIP, settings.switch(TRUST_HIP_LAYOUT)),
     ];
-    let mut fields = vec![(key::SOCKET, socket.to_owned()), (key::RING_LEN, ring_len.to_string())];
-    fields.extend(
-        switches.into_iter().filter(|switch| switch.1).map(|(key, _)| (key, String::new())),
-    );
-    fields.extend(settings.regions().into_iter().map(|region| {
-        (
-            key::REGION,
-            format!("{} {} {}", region.ordinals.start(), region.ordinals.end(), region.name),
-        )
-    }));
-    let separator = char::from(rocsys_runtime::config::SEPARATOR);
-    fields.into_iter().map(|(key, value)| format!("{key}={value}{separator}")).collect()
+    let mut fields = format!("{}{}", Field(key::SOCKET, socket), Field(key::RING_LEN, ring_len));
+    for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
+        fields += &Field(key, "").to_string();
+    }
+    for Region { name, ordinals } in settings.regions() {
+        let region = format!("{} {} {name}", ordinals.start(), ordinals.end());
+        fields += &Field(key::REGION, region).to_string();
+    }
+    fields
 }
 
 pub fn for_collector(settings: &Settings, root_pid: u32, start: Nanos, uses_tsc: bool) -> Options {

@@ -1,9 +1,11 @@
 //! Config files, as text or JSON.
 
-use super::{PREFIXES, Settings};
+use super::{
+    PREFIXES, Settings,
+    json::{self, as_setting, member},
+};
 use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
-use serde_json::Value;
 use std::{collections::BTreeMap, env, fs::File, io::Read, path::Path};
 
 /// Of a file, and of a value once its variables are replaced. Real ones are a hundredth of it.
@@ -133,35 +135,8 @@ fn substitute(
     Ok(result)
 }
 
-pub fn json(text: &str, file: &str) -> Result<Value> {
-    serde_json::from_str(text)
-        .map_err(|error| anyhow::anyhow!("{file}:{}: not valid JSON: {error}", error.line()))
-}
-
-/// The member `key` of an object, in any letter case.
-pub fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
-    object
-        .as_object()?
-        .iter()
-        .find(|(name, _)| name.trim().eq_ignore_ascii_case(key))
-        .map(|(_, value)| value)
-}
-
-/// A JSON value as the text of a setting; upstream wraps it in an object with its description.
-pub fn json_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Null => Some(String::new()),
-        Value::Array(items) => {
-            Some(items.iter().map(json_text).collect::<Option<Vec<_>>>()?.join(","))
-        }
-        Value::Object(_) => json_text(member(value, "value")?),
-        other => Some(other.to_string()),
-    }
-}
-
 fn parse_json(text: &str, file: &str, settings: &mut Settings) -> Result<()> {
-    let document = json(text, file)?;
+    let document = json::parse(text, file)?;
     let tops = ["rocprof-sys", "rocprofsys", "rocsys"].map(|key| member(&document, key));
     let table = tops.into_iter().flatten().find_map(|top| member(top, "settings")?.as_object());
     let table = table.with_context(|| {
@@ -174,7 +149,7 @@ fn parse_json(text: &str, file: &str, settings: &mut Settings) -> Result<()> {
         let line =
             text.lines().position(|line| line.contains(&quoted)).map_or(1, |index| index + 1);
         at(&format!("{file}:{line}"), settings, |settings| {
-            let value = json_text(value).with_context(|| format!("{name} has no \"value\""))?;
+            let value = as_setting(value).with_context(|| format!("{name} has no \"value\""))?;
             settings.set_by_name(name.trim(), &value).map(drop)
         })?;
     }

@@ -1,8 +1,10 @@
 //! The settings in force: defaults, then config files, the environment and flags, each over the last.
 
 mod config_file;
-pub mod presets;
+mod json;
+pub(crate) mod presets;
 pub mod table;
+mod upstream;
 pub mod value;
 
 pub use value::{Ids, Region, Type};
@@ -14,6 +16,7 @@ use std::{
     path::{Path, PathBuf},
 };
 use table::*;
+use upstream::{ABSENT, RENAMED};
 
 /// The prefixes of environment variables. The later one wins.
 pub const PREFIXES: [&str; 2] = ["ROCPROFSYS_", "ROCSYS_"];
@@ -211,18 +214,19 @@ impl Settings {
 }
 
 /// The setting that has, or had, this name without a prefix.
-pub fn named(name: &str) -> Option<&'static Setting> {
+pub(crate) fn named(name: &str) -> Option<&'static Setting> {
     let renamed = || RENAMED.iter().find(|(old, _)| *old == name).map(|(_, setting)| setting);
     ALL.iter().find(|setting| setting.name == name).or_else(renamed).copied()
 }
 
 /// Why rocsys lacks upstream's setting of this name.
-pub fn why_absent(name: &str) -> Option<&'static str> {
+pub(crate) fn why_absent(name: &str) -> Option<&'static str> {
     let matches = |patterns: &[&str]| patterns.iter().any(|pattern| is_match(pattern, name));
     ABSENT.iter().find(|(patterns, _)| matches(patterns)).map(|(_, reason)| *reason)
 }
 
-fn bare_name(name: &str) -> String {
+/// In upper case, and without a prefix.
+pub(crate) fn bare_name(name: &str) -> String {
     let name = name.to_ascii_uppercase();
     PREFIXES.iter().find_map(|prefix| name.strip_prefix(prefix)).unwrap_or(&name).to_owned()
 }

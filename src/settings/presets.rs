@@ -2,8 +2,9 @@
 
 use super::{
     Setting, Settings, Type,
-    config_file::{json, json_text, member, read_text},
+    config_file::read_text,
     expand_home,
+    json::{self, as_setting, member},
     table::*,
     value::{choose, switch},
 };
@@ -98,7 +99,7 @@ pub fn load(name: &str) -> Result<Settings> {
             }
         }
         Err(error) if !path.exists() => bail!("{error}, nor a file"),
-        Err(_) => apply(&json(&read_text(&path)?, name)?, "", name, &mut settings)?,
+        Err(_) => apply(&json::parse(&read_text(&path)?, name)?, "", name, &mut settings)?,
     }
     Ok(settings)
 }
@@ -107,7 +108,7 @@ pub fn load(name: &str) -> Result<Settings> {
 fn enabled_members(value: &Value, setting: &Setting) -> Option<String> {
     let Type::Choices(choices, _) = setting.kind else { return None };
     let is_on = |item: &Value| {
-        json_text(member(item, "enabled").unwrap_or(item)).and_then(|it| switch(it.trim()))
+        as_setting(member(item, "enabled").unwrap_or(item)).and_then(|it| switch(it.trim()))
     };
     let enabled = value.as_object()?.iter().filter(|(_, item)| is_on(item) == Some(true));
     let names: Vec<_> = enabled.map(|(name, _)| name.as_str()).collect();
@@ -120,12 +121,12 @@ fn enabled_members(value: &Value, setting: &Setting) -> Option<String> {
 
 fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Result<()> {
     if let Some((_, setting)) = PATHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(path)) {
-        let text = json_text(value).or_else(|| enabled_members(value, setting));
+        let text = as_setting(value).or_else(|| enabled_members(value, setting));
         let text = text.with_context(|| format!("{file}: {path} has no value"))?;
         return settings.set(setting, &text).with_context(|| format!("{file}: {path}"));
     }
     if path.eq_ignore_ascii_case("sampling.timer") {
-        let timer = choose(&json_text(value).unwrap_or_default(), &["cputime", "realtime"], &[]);
+        let timer = choose(&as_setting(value).unwrap_or_default(), &["cputime", "realtime"], &[]);
         let is_real = timer.with_context(|| format!("{file}: {path}"))? == "realtime";
         settings.turn(if is_real { SAMPLING_REALTIME } else { SAMPLING_CPUTIME }, true);
         return Ok(());

@@ -1,6 +1,10 @@
 //! Every setting, declared once. Flags, config files, `rocsys-avail` and the manual follow from it.
 
-use super::{Setting, Type::*};
+use super::{
+    Setting,
+    Type::*,
+    upstream::{ABSENT_CATEGORIES, ABSENT_DOMAINS},
+};
 
 const SECONDS: super::Type = Number(0.0, 1e9);
 const HERTZ: super::Type = Number(0.001, 100_000.0);
@@ -14,23 +18,6 @@ pub const DOMAINS: &[&str] = &[
     "roctx",
     "kernel_dispatch",
     "memory_copy",
-];
-
-/// Upstream's other domains, which are accepted and give no data.
-pub const ABSENT_DOMAINS: &[&str] = &[
-    "scratch_memory",
-    "hsa_api",
-    "hsa_core_api",
-    "hsa_amd_ext_api",
-    "hsa_image_ext_api",
-    "hsa_finalize_ext_api",
-    "memory_allocation",
-    "page_migration",
-    "rccl_api",
-    "rocdecode_api",
-    "rocjpeg_api",
-    "ompt",
-    "kfd_events",
 ];
 
 /// Categories that can be switched off.
@@ -62,36 +49,6 @@ pub const CATEGORIES: &[&str] = &[
     "process_page_fault",
     "process_user_cpu_time",
     "process_kernel_cpu_time",
-];
-
-/// Upstream's other categories.
-pub const ABSENT_CATEGORIES: &[&str] = &[
-    "user",
-    "python",
-    "pthread",
-    "kokkos",
-    "numa",
-    "vaapi",
-    "ompt",
-    "rocm_ompt_api",
-    "rocm_hsa_api",
-    "rocm_rccl_api",
-    "rocm_rocdecode_api",
-    "rocm_rocjpeg_api",
-    "rocm_scratch_memory",
-    "rocm_memory_allocate",
-    "rocm_page_migration",
-    "rocm_counter_collection",
-    "overflow_sampling",
-    "causal",
-    "comm_data",
-    "timemory",
-    "thread_cpu_time",
-    "thread_wall_time",
-    "thread_peak_memory",
-    "thread_context_switch",
-    "thread_page_fault",
-    "thread_hardware_counter",
 ];
 
 macro_rules! settings {
@@ -211,84 +168,6 @@ settings! {
     }
 }
 
-/// Older names, and what they are called now.
-pub const RENAMED: &[(&str, &Setting)] = &[
-    ("USE_PERFETTO", TRACE),
-    ("USE_TIMEMORY", PROFILE),
-    ("USE_THREAD_SAMPLING", USE_PROCESS_SAMPLING),
-    ("USE_ROCM_SMI", USE_AMD_SMI),
-    ("ROCM_HIP_API_OPERATIONS", ROCM_HIP_RUNTIME_API_OPERATIONS),
-    ("ROCM_HIP_API_OPERATIONS_EXCLUDE", ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
-];
-
-/// Upstream's settings that rocsys lacks, and why. A `*` stands for any text.
-pub const ABSENT: &[(&[&str], &str)] = &[
-    (
-        &["TRACE_LEGACY", "TRACE_CACHED", "PERFETTO_BACKEND", "USE_TEMPORARY_FILES"],
-        "every output is made from the recording",
-    ),
-    (
-        &[
-            "PERFETTO_BUFFER_SIZE_KB",
-            "PERFETTO_FILL_POLICY",
-            "PERFETTO_SHMEM_SIZE_HINT_KB",
-            "PERFETTO_FLUSH_PERIOD_MS",
-        ],
-        "the recording has no size limit",
-    ),
-    (&["PERFETTO_COMBINE_TRACES", "MERGE_PERFETTO_FILES"], "use rocsys-trace merge"),
-    (&["CI", "CI_TIMEOUT", "CI_SKIP_PUSH_POP_CHECK"], "STRICT turns a loss into a failure"),
-    (&["OUTPUT_FILE"], "use PERFETTO_FILE"),
-    (&["MODE"], "use USE_SAMPLING, or rocsys-instrument"),
-    (&["ROCM_EVENTS"], "rocsys-compute reads GPU counters"),
-    (&["PAPI_*", "SAMPLING_OVERFLOW*", "NETWORK_INTERFACE"], "CPU counters are not read"),
-    (&["TIMEMORY_COMPONENTS"], "profiles have wall-clock and sampled time"),
-    (&["INPUT_*", "DIFF_OUTPUT"], "use rocsys-trace diff"),
-    (&["TRACE_PERIOD*"], "there is one window: TRACE_DELAY and TRACE_DURATION"),
-    (&["SAMPLING_*_SIGNAL", "SAMPLING_KEEP_INTERNAL"], "sampling chooses this itself"),
-    (&["TRACE_THREAD_*"], "pthread calls are not traced"),
-    (
-        &["USE_OMPT", "USE_KOKKOSP", "KOKKOSP_*", "USE_RCCLP", "USE_UCX", "USE_SHMEM"],
-        "that runtime is not traced",
-    ),
-    (&["ROCM_*_ANNOTATE_BACKTRACE"], "calls carry no backtrace; use sampling"),
-    (&["ROCM_*_OPERATIONS*"], "that domain is not traced"),
-    (&["USE_CAUSAL", "CAUSAL_*"], "there is no causal profiling"),
-    (&["USE_CODE_COVERAGE"], "there is no coverage mode"),
-    (&["PYTHON_*"], "Python functions are not traced"),
-    (
-        &[
-            "ROOT",
-            "PATH",
-            "SCRIPT_PATH",
-            "LAUNCHER",
-            "LOG_FILE",
-            "DL_VERBOSE",
-            "DEBUG_*",
-            "PRECISION",
-            "WIDTH",
-            "MAX_WIDTH",
-            "SCIENTIFIC",
-            "TIMING_*",
-            "MEMORY_*",
-            "MAX_DEPTH",
-            "MAX_THREADS",
-            "NUM_THREADS_HINT",
-            "THREAD_POOL_SIZE",
-            "NODE_COUNT",
-            "STRICT_CONFIG",
-            "SUPPRESS_PARSING",
-            "ADD_SECONDARY",
-            "CPU_AFFINITY",
-            "ENABLE_SIGNAL_HANDLER",
-            "INSTRUMENTATION_INTERVAL",
-            "MAX_THREAD_BOOKMARKS",
-            "SAMPLING_ALLOCATOR_SIZE",
-            "SAMPLING_KEEP_DYNINST_SUFFIX",
-        ],
-        "it concerns only how rocprof-sys works",
-    ),
-];
-
 /// Variables with our prefix that belong to other commands or to the project's scripts.
-pub const NOT_SETTINGS: &[&str] = &["DEFAULT_MIN_INSTRUCTIONS", "TOOLS_CACHE", "TEST_*", "SOURCE"];
+pub(super) const NOT_SETTINGS: &[&str] =
+    &["DEFAULT_MIN_INSTRUCTIONS", "TOOLS_CACHE", "TEST_*", "SOURCE"];

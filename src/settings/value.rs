@@ -1,5 +1,7 @@
 //! The types of settings, and reading their values as people type them.
 
+pub use rocsys_collector::Ids;
+
 use anyhow::{Context, Result, bail, ensure};
 use regex::RegexSet;
 use rocsys_runtime::config::MAX_REGIONS;
@@ -115,33 +117,6 @@ pub fn choose(
     found.copied().with_context(|| format!("{word:?} is not one of {}", choices.join(", ")))
 }
 
-/// Numbers of threads, CPUs, GPUs or ranks.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ids(pub Vec<RangeInclusive<u32>>);
-
-impl Ids {
-    pub fn parse(text: &str) -> Result<Self> {
-        let range = |word: &str| match word.to_lowercase().as_str() {
-            "all" | "on" => Ok(Some(0..=u32::MAX)),
-            "none" | "off" => Ok(None),
-            word => span(word)
-                .and_then(|span| {
-                    Some(Some(
-                        u32::try_from(*span.start()).ok()?..=u32::try_from(*span.end()).ok()?,
-                    ))
-                })
-                .with_context(|| {
-                    format!("{word:?} is not an id or a range; write 0,2-5, all or none")
-                }),
-        };
-        Ok(Self(words(text).filter_map(|word| range(word).transpose()).collect::<Result<_>>()?))
-    }
-
-    pub fn contains(&self, id: u32) -> bool {
-        self.0.iter().any(|range| range.contains(&id))
-    }
-}
-
 /// `7` or `2-5`.
 fn span(text: &str) -> Option<RangeInclusive<u64>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
@@ -235,9 +210,7 @@ mod tests {
     }
 
     #[test]
-    fn ids_and_patterns_are_lists() {
-        assert_eq!(Ids::parse("0, 2-5").unwrap(), Ids(vec![0..=0, 2..=5]));
-        assert!(Ids::parse("5-2").is_err());
+    fn a_comma_within_braces_separates_no_patterns() {
         assert_eq!(patterns("a{1,2}b,c").unwrap().patterns(), ["a{1,2}b", "c"]);
     }
 }

@@ -50,7 +50,9 @@ fn records_of_cuda_12_and_13_are_joined_to_their_calls() {
             assert!(arguments.iter().any(|it| it == expected), "{expected} in {arguments:?}");
         }
         let summary = summary_of(scratch.recording());
-        assert_eq!(summary["trust"]["remarks"], json!([]));
+        let remarks = summary["trust"]["remarks"].as_array().unwrap();
+        let failure = "1 of the kernel launches of scenarios failed";
+        assert!(matches!(&remarks[..], [only] if only.as_str().unwrap().starts_with(failure)));
         let gpu = &summary["gpus"][0];
         assert_eq!((&gpu["index"], &gpu["architecture"]), (&json!(1), &json!("sm_103")));
         assert_eq!(gpu["uuid"], "GPU-a1a1a1a1-a1a1-a1a1-a1a1-a1a1a1a1a1a1");

@@ -1,6 +1,7 @@
 //! The clock rates of CPUs.
 
-use super::{NumberList, PollingPlan, Quantity, Source, Subject, Value, reread_number};
+use super::{PollingPlan, Quantity, Source, Subject, Value, reread_number};
+use crate::Ids;
 use std::fs::{self, File};
 
 static FREQUENCY: Quantity =
@@ -10,12 +11,14 @@ pub enum Frequencies {
     /// A file for each CPU, in kHz.
     Governed(Vec<(u32, File)>),
     /// Virtual machines have no cpufreq driver, and tell only in `/proc/cpuinfo`.
-    Listed(NumberList),
+    Listed(Ids),
 }
 
 impl Frequencies {
     pub fn find(plan: &PollingPlan) -> Option<Self> {
-        plan.cpus.0.first()?;
+        if plan.cpus.is_empty() {
+            return None;
+        }
         let entries = fs::read_dir(plan.sysfs_root.join("devices/system/cpu"));
         let files = entries.into_iter().flatten().flatten().filter_map(|entry| {
             let cpu = entry.file_name().to_str()?.strip_prefix("cpu")?.parse().ok()?;
@@ -69,7 +72,7 @@ mod tests {
                 ("devices/system/cpu/cpu12/cpufreq/scaling_cur_freq", b"3700500\n"),
             ],
         );
-        plan.cpus = NumberList(vec![2..=20]);
+        plan.cpus = Ids(vec![2..=20]);
         let readings = poll_as_text(Frequencies::find(&plan).unwrap());
         assert_eq!(readings, ["CPU Frequency [12] (S) = 3700.5"]);
     }

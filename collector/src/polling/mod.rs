@@ -13,14 +13,13 @@ pub use amd_gpu::{GpuReport, check_amd_gpus};
 pub use gpu::GpuMetric;
 pub use nvml::check_nvidia_gpus;
 
-use crate::boot_time;
+use crate::{Ids, boot_time};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use foldhash::HashMap;
 use rocsys_trace_schema::{Counter, CounterId, Nanos, ProcessId, Reading, Recorder};
 use std::{
     fs::File,
     io,
-    ops::RangeInclusive,
     os::unix::fs::FileExt,
     path::PathBuf,
     thread,
@@ -29,16 +28,6 @@ use std::{
 
 /// Megabytes are decimal, as in rocprof-sys.
 const MEGABYTE: f64 = 1e6;
-
-/// CPUs or GPUs by number. All of them is `0..=u32::MAX`.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct NumberList(pub Vec<RangeInclusive<u32>>);
-
-impl NumberList {
-    fn contains(&self, number: u32) -> bool {
-        self.0.iter().any(|range| range.contains(&number))
-    }
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct PollingPlan {
@@ -49,8 +38,8 @@ pub struct PollingPlan {
     pub sysfs_root: PathBuf,
     /// Whether to poll each process's CPU and memory counters.
     pub processes: bool,
-    pub cpus: NumberList,
-    pub gpus: NumberList,
+    pub cpus: Ids,
+    pub gpus: Ids,
     pub gpu_metrics: Vec<GpuMetric>,
     /// The names of counters to leave out.
     pub hidden: Vec<&'static str>,
@@ -220,8 +209,8 @@ fn test_plan(sysfs_root: &std::path::Path, files: &[(&str, &[u8])]) -> PollingPl
         duration: None,
         sysfs_root: sysfs_root.to_owned(),
         processes: false,
-        cpus: NumberList(vec![0..=u32::MAX]),
-        gpus: NumberList(vec![0..=u32::MAX]),
+        cpus: Ids::all(),
+        gpus: Ids::all(),
         gpu_metrics: GpuMetric::ALL.into(),
         hidden: Vec::new(),
     }

@@ -2,9 +2,10 @@
 #![allow(unsafe_code)]
 
 use super::{
-    GpuMetric, MEGABYTE, NumberList, PollingPlan, Quantity, Source, Subject, Value,
+    GpuMetric, MEGABYTE, PollingPlan, Quantity, Source, Subject, Value,
     gpu::{GFX_BUSY, MEMORY_BUSY, MEMORY_USAGE, POWER, TEMPERATURE},
 };
+use crate::Ids;
 use libloading::Library;
 use std::{
     env,
@@ -124,7 +125,7 @@ fn visible(gpus: Vec<(Handle, String)>, list: Option<&str>) -> Vec<Handle> {
 
 pub struct NvidiaGpus {
     nvml: Nvml,
-    wanted: NumberList,
+    wanted: Ids,
     sensors: Vec<&'static Sensor>,
     /// Found at the first poll, since NVML can take seconds to start.
     gpus: Option<Vec<Handle>>,
@@ -135,7 +136,7 @@ impl NvidiaGpus {
     pub fn find(plan: &PollingPlan) -> Option<Self> {
         let sensors: Vec<_> =
             SENSORS.iter().filter(|sensor| plan.gpu_metrics.contains(&sensor.metric)).collect();
-        let nvml = (!sensors.is_empty() && !plan.gpus.0.is_empty()).then(Nvml::load)??;
+        let nvml = (!sensors.is_empty() && !plan.gpus.is_empty()).then(Nvml::load)??;
         Some(Self { nvml, wanted: plan.gpus.clone(), sensors, gpus: None, due: Instant::now() })
     }
 }

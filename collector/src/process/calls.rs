@@ -9,7 +9,8 @@ use crate::Filter;
 use foldhash::HashMap;
 use rocsys_runtime::{
     cuda_calls,
-    hip_calls::{self, Role, Type, copy_kind},
+    gpu_calls::{Role, Type},
+    hip_calls::{self, copy_kind},
     record::{Record, api},
 };
 use rocsys_trace_schema::{

@@ -34,6 +34,10 @@ impl Domains {
         Some(())
     }
 
+    pub fn knows(&self, domain: u64) -> bool {
+        self.names.contains_key(&domain)
+    }
+
     pub fn take(
         &self,
         record: &Record<'_>,

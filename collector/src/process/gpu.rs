@@ -2,16 +2,15 @@
 
 use super::Context;
 use foldhash::HashMap;
-use rocsys_runtime::{
-    hip_calls::Role,
-    record::{HOST_AGENT, Kind, Record},
-};
+use rocsys_runtime::gpu_calls::Role;
 use rocsys_trace_schema::{
-    Device, Direction, Extent, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Operation,
-    Process, ProcessId, Recorder, demangle,
+    Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Nanos, Operation, Process,
+    ProcessId, Recorder, demangle,
 };
 use std::{collections::BTreeMap, mem};
 
+/// No clock reads this late, and the recording could not hold it.
+pub const LATEST_TIME: Nanos = 1 << 60;
 /// At least this many calls are remembered while their work is awaited, and at most twice that.
 const REMEMBERED_CALLS: usize = 1 << 16;
 const REMEMBERED_KERNEL_BYTES: usize = 16 << 20;
@@ -33,10 +32,28 @@ pub struct Request {
     pub destination: u64,
 }
 
-pub struct Kernel {
-    pub symbol: Label,
-    pub name: Label,
-    pub is_shown: bool,
+/// A device record of either maker's, with its request.
+pub struct Work<'a> {
+    pub what: What<'a>,
+    pub request: Request,
+    pub correlation: u64,
+    pub device: u32,
+    pub queue: u64,
+    pub stream: u32,
+    pub begin: Nanos,
+    pub end: Nanos,
+}
+
+pub enum What<'a> {
+    Kernel { symbol: &'a [u8], shape: Option<KernelShape> },
+    Copy { direction: Direction, bytes: u64 },
+    Fill { bytes: u64 },
+}
+
+struct Kernel {
+    symbol: Label,
+    name: Label,
+    is_shown: bool,
 }
 
 #[derive(Default)]
@@ -51,9 +68,10 @@ pub struct Gpu {
     captures: u32,
     launches: u64,
     launches_answered: u64,
+    launches_failed: u64,
     /// Records that end before they begin, as HIP 7.2 gives for some copies.
     reversed: u64,
-    pub has_seen_kernel: bool,
+    has_seen_kernel: bool,
     /// The calls at which being wanted changed, by their correlation.
     turns: BTreeMap<u64, bool>,
 }
@@ -103,6 +121,7 @@ impl Gpu {
 
     /// What the call asked for, as it applies to the next of its records.
     pub fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
+        self.has_seen_kernel |= is_kernel;
         let mut tables = [&mut self.requests, &mut self.older_requests].into_iter();
         let table = tables.find(|table| table.contains_key(&correlation))?;
         let stored = table.get_mut(&correlation)?;
@@ -117,39 +136,41 @@ impl Gpu {
         Some(request)
     }
 
-    /// Records a kernel, copy or fill, and says whether `facts` gained a device.
-    pub fn hip_work(
-        &mut self,
-        record: &Record<'_>,
-        process: ProcessId,
-        facts: &mut Process,
-        context: &mut Context,
-    ) -> Option<bool> {
-        let ([command, correlation, begin, end, node, queue, bytes], symbol) = record.words()?;
-        // No clock reads this late, and the recording could not hold it.
-        if begin.max(end) >= 1 << 60 {
-            return None;
+    /// No record will come for this launch, and none is missing.
+    pub fn launch_failed(&mut self, correlation: u64) {
+        let request = self.requests.remove(&correlation);
+        let request = request.or_else(|| self.older_requests.remove(&correlation));
+        if request.is_some_and(|it| it.is_single_kernel) {
+            self.launches -= 1;
+            self.launches_failed += 1;
         }
+    }
+
+    /// Records the work, unless a filter leaves it out.
+    pub fn record(&mut self, work: Work<'_>, process: ProcessId, context: &mut Context) {
+        let Work { what, request, correlation, device, queue, stream, begin, end } = work;
+        let Request { source, destination, launch, is_wanted, .. } = request;
         self.reversed += u64::from(end < begin);
-        self.has_seen_kernel |= !symbol.is_empty();
-        let request = self.answer(correlation, !symbol.is_empty());
-        let request = request
-            .unwrap_or(Request { is_wanted: context.slices.covers(begin), ..Request::default() });
-        let device_count = facts.devices.len();
-        let device = device_of_node(facts, node as u32);
-        let filter = &context.options.filter;
-        let transfer_name;
-        let (name, operation, is_shown) = if symbol.is_empty() {
-            let (name, operation) = transfer(command, bytes, &request);
-            transfer_name = Label::new(name);
-            (&transfer_name, operation, filter.transfers.as_ref().is_some_and(|it| it.keeps(name)))
-        } else {
-            let kernel = self.kernel(symbol, context);
-            let operation = Operation::Kernel { symbol: &kernel.symbol, shape: shape(&request) };
-            (&kernel.name, operation, kernel.is_shown)
+        let keeps_transfer = |name| {
+            let filter = context.options.filter.transfers.as_ref();
+            filter.is_some_and(|it| it.keeps(name)).then(|| Label::new(name))
         };
-        if is_shown && request.is_wanted {
-            let Request { stream, launch, .. } = request;
+        let transfer_name;
+        let (name, operation) = match what {
+            What::Kernel { symbol, shape } => {
+                let Kernel { symbol, name, is_shown } = self.kernel(symbol, context);
+                (is_shown.then_some(name), Operation::Kernel { symbol, shape })
+            }
+            What::Copy { direction, bytes } => {
+                transfer_name = keeps_transfer(direction.name());
+                (transfer_name.as_ref(), Operation::Copy { direction, bytes, source, destination })
+            }
+            What::Fill { bytes } => {
+                transfer_name = keeps_transfer(FILL_NAME);
+                (transfer_name.as_ref(), Operation::Fill { bytes })
+            }
+        };
+        if let Some(name) = name.filter(|_| is_wanted) {
             context.recorder.gpu_work(&GpuWork {
                 process,
                 name,
@@ -163,10 +184,9 @@ impl Gpu {
                 launch,
             });
         }
-        Some(facts.devices.len() > device_count)
     }
 
-    pub fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
+    fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
         if !self.kernels.contains_key(symbol) {
             self.kernel_bytes += symbol.len() + size_of::<Kernel>();
             if self.kernel_bytes > REMEMBERED_KERNEL_BYTES {
@@ -183,29 +203,6 @@ impl Gpu {
         &self.kernels[symbol]
     }
 
-    /// Takes a record that describes or names a device or a stream.
-    pub fn describe(&mut self, record: &Record<'_>, facts: &mut Process) -> Option<()> {
-        let ([subject], rest) = record.words()?;
-        let label = || String::from_utf8_lossy(rest).into_owned();
-        match record.kind {
-            Kind::NameStream => _ = facts.stream_labels.insert(self.stream_id(subject), label()),
-            Kind::NameDevice => device_at(facts, subject as u32).label = Some(label()),
-            _ => {
-                let ([_, node], text) = record.words()?;
-                if subject == HOST_AGENT {
-                    facts.host_node = facts.host_node.min(node as u32);
-                    return Some(());
-                }
-                let device = device_at(facts, subject as u32);
-                device.node = node as u32;
-                let fields = [&mut device.architecture, &mut device.product, &mut device.uuid];
-                let text = String::from_utf8_lossy(text);
-                fields.into_iter().zip(text.lines()).for_each(|(field, line)| *field = line.into());
-            }
-        }
-        Some(())
-    }
-
     pub fn finish(&self, facts: &Process, recorder: &mut Recorder) {
         recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered);
         if self.reversed > 0 {
@@ -215,61 +212,19 @@ impl Gpu {
                 self.reversed, facts.name
             ));
         }
+        if self.launches_failed > 0 {
+            recorder.warn(format!(
+                "{} of the kernel launches of {} failed, and so ran no kernel; is there a GPU, \
+                 code for it, and room for the block?",
+                self.launches_failed, facts.name
+            ));
+        }
         if self.launches > 0 && !self.has_seen_kernel {
             recorder.warn(format!(
-                "{} launched kernels but no kernel record arrived: the launches failed (is there \
-                 a GPU, and code for it?), it ended before any finished or was synchronised, or \
-                 another profiler holds the GPU runtime's tracer",
+                "{} launched kernels but no kernel record arrived: it ended before any finished \
+                 or was synchronised, or another profiler holds the GPU runtime's tracer",
                 facts.name
             ));
         }
     }
-}
-
-fn shape(request: &Request) -> Option<KernelShape> {
-    let mut shape = request.shape?;
-    if request.is_grid_in_blocks {
-        shape.grid = Extent([0, 1, 2].map(|axis| shape.grid.0[axis] * shape.workgroup.0[axis]));
-    }
-    Some(shape)
-}
-
-/// HIP reports no size for copies to pinned memory, and up to 6.3 takes a copy on the device for
-/// one from the host, so the call's arguments come first.
-fn transfer<Text>(command: u64, bytes: u64, request: &Request) -> (&'static str, Operation<Text>) {
-    let bytes = request.bytes.unwrap_or(bytes);
-    // These are OpenCL's command types, plain and rectangular.
-    let reported = match command {
-        0x1207 | 0x1208 => return (FILL_NAME, Operation::Fill { bytes }),
-        0x11f3 | 0x1201 => Direction::DeviceToHost,
-        0x11f4 | 0x1202 => Direction::HostToDevice,
-        0x11f5 | 0x1203 => Direction::DeviceToDevice,
-        _ => Direction::Unknown,
-    };
-    let direction = request.direction.unwrap_or(reported);
-    let Request { source, destination, .. } = *request;
-    (direction.name(), Operation::Copy { direction, bytes, source, destination })
-}
-
-/// A device whose node is not known yet.
-const NO_NODE: u32 = u32::MAX;
-
-pub fn device_at(facts: &mut Process, index: u32) -> &mut Device {
-    let place =
-        facts.devices.iter().position(|device| device.index == index).unwrap_or_else(|| {
-            facts.devices.push(Device { index, node: NO_NODE, ..Device::default() });
-            facts.devices.len() - 1
-        });
-    &mut facts.devices[place]
-}
-
-/// A node that the runtime did not describe gets the first index that has none.
-fn device_of_node(facts: &mut Process, node: u32) -> u32 {
-    if let Some(device) = facts.devices.iter().find(|device| device.node == node) {
-        return device.index;
-    }
-    let is_free = |index: &u32| facts.device(*index).is_none_or(|device| device.node == NO_NODE);
-    let index = (0..).find(is_free).unwrap_or(0);
-    device_at(facts, index).node = node;
-    index
 }

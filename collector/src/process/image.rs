@@ -3,9 +3,10 @@
 use super::{
     Context,
     calls::Calls,
-    cuda,
+    cuda, devices,
     domains::Domains,
-    gpu::Gpu,
+    gpu::{Gpu, Request},
+    hip,
     markers::StartedRanges,
     mpi::{MpiCalls, is_mpi_call},
     probes::Sites,
@@ -80,6 +81,9 @@ impl Image {
     pub fn can_run_ahead(&self, record: &Record<'_>) -> bool {
         match record.kind {
             Kind::Enter | Kind::Exit => self.sites.knows(record.argument),
+            Kind::DomainPush | Kind::DomainMark => {
+                word(record).is_some_and(|domain| self.domains.knows(domain))
+            }
             kind => kind.is_thread_local(),
         }
     }
@@ -122,7 +126,6 @@ impl Image {
         owner: &mut Option<usize>,
         context: &mut Context,
     ) -> Option<()> {
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         if record.kind == Kind::ThreadStart {
             let ([tid], name) = record.words()?;
             *owner = Some(self.threads.start(tid as u32, text(name), time, &mut context.recorder));
@@ -132,40 +135,23 @@ impl Image {
         if record.kind.is_event() {
             self.sites.unwind(thread, record.key, time, context);
         }
-        let mut facts_changed = false;
         match record.kind {
-            Kind::Mark => thread.mark(record.body, time, context),
-            Kind::ThreadIdQuery => thread.thread_id_query(record.words::<1>()?.0[0], time, context),
+            Kind::ThreadIdQuery => thread.thread_id_query(word(record)?, time, context),
             Kind::Start => {
                 let ([id, is_shown], name) = record.words()?;
                 self.started.start(id, (is_shown != 0).then_some(name), thread, time, context);
             }
-            Kind::Stop => self.started.stop(record.words::<1>()?.0[0], thread, time, context),
+            Kind::Stop => self.started.stop(word(record)?, thread, time, context),
             Kind::CallBegin if is_mpi_call(record) => {
                 self.mpi.get_or_insert_default().begin(record, thread, time, context)?
             }
-            Kind::MpiRank => {
-                self.facts.rank = Some(record.words::<1>()?.0[0] as u32);
-                facts_changed = true;
-            }
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
             Kind::CallEnd => thread.end_call(time, context),
-            Kind::HipWork => {
-                facts_changed = self.gpu.hip_work(record, self.id, &mut self.facts, context)?
-            }
-            Kind::CudaKernel
-            | Kind::CudaTransfer
-            | Kind::CudaCallHidden
-            | Kind::CudaLaunchFailed
-            | Kind::CudaRecordsDropped
-            | Kind::NameCudaStream => {
-                let process = (self.id, &mut self.facts);
-                facts_changed = cuda::take(record, process, &self.calls, &mut self.gpu, context)?
-            }
-            Kind::DefineDomain => self.domains.define(record)?,
+            Kind::Mark => thread.mark(record.body, time, context),
             Kind::DomainPush | Kind::DomainPop | Kind::DomainMark | Kind::DomainStart => {
                 self.domains.take(record, thread, &mut self.started, time, context)?
             }
+            Kind::NameThread => thread.rename(text(record.body), &mut context.recorder),
             Kind::NameThreadById => {
                 let ([tid], name) = record.words()?;
                 self.threads.rename(tid as u32, text(name), time, &mut context.recorder);
@@ -175,39 +161,11 @@ impl Image {
                 let ([dropped, waited], _) = record.words()?;
                 thread.delay(dropped, waited, time, context);
             }
-            Kind::DefineSite => {
-                let ([site, loop_depth], name) = record.words()?;
-                self.sites.define(site, loop_depth.try_into().ok()?, text(name))?;
-            }
-            Kind::DefineCall => {
-                let ([call], name) = record.words()?;
-                self.calls.define(call, text(name), &context.options.filter)?;
-            }
-            Kind::Throttled => {
-                let ([site], _) = record.words()?;
-                self.sites.throttled(site as u32, self.threads.live(), time, context)?;
-            }
-            Kind::NameThread => thread.rename(text(record.body), &mut context.recorder),
-            Kind::NameDevice | Kind::NameStream | Kind::Device => {
-                self.gpu.describe(record, &mut self.facts)?;
-                facts_changed = true;
-            }
-            Kind::Misuse => {
-                let misuses = [
-                    (Misuse::StrayPop, Incident::StrayPops),
-                    (Misuse::NullName, Incident::NullNames),
-                    (Misuse::NameCut, Incident::NamesCut),
-                ];
-                let ([code], _) = record.words()?;
-                context.recorder.count(misuses.iter().find(|it| it.0 as u64 == code)?.1, 1);
-            }
-            Kind::Warning => context.recorder.warn(text(record.body)),
-            Kind::RangeSeen => {
-                let ([is_selected], name) = record.words()?;
-                context.selection.saw(text(name), is_selected != 0);
-            }
             Kind::Resync => {
                 self.sites.resync(thread, record.key, record.argument as u8, time, context);
+            }
+            Kind::Throttled => {
+                self.sites.throttled(word(record)? as u32, self.threads.live(), time, context)?;
             }
             Kind::Stack => self.sites.define_stack(record.words()?.0, self.threads.live()),
             Kind::Pause
@@ -219,10 +177,62 @@ impl Image {
             | Kind::CodeInherited => {
                 context.observers.take(record, time, &self.facts, thread.tid())?
             }
-            Kind::Push | Kind::Pop | Kind::Enter | Kind::Exit | Kind::ThreadStart => return None,
+            _ => {
+                if self.take_for_process(record, context)? {
+                    context.recorder.update_process(self.id, &self.facts);
+                }
+            }
         }
-        if facts_changed {
-            context.recorder.update_process(self.id, &self.facts);
+        Some(())
+    }
+
+    /// For the kinds that concern no thread. Says whether the facts of the process changed.
+    fn take_for_process(&mut self, record: &Record<'_>, context: &mut Context) -> Option<bool> {
+        let Self { id, facts, gpu, .. } = self;
+        match record.kind {
+            Kind::HipWork => return hip::work(record, *id, facts, gpu, context),
+            Kind::CudaKernel | Kind::CudaTransfer => {
+                return cuda::work(record, *id, facts, gpu, context);
+            }
+            Kind::LaunchFailed => gpu.launch_failed(word(record)?),
+            Kind::CudaCallHidden => {
+                let ([call, correlation], _) = record.words()?;
+                gpu.note_call(self.calls.role(call), correlation, Request::default());
+            }
+            Kind::CudaRecordsDropped => {
+                context.recorder.count(Incident::GpuRecordsDropped, word(record)?);
+            }
+            Kind::DefineDomain => self.domains.define(record)?,
+            Kind::DefineSite => {
+                let ([site, loop_depth], name) = record.words()?;
+                self.sites.define(site, loop_depth.try_into().ok()?, text(name))?;
+            }
+            Kind::DefineCall => {
+                let ([call], name) = record.words()?;
+                self.calls.define(call, text(name), &context.options.filter)?;
+            }
+            Kind::Misuse => context.recorder.count(incident_of(word(record)?)?, 1),
+            Kind::Warning => context.recorder.warn(text(record.body)),
+            Kind::RangeSeen => {
+                let ([is_selected], name) = record.words()?;
+                context.selection.saw(text(name), is_selected != 0);
+            }
+            _ => return self.take_fact(record).map(|()| true),
+        }
+        Some(false)
+    }
+
+    fn take_fact(&mut self, record: &Record<'_>) -> Option<()> {
+        let (facts, ([subject], label)) = (&mut self.facts, record.words()?);
+        match record.kind {
+            Kind::MpiRank => facts.rank = Some(subject as u32),
+            Kind::Device => devices::describe(record, facts)?,
+            Kind::NameDevice => devices::device_at(facts, subject as u32).label = Some(text(label)),
+            Kind::NameStream => {
+                _ = facts.stream_labels.insert(self.gpu.stream_id(subject), text(label))
+            }
+            Kind::NameCudaStream => _ = facts.stream_labels.insert(subject as u32, text(label)),
+            _ => return None,
         }
         Some(())
     }
@@ -241,4 +251,21 @@ impl Image {
         context.recorder.update_process(self.id, &self.facts);
         context.observers.process_ended(&self.facts, self.threads, end);
     }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+fn word(record: &Record<'_>) -> Option<u64> {
+    record.words().map(|([word], _)| word)
+}
+
+fn incident_of(misuse: u64) -> Option<Incident> {
+    let incidents = [
+        (Misuse::StrayPop, Incident::StrayPops),
+        (Misuse::NullName, Incident::NullNames),
+        (Misuse::NameCut, Incident::NamesCut),
+    ];
+    Some(incidents.into_iter().find(|it| it.0 as u64 == misuse)?.1)
 }

@@ -2,8 +2,10 @@
 
 mod calls;
 mod cuda;
+mod devices;
 mod domains;
 mod gpu;
+mod hip;
 mod image;
 mod liveness;
 mod markers;
@@ -98,10 +100,13 @@ impl Traced {
         self.liveness.descriptor()
     }
 
-    /// Lets the process ring again, and says whether it has no cause to.
-    pub fn is_ready_for_sleep(&self) -> bool {
+    /// Call before asking whether it [is filling](Self::is_filling), so that no ring goes unheard.
+    pub fn allow_ringing(&self) {
         self.memory.header().has_rung.store(0, SeqCst);
-        !self.streams.iter().any(|stream| stream.ring.is_filling())
+    }
+
+    pub fn is_filling(&self) -> bool {
+        self.streams.iter().any(|stream| stream.ring.is_filling())
     }
 
     /// Handles every record from before `now`.

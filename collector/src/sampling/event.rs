@@ -15,6 +15,9 @@ const MAX_QUEUED_BYTES: usize = 128 << 20;
 
 /// The general registers in DWARF's numbering, then the instruction pointer.
 pub type Registers = [u64; 17];
+pub const RBP: usize = 6;
+pub const RSP: usize = 7;
+pub const RIP: usize = 16;
 
 /// A process from its `fork` or `exec` on.
 #[derive(Clone, Debug, Default, PartialEq)]

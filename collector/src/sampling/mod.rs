@@ -16,6 +16,7 @@ mod module;
 mod perf;
 mod plan;
 mod symbolizer;
+mod symbols;
 mod tracker;
 mod unwind;
 

@@ -1,8 +1,9 @@
 //! What to sample, and how.
 
-use rocsys_runtime::config::key;
+use crate::Ids;
+use rocsys_runtime::config::{Field, key};
 use rocsys_trace_schema::{Nanos, SampleClock};
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 /// How CPU time is sampled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub struct ClockPlan {
     /// Samples at other times are left out.
     pub window: Range<Nanos>,
     /// Threads by their order of creation in a process, from 0; `None` for all.
-    pub threads: Option<Vec<RangeInclusive<u32>>>,
+    pub threads: Option<Ids>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,17 +43,17 @@ impl SamplingPlan {
     }
 
     /// The fields of the runtime's variable that start its timers.
-    pub fn runtime_fields(&self, collector_uses_perf: bool) -> Vec<(&'static str, String)> {
-        let mut fields = vec![(key::STACK_LEN, self.stack_bytes.to_string())];
+    pub fn runtime_fields(&self, collector_uses_perf: bool) -> String {
+        let mut fields = Field(key::STACK_LEN, self.stack_bytes).to_string();
         for &clock in SampleClock::ALL {
             let is_timed = clock == SampleClock::RealTime || !collector_uses_perf;
             let Some(plan) = self.of(clock).filter(|_| is_timed) else { continue };
             let ClockPlan { period, window: Range { start, end }, threads } = plan;
             let mut timer = format!("{} {period} {start} {end}", clock as u8);
-            for range in threads.as_deref().unwrap_or(&[0..=u32::MAX]) {
+            for range in threads.clone().unwrap_or_else(Ids::all).0 {
                 timer += &format!(" {} {}", range.start(), range.end());
             }
-            fields.push((key::TIMER, timer));
+            fields += &Field(key::TIMER, timer).to_string();
         }
         fields
     }

@@ -128,8 +128,7 @@ impl Tracker {
         let plan = self.plan.of(clock).filter(|plan| plan.window.contains(&time))?;
         let process = process(&mut self.processes, pid);
         if let Some(wanted) = &plan.threads {
-            let index = process.threads.get(&tid)?;
-            wanted.iter().find(|range| range.contains(index))?;
+            process.threads.get(&tid).filter(|&&index| wanted.contains(index))?;
         }
         let moment = Moment { program: Arc::clone(&process.program), tid, time, weight, clock };
         let Some(registers) = &sample.registers else {

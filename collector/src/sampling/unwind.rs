@@ -5,15 +5,13 @@ use super::{
     Registers,
     address_space::AddressSpace,
     cfi::{Formula, Recovery, Rule},
+    event::{RBP, RIP, RSP},
     module::Module,
 };
 use foldhash::HashMap;
 use gimli::{EndianSlice, EvaluationResult, Location, Piece, Value};
 use std::sync::Arc;
 
-const RBP: usize = 6;
-const RSP: usize = 7;
-const RIP: usize = 16;
 const MAX_DEPTH: usize = 1024;
 const MAX_CACHED_RULES: usize = 1 << 17;
 const MAX_EXPRESSION_STEPS: u32 = 256;
@@ -109,7 +107,8 @@ impl Unwinder {
 }
 
 fn is_outermost(rule: &Rule) -> bool {
-    (rule.registers.iter()).any(|it| matches!(it, &(number, Recovery::Undefined) if number == 16))
+    (rule.registers.iter())
+        .any(|it| matches!(it, &(number, Recovery::Undefined) if usize::from(number) == RIP))
 }
 
 impl Machine {

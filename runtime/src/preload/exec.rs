@@ -7,11 +7,11 @@
 //! `exec` and `_exit` run no exit handlers, so they also wait here for GPU records on their way.
 
 use super::{
-    cuda, dlsym, hip,
+    cuda, dlsym,
+    environment::{self, List},
+    hip,
     next::Next,
-    session,
-    sys::{self, List},
-    writer,
+    session, sys, writer,
 };
 use crate::config;
 use core::{
@@ -43,14 +43,16 @@ pub fn start() {
     [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP, &EXIT]
         .iter()
         .for_each(|next| _ = next.address());
-    let environment = sys::environment();
+    let environment = environment::current();
     // SAFETY: the environment is a list, and no other thread runs yet.
     unsafe {
-        let count = sys::entries(environment).count();
+        let count = environment::entries(environment).count();
         let last = count.checked_sub(2).map(|at| environment.add(at).cast_mut());
-        if let Some(ours) = last.filter(|ours| sys::lookup(ours.add(1), CARRIED).next().is_some()) {
+        if let Some(ours) =
+            last.filter(|ours| environment::lookup(ours.add(1), CARRIED).next().is_some())
+        {
             ours.write_bytes(0, 2);
-        } else if sys::variable(config::VARIABLE).is_none() {
+        } else if environment::variable(config::VARIABLE).is_none() {
             // Attached from outside: this process's children are not part of the run.
             return;
         }
@@ -61,12 +63,13 @@ pub fn start() {
 
 /// Calls `start` with `environment`, or with a copy that loads the runtime.
 unsafe fn traced(environment: List, start: &dyn Fn(List) -> c_int) -> c_int {
-    let is_ours = |preload: &[u8]| preload.windows(10).any(|part| part == b"librocsys-");
+    const OURS: &[u8] = config::FILE_PREFIX.as_bytes();
+    let is_ours = |preload: &[u8]| preload.windows(OURS.len()).any(|part| part == OURS);
     // SAFETY: the caller passes a list or null, and the path is a string that stays.
     unsafe {
-        let preload = sys::lookup(environment, c"LD_PRELOAD").last().unwrap_or_default();
+        let preload = environment::lookup(environment, c"LD_PRELOAD").last().unwrap_or_default();
         let is_whole =
-            is_ours(preload) && sys::lookup(environment, config::VARIABLE).next().is_some();
+            is_ours(preload) && environment::lookup(environment, config::VARIABLE).next().is_some();
         let own_path = OWN_PATH.load(Relaxed);
         // After `chroot` the file is out of reach, and the loader would complain.
         let is_readable = || sys::call(sys::number::ACCESS, [own_path as usize, 4]).is_some();
@@ -88,7 +91,7 @@ unsafe fn start_with_runtime(
     start: &dyn Fn(List) -> c_int,
 ) -> c_int {
     // SAFETY: the caller passes a list or null.
-    let count = unsafe { sys::entries(environment) }.count();
+    let count = unsafe { environment::entries(environment) }.count();
     let text_len: usize = added.iter().copied().flatten().map(|part| part.len()).sum();
     let copy_and_start = match count + 3 + text_len.div_ceil(size_of::<Text>()) {
         ..=128 => start_with_copy::<128>,
@@ -116,7 +119,7 @@ unsafe fn start_with_copy<const WORDS: usize>(
     let list = space.as_mut_ptr();
     // SAFETY: up to the caller.
     unsafe {
-        for (index, entry) in sys::entries(environment).take(count).enumerate() {
+        for (index, entry) in environment::entries(environment).take(count).enumerate() {
             list.add(index).write(entry);
         }
         let mut text = list.add(count + 3).cast::<u8>();
@@ -147,8 +150,8 @@ macro_rules! stand_in {
 stand_in!(execve(path: Text, words: List, given: List) = EXECVE as Exec<Text>, (path, words), given);
 stand_in!(execvpe(name: Text, words: List, given: List) = EXECVPE as Exec<Text>, (name, words), given);
 stand_in!(fexecve(file: c_int, words: List, given: List) = FEXECVE as Exec<c_int>, (file, words), given);
-stand_in!(execv(path: Text, words: List) = EXECVE as Exec<Text>, (path, words), sys::environment());
-stand_in!(execvp(name: Text, words: List) = EXECVPE as Exec<Text>, (name, words), sys::environment());
+stand_in!(execv(path: Text, words: List) = EXECVE as Exec<Text>, (path, words), environment::current());
+stand_in!(execvp(name: Text, words: List) = EXECVPE as Exec<Text>, (name, words), environment::current());
 stand_in!(
     posix_spawn(pid: *mut c_int, path: Text, actions: *const c_void, options: *const c_void, words: List, given: List)
         = SPAWN as Spawn, (pid, path, actions, options, words), given
@@ -203,5 +206,11 @@ variadic!(execle => execve_after_words);
 
 unsafe extern "C" fn execve_after_words(path: Text, words: List) -> c_int {
     // SAFETY: `execle` takes the environment after the null that ends the words.
-    unsafe { execve(path, words, words.add(sys::entries(words).count() + 1).cast::<List>().read()) }
+    unsafe {
+        execve(
+            path,
+            words,
+            words.add(environment::entries(words).count() + 1).cast::<List>().read(),
+        )
+    }
 }

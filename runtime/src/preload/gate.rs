@@ -103,8 +103,7 @@ impl Thread {
 /// Whether the program has paused this thread, or the whole process.
 fn is_paused() -> bool {
     IS_PROCESS_PAUSED.load(SeqCst)
-        || PAUSED_THREAD_COUNT.load(SeqCst) > 0
-            && entry_of(sys::id(sys::number::GETTID).into()).is_some()
+        || PAUSED_THREAD_COUNT.load(SeqCst) > 0 && entry_of(sys::thread_id().into()).is_some()
 }
 
 /// The collector drops the samples of a pause, and cannot know of one that has no beginning.

@@ -7,9 +7,12 @@
 mod attach;
 mod cuda;
 mod dlsym;
+mod environment;
 mod exec;
 mod gate;
 mod hip;
+mod lock;
+mod message;
 mod mpi;
 mod next;
 mod nvtx;

@@ -4,6 +4,7 @@
 //! inside another would run constructors out of order.
 
 use super::sys;
+use crate::shared::PAGE_LEN;
 use core::{
     ffi::{CStr, c_char, c_int, c_void},
     ops::Range,
@@ -11,7 +12,7 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-const PAGE_MASK: usize = !4095;
+const PAGE_MASK: usize = !(PAGE_LEN - 1);
 
 /// The start of a `dl_phdr_info`.
 #[repr(C)]
@@ -20,15 +21,14 @@ pub struct Object {
     path: *const c_char,
     segments: *const Segment,
     segment_count: u16,
-    /// How many files the process has ever loaded.
-    pub loads: u64,
+    loads: u64,
 }
 
 #[repr(C)]
 struct Segment {
     kind: u32,
     flags: u32,
-    _offset: usize,
+    file_offset: usize,
     address: usize,
     _physical_address: usize,
     _file_len: usize,
@@ -40,6 +40,7 @@ mod segment {
     pub const LOAD: u32 = 1;
     pub const DYNAMIC: u32 = 2;
     pub const READ_ONLY_ONCE_RELOCATED: u32 = 0x6474_e552;
+    pub const EXECUTABLE: u32 = 1;
     pub const WRITABLE: u32 = 2;
 }
 
@@ -50,6 +51,7 @@ mod tag {
     pub const SYMBOLS: usize = 6;
     pub const RELOCATIONS: usize = 7;
     pub const RELOCATIONS_LEN: usize = 8;
+    pub const STRINGS_LEN: usize = 10;
     pub const CALLS: usize = 23;
     pub const GNU_HASH: usize = 0x6fff_fef5;
     pub const RELATIVE_COUNT: usize = 0x6fff_fff9;
@@ -108,6 +110,11 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
     });
 }
 
+/// How many files the process has ever loaded.
+pub fn load_count() -> u64 {
+    find(|object| Some(object.loads)).unwrap_or(0)
+}
+
 impl Object {
     /// Empty for the program itself.
     pub fn path(&self) -> &[u8] {
@@ -115,11 +122,23 @@ impl Object {
         if self.path.is_null() { b"" } else { unsafe { CStr::from_ptr(self.path) }.to_bytes() }
     }
 
-    fn spans(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+    fn segments(&self, kind: u32, flags: u32) -> impl Iterator<Item = &Segment> {
         // SAFETY: the loader gives that many.
         let all = unsafe { slice::from_raw_parts(self.segments, self.segment_count.into()) };
-        let matching = all.iter().filter(move |it| it.kind == kind && it.flags & flags == flags);
-        matching.map(|it| self.base + it.address..self.base + it.address + it.len)
+        all.iter().filter(move |it| it.kind == kind && it.flags & flags == flags)
+    }
+
+    fn span(&self, segment: &Segment) -> Range<usize> {
+        self.base + segment.address..self.base + segment.address + segment.len
+    }
+
+    fn spans(&self, kind: u32, flags: u32) -> impl Iterator<Item = Range<usize>> {
+        self.segments(kind, flags).map(|it| self.span(it))
+    }
+
+    /// The addresses of each stretch of code, and its offset in the file.
+    pub fn code(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+        self.segments(segment::LOAD, segment::EXECUTABLE).map(|it| (self.span(it), it.file_offset))
     }
 
     pub fn contains(&self, address: usize) -> bool {
@@ -137,6 +156,14 @@ impl Object {
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         let value = self.value(tag)?;
         Some(if self.contains(value) { value } else { self.base + value } as *const T)
+    }
+
+    /// The names of symbols, versions and libraries.
+    pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
+        let table = self.table(tag::STRINGS).zip(self.value(tag::STRINGS_LEN));
+        // SAFETY: the loader has mapped the table.
+        let table = table.map(|(start, len)| unsafe { slice::from_raw_parts(start, len) });
+        table.unwrap_or_default().split(|&byte: &u8| byte == 0)
     }
 
     /// The address of the symbol that this file exports under the parts of `name`, joined.
@@ -222,7 +249,6 @@ impl Object {
 
     /// Must not run in two threads at once.
     pub fn redirect(&self, reference: &Reference, to: usize) -> Option<()> {
-        const MPROTECT: usize = 10;
         const READ: usize = 1;
         const READ_WRITE: usize = 3;
         let address = reference.slot.as_ptr() as usize;
@@ -230,10 +256,11 @@ impl Object {
         let is_sealed = self
             .spans(segment::READ_ONLY_ONCE_RELOCATED, 0)
             .any(|span| (span.start & PAGE_MASK..span.end & PAGE_MASK).contains(&address));
-        let protect = |access| match is_sealed {
+        let protect = |access| {
+            let page = [address & PAGE_MASK, PAGE_LEN, access];
             // SAFETY: the page stays readable, and ends as the loader left it.
-            true => unsafe { sys::call(MPROTECT, [address & PAGE_MASK, 4096, access]) }.map(drop),
-            false => Some(()),
+            let is_done = !is_sealed || unsafe { sys::call(sys::number::MPROTECT, page) }.is_some();
+            is_done.then_some(())
         };
         protect(READ_WRITE)?;
         reference.slot.store(to, Relaxed);

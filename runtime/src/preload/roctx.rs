@@ -3,109 +3,17 @@
 
 use super::{
     gate, hip,
+    message::{self, Message},
     selection::{self, Verdict},
     sys,
     thread::Thread,
-    writer::{self, Draft, FAST_LEN, Reservation},
+    writer::{self, Draft, Reservation},
 };
-use crate::record::{HEAD_LEN, Kind, LEVEL_COUNT, LEVEL_SHIFT, MAX_NAME_LEN, Misuse};
+use crate::record::{Kind, LEVEL_COUNT, LEVEL_SHIFT, Misuse};
 use core::{
-    arch::{asm, x86_64::*},
-    ffi::{c_char, c_void},
-    slice,
+    ffi::c_void,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
-
-const PEEK_LEN: usize = 32;
-
-/// A null pointer or a C string, as the functions here require of their callers.
-#[derive(Clone, Copy)]
-#[repr(transparent)]
-pub struct Message(pub *const c_char);
-
-impl Message {
-    /// The 32 bytes at `offset`, which must be within the string, and a bit for each zero in them.
-    #[inline(always)]
-    fn peek(self, offset: usize) -> Option<([__m128i; 2], u32)> {
-        let at = self.0.wrapping_add(offset);
-        // A load may pass the end of the string, but never the end of its page.
-        if self.0.is_null() || at as usize % 4096 > 4096 - PEEK_LEN {
-            return None;
-        }
-        // SAFETY: the loads are within a mapped page, and in assembly, where that is enough.
-        unsafe {
-            let (low, high): (__m128i, __m128i);
-            asm!("movdqu {low}, [{at}]", "movdqu {high}, [{at} + 16]",
-                low = out(xmm_reg) low, high = out(xmm_reg) high, at = in(reg) at,
-                options(pure, readonly, nostack, preserves_flags));
-            let zeros = |bytes| _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128()));
-            Some(([low, high], (zeros(low) | zeros(high) << 16) as u32))
-        }
-    }
-
-    /// Copies a short name into a record, and gives its length.
-    #[inline(always)]
-    fn copy_to(self, reservation: &Reservation) -> Option<u32> {
-        let mut len = 0;
-        while len + PEEK_LEN <= FAST_LEN - HEAD_LEN {
-            let (bytes, zeros) = self.peek(len)?;
-            // SAFETY: the store is within the reservation.
-            unsafe { reservation.body().add(len).cast::<[__m128i; 2]>().write_unaligned(bytes) };
-            if zeros != 0 {
-                return Some(len as u32 + zeros.trailing_zeros());
-            }
-            len += PEEK_LEN;
-        }
-        None
-    }
-
-    /// The name, if it is short enough to be measured without a call.
-    #[inline(always)]
-    fn short(&self) -> Option<&[u8]> {
-        let zeros = self.peek(0).map(|peeked| peeked.1).filter(|&zeros| zeros != 0)?;
-        // SAFETY: these bytes come before the first zero.
-        Some(unsafe { slice::from_raw_parts(self.0.cast(), zeros.trailing_zeros() as usize) })
-    }
-
-    #[inline(always)]
-    pub fn first_byte(self) -> u8 {
-        // SAFETY: see the type.
-        unsafe { self.0.as_ref() }.map_or(0, |&byte| byte as u8)
-    }
-
-    /// The name as it is recorded, and what was wrong with it.
-    fn read(&self) -> (&[u8], Option<Misuse>) {
-        unsafe extern "C" {
-            fn strnlen(text: *const c_char, limit: usize) -> usize;
-        }
-        if self.0.is_null() {
-            return (b"(null)", Some(Misuse::NullName));
-        }
-        // SAFETY: see the type.
-        let text =
-            unsafe { slice::from_raw_parts(self.0.cast(), strnlen(self.0, MAX_NAME_LEN + 1)) };
-        if text.len() <= MAX_NAME_LEN {
-            return (text, None);
-        }
-        let split_character =
-            text.iter().rev().take(3).take_while(|&&it: &&u8| it >> 6 == 2).count();
-        (text.get(..MAX_NAME_LEN - split_character).unwrap_or_default(), Some(Misuse::NameCut))
-    }
-
-    /// The name, with any fault in it counted.
-    pub fn checked(&self) -> &[u8] {
-        let (text, misuse) = self.read();
-        if let Some(misuse) = misuse {
-            report(misuse);
-        }
-        text
-    }
-}
-
-#[cold]
-pub fn report(misuse: Misuse) {
-    writer::emit(Kind::Misuse, [misuse as u64], &[]);
-}
 
 /// The fast path for a record whose body is a name.
 #[inline(always)]
@@ -206,7 +114,7 @@ pub extern "C" fn roctxRangePop() -> i32 {
 #[inline(never)]
 extern "C" fn pop_outermost(thread: &'static Thread) -> i32 {
     let Some(level) = thread.level.get().checked_sub(1) else {
-        report(Misuse::StrayPop);
+        message::report(Misuse::StrayPop);
         return -1;
     };
     thread.selected_level.set(0);
@@ -286,7 +194,7 @@ pub extern "C" fn roctxRangeStop(id: u64) {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn roctxGetThreadId(out: Option<&mut u64>) -> i32 {
-    let id = sys::id(sys::number::GETTID).into();
+    let id = sys::thread_id().into();
     if Thread::current().is_recording() {
         writer::emit(Kind::ThreadIdQuery, [id], &[]);
     }

@@ -3,7 +3,7 @@
 
 use core::{
     arch::asm,
-    ffi::{CStr, c_char, c_int, c_void},
+    ffi::{c_int, c_void},
     sync::atomic::AtomicU32,
 };
 
@@ -11,6 +11,8 @@ pub mod number {
     pub const READ: usize = 0;
     pub const CLOSE: usize = 3;
     pub const MMAP: usize = 9;
+    pub const MPROTECT: usize = 10;
+    pub const MUNMAP: usize = 11;
     pub const SIGPROCMASK: usize = 14;
     pub const ACCESS: usize = 21;
     pub const MREMAP: usize = 25;
@@ -22,8 +24,11 @@ pub mod number {
     pub const SENDMSG: usize = 46;
     pub const SETSOCKOPT: usize = 54;
     pub const GETSOCKOPT: usize = 55;
+    pub const KILL: usize = 62;
     pub const FCNTL: usize = 72;
     pub const FTRUNCATE: usize = 77;
+    pub const GETCWD: usize = 79;
+    pub const READLINK: usize = 89;
     pub const GETRLIMIT: usize = 97;
     pub const GETEUID: usize = 107;
     pub const GETPPID: usize = 110;
@@ -32,7 +37,12 @@ pub mod number {
     pub const PRCTL: usize = 157;
     pub const SETRLIMIT: usize = 160;
     pub const GETTID: usize = 186;
+    pub const TKILL: usize = 200;
     pub const FUTEX: usize = 202;
+    pub const TIMER_CREATE: usize = 222;
+    pub const TIMER_SETTIME: usize = 223;
+    pub const TIMER_DELETE: usize = 226;
+    pub const TGKILL: usize = 234;
     pub const OPENAT: usize = 257;
     pub const MEMFD_CREATE: usize = 319;
 }
@@ -43,9 +53,10 @@ pub const MILLISECOND: u64 = 1_000_000;
 #[link(name = "dl")]
 #[link(name = "pthread")]
 unsafe extern "C" {
-    static environ: *const *const c_char;
     fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
     pub safe fn __errno_location() -> *mut c_int;
+    pub safe fn pthread_self() -> usize;
+    pub fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
     pub fn pthread_key_create(key: *mut u32, destructor: extern "C" fn(usize)) -> c_int;
     pub fn pthread_setspecific(key: u32, value: usize) -> c_int;
     pub fn __register_atfork(
@@ -74,10 +85,25 @@ pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Opti
     (!(-4095..0).contains(&result)).then_some(result as usize)
 }
 
-/// Asks for one of the ids of this thread or process.
-pub fn id(number: usize) -> u32 {
-    // SAFETY: these calls take no arguments.
+fn id(number: usize) -> u32 {
+    // SAFETY: the calls below take no arguments.
     unsafe { call(number, []) }.unwrap_or(0) as u32
+}
+
+pub fn thread_id() -> u32 {
+    id(number::GETTID)
+}
+
+pub fn process_id() -> u32 {
+    id(number::GETPID)
+}
+
+pub fn parent_id() -> u32 {
+    id(number::GETPPID)
+}
+
+pub fn user_id() -> u32 {
+    id(number::GETEUID)
 }
 
 /// `CLOCK_BOOTTIME` in nanoseconds.
@@ -161,38 +187,6 @@ pub fn stack_pointer() -> usize {
     // SAFETY: only reads a register.
     unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
     pointer
-}
-
-/// Strings, and then a null. The list itself may be null too.
-pub type List = *const *const c_char;
-
-pub fn environment() -> List {
-    // SAFETY: only reads the pointer.
-    unsafe { environ }
-}
-
-/// # Safety
-/// `list` must be a [`List`] that outlives the iterator.
-pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
-    // SAFETY: up to the caller.
-    let entry = move |index| if list.is_null() { list.cast() } else { unsafe { *list.add(index) } };
-    (0..).map(entry).take_while(|entry| !entry.is_null())
-}
-
-/// Each value that `name` has in an environment.
-///
-/// # Safety
-/// As for [`entries`].
-pub unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
-    // SAFETY: up to the caller.
-    let texts = unsafe { entries(list).map(|entry| CStr::from_ptr(entry).to_bytes()) };
-    texts.filter_map(|text| text.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
-}
-
-/// Looks in the environment itself, since shells replace `getenv` with their own.
-pub fn variable(name: &CStr) -> Option<&'static [u8]> {
-    // SAFETY: the environment is a list.
-    unsafe { lookup(environment(), name) }.next()
 }
 
 /// The soft and the hard limit of a resource.

@@ -3,7 +3,13 @@
 //! It lies in initial-exec TLS, which is reached with no call: `thread_local!` can end up in the
 //! allocator. Only its own thread touches it, but signal handlers do so at any instruction.
 
-use super::{cuda::OpenCall, nvtx::OpenDomains, sampler::Sampled, session, sys, writer::Writer};
+use super::{
+    cuda::OpenCall,
+    nvtx::OpenDomains,
+    sampler::Sampled,
+    session, sys,
+    writer::{self, Writer},
+};
 use crate::record::Kind;
 use core::{
     arch::{asm, global_asm},
@@ -102,7 +108,7 @@ extern "C" fn on_exit(round: usize) {
     thread.sampled.stop();
     let (session, id) = (&session::SESSION, thread.session.get());
     if session::current().is_some() && id == session.id.load(Relaxed) {
-        super::writer::emit(Kind::ThreadEnd, [], &[]);
+        writer::emit(Kind::ThreadEnd, [], &[]);
         thread.writers.iter().for_each(|writer| writer.release(session));
         thread.sampled.writer.release(session);
     } else if session.is_late(id) {

@@ -226,7 +226,7 @@ impl Writer {
 
     fn announce(&self, control: &Control, time: u64) {
         if !self.is_announced.get() {
-            let (id, name) = ([sys::id(sys::number::GETTID).into()], sys::thread_name());
+            let (id, name) = ([sys::thread_id().into()], sys::thread_name());
             let start = Draft::with_body(Kind::ThreadStart, &id, sys::until_zero(&name));
             self.store(control, time, start);
             self.is_announced.set(true);
@@ -236,10 +236,10 @@ impl Writer {
     #[cold]
     fn claim(&self, thread: &Thread, session: &Session) -> Option<&'static Control> {
         sys::without_signals(|| {
-            let ring_len = session.ring_len.load(Relaxed);
-            let control = session.claim_slot()?;
+            let ring_len = session.slots.ring_len();
+            let control = session.slots.claim(session.header())?;
             if thread.session.get() != session.id.load(SeqCst) {
-                session.release_slot(control);
+                session.slots.release(control);
                 return None;
             }
             if !ptr::eq(self, &thread.writers[0]) && !ptr::eq(self, &thread.sampled.writer) {
@@ -344,8 +344,8 @@ impl Writer {
     pub fn release(&self, session: &Session) {
         if self.control.get().is_some() {
             sys::without_signals(|| {
-                if let Some(retired) = self.control.get().filter(|it| !session.release_slot(it)) {
-                    session.unmap_retired(retired, self.mask.get() as usize + 1);
+                if let Some(retired) = self.control.get().filter(|it| !session.slots.release(it)) {
+                    session.slots.unmap_retired(retired, self.mask.get() as usize + 1);
                 }
                 self.forget();
                 self.busy.set(0);

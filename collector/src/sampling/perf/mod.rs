@@ -7,6 +7,7 @@ mod buffer;
 mod record;
 
 use super::event::{Event, Inlet};
+use crate::{Ids, boot_time};
 use buffer::{Buffer, Counter, Request};
 use rocsys_trace_schema::Nanos;
 use rustix::{
@@ -125,11 +126,8 @@ fn open_buffers(
 
 fn online_cpus() -> Result<Vec<usize>, PerfUnavailable> {
     let list = fs::read_to_string("/sys/devices/system/cpu/online")?;
-    let ranges = list.trim().split(',').filter_map(|range| {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(first.parse().ok()?..=last.parse().ok()?)
-    });
-    Ok(ranges.flatten().collect())
+    let Ids(ranges) = Ids::parse(&list).map_err(io::Error::other)?;
+    Ok(ranges.into_iter().flatten().map(|cpu| cpu as usize).collect())
 }
 
 /// The thread that empties the buffers.
@@ -191,7 +189,7 @@ fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inle
         let is_last = !files[0].revents().is_empty();
         is_orphaned |= files[1..].iter().any(|file| file.revents().contains(PollFlags::HUP));
 
-        let now = crate::boot_time();
+        let now = boot_time();
         for buffer in &mut buffers {
             buffer.drain(|bytes| match record::parse(bytes, period) {
                 Some(record::Record::Event(time, event)) => {

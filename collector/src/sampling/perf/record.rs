@@ -1,6 +1,6 @@
 //! Decodes the records of `perf_event_open(2)`.
 
-use crate::sampling::{Event, Mapping, RawSample, Registers};
+use crate::sampling::{Event, Mapping, RawSample, Registers, event::RSP};
 use perf_event_open_sys::bindings as sys;
 use rocsys_trace_schema::{Nanos, SampleClock};
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
@@ -13,7 +13,6 @@ pub const SAMPLE_FIELDS: u64 = (sys::PERF_SAMPLE_TID
 pub const REGISTER_MASK: u64 = 0xff_01ff;
 /// DWARF's number for each of those.
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
-const RSP: usize = 7;
 
 #[derive(Debug, PartialEq)]
 pub enum Record {

@@ -19,7 +19,7 @@ unsafe extern "C" fn rocsys_attach(config: *const c_char) -> u32 {
         return attach_status::BUSY;
     }
     rocsys_detach();
-    SESSION.retire();
+    SESSION.slots.retire();
     // SAFETY: the caller passes a string.
     let config = Config(unsafe { CStr::from_ptr(config) }.to_bytes());
     selection::reset();
@@ -48,7 +48,7 @@ extern "C" fn rocsys_detach() {
 /// Gives back the memory of the rings, once the collector has read them.
 #[unsafe(no_mangle)]
 extern "C" fn rocsys_release() {
-    SESSION.retire();
+    SESSION.slots.retire();
 }
 
 /// Keeps a program that has just been loaded from starting, until its launcher has put in the
@@ -60,7 +60,7 @@ pub fn await_probes() -> Option<()> {
     unsafe {
         let line = session::collector_socket(name)?;
         // Under Yama, this lets the launcher's own child Frida in.
-        sys::call(number::PRCTL, [PR_SET_PTRACER, sys::id(number::GETPPID) as usize]);
+        sys::call(number::PRCTL, [PR_SET_PTRACER, sys::parent_id() as usize]);
         let mut byte = 0u8;
         while sys::call(number::READ, [line.0, &raw mut byte as usize, 1]).is_none() {}
         sys::call(number::PRCTL, [PR_SET_PTRACER, 0]);

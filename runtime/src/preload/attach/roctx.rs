@@ -3,13 +3,16 @@
 //! The program's own ROCTX library has counted levels and ids so far and will do so afterwards.
 //! It therefore still gets every call, and its answers are the ones returned.
 
-use super::super::{
-    objects::{self, Object, Reference},
-    roctx::{self as ours, Message},
-    thread::Thread,
-    writer,
+use crate::{
+    preload::{
+        message::Message,
+        objects::{self, Object, Reference},
+        roctx as ours,
+        thread::Thread,
+        writer,
+    },
+    record::Kind,
 };
-use crate::record::Kind;
 use core::{
     mem,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::*},

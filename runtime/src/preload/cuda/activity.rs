@@ -1,12 +1,14 @@
 //! Passes on CUPTI's records of kernels, copies and fills.
 
 use super::{
-    super::{sys, writer},
     buffers,
     callback::REFUSED,
     cupti::{Cupti, SUCCESS},
 };
-use crate::record::{CUDA_FILL, Kind};
+use crate::{
+    preload::{sys, writer},
+    record::{CUDA_FILL, Kind},
+};
 use core::{
     ffi::{CStr, c_char},
     mem::offset_of,

@@ -3,10 +3,10 @@
 //! CUPTI hands a buffer back only when all the work in it has finished, so a buffer's length is
 //! what a kill can lose. It follows the rate at which the GPU finishes work.
 
-use super::super::sys;
+use crate::preload::{lock::Lock, sys};
 use core::{
     ptr,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::*},
+    sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*},
 };
 
 /// Four kernels.
@@ -20,7 +20,8 @@ const BACKLOG_LEN: usize = 256 << 10;
 
 /// Each free buffer starts with the address of the next.
 static FREE: AtomicPtr<u8> = AtomicPtr::new(ptr::null_mut());
-static IS_LOCKED: AtomicBool = AtomicBool::new(false);
+/// No signal handler wants it, since none may call CUDA.
+static FREE_LOCK: Lock = Lock::new();
 static LEN: AtomicUsize = AtomicUsize::new(MIN_LEN);
 static LENT: AtomicUsize = AtomicUsize::new(0);
 static BYTES_LENT: AtomicUsize = AtomicUsize::new(0);
@@ -70,7 +71,7 @@ fn map_more() -> Option<*mut u8> {
 }
 
 fn pop() -> Option<*mut u8> {
-    locked(|| {
+    FREE_LOCK.hold(|| {
         let buffer = Some(FREE.load(Relaxed)).filter(|buffer| !buffer.is_null())?;
         // SAFETY: see `FREE`.
         FREE.store(unsafe { buffer.cast::<*mut u8>().read() }, Relaxed);
@@ -80,15 +81,5 @@ fn pop() -> Option<*mut u8> {
 
 unsafe fn push(buffer: *mut u8) {
     // SAFETY: the caller owns the buffer.
-    locked(|| unsafe { buffer.cast::<*mut u8>().write(FREE.swap(buffer, Relaxed)) });
-}
-
-/// No signal handler gets here, since none may call CUDA.
-fn locked<T>(work: impl FnOnce() -> T) -> T {
-    while IS_LOCKED.swap(true, Acquire) {
-        sys::sleep(1000);
-    }
-    let result = work();
-    IS_LOCKED.store(false, Release);
-    result
+    FREE_LOCK.hold(|| unsafe { buffer.cast::<*mut u8>().write(FREE.swap(buffer, Relaxed)) });
 }

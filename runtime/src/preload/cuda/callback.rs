@@ -1,18 +1,16 @@
 //! The function that CUPTI calls, on the calling thread, around each call of CUDA.
 
-use super::{
-    super::{
+use super::cupti::{self, Cupti, SUCCESS};
+use crate::{
+    config::key,
+    cuda_calls,
+    gpu_calls::{ARGUMENT_WORDS, Role},
+    preload::{
         gate,
         session::{self, SESSION},
         thread::Thread,
         writer,
     },
-    cupti::{self, Cupti, SUCCESS},
-};
-use crate::{
-    config::key,
-    cuda_calls,
-    hip_calls::{ARGUMENT_WORDS, Role},
     record::{Kind, api},
 };
 use core::{
@@ -164,7 +162,7 @@ fn exit(thread: &'static Thread, function: &Function, call: OpenCall, data: &Cal
     match function.duty.load(Relaxed) {
         // SAFETY: a launch returns a status.
         duty::LAUNCH if unsafe { data.result.as_ref() }.is_some_and(|&it| it != SUCCESS) => {
-            writer::emit(Kind::CudaLaunchFailed, [call.correlation.into()], &[]);
+            writer::emit(Kind::LaunchFailed, [call.correlation.into()], &[]);
         }
         duty::RESUME => gate::set_paused(0, false),
         duty::PAUSE => gate::set_paused(0, true),

@@ -1,7 +1,9 @@
 //! Asks the driver about itself and its GPUs. Nothing here creates a context.
 
-use super::super::{dlsym::Library, sys, writer};
-use crate::record::{Kind, cuda_node};
+use crate::{
+    preload::{dlsym::Library, sys, writer},
+    record::{Kind, cuda_node},
+};
 
 const SUCCESS: u32 = 0;
 const CAPABILITY_MAJOR: u32 = 75;

@@ -3,11 +3,12 @@
 //! The one that is loaded first also serves every library that asks for it later, so the search
 //! starts with what the program would load itself.
 
-use super::{
-    super::{dlsym::Library, objects, sys},
-    devices,
+use super::devices;
+use crate::{
+    config::CUPTI_VARIABLE,
+    cuda_calls::CUPTI_FILES,
+    preload::{dlsym::Library, environment, objects, sys},
 };
-use crate::{config::CUPTI_VARIABLE, cuda_calls::CUPTI_FILES};
 use core::ffi::CStr;
 
 /// Where CUPTI lies from the folder of the CUDA runtime, in toolkits and in wheels.
@@ -34,7 +35,7 @@ fn named(file: &[u8]) -> Option<Library> {
         folders.iter().any(|folder| path.set(&[root, folder, file]) && path.exists())
     };
     let mut found_by_launcher =
-        sys::variable(CUPTI_VARIABLE).unwrap_or_default().split(|&byte| byte == b':');
+        environment::variable(CUPTI_VARIABLE).unwrap_or_default().split(|&byte| byte == b':');
     let is_found = any_loaded(|library| {
         up_to(library, b"-packages/").is_some_and(|root| is_in(root, &IN_PYTHON_PACKAGES))
     }) || any_loaded(|library| {

@@ -3,19 +3,15 @@
 //! The last flush is that thread's too. Whoever exits only waits for it, and not without limit,
 //! since `exit` can be called from a signal handler that interrupted CUPTI.
 
-use super::{
-    super::{
-        dlsym::Library,
-        session::SESSION,
-        sys::{self, MILLISECOND},
-        thread::Thread,
-    },
-    activity, buffers, callback,
-    cupti::Cupti,
-    devices,
+use super::{activity, buffers, callback, cupti::Cupti, devices};
+use crate::preload::{
+    dlsym::Library,
+    session::SESSION,
+    sys::{self, MILLISECOND},
+    thread::Thread,
 };
 use core::{
-    ffi::{c_int, c_void},
+    ffi::c_int,
     ptr,
     sync::atomic::{AtomicBool, AtomicU32, Ordering::*},
 };
@@ -43,9 +39,6 @@ static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
 
 pub fn start() -> Result<(), &'static str> {
     type Create = extern "C" fn(&mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
-    unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
-    }
     // SAFETY: that is its type. Our own definition would have the thread sampled.
     let create = unsafe { Library::NEXT.function::<Create>(c"pthread_create") };
     STATE.store(RUNNING, SeqCst);
@@ -56,7 +49,7 @@ pub fn start() -> Result<(), &'static str> {
     OWNER.store(SESSION.id.load(Relaxed), SeqCst);
     // SAFETY: this library is never unloaded. Registered now, the handler runs before CUPTI's.
     unsafe {
-        __cxa_atexit(at_exit, 0, ptr::null());
+        sys::__cxa_atexit(at_exit, 0, ptr::null());
         sys::__register_atfork(Some(before_fork), Some(after_fork), None, ptr::null());
     }
     Ok(())

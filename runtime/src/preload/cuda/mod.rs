@@ -14,7 +14,7 @@ pub use callback::OpenCall;
 pub use flush::await_records;
 
 use super::{session, sys, thread::Thread, writer};
-use crate::{config::key, record::Kind};
+use crate::{config::key, preload::environment, record::Kind};
 use core::{
     ffi::c_int,
     sync::atomic::{AtomicBool, Ordering::*},
@@ -69,7 +69,7 @@ pub fn note_lookup(name: &[u8]) {
         other_tools::step_aside();
     } else if name == b"cuGetProcAddress_v2"
         && session::config().is_on(key::CUDA)
-        && sys::variable(c"CUDA_INJECTION64_PATH").is_none()
+        && environment::variable(c"CUDA_INJECTION64_PATH").is_none()
     {
         // The CUDA runtime is opening the driver, which will not call in.
         writer::warn(

@@ -3,10 +3,10 @@
 //! Such a client starts with one of a few functions, which it is linked to or looks up.
 
 use super::{
-    super::{dlsym::Library, sys, thread::Thread, writer},
     cupti::{NOT_INITIALIZED, Status},
     flush,
 };
+use crate::preload::{dlsym::Library, sys, thread::Thread, writer};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_void},

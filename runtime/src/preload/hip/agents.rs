@@ -1,8 +1,8 @@
 //! Finds the GPUs. Device records name them by driver node, and programs by HIP ordinal.
 
-use super::super::{dlsym::Library, sys, writer};
 use crate::{
     config::leading_number,
+    preload::{dlsym::Library, environment, sys, writer},
     record::{HOST_AGENT, Kind},
 };
 use core::{
@@ -105,7 +105,7 @@ pub fn is_device_memory(address: u64) -> bool {
 
 /// Undoes the renumbering of `HIP_VISIBLE_DEVICES`.
 pub fn index_of_ordinal(ordinal: usize) -> Option<u64> {
-    let lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].map(sys::variable);
+    let lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].map(environment::variable);
     let Some(list) = lists.into_iter().flatten().find(|list| !list.is_empty()) else {
         return Some(ordinal as u64);
     };

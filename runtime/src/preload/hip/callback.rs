@@ -1,12 +1,13 @@
 //! The function that HIP calls for every API call and every piece of device work.
 
 use super::{
-    super::{dlsym::Library, session::SESSION, thread::Thread, writer},
     MAX_COPIES, agents, flush, late,
     streams::{self, Streams},
 };
 use crate::{
-    hip_calls::{self, ARGUMENT_WORDS, Role, Type, copy_kind},
+    gpu_calls::{ARGUMENT_WORDS, Role, Type},
+    hip_calls::{self, copy_kind},
+    preload::{dlsym::Library, session::SESSION, thread::Thread, writer},
     record::{Kind, api},
 };
 use core::{

@@ -3,19 +3,18 @@
 //! HIP reports work only once something flushes its batch, and then on a thread of its own. Work on
 //! a stream that is known is never waited for without limit.
 
-use super::{
-    super::{
+use super::{MAX_COPIES, callback, library, streams::Streams};
+use crate::{
+    gpu_calls::Role,
+    preload::{
         session::{self, SESSION},
         sys::{self, MILLISECOND},
         thread::Thread,
         writer,
     },
-    MAX_COPIES, callback, library,
-    streams::Streams,
 };
-use crate::hip_calls::Role;
 use core::{
-    ffi::{c_int, c_void},
+    ffi::c_int,
     ptr,
     sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
@@ -40,15 +39,12 @@ static RECORDS: AtomicU64 = AtomicU64::new(0);
 pub fn arrange(copy: usize) {
     /// A bit for each copy.
     static STARTED: AtomicUsize = AtomicUsize::new(0);
-    unsafe extern "C" {
-        fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
-    }
     OWNER.store(SESSION.id.load(Relaxed), Relaxed);
     let before = STARTED.fetch_or(1 << copy, Relaxed);
     if before >> copy & 1 == 0 {
         // SAFETY: this library is never unloaded. Registered now, the handler runs before those
         // of the copies that have started.
-        unsafe { __cxa_atexit(at_exit, before | 1 << copy, ptr::null()) };
+        unsafe { sys::__cxa_atexit(at_exit, before | 1 << copy, ptr::null()) };
     }
 }
 
@@ -124,7 +120,7 @@ pub fn await_records() {
         return;
     }
     // A child of `vfork` sees all of its parent's memory.
-    if SESSION.header().pid.load(Relaxed) == sys::id(sys::number::GETPID) {
+    if SESSION.header().pid.load(Relaxed) == sys::process_id() {
         // Other threads may go on launching.
         let (launches, promises) = (LAUNCHES.load(Relaxed), PROMISES.load(Relaxed));
         wait_until(PATIENCE, || {

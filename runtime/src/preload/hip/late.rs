@@ -1,10 +1,9 @@
 //! Joins and leaves a HIP that is already at work.
 
 use super::{
-    super::{dlsym::Library, objects},
-    MAX_COPIES, agents, attach, callback, flush, library, register_function,
-    streams::Streams,
+    MAX_COPIES, agents, attach, callback, flush, library, register_function, streams::Streams,
 };
+use crate::preload::{dlsym::Library, objects, sys};
 use core::{
     ffi::c_void,
     ptr,
@@ -58,7 +57,7 @@ pub fn note_device_use(copy: usize) {
 #[cold]
 fn describe(copy: usize) {
     if UNSEEN.fetch_and(!(1 << copy), Relaxed) >> copy & 1 != 0 {
-        super::sys::keeping_errno(|| {
+        sys::keeping_errno(|| {
             agents::describe(Library::GLOBAL).or_else(|| agents::describe(library(copy)?));
             flush::arrange(copy);
         });

@@ -1,20 +1,19 @@
 //! Tells whether HIP lays out its tracing data as expected. Asking HIP itself would deadlock.
 
-use super::super::{dlsym::Library, sys};
-use crate::{config::leading_number, hip_calls::KNOWN_VERSIONS};
-use core::{
-    ffi::{CStr, c_char},
-    slice,
+use crate::{
+    config::leading_number,
+    hip_calls::KNOWN_VERSIONS,
+    preload::{dlsym::Library, objects, sys},
 };
+use core::ffi::{CStr, c_char};
 
 type Version = (u64, u64);
 
 pub fn has_known_layout(hip: Library, path: &CStr) -> bool {
     // The layout follows from the device properties of 6.0, which came with this symbol.
-    hip.address(c"hipChooseDeviceR0600").is_some()
-        && from_file_name(path)
-            .or_else(|| newest_tag(hip))
-            .is_some_and(|it| KNOWN_VERSIONS.contains(&it))
+    let Some(function) = hip.address(c"hipChooseDeviceR0600") else { return false };
+    let version = from_file_name(path).or_else(|| newest_tag(function as usize));
+    version.is_some_and(|it| KNOWN_VERSIONS.contains(&it))
 }
 
 fn parse(text: &[u8]) -> Option<Version> {
@@ -39,18 +38,9 @@ fn from_file_name(path: &CStr) -> Option<Version> {
 }
 
 /// From symbol versions like `hip_6.2`, for the copies that wheels ship under a bare name.
-fn newest_tag(hip: Library) -> Option<Version> {
-    const DT_STRTAB: usize = 5;
-    const DT_STRSZ: usize = 10;
-    // SAFETY: a handle is a `link_map`, whose third word points to the dynamic section. The loader
-    // has made the address of the string table absolute.
-    let strings = unsafe {
-        let dynamic = *hip.0.cast::<*const [usize; 2]>().add(2);
-        let value = |wanted| {
-            let mut entries = (0..).map(|at| *dynamic.add(at)).take_while(|entry| entry[0] != 0);
-            entries.find(|entry| entry[0] == wanted).map(|entry| entry[1])
-        };
-        slice::from_raw_parts(value(DT_STRTAB)? as *const u8, value(DT_STRSZ)?)
-    };
-    strings.split(|&byte| byte == 0).filter_map(|name| parse(name.strip_prefix(b"hip_")?)).max()
+fn newest_tag(within_hip: usize) -> Option<Version> {
+    objects::find(|object| {
+        let tags = object.contains(within_hip).then(|| object.strings())?;
+        tags.filter_map(|name| parse(name.strip_prefix(b"hip_")?)).max()
+    })
 }

@@ -3,7 +3,7 @@
 //! A question with a bad handle would run the program's error handler. So communicators are
 //! asked about only after a call has accepted them, and null datatypes never.
 
-use super::super::objects::Object;
+use crate::preload::objects::Object;
 use core::{
     ffi::c_int,
     mem,

@@ -11,11 +11,12 @@ mod wrapper;
 
 use super::{
     objects::{self, Object},
-    session, sys,
+    session,
 };
 use crate::{
     config::{self, Config, key},
     mpi_calls::CALLS,
+    preload::environment,
 };
 use core::{
     ffi::c_void,
@@ -42,7 +43,7 @@ extern "C" fn __gmon_start__() {
 /// Looks at the files that are new. The loader must be starting one, which keeps it from
 /// loading others and means that all are relocated.
 fn attach() {
-    let loads = objects::find(|object| Some(object.loads)).unwrap_or(0);
+    let loads = objects::load_count();
     if loads == LOADS_SEEN.load(Relaxed) || !is_wanted() {
         return;
     }
@@ -71,7 +72,7 @@ fn attach() {
 fn is_wanted() -> bool {
     let saved = Some(session::config()).filter(|config| !config.0.is_empty());
     saved
-        .or_else(|| sys::variable(config::VARIABLE).map(Config))
+        .or_else(|| environment::variable(config::VARIABLE).map(Config))
         .is_some_and(|it| !it.is_on(key::NO_MPI))
 }
 

@@ -1,12 +1,9 @@
 //! What runs around each MPI call.
 
-use super::{
-    super::{sys, thread::Thread, writer},
-    FORM_COUNT, TARGETS, communicators,
-    library::Mpi,
-};
+use super::{FORM_COUNT, TARGETS, communicators, library::Mpi};
 use crate::{
     mpi_calls::{ABSENT, Amount, CALLS, Call, MAX_ARGUMENTS, Role},
+    preload::{sys, thread::Thread, writer},
     record::{Kind, api},
 };
 use core::{arch::naked_asm, ffi::c_int, mem::offset_of, sync::atomic::Ordering::Acquire};

@@ -1,17 +1,18 @@
 //! Named domains. Each has a stack of ranges of its own, so ranges of two domains can cross.
 
-use super::{
-    super::{
-        roctx::{self, Message},
+use super::text::Interned;
+use crate::{
+    preload::{
+        message::{self, Message},
+        roctx,
         selection::{self, Verdict},
         session::SESSION,
         sys,
         thread::Thread,
         writer::{self, FAST_LEN, Reservation},
     },
-    text::Interned,
+    record::{HEAD_LEN, Kind, Misuse},
 };
-use crate::record::{HEAD_LEN, Kind, Misuse};
 use core::{cell::Cell, sync::atomic::Ordering::*};
 
 const MAX_OPEN_DOMAINS: usize = 12;
@@ -94,7 +95,7 @@ impl Domain {
     pub fn pop(self) -> i32 {
         let thread = Thread::current();
         let Some(stack) = self.stack(thread).filter(|stack| stack.depth.get() > 0) else {
-            roctx::report(Misuse::StrayPop);
+            message::report(Misuse::StrayPop);
             return -1;
         };
         let level = stack.depth.get() - 1;

@@ -10,7 +10,8 @@ pub use domains::OpenDomains;
 
 use super::{
     cuda,
-    roctx::{self, Message},
+    message::Message,
+    roctx,
     sys::{self, number},
     writer,
 };
@@ -140,13 +141,9 @@ extern "C" fn create_domain<N: Name>(name: N) -> Option<Domain> {
 
 /// Programs pass the system's id of a thread, or for their own the low half of its `pthread_t`.
 extern "C" fn name_thread<N: Name>(id: u32, name: N) {
-    const TGKILL: usize = 234;
-    unsafe extern "C" {
-        safe fn pthread_self() -> usize;
-    }
-    let id = if id == pthread_self() as u32 { sys::id(number::GETTID) } else { id };
+    let id = if id == sys::pthread_self() as u32 { sys::thread_id() } else { id };
     // SAFETY: signal 0 only asks whether this process has such a thread.
-    if unsafe { sys::call(TGKILL, [sys::id(number::GETPID) as usize, id as usize]) }.is_some() {
+    if unsafe { sys::call(number::TGKILL, [sys::process_id() as usize, id as usize]) }.is_some() {
         name.with(|name| writer::emit(Kind::NameThreadById, [id.into()], name.checked()));
     }
 }

@@ -1,10 +1,10 @@
 //! The forms that text takes in NVTX: narrow, wide, among attributes, and registered.
 
-use super::{
-    super::{roctx::Message, sys},
-    Name,
+use super::Name;
+use crate::{
+    preload::{message::Message, sys},
+    record::MAX_NAME_LEN,
 };
-use crate::record::MAX_NAME_LEN;
 use core::{
     mem::offset_of,
     ptr::{self, NonNull},

@@ -5,42 +5,18 @@
 
 use super::{Next, uses_timers};
 use crate::{
-    preload::{sys, writer},
+    preload::{
+        objects::{self, Object},
+        sys, writer,
+    },
     record::Kind,
 };
 use core::{
-    ffi::{CStr, c_char, c_int, c_void},
+    ffi::{c_int, c_void},
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
-/// The start of a `dl_phdr_info`.
-#[repr(C)]
-struct Object {
-    bias: u64,
-    name: *const c_char,
-    segments: *const Segment,
-    segment_count: u16,
-    loads_so_far: u64,
-}
-
-/// An `Elf64_Phdr`.
-#[repr(C)]
-struct Segment {
-    kind: u32,
-    flags: u32,
-    file_offset: u64,
-    address: u64,
-    _physical_address_and_file_len: [u64; 2],
-    len: u64,
-    _alignment: u64,
-}
-
-type Visit = extern "C" fn(&Object, usize, &mut usize) -> c_int;
-
 unsafe extern "C" {
-    // Each caller types the visitor and its data in its own way.
-    #[allow(clashing_extern_declarations)]
-    safe fn dl_iterate_phdr(visit: Visit, visited: &mut usize) -> c_int;
     safe fn getauxval(key: u64) -> u64;
 }
 
@@ -81,54 +57,43 @@ unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
     result
 }
 
-/// Gives the number of objects.
+/// Gives the number of objects, or 0 if there is nothing new to tell.
 fn announce() -> usize {
-    let mut visited = 0;
-    if MAY_LIST.load(Relaxed) {
-        dl_iterate_phdr(visit, &mut visited);
+    let is_new = |loads| LOADS_ANNOUNCED.swap(loads, Relaxed) != loads;
+    if !MAY_LIST.load(Relaxed) || !is_new(objects::load_count()) {
+        return 0;
     }
-    visited
-}
-
-extern "C" fn visit(object: &Object, _: usize, visited: &mut usize) -> c_int {
-    const PT_LOAD: u32 = 1;
-    const PF_X: u32 = 1;
-    if *visited == 0 && LOADS_ANNOUNCED.swap(object.loads_so_far, Relaxed) == object.loads_so_far {
-        return 1;
-    }
-    *visited += 1;
-    let lasting = LASTING_OBJECTS.load(Relaxed);
-    let mut buffer = [0; 2048];
-    if *visited > lasting
-        && let Some(path) = path_of(object, &mut buffer)
-    {
-        // SAFETY: the loader passes that many program headers.
-        let segments =
-            unsafe { core::slice::from_raw_parts(object.segments, object.segment_count.into()) };
-        for segment in segments.iter().filter(|it| it.kind == PT_LOAD && it.flags & PF_X != 0) {
-            let start = object.bias.wrapping_add(segment.address);
-            let words = [start, segment.len, segment.file_offset, (lasting == 0).into()];
-            writer::emit(Kind::Code, words, path);
+    let (mut count, lasting) = (0, LASTING_OBJECTS.load(Relaxed));
+    objects::for_each(|object| {
+        count += 1;
+        let mut buffer = [0; 2048];
+        let Some(path) = (count > lasting).then(|| path_of(object, &mut buffer)).flatten() else {
+            return;
+        };
+        for (addresses, file_offset) in object.code() {
+            let words = [addresses.start, addresses.len(), file_offset, (lasting == 0).into()];
+            writer::emit(Kind::Code, words.map(|word| word as u64), path);
         }
-    }
-    0
+    });
+    count
 }
 
 fn path_of<'a>(object: &'a Object, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
-    const GETCWD: usize = 79;
-    const READLINK: usize = 89;
     const AT_BASE: u64 = 7;
     let (address, capacity) = (buffer.as_mut_ptr() as usize, buffer.len());
-    // SAFETY: the loader passes a string, and the buffer is writable for the length given.
+    // SAFETY: the buffer is writable for the length given.
     let len = unsafe {
-        match CStr::from_ptr(object.name).to_bytes() {
+        match object.path() {
             absolute @ [b'/', ..] => return Some(absolute),
             b"linux-vdso.so.1" => return Some(b"[vdso]"),
             // Where the loader was run as a command, `exe` is not the program.
             b"" if getauxval(AT_BASE) == 0 => return None,
-            b"" => sys::call(READLINK, [c"/proc/self/exe".as_ptr() as usize, address, capacity])?,
+            b"" => sys::call(
+                sys::number::READLINK,
+                [c"/proc/self/exe".as_ptr() as usize, address, capacity],
+            )?,
             relative => {
-                let len = sys::call(GETCWD, [address, capacity])?;
+                let len = sys::call(sys::number::GETCWD, [address, capacity])?;
                 *buffer.get_mut(len.checked_sub(1)?)? = b'/';
                 len + sys::copy_prefix(buffer.get_mut(len..)?, relative)
             }

@@ -8,7 +8,13 @@ mod handler;
 mod signals;
 mod threads;
 
-use super::{gate, next::Next, session, sys, thread::Thread, writer::Writer};
+use super::{
+    gate,
+    next::Next,
+    session, sys,
+    thread::Thread,
+    writer::{self, Writer},
+};
 use crate::{
     config::key,
     sampler::{CPU_TIME, MAX_STACK_LEN, Timer},
@@ -19,9 +25,6 @@ use core::{
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
 
-const TIMER_CREATE: usize = 222;
-const TIMER_SETTIME: usize = 223;
-const TIMER_DELETE: usize = 226;
 const SECOND: u64 = 1000 * sys::MILLISECOND;
 
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -75,7 +78,7 @@ pub fn start() {
         }
         if USES_TIMERS.load(Relaxed) {
             let stack_len = config.number(key::STACK_LEN).unwrap_or(0) as usize;
-            let fitting_len = session::SESSION.ring_len.load(Relaxed) / 8;
+            let fitting_len = session::SESSION.slots.ring_len() / 8;
             STACK_LEN.store(stack_len.min(fitting_len).min(MAX_STACK_LEN), Relaxed);
             signals::install();
             code::announce_at_start();
@@ -109,7 +112,7 @@ impl Sampled {
         let now = sys::boot_time();
         for timer in Timer::all(session::config()) {
             if timer.covers(thread_index) && now < timer.end && self.arm(&timer, now).is_none() {
-                super::writer::warn(
+                writer::warn(
                     b"some threads were not sampled, since no timer could be made for them; \
                       raise `ulimit -i`",
                 );
@@ -130,14 +133,17 @@ impl Sampled {
         let (mut event, mut id) = ([0u64; 8], 0u32);
         event[0] = ptr::from_ref(schedule) as u64;
         event[1] = signals::SIGNAL as u64 | SIGEV_THREAD_ID << 32;
-        event[2] = sys::id(sys::number::GETTID).into();
+        event[2] = sys::thread_id().into();
         let (period, first) = (timer.period, timer.period.saturating_add(delay));
         let times = [period / SECOND, period % SECOND, first / SECOND, first % SECOND];
         // SAFETY: the arrays have the layouts of a `sigevent` and an `itimerspec`.
         unsafe {
-            sys::call(TIMER_CREATE, [clock, event.as_ptr() as usize, &raw mut id as usize])?;
+            sys::call(
+                sys::number::TIMER_CREATE,
+                [clock, event.as_ptr() as usize, &raw mut id as usize],
+            )?;
             self.timers.get(timer.clock as usize)?.set(id as usize + 1);
-            sys::call(TIMER_SETTIME, [id as usize, 0, times.as_ptr() as usize])?;
+            sys::call(sys::number::TIMER_SETTIME, [id as usize, 0, times.as_ptr() as usize])?;
         }
         Some(())
     }
@@ -145,7 +151,7 @@ impl Sampled {
     fn stop_timer(&self, clock: usize) {
         if let Some(id) = self.timers.get(clock).and_then(|timer| timer.take().checked_sub(1)) {
             // SAFETY: the timer is this thread's own.
-            unsafe { sys::call(TIMER_DELETE, [id]) };
+            unsafe { sys::call(sys::number::TIMER_DELETE, [id]) };
         }
     }
 

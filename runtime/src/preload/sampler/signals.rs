@@ -8,13 +8,8 @@ use super::{
     handler::{Context, Information, on_signal},
     uses_timers,
 };
-use crate::preload::{sys, thread::Thread};
-use core::{
-    cell::UnsafeCell,
-    ffi::c_int,
-    hint, mem, ptr,
-    sync::atomic::{AtomicBool, Ordering::*},
-};
+use crate::preload::{lock::Lock, sys, thread::Thread};
+use core::{cell::UnsafeCell, ffi::c_int, mem, ptr};
 
 pub const SIGNAL: c_int = 23;
 const BIT: u64 = 1 << (SIGNAL - 1);
@@ -52,7 +47,7 @@ static PTHREAD_SIGMASK: Next = Next::new(c"pthread_sigmask");
 
 /// What the program asked to happen on our signal.
 struct ProgramAction {
-    is_locked: AtomicBool,
+    lock: Lock,
     action: UnsafeCell<Action>,
 }
 
@@ -60,22 +55,15 @@ struct ProgramAction {
 unsafe impl Sync for ProgramAction {}
 
 static PROGRAM: ProgramAction =
-    ProgramAction { is_locked: AtomicBool::new(false), action: UnsafeCell::new(DEFAULT) };
+    ProgramAction { lock: Lock::new(), action: UnsafeCell::new(DEFAULT) };
 
 fn with_program_action<T>(work: impl FnOnce(&mut Action) -> T) -> T {
-    sys::without_signals(|| {
-        while PROGRAM.is_locked.swap(true, Acquire) {
-            hint::spin_loop();
-        }
-        // SAFETY: the lock is held, and no handler can interrupt its holder.
-        let result = work(unsafe { &mut *PROGRAM.action.get() });
-        PROGRAM.is_locked.store(false, Release);
-        result
-    })
+    // SAFETY: the lock is held, and no handler can interrupt its holder.
+    sys::without_signals(|| PROGRAM.lock.hold(|| work(unsafe { &mut *PROGRAM.action.get() })))
 }
 
 pub fn forget_other_threads() {
-    PROGRAM.is_locked.store(false, Relaxed);
+    PROGRAM.lock.reset();
 }
 
 pub fn look_up() {
@@ -115,18 +103,16 @@ pub fn adopt_thread(creator_blocks: bool) {
 /// # Safety
 /// The arguments must be those of a running handler.
 pub unsafe fn pass_on(signal: c_int, about: *mut Information, context: *mut Context) {
-    const KILL: usize = 62;
-    const TKILL: usize = 200;
     const SI_TKILL: i32 = -6;
     // SAFETY: up to the caller. The program's handler takes three arguments or ignores two.
     unsafe {
         if Thread::current().sampled.blocks_signal.get() {
             (*context).mask |= BIT;
             let (send, id) = match (*about).code {
-                SI_TKILL => (TKILL, sys::number::GETTID),
-                _ => (KILL, sys::number::GETPID),
+                SI_TKILL => (sys::number::TKILL, sys::thread_id()),
+                _ => (sys::number::KILL, sys::process_id()),
             };
-            sys::call(send, [sys::id(id) as usize, signal as usize]);
+            sys::call(send, [id as usize, signal as usize]);
             return;
         }
         let (handler, mask) = with_program_action(|program| {

@@ -17,7 +17,6 @@ type Create = unsafe extern "C" fn(*mut c_void, *const Attributes, usize, usize)
 
 unsafe extern "C" {
     static __libc_stack_end: usize;
-    safe fn pthread_self() -> usize;
     fn pthread_attr_init(attributes: *mut Attributes) -> c_int;
     fn pthread_attr_getstacksize(attributes: *const Attributes, len: *mut usize) -> c_int;
 }
@@ -47,13 +46,9 @@ pub fn adopt_main() {
     const RLIMIT_STACK: usize = 3;
     /// The kernel keeps at least 128 MiB below the stack free of other mappings.
     const SURELY_STACK: usize = 64 << 20;
-    let mut limit = [0usize; 2];
-    // SAFETY: the array has the layout of an `rlimit`, and the variable never changes.
-    let high = unsafe {
-        sys::call(sys::number::GETRLIMIT, [RLIMIT_STACK, limit.as_mut_ptr() as usize]);
-        __libc_stack_end
-    };
-    adopt(0, high, limit[0].min(SURELY_STACK), false);
+    // SAFETY: the variable never changes.
+    let high = unsafe { __libc_stack_end };
+    adopt(0, high, sys::limits(RLIMIT_STACK)[0].min(SURELY_STACK), false);
 }
 
 fn adopt(index: u64, high: usize, stack_len: usize, blocks_signal: bool) {
@@ -131,6 +126,6 @@ extern "C" fn begin(handover: &Handover) -> Start {
     let stack_len = handover.stack_len.load(Relaxed).saturating_sub(2 * PAGE_LEN);
     let blocks_signal = handover.blocks_signal.load(Relaxed);
     let function = handover.function.swap(0, Release);
-    adopt(index, pthread_self(), stack_len, blocks_signal);
+    adopt(index, sys::pthread_self(), stack_len, blocks_signal);
     Start { function, argument }
 }

@@ -1,16 +1,10 @@
 //! Replaces a session that has ended, in a process whose threads may still be inside its writer.
 //!
-//! So nothing that such a thread can reach is unmapped by another: its slot is emptied and left
-//! for itself to unmap, and the next header takes the address of the last.
+//! So the next header takes the address of the last, which such a thread may still read.
 
-use super::{CONFIG, CONNECTED, IN_USE, SESSION, Session, connect, gate, prepare_with, sys};
-use crate::{
-    config::Config,
-    shared::{self, Control, HEADER_LEN, PAGE_LEN},
-};
-use core::{ptr, sync::atomic::Ordering::*};
-
-const MUNMAP: usize = 11;
+use super::{CONFIG, CONNECTED, SESSION, Session, connect, gate, prepare_with, sys};
+use crate::{config::Config, shared::HEADER_LEN};
+use core::sync::atomic::Ordering::*;
 
 /// Call once the session before is closed and retired.
 pub fn restart(config: Config<'_>) -> Option<()> {
@@ -56,43 +50,9 @@ impl Session {
         })
     }
 
-    /// Frees the rings of a closed session.
-    pub fn retire(&self) {
-        self.changing_mappings(|| self.free_slots());
-    }
-
-    fn free_slots(&self) {
-        const MADV_REMOVE: usize = 9;
-        self.slot_capacity.store(0, Relaxed);
-        let len = shared::slot_len(self.ring_len.load(Relaxed));
-        for slot in self.slots.iter().take(self.slot_count.swap(0, AcqRel)) {
-            let entry = slot.swap(IN_USE, AcqRel);
-            let address = entry & !IN_USE;
-            // SAFETY: nobody reads the ring any more, and no thread can claim the slot.
-            unsafe {
-                sys::call(sys::number::MADVISE, [address + PAGE_LEN, len - PAGE_LEN, MADV_REMOVE]);
-                if entry & IN_USE == 0 {
-                    sys::call(MUNMAP, [address, len]);
-                }
-            }
-        }
-        let frontier = self.frontier.swap(0, Relaxed);
-        if frontier != 0 {
-            // SAFETY: nothing points into that page.
-            unsafe { sys::call(MUNMAP, [frontier, PAGE_LEN]) };
-        }
-    }
-
     /// Whether the session `id` was started by an attach to this very process, and so has not
     /// lost its slots to a `fork`.
     pub fn is_late(&self, id: u32) -> bool {
         (1..=id).contains(&self.first_late_id.load(Relaxed))
-    }
-
-    /// For the thread that had a slot when it was retired. Call with signals blocked.
-    pub fn unmap_retired(&self, control: &Control, ring_len: usize) {
-        let slot = [ptr::from_ref(control) as usize, shared::slot_len(ring_len)];
-        // SAFETY: the slot is the caller's alone, and the caller lets go of it.
-        self.changing_mappings(|| unsafe { sys::call(MUNMAP, slot) });
     }
 }

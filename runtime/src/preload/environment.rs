@@ -1,0 +1,39 @@
+//! Reads the program's environment, and the lists that it gives to its children.
+
+use core::ffi::{CStr, c_char};
+
+unsafe extern "C" {
+    static environ: List;
+}
+
+/// Strings, and then a null. The list itself may be null too.
+pub type List = *const *const c_char;
+
+pub fn current() -> List {
+    // SAFETY: only reads the pointer.
+    unsafe { environ }
+}
+
+/// # Safety
+/// `list` must be a [`List`] that outlives the iterator.
+pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+    // SAFETY: up to the caller.
+    let entry = move |index| if list.is_null() { list.cast() } else { unsafe { *list.add(index) } };
+    (0..).map(entry).take_while(|entry| !entry.is_null())
+}
+
+/// Each value that `name` has in an environment.
+///
+/// # Safety
+/// As for [`entries`].
+pub unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: up to the caller.
+    let texts = unsafe { entries(list).map(|entry| CStr::from_ptr(entry).to_bytes()) };
+    texts.filter_map(|text| text.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
+}
+
+/// Looks in the environment itself, since shells replace `getenv` with their own.
+pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: the environment is a list.
+    unsafe { lookup(current(), name) }.next()
+}

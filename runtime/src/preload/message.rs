@@ -1,0 +1,100 @@
+//! The names that programs pass to ROCTX and NVTX, which may be null or far too long.
+
+use super::writer::{self, FAST_LEN, Reservation};
+use crate::record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse};
+use core::{
+    arch::{asm, x86_64::*},
+    ffi::c_char,
+    slice,
+};
+
+const PEEK_LEN: usize = 32;
+
+/// A null pointer or a C string, as the functions here require of their callers.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub struct Message(pub *const c_char);
+
+impl Message {
+    /// The 32 bytes at `offset`, which must be within the string, and a bit for each zero in them.
+    #[inline(always)]
+    fn peek(self, offset: usize) -> Option<([__m128i; 2], u32)> {
+        let at = self.0.wrapping_add(offset);
+        // A load may pass the end of the string, but never the end of its page.
+        if self.0.is_null() || at as usize % 4096 > 4096 - PEEK_LEN {
+            return None;
+        }
+        // SAFETY: the loads are within a mapped page, and in assembly, where that is enough.
+        unsafe {
+            let (low, high): (__m128i, __m128i);
+            asm!("movdqu {low}, [{at}]", "movdqu {high}, [{at} + 16]",
+                low = out(xmm_reg) low, high = out(xmm_reg) high, at = in(reg) at,
+                options(pure, readonly, nostack, preserves_flags));
+            let zeros = |bytes| _mm_movemask_epi8(_mm_cmpeq_epi8(bytes, _mm_setzero_si128()));
+            Some(([low, high], (zeros(low) | zeros(high) << 16) as u32))
+        }
+    }
+
+    /// Copies a short name into a record, and gives its length.
+    #[inline(always)]
+    pub fn copy_to(self, reservation: &Reservation) -> Option<u32> {
+        let mut len = 0;
+        while len + PEEK_LEN <= FAST_LEN - HEAD_LEN {
+            let (bytes, zeros) = self.peek(len)?;
+            // SAFETY: the store is within the reservation.
+            unsafe { reservation.body().add(len).cast::<[__m128i; 2]>().write_unaligned(bytes) };
+            if zeros != 0 {
+                return Some(len as u32 + zeros.trailing_zeros());
+            }
+            len += PEEK_LEN;
+        }
+        None
+    }
+
+    /// The name, if it is short enough to be measured without a call.
+    #[inline(always)]
+    pub fn short(&self) -> Option<&[u8]> {
+        let zeros = self.peek(0).map(|peeked| peeked.1).filter(|&zeros| zeros != 0)?;
+        // SAFETY: these bytes come before the first zero.
+        Some(unsafe { slice::from_raw_parts(self.0.cast(), zeros.trailing_zeros() as usize) })
+    }
+
+    #[inline(always)]
+    pub fn first_byte(self) -> u8 {
+        // SAFETY: see the type.
+        unsafe { self.0.as_ref() }.map_or(0, |&byte| byte as u8)
+    }
+
+    /// The name as it is recorded, and what was wrong with it.
+    pub fn read(&self) -> (&[u8], Option<Misuse>) {
+        unsafe extern "C" {
+            fn strnlen(text: *const c_char, limit: usize) -> usize;
+        }
+        if self.0.is_null() {
+            return (b"(null)", Some(Misuse::NullName));
+        }
+        // SAFETY: see the type.
+        let text =
+            unsafe { slice::from_raw_parts(self.0.cast(), strnlen(self.0, MAX_NAME_LEN + 1)) };
+        if text.len() <= MAX_NAME_LEN {
+            return (text, None);
+        }
+        let split_character =
+            text.iter().rev().take(3).take_while(|&&it: &&u8| it >> 6 == 2).count();
+        (text.get(..MAX_NAME_LEN - split_character).unwrap_or_default(), Some(Misuse::NameCut))
+    }
+
+    /// The name, with any fault in it counted.
+    pub fn checked(&self) -> &[u8] {
+        let (text, misuse) = self.read();
+        if let Some(misuse) = misuse {
+            report(misuse);
+        }
+        text
+    }
+}
+
+#[cold]
+pub fn report(misuse: Misuse) {
+    writer::emit(Kind::Misuse, [misuse as u64], &[]);
+}

@@ -1,0 +1,105 @@
+//! Makes the shared memory, and hands it to the collector.
+
+use super::{NEXT_SITE, SESSION, restart};
+use crate::{
+    config::key,
+    preload::sys::{self, Descriptor, number},
+    shared::{self, HEADER_LEN, Header, MAX_SLOTS, MIN_RING_LEN, PAGE_LEN},
+};
+use core::sync::atomic::Ordering::Relaxed;
+
+pub(super) fn connect() -> Option<()> {
+    let config = super::config();
+    let socket = collector_socket(config.value(key::SOCKET)?)?;
+    SESSION.uses_tsc.store(config.is_on(key::TSC), Relaxed);
+    SESSION.never_waits.store(config.is_on(key::NEVER_WAIT), Relaxed);
+    SESSION.first_site.store(NEXT_SITE.load(Relaxed), Relaxed);
+    let memory = create_memory(config.number(key::RING_LEN)? as usize)?;
+    let header = SESSION.header();
+    header.magic.store(shared::MAGIC, Relaxed);
+    header.ring_len.store(SESSION.slots.ring_len() as u64, Relaxed);
+    header.start.store(SESSION.now(), Relaxed);
+    header.pid.store(sys::process_id(), Relaxed);
+    header.parent_pid.store(sys::parent_id(), Relaxed);
+    header.command_len.store(read_command(header).unwrap_or(0) as u32, Relaxed);
+    send(&socket, &memory)
+}
+
+/// Connects, and makes sure that the listener belongs to this user or to root.
+pub fn collector_socket(name: &[u8]) -> Option<Descriptor> {
+    const AF_UNIX: usize = 1;
+    const SEQPACKET_CLOEXEC: usize = 5 | 0o2000000;
+    const SOL_SOCKET: usize = 1;
+    const SO_PEERCRED: usize = 17;
+    const SO_SNDTIMEO: usize = 21;
+    let mut address = [0u8; 110];
+    address[0] = AF_UNIX as u8;
+    let address_len = 3 + sys::copy_prefix(&mut address[3..], name);
+    let (mut peer, mut peer_len, timeout) = ([0u32; 3], 12u32, [2u64, 0]);
+    // SAFETY: every pointer is to a live value of the length given.
+    unsafe {
+        let socket = Descriptor::open(number::SOCKET, [AF_UNIX, SEQPACKET_CLOEXEC])?;
+        let timeout = timeout.as_ptr() as usize;
+        sys::call(number::SETSOCKOPT, [socket.0, SOL_SOCKET, SO_SNDTIMEO, timeout, 16]);
+        sys::call(number::CONNECT, [socket.0, address.as_ptr() as usize, address_len])?;
+        let (value, len) = (peer.as_mut_ptr() as usize, &raw mut peer_len as usize);
+        sys::call(number::GETSOCKOPT, [socket.0, SOL_SOCKET, SO_PEERCRED, value, len])?;
+        (peer[1] == 0 || peer[1] == sys::user_id()).then_some(socket)
+    }
+}
+
+fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
+    const RLIMIT_FSIZE: usize = 1;
+    const RLIMIT_AS: usize = 9;
+    const CLOEXEC_AND_SEALING: usize = 3;
+    const F_ADD_SEALS: usize = 1033;
+    const SEAL_SIZE: usize = 7;
+    const READ_WRITE: usize = 3;
+    const MAP_SHARED: usize = 1;
+    const MADV_DONTFORK: usize = 10;
+    const MADV_DONTDUMP: usize = 16;
+    // Growing even a memfd past `ulimit -f` raises SIGXFSZ, so trade ring length for threads.
+    let room = sys::limits(RLIMIT_FSIZE)[0].checked_sub(HEADER_LEN + PAGE_LEN)?;
+    // Under `ulimit -v`, what the rings take is denied to the program.
+    let spare_addresses = sys::limits(RLIMIT_AS)[0] / 16;
+    while ring_len > MIN_RING_LEN && room.min(spare_addresses) / 256 < ring_len {
+        ring_len /= 2;
+    }
+    let capacity = room.checked_div(shared::slot_len(ring_len))?.min(MAX_SLOTS);
+    let mapped_len = HEADER_LEN + PAGE_LEN;
+    // SAFETY: these act only on the descriptor and the mapping made here.
+    unsafe {
+        let name = c"rocsys".as_ptr() as usize;
+        let memory = Descriptor::open(number::MEMFD_CREATE, [name, CLOEXEC_AND_SEALING])?;
+        let file_len = mapped_len + capacity * shared::slot_len(ring_len);
+        sys::call(number::FTRUNCATE, [memory.0, file_len])?;
+        sys::call(number::FCNTL, [memory.0, F_ADD_SEALS, SEAL_SIZE])?;
+        let header = sys::call(number::MMAP, [0, mapped_len, READ_WRITE, MAP_SHARED, memory.0])?;
+        sys::call(number::MADVISE, [header, mapped_len, MADV_DONTFORK]);
+        sys::call(number::MADVISE, [header, mapped_len, MADV_DONTDUMP]);
+        SESSION.header.store(restart::take_place_of_last(header)? as *mut Header, Relaxed);
+        SESSION.slots.open(header + HEADER_LEN, ring_len, capacity);
+        Some(memory)
+    }
+}
+
+fn read_command(header: &Header) -> Option<usize> {
+    const READ_ONLY_CLOEXEC: usize = 0o2000000;
+    let (path, command) = (c"/proc/self/cmdline".as_ptr() as usize, &header.command);
+    // SAFETY: the path is a string, and the buffer is writable for the length given.
+    unsafe {
+        let file = Descriptor::open(number::OPENAT, [0, path, READ_ONLY_CLOEXEC])?;
+        sys::call(number::READ, [file.0, command.as_ptr() as usize, command.len()])
+    }
+}
+
+fn send(socket: &Descriptor, memory: &Descriptor) -> Option<()> {
+    const SOL_SOCKET_SCM_RIGHTS: usize = 1 | 1 << 32;
+    const MSG_NOSIGNAL: usize = 0x4000;
+    let data = [c"".as_ptr() as usize, 1];
+    let rights = [20, SOL_SOCKET_SCM_RIGHTS, memory.0];
+    let message = [0, 0, data.as_ptr() as usize, 1, rights.as_ptr() as usize, 24, 0];
+    // SAFETY: the arrays have the layouts of an `iovec`, a `cmsghdr` and a `msghdr`.
+    unsafe { sys::call(number::SENDMSG, [socket.0, message.as_ptr() as usize, MSG_NOSIGNAL]) }?;
+    Some(())
+}

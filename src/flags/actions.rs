@@ -1,0 +1,188 @@
+//! What the flags do that set more than one setting, or translate their values.
+
+use crate::settings::{
+    Setting, Settings, presets,
+    table::*,
+    value::{choose, switch, words},
+};
+use anyhow::{Result, bail};
+
+pub const TIMERS: &[&str] = &["cputime", "realtime"];
+
+fn choices(
+    values: &[String],
+    known: &[&'static str],
+    others: &[&'static str],
+) -> Result<Vec<&'static str>> {
+    values.iter().flat_map(|value| words(value)).map(|word| choose(word, known, others)).collect()
+}
+
+fn is_on(values: &[String]) -> Result<bool> {
+    match values.first().map_or(Some(true), |value| switch(value)) {
+        Some(is_on) => Ok(is_on),
+        None => bail!("{:?} is neither on nor off", values[0]),
+    }
+}
+
+pub fn preset(settings: &mut Settings, values: &[String]) -> Result<()> {
+    values.iter().try_for_each(|name| presets::load(name).map(|preset| settings.extend(preset)))
+}
+
+pub fn output(settings: &mut Settings, values: &[String]) -> Result<()> {
+    [OUTPUT_PATH, OUTPUT_PREFIX]
+        .iter()
+        .zip(values)
+        .try_for_each(|(setting, value)| settings.set(setting, value))
+}
+
+pub fn config(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.set(CONFIG_FILE, &values.join(":"))
+}
+
+pub fn verbose(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.set(VERBOSE, values.first().map_or("1", String::as_str))
+}
+
+pub fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let formats = choices(
+        values,
+        &["proto", "chrome", "rocpd", "text", "json"],
+        &["pftrace", "perfetto", "txt"],
+    )?;
+    let has = |names: &[&str]| names.iter().any(|name| formats.contains(name));
+    settings.turn(TRACE, has(&["proto", "pftrace", "perfetto"]));
+    settings.turn(CHROME_TRACE, has(&["chrome"]));
+    settings.turn(USE_ROCPD, has(&["rocpd"]));
+    settings.turn(PROFILE, has(&["text", "txt", "json"]));
+    settings.turn(TEXT_OUTPUT, has(&["text", "txt"]));
+    settings.turn(JSON_OUTPUT, has(&["json"]));
+    Ok(())
+}
+
+pub fn profile_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let formats = choices(values, &["text", "json", "console"], &[])?;
+    if !settings.is_set(PROFILE) {
+        settings.turn(PROFILE, true);
+    }
+    for (setting, format) in
+        [(TEXT_OUTPUT, "text"), (JSON_OUTPUT, "json"), (COUT_OUTPUT, "console")]
+    {
+        settings.turn(setting, formats.contains(&format));
+    }
+    Ok(())
+}
+
+pub fn sample(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(USE_SAMPLING, true);
+    for timer in choices(values, TIMERS, &[])? {
+        settings.turn(if timer == "cputime" { SAMPLING_CPUTIME } else { SAMPLING_REALTIME }, true);
+    }
+    Ok(())
+}
+
+pub fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+    timer(
+        settings,
+        values,
+        [SAMPLING_CPUTIME, SAMPLING_CPUTIME_FREQ, SAMPLING_CPUTIME_DELAY, SAMPLING_CPUTIME_TIDS],
+    )
+}
+
+pub fn real_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+    timer(
+        settings,
+        values,
+        [
+            SAMPLING_REALTIME,
+            SAMPLING_REALTIME_FREQ,
+            SAMPLING_REALTIME_DELAY,
+            SAMPLING_REALTIME_TIDS,
+        ],
+    )
+}
+
+fn timer(
+    settings: &mut Settings,
+    values: &[String],
+    [timer, rate, delay, threads]: [&'static Setting; 4],
+) -> Result<()> {
+    settings.turn(USE_SAMPLING, true);
+    settings.turn(timer, true);
+    [rate, delay]
+        .iter()
+        .zip(values)
+        .try_for_each(|(setting, value)| settings.set(setting, value))?;
+    values
+        .get(2..)
+        .filter(|ids| !ids.is_empty())
+        .map_or(Ok(()), |ids| settings.set(threads, &ids.join(",")))
+}
+
+pub fn host(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(CPU_FREQ_ENABLED, is_on(values)?);
+    if is_on(values)? {
+        settings.turn(USE_PROCESS_SAMPLING, true);
+        settings.turn(USE_AMD_SMI, false);
+    }
+    Ok(())
+}
+
+pub fn device(settings: &mut Settings, values: &[String]) -> Result<()> {
+    settings.turn(USE_AMD_SMI, is_on(values)?);
+    if is_on(values)? {
+        settings.turn(USE_PROCESS_SAMPLING, true);
+    }
+    Ok(())
+}
+
+pub fn sources(settings: &mut Settings, values: &[String], is_on: bool) -> Result<()> {
+    const ABSENT: &[&str] = &["kokkosp", "ompt", "rcclp", "mutex-locks", "spin-locks", "rw-locks"];
+    for source in choices(values, &["all", "rocm", "amd-smi", "mpip"], ABSENT)? {
+        for (setting, name) in [(USE_ROCM, "rocm"), (USE_AMD_SMI, "amd-smi"), (USE_MPIP, "mpip")] {
+            if source == name || source == "all" {
+                settings.turn(setting, is_on);
+            }
+        }
+        if is_on && ABSENT.contains(&source) {
+            settings.remark(format!("--include {source} has no effect: rocsys has no such data"));
+        }
+    }
+    Ok(())
+}
+
+pub fn shorthand(
+    settings: &mut Settings,
+    values: &[String],
+    switch: &'static Setting,
+    detail: &'static Setting,
+) -> Result<()> {
+    settings.turn(switch, true);
+    values.iter().try_for_each(|value| settings.set(detail, value))
+}
+
+pub fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let in_full = |word| match word {
+        "hip" => "hip_runtime_api",
+        "marker" => "marker_api",
+        "kernel" => "kernel_dispatch",
+        "memory" => "memory_copy",
+        "hsa" => "hsa_api",
+        "rccl" => "rccl_api",
+        "scratch" => "scratch_memory",
+        other => other,
+    };
+    let domains: Vec<_> = values
+        .iter()
+        .map(|value| words(value).map(in_full).collect::<Vec<_>>().join(","))
+        .collect();
+    shorthand(settings, &domains, USE_ROCM, ROCM_DOMAINS)
+}
+
+pub fn parallel(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let runtimes = choices(values, &["mpi"], &["openmp", "kokkos", "rccl", "shmem", "ucx"])?;
+    settings.turn(USE_MPIP, runtimes.is_empty() || runtimes.contains(&"mpi"));
+    for runtime in runtimes.iter().filter(|&&runtime| runtime != "mpi") {
+        settings.remark(format!("--parallel={runtime} has no effect: that runtime is not traced"));
+    }
+    Ok(())
+}

@@ -1,0 +1,31 @@
+//! The JSON of config files and presets, read as loosely as people write it.
+
+use anyhow::{Result, anyhow};
+use serde_json::Value;
+
+pub fn parse(text: &str, file: &str) -> Result<Value> {
+    serde_json::from_str(text)
+        .map_err(|error| anyhow!("{file}:{}: not valid JSON: {error}", error.line()))
+}
+
+/// The member `key` of an object, in any letter case.
+pub fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+    object
+        .as_object()?
+        .iter()
+        .find(|(name, _)| name.trim().eq_ignore_ascii_case(key))
+        .map(|(_, value)| value)
+}
+
+/// A JSON value as the text of a setting; upstream wraps it in an object with its description.
+pub fn as_setting(value: &Value) -> Option<String> {
+    match value {
+        Value::String(text) => Some(text.clone()),
+        Value::Null => Some(String::new()),
+        Value::Array(items) => {
+            Some(items.iter().map(as_setting).collect::<Option<Vec<_>>>()?.join(","))
+        }
+        Value::Object(_) => as_setting(member(value, "value")?),
+        other => Some(other.to_string()),
+    }
+}
