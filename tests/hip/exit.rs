@@ -31,6 +31,16 @@ fn records_lost_to_a_sudden_exit_are_counted() {
 }
 
 #[test]
+fn launches_that_fail_are_named_and_are_no_loss() {
+    let rig = need!(Rig::new());
+    let run = need!(rig.scenario(&["failures"])).env("ROCSYS_STRICT", "ON").succeeds();
+    assert_eq!(run.stdout.matches("hipError").count(), 2, "{run}");
+    run.stderr_has("2 of the kernel launches of scenarios failed").stderr_has("nothing lost");
+    let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
+    rig.assert_kernels_as_logged(&times, 2);
+}
+
+#[test]
 fn synchronised_work_is_kept_by_endings_that_run_no_exit_handlers() {
     for ending in ["_exit", "exec"] {
         let rig = need!(Rig::with(|gpu| gpu.handler_delay_ns(20_000_000)));

@@ -41,6 +41,8 @@ pub struct Thread {
     pub hip_device: Cell<u32>,
     /// The stream of the HIP call in progress, until HIP makes a command for it; otherwise 0.
     pub hip_stream: Cell<u64>,
+    /// The correlation of the launch in progress, until HIP makes a kernel's command for it.
+    pub hip_launch: Cell<u64>,
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP or CUDA calls of its own.
     pub hides_calls: Cell<bool>,

@@ -41,6 +41,9 @@ static void assert_untouched(const struct call *call) {
         if (((const unsigned char *)call)[i] != UNTOUCHED) abort();
 }
 
+/* HIP asks within the call, as it makes the command. */
+static int is_kernel_wanted(void) { return tracer(DOMAIN_DEVICE, OPERATION_KERNEL, NULL) == 0; }
+
 static uint64_t report_call(void) {
     struct call call;
     memset(&call, UNTOUCHED, sizeof call);
@@ -51,6 +54,7 @@ static uint64_t report_call(void) {
         memset(call.arguments, 0, sizeof call.arguments);
         call.enter(LAUNCH_KERNEL, &call);
     }
+    is_kernel_wanted();
     if (call.exit) call.exit(LAUNCH_KERNEL, &call);
     return call.correlation;
 }
@@ -59,7 +63,7 @@ static uint64_t report_call(void) {
 void fake_launch(int deliver, int duration_ns) {
     if (!tracer) return;
     uint64_t correlation = report_call();
-    if (tracer(DOMAIN_DEVICE, OPERATION_KERNEL, NULL) != 0) return;
+    if (!is_kernel_wanted()) return;
     tracer(DOMAIN_DEVICE, OPERATION_KERNEL, (void *)1);
     if (!deliver) return;
 

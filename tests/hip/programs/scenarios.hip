@@ -217,6 +217,14 @@ static void no_device() {
     std::printf("%s\n", hipGetErrorName(hipMalloc(&memory, 64)));
 }
 
+static void failures() {
+    launch(1001);
+    work<<<1, 4096>>>(takes_ns(1002));
+    std::printf("%s\n", hipGetErrorName(hipGetLastError()));
+    std::printf("%s\n", hipGetErrorName(hipLaunchKernel(nullptr, 1, 64, nullptr, 0, nullptr)));
+    launch(1003);
+}
+
 static void forks() {
     launch(1001);
     if (fork() == 0) {
@@ -234,6 +242,7 @@ int main(int argc, char **argv) {
         {"copies", copies},
         {"devices", devices},
         {"events", events},
+        {"failures", failures},
         {"forks", forks},
         {"graph", graph},
         {"many", many},

@@ -108,7 +108,7 @@ unsafe extern "C" fn callback<const COPY: usize>(
             unsafe { prepare_call(data.cast(), enter::<COPY>) }
         }
         (DEVICE_DOMAIN, 0) => {
-            note_command(COPY);
+            note_command(COPY, operation);
             return if operation < BARRIER { WANTED } else { UNWANTED };
         }
         (DEVICE_DOMAIN, _) if operation >= BARRIER => return UNWANTED,
@@ -121,8 +121,11 @@ unsafe extern "C" fn callback<const COPY: usize>(
 }
 
 /// HIP asks whether work is wanted as it makes a command, which proves the call's stream real.
-fn note_command(copy: usize) {
+fn note_command(copy: usize, operation: u32) {
     let thread = Thread::current();
+    if operation == KERNEL {
+        thread.hip_launch.set(0);
+    }
     let stream = thread.hip_stream.replace(0);
     if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
         streams.add(stream, thread.hip_device.get());
@@ -182,7 +185,9 @@ unsafe fn begin_call(number: usize, block: *mut CallBlock) {
                 let stream = arguments.get(usize::from(call.stream_word.load(Relaxed)));
                 thread.hip_stream.set(stream.map_or(0, |&stream| stream.max(streams::DEFAULT)));
                 if correlation != HIDDEN {
-                    flush::note_work(role);
+                    if flush::note_work(role) {
+                        thread.hip_launch.set(correlation);
+                    }
                     settle_direction(call, &mut arguments);
                 }
             }
@@ -201,8 +206,16 @@ unsafe fn begin_call(number: usize, block: *mut CallBlock) {
     }
 }
 
-unsafe extern "C" fn exit(_id: u32, _block: *mut CallBlock) {
-    writer::emit_quickly(Thread::current(), Kind::CallEnd, []);
+unsafe extern "C" fn exit(_id: u32, block: *mut CallBlock) {
+    let thread = Thread::current();
+    writer::emit_quickly(thread, Kind::CallEnd, []);
+    // SAFETY: HIP passes the block that was prepared.
+    let correlation = unsafe { (*block).correlation };
+    // HIP shows no return value, but a launch for which it made no command has failed.
+    if thread.hip_launch.get() == correlation {
+        flush::note_failed_launch();
+        writer::emit(Kind::LaunchFailed, [correlation], &[]);
+    }
 }
 
 /// Up to 6.3, HIP reports a copy within a device as one from the host. If the call does not give

@@ -21,7 +21,7 @@ use core::{
 
 /// How long the GPU may finish nothing before its work is given up.
 const GPU_PATIENCE: u64 = 2000 * MILLISECOND;
-/// How long to wait, once it is idle, for a record that is due; a launch may have failed.
+/// How long to wait, once it is idle, for a record that is due.
 const DUE_PATIENCE: u64 = 1000 * MILLISECOND;
 /// The same where the number of records is not known.
 const SETTLE_TIME: u64 = 50 * MILLISECOND;
@@ -52,12 +52,20 @@ pub fn note_capture(change: i64) {
     CAPTURES.fetch_add(change, Relaxed);
 }
 
-pub fn note_work(role: Role) {
-    if role == Role::Launch && CAPTURES.load(Relaxed) <= 0 {
+/// Says whether exactly one record is due for it.
+pub fn note_work(role: Role) -> bool {
+    let is_counted = role == Role::Launch && CAPTURES.load(Relaxed) <= 0;
+    if is_counted {
         LAUNCHES.fetch_add(1, Relaxed);
     } else {
         HAS_UNCOUNTED_WORK.store(true, Relaxed);
     }
+    is_counted
+}
+
+pub fn note_failed_launch() {
+    // An attach may have reset the count since the launch began.
+    _ = LAUNCHES.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }
 
 pub fn note_promise() {
