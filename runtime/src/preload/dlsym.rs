@@ -1,10 +1,14 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{cuda, hip, mpi, roctx};
+use super::{
+    cuda, hip, mpi,
+    objects::{self, Object},
+    roctx,
+};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
-    mem, ptr,
+    hint, mem, ptr,
     sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
@@ -40,18 +44,31 @@ unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *const 
 }
 
 unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: usize) -> Lookup {
-    if library.is_null() || library == RTLD_NEXT {
-        // SAFETY: callers of `dlsym` pass a string.
-        let name = unsafe { CStr::from_ptr(name) }.to_bytes();
-        if mpi::is_found_globally(name, (library == RTLD_NEXT).then_some(caller)) {
-            return give_ours;
-        }
+    // SAFETY: callers of `dlsym` pass a string.
+    let symbol = unsafe { CStr::from_ptr(name) }.to_bytes();
+    let is_by_handle = !library.is_null() && library != RTLD_NEXT;
+    if !is_by_handle && mpi::is_found_globally(symbol, (library == RTLD_NEXT).then_some(caller)) {
+        return give_ours;
     }
-    // SAFETY: callers of `dlsym` pass a string.
-    cuda::note_lookup(unsafe { CStr::from_ptr(name) }.to_bytes());
-    // SAFETY: callers of `dlsym` pass a string.
-    let is_ours = !library.is_null() && library != RTLD_NEXT && unsafe { ours(name) }.is_some();
-    if is_ours { substitute } else { real() }
+    if !is_by_handle && is_ours_alone(symbol) {
+        return look_past_ours;
+    }
+    cuda::note_lookup(symbol);
+    // SAFETY: as above.
+    if is_by_handle && unsafe { ours(name) }.is_some() { substitute } else { real() }
+}
+
+/// Libraries ask for these names to learn whether ROCm or CUPTI is there.
+fn is_ours_alone(symbol: &[u8]) -> bool {
+    let is_foreign = |object: &Object| !object.contains(choose as *const () as usize);
+    (symbol == b"hsa_init" || cuda::is_entrance(symbol))
+        && objects::find(|it| it.definition(&[symbol]).filter(|_| is_foreign(it))).is_none()
+}
+
+/// Fails as the lookup would have without us, with a message for `dlerror`.
+unsafe extern "C" fn look_past_ours(_library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: the name is that of a call of `dlsym`. A jump would make the program the caller.
+    hint::black_box(unsafe { real()(RTLD_NEXT, name) })
 }
 
 unsafe fn ours(name: *const c_char) -> Option<*const c_void> {

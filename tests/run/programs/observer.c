@@ -55,5 +55,9 @@ int main(int argc, char **argv) {
   printf("children %d, files %ld, group %d\n", waitpid(-1, NULL, WNOHANG), (long)files.rlim_cur,
          getpgrp() == atoi(getenv("GROUP")));
   printf("%d %d\n", sqlite3_open(), unw_step());
+  for (const char **name = (const char *[]){"hsa_init", "cuptiSubscribe", NULL}; *name; name++) {
+    void *found = dlsym(RTLD_DEFAULT, *name), *next = dlsym(RTLD_NEXT, *name);
+    printf("%s: %p %p, error %d\n", *name, found, next, dlerror() != NULL);
+  }
   printf("next is libc's: %d\n", dlsym(RTLD_NEXT, "puts") == (void *)puts);
 }

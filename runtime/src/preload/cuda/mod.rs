@@ -12,6 +12,7 @@ mod other_tools;
 
 pub use callback::OpenCall;
 pub use flush::await_records;
+pub use other_tools::is_entrance;
 
 use super::{session, sys, thread::Thread, writer};
 use crate::{config::key, preload::environment, record::Kind};
@@ -65,7 +66,7 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
 
 /// Hears of each `dlsym` of the program's.
 pub fn note_lookup(name: &[u8]) {
-    if other_tools::is_entrance(name) {
+    if is_entrance(name) {
         other_tools::step_aside();
     } else if name == b"cuGetProcAddress_v2"
         && session::config().is_on(key::CUDA)
