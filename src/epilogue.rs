@@ -32,7 +32,7 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     // The ranks of a job would talk over each other, and none knows the whole.
     let is_one_of_many = run.origin.rank_count.is_some_and(|count| count > 1);
     if is_talkative && !is_one_of_many && io::stderr().is_terminal() {
-        summarise(&recording);
+        summarise(&recording, settings);
     }
     if is_talkative {
         let rank = run.origin.rank.filter(|_| is_one_of_many);
@@ -63,9 +63,9 @@ pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     is_whole
 }
 
-fn summarise(recording: &Recording) {
+fn summarise(recording: &Recording, settings: &Settings) {
     let summary = terminal::summarise(slice::from_ref(recording));
-    match summary.map(|summary| summary.brief(terminal::style(io::stderr()))) {
+    match summary.map(|summary| summary.brief(terminal::style_under(settings, io::stderr()))) {
         Ok(text) if text.is_empty() => {}
         Ok(text) => _ = writeln!(io::stderr(), "\n{text}"),
         Err(error) => warn(format_args!("no summary: {error:#}")),

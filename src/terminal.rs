@@ -1,6 +1,9 @@
 //! What a report's reader can be shown.
 
-use crate::messages;
+use crate::{
+    messages,
+    settings::{Settings, table::MONOCHROME},
+};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocsys_report::{Style, summary::Summary};
@@ -12,8 +15,16 @@ const QUICK_READ: u64 = 4 << 20;
 
 /// The width of `stream` and colour, if it is a terminal.
 pub fn style(stream: impl AsFd) -> Style {
+    style_under(
+        &Settings::load(Settings::default(), Settings::default()).unwrap_or_default(),
+        stream,
+    )
+}
+
+pub(crate) fn style_under(settings: &Settings, stream: impl AsFd) -> Style {
     let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return Style::PLAIN };
-    let colour = env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    let colour = !settings.switch(MONOCHROME)
+        && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|name| name != "dumb");
     Style { width: if size.ws_col == 0 { 80 } else { size.ws_col.into() }, colour }
 }

@@ -1,7 +1,7 @@
 //! Where settings come from, and what `rocsys-avail` says of them.
 
 use crate::{Recorded, program};
-use rocsys_test_support::{Cmd, Scratch, need, repo_path};
+use rocsys_test_support::{Cmd, Scratch, binary, need, repo_path, tool};
 use std::fs;
 
 fn rate(scratch: &Scratch, launcher: Cmd) -> String {
@@ -146,4 +146,24 @@ fn a_config_generated_under_upstreams_name_keeps_upstreams_directory() {
     scratch.command(&link).args(["-G", "mine.cfg"]).succeeds();
     let text = fs::read_to_string(scratch.path("mine.cfg")).unwrap();
     assert!(text.contains("\nROCPROFSYS_OUTPUT_PATH = rocprofsys-%tag%-output\n"), "{text}");
+}
+
+#[test]
+fn monochrome_takes_the_colour_out_of_a_terminal() {
+    let (markers, scratch) = (need!(program("markers")), Scratch::new());
+    let has_colour = |line: &str| {
+        let terminal = scratch.command(tool("script")?).args(["-qec", line, "/dev/null"]);
+        let commands = [("RUN", binary("rocsys-run")), ("TRACE", binary("rocsys-trace"))];
+        let terminal = terminal.envs(commands).env("APP", &markers);
+        let terminal = terminal.envs([("TERM", "xterm"), ("NO_COLOR", ""), ("SHELL", "/bin/sh")]);
+        Some(terminal.succeeds().stdout.contains('\x1b'))
+    };
+    for (line, expected) in [
+        (r#""$RUN" -o out "$APP" spans"#, true),
+        (r#""$RUN" -o plain --monochrome "$APP" spans"#, false),
+        (r#""$TRACE" summary out"#, true),
+        (r#"ROCPROFSYS_MONOCHROME=ON "$TRACE" summary out"#, false),
+    ] {
+        assert_eq!(need!(has_colour(line)), expected, "{line}");
+    }
 }
