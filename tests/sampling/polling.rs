@@ -66,6 +66,17 @@ fn settings_choose_gpus_and_metrics() {
 }
 
 #[test]
+fn a_chosen_gpu_that_is_not_there_gets_a_warning() {
+    let warns = |flags: &[&str]| {
+        let scratch = Scratch::new();
+        let run = with_two_gpus(&scratch).args(flags).args(["--", "sleep", "0.3"]).succeeds();
+        run.stderr.contains("none of the GPUs chosen")
+    };
+    assert!(warns(&["--gpus", "5"]) && warns(&["-H", "-D", "--gpus", "5"]));
+    assert!(!warns(&["--gpus", "1-5"]) && !warns(&["--gpus", "none"]));
+}
+
+#[test]
 fn host_counters_follow_the_program() {
     let (grows, scratch) = (need!(program("grows").compile()), Scratch::new());
     scratch.write("sys/devices/system/cpu/cpu1/cpufreq/scaling_cur_freq", "2400000\n");

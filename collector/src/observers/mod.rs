@@ -9,7 +9,7 @@ mod timers;
 
 use crate::{
     collect::Options,
-    polling::Poller,
+    polling::{Poller, PollingPlan},
     process::Traced,
     sampling::{Moment, Program, Sampler, SamplingBackend, SamplingPlan},
 };
@@ -27,6 +27,7 @@ pub struct Observers {
     perf: Option<Sampler>,
     timers: Option<TimerFeed>,
     poller: Option<Poller>,
+    expects_gpus: bool,
     /// Stands in for the launched program, if its counters find no process to go under.
     root: Program,
     roster: Roster,
@@ -39,6 +40,7 @@ impl Observers {
     pub fn start(options: &Options) -> io::Result<Self> {
         let mut observers = Self {
             poller: options.polling.clone().map(Poller::start).transpose()?.flatten(),
+            expects_gpus: options.polling.as_ref().is_some_and(PollingPlan::names_gpus),
             root: Program { pid: options.root_pid, start: options.start, ..Program::default() },
             roster: Roster::new(!options.selected_regions.is_empty()),
             ..Self::default()
@@ -151,6 +153,12 @@ impl Observers {
             timers.sampler.stop();
         }
         self.record(Nanos::MAX, &mut [], recorder);
+        if self.expects_gpus && self.poller.as_ref().is_none_or(Poller::has_found_no_gpu) {
+            recorder.warn(
+                "none of the GPUs chosen with --gpus gave any value; rocsys-avail --check lists \
+                 those that can be polled",
+            );
+        }
     }
 }
 

@@ -46,6 +46,11 @@ pub struct PollingPlan {
 }
 
 impl PollingPlan {
+    /// Whether the user asked for particular GPUs, and so counts on their values.
+    pub(crate) fn names_gpus(&self) -> bool {
+        self.gpus != Ids::all() && !self.gpus.is_empty() && !self.gpu_metrics.is_empty()
+    }
+
     fn sources(&self) -> Vec<Box<dyn Source>> {
         let sources = [
             self.processes.then(|| boxed(process::Processes::default())),
@@ -104,6 +109,7 @@ pub struct Poller {
     /// The machine's counters are shown under the first process.
     first_process: Option<ProcessId>,
     counters: HashMap<(&'static Quantity, Subject), CounterId>,
+    poll_count: u64,
 }
 
 impl Poller {
@@ -116,8 +122,9 @@ impl Poller {
         let ((new_processes, news), (results, polls)) = (unbounded(), unbounded());
         let work = move || run(&plan, sources, &news, &results);
         thread::Builder::new().name("poller".to_owned()).spawn(work)?;
-        let (first_process, counters) = Default::default();
-        Ok(Some(Self { new_processes: Some(new_processes), polls, first_process, counters }))
+        let (new_processes, (first_process, counters, poll_count)) =
+            (Some(new_processes), Default::default());
+        Ok(Some(Self { new_processes, polls, first_process, counters, poll_count }))
     }
 
     pub fn watch(&mut self, process: ProcessId, pid: u32) {
@@ -131,6 +138,11 @@ impl Poller {
         self.first_process.is_some()
     }
 
+    /// Whether any GPU would have given a value by now, which NVIDIA's do from the second poll.
+    pub fn has_found_no_gpu(&self) -> bool {
+        self.poll_count >= 2 && !self.counters.keys().any(|key| matches!(key.1, Subject::Gpu(_)))
+    }
+
     /// Polls no more. What has been polled can still be recorded.
     pub fn stop(&mut self) {
         self.new_processes = None;
@@ -139,6 +151,7 @@ impl Poller {
     pub fn record(&mut self, recorder: &mut Recorder) {
         let Some(first_process) = self.first_process else { return };
         for (time, values) in self.polls.try_iter() {
+            self.poll_count += 1;
             for (quantity, subject, value) in values {
                 let counter = *(self.counters.entry((quantity, subject))).or_insert_with(|| {
                     recorder.add_counter(counter(quantity, subject, first_process))
