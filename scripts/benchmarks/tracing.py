@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
-from harness import PLAIN_NAMES, Bench, Command, Usage, quantity
+from harness import PLAIN_NAMES, Bench, Command, Usage, cached, quantity
 
 EVENTS = 20_000_000
 IRREGULAR_EVENTS = 1_000_000
@@ -84,10 +84,18 @@ def measure_roctx(bench: Bench) -> None:
     for what, kind, env in [
         ("paused", "paused", {}),
         ("outside the selected region", "ranges", {"ROCSYS_SELECTED_REGIONS": "Step"}),
-        ("likewise, same first letter", "ranges", {"ROCSYS_SELECTED_REGIONS": "step"}),
+        ("likewise, with a name that starts alike", "ranges", {"ROCSYS_SELECTED_REGIONS": "solver/step"}),
     ]:
         loop = run_loop(bench, [program, kind, str(EVENTS)], env, traced=True)
         bench.at_most(f"ROCTX push or pop, {what}", loop.item_ns, 3, "ns")
+
+
+def measure_nvtx(bench: Bench) -> None:
+    headers = cached("site-packages/nvidia/nvtx/include")
+    program = bench.compile(f"{PROGRAMS}/nvtx_events.c", "-I", headers, "-ldl")
+    loop = repeat(bench, [program, str(EVENTS)], {"ROCSYS_TRACE": "OFF"}, traced=True)[0]
+    bench.at_most("NVTX push or pop in a named domain, over the floor", loop.floors, 1.6, "x")
+    bench.at_most(f"lost of {EVENTS:,} NVTX events", abs(EVENTS - loop.events_recorded), 0)
 
 
 def measure_threads(bench: Bench) -> None:
@@ -121,5 +129,6 @@ def measure_hip(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     measure_roctx(bench)
+    measure_nvtx(bench)
     measure_threads(bench)
     measure_hip(bench)

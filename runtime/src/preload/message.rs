@@ -1,6 +1,10 @@
 //! The names that programs pass to ROCTX and NVTX, which may be null or far too long.
 
-use super::writer::{self, FAST_LEN, Reservation};
+use super::{
+    sys,
+    thread::Thread,
+    writer::{self, FAST_LEN, Reservation},
+};
 use crate::record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse};
 use core::{
     arch::{asm, x86_64::*},
@@ -35,20 +39,36 @@ impl Message {
         }
     }
 
-    /// Copies a short name into a record, and gives its length.
+    /// The fast path for a record of `words` and this name, whose length goes into the low bits
+    /// of the argument. Says whether it was written. The thread must be up to date with the gate.
     #[inline(always)]
-    pub fn copy_to(self, reservation: &Reservation) -> Option<u32> {
-        let mut len = 0;
-        while len + PEEK_LEN <= FAST_LEN - HEAD_LEN {
-            let (bytes, zeros) = self.peek(len)?;
+    pub fn try_emit<const N: usize>(
+        self,
+        thread: &'static Thread,
+        kind: Kind,
+        upper_argument: u32,
+        words: [u64; N],
+    ) -> bool {
+        const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
+        let stack = sys::stack_pointer();
+        let Some(reservation) = Reservation::new(thread, stack) else { return false };
+        // SAFETY: the body is aligned, and long enough by the assertion.
+        unsafe { reservation.body().cast::<[u64; N]>().write(words) };
+        let mut len = 8 * N;
+        while len + PEEK_LEN <= FAST_LEN - HEAD_LEN
+            && let Some((bytes, zeros)) = self.peek(len - 8 * N)
+        {
             // SAFETY: the store is within the reservation.
             unsafe { reservation.body().add(len).cast::<[__m128i; 2]>().write_unaligned(bytes) };
             if zeros != 0 {
-                return Some(len as u32 + zeros.trailing_zeros());
+                let len = len as u32 + zeros.trailing_zeros();
+                reservation.commit(kind, upper_argument | len, stack);
+                return true;
             }
             len += PEEK_LEN;
         }
-        None
+        reservation.abandon();
+        false
     }
 
     /// The name, if it is short enough to be measured without a call.

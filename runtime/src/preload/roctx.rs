@@ -15,23 +15,6 @@ use core::{
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-/// The fast path for a record whose body is a name.
-#[inline(always)]
-fn try_named(thread: &'static Thread, kind: Kind, upper_argument: u32, name: Message) -> bool {
-    let stack = sys::stack_pointer();
-    let Some(reservation) = Reservation::new(thread, stack) else { return false };
-    match name.copy_to(&reservation) {
-        Some(len) => {
-            reservation.commit(kind, upper_argument | len, stack);
-            true
-        }
-        None => {
-            reservation.abandon();
-            false
-        }
-    }
-}
-
 #[inline(always)]
 fn level_argument(level: u32) -> u32 {
     (level % LEVEL_COUNT) << LEVEL_SHIFT
@@ -66,7 +49,7 @@ extern "C" fn push_candidate(thread: &'static Thread, level: u32, name: Message)
 #[inline(always)]
 fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
     if thread.is_surely_recording() {
-        if try_named(thread, Kind::Push, level_argument(level), name) {
+        if name.try_emit(thread, Kind::Push, level_argument(level), []) {
             return level as i32;
         }
     } else if thread.is_surely_paused() {
@@ -151,7 +134,7 @@ extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
 #[unsafe(no_mangle)]
 pub extern "C" fn roctxMarkA(text: Message) {
     let thread = Thread::current();
-    if thread.is_surely_recording() && try_named(thread, Kind::Mark, 0, text) {
+    if thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, []) {
         return;
     }
     // A pause keeps marks; a selection does not.

@@ -7,11 +7,10 @@ use crate::{
         roctx,
         selection::{self, Verdict},
         session::SESSION,
-        sys,
         thread::Thread,
-        writer::{self, FAST_LEN, Reservation},
+        writer,
     },
-    record::{HEAD_LEN, Kind, Misuse},
+    record::{Kind, Misuse},
 };
 use core::{cell::Cell, sync::atomic::Ordering::*};
 
@@ -84,7 +83,7 @@ impl Domain {
             selection::enter();
         }
         if verdict != Verdict::PassedOver && thread.is_recording() {
-            emit_named(thread, Kind::DomainPush, [self.number(), level.into()], name.checked());
+            emit_named(thread, Kind::DomainPush, [self.number(), level.into()], name);
         } else {
             stack.hidden_levels.update(|levels| levels | level_bit(level));
         }
@@ -113,30 +112,20 @@ impl Domain {
     pub fn mark(self, text: Message) {
         let thread = Thread::current();
         if thread.is_recording() || !selection::is_outside() {
-            emit_named(thread, Kind::DomainMark, [self.number(), 0], text.checked());
+            emit_named(thread, Kind::DomainMark, [self.number(), 0], text);
         }
     }
 
     pub fn start(self, name: Message) -> u64 {
         roctx::start(name, |id| {
-            emit_named(Thread::current(), Kind::DomainStart, [self.number(), id], name.checked());
+            emit_named(Thread::current(), Kind::DomainStart, [self.number(), id], name);
         })
     }
 }
 
 #[inline(always)]
-fn emit_named(thread: &'static Thread, kind: Kind, words: [u64; 2], name: &[u8]) {
-    let (stack, len) = (sys::stack_pointer(), size_of_val(&words) + name.len());
-    let is_quick = thread.is_surely_recording() && HEAD_LEN + len <= FAST_LEN;
-    let Some(reservation) = is_quick.then(|| Reservation::new(thread, stack)).flatten() else {
-        writer::emit(kind, words, name);
-        return;
-    };
-    // SAFETY: the body is aligned and long enough.
-    unsafe {
-        let body = reservation.body().cast::<[u64; 2]>();
-        body.write(words);
-        name.as_ptr().copy_to_nonoverlapping(body.add(1).cast(), name.len());
+fn emit_named(thread: &'static Thread, kind: Kind, words: [u64; 2], name: Message) {
+    if !(thread.is_surely_recording() && name.try_emit(thread, kind, 0, words)) {
+        writer::emit(kind, words, name.checked());
     }
-    reservation.commit(kind, len as u32, stack);
 }
