@@ -7,7 +7,7 @@ use std::cmp::Ordering;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(try_from = "String")]
-pub enum Comparison {
+pub(crate) enum Comparison {
     #[default]
     Equals,
     NotEquals,
@@ -38,7 +38,7 @@ impl TryFrom<String> for Comparison {
 }
 
 impl Comparison {
-    pub fn judge(self, actual: &Value, expected: &Value) -> Verdict {
+    pub(crate) fn judge(self, actual: &Value, expected: &Value) -> Verdict {
         let order = order(actual, expected);
         let is_equal = order.map_or(actual == expected, Ordering::is_eq);
         let (holds, words) = match self {

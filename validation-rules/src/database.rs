@@ -2,33 +2,10 @@
 
 use crate::{
     Error, Finding, Rules, Verdict,
+    connection::ReadOnly,
     rules::{QueryRule, TableRule, plain_word},
 };
-use rusqlite::{Connection, OpenFlags, functions::FunctionFlags, limits::Limit, types::ValueRef};
-use serde_json::Value;
-use std::{
-    path::Path,
-    sync::mpsc::{self, RecvTimeoutError},
-    thread,
-    time::Duration,
-};
-
-/// The bundled SQLite has no mathematical functions, which views and rules expect.
-type Math = (&'static str, i32, fn(&[f64]) -> f64);
-const MATH: [Math; 12] = [
-    ("sqrt", 1, |x| x[0].sqrt()),
-    ("ceil", 1, |x| x[0].ceil()),
-    ("ceiling", 1, |x| x[0].ceil()),
-    ("floor", 1, |x| x[0].floor()),
-    ("exp", 1, |x| x[0].exp()),
-    ("ln", 1, |x| x[0].ln()),
-    ("log", 1, |x| x[0].log10()),
-    ("log10", 1, |x| x[0].log10()),
-    ("log2", 1, |x| x[0].log2()),
-    ("pow", 2, |x| x[0].powf(x[1])),
-    ("power", 2, |x| x[0].powf(x[1])),
-    ("mod", 2, |x| x[0] % x[1]),
-];
+use std::{path::Path, time::Duration};
 
 /// A word in the `requires` of a rule, and the counter that it means.
 const GPU_METRICS: [(&str, &str); 6] = [
@@ -42,10 +19,10 @@ const GPU_METRICS: [(&str, &str); 6] = [
 
 const CASE_HINT: &str = " (letter case counts)";
 
+/// A database that is open for checking.
 pub struct Database {
-    connection: Connection,
+    connection: ReadOnly,
     tables: Vec<String>,
-    time_limit: Duration,
 }
 
 impl Database {
@@ -53,18 +30,9 @@ impl Database {
     pub fn open(path: &Path, time_limit: Duration) -> Result<Self, Error> {
         // An absolute path cannot be taken for a URI.
         let absolute = std::path::absolute(path).map_err(|error| Error::new(path, error))?;
-        let open = || {
-            let connection =
-                Connection::open_with_flags(absolute, OpenFlags::SQLITE_OPEN_READ_ONLY)?;
-            connection.set_limit(Limit::SQLITE_LIMIT_ATTACHED, 0)?;
-            add_math(&connection)?;
-            let tables = connection
-                .prepare("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")?
-                .query_map([], |row| row.get(0))?
-                .collect::<Result<_, _>>()?;
-            Ok(Self { connection, tables, time_limit })
-        };
-        open().map_err(|error: rusqlite::Error| Error::new(path, error))
+        let fault = |error| Error::new(path, error);
+        let connection = ReadOnly::open(&absolute, time_limit).map_err(fault)?;
+        Ok(Self { tables: connection.tables().map_err(fault)?, connection })
     }
 
     /// Evaluates every rule, whatever became of those before it.
@@ -102,13 +70,12 @@ impl Database {
         let quoted = format!("\"{}\"", table.replace('"', "\"\""));
         let unreadable =
             |error| Finding::new(table, "Cannot be read", Verdict::failed("its rows", error));
-        let statement = match self.connection.prepare(&format!("SELECT * FROM {quoted}")) {
-            Ok(statement) => statement,
-            Err(error) => return unreadable(error.to_string()),
+        let columns = match self.connection.columns(&format!("SELECT * FROM {quoted}")) {
+            Ok(columns) => columns,
+            Err(error) => return unreadable(error),
         };
-        let columns = statement.column_names();
-        let missing: Vec<_> =
-            rule.columns.iter().map(String::as_str).filter(|it| !columns.contains(it)).collect();
+        let missing = rule.columns.iter().filter(|it| !columns.contains(it));
+        let missing: Vec<_> = missing.map(String::as_str).collect();
         if !missing.is_empty() {
             let is_miscased = |name: &&str| columns.iter().any(|it| it.eq_ignore_ascii_case(name));
             let hint = if missing.iter().any(is_miscased) { CASE_HINT } else { "" };
@@ -118,7 +85,8 @@ impl Database {
         }
         let least = rule.min_rows;
         let limit = least.min(i64::MAX as u64);
-        match self.value(&format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {limit})")) {
+        let count = format!("SELECT COUNT(*) FROM (SELECT 1 FROM {quoted} LIMIT {limit})");
+        match self.connection.value(&count) {
             Ok(rows) if rows == least => {
                 Finding::new(table, "Has the required columns and rows", Verdict::Passed)
             }
@@ -135,7 +103,7 @@ impl Database {
         let verdict = match rule.requires.as_deref().filter(|metric| self.is_known_to_lack(metric))
         {
             Some(metric) => Verdict::Skipped { reason: format!("the GPU did not report {metric}") },
-            None => match self.value(&rule.query.replace("{table_name}", table)) {
+            None => match self.connection.value(&rule.query.replace("{table_name}", table)) {
                 Ok(actual) => rule.comparison.judge(&actual, &rule.expected_result),
                 Err(error) => Verdict::failed(&rule.expected_result, format!("an error: {error}")),
             },
@@ -153,52 +121,10 @@ impl Database {
         let metric = plain_word(metric);
         let is_named = |word: &str| metric.split('_').any(|part| part.starts_with(word));
         GPU_METRICS.iter().find(|(word, _)| is_named(word)).is_some_and(|(_, counter)| {
-            let found = self.value(&format!(
+            let found = self.connection.value(&format!(
                 "SELECT MAX(name = '{counter}') FROM rocpd_info_pmc WHERE name GLOB 'device_*'"
             ));
             found.is_ok_and(|found| found == 0)
-        })
-    }
-
-    fn value(&self, query: &str) -> Result<Value, String> {
-        let (done, waiting) = mpsc::channel::<()>();
-        let (interrupter, limit) = (self.connection.get_interrupt_handle(), self.time_limit);
-        let result = thread::scope(|scope| {
-            scope.spawn(move || {
-                let mut patience = limit;
-                // An interrupt that comes before the query has started is lost, so it is repeated.
-                while waiting.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
-                    interrupter.interrupt();
-                    patience = Duration::from_millis(10);
-                }
-            });
-            let _done = done;
-            self.first_value(query)
-        });
-        result.map_err(|error| match error {
-            rusqlite::Error::InvalidQuery => "a rule may only read".to_owned(),
-            _ if error.sqlite_error_code() == Some(rusqlite::ErrorCode::OperationInterrupted) => {
-                format!("no result after {} s; raise --timeout", limit.as_secs_f64())
-            }
-            _ => error.to_string(),
-        })
-    }
-
-    /// The first row's column `count`, or else its first column.
-    fn first_value(&self, query: &str) -> rusqlite::Result<Value> {
-        let mut statement = self.connection.prepare(query)?;
-        if !statement.readonly() {
-            return Err(rusqlite::Error::InvalidQuery);
-        }
-        let column = statement.column_index("count").unwrap_or(0);
-        let mut rows = statement.query([])?;
-        let Some(row) = rows.next()? else { return Ok(Value::Null) };
-        Ok(match row.get_ref(column)? {
-            ValueRef::Null => Value::Null,
-            ValueRef::Integer(number) => number.into(),
-            ValueRef::Real(number) => number.clamp(f64::MIN, f64::MAX).into(),
-            ValueRef::Text(text) => String::from_utf8_lossy(text).into(),
-            ValueRef::Blob(bytes) => format!("(a blob of {} bytes)", bytes.len()).into(),
         })
     }
 }
@@ -207,20 +133,11 @@ fn is_match(rule: &TableRule, table: &str) -> bool {
     if rule.is_prefix { table.starts_with(&rule.name) } else { table == rule.name }
 }
 
-fn add_math(connection: &Connection) -> rusqlite::Result<()> {
-    let flags = FunctionFlags::SQLITE_DETERMINISTIC | FunctionFlags::SQLITE_INNOCUOUS;
-    MATH.into_iter().try_for_each(|(name, arity, function)| {
-        connection.create_scalar_function(name, arity, flags, move |call| {
-            let numbers: Option<Vec<f64>> = (0..call.len()).map(|at| call.get(at).ok()).collect();
-            Ok(numbers.map(|numbers| function(&numbers)))
-        })
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use serde_json::json;
+    use rusqlite::Connection;
+    use serde_json::{Value, json};
     use std::fs;
 
     const CONTENT: &str = "CREATE TABLE t_a (n); CREATE TABLE t_b (n); INSERT INTO t_a VALUES (9);

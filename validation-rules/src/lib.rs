@@ -1,8 +1,10 @@
 //! Checks rocpd databases against rule files, and Perfetto traces against tables of slices.
-//! `docs/validation.md` describes both.
+//! `docs/validation.md` describes both. This is the inside of `rocsys-trace validate`, and changes
+//! with it.
 #![forbid(unsafe_code)]
 
 mod comparison;
+mod connection;
 mod database;
 mod perfetto;
 mod rules;
@@ -36,10 +38,12 @@ impl Error {
 pub struct Finding {
     /// The table or part of the trace that was checked.
     pub subject: String,
+    /// What was found, in the words of the rule if it has any.
     pub message: String,
     pub verdict: Verdict,
 }
 
+/// How a check ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
     Passed,

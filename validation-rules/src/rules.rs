@@ -66,7 +66,7 @@ struct RuleFile {
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(try_from = "TableFields")]
-pub struct TableRule {
+pub(crate) struct TableRule {
     pub name: String,
     pub is_prefix: bool,
     pub columns: Vec<String>,
@@ -104,7 +104,7 @@ impl TryFrom<TableFields> for TableRule {
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
-pub struct QueryRule {
+pub(crate) struct QueryRule {
     pub query: String,
     // Named, so that a missing value is an error rather than null.
     #[serde(deserialize_with = "Value::deserialize")]
@@ -127,7 +127,7 @@ fn row_count<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<u64>, 
 }
 
 /// A key or keyword as the format spells it, however it was typed.
-pub fn plain_word(typed: &str) -> String {
+pub(crate) fn plain_word(typed: &str) -> String {
     typed.trim().to_lowercase().replace([' ', '-'], "_")
 }
 

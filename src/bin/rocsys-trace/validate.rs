@@ -15,7 +15,7 @@ use std::{
 /// Check a rocpd database against rule files, or the slices of a Perfetto trace
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP, override_usage = "rocsys-trace validate <FILE> [OPTIONS]")]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The database or the trace
     file: Option<PathBuf>,
     /// Print only what fails
@@ -59,7 +59,7 @@ const ERROR: u8 = 1;
 const NO_FILE: u8 = 64;
 const FAILED: u8 = 65;
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let Some(file) = &arguments.file else {
         eprintln!("rocsys-trace: name a database or trace first: validate FILE --rules RULES.json");
         return Ok(NO_FILE.into());

@@ -35,6 +35,7 @@ pub struct ExpectedSlices<'a> {
     pub depths: &'a [u64],
 }
 
+/// A Perfetto trace that has been read: its table of slices, and whether it is sound.
 pub struct Trace {
     rows: Vec<SliceRow>,
     soundness: Vec<Finding>,

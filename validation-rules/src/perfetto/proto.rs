@@ -2,17 +2,17 @@
 
 use prost::Message;
 
-pub const STATE_CLEARED: u32 = 1;
-pub const SLICE_BEGIN: i32 = 1;
-pub const SLICE_END: i32 = 2;
-pub const INSTANT: i32 = 3;
-pub const BOOTTIME: u32 = 6;
+pub(super) const STATE_CLEARED: u32 = 1;
+pub(super) const SLICE_BEGIN: i32 = 1;
+pub(super) const SLICE_END: i32 = 2;
+pub(super) const INSTANT: i32 = 3;
+pub(super) const BOOTTIME: u32 = 6;
 
 /// Declares messages, each field with its arguments for prost in brackets.
 macro_rules! messages {
     ($($name:ident { $($field:ident: $type:ty = [$($encoding:tt)*],)* })*) => {$(
         #[derive(Clone, PartialEq, Message)]
-        pub struct $name { $(#[prost($($encoding)*)] pub $field: $type,)* }
+        pub(super) struct $name { $(#[prost($($encoding)*)] pub $field: $type,)* }
     )*};
 }
 

@@ -18,15 +18,15 @@ const PRIVATE_CLOCKS: RangeInclusive<u32> = 64..=127;
 
 /// A begin or an end. Sorting these puts them in the order in which Perfetto takes them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Edge {
+pub(super) struct Edge {
     pub time: i64,
     pub position: u32,
     /// The place of a begin's name in [`Reader::labels`], or one of the two values below.
     pub label: u32,
 }
 
-pub const END: u32 = u32::MAX;
-pub const OTHER_CATEGORY: u32 = u32::MAX - 1;
+pub(super) const END: u32 = u32::MAX;
+pub(super) const OTHER_CATEGORY: u32 = u32::MAX - 1;
 
 /// How to turn a clock's readings into boot time.
 #[derive(Clone, Copy)]
@@ -46,7 +46,7 @@ struct Sequence {
 }
 
 #[derive(Default)]
-pub struct Reader<'a> {
+pub(super) struct Reader<'a> {
     /// Empty for all.
     wanted: &'a [String],
     sequences: HashMap<u32, Sequence>,
@@ -95,11 +95,11 @@ fn clock_key(sequence: u32, clock: u32) -> (Option<u32>, u32) {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(wanted: &'a [String]) -> Self {
+    pub(super) fn new(wanted: &'a [String]) -> Self {
         Self { wanted, declared_tracks: HashSet::from_iter([0]), ..Self::default() }
     }
 
-    pub fn read(&mut self, input: &mut dyn BufRead, is_compressed: bool) -> io::Result<()> {
+    pub(super) fn read(&mut self, input: &mut dyn BufRead, is_compressed: bool) -> io::Result<()> {
         let mut bytes = Vec::new();
         while read_packet(input, &mut bytes)? {
             let packet = TracePacket::decode(&bytes[..]).map_err(invalid)?;

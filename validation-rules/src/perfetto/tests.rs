@@ -1,3 +1,5 @@
+//! A trace written packet by packet, whole and damaged.
+
 use super::{proto::*, *};
 use flate2::{Compression, write::ZlibEncoder};
 use proptest::prelude::*;
