@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::path::Path;
 
+use rocsys_report::text::printable;
+
 /// A message for the user that names the cause and, where there is one, the file and place.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -13,17 +15,17 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
     /// An error that belongs to no file. Control characters quoted from input are made harmless.
-    pub fn new(message: impl Display) -> Self {
-        Self(crate::table::printable(&message.to_string()).into_owned())
+    pub(crate) fn new(message: impl Display) -> Self {
+        Self(printable(&message.to_string()).into_owned())
     }
 
     /// An error about a whole file.
-    pub fn in_file(path: &Path, message: impl Display) -> Self {
+    pub(crate) fn in_file(path: &Path, message: impl Display) -> Self {
         Self::new(format_args!("{}: {message}", path.display()))
     }
 
     /// An error on one line of a file, counted from 1.
-    pub fn at_line(path: &Path, line: u64, message: impl Display) -> Self {
+    pub(crate) fn at_line(path: &Path, line: u64, message: impl Display) -> Self {
         Self::new(format_args!("{}, line {line}: {message}", path.display()))
     }
 }

@@ -22,7 +22,7 @@ fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
 }
 
 /// A whole text file of up to 64 MiB, in UTF-8 or, with a byte-order mark, UTF-16.
-pub fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = open_decoded(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
     if read.map_err(|error| Error::in_file(path, error))? as u64 > MAX_TEXT_BYTES {
@@ -32,7 +32,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 /// A CSV file, streamed row by row. Commas, semicolons or tabs may separate its cells.
-pub struct CsvFile {
+pub(crate) struct CsvFile {
     path: PathBuf,
     reader: csv::Reader<Box<dyn Read + Send>>,
     record: csv::ByteRecord,
@@ -45,7 +45,7 @@ pub struct CsvFile {
 
 impl CsvFile {
     /// Opens a file whose header is the first line that mentions `key_column`.
-    pub fn open(path: &Path, key_column: &str) -> Result<Self> {
+    pub(crate) fn open(path: &Path, key_column: &str) -> Result<Self> {
         let mut rest = BufReader::new(open_decoded(path)?);
         let mut line = Vec::new();
         let mut lines_before_header = 0;
@@ -97,22 +97,22 @@ impl CsvFile {
     }
 
     /// The path that the file was opened by.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// The column titles, trimmed.
-    pub fn header(&self) -> &[String] {
+    pub(crate) fn header(&self) -> &[String] {
         &self.header
     }
 
     /// The position of the column with this title, in any letter case.
-    pub fn column(&self, title: &str) -> Option<usize> {
+    pub(crate) fn column(&self, title: &str) -> Option<usize> {
         self.positions.get(&title.to_ascii_lowercase()).copied()
     }
 
     /// Like [`column`](Self::column), but a missing column is an error.
-    pub fn require(&self, title: &str) -> Result<usize> {
+    pub(crate) fn require(&self, title: &str) -> Result<usize> {
         self.column(title).ok_or_else(|| {
             let message = format!("the header has no column {title}");
             Error::at_line(&self.path, self.lines_before_header + 1, message)
@@ -120,7 +120,7 @@ impl CsvFile {
     }
 
     /// The next row that is not empty. One with more or fewer cells than the header is an error.
-    pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+    pub(crate) fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         loop {
             let read = self.reader.read_byte_record(&mut self.record);
             if !read.map_err(|error| Error::in_file(&self.path, error))? {
@@ -150,13 +150,13 @@ impl CsvFile {
 
 /// One row of a [`CsvFile`]. Cells are addressed by the positions that the file gives for titles.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub(crate) struct Row<'a> {
     file: &'a CsvFile,
 }
 
 impl<'a> Row<'a> {
     /// The row's line in the file, counted from 1.
-    pub fn line(&self) -> u64 {
+    pub(crate) fn line(&self) -> u64 {
         let CsvFile { reader, record, lines_before_header, .. } = self.file;
         // A record's own position lies before the blank lines that precede it.
         let breaks = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
@@ -165,29 +165,29 @@ impl<'a> Row<'a> {
     }
 
     /// An error that names the file and this row's line.
-    pub fn error(&self, message: impl Display) -> Error {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
         Error::at_line(&self.file.path, self.line(), message)
     }
 
     /// An error that also names a cell's column and quotes it: `Title is "text", {problem}`.
-    pub fn cell_error(&self, column: usize, problem: impl Display) -> Error {
+    pub(crate) fn cell_error(&self, column: usize, problem: impl Display) -> Error {
         let (title, text) = (&self.file.header[column], self.text(column));
         self.error(format_args!("{title} is \"{}\", {problem}", shorten(&text, 60)))
     }
 
     /// A cell's bytes, trimmed.
-    pub fn bytes(&self, column: usize) -> &'a [u8] {
+    pub(crate) fn bytes(&self, column: usize) -> &'a [u8] {
         self.file.record.get(column).unwrap_or_default().trim_ascii()
     }
 
     /// A cell's text, trimmed.
-    pub fn text(&self, column: usize) -> Cow<'a, str> {
+    pub(crate) fn text(&self, column: usize) -> Cow<'a, str> {
         String::from_utf8_lossy(self.bytes(column))
     }
 
     /// A cell as a number such as `12`, `12.5` or `8.1E+14`, or `None` if it is empty.
     /// Where commas do not separate cells, a comma may be the decimal mark.
-    pub fn number(&self, column: usize) -> Result<Option<f64>> {
+    pub(crate) fn number(&self, column: usize) -> Result<Option<f64>> {
         let text = self.text(column);
         if text.is_empty() {
             return Ok(None);
@@ -224,7 +224,7 @@ impl<'a> Row<'a> {
     }
 
     /// A cell as an exact whole number; `12.0` is one. `8.1E+14`, which has lost digits, is not.
-    pub fn integer(&self, column: usize) -> Result<u64> {
+    pub(crate) fn integer(&self, column: usize) -> Result<u64> {
         let text = self.text(column);
         let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(&text);
         whole.parse().map_err(|_| match self.number(column) {

@@ -1,16 +1,31 @@
-//! Kernel counters, metrics, the roofline and PC samples.
+//! Two libraries for AMD GPUs, neither of which needs ROCm to build.
+//!
+//! - [`counters`]: hardware counters, their instances, derived values and collection passes.
+//! - [`pc_sampling`]: raw PC samples to records, for many threads and devices at once.
+//!
+//! Only these, with [`Error`] and [`Result`], keep working in later releases. The modules that are
+//! hidden from the documentation are the inside of the rocsys commands, and change with them.
+#![warn(missing_docs)]
 
-pub mod analysis;
 pub mod counters;
-mod error;
-pub mod input;
-pub mod metrics;
 pub mod pc_sampling;
+
+#[doc(hidden)]
+pub mod analysis;
+#[doc(hidden)]
+pub mod hotspots;
+#[doc(hidden)]
+pub mod metrics;
+#[doc(hidden)]
 pub mod profile;
+#[doc(hidden)]
+pub mod table;
+
+mod error;
+mod input;
 mod rocm;
 mod roofline;
 mod scanner;
-pub mod table;
 mod workload;
 mod yaml;
 

@@ -17,7 +17,7 @@ pub(crate) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub fn new(text: &'a str, comment_start: &'static str) -> Self {
+    pub(crate) fn new(text: &'a str, comment_start: &'static str) -> Self {
         Self { text, rest: text, comment_start }
     }
 
@@ -35,21 +35,21 @@ impl<'a> Scanner<'a> {
     }
 
     /// Consumes `symbol` if it comes next.
-    pub fn eat(&mut self, symbol: &str) -> bool {
+    pub(crate) fn eat(&mut self, symbol: &str) -> bool {
         self.skip_blanks();
         self.rest.strip_prefix(symbol).map(|rest| self.rest = rest).is_some()
     }
 
     /// Consumes `word` if it comes next and is not just the start of a longer name.
-    pub fn eat_word(&mut self, word: &str) -> bool {
+    pub(crate) fn eat_word(&mut self, word: &str) -> bool {
         self.name_length() == word.len() && self.eat(word)
     }
 
-    pub fn expect(&mut self, symbol: &str) -> Parsed<()> {
+    pub(crate) fn expect(&mut self, symbol: &str) -> Parsed<()> {
         if self.eat(symbol) { Ok(()) } else { Err(self.error(format!("expected `{symbol}`"))) }
     }
 
-    pub fn expect_end(&mut self) -> Parsed<()> {
+    pub(crate) fn expect_end(&mut self) -> Parsed<()> {
         self.skip_blanks();
         if self.rest.is_empty() { Ok(()) } else { Err(self.error("expected an operator")) }
     }
@@ -63,12 +63,12 @@ impl<'a> Scanner<'a> {
         self.rest.bytes().take_while(|b| b.is_ascii_alphanumeric() || b"_.".contains(b)).count()
     }
 
-    pub fn name(&mut self) -> Option<&'a str> {
+    pub(crate) fn name(&mut self) -> Option<&'a str> {
         let length = self.name_length();
         (length > 0).then(|| self.take(length))
     }
 
-    pub fn number(&mut self) -> Option<f64> {
+    pub(crate) fn number(&mut self) -> Option<f64> {
         self.skip_blanks();
         let bytes = self.rest.as_bytes();
         let digits_end = |from: usize| {
@@ -84,7 +84,7 @@ impl<'a> Scanner<'a> {
         Some(number)
     }
 
-    pub fn index(&mut self) -> Parsed<u64> {
+    pub(crate) fn index(&mut self) -> Parsed<u64> {
         match self.number() {
             Some(number) if number.fract() == 0.0 => Ok(number as u64),
             _ => Err(self.error("expected a whole number")),
@@ -92,7 +92,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// One of the words of `choices`, or an error that lists them.
-    pub fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Parsed<T> {
+    pub(crate) fn choice<T: Copy>(&mut self, choices: &[(&str, T)]) -> Parsed<T> {
         match choices.iter().find(|(word, _)| self.eat_word(word)) {
             Some(&(_, choice)) => Ok(choice),
             None => {
@@ -103,14 +103,14 @@ impl<'a> Scanner<'a> {
     }
 
     /// `depth + 1`, unless that passes [`MAX_DEPTH`].
-    pub fn deeper(&self, depth: usize) -> Parsed<usize> {
+    pub(crate) fn deeper(&self, depth: usize) -> Parsed<usize> {
         if depth < MAX_DEPTH {
             return Ok(depth + 1);
         }
         Err(self.error(format!("more than {MAX_DEPTH} nested or chained operations")))
     }
 
-    pub fn error(&self, problem: impl Display) -> String {
+    pub(crate) fn error(&self, problem: impl Display) -> String {
         if self.rest.is_empty() {
             return format!("{problem} at the end of the expression");
         }

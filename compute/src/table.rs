@@ -3,7 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
+use console::{measure_text_width, truncate_str};
+use rocsys_report::text::printable;
 
 /// Which edge of its column a cell keeps to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -42,14 +43,15 @@ impl Table {
 
 impl fmt::Display for Table {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let widths: Vec<usize> = (0..self.aligns.len())
-            .map(|column| self.lines.iter().map(|line| line[column].width()).max().unwrap_or(0))
-            .collect();
+        let widest = |column: usize| {
+            self.lines.iter().map(|line| measure_text_width(&line[column])).max().unwrap_or(0)
+        };
+        let widths: Vec<usize> = (0..self.aligns.len()).map(widest).collect();
         let rule: Vec<String> = widths.iter().map(|&width| "-".repeat(width)).collect();
         for line in [&self.lines[0], &rule].into_iter().chain(&self.lines[1..]) {
             let mut text = String::new();
             for ((cell, width), align) in line.iter().zip(&widths).zip(&self.aligns) {
-                let padding = " ".repeat(width - cell.width());
+                let padding = " ".repeat(width - measure_text_width(cell));
                 text.extend(match align {
                     Align::Left => [cell.as_str(), &padding, "  "],
                     Align::Right => [&padding, cell.as_str(), "  "],
@@ -61,26 +63,9 @@ impl fmt::Display for Table {
     }
 }
 
-/// `text` with control characters spelled out, so that it cannot steer a terminal.
-pub fn printable(text: &str) -> Cow<'_, str> {
-    if !text.contains(char::is_control) {
-        return text.into();
-    }
-    let spell = |c: char| if c.is_control() { c.escape_default().to_string() } else { c.into() };
-    text.chars().map(spell).collect::<String>().into()
-}
-
 /// `text` cut to `width` terminal cells, ending in `...` if anything was cut.
-pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
-    if text.width() <= width {
-        return text.into();
-    }
-    let mut used = 3;
-    let fits = |c: &char| {
-        used += c.width().unwrap_or(1);
-        used <= width
-    };
-    text.chars().take_while(fits).chain("...".chars()).collect::<String>().into()
+pub(crate) fn shorten(text: &str, width: usize) -> Cow<'_, str> {
+    truncate_str(text, width, "...")
 }
 
 #[cfg(test)]
@@ -99,5 +84,6 @@ mod tests {
     fn long_text_is_cut_to_the_width() {
         assert_eq!(shorten("abcdefgh", 8), "abcdefgh");
         assert_eq!(shorten("abcdefghi", 8), "abcde...");
+        assert_eq!(shorten("核核核核核", 8), "核核...");
     }
 }

@@ -31,7 +31,7 @@ enum Value {
 pub(crate) struct Place(Option<(std::path::PathBuf, u64)>);
 
 impl Place {
-    pub fn error(&self, message: impl Display) -> Error {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
         match &self.0 {
             Some((path, line)) => Error::at_line(path, *line, message),
             None => Error::new(message),
@@ -109,16 +109,16 @@ fn map_of(keys_and_values: &[Node]) -> Result<Value> {
 }
 
 impl Node {
-    pub fn place(&self) -> Place {
+    pub(crate) fn place(&self) -> Place {
         Place(Some((self.path.to_path_buf(), self.line)))
     }
 
-    pub fn error(&self, message: impl Display) -> Error {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
         Error::at_line(&self.path, self.line, message)
     }
 
     /// A scalar's text; empty for null.
-    pub fn text(&self) -> Result<&str> {
+    pub(crate) fn text(&self) -> Result<&str> {
         match &self.value {
             Value::Null => Ok(""),
             Value::Text(text) => Ok(text),
@@ -126,12 +126,12 @@ impl Node {
         }
     }
 
-    pub fn integer(&self) -> Result<u32> {
+    pub(crate) fn integer(&self) -> Result<u32> {
         let text = self.text()?;
         text.parse().map_err(|_| self.error(format!("expected a whole number, not \"{text}\"")))
     }
 
-    pub fn items(&self) -> Result<&[Node]> {
+    pub(crate) fn items(&self) -> Result<&[Node]> {
         match &self.value {
             Value::Null => Ok(&[]),
             Value::List(items) => Ok(items),
@@ -139,7 +139,7 @@ impl Node {
         }
     }
 
-    pub fn entries(&self) -> Result<&[(Rc<str>, Node)]> {
+    pub(crate) fn entries(&self) -> Result<&[(Rc<str>, Node)]> {
         match &self.value {
             Value::Null => Ok(&[]),
             Value::Map(entries) => Ok(entries),
@@ -147,16 +147,16 @@ impl Node {
         }
     }
 
-    pub fn get(&self, key: &str) -> Option<&Node> {
+    pub(crate) fn get(&self, key: &str) -> Option<&Node> {
         self.entries().ok()?.iter().find(|(known, _)| **known == *key).map(|(_, node)| node)
     }
 
-    pub fn require(&self, key: &str) -> Result<&Node> {
+    pub(crate) fn require(&self, key: &str) -> Result<&Node> {
         self.get(key).ok_or_else(|| self.error(format!("the key `{key}` is missing here")))
     }
 
     /// The text under an optional key; empty if it is absent.
-    pub fn text_of(&self, key: &str) -> Result<&str> {
+    pub(crate) fn text_of(&self, key: &str) -> Result<&str> {
         self.get(key).map_or(Ok(""), Node::text)
     }
 }

@@ -93,6 +93,14 @@ fn expressions_have_the_documented_values() {
 }
 
 #[test]
+fn readings_that_are_short_or_absent_have_errors_of_their_own() {
+    let counters = counters_with(&device("gfx942", 2, 2), &[("SUM", "reduce(X,sum)")]).unwrap();
+    let short = counters.by_name("X").unwrap().records(&[1.0]).unwrap_err();
+    assert!(matches!(short, CounterError::WrongValueCount { instances: 4, values: 1, .. }));
+    assert_eq!(counters.evaluate("SUM", &[]), Err(CounterError::NotRead("X".into())));
+}
+
+#[test]
 fn select_reaches_the_highest_positions() {
     let derived = [("LAST", "select(X,[DIMENSION_SHADER_ENGINE=[63]])")];
     let counters = counters_with(&device("gfx942", 1, 64), &derived).unwrap();

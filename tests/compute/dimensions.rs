@@ -31,12 +31,12 @@ fn the_counter_is_in_the_top_sixteen_bits() {
 fn setting_a_dimension_leaves_the_others_alone() {
     let mut id = InstanceId(0).with_counter(CounterId(321));
     for factor in 1..=6 {
-        for (number, dimension) in (1..).zip(Dimension::ALL) {
+        for (number, &dimension) in (1..).zip(Dimension::ALL) {
             assert_eq!(dimension as u64, number);
             assert!(dimension.name().starts_with("DIMENSION_"));
             set(&mut id, dimension, number);
             set(&mut id, dimension, number * factor);
-            let both_ways = Dimension::ALL.into_iter().chain(Dimension::ALL.into_iter().rev());
+            let both_ways = Dimension::ALL.iter().chain(Dimension::ALL.iter().rev()).copied();
             for other in both_ways.filter(|&other| other != dimension) {
                 set(&mut id, other, 63);
                 check(id, dimension, number * factor);
@@ -49,7 +49,7 @@ fn setting_a_dimension_leaves_the_others_alone() {
 #[test]
 fn setting_a_dimension_clears_its_old_bits() {
     let mut id = InstanceId(0);
-    for dimension in Dimension::ALL.into_iter().rev() {
+    for &dimension in Dimension::ALL.iter().rev() {
         set(&mut id, dimension, 5 * dimension as u64);
         set(&mut id, dimension, 3 * dimension as u64);
         for position in 1..=63 {
@@ -88,7 +88,6 @@ fn every_counter_of_every_device_has_its_blocks_dimensions() {
         for counter in counters.iter() {
             let mut expected = Vec::new();
             let count = match &counter.definition().source {
-                Source::Derived(_) => continue,
                 Source::Constant => {
                     constants_seen += 1;
                     expected.push((7, "DIMENSION_INSTANCE", 1));
@@ -113,6 +112,7 @@ fn every_counter_of_every_device_has_its_blocks_dimensions() {
                     )));
                     count
                 }
+                _ => continue,
             };
             let by_id = counters.by_id(counter.definition().id).unwrap();
             let listed =

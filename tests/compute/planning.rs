@@ -86,6 +86,5 @@ fn derived_counters_are_expanded_before_slots_are_counted() {
     let both = ["FETCH_SIZE", "WRITE_SIZE"];
     let error = counters.check_one_pass(both).unwrap_err().to_string();
     assert!(error.starts_with("exceeds hardware limit: 5 counters of block TCC"), "{error}");
-    let needs = Needs { counters: both.map(String::from).into(), ..Needs::default() };
-    assert_eq!(plan_passes(&needs, Some(&counters)).unwrap().len(), 2);
+    assert_eq!(plan_passes(&Needs::new(both), Some(&counters)).unwrap().len(), 2);
 }

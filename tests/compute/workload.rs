@@ -7,18 +7,18 @@ use std::path::{Path, PathBuf};
 use rocsys_test_support::{Cmd, Scratch, data};
 
 /// A CSV file's rows, the header first.
-pub type Rows = Vec<Vec<String>>;
+pub(crate) type Rows = Vec<Vec<String>>;
 
-pub fn recorded(name: &str) -> Option<PathBuf> {
+pub(crate) fn recorded(name: &str) -> Option<PathBuf> {
     data(format!("compute/workloads/{name}/input"))
 }
 
-pub fn files_in(directory: &Path) -> Vec<PathBuf> {
+pub(crate) fn files_in(directory: &Path) -> Vec<PathBuf> {
     fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path()).collect()
 }
 
 /// A writable copy of a directory's files.
-pub fn copy(from: &Path, scratch: &Scratch, name: &str) -> PathBuf {
+pub(crate) fn copy(from: &Path, scratch: &Scratch, name: &str) -> PathBuf {
     let to = scratch.path(name);
     fs::create_dir_all(&to).unwrap();
     for file in files_in(from) {
@@ -27,29 +27,29 @@ pub fn copy(from: &Path, scratch: &Scratch, name: &str) -> PathBuf {
     to
 }
 
-pub fn read_rows(path: &Path) -> Rows {
+pub(crate) fn read_rows(path: &Path) -> Rows {
     let mut reader = csv::ReaderBuilder::new().has_headers(false).from_path(path).unwrap();
     reader.records().map(|row| row.unwrap().iter().map(String::from).collect()).collect()
 }
 
-pub fn to_csv(rows: &Rows, format: &csv::WriterBuilder) -> String {
+pub(crate) fn to_csv(rows: &Rows, format: &csv::WriterBuilder) -> String {
     let mut writer = format.from_writer(Vec::new());
     rows.iter().for_each(|row| writer.write_record(row).unwrap());
     String::from_utf8(writer.into_inner().unwrap()).unwrap()
 }
 
-pub fn edit(path: &Path, change: impl FnOnce(&mut Rows)) {
+pub(crate) fn edit(path: &Path, change: impl FnOnce(&mut Rows)) {
     let mut rows = read_rows(path);
     change(&mut rows);
     fs::write(path, to_csv(&rows, &csv::WriterBuilder::new())).unwrap();
 }
 
-pub fn position(rows: &Rows, title: &str) -> usize {
+pub(crate) fn position(rows: &Rows, title: &str) -> usize {
     rows[0].iter().position(|known| known == title).unwrap_or_else(|| panic!("no {title}"))
 }
 
 /// Changes each cell of a column, given its row from 0 and its text.
-pub fn edit_column(path: &Path, title: &str, change: impl Fn(usize, &str) -> String) {
+pub(crate) fn edit_column(path: &Path, title: &str, change: impl Fn(usize, &str) -> String) {
     edit(path, |rows| {
         let column = position(rows, title);
         for (number, row) in rows[1..].iter_mut().enumerate() {
@@ -59,13 +59,13 @@ pub fn edit_column(path: &Path, title: &str, change: impl Fn(usize, &str) -> Str
 }
 
 /// `analyze` with blank-separated `flags`, blind to any ROCm installation.
-pub fn analyze(scratch: &Scratch, workload: &Path, flags: &str) -> Cmd {
+pub(crate) fn analyze(scratch: &Scratch, workload: &Path, flags: &str) -> Cmd {
     let command = scratch.rocsys("rocsys-compute").env("ROCM_PATH", scratch.path("no-rocm"));
     command.args(["analyze", "-p"]).arg(workload).args(flags.split_whitespace())
 }
 
 /// The CSV files that a command writes, by name.
-pub fn tables(command: Cmd) -> BTreeMap<String, Rows> {
+pub(crate) fn tables(command: Cmd) -> BTreeMap<String, Rows> {
     let output = Scratch::new();
     command.args(["--output-format", "csv", "--output-name"]).arg(output.dir()).succeeds();
     let files = files_in(output.dir()).into_iter().filter(|f| f.extension().unwrap() == "csv");
@@ -75,11 +75,11 @@ pub fn tables(command: Cmd) -> BTreeMap<String, Rows> {
 }
 
 /// The cell of the row that begins with `name`.
-pub fn cell<'a>(rows: &'a Rows, name: &str, title: &str) -> &'a str {
+pub(crate) fn cell<'a>(rows: &'a Rows, name: &str, title: &str) -> &'a str {
     let row = rows.iter().find(|row| row[0] == name).unwrap_or_else(|| panic!("no {name}"));
     &row[position(rows, title)]
 }
 
-pub const TOP_KERNELS: &str = "0.1_Top_Kernels.csv";
-pub const SPEED_OF_LIGHT: &str = "2.1_System_Speed-of-Light.csv";
-pub const RATES: &str = "4.1_Roofline_Performance_Rates.csv";
+pub(crate) const TOP_KERNELS: &str = "0.1_Top_Kernels.csv";
+pub(crate) const SPEED_OF_LIGHT: &str = "2.1_System_Speed-of-Light.csv";
+pub(crate) const RATES: &str = "4.1_Roofline_Performance_Rates.csv";

@@ -1,100 +1,30 @@
-//! Analyses workload directories: chooses dispatches, evaluates the panels and compares workloads.
-//!
-//! ```no_run
-//! use rocsys_compute::analysis::{Input, Options, Style, analyze};
-//!
-//! let options = Options { blocks: vec!["2".parse()?], ..Options::default() };
-//! let report = analyze(&[Input::new("workloads/gemm/MI300X")], &options)?;
-//! print!("{}", report.text(Style::default()));
-//! # Ok::<(), rocsys_compute::Error>(())
-//! ```
+//! The inside of `rocsys-compute analyze`: chooses dispatches, evaluates the panels and compares
+//! workloads.
 
+mod checks;
 mod compare;
+mod options;
 mod pc_samples;
 mod report;
 mod results;
 mod selection;
+mod tables;
 
 use std::path::PathBuf;
 
+use checks::{ACTIVE_CYCLES, check_activity, missing_counters, missing_specifications};
+pub use options::{Input, Options, TimeUnit};
 pub use report::{Report, Style};
-use results::{Cell, Kind, ResultRow, ResultTable};
+use results::ResultTable;
 use selection::Selection;
+use tables::{PerKernel, Sources};
 
-use crate::metrics::evaluate::{Evaluator, Inputs};
-use crate::metrics::formula::{ColumnName, DURATION};
-use crate::metrics::panel::{ACCUMULATOR, Chosen, Content, ROOFLINE_PANEL};
-use crate::metrics::program::{CellSource, CompiledTable, Program};
-use crate::metrics::{BlockId, NormalUnit, Panels};
+use crate::metrics::panel::Chosen;
+use crate::metrics::program::Program;
+use crate::metrics::{BlockId, Panels};
 use crate::roofline::{Formulas, Roofline};
-use crate::workload::{Recorded, Workload};
+use crate::workload::Workload;
 use crate::{Error, Result};
-
-const ACTIVE_CYCLES: &str = "GRBM_GUI_ACTIVE";
-
-/// A workload directory, and which of its dispatches to analyse. An empty filter keeps all.
-#[derive(Debug, Clone, Default)]
-pub struct Input {
-    /// The directory that holds `pmc_perf.csv`.
-    pub path: PathBuf,
-    /// Values of `Dispatch_ID`.
-    pub dispatches: Vec<u64>,
-    /// Rows of table 0.1, from 0.
-    pub kernels: Vec<u64>,
-    /// Values of `GPU_ID`.
-    pub gpus: Vec<u64>,
-}
-
-impl Input {
-    /// Every dispatch of a workload.
-    pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { path: path.into(), ..Self::default() }
-    }
-}
-
-/// The unit in which times are given.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum TimeUnit {
-    /// `ns`
-    #[default]
-    Nanoseconds,
-    /// `us`
-    Microseconds,
-    /// `ms`
-    Milliseconds,
-    /// `s`
-    Seconds,
-}
-
-impl TimeUnit {
-    fn symbol_and_ns(self) -> (&'static str, f64) {
-        match self {
-            Self::Nanoseconds => ("ns", 1.0),
-            Self::Microseconds => ("us", 1e3),
-            Self::Milliseconds => ("ms", 1e6),
-            Self::Seconds => ("s", 1e9),
-        }
-    }
-}
-
-/// What to compute.
-#[derive(Debug, Clone, Default)]
-pub struct Options {
-    /// The panels, tables and metrics. None means those that were profiled.
-    pub blocks: Vec<BlockId>,
-    /// What counts are divided by.
-    pub normal_unit: NormalUnit,
-    /// The unit of times.
-    pub time_unit: TimeUnit,
-    /// Names and values that replace those of `sysinfo.csv`.
-    pub corrections: Vec<(String, String)>,
-    /// See [`Panels::load`].
-    pub config_dir: Option<PathBuf>,
-    /// For how many of the longest kernels the text report gives their own roofline tables.
-    pub roofline_kernels: usize,
-    /// Work out the roofline even if `blocks` leaves out panel 4.
-    pub force_roofline: bool,
-}
 
 /// Analyses the first input, and compares any others with it.
 pub fn analyze(inputs: &[Input], options: &Options) -> Result<Report> {
@@ -110,13 +40,6 @@ pub fn analyze(inputs: &[Input], options: &Options) -> Result<Report> {
         analyses.push(Analysis::of(input, options, analyses.first())?);
     }
     Report::new(analyses)
-}
-
-/// The roofline tables of each of the longest kernels, under its heading.
-#[derive(Default)]
-struct PerKernel {
-    shown: Vec<(String, Vec<ResultTable>)>,
-    omitted: usize,
 }
 
 /// The results for one workload.
@@ -162,45 +85,20 @@ impl Analysis {
         warnings.extend(missing_specifications(&workload, &program));
         warnings.extend(missing_counters(&program.graph.columns[..table_columns], &recorded));
 
-        let values = Inputs {
-            graph: &program.graph,
-            columns: &recorded.columns,
-            variables: &program.variables,
+        let sources = Sources {
+            options,
+            workload: &workload,
+            panels: &panels,
+            program: &program,
+            recorded: &recorded,
+            selection: &selection,
         };
-        let mut tables = Vec::new();
-        for table in &program.tables {
-            let content = match &table.spec.content {
-                Content::TopKernels => selection.top_kernels(&recorded, options.time_unit),
-                Content::Dispatches => selection.dispatch_list(&recorded),
-                Content::SystemInfo => system_info(&workload),
-                Content::PcSamples => {
-                    let names = selection.kept_kernels().map(|(_, k)| &*recorded.kernels[k.name]);
-                    let names: Vec<&str> = names.collect();
-                    pc_samples::table(input, &names, !blocks.is_empty(), &mut warnings)?
-                }
-                Content::Metrics(_) => metrics(table, &values, &selection.rows, options.time_unit),
-            };
-            tables.push(content.named(table.spec, &panels));
-        }
-        let roofline_tables =
-            || program.tables.iter().filter(|t| t.spec.id / 100 == ROOFLINE_PANEL);
-        let per_kernel =
-            selection.kept_kernels().take(options.roofline_kernels).map(|(rank, kernel)| {
-                let table =
-                    |t| metrics(t, &values, &kernel.rows, options.time_unit).named(t.spec, &panels);
-                let heading = format!("Kernel {rank}: {}", recorded.kernels[kernel.name]);
-                (heading, roofline_tables().map(table).collect())
-            });
-        let per_kernel = PerKernel {
-            shown: per_kernel.collect(),
-            omitted: selection.kept_kernels().count().saturating_sub(options.roofline_kernels),
-        };
-        let roofline = formulas.map(|formulas| {
-            let kernels = selection.kept_kernels();
-            let kernels =
-                kernels.map(|(rank, k)| (rank, recorded.kernels[k.name].as_str(), &k.rows[..]));
-            formulas.evaluate(&workload, &values, kernels)
-        });
+        let tables = sources.tables(|kernels| {
+            let files = workload.sample_files();
+            pc_samples::table(&files, input, kernels, !blocks.is_empty(), &mut warnings)
+        })?;
+        let per_kernel = sources.per_kernel();
+        let roofline = formulas.map(|formulas| sources.roofline(formulas));
         Ok(Self { path: input.path.clone(), blocks, tables, per_kernel, roofline, warnings })
     }
 
@@ -237,87 +135,4 @@ fn default_blocks(
         known.push("0".parse()?);
     }
     Ok(known)
-}
-
-/// Nearly every metric divides by the active cycles, and a kernel that ran cannot have none.
-fn check_activity(
-    workload: &Workload,
-    program: &Program,
-    recorded: &Recorded,
-    selection: &Selection,
-) -> Result<()> {
-    let position =
-        program.graph.columns.iter().position(|c| c.level.is_none() && c.name == ACTIVE_CYCLES);
-    if workload.fact("ip_blocks") != "roofline"
-        && let Some(cycles) = position.and_then(|position| recorded.columns[position].as_ref())
-        && let Some(&row) = selection.rows.iter().find(|&&row| cycles[row] == 0.0)
-    {
-        let id = recorded.dispatches[row].id;
-        let message = format!(
-            "{ACTIVE_CYCLES} is 0 for dispatch {id}, so its counters were not collected; \
-             profile again, or leave it out with --dispatch or --kernel"
-        );
-        return Err(Error::in_file(&workload.directory.join("pmc_perf.csv"), message));
-    }
-    Ok(())
-}
-
-fn missing_specifications(workload: &Workload, program: &Program) -> Option<String> {
-    let variables = program.graph.variables.iter().map(String::as_str);
-    let missing: Vec<&str> = variables.filter(|name| workload.lacks(name)).collect();
-    Some(format!(
-        "sysinfo.csv gives no {}, so some values are empty or wrong; use --specs-correction {}:VALUE",
-        missing.join(" or "),
-        missing.first()?
-    ))
-}
-
-fn missing_counters(wanted: &[ColumnName], recorded: &Recorded) -> Option<String> {
-    const NAMED: usize = 4;
-    let missing = wanted.iter().zip(&recorded.columns).filter(|(_, values)| values.is_none());
-    let name = |column: &ColumnName| match (&column.level, column.name.as_str()) {
-        (Some(level), ACCUMULATOR | DURATION) => format!("accumulated {level}"),
-        (Some(level), name) => format!("{name} in the pass {level}"),
-        (None, name) => name.into(),
-    };
-    let mut names: Vec<String> = missing.map(|(column, _)| name(column)).collect();
-    if names.len() > NAMED {
-        let more = names.drain(NAMED..).count();
-        names.push(format!("and {more} more"));
-    }
-    (!names.is_empty()).then(|| format!("some cells are empty for lack of {}", names.join(", ")))
-}
-
-fn system_info(workload: &Workload) -> ResultTable {
-    let rows = workload.system.iter().map(|fact| ResultRow {
-        label: String::new(),
-        cells: vec![Cell::Text(fact.name.clone()), Cell::Text(fact.text.clone())],
-    });
-    ResultTable::new(Kind::Facts, ["Name", "Info"].map(String::from).into(), rows.collect())
-}
-
-fn metrics(
-    table: &CompiledTable,
-    values: &Inputs,
-    rows: &[usize],
-    time_unit: TimeUnit,
-) -> ResultTable {
-    let id = BlockId::of_table(table.spec.id);
-    let (symbol, ns) = time_unit.symbol_and_ns();
-    let mut evaluator = Evaluator::new(values, rows);
-    let row = |(position, sources): &(u32, Vec<CellSource>)| {
-        let is_time =
-            sources[1..].iter().any(|s| matches!(s, CellSource::Text(unit) if unit == "ns"));
-        let cell = |source: &CellSource| match source {
-            CellSource::Text(unit) if unit == "ns" => Cell::Text(symbol.into()),
-            CellSource::Text(text) => Cell::Text(text.clone()),
-            CellSource::Formula(id) => {
-                Cell::Number(evaluator.number(*id) / if is_time { ns } else { 1.0 })
-            }
-        };
-        let cells = sources.iter().map(cell).collect();
-        evaluator.forget();
-        ResultRow { label: format!("{id}.{position}"), cells }
-    };
-    ResultTable::new(Kind::Metrics, table.columns.clone(), table.rows.iter().map(row).collect())
 }

@@ -1,11 +1,12 @@
 //! Table 21.1: the instructions that a workload's PC samples hit.
 
 use std::cmp::Reverse;
+use std::path::PathBuf;
 
 use super::Input;
 use super::results::{Cell, Kind, ResultRow, ResultTable};
 use crate::Result;
-use crate::pc_sampling::{Counter, Grouping, KernelTrace, workload_sample_files};
+use crate::hotspots::{Counter, Grouping, KernelTrace};
 
 const COLUMNS: [&str; 7] =
     ["Instruction", "Source_Line", "Samples", "Pct", "Issued_Pct", "Stall_Reasons", "Kernel_Name"];
@@ -13,12 +14,12 @@ const COLUMNS: [&str; 7] =
 /// `kernels` are the names that the input's kernel filter keeps. `is_asked_for` tells whether the
 /// table was named, or only comes with all the others.
 pub(super) fn table(
+    files: &[PathBuf],
     input: &Input,
     kernels: &[&str],
     is_asked_for: bool,
     warnings: &mut Vec<String>,
 ) -> Result<ResultTable> {
-    let files = workload_sample_files(&input.path);
     if files.is_empty() && is_asked_for {
         warnings.push("the workload has no PC samples; collect them with profile -b 21".into());
     }
@@ -26,9 +27,8 @@ pub(super) fn table(
         warnings.push("--dispatch and --gpu-id do not apply to PC samples".into());
     }
     let mut counter = Counter::new(Grouping::Kernel);
-    for file in &files {
-        let trace = KernelTrace::beside(file).map(|path| KernelTrace::read(&path)).transpose()?;
-        counter.add_csv(file, &trace.unwrap_or_default())?;
+    for file in files {
+        counter.add_csv(file, &KernelTrace::read_if_any(KernelTrace::beside(file).as_deref())?)?;
     }
     let mut report = counter.report(usize::MAX);
     warnings.append(&mut report.warnings);

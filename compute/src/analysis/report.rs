@@ -4,11 +4,14 @@ use std::fmt::{self, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rocsys_report::text::printable;
+
 use super::results::{Cell, Kind, ResultRow, ResultTable};
-use super::{Analysis, PerKernel, ROOFLINE_PANEL, compare};
+use super::{Analysis, PerKernel, compare};
 use crate::metrics::BlockId;
+use crate::metrics::panel::ROOFLINE_PANEL;
 use crate::roofline::Roofline;
-use crate::table::{Align, Table, printable, shorten};
+use crate::table::{Align, Table, shorten};
 use crate::{Error, Result};
 
 /// How results are shown.
@@ -51,8 +54,7 @@ impl Report {
                 String::new()
             };
             let all = analysis.warnings.iter().cloned().chain(above_ceilings(&analysis.tables));
-            warnings
-                .extend(all.map(|warning| printable(&format!("{prefix}{warning}")).into_owned()));
+            warnings.extend(all.map(|warning| format!("{prefix}{warning}")));
         }
         let mut analyses = analyses.into_iter();
         let first = analyses.next().ok_or_else(|| Error::new("no workload is given"))?;

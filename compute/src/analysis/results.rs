@@ -14,7 +14,7 @@ pub(super) enum Cell {
 }
 
 impl Cell {
-    pub fn number(&self) -> Option<f64> {
+    pub(super) fn number(&self) -> Option<f64> {
         match self {
             Self::Text(_) => None,
             Self::Integer(value) => Some(*value as f64),
@@ -23,7 +23,7 @@ impl Cell {
         }
     }
 
-    pub fn format(&self, decimals: usize) -> String {
+    pub(super) fn format(&self, decimals: usize) -> String {
         match self {
             Self::Text(text) => text.clone(),
             Self::Integer(value) => value.to_string(),
@@ -79,11 +79,11 @@ pub(super) struct ResultTable {
 }
 
 impl ResultTable {
-    pub fn new(kind: Kind, columns: Vec<String>, rows: Vec<ResultRow>) -> Self {
+    pub(super) fn new(kind: Kind, columns: Vec<String>, rows: Vec<ResultRow>) -> Self {
         Self { id: 0, title: String::new(), heading: String::new(), kind, columns, rows }
     }
 
-    pub fn named(self, spec: &TableSpec, panels: &Panels) -> Self {
+    pub(super) fn named(self, spec: &TableSpec, panels: &Panels) -> Self {
         Self {
             id: spec.id,
             title: spec.title.clone(),
@@ -93,7 +93,7 @@ impl ResultTable {
     }
 
     /// Whether a row's value exceeds its peak, for any of the workloads. A peak of 0 is unknown.
-    pub fn is_above_peak(&self, row: &ResultRow) -> bool {
+    pub(super) fn is_above_peak(&self, row: &ResultRow) -> bool {
         let numbers = |titles: &'static [&str]| {
             let is_wanted =
                 |title: &str| titles.contains(&title.split(" [").next().unwrap_or(title));

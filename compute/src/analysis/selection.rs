@@ -27,7 +27,7 @@ pub(super) struct Selection {
 }
 
 impl Selection {
-    pub fn new(recorded: &Recorded, input: &Input) -> Result<Self> {
+    pub(super) fn new(recorded: &Recorded, input: &Input) -> Result<Self> {
         let mut listed: Vec<usize> = (0..recorded.dispatches.len()).collect();
         let mut keep = |what: &str, wanted: &[u64], key: fn(&Dispatch) -> u64| {
             if wanted.is_empty() {
@@ -63,14 +63,14 @@ impl Selection {
     }
 
     /// The kernels that every filter keeps, each with its row in table 0.1.
-    pub fn kept_kernels(&self) -> impl Iterator<Item = (u64, &Kernel)> {
+    pub(super) fn kept_kernels(&self) -> impl Iterator<Item = (u64, &Kernel)> {
         (0..)
             .zip(&self.kernels)
             .filter(|(rank, _)| self.marked.is_empty() || self.marked.contains(rank))
     }
 
-    pub fn top_kernels(&self, recorded: &Recorded, time_unit: TimeUnit) -> ResultTable {
-        let (symbol, ns) = time_unit.symbol_and_ns();
+    pub(super) fn top_kernels(&self, recorded: &Recorded, time_unit: TimeUnit) -> ResultTable {
+        let TimeUnit { symbol, ns } = time_unit;
         let mut columns = vec!["Kernel_Name".to_owned(), "Count".into()];
         columns.extend(["Sum", "Mean", "Median"].map(|title| format!("{title}({symbol})")));
         columns.push("Pct".into());
@@ -95,7 +95,7 @@ impl Selection {
         ResultTable::new(Kind::Kernels, columns, (0..).zip(&self.kernels).map(row).collect())
     }
 
-    pub fn dispatch_list(&self, recorded: &Recorded) -> ResultTable {
+    pub(super) fn dispatch_list(&self, recorded: &Recorded) -> ResultTable {
         let rows = self.listed.iter().map(|&row| {
             let Dispatch { id, kernel, gpu, .. } = recorded.dispatches[row];
             let name = Cell::Text(recorded.kernels[kernel].clone());

@@ -12,8 +12,10 @@ const FILE_NAME: &str = "counter_defs.yaml";
 
 /// Where a counter's values come from.
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Source {
     /// The hardware counts it.
+    #[non_exhaustive]
     Hardware {
         /// The block that counts, such as `SQ` or `TCC`.
         block: String,

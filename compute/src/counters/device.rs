@@ -63,6 +63,7 @@ const MODEL_ALIASES: [(&str, &str); 8] = [
 
 /// One dimension of a counter, and how many positions it has.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Extent {
     /// The dimension.
     pub dimension: Dimension,

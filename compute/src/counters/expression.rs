@@ -141,7 +141,8 @@ impl Parser<'_> {
         if self.scanner.eat_word(Dimension::None.name()) {
             return Ok(Dimension::None);
         }
-        self.scanner.choice(&Dimension::ALL.map(|dimension| (dimension.name(), dimension)))
+        let named = Dimension::ALL.iter().map(|&dimension| (dimension.name(), dimension));
+        self.scanner.choice(&named.collect::<Vec<_>>())
     }
 
     fn pick(&mut self) -> Parsed<(Dimension, Vec<u64>)> {

@@ -24,6 +24,7 @@ impl TryFrom<u64> for CounterId {
 /// A direction in which a counter is repeated. `as u8` gives the number that ROCm uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[repr(u8)]
+#[non_exhaustive]
 pub enum Dimension {
     /// Every dimension's bits as one value.
     None,
@@ -44,8 +45,8 @@ pub enum Dimension {
 }
 
 impl Dimension {
-    /// Dimensions 1 to 7, which each have a field of their own.
-    pub const ALL: [Self; 7] = [
+    /// The dimensions that have a field of their own, by number from 1.
+    pub const ALL: &[Self] = &[
         Self::Xcc,
         Self::Aid,
         Self::ShaderEngine,

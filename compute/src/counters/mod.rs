@@ -6,13 +6,19 @@
 //! [`plan_passes`] spreads counters over as many runs as the hardware's slots make necessary.
 //!
 //! ```no_run
-//! use rocsys_compute::counters::{CounterSet, Definitions, Device};
+//! use rocsys_compute::counters::{CounterSet, Definitions, Device, Needs, plan_passes};
 //!
 //! # fn main() -> rocsys_compute::Result<()> {
 //! let definitions = Definitions::load(&Definitions::installed_path()?)?;
 //! let counters = CounterSet::new(&definitions, &Device::model("MI300X")?)?;
 //! assert_eq!(counters.by_name("TCC_HIT")?.instance_count(), 128);
-//! counters.check_one_pass(["SQ_WAVES", "FETCH_SIZE"])?;
+//!
+//! let readings = counters.by_name("TCC_HIT")?.records(&[2.0; 128])?;
+//! assert_eq!(counters.evaluate("TCC_HIT_sum", &readings)?[0].value, 256.0);
+//!
+//! for pass in plan_passes(&Needs::new(["FETCH_SIZE", "WRITE_SIZE"]), Some(&counters))? {
+//!     println!("{}: {:?}", pass.name, pass.counters);
+//! }
 //! # Ok(())
 //! # }
 //! ```
@@ -37,6 +43,7 @@ pub use set::{Counter, CounterSet};
 pub enum CounterError {
     /// A number does not fit its field of an instance id.
     #[error("{value} is too large for {field}, which holds at most {max}")]
+    #[non_exhaustive]
     OutOfRange {
         /// The dimension's name, or "a counter id".
         field: &'static str,
@@ -48,8 +55,23 @@ pub enum CounterError {
     /// The device has no counter of this name or id.
     #[error("counter not found: {0}")]
     NotFound(String),
+    /// A reading does not have one value for each instance.
+    #[error("{counter} has {instances} instances, not {values}")]
+    #[non_exhaustive]
+    WrongValueCount {
+        /// The counter's name.
+        counter: String,
+        /// How many values it takes.
+        instances: u64,
+        /// How many were given.
+        values: usize,
+    },
+    /// The readings lack this hardware counter, which the value depends on.
+    #[error("{0} was not read")]
+    NotRead(String),
     /// One run cannot collect so many counters of one block.
     #[error("exceeds hardware limit: {needed} counters of block {block}, which has {slots} slots")]
+    #[non_exhaustive]
     ExceedsHardwareLimit {
         /// The block's name, such as `SQ`.
         block: String,

@@ -13,6 +13,7 @@ pub(super) type Slots = BTreeSet<(String, String)>;
 
 /// What has to be collected, by the names that the columns of a workload have.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Needs {
     /// Counters that any pass may collect, such as `SQ_WAVES`, `TCC_HIT_sum` or `TCC_HIT[5]`.
     pub counters: BTreeSet<String>,
@@ -21,6 +22,11 @@ pub struct Needs {
 }
 
 impl Needs {
+    /// These counters, none of which has to share a pass with another.
+    pub fn new(counters: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { counters: counters.into_iter().map(Into::into).collect(), levels: BTreeMap::new() }
+    }
+
     /// Removes, and returns, the counters that a device does not have.
     pub fn remove_unavailable(&mut self, available: &CounterSet) -> BTreeSet<String> {
         let mut removed = BTreeSet::new();

@@ -1,9 +1,10 @@
 //! The counters of one device: their dimensions, what they need and what they evaluate to.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use super::device::SINGLE;
 use super::expression::Term;
+use super::plan::{Slots, check_slots};
 use super::{
     CounterError, CounterId, Definition, Definitions, Device, Dimension, Expression, Extent,
     InstanceId, Record, Source,
@@ -19,7 +20,7 @@ pub struct Counter {
     definition: Definition,
     dimensions: Vec<Extent>,
     /// The block and name of each hardware counter behind this one.
-    pub(super) hardware: BTreeSet<(String, String)>,
+    pub(super) hardware: Slots,
 }
 
 impl Counter {
@@ -41,10 +42,10 @@ impl Counter {
 
     /// Gives one reading's raw values their ids.
     pub fn records(&self, raw_values: &[f64]) -> Result<Vec<Record>, CounterError> {
-        let (name, count) = (&self.definition.name, self.instance_count());
-        if raw_values.len() as u64 != count {
-            let message = format!("{name} has {count} instances, not {}", raw_values.len());
-            return Err(CounterError::Expression(message));
+        let (instances, values) = (self.instance_count(), raw_values.len());
+        if values as u64 != instances {
+            let counter = self.definition.name.clone();
+            return Err(CounterError::WrongValueCount { counter, instances, values });
         }
         let record = |(mut index, &value): (u64, &f64)| {
             let mut id = InstanceId(0).with_counter(self.definition.id);
@@ -103,7 +104,7 @@ impl CounterSet {
         if chain.len() > MAX_CHAIN {
             return Err(fault(format!("counters are derived more than {MAX_CHAIN} deep")));
         }
-        let mut hardware = BTreeSet::new();
+        let mut hardware = Slots::new();
         let dimensions = match &definition.source {
             Source::Constant => vec![SINGLE],
             Source::Hardware { block, .. } => {
@@ -166,11 +167,11 @@ impl CounterSet {
         &self,
         names: impl IntoIterator<Item = &'a str>,
     ) -> Result<(), CounterError> {
-        let mut used = super::plan::Slots::new();
+        let mut used = Slots::new();
         for name in names {
             used.extend(self.by_name(name)?.hardware.iter().cloned());
         }
-        super::plan::check_slots(&used)
+        check_slots(&used)
     }
 
     /// A counter's records, sorted by id, given the hardware's `readings` for one dispatch.
@@ -227,7 +228,7 @@ fn readings_of(counter: &Definition, readings: &[Record]) -> Result<Vec<Record>,
         .map(|r| Record { id: InstanceId(r.position(Dimension::None)), value: r.value })
         .collect();
     if records.is_empty() {
-        return Err(CounterError::Expression(format!("{} was not read", counter.name)));
+        return Err(CounterError::NotRead(counter.name.clone()));
     }
     records.sort_by_key(|record| record.id);
     Ok(records)

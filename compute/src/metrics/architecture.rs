@@ -19,7 +19,7 @@ pub(crate) struct Fabric {
 }
 
 impl Fabric {
-    pub fn bytes_read(self) -> String {
+    pub(crate) fn bytes_read(self) -> String {
         let all = format!("{}_RDREQ_sum", self.prefix);
         let [small, medium, large] =
             [32, 64, 128].map(|n| format!("{}_RDREQ_{n}B_sum", self.prefix));
@@ -32,7 +32,7 @@ impl Fabric {
         }
     }
 
-    pub fn bytes_written(self) -> String {
+    pub(crate) fn bytes_written(self) -> String {
         format!("(64 * {0}_WRREQ_64B_sum + 32 * ({0}_WRREQ_sum - {0}_WRREQ_64B_sum))", self.prefix)
     }
 }
@@ -144,7 +144,7 @@ pub(crate) enum WorkKind {
 }
 
 impl WorkKind {
-    pub fn unit(self) -> &'static str {
+    pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::FloatingPoint => "GFLOP/s",
             Self::Integer => "GIOP/s",
@@ -173,12 +173,12 @@ pub(crate) struct Rate {
 pub(crate) const INTENSITY_LEVELS: [&str; 3] = ["HBM", "L2", "L1"];
 
 impl Instinct {
-    pub fn named(name: &str) -> Option<&'static Self> {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
         INSTINCT.iter().find(|architecture| architecture.names.contains(&name))
     }
 
     /// The matrix rates in the order of table 2.1.
-    pub fn matrix_rates(&self) -> impl Iterator<Item = Rate> {
+    pub(crate) fn matrix_rates(&self) -> impl Iterator<Item = Rate> {
         self.matrix_peaks.iter().map(|&(format, per_cycle)| {
             let (name, kind, ceiling) = match format {
                 "I8" => ("MFMA IOPs (Int8)".into(), WorkKind::Integer, "Ops"),
@@ -198,7 +198,7 @@ impl Instinct {
     }
 
     /// Not a row of table 4.1, but needed to say what bounds a kernel of integer arithmetic.
-    pub fn integer_rate(&self) -> Rate {
+    pub(crate) fn integer_rate(&self) -> Rate {
         Rate {
             name: "VALU IOPs".into(),
             label: "VALU integer".into(),

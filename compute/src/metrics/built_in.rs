@@ -4,7 +4,9 @@ use super::architecture::{
     self, INTEGER_OPERATIONS, INTENSITY_LEVELS, Instinct, L1_ACCESSES, L2_REQUESTS, LDS_CYCLES,
     Rate, TIME, WorkKind, lds_bytes, peak, vector_operations,
 };
-use super::panel::{Content, Metric, MetricTable, Panel, TableSpec};
+use super::panel::{
+    Content, Metric, MetricTable, PC_SAMPLING_PANEL, Panel, ROOFLINE_PANEL, TableSpec,
+};
 use crate::yaml::Place;
 
 const NONE: &str = "None";
@@ -23,7 +25,7 @@ pub(super) fn common_panels() -> Vec<Panel> {
     vec![
         panel(0, "Top Stats", top),
         panel(1, "System Info", [(1, "", Content::SystemInfo)]),
-        panel(21, "PC Sampling", [(1, "PC Sampling", Content::PcSamples)]),
+        panel(PC_SAMPLING_PANEL, "PC Sampling", [(1, "PC Sampling", Content::PcSamples)]),
     ]
 }
 
@@ -77,7 +79,7 @@ fn roofline(rates: &[Rate]) -> Panel {
     let rates = table(&["Metric", "Value", "Unit", "Peak (Empirical)"], rates);
     let points = table(&["Metric", "Value", "Unit"], points);
     let tables = [(1, "Roofline Performance Rates", rates), (2, "Roofline Plot Points", points)];
-    panel(4, "Roofline", tables)
+    panel(ROOFLINE_PANEL, "Roofline", tables)
 }
 
 /// A row of table 2.1: the mean of a value per dispatch, against its peak.

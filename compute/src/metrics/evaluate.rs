@@ -44,17 +44,17 @@ pub(crate) struct Evaluator<'a> {
 }
 
 impl<'a> Evaluator<'a> {
-    pub fn new(inputs: &'a Inputs<'a>, rows: &'a [usize]) -> Self {
+    pub(crate) fn new(inputs: &'a Inputs<'a>, rows: &'a [usize]) -> Self {
         Self { inputs, rows, known: HashMap::default() }
     }
 
     /// The value of a formula that is not per dispatch; NaN if it has none.
-    pub fn number(&mut self, id: NodeId) -> f64 {
+    pub(crate) fn number(&mut self, id: NodeId) -> f64 {
         self.value(id).values().first().copied().unwrap_or(f64::NAN)
     }
 
     /// Frees the intermediate columns. The cells of one metric share them; few others do.
-    pub fn forget(&mut self) {
+    pub(crate) fn forget(&mut self) {
         self.known.clear();
     }
 

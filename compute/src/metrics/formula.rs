@@ -145,32 +145,32 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    pub fn new(normal_unit: NormalUnit) -> Self {
+    pub(crate) fn new(normal_unit: NormalUnit) -> Self {
         Self { normal_unit, ..Self::default() }
     }
 
     /// Adds a formula whose columns are those of `level`'s pass, or of `pmc_perf.csv`.
-    pub fn parse(&mut self, formula: &str, level: Option<&str>) -> Parsed<NodeId> {
+    pub(crate) fn parse(&mut self, formula: &str, level: Option<&str>) -> Parsed<NodeId> {
         let mut parser = Parser { graph: self, scanner: Scanner::new(formula, "#"), level };
         let root = parser.conditional(0)?;
         parser.scanner.expect_end()?;
         Ok(root)
     }
 
-    pub fn node(&self, id: NodeId) -> Node {
+    pub(crate) fn node(&self, id: NodeId) -> Node {
         self.entries[id.0 as usize].node
     }
 
     /// Whether the node has a value for each dispatch, not one for all.
-    pub fn is_per_dispatch(&self, id: NodeId) -> bool {
+    pub(crate) fn is_per_dispatch(&self, id: NodeId) -> bool {
         self.entries[id.0 as usize].per_dispatch
     }
 
-    pub fn number(&mut self, value: f64) -> NodeId {
+    pub(crate) fn number(&mut self, value: f64) -> NodeId {
         self.add(Node::Number(value.to_bits()))
     }
 
-    pub fn add(&mut self, node: Node) -> NodeId {
+    pub(crate) fn add(&mut self, node: Node) -> NodeId {
         if let Some(&id) = self.ids.get(&node) {
             return id;
         }

@@ -1,91 +1,22 @@
-//! Panels, their tables and metrics, and the ids by which users choose among them.
+//! Panels, their tables and metrics, and what a choice among them needs.
 
 use std::collections::BTreeMap;
-use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 
 use super::architecture::Instinct;
 use super::formula::{DURATION, NormalUnit};
 use super::program::Program;
-use super::{built_in, panel_file};
+use super::{BlockId, built_in, panel_file};
 use crate::counters::Needs;
+use crate::table::{Align, Table};
+use crate::workload::format::{ACCUMULATOR, LAUNCH_COLUMNS};
 use crate::yaml::Place;
 use crate::{Error, Result, rocm};
 
-/// What a level pass's file calls the accumulated value of its level counter.
-pub(crate) const ACCUMULATOR: &str = "SQ_ACCUM_PREV_HIRES";
-
 pub(crate) const ROOFLINE_PANEL: u32 = 4;
-
-/// The columns that describe a launch, before its counters. No pass has to count them.
-pub(crate) const LAUNCH_COLUMNS: [&str; 12] = [
-    "Dispatch_ID",
-    "Kernel_Name",
-    "GPU_ID",
-    "Grid_Size",
-    "Workgroup_Size",
-    "LDS_Per_Workgroup",
-    "Scratch_Per_Workitem",
-    "Arch_VGPR",
-    "Accum_VGPR",
-    "SGPR",
-    "Start_Timestamp",
-    "End_Timestamp",
-];
+pub(crate) const PC_SAMPLING_PANEL: u32 = 21;
 
 const INSTALLED_PANELS: &str = "libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs";
-
-/// A panel (`4`), a table (`4.1`) or a metric (`4.1.9`), as given to `-b`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct BlockId {
-    panel: u32,
-    table: Option<u32>,
-    metric: Option<u32>,
-}
-
-impl BlockId {
-    /// The number of the panel that this is, or is part of.
-    pub fn panel(self) -> u32 {
-        self.panel
-    }
-
-    pub(crate) fn of_table(id: u32) -> Self {
-        Self { panel: id / 100, table: Some(id % 100), metric: None }
-    }
-
-    fn overlaps(self, other: Self) -> bool {
-        let agree = |a: Option<u32>, b: Option<u32>| a.zip(b).is_none_or(|(a, b)| a == b);
-        self.panel == other.panel
-            && agree(self.table, other.table)
-            && agree(self.metric, other.metric)
-    }
-
-    fn touches(self, table: &TableSpec) -> bool {
-        self.overlaps(Self::of_table(table.id))
-    }
-}
-
-impl FromStr for BlockId {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self> {
-        let numbers: Option<Vec<u32>> = text.trim().split('.').map(|n| n.parse().ok()).collect();
-        match numbers.as_deref() {
-            Some(&[panel, ref rest @ ..]) if rest.len() <= 2 => {
-                Ok(Self { panel, table: rest.first().copied(), metric: rest.get(1).copied() })
-            }
-            _ => Err(Error::new(format!("\"{text}\" is not an id such as 4, 4.1 or 4.1.9"))),
-        }
-    }
-}
-
-impl fmt::Display for BlockId {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{}", self.panel)?;
-        self.table.iter().chain(&self.metric).try_for_each(|number| write!(out, ".{number}"))
-    }
-}
 
 pub(crate) struct Panel {
     pub number: u32,
@@ -142,17 +73,6 @@ pub(crate) struct Chosen<'a> {
     pub metrics: Vec<u32>,
 }
 
-/// A line of [`Panels::list`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ListedMetric {
-    /// What to give `-b`.
-    pub id: BlockId,
-    /// The title of a panel or table, or the name of a metric.
-    pub name: String,
-    /// Empty for panels and tables.
-    pub description: String,
-}
-
 /// The panels of one architecture.
 pub struct Panels {
     architecture: String,
@@ -160,10 +80,20 @@ pub struct Panels {
     has_files: bool,
 }
 
+impl TableSpec {
+    pub(crate) fn is_roofline(&self) -> bool {
+        self.id / 100 == ROOFLINE_PANEL
+    }
+
+    fn is_touched_by(&self, block: BlockId) -> bool {
+        block.overlaps(BlockId::of_table(self.id))
+    }
+}
+
 impl Chosen<'_> {
     /// Choosing such a table brings the roofline's verdicts and picture.
-    pub fn is_whole_roofline_table(&self) -> bool {
-        self.table.id / 100 == ROOFLINE_PANEL && self.is_whole
+    pub(crate) fn is_whole_roofline_table(&self) -> bool {
+        self.table.is_roofline() && self.is_whole
     }
 }
 
@@ -212,38 +142,29 @@ impl Panels {
 
     /// The panels, tables and metrics of `blocks`, or all for none, in order. A table with a row
     /// per channel has no lines for its metrics.
-    pub fn list(&self, blocks: &[BlockId]) -> Result<Vec<ListedMetric>> {
+    pub fn list(&self, blocks: &[BlockId]) -> Result<Table> {
         self.choose(blocks)?;
-        let line = |id, name: &str, description: &str| ListedMetric {
-            id,
-            name: name.into(),
-            description: description.into(),
+        let mut listing = Table::new(["Id", "Name", "Description"].map(|it| (it, Align::Left)));
+        let mut add = |id: BlockId, name: &str, description: &str| {
+            if blocks.is_empty() || blocks.iter().any(|block| block.overlaps(id)) {
+                let description = description.split_whitespace().collect::<Vec<_>>().join(" ");
+                listing.push([&id.to_string(), name, &description]);
+            }
         };
-        let mut lines = Vec::new();
         for panel in self.panels.values() {
-            lines.push(line(
-                BlockId { panel: panel.number, table: None, metric: None },
-                &panel.title,
-                "",
-            ));
+            add(BlockId::of_panel(panel.number), &panel.title, "");
             for table in &panel.tables {
                 let id = BlockId::of_table(table.id);
-                lines.push(line(id, self.title_of(table), ""));
+                add(id, self.title_of(table), "");
                 if let Content::Metrics(MetricTable { metrics, repeat: None, .. }) = &table.content
                 {
-                    lines.extend((0..).zip(metrics).map(|(position, metric)| {
-                        line(
-                            BlockId { metric: Some(position), ..id },
-                            &metric.name,
-                            &metric.description,
-                        )
-                    }));
+                    for (position, metric) in (0..).zip(metrics) {
+                        add(id.with_metric(position), &metric.name, &metric.description);
+                    }
                 }
             }
         }
-        lines
-            .retain(|line| blocks.is_empty() || blocks.iter().any(|block| block.overlaps(line.id)));
-        Ok(lines)
+        Ok(listing)
     }
 
     /// The counters that `blocks` need under any normal unit; no blocks means all.
@@ -288,24 +209,24 @@ impl Panels {
 
     /// Whether the panel or table that `block` names, or is part of, exists.
     pub(crate) fn has_table_of(&self, block: BlockId) -> bool {
-        self.tables().any(|table| block.touches(table))
+        self.tables().any(|table| table.is_touched_by(block))
     }
 
     /// Panel 0 is always chosen, and so is everything if `blocks` is empty.
-    pub(crate) fn choose(&self, blocks: &[BlockId]) -> Result<Vec<Chosen<'_>>> {
+    pub(crate) fn choose<'a>(&'a self, blocks: &[BlockId]) -> Result<Vec<Chosen<'a>>> {
         if let Some(&block) = blocks.iter().find(|&&block| !self.has_table_of(block)) {
             let architecture = &self.architecture;
-            let advice = match self.has_files || self.panels.contains_key(&block.panel) {
+            let advice = match self.has_files || self.panels.contains_key(&block.panel()) {
                 true => format!("`analyze --list-metrics {architecture}` shows the ids"),
                 false => "panels that are not built in come from --config-dir or $ROCM_PATH".into(),
             };
             return Err(Error::new(format!("unknown id {block} for {architecture}; {advice}")));
         }
-        let choose = |table| {
-            let asked: Vec<_> = blocks.iter().filter(|block| block.touches(table)).collect();
+        let choose = |table: &'a TableSpec| {
+            let asked: Vec<_> = blocks.iter().filter(|&&id| table.is_touched_by(id)).collect();
             let is_default = asked.is_empty() && (blocks.is_empty() || table.id < 100);
-            let is_whole = is_default || asked.iter().any(|block| block.metric.is_none());
-            let metrics = asked.iter().filter_map(|block| block.metric).collect();
+            let is_whole = is_default || asked.iter().any(|block| block.metric().is_none());
+            let metrics = asked.iter().filter_map(|block| block.metric()).collect();
             (is_whole || !asked.is_empty()).then_some(Chosen { table, is_whole, metrics })
         };
         Ok(self.tables().filter_map(choose).collect())

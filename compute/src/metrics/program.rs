@@ -1,7 +1,8 @@
 //! Turns the chosen tables into rows of parsed formulas, before any counter is read.
 
+use super::BlockId;
 use super::formula::{Aggregate, Graph, Node, NodeId, NormalUnit};
-use super::panel::{BlockId, Chosen, Content, Metric, MetricTable, Repeat, TableSpec};
+use super::panel::{Chosen, Content, Metric, MetricTable, Repeat, TableSpec};
 use crate::{Error, Result};
 
 const TEXT_COLUMNS: [&str; 6] = ["Unit", "Units", "Xfer", "Coherency", "Type", "Transaction"];
@@ -33,47 +34,50 @@ pub(crate) struct Program<'a> {
 }
 
 impl<'a> Program<'a> {
-    pub fn compile(
+    pub(crate) fn compile(
         chosen: Vec<Chosen<'a>>,
         normal_unit: NormalUnit,
         variables: Variables,
     ) -> Result<Self> {
         let graph = Graph::new(normal_unit);
         let mut program = Self { graph, variables: Vec::new(), tables: Vec::new(), normal_unit };
-        for Chosen { table: spec, is_whole, metrics } in chosen {
-            let mut table = CompiledTable { spec, columns: Vec::new(), rows: Vec::new() };
-            let mut row_count = 0;
-            if let Content::Metrics(content) = &spec.content {
-                table.columns.clone_from(&content.columns);
-                if content.is_box {
-                    table.columns.splice(1.., BOX_COLUMNS.map(String::from));
-                }
-                let repeats =
-                    content.repeat.as_ref().map_or(Ok(1), |r| repeat_count(r, variables))?;
-                for (index, metric) in
-                    (0..repeats).flat_map(|i| content.metrics.iter().map(move |m| (i, m)))
-                {
-                    if is_whole || metrics.contains(&row_count) {
-                        table
-                            .rows
-                            .push((row_count, program.row(content, metric, index, variables)?));
-                    }
-                    row_count += 1;
-                }
-            }
-            if let Some(unknown) = metrics.iter().find(|&&position| position >= row_count) {
-                let id = BlockId::of_table(spec.id);
-                return Err(Error::new(format!(
-                    "unknown id {id}.{unknown}: table {id} has {row_count} metrics, numbered from 0"
-                )));
-            }
+        for chosen in chosen {
+            let table = program.table(&chosen, variables)?;
             program.tables.push(table);
         }
         Ok(program)
     }
 
+    fn table(&mut self, chosen: &Chosen<'a>, variables: Variables) -> Result<CompiledTable<'a>> {
+        let spec = chosen.table;
+        let mut table = CompiledTable { spec, columns: Vec::new(), rows: Vec::new() };
+        let mut row_count = 0;
+        if let Content::Metrics(content) = &spec.content {
+            table.columns.clone_from(&content.columns);
+            if content.is_box {
+                table.columns.splice(1.., BOX_COLUMNS.map(String::from));
+            }
+            let repeats = content.repeat.as_ref().map_or(Ok(1), |r| repeat_count(r, variables))?;
+            for index in 0..repeats {
+                for metric in &content.metrics {
+                    if chosen.is_whole || chosen.metrics.contains(&row_count) {
+                        table.rows.push((row_count, self.row(content, metric, index, variables)?));
+                    }
+                    row_count += 1;
+                }
+            }
+        }
+        if let Some(unknown) = chosen.metrics.iter().find(|&&position| position >= row_count) {
+            let id = BlockId::of_table(spec.id);
+            return Err(Error::new(format!(
+                "unknown id {id}.{unknown}: table {id} has {row_count} metrics, numbered from 0"
+            )));
+        }
+        Ok(table)
+    }
+
     /// Adds a formula. The error does not say where the formula came from.
-    pub fn formula(
+    pub(crate) fn formula(
         &mut self,
         text: &str,
         level: Option<&str>,

@@ -77,7 +77,7 @@ pub(super) struct Stretch {
 }
 
 impl Stretch {
-    pub fn around(objects: &[CodeObject], address: u64) -> Self {
+    pub(super) fn around(objects: &[CodeObject], address: u64) -> Self {
         let (below, above) = objects.split_at(objects.partition_point(|o| o.base <= address));
         match below.last() {
             Some(last) if !last.ends_before(address) => {
@@ -93,17 +93,17 @@ impl Stretch {
     }
 
     /// Locates as before, but holds no address.
-    pub fn emptied(self) -> Self {
+    pub(super) fn emptied(self) -> Self {
         Self { length: 0, ..self }
     }
 
     #[inline(always)]
-    pub fn holds(&self, address: u64) -> bool {
+    pub(super) fn holds(&self, address: u64) -> bool {
         address.wrapping_sub(self.first) < self.length
     }
 
     #[inline(always)]
-    pub fn locate(&self, address: u64) -> Location {
+    pub(super) fn locate(&self, address: u64) -> Location {
         Location { code_object: self.id, offset: address - self.origin }
     }
 }

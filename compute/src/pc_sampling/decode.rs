@@ -120,6 +120,7 @@ pub struct Run<'a> {
     pub(super) bypass_caches: bool,
 }
 
+/// The samples of a run that gave no record, or one without its dispatch.
 #[derive(Default)]
 pub struct Misses {
     pub(super) invalid: u64,

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 /// A family of GPUs that share one raw sample format.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Architecture {
     /// MI100 to MI300.
@@ -18,7 +18,7 @@ pub enum Architecture {
 }
 
 /// An architecture whose samples cannot be decoded.
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 #[error(
     "no PC sample format is known for '{0}'; name a gfx9, gfx11 or gfx12 target, such as gfx942"
 )]
@@ -74,7 +74,8 @@ impl FromStr for Architecture {
 }
 
 /// How the samples were taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Method {
     /// A timer on the host interrupts the waves.
     HostTrap,
@@ -83,7 +84,7 @@ pub enum Method {
 }
 
 /// A name that is neither `host_trap` nor `stochastic`.
-#[derive(Debug, thiserror::Error, PartialEq, Eq)]
+#[derive(Clone, Debug, thiserror::Error, PartialEq, Eq)]
 #[error("'{0}' is no sampling method; use host_trap or stochastic")]
 pub struct UnknownMethod(String);
 

@@ -33,7 +33,7 @@ pub(super) struct Lookup<'a> {
 
 impl<'a> Lookup<'a> {
     /// Empties `cache` and sizes it so that a short run does not pay for a large one.
-    pub fn new(
+    pub(super) fn new(
         dispatches: &'a HashMap<TrapId, Dispatch>,
         code_objects: &'a [CodeObject],
         cache: &'a mut Vec<Entry>,
@@ -46,7 +46,7 @@ impl<'a> Lookup<'a> {
 
     /// The only entry that could have this key.
     #[inline(always)]
-    pub fn candidate(&self, key: u64) -> &Entry {
+    pub(super) fn candidate(&self, key: u64) -> &Entry {
         &self.cache[self.place(key)]
     }
 
@@ -56,7 +56,12 @@ impl<'a> Lookup<'a> {
     }
 
     #[inline(always)]
-    pub fn resolve(&mut self, key: u64, pc: u64, unmatched: &mut u64) -> (Dispatch, Location) {
+    pub(super) fn resolve(
+        &mut self,
+        key: u64,
+        pc: u64,
+        unmatched: &mut u64,
+    ) -> (Dispatch, Location) {
         let entry = &mut self.cache[self.place(key)];
         if entry.key != key || !entry.code.holds(pc) {
             *unmatched += u64::from(!refill(entry, self.dispatches, self.code_objects, key, pc));

@@ -2,8 +2,7 @@
 //!
 //! A GPU stops or photographs running waves and writes a 64-byte sample for each. [`Parser`] turns
 //! buffers of them into [records](Record) that name the dispatch and the code object, in memory
-//! that the caller supplies. [`Counter`] ranks instructions, from those records or from the CSV
-//! files of `rocprofv3`.
+//! that the caller supplies.
 //!
 //! ```
 //! use rocsys_compute::pc_sampling::{Architecture, CodeObject, HostTrapRecord, Parser, Record};
@@ -28,26 +27,19 @@
 
 mod code_objects;
 mod correlation;
-mod counter;
 mod decode;
-mod files;
 mod hardware;
 mod lanes;
 mod lookup;
 mod parser;
 mod record;
-mod report;
 mod vector;
 
 pub use code_objects::{CodeObject, CodeObjectTable};
 pub use correlation::{CorrelationMap, TrapId};
-pub use counter::{Counter, Grouping};
 pub use decode::SLOT_BYTES;
-pub use files::{KernelTrace, RecordWriter, read_code_objects};
-pub(crate) use files::{WORKLOAD_FOLDER, workload_sample_files};
 pub use hardware::{
     Architecture, InstructionType, Method, StallReason, UnknownArchitecture, UnknownMethod,
 };
 pub use parser::{Fault, ParseError, Parser, Sink, Status, Summary};
 pub use record::{Dispatch, HostTrapRecord, Location, Record, Sample, StochasticRecord, WaveState};
-pub use report::{Group, Hotspot, Report, Tally};

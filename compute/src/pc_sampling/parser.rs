@@ -97,6 +97,7 @@ pub enum Fault {
     ZeroQueueSize,
     /// A batch that runs past the end. None of it is decoded.
     #[error("a batch announces {announced} samples, but only {available} whole slots follow")]
+    #[non_exhaustive]
     BatchOverrun {
         /// The count in the header.
         announced: u64,
@@ -108,6 +109,7 @@ pub enum Fault {
     PartialSlot(u64),
     /// The sink broke its contract.
     #[error("room for {granted} records was granted when 1 to {wanted} were asked for")]
+    #[non_exhaustive]
     BadGrant {
         /// The request.
         wanted: usize,

@@ -66,6 +66,8 @@ pub struct WaveState {
 }
 
 /// [`HostTrapRecord`] or [`StochasticRecord`]: the type chooses how samples are decoded.
+///
+/// No other type can implement it.
 pub trait Record: Copy + Default + Eq + std::fmt::Debug + Send + super::decode::Decode {
     /// The method whose samples this record holds.
     const METHOD: Method;

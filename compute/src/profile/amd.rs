@@ -8,11 +8,13 @@ use std::time::Instant;
 use super::Run;
 use super::application::{files_ending_in, find_program, read_output, scratch_directory};
 use super::pass_table::PassTable;
-use super::rocprofv3_files::{Agent, read_pass};
+use super::rocprofv3_agents::Agent;
+use super::rocprofv3_output::read_pass;
 use super::system::Gpu;
 use crate::counters::{CounterSet, Definitions, Device, Needs, Pass, plan_passes};
 use crate::metrics::Panels;
-use crate::pc_sampling::{Method, WORKLOAD_FOLDER};
+use crate::pc_sampling::Method;
+use crate::workload::format::SAMPLES;
 use crate::{Error, Result, rocm};
 
 /// Every GPU has these, and analysis checks and normalises by them.
@@ -34,9 +36,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         None => {
             check_blocks(run)?;
             run.progress("pass 1: finding out which GPU the application uses");
-            let basic =
-                Needs { counters: BASIC_COUNTERS.map(String::from).into(), ..Needs::default() };
-            let first = plan_passes(&basic, None)?.remove(0);
+            let first = plan_passes(&Needs::new(BASIC_COUNTERS), None)?.remove(0);
             agent.insert(count(run, &tool, &first, None)?).device.clone()
         }
     };
@@ -190,13 +190,13 @@ fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) 
 fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
     let can_snapshot = !matches!(&*gpu.architecture, "gfx908" | "gfx90a");
     let usual = if can_snapshot { Method::Stochastic } else { Method::HostTrap };
-    let method = run.options.pc_sampling.method.unwrap_or(usual);
+    let method = run.options.sampling_method.unwrap_or(usual);
     // Both give each compute unit one or two thousand samples a second.
     let (unit, usual) = match method {
         Method::HostTrap => ("time", 1000),
         Method::Stochastic => ("cycles", 1 << 20),
     };
-    let interval = run.options.pc_sampling.interval.unwrap_or(usual).to_string();
+    let interval = run.options.sampling_interval.unwrap_or(usual).to_string();
     let scratch = scratch_directory()?;
     let mut command = Command::new(tool);
     command.args(["--pc-sampling-beta-enabled", "--pc-sampling-method", method.name()]);
@@ -204,7 +204,7 @@ fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
     command.args(["-o", "ps_file_%pid%"]);
     execute(run, "PC sampling", &mut command, scratch.path())?;
 
-    let folder = run.directory()?.path().join(WORKLOAD_FOLDER);
+    let folder = run.directory()?.path().join(SAMPLES);
     read_output(scratch, |output| {
         let mut files = files_ending_in(output, &format!("pc_sampling_{}.csv", method.name()))?;
         if files.is_empty() {

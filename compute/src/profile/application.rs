@@ -20,7 +20,7 @@ pub(super) struct Application<'a> {
 }
 
 impl<'a> Application<'a> {
-    pub fn new(command: &'a [OsString]) -> Result<Self> {
+    pub(super) fn new(command: &'a [OsString]) -> Result<Self> {
         let (program, arguments) =
             command.split_first().ok_or_else(|| Error::new("name the application after --"))?;
         if find_program(program).is_none() {
@@ -36,7 +36,7 @@ impl<'a> Application<'a> {
     }
 
     /// Runs `command`, which is the application or a tool around it, to its end.
-    pub fn run(&self, pass: &str, command: &mut Command) -> Result<()> {
+    pub(super) fn run(&self, pass: &str, command: &mut Command) -> Result<()> {
         if let Some((file, position)) = &self.input {
             let _ = (&*file).seek(SeekFrom::Start(*position));
         }

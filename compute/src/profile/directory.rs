@@ -8,16 +8,13 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::options::{JoinType, Layout, Options};
-use super::pass_table::{Joined, PassTable};
+use super::pass_table::{Joined, Launch, PassTable};
 use super::system::{self, Gpu};
-use crate::metrics::panel::{ACCUMULATOR, LAUNCH_COLUMNS};
-use crate::pc_sampling::WORKLOAD_FOLDER;
+use crate::workload::format::{
+    ACCUMULATOR, BLOCKS_KEY, CONFIGURATION, COUNTERS, LAUNCH_COLUMNS, REQUESTS, SAMPLES, SYSTEM,
+    VERSION, VERSION_KEY,
+};
 use crate::{Error, Result};
-
-const CONFIGURATION: &str = "profiling_config.yaml";
-const SYSTEM: &str = "sysinfo.csv";
-const COUNTERS: &str = "pmc_perf.csv";
-const REQUESTS: &str = "perfmon";
 
 /// Refuses a path that holds anything, unless that is a workload and may be overwritten.
 pub(super) fn check(path: &Path, overwrite: bool) -> Result<()> {
@@ -49,7 +46,7 @@ fn remove_workload(path: &Path) -> io::Result<()> {
     for entry in path.read_dir()? {
         let entry = entry?;
         let name = entry.file_name().to_string_lossy().into_owned();
-        if name == REQUESTS || name == WORKLOAD_FOLDER {
+        if name == REQUESTS || name == SAMPLES {
             fs::remove_dir_all(entry.path())?;
         } else if name.strip_suffix(".csv").is_some_and(is_workload_table) {
             fs::remove_file(entry.path())?;
@@ -61,12 +58,12 @@ fn remove_workload(path: &Path) -> io::Result<()> {
 pub(super) struct Directory(PathBuf);
 
 impl Directory {
-    pub fn path_for(options: &Options, gpu: &Gpu) -> PathBuf {
+    pub(super) fn path_for(options: &Options, gpu: &Gpu) -> PathBuf {
         let default = || Path::new("workloads").join(&options.name).join(&gpu.model);
         options.path.clone().unwrap_or_else(default)
     }
 
-    pub fn create(options: &Options, gpu: &Gpu) -> Result<Self> {
+    pub(super) fn create(options: &Options, gpu: &Gpu) -> Result<Self> {
         let path = Self::path_for(options, gpu);
         // A given path was checked before the first run, and the application may have written there.
         if options.path.is_none() {
@@ -83,18 +80,18 @@ impl Directory {
         Ok(directory)
     }
 
-    pub fn path(&self) -> &Path {
+    pub(super) fn path(&self) -> &Path {
         &self.0
     }
 
     /// Writes a pass by itself.
-    pub fn write_pass(&self, pass: &PassTable) -> Result<()> {
+    pub(super) fn write_pass(&self, pass: &PassTable) -> Result<()> {
         self.write_text(&format!("{REQUESTS}/{}.txt", pass.name), &pass.request)?;
         self.write_launches(pass, pass.rows.iter())
     }
 
     /// Writes `pmc_perf.csv`, and cuts the level passes' files to its rows: they match by position.
-    pub fn write_joined(
+    pub(super) fn write_joined(
         &self,
         passes: &[PassTable],
         joined: &[Joined],
@@ -138,7 +135,7 @@ impl Directory {
     fn write_launches<'a>(
         &self,
         pass: &PassTable,
-        launches: impl Iterator<Item = &'a super::pass_table::Launch>,
+        launches: impl Iterator<Item = &'a Launch>,
     ) -> Result<()> {
         let titles =
             pass.counters.iter().map(|name| match Some(name) == pass.accumulator.as_ref() {
@@ -161,7 +158,7 @@ impl Directory {
         self.write_rows(name, [header].into_iter().chain(rows))
     }
 
-    pub fn write_rows(
+    pub(super) fn write_rows(
         &self,
         name: &str,
         rows: impl IntoIterator<Item = Vec<String>>,
@@ -205,10 +202,10 @@ fn configuration(options: &Options) -> String {
         items.into_iter().map(|item| item.to_string()).collect()
     }
     let settings = [
-        ("rocsys_workload_version", json!(1)),
+        (VERSION_KEY, json!(VERSION)),
         ("name", json!(options.name)),
         ("remaining", json!(texts(options.command.iter().map(|word| word.display())))),
-        ("filter_blocks", json!(texts(&options.blocks))),
+        (BLOCKS_KEY, json!(texts(&options.blocks))),
         ("dispatch", json!(texts(&options.dispatches))),
         ("kernel", json!(options.kernels)),
         ("no_roof", json!(options.no_roof)),

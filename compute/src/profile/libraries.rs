@@ -77,7 +77,7 @@ pub(super) struct Library(&'static libloading::Library);
 
 impl Library {
     /// The first of these that loads.
-    pub fn open(candidates: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
+    pub(super) fn open(candidates: impl IntoIterator<Item = PathBuf>) -> Result<Self> {
         let mut first_error = None;
         for path in candidates {
             // SAFETY: these are the vendors' runtimes, whose initialisers expect to be loaded so.
@@ -92,7 +92,7 @@ impl Library {
     /// # Safety
     /// The function takes only integers and pointers, at most eleven, and `arguments` are valid for
     /// it. The calling convention lets it ignore the rest.
-    pub unsafe fn call(self, name: &str, arguments: &[usize]) -> Result<()> {
+    pub(super) unsafe fn call(self, name: &str, arguments: &[usize]) -> Result<()> {
         type U = usize;
         type Function = unsafe extern "C" fn(U, U, U, U, U, U, U, U, U, U, U) -> c_int;
         let [a, b, c, d, e, f, g, h, i, j, k] =
@@ -114,7 +114,7 @@ impl Library {
     ///
     /// # Safety
     /// As for [`call`](Self::call), and the result is a `T`.
-    pub unsafe fn get<T: Default>(self, name: &str, arguments: &[usize]) -> Result<T> {
+    pub(super) unsafe fn get<T: Default>(self, name: &str, arguments: &[usize]) -> Result<T> {
         let mut result = T::default();
         // SAFETY: the caller's promise.
         unsafe { self.call(name, &[&[&raw mut result as usize], arguments].concat())? };
@@ -130,7 +130,7 @@ pub(super) struct CudaDriver {
 }
 
 impl CudaDriver {
-    pub fn open() -> Result<Self> {
+    pub(super) fn open() -> Result<Self> {
         let library = Library::open(["libcuda.so.1".into()])?;
         // SAFETY: as `cuda.h` declares them.
         let version: c_int = unsafe {
@@ -141,14 +141,14 @@ impl CudaDriver {
     }
 
     /// A `CUdevice_attribute`.
-    pub fn attribute(self, device: u64, attribute: usize) -> Result<u64> {
+    pub(super) fn attribute(self, device: u64, attribute: usize) -> Result<u64> {
         // SAFETY: as `cuda.h` declares it.
         let value: u32 =
             unsafe { self.library.get("cuDeviceGetAttribute", &[attribute, device as usize])? };
         Ok(value.into())
     }
 
-    pub fn name(self, device: u64) -> Result<String> {
+    pub(super) fn name(self, device: u64) -> Result<String> {
         let mut name = [0_u8; 256];
         let arguments = [name.as_mut_ptr().cast::<c_char>() as usize, name.len(), device as usize];
         // SAFETY: as `cuda.h` declares it.

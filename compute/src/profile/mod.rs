@@ -1,5 +1,5 @@
-//! Collects a workload: runs an application once for each pass of counters, joins the passes and
-//! measures the device's ceilings. `rocprofv3` does the counting on AMD GPUs, CUPTI on NVIDIA's.
+//! The inside of `rocsys-compute profile`: runs an application once for each pass of counters, joins
+//! the passes and measures the ceilings. `rocprofv3` counts on AMD GPUs, CUPTI on NVIDIA's.
 
 mod amd;
 mod application;
@@ -15,39 +15,33 @@ mod pass_table;
 #[allow(clippy::duplicate_mod)]
 #[path = "injection/protocol.rs"]
 mod protocol;
-mod rocprofv3_files;
+mod rocprofv3_agents;
+mod rocprofv3_output;
 mod system;
 
 use std::path::{Path, PathBuf};
 
 pub use libraries::{cuda_driver_version, cuda_folders, cupti_version};
-pub use nvidia::INJECTION_LIBRARY;
-pub use options::{DispatchRange, JoinType, Layout, Options, PcSampling, Vendor};
+pub use options::{DispatchRange, JoinType, Layout, Options, Vendor};
 
 use crate::counters::Device;
+use crate::workload::format::CEILINGS;
 use crate::{Error, Result};
 use application::Application;
 use directory::Directory;
 use pass_table::PassTable;
 use system::Gpu;
 
-/// What [`collect`] has to say while it works.
-#[derive(Debug, Clone, Copy)]
-#[non_exhaustive]
-pub enum Message<'a> {
-    /// A step begins or has ended.
-    Progress(&'a str),
-    /// The workload will lack something.
-    Warning(&'a str),
-}
-
 /// What [`collect`] needs of the program around it.
 pub trait Host {
-    /// Shows a message.
-    fn tell(&self, message: Message<'_>);
+    /// Says that a step begins.
+    fn progress(&self, text: &str);
 
-    /// The path of a file that holds [`INJECTION_LIBRARY`] and that the application can load.
-    fn injection_library(&self) -> Result<PathBuf>;
+    /// Says that the workload will lack something.
+    fn warn(&self, text: &str);
+
+    /// Puts a shared library where the application can load it, and returns its path.
+    fn unpack_library(&self, stem: &str, contents: &[u8]) -> Result<PathBuf, String>;
 }
 
 /// Profiles the application, and returns the workload's directory.
@@ -92,11 +86,11 @@ struct Run<'a> {
 
 impl Run<'_> {
     fn progress(&self, text: impl AsRef<str>) {
-        self.host.tell(Message::Progress(text.as_ref()));
+        self.host.progress(text.as_ref());
     }
 
     fn warn(&self, text: impl AsRef<str>) {
-        self.host.tell(Message::Warning(text.as_ref()));
+        self.host.warn(text.as_ref());
     }
 
     fn directory(&self) -> Result<&Directory> {
@@ -137,7 +131,7 @@ impl Run<'_> {
     /// Counters without ceilings are still a workload, so a failure here is only a warning.
     fn measure_ceilings(&self, gpu: &Gpu) -> Result<()> {
         match ceilings::measure(gpu, self.options.device, self.host) {
-            Ok(rows) => self.directory()?.write_rows("roofline.csv", rows),
+            Ok(rows) => self.directory()?.write_rows(CEILINGS, rows),
             Err(error) => {
                 self.warn(format!(
                     "no ceilings were measured: {error} (--no-roof skips this step)"

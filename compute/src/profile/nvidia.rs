@@ -25,8 +25,7 @@ use crate::metrics::Panels;
 use crate::{Error, Result};
 
 /// The shared library that counts inside a CUDA application.
-pub const INJECTION_LIBRARY: &[u8] =
-    include_bytes!(concat!(env!("OUT_DIR"), "/librocsys-counters.so"));
+const INJECTION_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocsys-counters.so"));
 
 pub(super) fn is_present() -> bool {
     CudaDriver::open().is_ok()
@@ -53,8 +52,9 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         .partition(|c| c.contains("_sass_"));
     let groups: Vec<_> =
         [hardware, rewritten].into_iter().filter(|group| !group.is_empty()).collect();
+    let injection = run.host.unpack_library("librocsys-counters", INJECTION_LIBRARY);
     let mut session = Session {
-        injection: run.host.injection_library()?,
+        injection: injection.map_err(Error::new)?,
         libraries: cuda_library("libcupti", "libnvperf_", driver.major_version)?,
         names: HashMap::default(),
     };
@@ -107,6 +107,14 @@ pub(super) fn describe(driver: CudaDriver, device: u64) -> Result<Gpu> {
         l2_kib: attribute(38)? / 1024,
         details: details.map(|(title, value)| (title, value.to_string())).into(),
     })
+}
+
+/// A line of the timing pass's report.
+struct Timed<'a> {
+    launch: Launch,
+    symbol: &'a str,
+    order: u64,
+    is_in_graph: bool,
 }
 
 struct Session {
@@ -164,6 +172,16 @@ impl Session {
         Some((Launch { kernel, gpu, grid, ..Launch::default() }, symbol, cells))
     }
 
+    fn timed_launch<'a>(&mut self, line: &'a str) -> Option<Timed<'a>> {
+        let (mut launch, symbol, cells) = self.launch(line)?;
+        let numbers: Vec<u64> = cells.map(|cell| cell.parse().ok()).collect::<Option<_>>()?;
+        let [order, graph, block, shared, local, registers, start, end] =
+            numbers.try_into().ok()?;
+        launch.resources = [block, shared, local, registers, 0, 0];
+        launch.times = (0 < start && start <= end).then_some((start, end));
+        Some(Timed { launch, symbol, order, is_in_graph: graph != 0 })
+    }
+
     /// The selected launches, and the text that names them to the counting passes.
     fn time(&mut self, run: &Run, pattern: Option<&Regex>) -> Result<(Vec<Launch>, String)> {
         let reports = self.reports(run, "pmc_perf_0", &[], "")?;
@@ -175,23 +193,15 @@ impl Session {
             }
             let mut timed = Vec::new();
             for line in lines(report, protocol::TIMED) {
-                let (mut launch, symbol, cells) = self.launch(line).ok_or_else(damaged)?;
-                let numbers: Option<Vec<u64>> = cells.map(|cell| cell.parse().ok()).collect();
-                let Some(&[order, graph, block, shared, local, registers, start, end]) =
-                    numbers.as_deref()
-                else {
-                    return Err(damaged());
-                };
-                launch.resources = [block, shared, local, registers, 0, 0];
-                launch.times = (0 < start && start <= end).then_some((start, end));
-                if pattern.is_none_or(|pattern| pattern.is_match(&launch.kernel)) {
-                    in_graphs += u64::from(graph != 0);
-                    timed.extend((graph == 0).then_some((order, symbol, launch)));
+                let launch = self.timed_launch(line).ok_or_else(damaged)?;
+                if pattern.is_none_or(|pattern| pattern.is_match(&launch.launch.kernel)) {
+                    in_graphs += u64::from(launch.is_in_graph);
+                    timed.extend((!launch.is_in_graph).then_some(launch));
                 }
             }
-            timed.sort_by_key(|launch| launch.0);
+            timed.sort_by_key(|launch| launch.order);
             let mut launched: HashMap<&str, u64> = HashMap::default();
-            for (_, symbol, launch) in timed {
+            for Timed { symbol, launch, .. } in timed {
                 let number = *launched.entry(symbol).and_modify(|n| *n += 1).or_insert(1);
                 let ranges = &run.options.dispatches;
                 if ranges.is_empty() || ranges.iter().any(|range| range.contains(number)) {
@@ -200,24 +210,8 @@ impl Session {
                 }
             }
         }
-        if in_graphs > 0 {
-            run.warn(format!(
-                "launches inside CUDA graphs cannot be counted; {in_graphs} left out"
-            ));
-        }
-        let untimed = rows.iter().filter(|launch| launch.times.is_none()).count();
-        if untimed > 0 {
-            run.warn(format!(
-                "{untimed} kernels had not ended when their process did, and have no duration"
-            ));
-        }
-        let mut text = String::new();
-        for (symbol, numbers) in selected {
-            text += symbol;
-            numbers.iter().for_each(|number| _ = write!(text, "\t{number}"));
-            text.push('\n');
-        }
-        Ok((rows, text))
+        warn_of_uncounted(run, in_graphs, &rows);
+        Ok((rows, launches_file(selected)))
     }
 
     fn count(&mut self, run: &Run, pass: &PassTable, launches: &str) -> Result<Vec<Launch>> {
@@ -230,6 +224,28 @@ impl Session {
         let counted = reports.iter().flat_map(|report| lines(report, protocol::COUNTED));
         counted.map(row).collect::<Option<_>>().ok_or_else(damaged)
     }
+}
+
+fn warn_of_uncounted(run: &Run, in_graphs: u64, rows: &[Launch]) {
+    if in_graphs > 0 {
+        run.warn(format!("launches inside CUDA graphs cannot be counted; {in_graphs} left out"));
+    }
+    if let untimed @ 1.. = rows.iter().filter(|launch| launch.times.is_none()).count() {
+        run.warn(format!(
+            "{untimed} kernels had not ended when their process did, and have no duration"
+        ));
+    }
+}
+
+/// The content of [`protocol::LAUNCHES_FILE`], from each symbol's launch numbers.
+fn launches_file(selected: BTreeMap<&str, BTreeSet<u64>>) -> String {
+    let mut text = String::new();
+    for (symbol, numbers) in selected {
+        text += symbol;
+        numbers.iter().for_each(|number| _ = write!(text, "\t{number}"));
+        text.push('\n');
+    }
+    text
 }
 
 /// What follows `kind` on each line that starts with it.

@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use crate::metrics::BlockId;
+use crate::metrics::panel::PC_SAMPLING_PANEL;
 use crate::pc_sampling::Method;
 use crate::{Error, Result};
 
-/// The settings of one profile. Start from [`Options::default`].
-#[derive(Debug, Clone, Default)]
-#[non_exhaustive]
+/// The settings of one profile.
+#[derive(Debug)]
 pub struct Options {
     /// The workload's name.
     pub name: String,
@@ -39,8 +39,10 @@ pub struct Options {
     pub layout: Layout,
     /// By default, that of the machine's GPU.
     pub vendor: Option<Vendor>,
-    /// Used when `blocks` names panel 21.
-    pub pc_sampling: PcSampling,
+    /// For PC samples; by default stochastic, where the GPU can.
+    pub sampling_method: Option<Method>,
+    /// Microseconds for host trap; cycles, a power of two, for stochastic.
+    pub sampling_interval: Option<u64>,
 }
 
 impl Options {
@@ -49,7 +51,7 @@ impl Options {
     }
 
     pub(super) fn wants_pc_samples(&self) -> bool {
-        self.blocks.iter().any(|block| block.panel() == 21)
+        self.blocks.iter().any(|block| block.panel() == PC_SAMPLING_PANEL)
     }
 }
 
@@ -64,33 +66,21 @@ pub enum Vendor {
 
 /// What must be equal for launches of different passes to be the same launch, beside how many such
 /// launches came before.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum JoinType {
     /// The kernel's name and the grid's size.
-    #[default]
     Grid,
     /// Only the name.
     Kernel,
 }
 
 /// The form of `pmc_perf.csv`.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     /// A row for each launch.
-    #[default]
     Wide,
     /// A row for each launch and counter.
     Long,
-}
-
-/// How PC samples are taken. What is left out is chosen for the GPU.
-#[derive(Debug, Clone, Copy, Default)]
-#[non_exhaustive]
-pub struct PcSampling {
-    /// By default stochastic, where the GPU can.
-    pub method: Option<Method>,
-    /// Microseconds for host trap; cycles, a power of two, for stochastic.
-    pub interval: Option<u64>,
 }
 
 /// Launches of a kernel, counted from 1, both ends included: `7`, `2-1001` or `2:1001`.

@@ -20,8 +20,8 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// The cells of [`crate::metrics::panel::LAUNCH_COLUMNS`].
-    pub fn cells(
+    /// The cells of [`crate::workload::format::LAUNCH_COLUMNS`].
+    pub(super) fn cells(
         &self,
         dispatch: usize,
         times: Option<(u64, u64)>,
@@ -52,7 +52,7 @@ pub(super) struct Joined<'a>(pub Vec<&'a Launch>);
 
 impl Joined<'_> {
     /// The mean start and end over the passes that have times. The duration is rounded only once.
-    pub fn times(&self) -> Option<(u64, u64)> {
+    pub(super) fn times(&self) -> Option<(u64, u64)> {
         let timed = || self.0.iter().filter_map(|launch| launch.times);
         let count = timed().count() as u128;
         let mean = |sum: u128| (sum + count / 2).checked_div(count).map(|mean| mean as u64);

@@ -1,19 +1,14 @@
 //! Each kernel's rates against the device's ceilings: what bounds it, and how near it comes.
 
 mod picture;
+mod verdicts;
 
 use crate::metrics::architecture::{self, Instinct, Rate, TIME, WorkKind};
 use crate::metrics::evaluate::{Evaluator, Inputs};
 use crate::metrics::formula::NodeId;
 use crate::metrics::program::Program;
-use crate::table::{Align, Table, printable, shorten};
 use crate::workload::Workload;
 use crate::{Error, Result};
-
-/// Below this share of its nearest ceiling, no ceiling explains a kernel's time.
-const FAR: f64 = 0.2;
-/// From this share on, only doing less of that work makes a kernel much faster.
-const NEAR: f64 = 0.7;
 
 pub(crate) struct Formulas {
     /// Each rate, with its formula and that of its nominal ceiling.
@@ -47,7 +42,7 @@ pub(crate) struct Roofline {
 
 impl Formulas {
     /// `None` for an architecture that has no built-in roofline.
-    pub fn add_to(
+    pub(crate) fn add_to(
         program: &mut Program,
         architecture: &str,
         workload: &Workload,
@@ -71,7 +66,7 @@ impl Formulas {
     }
 
     /// `kernels` gives each kernel's rank, name and rows, so no kernel affects another's point.
-    pub fn evaluate<'a>(
+    pub(crate) fn evaluate<'a>(
         self,
         workload: &Workload,
         inputs: &Inputs,
@@ -135,12 +130,6 @@ impl Roofline {
         known.max_by(|a, b| (a.1 / a.0.value).total_cmp(&(b.1 / b.0.value)))
     }
 
-    /// Whether a ceiling other than the nearest known one might bound the kernel.
-    fn has_blind_spot(&self, kernel: &Kernel) -> bool {
-        let mut pairs = self.ceilings.iter().zip(&kernel.rates);
-        self.uncounted.is_some() || pairs.any(|(ceiling, &rate)| ceiling.cannot_judge(rate))
-    }
-
     fn is_above(&self, kernel: &Kernel) -> bool {
         self.bound(kernel).is_some_and(|(ceiling, rate)| rate > ceiling.value)
     }
@@ -152,82 +141,6 @@ impl Roofline {
             .filter(|(ceiling, _)| ceiling.rate.kind == WorkKind::FloatingPoint)
             .map(|p| p.1.max(0.0))
             .sum()
-    }
-
-    pub fn verdicts(&self, max_kernels: usize, name_width: usize) -> String {
-        let (left, right) = (Align::Left, Align::Right);
-        let mut table = Table::new([
-            ("#", left),
-            ("Kernel", left),
-            ("Nearest ceiling", left),
-            ("Reached", right),
-            ("Of", left),
-            ("Share", right),
-            ("Verdict", left),
-        ]);
-        for kernel in self.kernels.iter().take(max_kernels) {
-            let mut cells =
-                vec![kernel.rank.to_string(), shorten(&kernel.name, name_width.min(56)).into()];
-            match self.bound(kernel) {
-                None => cells.push("unknown".into()),
-                Some((ceiling, rate)) => {
-                    let share = rate / ceiling.value;
-                    let is_unsure = self.has_blind_spot(kernel);
-                    let verdict = match share {
-                        _ if share > 1.0 => "bound by it, ABOVE THE CEILING",
-                        NEAR.. => "bound by it",
-                        FAR.. if is_unsure => "below it; what is left out may bind",
-                        FAR.. => "below it, with room",
-                        _ if is_unsure => {
-                            "far below: latency, too little work, or what is left out"
-                        }
-                        _ => "far below: latency or too little work",
-                    };
-                    let percent = format!("{:.1}%", 100.0 * share);
-                    cells.extend([
-                        ceiling.name(),
-                        rounded(rate),
-                        ceiling.amount(),
-                        percent,
-                        verdict.into(),
-                    ]);
-                }
-            }
-            table.push(cells);
-        }
-        let notes: String =
-            self.notes(max_kernels).iter().map(|note| format!("{note}\n")).collect();
-        format!("{}: what bounds each kernel\n{table}{notes}", printable(&self.title))
-    }
-
-    fn notes(&self, max_kernels: usize) -> Vec<String> {
-        let mut notes = Vec::new();
-        if self.kernels.len() > max_kernels {
-            notes.push(format!(
-                "... and {} more; see --max-stat-num",
-                self.kernels.len() - max_kernels
-            ));
-        }
-        let shares = self.kernels.iter().filter_map(|kernel| {
-            self.bound(kernel).map(|(ceiling, rate)| (kernel.rank, ceiling, rate / ceiling.value))
-        });
-        let above: Vec<_> = shares.filter(|&(.., share)| share > 1.0).collect();
-        if let Some((rank, ceiling, share)) = above.iter().max_by(|a, b| a.2.total_cmp(&b.2)) {
-            notes.push(format!(
-                "Kernels above a ceiling: {}. The highest is kernel {rank}, at {:.1}% of {}.\n\
-                 A few percent over beats the benchmark; more suggests a cache, or wrong data.",
-                above.len(),
-                100.0 * share,
-                ceiling.name()
-            ));
-        }
-        let mut bounds =
-            self.kernels.iter().take(max_kernels).filter_map(|kernel| self.bound(kernel));
-        if bounds.any(|(ceiling, _)| !ceiling.is_measured) {
-            notes.push("A nominal ceiling was not measured: it follows from sysinfo.csv.".into());
-        }
-        notes.extend(self.left_out());
-        notes
     }
 
     /// A note on the kinds of work that could not be held against a ceiling.

@@ -2,9 +2,11 @@
 
 use std::fmt::{self, Display, Write};
 
+use rocsys_report::text::printable;
+
 use super::{Ceiling, Kernel, Roofline, is_positive, rounded};
 use crate::metrics::architecture::{INTENSITY_LEVELS, WorkKind};
-use crate::table::{printable, shorten};
+use crate::table::shorten;
 
 const WIDTH: f64 = 1120.0;
 const LEFT: f64 = 84.0;
@@ -84,7 +86,7 @@ struct Picture<'a> {
 
 impl Roofline {
     /// The picture, in which the `named` longest kernels are numbered and listed.
-    pub fn svg(&self, named: usize) -> String {
+    pub(crate) fn svg(&self, named: usize) -> String {
         let plotted: Vec<Plotted> = self.kernels.iter().filter_map(|k| self.plot(k)).collect();
         let any_measured = self.ceilings.iter().any(|ceiling| ceiling.is_measured);
         let drawn = |kind| -> Vec<&Ceiling> {

@@ -1,17 +1,21 @@
 //! Reads a workload directory, as `profile` or AMD's `rocprof-compute` wrote it.
 
 mod dispatches;
+pub(crate) mod format;
+mod long;
+mod rows;
 mod timestamps;
+mod wide;
 
 use std::path::{Path, PathBuf};
 
 pub(crate) use dispatches::{Dispatch, Recorded};
 
+use self::format::{BLOCKS_KEY, CEILINGS, CONFIGURATION, COUNTERS, SAMPLES, SYSTEM};
 use crate::input::CsvFile;
 use crate::metrics::BlockId;
 use crate::{Error, Result, yaml};
 
-const COUNTERS_FILE: &str = "pmc_perf.csv";
 const CEILING_SUFFIX: &str = "_empirical_peak";
 
 /// The columns of `sysinfo.csv` that formulas may use even if a file lacks them.
@@ -47,18 +51,21 @@ pub(crate) struct Workload {
     pub system: Vec<Fact>,
     /// The first row of `roofline.csv`.
     ceilings: Vec<(String, f64)>,
+    configuration: Option<yaml::Node>,
 }
 
 impl Workload {
     /// `corrections` replace values of `sysinfo.csv`.
-    pub fn open(directory: &Path, corrections: &[(String, String)]) -> Result<Self> {
-        if !directory.join(COUNTERS_FILE).exists() {
+    pub(crate) fn open(directory: &Path, corrections: &[(String, String)]) -> Result<Self> {
+        // First, since a later format may have other files.
+        let configuration = read_configuration(&directory.join(CONFIGURATION))?;
+        if !directory.join(COUNTERS).exists() {
             return Err(not_a_workload(directory));
         }
-        let system = read_system(&directory.join("sysinfo.csv"), corrections)?;
-        let ceilings = directory.join("roofline.csv");
+        let system = read_system(&directory.join(SYSTEM), corrections)?;
+        let ceilings = directory.join(CEILINGS);
         let ceilings = if ceilings.exists() { read_ceilings(&ceilings)? } else { Vec::new() };
-        Ok(Self { directory: directory.into(), system, ceilings })
+        Ok(Self { directory: directory.into(), system, ceilings, configuration })
     }
 
     fn find(&self, name: &str) -> Option<&Fact> {
@@ -66,12 +73,12 @@ impl Workload {
     }
 
     /// A column of `sysinfo.csv`; empty if there is none.
-    pub fn fact(&self, name: &str) -> &str {
+    pub(crate) fn fact(&self, name: &str) -> &str {
         self.find(name).map_or("", |fact| &fact.text)
     }
 
     /// What `$name` means in a formula: NaN if it is left empty, `None` if it is unknown.
-    pub fn variable(&self, name: &str) -> Option<f64> {
+    pub(crate) fn variable(&self, name: &str) -> Option<f64> {
         if let Some(ceiling) = name.strip_suffix(CEILING_SUFFIX) {
             return Some(self.ceiling(ceiling));
         }
@@ -80,24 +87,20 @@ impl Workload {
     }
 
     /// Whether `sysinfo.csv` should give this variable but does not.
-    pub fn lacks(&self, name: &str) -> bool {
+    pub(crate) fn lacks(&self, name: &str) -> bool {
         SPECIFICATIONS.contains(&name) && !self.variable(name).is_some_and(|value| value > 0.0)
     }
 
     /// A column of `roofline.csv`; NaN if there is none.
-    pub fn ceiling(&self, name: &str) -> f64 {
+    pub(crate) fn ceiling(&self, name: &str) -> f64 {
         let found = self.ceilings.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map_or(f64::NAN, |&(_, value)| value)
     }
 
     /// The blocks that `profile` was asked for; none if it collected everything.
-    pub fn profiled_blocks(&self) -> Result<Vec<BlockId>> {
-        let path = self.directory.join("profiling_config.yaml");
-        if !path.exists() {
-            return Ok(Vec::new());
-        }
-        let config = yaml::load(&path)?;
-        let Some(blocks) = config.get("filter_blocks") else { return Ok(Vec::new()) };
+    pub(crate) fn profiled_blocks(&self) -> Result<Vec<BlockId>> {
+        let blocks = self.configuration.as_ref().and_then(|all| all.get(BLOCKS_KEY));
+        let Some(blocks) = blocks else { return Ok(Vec::new()) };
         // Some versions write a map, and some mix in names of hardware blocks, which are no ids.
         let names: Vec<&str> = match blocks.entries() {
             Ok(entries) => entries.iter().map(|(key, _)| &**key).collect(),
@@ -105,6 +108,26 @@ impl Workload {
         };
         Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
     }
+
+    /// The files of PC samples. AMD's tool puts them in the directory itself.
+    pub(crate) fn sample_files(&self) -> Vec<PathBuf> {
+        let folders = [self.directory.clone(), self.directory.join(SAMPLES)];
+        let entries = folders.iter().flat_map(|folder| folder.read_dir()).flatten().flatten();
+        let endings = ["pc_sampling_host_trap.csv", "pc_sampling_stochastic.csv"];
+        let is_samples =
+            |path: &PathBuf| endings.iter().any(|end| path.to_string_lossy().ends_with(end));
+        let mut files: Vec<_> = entries.map(|entry| entry.path()).filter(is_samples).collect();
+        files.sort();
+        files
+    }
+}
+
+fn read_configuration(path: &Path) -> Result<Option<yaml::Node>> {
+    if !path.exists() {
+        return Ok(None);
+    }
+    let configuration = yaml::load(path)?;
+    Ok(Some(configuration))
 }
 
 fn not_a_workload(directory: &Path) -> Error {
@@ -112,13 +135,12 @@ fn not_a_workload(directory: &Path) -> Error {
         Ok(entries) => entries,
         Err(error) => return Error::in_file(directory, format!("no workload directory: {error}")),
     };
-    let inside =
-        entries.flatten().map(|e| e.path()).filter(|p| p.join(COUNTERS_FILE).exists()).min();
+    let inside = entries.flatten().map(|e| e.path()).filter(|p| p.join(COUNTERS).exists()).min();
     let advice = match inside {
         Some(inside) => format!("did you mean {}?", inside.display()),
         None => "--path names the directory that `profile` wrote".into(),
     };
-    Error::in_file(directory, format!("has no {COUNTERS_FILE}; {advice}"))
+    Error::in_file(directory, format!("has no {COUNTERS}; {advice}"))
 }
 
 fn read_system(path: &Path, corrections: &[(String, String)]) -> Result<Vec<Fact>> {
@@ -130,15 +152,20 @@ fn read_system(path: &Path, corrections: &[(String, String)]) -> Result<Vec<Fact
         let text = row.text(column);
         let text = if matches!(&*text, "NA" | "N/A" | "None") { "".into() } else { text };
         let is_corrected = corrections.iter().any(|(key, _)| name.eq_ignore_ascii_case(key));
-        let must_be_number = SPECIFICATIONS.iter().any(|known| name.eq_ignore_ascii_case(known));
+        let must_be_number = is_specification(&name);
         let number = match row.count(column) {
             Err(error) if must_be_number && !is_corrected && !text.is_empty() => return Err(error),
             parsed => parsed.ok().flatten().unwrap_or(f64::NAN),
         };
         facts.push(Fact { name, text: text.into(), number });
     }
+    correct(&mut facts, corrections, path)?;
+    Ok(facts)
+}
+
+fn correct(facts: &mut Vec<Fact>, corrections: &[(String, String)], path: &Path) -> Result<()> {
     for (name, text) in corrections {
-        let must_be_number = SPECIFICATIONS.contains(&name.as_str());
+        let must_be_number = is_specification(name);
         let fact = Fact {
             name: name.clone(),
             text: text.clone(),
@@ -161,7 +188,11 @@ fn read_system(path: &Path, corrections: &[(String, String)]) -> Result<Vec<Fact
             }
         }
     }
-    Ok(facts)
+    Ok(())
+}
+
+fn is_specification(name: &str) -> bool {
+    SPECIFICATIONS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 /// Whether a column of `roofline.csv` is a ceiling or one of its bounds, and not a remark.

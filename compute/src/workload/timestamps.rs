@@ -23,7 +23,7 @@ pub(super) struct Timestamps {
 }
 
 impl Timestamps {
-    pub fn of(file: &CsvFile) -> Result<Self> {
+    pub(super) fn of(file: &CsvFile) -> Result<Self> {
         Ok(Self {
             columns: [file.require("Start_Timestamp")?, file.require("End_Timestamp")?],
             rows: 0,
@@ -36,7 +36,7 @@ impl Timestamps {
     }
 
     /// A row's duration in ns; NaN if a timestamp is empty.
-    pub fn duration(&mut self, row: Row) -> Result<f64> {
+    pub(super) fn duration(&mut self, row: Row) -> Result<f64> {
         let [start, end] = self.columns;
         let (Some(from), Some(to)) = (row.number(start)?, row.number(end)?) else {
             return Ok(f64::NAN);
@@ -76,7 +76,7 @@ impl Timestamps {
     }
 
     /// Fails if the file as a whole has lost digits; one round timestamp proves nothing.
-    pub fn check(&self, path: &Path) -> Result<()> {
+    pub(super) fn check(&self, path: &Path) -> Result<()> {
         let Some((line, example)) = &self.first else {
             return Err(Error::in_file(path, "no row has both of its timestamps"));
         };

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use regex::{Regex, RegexBuilder};
 use rocsys_compute::counters::{Counter, CounterSet, Definitions, Device, Source};
-use rocsys_compute::table::{Align, Table, printable};
+use rocsys_compute::table::{Align, Table};
 
 /// The options of `--hw-counters`.
 #[derive(clap::Args)]
 #[group(id = "hw_counter_options")]
 #[command(next_help_heading = "With --hw-counters")]
-pub struct Args {
+pub(crate) struct Args {
     /// A GPU such as MI300X or gfx942, in place of this machine's
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
@@ -32,7 +32,7 @@ pub struct Args {
 
 impl Args {
     /// Takes the options that all listings share, where these do not say otherwise.
-    pub fn inherit(&mut self, pattern: Option<Regex>, describe: bool) {
+    pub(crate) fn inherit(&mut self, pattern: Option<Regex>, describe: bool) {
         self.counter = self.counter.take().or(pattern);
         self.describe |= describe;
     }
@@ -42,7 +42,7 @@ fn any_case(pattern: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(pattern).case_insensitive(true).build()
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub(crate) fn run(args: &Args) -> Result<()> {
     let devices = match &args.model {
         Some(name) => vec![Device::model(name)?],
         None => Device::discover(&args.topology)?,
@@ -85,13 +85,14 @@ fn listing(counters: &CounterSet, args: &Args) -> Result<Table> {
         |c: &&Counter| args.counter.as_ref().is_none_or(|p| p.is_match(&c.definition().name));
     let wanted: Vec<&Counter> = counters.iter().filter(is_wanted).collect();
     let pattern = args.counter.as_ref().map_or("", Regex::as_str);
-    ensure!(!wanted.is_empty(), "no counter's name matches {}", printable(pattern));
+    ensure!(!wanted.is_empty(), "no counter's name matches {pattern}");
     for counter in wanted {
         let definition = counter.definition();
         let (block, formula) = match &definition.source {
             Source::Hardware { block, .. } => (block.as_str(), String::new()),
             Source::Derived(expression) => ("derived", format!(" = {expression}")),
             Source::Constant => ("constant", String::new()),
+            _ => ("", String::new()),
         };
         let dimensions =
             counter.dimensions().iter().map(|e| format!("{}[{}]", e.dimension.name(), e.size));

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::builder::{PathBufValueParser, TypedValueParser};
-use clap::{Arg, ArgAction, ArgMatches, ValueEnum, value_parser};
-use rocsys_compute::analysis::{Input, Options, Report, Style, TimeUnit, analyze};
+use clap::{ValueEnum, value_parser};
+use rocsys::messages::{print, warn};
+use rocsys_compute::analysis::{Options, Report, Style, TimeUnit, analyze};
 use rocsys_compute::metrics::{BlockId, NormalUnit, Panels};
-use rocsys_compute::table::{Align, Table, printable};
+use rocsys_report::text::printable;
 
-use crate::terminal::{print, warn};
+use crate::filters::Filters;
+use crate::one_of;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,7 +24,7 @@ Examples:
 /// Show the metrics and roofline of a profiled workload, or compare workloads
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// A workload directory; repeat it to compare others with the first
     #[arg(short, long, value_name = "DIR", num_args = 1.., required_unless_present = "list_metrics")]
     path: Vec<PathBuf>,
@@ -44,11 +46,13 @@ pub struct Args {
     #[arg(long, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(picture_path))]
     roofline: Option<PathBuf>,
     /// What counts are divided by
-    #[arg(short, long, value_enum, value_name = "UNIT", default_value = "per_kernel")]
-    normal_unit: Normal,
+    #[arg(short, long, value_name = "UNIT", default_value = "per_kernel")]
+    #[arg(value_parser = one_of(NORMAL_UNITS))]
+    normal_unit: NormalUnit,
     /// The unit of times
-    #[arg(short, long, value_enum, value_name = "UNIT", default_value = "ns")]
-    time_unit: Time,
+    #[arg(short, long, value_name = "UNIT", default_value = "ns")]
+    #[arg(value_parser = one_of(TimeUnit::ALL.map(|unit| (unit.symbol, unit))))]
+    time_unit: TimeUnit,
     /// Digits after the decimal point, in CSV files too
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = value_parser!(u8).range(..=30))]
     decimal: u8,
@@ -78,25 +82,12 @@ enum Format {
     Db,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum Normal {
-    #[value(name = "per_kernel")]
-    Kernel,
-    #[value(name = "per_wave")]
-    Wave,
-    #[value(name = "per_cycle")]
-    Cycle,
-    #[value(name = "per_second")]
-    Second,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Time {
-    Ns,
-    Us,
-    Ms,
-    S,
-}
+const NORMAL_UNITS: [(&str, NormalUnit); 4] = [
+    ("per_kernel", NormalUnit::PerKernel),
+    ("per_wave", NormalUnit::PerWave),
+    ("per_cycle", NormalUnit::PerCycle),
+    ("per_second", NormalUnit::PerSecond),
+];
 
 fn correction(text: &str) -> Result<(String, String)> {
     let (name, value) = text.split_once(':').context("expected NAME:VALUE, as in max_sclk:2100")?;
@@ -110,69 +101,10 @@ fn picture_path(path: PathBuf) -> Result<PathBuf> {
     Ok(path)
 }
 
-/// The numbers of each use of each filter. They are kept apart, which clap's derive cannot do,
-/// because each `--path` may have its own.
-struct Filters([Vec<Vec<u64>>; 3]);
-
-const FILTERS: [(&str, Option<char>, &str); 3] = [
-    ("dispatch", Some('d'), "Keep these dispatches, by Dispatch_ID, from 0"),
-    ("kernel", Some('k'), "Keep these kernels, by their row in table 0.1, from 0"),
-    ("gpu-id", None, "Keep these devices, by GPU_ID"),
-];
-
-impl clap::Args for Filters {
-    fn augment_args(command: clap::Command) -> clap::Command {
-        command.args(FILTERS.map(|(name, letter, help)| {
-            let flag = Arg::new(name).long(name).short(letter).help(help).value_name("N");
-            flag.num_args(1..)
-                .value_delimiter(',')
-                .action(ArgAction::Append)
-                .value_parser(value_parser!(u64))
-        }))
-    }
-
-    fn augment_args_for_update(command: clap::Command) -> clap::Command {
-        Self::augment_args(command)
-    }
-}
-
-impl clap::FromArgMatches for Filters {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        Ok(Self(FILTERS.map(|(name, ..)| {
-            let uses = matches.get_occurrences::<u64>(name).into_iter().flatten();
-            uses.map(|numbers| numbers.copied().collect()).collect()
-        })))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|filters| *self = filters)
-    }
-}
-
-impl Filters {
-    /// A filter given once applies to every path; given once for each path, to that path.
-    fn inputs(&self, paths: &[PathBuf]) -> Result<Vec<Input>> {
-        let is_shared = |uses: &[Vec<u64>]| uses.len() <= 1 || paths.len() == 1;
-        for ((name, ..), uses) in FILTERS.iter().zip(&self.0) {
-            ensure!(
-                is_shared(uses) || uses.len() == paths.len(),
-                "give --{name} once, or once for each --path"
-            );
-        }
-        let input = |(position, path): (usize, &PathBuf)| {
-            let own = |uses: &Vec<Vec<u64>>| {
-                if is_shared(uses) { uses.concat() } else { uses[position].clone() }
-            };
-            let [dispatches, kernels, gpus] = self.0.each_ref().map(own);
-            Input { path: path.clone(), dispatches, kernels, gpus }
-        };
-        Ok(paths.iter().enumerate().map(input).collect())
-    }
-}
-
-pub fn run(mut args: Args) -> Result<()> {
+pub(crate) fn run(mut args: Args) -> Result<()> {
     if let Some(architecture) = &args.list_metrics {
-        return list_metrics(architecture, &args);
+        let panels = Panels::load(&architecture.to_lowercase(), args.config_dir.as_deref())?;
+        return print(&panels.list(&args.block)?.to_string());
     }
     if let Some(directory) = args.save_dfs.take() {
         (args.output_format, args.output_name) = (Format::Csv, Some(directory));
@@ -205,25 +137,15 @@ pub fn run(mut args: Args) -> Result<()> {
         }
         None => {}
     }
-    report.warnings().iter().for_each(|warning| warn(warning));
+    report.warnings().iter().for_each(warn);
     Ok(())
 }
 
 fn options(args: &Args) -> Options {
     Options {
         blocks: args.block.clone(),
-        normal_unit: match args.normal_unit {
-            Normal::Kernel => NormalUnit::PerKernel,
-            Normal::Wave => NormalUnit::PerWave,
-            Normal::Cycle => NormalUnit::PerCycle,
-            Normal::Second => NormalUnit::PerSecond,
-        },
-        time_unit: match args.time_unit {
-            Time::Ns => TimeUnit::Nanoseconds,
-            Time::Us => TimeUnit::Microseconds,
-            Time::Ms => TimeUnit::Milliseconds,
-            Time::S => TimeUnit::Seconds,
-        },
+        normal_unit: args.normal_unit,
+        time_unit: args.time_unit,
         corrections: args.specs_correction.clone(),
         config_dir: args.config_dir.clone(),
         roofline_kernels: if args.output_format == Format::Csv { 0 } else { args.max_stat_num },
@@ -259,7 +181,7 @@ fn write_tables(report: &Report, args: &Args, style: Style) -> Result<PathBuf> {
     if let stale @ 1.. =
         name.read_dir()?.flatten().map(|entry| entry.path()).filter(is_stale).count()
     {
-        warn(&format!(
+        warn(format_args!(
             "{} also holds {stale} CSV files that are not from this run",
             name.display()
         ));
@@ -277,16 +199,6 @@ fn write_pictures(report: &Report, first: &Path, style: Style, is_required: bool
         write_file(if number == 1 { first } else { name.as_ref() }, picture)?;
     }
     Ok(())
-}
-
-fn list_metrics(architecture: &str, args: &Args) -> Result<()> {
-    let panels = Panels::load(&architecture.to_lowercase(), args.config_dir.as_deref())?;
-    let mut table = Table::new(["Id", "Name", "Description"].map(|title| (title, Align::Left)));
-    for line in panels.list(&args.block)? {
-        let description = line.description.split_whitespace().collect::<Vec<_>>().join(" ");
-        table.push([line.id.to_string(), line.name, description]);
-    }
-    print(&table.to_string())
 }
 
 fn write_file(path: &Path, content: &str) -> Result<()> {

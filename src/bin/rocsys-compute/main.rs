@@ -1,13 +1,13 @@
 //! `rocsys-compute`: kernel counters, the roofline and PC samples.
 
 mod analyze;
+mod filters;
 mod pc_samples;
 mod profile;
-mod terminal;
 
-use std::io::Write;
 use std::process::ExitCode;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser};
 
 /// Kernel counters, the roofline and PC samples
@@ -31,6 +31,15 @@ fn main() -> ExitCode {
         Command::PcSamples(args) => pc_samples::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };
-    let _ = writeln!(std::io::stderr(), "rocsys-compute: {error:#}");
+    rocsys::messages::error(&error);
     ExitCode::FAILURE
+}
+
+/// Reads a flag whose value is one of these words.
+fn one_of<T: Copy + Send + Sync + 'static, const N: usize>(
+    choices: [(&'static str, T); N],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(choices.map(|(word, _)| word)).map(move |typed| {
+        choices.iter().find(|(word, _)| *word == typed).expect("clap has checked the word").1
+    })
 }

@@ -1,17 +1,15 @@
 //! `rocsys-compute profile`: collects a workload for `analyze`.
 
 use std::ffi::OsString;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::{Result, bail};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use anyhow::{Result, ensure};
+use rocsys::messages::{say, shell_word, warn};
 use rocsys_compute::metrics::BlockId;
 use rocsys_compute::pc_sampling::Method;
-use rocsys_compute::profile::{
-    self, DispatchRange, Host, INJECTION_LIBRARY, JoinType, Layout, Message, Options, Vendor,
-};
-use rocsys_compute::table::printable;
+use rocsys_compute::profile::{self, DispatchRange, Host, JoinType, Layout, Options, Vendor};
+
+use crate::one_of;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -22,7 +20,7 @@ Examples:
 /// Run an application once for each pass of counters, and measure the GPU's ceilings
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Args {
+pub(crate) struct Args {
     /// The workload's name [default: the application's]
     #[arg(short, long)]
     name: Option<String>,
@@ -52,17 +50,17 @@ pub struct Args {
     device: Option<u32>,
     /// Match launches across passes by kernel name and grid size, or by name alone
     #[arg(long, default_value = "grid")]
-    #[arg(value_parser = either(("grid", JoinType::Grid), ("kernel", JoinType::Kernel)))]
+    #[arg(value_parser = one_of([("grid", JoinType::Grid), ("kernel", JoinType::Kernel)]))]
     join_type: JoinType,
     /// Give pmc_perf.csv a row for each launch (csv), or for each launch and counter (rocpd)
     #[arg(long, value_name = "FORMAT", default_value = "csv")]
-    #[arg(value_parser = either(("csv", Layout::Wide), ("rocpd", Layout::Long)))]
+    #[arg(value_parser = one_of([("csv", Layout::Wide), ("rocpd", Layout::Long)]))]
     format_rocprof_output: Layout,
     /// The folder that holds further panels in gfx942/ and its siblings [default: ROCm's]
     #[arg(long, value_name = "DIR")]
     config_dir: Option<PathBuf>,
     /// Whose GPU to profile, on a machine that has both [default: amd, if there is one]
-    #[arg(long, value_parser = either(("amd", Vendor::Amd), ("nvidia", Vendor::Nvidia)))]
+    #[arg(long, value_parser = one_of([("amd", Vendor::Amd), ("nvidia", Vendor::Nvidia)]))]
     vendor: Option<Vendor>,
     /// For -b 21: host_trap or stochastic [default: stochastic from MI300 on]
     #[arg(long, value_name = "METHOD")]
@@ -76,61 +74,49 @@ pub struct Args {
     command: Vec<OsString>,
 }
 
-fn either<T: Copy + Send + Sync + 'static>(
-    one: (&'static str, T),
-    other: (&'static str, T),
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new([one.0, other.0])
-        .map(move |name| if name == one.0 { one.1 } else { other.1 })
-}
-
 struct Terminal;
 
 impl Host for Terminal {
-    fn tell(&self, message: Message<'_>) {
-        match message {
-            Message::Warning(text) => crate::terminal::warn(text),
-            Message::Progress(text) => {
-                _ = writeln!(io::stderr(), "rocsys-compute: {}", printable(text))
-            }
-            _ => {}
-        }
+    fn progress(&self, text: &str) {
+        say(text);
     }
 
-    fn injection_library(&self) -> rocsys_compute::Result<PathBuf> {
+    fn warn(&self, text: &str) {
+        warn(text);
+    }
+
+    fn unpack_library(&self, stem: &str, contents: &[u8]) -> Result<PathBuf, String> {
         let preferred = std::env::var_os("ROCSYS_TMPDIR").map(PathBuf::from);
-        rocsys::unpack::library("librocsys-counters", INJECTION_LIBRARY, preferred.as_deref())
-            .map_err(rocsys_compute::Error::new)
+        let path = rocsys::unpack::library(stem, contents, preferred.as_deref());
+        path.map_err(|error| format!("{error:#}"))
     }
 }
 
-pub fn run(args: Args) -> Result<()> {
-    let program =
-        args.command.first().and_then(|program| std::path::Path::new(program).file_name());
+pub(crate) fn run(args: Args) -> Result<()> {
+    let program = args.command.first().and_then(|program| Path::new(program).file_name());
     let name = args.name.unwrap_or_else(|| program.unwrap_or_default().to_string_lossy().into());
-    if args.path.is_none() && (matches!(&*name, "" | "." | "..") || name.contains('/')) {
-        bail!("--name \"{}\" cannot name a directory; change it, or give --path", printable(&name));
-    }
-    let mut options = Options::default();
-    options.name = name;
-    options.path = args.path;
-    options.overwrite = args.overwrite;
-    options.command = args.command;
-    options.blocks = if args.roof_only { vec!["4".parse()?] } else { args.block };
-    options.config_dir = args.config_dir;
-    options.dispatches = args.dispatch;
-    options.kernels = args.kernel;
-    options.no_roof = args.no_roof;
-    options.device = args.device;
-    options.join_type = args.join_type;
-    options.layout = args.format_rocprof_output;
-    options.vendor = args.vendor;
-    options.pc_sampling.method = args.pc_sampling_method;
-    options.pc_sampling.interval = args.pc_sampling_interval;
-    let path = profile::collect(&options, &Terminal)?;
-    let path = path.display();
-    Terminal.tell(Message::Progress(&format!(
-        "wrote {path}; see it with: rocsys-compute analyze -p {path}"
-    )));
+    ensure!(
+        args.path.is_some() || !(matches!(&*name, "" | "." | "..") || name.contains('/')),
+        "--name \"{name}\" cannot name a directory; change it, or give --path"
+    );
+    let options = Options {
+        name,
+        path: args.path,
+        overwrite: args.overwrite,
+        command: args.command,
+        blocks: if args.roof_only { vec!["4".parse()?] } else { args.block },
+        config_dir: args.config_dir,
+        dispatches: args.dispatch,
+        kernels: args.kernel,
+        no_roof: args.no_roof,
+        device: args.device,
+        join_type: args.join_type,
+        layout: args.format_rocprof_output,
+        vendor: args.vendor,
+        sampling_method: args.pc_sampling_method,
+        sampling_interval: args.pc_sampling_interval,
+    };
+    let path = shell_word(&profile::collect(&options, &Terminal)?);
+    say(format_args!("wrote {path}; see it with: rocsys-compute analyze -p {path}"));
     Ok(())
 }

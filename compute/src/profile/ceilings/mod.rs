@@ -4,7 +4,7 @@ mod benchmarks;
 mod runtime;
 
 use super::system::Gpu;
-use super::{Host, Message, nvidia};
+use super::{Host, nvidia};
 use crate::{Error, Result};
 use benchmarks::{Benchmark, CEILINGS};
 use runtime::{Module, OpenDevice, Runtime};
@@ -32,7 +32,7 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
         }
         None => 0..count,
     };
-    let warn = |text: String| host.tell(Message::Warning(&text));
+    let warn = |text: String| host.warn(&text);
     let matrix = benchmarks::matrix_source(&gpu.architecture);
     let compile = |source: &str| runtime.compile(source, &gpu.architecture);
     let (code, has_matrix) = match compile(&format!("{KERNELS}{matrix}")) {
@@ -54,7 +54,7 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
             warn(format!("device {index} is not a {}; its ceilings are not measured", gpu.model));
             continue;
         }
-        host.tell(Message::Progress(&format!("measuring the ceilings of device {index}")));
+        host.progress(&format!("measuring the ceilings of device {index}"));
         match measure_device(&runtime, index, gpu, &code, has_matrix) {
             Ok(rates) => {
                 let bounds =

@@ -28,7 +28,7 @@ fn rocm_library(name: &str) -> Result<Library> {
 }
 
 impl Runtime {
-    pub fn open(vendor: Vendor) -> Result<Self> {
+    pub(super) fn open(vendor: Vendor) -> Result<Self> {
         if vendor == Vendor::Amd {
             let (library, compiler) = (rocm_library("libamdhip64")?, rocm_library("libhiprtc")?);
             return Ok(Self { cuda: None, library, compiler });
@@ -44,13 +44,13 @@ impl Runtime {
         if self.cuda.is_some() { cuda } else { hip }
     }
 
-    pub fn device_count(&self) -> Result<u32> {
+    pub(super) fn device_count(&self) -> Result<u32> {
         // SAFETY: both write an `int`.
         unsafe { self.library.get(self.name("hipGetDeviceCount", "cuDeviceGetCount"), &[]) }
     }
 
     /// Compiles to the device's machine code.
-    pub fn compile(&self, source: &str, architecture: &str) -> Result<Vec<u8>> {
+    pub(super) fn compile(&self, source: &str, architecture: &str) -> Result<Vec<u8>> {
         let text = |text: &str| CString::new(text).map_err(Error::new);
         let target = self.name("--offload-arch", "--gpu-architecture");
         let (source, target) = (text(source)?, text(&format!("{target}={architecture}"))?);
@@ -87,7 +87,7 @@ impl Runtime {
     }
 
     /// Makes a device current, and allocates what the benchmarks use.
-    pub fn open_device(&self, index: u32) -> Result<OpenDevice<'_>> {
+    pub(super) fn open_device(&self, index: u32) -> Result<OpenDevice<'_>> {
         let library = self.library;
         let mut device = OpenDevice {
             runtime: self,
@@ -144,14 +144,14 @@ pub(super) struct Module(usize);
 
 impl OpenDevice<'_> {
     /// `code` comes from [`Runtime::compile`].
-    pub fn load(&self, code: &[u8]) -> Result<Module> {
+    pub(super) fn load(&self, code: &[u8]) -> Result<Module> {
         let name = self.runtime.name("hipModuleLoadData", "cuModuleLoadData");
         // SAFETY: it takes the address of a compiled image.
         unsafe { self.runtime.library.get(name, &[code.as_ptr() as usize]).map(Module) }
     }
 
     /// Launches a benchmark once, and returns the seconds that it took on the device.
-    pub fn time(&self, module: Module, benchmark: &Benchmark) -> Result<f64> {
+    pub(super) fn time(&self, module: Module, benchmark: &Benchmark) -> Result<f64> {
         let (library, [start, end]) = (self.runtime.library, self.events);
         let name = |hip, cuda| self.runtime.name(hip, cuda);
         let kernel = CString::new(benchmark.kernel).map_err(Error::new)?;

@@ -60,7 +60,7 @@ thread_local! {
         const { RefCell::new(None) };
 }
 
-pub fn start(counters: &str, launches: &str) -> Result<()> {
+pub(super) fn start(counters: &str, launches: &str) -> Result<()> {
     let kernels = launches.lines().filter_map(|line| {
         let (symbol, numbers) = line.split_once('\t')?;
         let wanted = numbers.split('\t').filter_map(|number| number.parse().ok()).collect();

@@ -30,7 +30,7 @@ fn open(path: &str, flags: c_int) -> Result<usize> {
 }
 
 /// Prefers a CUPTI that the application has loaded, as PyTorch does: two cannot work together.
-pub fn load(paths: &str) -> Result<()> {
+pub(super) fn load(paths: &str) -> Result<()> {
     let loaded = |name: &&str| open(name, RTLD_LAZY | RTLD_NOLOAD).ok();
     let cupti = match ["libcupti.so.13", "libcupti.so.12"].iter().find_map(loaded) {
         Some(handle) => handle,
@@ -42,7 +42,7 @@ pub fn load(paths: &str) -> Result<()> {
 
 /// # Safety
 /// `pointer` is null or a C string.
-pub unsafe fn text(pointer: *const c_char) -> String {
+pub(super) unsafe fn text(pointer: *const c_char) -> String {
     // SAFETY: the caller's promise.
     let text = (!pointer.is_null()).then(|| unsafe { CStr::from_ptr(pointer) });
     text.unwrap_or_default().to_string_lossy().into_owned()
@@ -53,7 +53,7 @@ pub unsafe fn text(pointer: *const c_char) -> String {
 /// # Safety
 /// The function takes at most four integers or pointers, and `arguments` are valid for it.
 /// The calling convention lets it ignore the rest.
-pub unsafe fn status(name: &CStr, arguments: &[usize]) -> Result<c_int> {
+pub(super) unsafe fn status(name: &CStr, arguments: &[usize]) -> Result<c_int> {
     let is_cupti = name.to_bytes().starts_with(b"cupti");
     let library = LIBRARIES.get().ok_or("CUPTI is not loaded")?[usize::from(!is_cupti)];
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
@@ -71,7 +71,7 @@ pub unsafe fn status(name: &CStr, arguments: &[usize]) -> Result<c_int> {
 ///
 /// # Safety
 /// As for [`status`].
-pub unsafe fn call(name: &CStr, arguments: &[usize]) -> Result<()> {
+pub(super) unsafe fn call(name: &CStr, arguments: &[usize]) -> Result<()> {
     // SAFETY: the caller's promise.
     let code = unsafe { status(name, arguments)? };
     if code == 0 {
@@ -100,7 +100,7 @@ pub unsafe fn call(name: &CStr, arguments: &[usize]) -> Result<()> {
 ///
 /// # Safety
 /// `fields` follow the function's structure, and the pointers among them are valid.
-pub unsafe fn call_with<const N: usize>(
+pub(super) unsafe fn call_with<const N: usize>(
     name: &CStr,
     fields: [usize; N],
     last_bytes: usize,

@@ -2,23 +2,23 @@
 //! is no version. Cells are separated by tabs.
 
 /// Names the directory that holds all these files.
-pub const DIRECTORY_VARIABLE: &str = "CUDA_INJECTION_ROCSYS_DIRECTORY";
+pub(super) const DIRECTORY_VARIABLE: &str = "CUDA_INJECTION_ROCSYS_DIRECTORY";
 
 /// Paths to load, one a line, CUPTI's last.
-pub const LIBRARIES_FILE: &str = "libraries";
+pub(super) const LIBRARIES_FILE: &str = "libraries";
 /// The counters to read, one a line; empty to time kernels instead.
-pub const COUNTERS_FILE: &str = "counters";
+pub(super) const COUNTERS_FILE: &str = "counters";
 /// The launches to count: a kernel's symbol, then launch numbers from 1.
-pub const LAUNCHES_FILE: &str = "launches";
+pub(super) const LAUNCHES_FILE: &str = "launches";
 /// Follows the process id in a report's name. A report's lines start with one of the words below.
-pub const REPORT_SUFFIX: &str = ".report";
+pub(super) const REPORT_SUFFIX: &str = ".report";
 
 /// Symbol, device, threads in the grid, then for the rest: launch order, graph (0 for none),
 /// threads in a block, shared bytes, local bytes, registers, start, end.
-pub const TIMED: &str = "timed";
+pub(super) const TIMED: &str = "timed";
 /// Symbol, device, threads in the grid, then the counters' values.
-pub const COUNTED: &str = "counted";
+pub(super) const COUNTED: &str = "counted";
 /// A message for the user.
-pub const FAILURE: &str = "failure";
+pub(super) const FAILURE: &str = "failure";
 /// Every timed kernel has been reported.
-pub const COMPLETE: &str = "complete";
+pub(super) const COMPLETE: &str = "complete";

@@ -11,7 +11,7 @@ const RANGE_PER_KERNEL: usize = 1 | 2 << 32;
 const MAX_RANGES: usize = 4;
 
 /// The range profiler, enabled on one context.
-pub struct Session {
+pub(super) struct Session {
     pub context: usize,
     pub device: c_int,
     profiler: usize,
@@ -20,7 +20,7 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(context: usize, counters: &[String]) -> Result<Self> {
+    pub(super) fn new(context: usize, counters: &[String]) -> Result<Self> {
         let mut device: c_int = 0;
         // SAFETY: each call follows its structure, and the images have the sizes that CUPTI gave.
         unsafe {
@@ -48,7 +48,7 @@ impl Session {
         }
     }
 
-    pub fn begin(&mut self) -> Result<()> {
+    pub(super) fn begin(&mut self) -> Result<()> {
         let (size, data) = (self.data.len(), self.data.as_mut_ptr() as usize);
         let (image_size, image) = (self.plan.image.len(), self.plan.image.as_ptr() as usize);
         let (levels_from_one, pass, level) = (1 | 1 << 16, 0, 1);
@@ -68,7 +68,7 @@ impl Session {
     }
 
     /// The counters of the last kernel since `begin`.
-    pub fn end(&mut self) -> Result<Option<Vec<f64>>> {
+    pub(super) fn end(&mut self) -> Result<Option<Vec<f64>>> {
         let (size, data) = (self.data.len(), self.data.as_mut_ptr() as usize);
         let (names, count) = self.plan.names();
         let mut values = vec![0.0; count];

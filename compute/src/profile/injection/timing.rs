@@ -47,7 +47,7 @@ struct Kernel {
 
 const _: () = assert!(std::mem::offset_of!(Kernel, symbol) == 104 && size_of::<Kernel>() == 160);
 
-pub fn start() -> Result<()> {
+pub(super) fn start() -> Result<()> {
     let callbacks = [lend as *const () as usize, receive as *const () as usize];
     // SAFETY: the callbacks have the signatures that CUPTI declares.
     unsafe {

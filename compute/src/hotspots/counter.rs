@@ -1,16 +1,16 @@
 //! Counts samples by kernel or dispatch, instruction and outcome, in bounded memory.
 
-use std::cmp::Reverse;
+use std::fmt::Display;
 use std::path::Path;
 
 use foldhash::HashMap;
 
-use super::files::KernelTrace;
-use super::hardware::Architecture;
-use super::record::{Dispatch, Record};
-use super::report::{Group, Hotspot, Report, Tally};
+use super::kernel_trace::KernelTrace;
+use super::ranking::{Counted, Ranking};
+use super::report::Report;
 use crate::Result;
 use crate::input::{CsvFile, Row};
+use crate::pc_sampling::{Architecture, Dispatch, Record};
 
 /// Bounds the distinct groups, instructions and their combinations, and so the memory, to some
 /// hundreds of MB. Samples beyond it are still counted in the totals.
@@ -26,10 +26,10 @@ pub enum Grouping {
 }
 
 /// An index into [`Texts`].
-type Text = u32;
+pub(super) type Text = u32;
 
 #[derive(Debug, Default)]
-struct Texts {
+pub(super) struct Texts {
     indices: HashMap<Box<str>, Text>,
     all: Vec<Box<str>>,
 }
@@ -45,7 +45,7 @@ impl Texts {
         index
     }
 
-    fn get(&self, index: Text) -> &str {
+    pub(super) fn get(&self, index: Text) -> &str {
         &self.all[index as usize]
     }
 }
@@ -58,7 +58,7 @@ enum Owner {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-enum Site {
+pub(super) enum Site {
     Address {
         code_object: u64,
         offset: u64,
@@ -71,7 +71,7 @@ enum Site {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Outcome {
+pub(super) enum Outcome {
     Unknown,
     Issued(Text),
     Stalled(Text),
@@ -95,15 +95,15 @@ impl<T: Copy + Eq + std::hash::Hash> Numbering<T> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Cell {
+pub(super) struct Cell {
     owner: u32,
-    site: u32,
-    outcome: Outcome,
+    pub site: u32,
+    pub outcome: Outcome,
 }
 
 /// Collects samples for a [`Report`].
 #[derive(Debug)]
-pub struct Counter {
+pub(crate) struct Counter {
     grouping: Grouping,
     texts: Texts,
     owners: Numbering<Owner>,
@@ -116,8 +116,7 @@ pub struct Counter {
 }
 
 impl Counter {
-    /// A counter with no samples yet.
-    pub fn new(grouping: Grouping) -> Self {
+    pub(crate) fn new(grouping: Grouping) -> Self {
         Self {
             grouping,
             texts: Texts::default(),
@@ -132,7 +131,7 @@ impl Counter {
     }
 
     /// Counts records that were parsed for this architecture.
-    pub fn add_records<R: Record>(
+    pub(super) fn add_records<R: Record>(
         &mut self,
         architecture: Architecture,
         records: &[R],
@@ -158,7 +157,7 @@ impl Counter {
 
     /// Counts a `pc_sampling_host_trap.csv` or `pc_sampling_stochastic.csv` of `rocprofv3`.
     /// After an error, the rows before it stay counted.
-    pub fn add_csv(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
+    pub(crate) fn add_csv(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
         let mut file = CsvFile::open(path, "Dispatch_Id")?;
         let (dispatch, instruction) = (file.require("Dispatch_Id")?, file.require("Instruction")?);
         let (source, time) =
@@ -232,8 +231,12 @@ impl Counter {
         *count.unwrap_or_else(|| self.unlisted.entry(outcome).or_default()) += 1;
     }
 
+    pub(super) fn warn(&mut self, warning: impl Display) {
+        self.warnings.push(warning.to_string());
+    }
+
     /// Ranks what was counted, keeping the `top` groups and the `top` rows of each table.
-    pub fn report(self, top: usize) -> Report {
+    pub(crate) fn report(self, top: usize) -> Report {
         let (owners, sites) = (self.owners.into_list(), self.sites.into_list());
         let ranking = Ranking { texts: &self.texts, sites: &sites, top };
         let mut cells: Vec<Counted> = self.cells.into_iter().collect();
@@ -262,78 +265,14 @@ impl Counter {
             ranking.group(name, cells)
         });
         let (invalid, unmatched) = (self.invalid, self.unmatched);
-        Report { groups: groups.collect(), group_count, all, invalid, unmatched, warnings }
-    }
-}
-
-type Counted = (Cell, u64);
-
-struct Ranking<'a> {
-    texts: &'a Texts,
-    sites: &'a [Site],
-    top: usize,
-}
-
-impl Ranking<'_> {
-    /// The `top` largest sets of cells with equal keys, and how many sets there are.
-    fn rank<'c, K: Ord + Copy>(
-        &self,
-        cells: &'c mut [Counted],
-        key: impl Fn(&Cell) -> K,
-    ) -> (Vec<(K, &'c mut [Counted])>, usize) {
-        cells.sort_unstable_by_key(|(cell, _)| key(cell));
-        let mut sets: Vec<_> = cells.chunk_by_mut(|a, b| key(&a.0) == key(&b.0)).collect();
-        let count = sets.len();
-        sets.sort_by_cached_key(|set| Reverse(set.iter().map(|(_, n)| n).sum::<u64>()));
-        (sets.into_iter().take(self.top).map(|set| (key(&set[0].0), set)).collect(), count)
-    }
-
-    fn group(&self, name: String, cells: &mut [Counted]) -> Group {
-        let site = |cell: &Cell| self.sites[cell.site as usize];
-        let source = |site: Site| match site {
-            Site::Listed { source, .. } => self.texts.get(source),
-            Site::Address { .. } => "",
-        };
-        let (ranked, instruction_count) = self.rank(cells, site);
-        let instructions = ranked.into_iter().map(|(site, cells)| {
-            let instruction = match site {
-                Site::Listed { instruction, .. } => self.texts.get(instruction).into(),
-                Site::Address { code_object: 0, offset } => format!("{offset:#x} (no code object)"),
-                Site::Address { code_object, offset } => {
-                    format!("code object {code_object} + {offset:#x}")
-                }
-            };
-            Hotspot { instruction, source: source(site).into(), tally: self.tally(cells) }
-        });
-        let instructions = instructions.collect();
-        let mut lines = Vec::new();
-        if cells.iter().any(|(cell, _)| !source(site(cell)).is_empty()) {
-            lines.extend(self.rank(cells, |cell| source(site(cell))).0.into_iter().map(
-                |(source, cells)| Hotspot {
-                    instruction: String::new(),
-                    source: source.into(),
-                    tally: self.tally(cells),
-                },
-            ));
+        Report {
+            groups: groups.collect(),
+            group_count,
+            all,
+            invalid,
+            unmatched,
+            warnings,
+            damage: None,
         }
-        Group { name, tally: self.tally(cells), instructions, instruction_count, lines }
-    }
-
-    fn tally(&self, cells: &[Counted]) -> Tally {
-        let mut tally = Tally::default();
-        for &(cell, count) in cells {
-            self.count(&mut tally, cell.outcome, count);
-        }
-        tally
-    }
-
-    fn count(&self, tally: &mut Tally, outcome: Outcome, count: u64) {
-        tally.samples += count;
-        let (counts, name) = match outcome {
-            Outcome::Issued(kind) => (&mut tally.issued, kind),
-            Outcome::Stalled(reason) => (&mut tally.stalled, reason),
-            Outcome::Unknown => return,
-        };
-        *counts.entry(self.texts.get(name).into()).or_default() += count;
     }
 }

@@ -4,12 +4,14 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::table::{Align, Table, printable, shorten};
+use rocsys_report::text::printable;
+
+use crate::Error;
+use crate::table::{Align, Table, shorten};
 
 /// What a set of samples found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Tally {
+pub(crate) struct Tally {
     /// How many there are.
     pub samples: u64,
     /// Those whose wave issued, by instruction type. Only stochastic samples say.
@@ -20,14 +22,9 @@ pub struct Tally {
 
 impl Tally {
     /// The percentage that issued, among the samples that say whether they did.
-    pub fn issued_percent(&self) -> Option<f64> {
+    pub(crate) fn issued_percent(&self) -> Option<f64> {
         let (issued, known) = (self.issued.values().sum::<u64>(), self.with_state());
         (known > 0).then(|| 100.0 * issued as f64 / known as f64)
-    }
-
-    /// Stall reasons with their counts, the commonest first.
-    pub fn stalls(&self) -> Vec<(&str, u64)> {
-        ranked(&self.stalled)
     }
 
     /// The commonest stall reasons, each with its share of the samples that say.
@@ -40,16 +37,9 @@ impl Tally {
     }
 }
 
-fn ranked(counts: &BTreeMap<String, u64>) -> Vec<(&str, u64)> {
-    let mut ranked: Vec<_> = counts.iter().map(|(name, &count)| (name.as_str(), count)).collect();
-    ranked.sort_by_key(|&(_, count)| Reverse(count));
-    ranked
-}
-
 /// An instruction or a source line.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Hotspot {
+pub(crate) struct Hotspot {
     /// The disassembly, or for raw samples the code object and offset. Empty for a source line.
     pub instruction: String,
     /// `file:line`, or empty.
@@ -60,8 +50,7 @@ pub struct Hotspot {
 
 /// A kernel, a dispatch or the whole input.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Group {
+pub(crate) struct Group {
     /// Its heading.
     pub name: String,
     /// All its samples.
@@ -76,20 +65,28 @@ pub struct Group {
 
 /// Where the samples fell. Print it with `{}`.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Report {
     /// Every valid sample.
-    pub all: Group,
+    pub(crate) all: Group,
     /// Kernels or dispatches, the hottest first.
-    pub groups: Vec<Group>,
+    pub(crate) groups: Vec<Group>,
     /// How many were sampled, those not kept included.
-    pub group_count: usize,
+    pub(crate) group_count: usize,
     /// Samples that the hardware marked invalid.
-    pub invalid: u64,
+    pub(crate) invalid: u64,
     /// Valid samples with no dispatch.
-    pub unmatched: u64,
+    pub(crate) unmatched: u64,
     /// Reasons to doubt the report. They are not part of its text.
     pub warnings: Vec<String>,
+    /// Why reading stopped before the end of the file.
+    pub damage: Option<Error>,
+}
+
+impl Report {
+    /// Valid and invalid ones together.
+    pub(super) fn sample_count(&self) -> u64 {
+        self.all.tally.samples + self.invalid
+    }
 }
 
 fn percent(part: u64, whole: u64) -> String {
@@ -107,7 +104,7 @@ impl fmt::Display for Report {
         writeln!(
             out,
             "{}: {invalid} invalid, {unmatched} with no dispatch",
-            samples(total + invalid)
+            samples(self.sample_count())
         )?;
         if total == 0 {
             return Ok(());
@@ -121,7 +118,10 @@ impl fmt::Display for Report {
         }
         match self.group_count - self.groups.len() {
             0 => Ok(()),
-            more => writeln!(out, "\n{more} more kernels or dispatches are not shown."),
+            more => writeln!(
+                out,
+                "\n{more} more kernels or dispatches are not shown.\nUse --top 0 to see everything."
+            ),
         }
     }
 }
@@ -194,7 +194,11 @@ impl Group {
 }
 
 fn shares(counts: &BTreeMap<String, u64>, whole: u64, most: usize) -> String {
-    let ranked = ranked(counts).into_iter().take(most);
-    let parts = ranked.map(|(name, count)| format!("{name} {}", percent(count, whole)));
+    let mut ranked: Vec<_> = counts.iter().collect();
+    ranked.sort_by_key(|&(_, count)| Reverse(count));
+    let parts = ranked
+        .into_iter()
+        .take(most)
+        .map(|(name, &count)| format!("{name} {}", percent(count, whole)));
     parts.chain((counts.len() > most).then(|| "...".into())).collect::<Vec<_>>().join(", ")
 }
