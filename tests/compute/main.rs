@@ -7,4 +7,5 @@ mod dimensions;
 mod expected;
 mod planning;
 mod roofline;
+mod versions;
 mod workload;

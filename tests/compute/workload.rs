@@ -21,7 +21,7 @@ pub(crate) fn files_in(directory: &Path) -> Vec<PathBuf> {
 pub(crate) fn copy(from: &Path, scratch: &Scratch, name: &str) -> PathBuf {
     let to = scratch.path(name);
     fs::create_dir_all(&to).unwrap();
-    for file in files_in(from) {
+    for file in files_in(from).into_iter().filter(|path| path.is_file()) {
         fs::write(to.join(file.file_name().unwrap()), fs::read(&file).unwrap()).unwrap();
     }
     to

@@ -158,6 +158,17 @@ fn mistakes_are_named_and_leave_no_directory() {
 }
 
 #[test]
+fn the_advice_can_be_pasted_and_any_command_line_can_be_read_back() {
+    let scratch = Scratch::new();
+    need!(profile(&scratch, "vcopy_MI200"))
+        .args(["-b", "0", "--no-roof", "-p", "my runs", "--", "true"])
+        .arg("a\n\"b\": \\ #\t\x1b\x7f\u{85}\u{2028}\u{feff}\u{ffff}\u{1f600}")
+        .succeeds()
+        .stderr_has("analyze -p 'my runs'");
+    analyze(&scratch, "my runs", "out").succeeds().stdout_has("Wrote 2 tables");
+}
+
+#[test]
 fn every_pass_reads_the_same_input_file() {
     let scratch = Scratch::new();
     let input = fs::File::open(scratch.write("input", "line\n")).unwrap();

@@ -11,7 +11,9 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use dispatches::{Dispatch, Recorded};
 
-use self::format::{BLOCKS_KEY, CEILINGS, CONFIGURATION, COUNTERS, SAMPLES, SYSTEM};
+use self::format::{
+    BLOCKS_KEY, CEILINGS, CONFIGURATION, COUNTERS, SAMPLES, SYSTEM, VERSION, VERSION_KEY,
+};
 use crate::input::CsvFile;
 use crate::metrics::BlockId;
 use crate::{Error, Result, yaml};
@@ -122,11 +124,21 @@ impl Workload {
     }
 }
 
+/// Refuses a workload whose format is later than this release's.
 fn read_configuration(path: &Path) -> Result<Option<yaml::Node>> {
     if !path.exists() {
         return Ok(None);
     }
     let configuration = yaml::load(path)?;
+    if let Some(node) = configuration.get(VERSION_KEY)
+        && let version = node.integer()?
+        && version > VERSION
+    {
+        return Err(node.error(format!(
+            "the workload has format version {version}, and this rocsys reads up to {VERSION}; \
+             it needs a newer rocsys"
+        )));
+    }
     Ok(Some(configuration))
 }
 

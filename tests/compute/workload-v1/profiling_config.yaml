@@ -1,0 +1,9 @@
+rocsys_workload_version: 1
+name: "copy"
+remaining: ["true"]
+filter_blocks: ["2.1.15","4.1.8","21"]
+dispatch: []
+kernel: []
+no_roof: false
+join_type: "grid"
+format_rocprof_output: "csv"
