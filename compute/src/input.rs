@@ -31,6 +31,40 @@ pub(crate) fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The first line that has the cell `key_column`, and how many lines came before it.
+fn find_header(file: &mut impl BufRead, path: &Path, key_column: &str) -> Result<(Vec<u8>, u64)> {
+    let mut line = Vec::new();
+    let mut lines_before_header = 0;
+    loop {
+        let read = file.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
+        if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
+            return Err(Error::in_file(path, "the file is empty"));
+        }
+        let mut cells = line.split(|byte| b",;\t\r\"".contains(byte));
+        if cells.any(|cell| cell.trim_ascii().eq_ignore_ascii_case(key_column.as_bytes())) {
+            return Ok((line, lines_before_header));
+        }
+        lines_before_header += 1;
+        if lines_before_header > MAX_LINES_BEFORE_HEADER {
+            let message = format!("found no header line with a column {key_column}");
+            return Err(Error::in_file(path, message));
+        }
+        line.clear();
+    }
+}
+
+/// The whole number that `text` gives with all its digits, as `12`, `12.00` and `1.2E+1` do.
+/// `1.000` might mean a thousand.
+pub(crate) fn whole_number(text: &str) -> Option<u64> {
+    text.parse().ok().or_else(|| {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once(['.', ','])?;
+        let (moved, zeros) = fraction.split_at_checked(exponent.parse().ok()?)?;
+        let is_whole = zeros.bytes().all(|digit| digit == b'0') && (moved, zeros) != ("", "000");
+        format!("{whole}{moved}").parse().ok().filter(|_| is_whole)
+    })
+}
+
 /// A CSV file, streamed row by row. Commas, semicolons or tabs may separate its cells.
 pub(crate) struct CsvFile {
     path: PathBuf,
@@ -44,26 +78,10 @@ pub(crate) struct CsvFile {
 }
 
 impl CsvFile {
-    /// Opens a file whose header is the first line that mentions `key_column`.
+    /// Opens a file whose header is the first line that has the cell `key_column`.
     pub(crate) fn open(path: &Path, key_column: &str) -> Result<Self> {
         let mut rest = BufReader::new(open_decoded(path)?);
-        let mut line = Vec::new();
-        let mut lines_before_header = 0;
-        loop {
-            let read = rest.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
-            if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
-                return Err(Error::in_file(path, "the file is empty"));
-            }
-            if String::from_utf8_lossy(&line).to_lowercase().contains(&key_column.to_lowercase()) {
-                break;
-            }
-            lines_before_header += 1;
-            if lines_before_header > MAX_LINES_BEFORE_HEADER {
-                let message = format!("found no header line with a column {key_column}");
-                return Err(Error::in_file(path, message));
-            }
-            line.clear();
-        }
+        let (line, lines_before_header) = find_header(&mut rest, path, key_column)?;
         let titles = line.split(|&byte| byte == b'\r').next().unwrap_or_default();
         let uses = |delimiter: &u8| memchr::memchr_iter(*delimiter, titles).count();
         let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
@@ -201,7 +219,7 @@ impl<'a> Row<'a> {
         })
     }
 
-    /// Like [`number`](Self::number), for a cell that is seldom a fraction. Where commas do not
+    /// Like [`number`](Self::number), for a cell that may hold thousands. Where commas do not
     /// separate cells, `1.234` and `1,234` might each mean 1234, and are refused.
     pub(crate) fn count(&self, column: usize) -> Result<Option<f64>> {
         if self.file.delimiter != b','
@@ -223,11 +241,10 @@ impl<'a> Row<'a> {
         gap.map(|(_, title)| title.as_str())
     }
 
-    /// A cell as an exact whole number; `12.0` is one. `8.1E+14`, which has lost digits, is not.
+    /// A cell as a [`whole_number`]. `8.1E+14`, which has lost digits, is none.
     pub(crate) fn integer(&self, column: usize) -> Result<u64> {
         let text = self.text(column);
-        let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(&text);
-        whole.parse().map_err(|_| match self.number(column) {
+        whole_number(&text).ok_or_else(|| match self.number(column) {
             Ok(Some(_)) if text.contains(['e', 'E']) => self.cell_error(
                 column,
                 "which has lost its digits, as happens in a spreadsheet; use the original file",
@@ -250,6 +267,22 @@ mod tests {
             rows.push((row.line(), row.integer(column).unwrap()));
         }
         rows
+    }
+
+    #[test]
+    fn a_title_that_mentions_the_key_column_is_not_the_header() {
+        assert_eq!(rows_of("Each id and its n\n\"ID\";n\na;1\n"), [(3, 1)]);
+    }
+
+    #[test]
+    fn a_whole_number_needs_all_its_digits_and_one_meaning() {
+        for text in ["4096", "4096.0", "4096,00", "4.096E+03", "4,09600e3"] {
+            assert_eq!(whole_number(text), Some(4096), "{text}");
+        }
+        assert_eq!(whole_number("1.700000000000000001E+18"), Some(1_700_000_000_000_000_001));
+        for text in ["4.1E+03", "4096.5", "4.000", "4,000", "4.0E-1", "-4.0", "4.é", ""] {
+            assert_eq!(whole_number(text), None, "{text}");
+        }
     }
 
     #[test]

@@ -22,7 +22,10 @@ fn each_number(mut rows: Rows, change: impl Fn(&str, f64) -> String) -> Rows {
     rows
 }
 
-const RESAVES: [(&str, Resave); 8] = [
+const RESAVES: [(&str, Resave); 9] = [
+    ("a title that has the words of the header", |rows| {
+        format!("Kernel_Name and gpu_arch for each device\n{}", plain(&rows)).into()
+    }),
     ("a column of remarks", |mut rows| {
         rows.iter_mut().for_each(|row| row.push("remark".into()));
         plain(&rows).into()
@@ -139,6 +142,7 @@ fn unusable_counters_are_refused_with_their_place() {
     for (title, text, message) in [
         ("GRBM_GUI_ACTIVE", "0", "GRBM_GUI_ACTIVE is 0 for dispatch 0"),
         ("SQ_WAVES", "", "line 2: SQ_WAVES is empty, and no row is without empty cells"),
+        ("SQ_INSTS", "inf", "line 2: SQ_INSTS is \"inf\", which no counter can reach"),
         ("SQ_INSTS", "1,234", "line 2: SQ_INSTS is \"1,234\""),
     ] {
         let input = copy(&original, &scratch, "bad");
@@ -150,6 +154,18 @@ fn unusable_counters_are_refused_with_their_place() {
         .unwrap();
     analyze(&scratch, &scratch.path("bad"), "").fails().stderr_has("ambiguous");
     analyze(&scratch, scratch.dir(), "").fails().stderr_has("has no pmc_perf.csv; did you mean");
+}
+
+#[test]
+fn a_ceiling_that_is_ambiguous_or_endless_is_not_used() {
+    let scratch = Scratch::new();
+    let input = copy(&need!(recorded("vcopy_MI200")), &scratch, "w");
+    scratch.write("w/roofline.csv", "device;HBMBw\n0;1.389\n");
+    analyze(&scratch, &input, "-b 4").fails().stderr_has("HBMBw is \"1.389\", which is ambiguous");
+    for (ceiling, peak) in [("1388,93", "1388.93"), ("inf", "")] {
+        scratch.write("w/roofline.csv", format!("device;HBMBw\n0;{ceiling}\n"));
+        assert_eq!(tables(analyze(&scratch, &input, "-b 4.1.8"))[RATES][1][3], peak);
+    }
 }
 
 #[test]

@@ -21,13 +21,13 @@ fn device(architecture: &str, dies: u64, engines: u64) -> Device {
     Device::new("described", architecture, properties).unwrap()
 }
 
-/// X counts in block SQ and C in TCC; `derived` starts on line 5 of the file.
+/// X counts in block SQ, typed in lower case, and C in TCC; `derived` starts on line 5 of the file.
 fn counters_with(device: &Device, derived: &[(&str, &str)]) -> rocsys_compute::Result<CounterSet> {
     let line = |name: &str, source: &str| {
         format!("  - {{name: {name}, definitions: [{{architectures: [gfx942], {source}}}]}}\n")
     };
     let mut text = "rocprofiler-sdk:\n  counters:\n".to_owned();
-    text += &(line("X", "block: SQ, event: 1") + &line("C", "block: TCC, event: 2"));
+    text += &(line("X", "block: sq, event: 1") + &line("C", "block: TCC, event: 2"));
     text.extend(derived.iter().map(|(name, value)| line(name, &format!("expression: '{value}'"))));
     let scratch = Scratch::new();
     CounterSet::new(&Definitions::load(&scratch.write("own.yaml", text))?, device)

@@ -145,6 +145,28 @@ fn kernels_are_named_by_the_trace_beside_the_samples() {
 }
 
 #[test]
+fn a_kernel_without_a_name_is_shown_by_its_dispatch() {
+    let scratch = Scratch::new();
+    stochastic_run(&scratch);
+    scratch.write("7_kernel_trace.csv", "Dispatch_Id,Kernel_Name\n2,\n");
+    let run = pc_samples(&scratch).arg("7_pc_sampling_stochastic.csv").succeeds();
+    run.stdout_has("== Dispatch 2\n3 samples");
+}
+
+#[test]
+fn code_objects_read_the_same_from_a_spreadsheet() {
+    let (mut buffer, scratch) = (Buffer::default(), Scratch::new());
+    buffer.dispatch(0, [0, 0, 4], 1).batch(0, 1).sample(0x7f00_0000_1010, 0);
+    scratch.write("objects.csv", "Base addresses\nID;Base;Size\n7,00;1,39637976731648E+14;0x400\n");
+    pc_samples(&scratch)
+        .arg(scratch.write("raw", &buffer.0))
+        .args(RAW)
+        .args(["--code-objects", "objects.csv"])
+        .succeeds()
+        .stdout_has("code object 7 + 0x10");
+}
+
+#[test]
 fn a_cut_off_csv_file_is_reported_up_to_the_cut() {
     let scratch = Scratch::new();
     stochastic_run(&scratch);

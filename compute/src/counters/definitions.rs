@@ -143,5 +143,5 @@ fn source_of(name: &str, entry: &Node) -> Result<(Source, Place)> {
         );
     };
     let event = entry.require("event")?.integer()?;
-    Ok((Source::Hardware { block: block.text()?.into(), event }, block.place()))
+    Ok((Source::Hardware { block: block.text()?.to_ascii_uppercase(), event }, block.place()))
 }

@@ -56,6 +56,6 @@ impl KernelTrace {
 
     /// The name of the kernel that this dispatch ran.
     pub(super) fn kernel(&self, dispatch: u64) -> Option<&str> {
-        self.names.get(&dispatch).map(|name| &**name)
+        self.names.get(&dispatch).map(|name| &**name).filter(|name| !name.is_empty())
     }
 }

@@ -219,7 +219,9 @@ fn read_ceilings(path: &Path) -> Result<Vec<(String, f64)>> {
     let names = file.header().to_vec();
     let row = file.next_row()?.ok_or_else(|| Error::in_file(path, "has a header but no row"))?;
     let titled = names.into_iter().enumerate().filter(|(_, name)| is_ceiling(name));
-    let ceiling = |(column, name)| Ok((name, row.number(column)?.unwrap_or(f64::NAN)));
+    let ceiling = |(column, name)| {
+        Ok((name, row.count(column)?.filter(|rate| rate.is_finite()).unwrap_or(f64::NAN)))
+    };
     let ceilings = titled.map(ceiling).collect();
     // The other devices' rows are not used, but damage to them is still reported.
     while file.next_row()?.is_some() {}

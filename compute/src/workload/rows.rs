@@ -84,6 +84,9 @@ impl CounterReader {
             return Ok(value as f64);
         }
         let value = row.count(column)?.unwrap_or(f64::NAN);
+        if value.is_infinite() {
+            return Err(row.cell_error(column, "which no counter can reach"));
+        }
         if self.rounded.is_none() && value >= 1e11 && text.len() <= 11 && text.contains(&b'E') {
             let problem =
                 "which a spreadsheet has rounded; results that use such cells are as coarse";

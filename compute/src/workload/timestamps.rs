@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::input::{CsvFile, Row};
+use crate::input::{CsvFile, Row, whole_number};
 use crate::{Error, Result};
 
 /// The significant digits that a spreadsheet keeps.
@@ -43,7 +43,9 @@ impl Timestamps {
         };
         self.inspect(row, start, from)?;
         self.inspect(row, end, to)?;
-        let duration = match (exact(&row.text(start)), exact(&row.text(end))) {
+        // A timestamp may be too long for an `f64`.
+        let exact = |column| whole_number(&row.text(column)).map(i128::from);
+        let duration = match (exact(start), exact(end)) {
             (Some(from), Some(to)) => (to - from) as f64,
             _ => to - from,
         };
@@ -92,10 +94,4 @@ impl Timestamps {
             format!("timestamps such as {example} have lost their digits ({sign}), {ADVICE}");
         Err(Error::at_line(path, *line, message))
     }
-}
-
-/// A timestamp that is an integer may be too long for an `f64`.
-fn exact(text: &str) -> Option<i128> {
-    let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(text);
-    whole.parse::<u64>().ok().map(i128::from)
 }
