@@ -22,7 +22,7 @@ fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
 }
 
 /// A whole text file of up to 64 MiB, in UTF-8 or, with a byte-order mark, UTF-16.
-pub fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = open_decoded(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
     if read.map_err(|error| Error::in_file(path, error))? as u64 > MAX_TEXT_BYTES {
@@ -31,8 +31,42 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
+/// The first line that has the cell `key_column`, and how many lines came before it.
+fn find_header(file: &mut impl BufRead, path: &Path, key_column: &str) -> Result<(Vec<u8>, u64)> {
+    let mut line = Vec::new();
+    let mut lines_before_header = 0;
+    loop {
+        let read = file.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
+        if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
+            return Err(Error::in_file(path, "the file is empty"));
+        }
+        let mut cells = line.split(|byte| b",;\t\r\"".contains(byte));
+        if cells.any(|cell| cell.trim_ascii().eq_ignore_ascii_case(key_column.as_bytes())) {
+            return Ok((line, lines_before_header));
+        }
+        lines_before_header += 1;
+        if lines_before_header > MAX_LINES_BEFORE_HEADER {
+            let message = format!("found no header line with a column {key_column}");
+            return Err(Error::in_file(path, message));
+        }
+        line.clear();
+    }
+}
+
+/// The whole number that `text` gives with all its digits, as `12`, `12.00` and `1.2E+1` do.
+/// `1.000` might mean a thousand.
+pub(crate) fn whole_number(text: &str) -> Option<u64> {
+    text.parse().ok().or_else(|| {
+        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+        let (whole, fraction) = mantissa.split_once(['.', ','])?;
+        let (moved, zeros) = fraction.split_at_checked(exponent.parse().ok()?)?;
+        let is_whole = zeros.bytes().all(|digit| digit == b'0') && (moved, zeros) != ("", "000");
+        format!("{whole}{moved}").parse().ok().filter(|_| is_whole)
+    })
+}
+
 /// A CSV file, streamed row by row. Commas, semicolons or tabs may separate its cells.
-pub struct CsvFile {
+pub(crate) struct CsvFile {
     path: PathBuf,
     reader: csv::Reader<Box<dyn Read + Send>>,
     record: csv::ByteRecord,
@@ -44,26 +78,10 @@ pub struct CsvFile {
 }
 
 impl CsvFile {
-    /// Opens a file whose header is the first line that mentions `key_column`.
-    pub fn open(path: &Path, key_column: &str) -> Result<Self> {
+    /// Opens a file whose header is the first line that has the cell `key_column`.
+    pub(crate) fn open(path: &Path, key_column: &str) -> Result<Self> {
         let mut rest = BufReader::new(open_decoded(path)?);
-        let mut line = Vec::new();
-        let mut lines_before_header = 0;
-        loop {
-            let read = rest.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
-            if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
-                return Err(Error::in_file(path, "the file is empty"));
-            }
-            if String::from_utf8_lossy(&line).to_lowercase().contains(&key_column.to_lowercase()) {
-                break;
-            }
-            lines_before_header += 1;
-            if lines_before_header > MAX_LINES_BEFORE_HEADER {
-                let message = format!("found no header line with a column {key_column}");
-                return Err(Error::in_file(path, message));
-            }
-            line.clear();
-        }
+        let (line, lines_before_header) = find_header(&mut rest, path, key_column)?;
         let titles = line.split(|&byte| byte == b'\r').next().unwrap_or_default();
         let uses = |delimiter: &u8| memchr::memchr_iter(*delimiter, titles).count();
         let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
@@ -97,22 +115,22 @@ impl CsvFile {
     }
 
     /// The path that the file was opened by.
-    pub fn path(&self) -> &Path {
+    pub(crate) fn path(&self) -> &Path {
         &self.path
     }
 
     /// The column titles, trimmed.
-    pub fn header(&self) -> &[String] {
+    pub(crate) fn header(&self) -> &[String] {
         &self.header
     }
 
     /// The position of the column with this title, in any letter case.
-    pub fn column(&self, title: &str) -> Option<usize> {
+    pub(crate) fn column(&self, title: &str) -> Option<usize> {
         self.positions.get(&title.to_ascii_lowercase()).copied()
     }
 
     /// Like [`column`](Self::column), but a missing column is an error.
-    pub fn require(&self, title: &str) -> Result<usize> {
+    pub(crate) fn require(&self, title: &str) -> Result<usize> {
         self.column(title).ok_or_else(|| {
             let message = format!("the header has no column {title}");
             Error::at_line(&self.path, self.lines_before_header + 1, message)
@@ -120,7 +138,7 @@ impl CsvFile {
     }
 
     /// The next row that is not empty. One with more or fewer cells than the header is an error.
-    pub fn next_row(&mut self) -> Result<Option<Row<'_>>> {
+    pub(crate) fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         loop {
             let read = self.reader.read_byte_record(&mut self.record);
             if !read.map_err(|error| Error::in_file(&self.path, error))? {
@@ -150,13 +168,13 @@ impl CsvFile {
 
 /// One row of a [`CsvFile`]. Cells are addressed by the positions that the file gives for titles.
 #[derive(Clone, Copy)]
-pub struct Row<'a> {
+pub(crate) struct Row<'a> {
     file: &'a CsvFile,
 }
 
 impl<'a> Row<'a> {
     /// The row's line in the file, counted from 1.
-    pub fn line(&self) -> u64 {
+    pub(crate) fn line(&self) -> u64 {
         let CsvFile { reader, record, lines_before_header, .. } = self.file;
         // A record's own position lies before the blank lines that precede it.
         let breaks = memchr::memchr_iter(b'\n', record.as_slice()).count() as u64;
@@ -165,29 +183,29 @@ impl<'a> Row<'a> {
     }
 
     /// An error that names the file and this row's line.
-    pub fn error(&self, message: impl Display) -> Error {
+    pub(crate) fn error(&self, message: impl Display) -> Error {
         Error::at_line(&self.file.path, self.line(), message)
     }
 
     /// An error that also names a cell's column and quotes it: `Title is "text", {problem}`.
-    pub fn cell_error(&self, column: usize, problem: impl Display) -> Error {
+    pub(crate) fn cell_error(&self, column: usize, problem: impl Display) -> Error {
         let (title, text) = (&self.file.header[column], self.text(column));
         self.error(format_args!("{title} is \"{}\", {problem}", shorten(&text, 60)))
     }
 
     /// A cell's bytes, trimmed.
-    pub fn bytes(&self, column: usize) -> &'a [u8] {
+    pub(crate) fn bytes(&self, column: usize) -> &'a [u8] {
         self.file.record.get(column).unwrap_or_default().trim_ascii()
     }
 
     /// A cell's text, trimmed.
-    pub fn text(&self, column: usize) -> Cow<'a, str> {
+    pub(crate) fn text(&self, column: usize) -> Cow<'a, str> {
         String::from_utf8_lossy(self.bytes(column))
     }
 
     /// A cell as a number such as `12`, `12.5` or `8.1E+14`, or `None` if it is empty.
     /// Where commas do not separate cells, a comma may be the decimal mark.
-    pub fn number(&self, column: usize) -> Result<Option<f64>> {
+    pub(crate) fn number(&self, column: usize) -> Result<Option<f64>> {
         let text = self.text(column);
         if text.is_empty() {
             return Ok(None);
@@ -201,7 +219,7 @@ impl<'a> Row<'a> {
         })
     }
 
-    /// Like [`number`](Self::number), for a cell that is seldom a fraction. Where commas do not
+    /// Like [`number`](Self::number), for a cell that may hold thousands. Where commas do not
     /// separate cells, `1.234` and `1,234` might each mean 1234, and are refused.
     pub(crate) fn count(&self, column: usize) -> Result<Option<f64>> {
         if self.file.delimiter != b','
@@ -223,11 +241,10 @@ impl<'a> Row<'a> {
         gap.map(|(_, title)| title.as_str())
     }
 
-    /// A cell as an exact whole number; `12.0` is one. `8.1E+14`, which has lost digits, is not.
-    pub fn integer(&self, column: usize) -> Result<u64> {
+    /// A cell as a [`whole_number`]. `8.1E+14`, which has lost digits, is none.
+    pub(crate) fn integer(&self, column: usize) -> Result<u64> {
         let text = self.text(column);
-        let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(&text);
-        whole.parse().map_err(|_| match self.number(column) {
+        whole_number(&text).ok_or_else(|| match self.number(column) {
             Ok(Some(_)) if text.contains(['e', 'E']) => self.cell_error(
                 column,
                 "which has lost its digits, as happens in a spreadsheet; use the original file",
@@ -250,6 +267,22 @@ mod tests {
             rows.push((row.line(), row.integer(column).unwrap()));
         }
         rows
+    }
+
+    #[test]
+    fn a_title_that_mentions_the_key_column_is_not_the_header() {
+        assert_eq!(rows_of("Each id and its n\n\"ID\";n\na;1\n"), [(3, 1)]);
+    }
+
+    #[test]
+    fn a_whole_number_needs_all_its_digits_and_one_meaning() {
+        for text in ["4096", "4096.0", "4096,00", "4.096E+03", "4,09600e3"] {
+            assert_eq!(whole_number(text), Some(4096), "{text}");
+        }
+        assert_eq!(whole_number("1.700000000000000001E+18"), Some(1_700_000_000_000_000_001));
+        for text in ["4.1E+03", "4096.5", "4.000", "4,000", "4.0E-1", "-4.0", "4.é", ""] {
+            assert_eq!(whole_number(text), None, "{text}");
+        }
     }
 
     #[test]

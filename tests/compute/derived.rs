@@ -21,13 +21,13 @@ fn device(architecture: &str, dies: u64, engines: u64) -> Device {
     Device::new("described", architecture, properties).unwrap()
 }
 
-/// X counts in block SQ and C in TCC; `derived` starts on line 5 of the file.
+/// X counts in block SQ, typed in lower case, and C in TCC; `derived` starts on line 5 of the file.
 fn counters_with(device: &Device, derived: &[(&str, &str)]) -> rocsys_compute::Result<CounterSet> {
     let line = |name: &str, source: &str| {
         format!("  - {{name: {name}, definitions: [{{architectures: [gfx942], {source}}}]}}\n")
     };
     let mut text = "rocprofiler-sdk:\n  counters:\n".to_owned();
-    text += &(line("X", "block: SQ, event: 1") + &line("C", "block: TCC, event: 2"));
+    text += &(line("X", "block: sq, event: 1") + &line("C", "block: TCC, event: 2"));
     text.extend(derived.iter().map(|(name, value)| line(name, &format!("expression: '{value}'"))));
     let scratch = Scratch::new();
     CounterSet::new(&Definitions::load(&scratch.write("own.yaml", text))?, device)
@@ -90,6 +90,14 @@ fn expressions_have_the_documented_values() {
         let sizes = counters.dimensions_of(&expression).unwrap().into_iter().map(|e| e.size);
         assert_eq!(sizes.product::<u64>(), expected.len() as u64, "{text}");
     }
+}
+
+#[test]
+fn readings_that_are_short_or_absent_have_errors_of_their_own() {
+    let counters = counters_with(&device("gfx942", 2, 2), &[("SUM", "reduce(X,sum)")]).unwrap();
+    let short = counters.by_name("X").unwrap().records(&[1.0]).unwrap_err();
+    assert!(matches!(short, CounterError::WrongValueCount { instances: 4, values: 1, .. }));
+    assert_eq!(counters.evaluate("SUM", &[]), Err(CounterError::NotRead("X".into())));
 }
 
 #[test]

@@ -12,8 +12,10 @@ const FILE_NAME: &str = "counter_defs.yaml";
 
 /// Where a counter's values come from.
 #[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
 pub enum Source {
     /// The hardware counts it.
+    #[non_exhaustive]
     Hardware {
         /// The block that counts, such as `SQ` or `TCC`.
         block: String,
@@ -141,5 +143,5 @@ fn source_of(name: &str, entry: &Node) -> Result<(Source, Place)> {
         );
     };
     let event = entry.require("event")?.integer()?;
-    Ok((Source::Hardware { block: block.text()?.into(), event }, block.place()))
+    Ok((Source::Hardware { block: block.text()?.to_ascii_uppercase(), event }, block.place()))
 }

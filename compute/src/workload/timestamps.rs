@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::input::{CsvFile, Row};
+use crate::input::{CsvFile, Row, whole_number};
 use crate::{Error, Result};
 
 /// The significant digits that a spreadsheet keeps.
@@ -23,7 +23,7 @@ pub(super) struct Timestamps {
 }
 
 impl Timestamps {
-    pub fn of(file: &CsvFile) -> Result<Self> {
+    pub(super) fn of(file: &CsvFile) -> Result<Self> {
         Ok(Self {
             columns: [file.require("Start_Timestamp")?, file.require("End_Timestamp")?],
             rows: 0,
@@ -36,14 +36,16 @@ impl Timestamps {
     }
 
     /// A row's duration in ns; NaN if a timestamp is empty.
-    pub fn duration(&mut self, row: Row) -> Result<f64> {
+    pub(super) fn duration(&mut self, row: Row) -> Result<f64> {
         let [start, end] = self.columns;
         let (Some(from), Some(to)) = (row.number(start)?, row.number(end)?) else {
             return Ok(f64::NAN);
         };
         self.inspect(row, start, from)?;
         self.inspect(row, end, to)?;
-        let duration = match (exact(&row.text(start)), exact(&row.text(end))) {
+        // A timestamp may be too long for an `f64`.
+        let exact = |column| whole_number(&row.text(column)).map(i128::from);
+        let duration = match (exact(start), exact(end)) {
             (Some(from), Some(to)) => (to - from) as f64,
             _ => to - from,
         };
@@ -76,7 +78,7 @@ impl Timestamps {
     }
 
     /// Fails if the file as a whole has lost digits; one round timestamp proves nothing.
-    pub fn check(&self, path: &Path) -> Result<()> {
+    pub(super) fn check(&self, path: &Path) -> Result<()> {
         let Some((line, example)) = &self.first else {
             return Err(Error::in_file(path, "no row has both of its timestamps"));
         };
@@ -92,10 +94,4 @@ impl Timestamps {
             format!("timestamps such as {example} have lost their digits ({sign}), {ADVICE}");
         Err(Error::at_line(path, *line, message))
     }
-}
-
-/// A timestamp that is an integer may be too long for an `f64`.
-fn exact(text: &str) -> Option<i128> {
-    let whole = text.strip_suffix(".0").or_else(|| text.strip_suffix(",0")).unwrap_or(text);
-    whole.parse::<u64>().ok().map(i128::from)
 }
