@@ -20,6 +20,7 @@ enum Storage {
     Mapped(Mmap),
 }
 
+/// Cheap to clone.
 #[derive(Clone)]
 pub struct Bytes {
     storage: Arc<Storage>,
@@ -27,6 +28,7 @@ pub struct Bytes {
 }
 
 impl Bytes {
+    /// Reads a small file, and maps a large one.
     pub fn of_file(file: &File) -> io::Result<Self> {
         let len = file.metadata()?.len();
         if len < MAPPED_FROM {

@@ -1,4 +1,6 @@
 //! Finds and loads the debug information of ELF files, wherever and however it is stored.
+//!
+//! This is the inside of the rocsys commands, and no interface for other programs.
 
 mod bytes;
 mod origins;
@@ -15,7 +17,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// The parsed headers of an [`ElfFile`].
 pub type Elf<'data> = ElfFile64<'data, object::LittleEndian>;
+/// What DWARF is read through.
 pub type Reader = EndianReader<LittleEndian, Bytes>;
 /// Gives the file, line and inlined functions of a link-time address.
 pub type SourceMap = addr2line::Context<Reader>;
@@ -45,6 +49,7 @@ impl ElfFile {
         &self.bytes
     }
 
+    /// `None` unless it is a 64-bit little-endian ELF file.
     pub fn parse(&self) -> Option<Elf<'_>> {
         Elf::parse(self.bytes()).ok()
     }

@@ -27,9 +27,11 @@ impl OriginsWriter {
     }
 }
 
+/// Leads from the addresses of moved code to those of its original.
 pub struct Origins(Bytes);
 
 impl Origins {
+    /// Stored in rewritten files, so its layout cannot change under this name.
     pub const SECTION: &str = ".rocsys.origins.v1";
 
     /// `None` if the file has not been rewritten.
@@ -45,5 +47,23 @@ impl Origins {
         };
         let run = &runs[runs.partition_point(|run| field(run, 0) <= address).checked_sub(1)?];
         Some(field(run, 1) + (address - field(run, 0)).min(field(run, 2).saturating_sub(1)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_is_written_and_read_as_it_was_released() {
+        let stored = b"\x00\x90\0\0\x00\x10\0\0\x05\0\0\0\x20\x90\0\0\x05\x10\0\0\x01\0\0\0";
+        let mut writer = OriginsWriter::default();
+        for (new, old, len) in [(0x9000, 0x1000, 2), (0x9002, 0x1002, 3), (0x9020, 0x1005, 1)] {
+            writer.add(new, old, len);
+        }
+        assert_eq!((Origins::SECTION, &*writer.to_bytes()), (".rocsys.origins.v1", &stored[..]));
+        let origins = Origins(stored.to_vec().into());
+        let found = [0x8fff, 0x9003, 0x9010, 0x9020].map(|address| origins.find(address));
+        assert_eq!(found, [None, Some(0x1003), Some(0x1004), Some(0x1005)]);
     }
 }

@@ -4,7 +4,6 @@ use std::io;
 
 /// A reason to give up on a whole file. Each message reads on from the file's name and a colon.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum Error {
     #[error(transparent)]
     Io(#[from] io::Error),
@@ -50,7 +49,6 @@ pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What keeps a function from being moved safely.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum Hazard {
     #[error("it shares code with another function")]
     SharesCode,

@@ -1,4 +1,4 @@
-//! An opened executable or library, and what is known of each function in it.
+//! An opened executable or library.
 
 use std::ffi::OsStr;
 use std::ops::Range;
@@ -6,13 +6,12 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use object::{LittleEndian as LE, elf};
+use object::elf;
 use rocsys_debug_info::{ElfFile, SourceMap};
 
 use crate::analysis::survey::Survey;
 use crate::error::{Error, Result};
 use crate::image::Image;
-use crate::select::{Decision, Skipped};
 
 /// The bytes of an ELF file and of its separate debug file, if it has one.
 pub struct Input {
@@ -21,6 +20,7 @@ pub struct Input {
 }
 
 impl Input {
+    /// Reads the file, and looks for its debug file.
     pub fn open(path: &Path) -> Result<Self> {
         if !path.metadata()?.is_file() {
             return Err(Error::NotAFile);
@@ -37,10 +37,17 @@ impl Input {
         Self { debug_file: file.debug_file(), file }
     }
 
+    /// Whether it is a copy that [`Module::write_elf`] wrote.
     pub fn is_instrumented(&self) -> bool {
         let checked = Image::parse(self.file.bytes()).and_then(|image| image.check_supported());
         matches!(checked, Err(Error::AlreadyInstrumented))
     }
+}
+
+/// Whether the file is an x86-64 module that defines a symbol for other modules to use.
+pub fn exports_symbol(path: &Path, name: &str) -> bool {
+    let defines = |file: ElfFile| Image::parse(file.bytes()).ok()?.defines(name);
+    ElfFile::open(path).ok().and_then(defines) == Some(true)
 }
 
 /// A module whose functions have been found.
@@ -51,6 +58,7 @@ pub struct Module<'a> {
 }
 
 impl<'a> Module<'a> {
+    /// Finds the functions, or says why the file cannot be instrumented.
     pub fn new(input: &'a Input) -> Result<Self> {
         let image = Image::parse(input.file.bytes())?;
         image.check_supported()?;
@@ -75,9 +83,7 @@ impl<'a> Module<'a> {
     /// The dynamic loader that starts it. `None` for a library.
     pub fn interpreter(&self) -> Option<&'a Path> {
         let image = &self.survey.image;
-        let is_pie =
-            image.dynamic_value(elf::DT_FLAGS_1).unwrap_or(0) & u64::from(elf::DF_1_PIE) != 0;
-        let is_library = self.soname().is_some() && !is_pie && !image.is_fixed();
+        let is_library = self.soname().is_some() && !image.is_program();
         image.interpreter().filter(|_| !is_library).map(|path| Path::new(OsStr::from_bytes(path)))
     }
 
@@ -88,84 +94,10 @@ impl<'a> Module<'a> {
 
     /// Whether it calls a function of that name in another module.
     pub fn imports(&self, name: &str) -> bool {
-        let mut symbols = self.survey.image.symbols(elf::SHT_DYNSYM);
-        symbols
-            .any(|(symbol, it)| it == name.as_bytes() && symbol.st_shndx.get(LE) == elf::SHN_UNDEF)
+        self.survey.image.defines(name) == Some(false)
     }
 
     pub fn function_count(&self) -> usize {
         self.survey.groups.len()
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Linkage {
-    Unknown,
-    Global,
-    Local,
-    Weak,
-    Unique,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Visibility {
-    Unknown,
-    Default,
-    Internal,
-    Hidden,
-    Protected,
-}
-
-/// One function of a module, and what was decided about it.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Function {
-    /// The link-time address of its entry.
-    pub address: u64,
-    /// In bytes, cold parts included.
-    pub size: u64,
-    pub instructions: u64,
-    /// Demangled, without parameters; `<module>+0x<offset>` if it has no symbol.
-    pub name: String,
-    /// The name of its slices.
-    pub label: String,
-    /// Its source file if that is known, and the module's name otherwise.
-    pub module: Arc<str>,
-    pub linkage: Linkage,
-    pub visibility: Visibility,
-    pub has_loop: bool,
-    /// The loops that get probes; outer ones come first.
-    pub loops: Vec<LoopSite>,
-    /// Whether a thread that is running the original may come back to its first five bytes, by a
-    /// branch or from a call. Such an entry cannot be redirected in a running process.
-    pub entry_is_revisited: bool,
-    pub decision: Decision,
-    /// Whether control can come back to it by an exception or `longjmp`, and it can be moved.
-    pub(crate) recovers: bool,
-    pub(crate) group: usize,
-    pub(crate) loop_depth: u8,
-}
-
-impl Function {
-    pub fn is_selected(&self) -> bool {
-        matches!(self.decision, Decision::Taken(_))
-    }
-
-    /// A handler that is too small for slices of its own still has to end those that it skips.
-    pub(crate) fn is_moved(&self) -> bool {
-        use Skipped::{FewBytes, FewInstructions};
-        let is_small = matches!(self.decision, Decision::Skipped(FewInstructions(_) | FewBytes(_)));
-        self.is_selected() || is_small && self.recovers && !self.entry_is_revisited
-    }
-}
-
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct LoopSite {
-    /// The name of its slices.
-    pub label: String,
-    /// 1 for an outermost loop.
-    pub depth: u8,
-    /// Whether it has more than one way in.
-    pub is_irreducible: bool,
 }

@@ -3,12 +3,13 @@
 use std::io::{self, Write};
 
 use crate::error::Hazard;
-use crate::module::{Function, Linkage, Visibility};
+use crate::function::Function;
 use crate::select::{Decision, Skipped};
 
 /// Long names overflow their column and do not widen it for all.
 const WIDEST_COLUMN: usize = 64;
 
+/// A list of some of the functions of a run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Report {
     Available,
@@ -21,6 +22,7 @@ impl Report {
     pub const ALL: [Self; 4] =
         [Self::Available, Self::Instrumented, Self::Excluded, Self::Overlapping];
 
+    /// The stem of its files, and its key within them.
     pub fn name(self) -> &'static str {
         match self {
             Self::Available => "available",
@@ -30,6 +32,7 @@ impl Report {
         }
     }
 
+    /// Whether a function belongs in it.
     pub fn lists(self, function: &Function) -> bool {
         match self {
             Self::Available => true,
@@ -94,6 +97,7 @@ impl Report {
             )?;
             out.write_all(b", \"heuristics\": {")?;
             for (index, (key, value)) in heuristics(function).into_iter().enumerate() {
+                // Not `write!`, as this runs millions of times for a large library.
                 let pieces = [
                     if index == 0 { "\"" } else { ", \"" },
                     key,
@@ -163,21 +167,4 @@ fn heuristics(function: &Function) -> [(&'static str, bool); 10] {
         ("is_num_instructions_constrained", matches!(skipped, Some(FewInstructions(_)))),
         ("is_address_range_constrained", matches!(skipped, Some(FewBytes(_)))),
     ]
-}
-
-impl Linkage {
-    pub const ALL: [Self; 5] = [Self::Unknown, Self::Global, Self::Local, Self::Weak, Self::Unique];
-
-    pub fn name(self) -> &'static str {
-        ["unknown", "global", "local", "weak", "unique"][self as usize]
-    }
-}
-
-impl Visibility {
-    pub const ALL: [Self; 5] =
-        [Self::Unknown, Self::Default, Self::Internal, Self::Hidden, Self::Protected];
-
-    pub fn name(self) -> &'static str {
-        ["unknown", "default", "internal", "hidden", "protected"][self as usize]
-    }
 }

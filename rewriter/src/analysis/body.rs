@@ -3,76 +3,13 @@
 use std::ops::Range;
 
 use gimli::UnwindContext;
-use iced_x86::{Code, FlowControl, Instruction, Mnemonic, OpKind, Register, RflagsBits};
+use iced_x86::Mnemonic;
 
+use super::instruction::{Insn, Op, Returns, classify};
 use super::survey::{Group, Survey};
 use crate::error::Hazard;
 use crate::unwind::lsda::{CallSite, Lsda};
 use crate::unwind::read::{Cfa, Description, Rows};
-
-pub(crate) const STATUS_FLAGS: u32 = RflagsBits::OF
-    | RflagsBits::SF
-    | RflagsBits::ZF
-    | RflagsBits::AF
-    | RflagsBits::CF
-    | RflagsBits::PF;
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) enum Op {
-    Plain,
-    Call,
-    IndirectCall,
-    Jump,
-    Branch,
-    /// `jrcxz` and `loop`, which have no long form.
-    CountBranch,
-    IndirectJump,
-    Return,
-    Trap,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Debug)]
-pub(crate) enum Returns {
-    Once,
-    Never,
-    /// Like `setjmp`: frames may have been skipped when it returns.
-    Again,
-    /// Not to the instruction after the call.
-    Strangely,
-}
-
-pub(crate) struct Insn {
-    pub raw: Instruction,
-    pub op: Op,
-    pub returns: Returns,
-    /// Where the no-ops before it start. They are dropped, and alignment is made anew.
-    pub padded_from: u64,
-    /// The position of a RIP-relative displacement within the instruction, or 0.
-    pub displacement_at: u8,
-    /// The instruction that a direct branch reaches, if it is in this function.
-    pub target: Option<usize>,
-    pub part: usize,
-    pub row: usize,
-    call_site: Option<usize>,
-    /// The instruction at which an exception from here lands.
-    pub landing_pad: Option<usize>,
-}
-
-impl Insn {
-    pub fn branch_target(&self) -> Option<u64> {
-        matches!(self.op, Op::Jump | Op::Branch | Op::CountBranch)
-            .then(|| self.raw.near_branch_target())
-    }
-
-    pub fn is_call(&self) -> bool {
-        matches!(self.op, Op::Call | Op::IndirectCall)
-    }
-
-    /// Whether the processor would go on to the next address, were every call to return.
-    pub fn continues(&self) -> bool {
-        !matches!(self.op, Op::Jump | Op::IndirectJump | Op::Return | Op::Trap)
-    }
-}
 
 pub(crate) struct Part<'a> {
     pub unit: usize,
@@ -93,7 +30,7 @@ pub(crate) struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    pub fn decode(
+    pub(crate) fn decode(
         survey: &Survey<'a>,
         group: &Group,
         context: &mut UnwindContext<usize>,
@@ -191,16 +128,16 @@ impl<'a> Body<'a> {
         Ok(())
     }
 
-    pub fn entry(&self) -> u64 {
+    pub(crate) fn entry(&self) -> u64 {
         self.parts[0].range.start
     }
 
-    pub fn contains(&self, address: u64) -> bool {
+    pub(crate) fn contains(&self, address: u64) -> bool {
         self.parts.iter().any(|part| part.range.contains(&address))
     }
 
     /// The instruction that runs first after a jump to an address.
-    pub fn index_of(&self, address: u64) -> Option<usize> {
+    pub(crate) fn index_of(&self, address: u64) -> Option<usize> {
         let part = self.parts.iter().find(|part| part.range.contains(&address))?;
         let instructions = &self.instructions[part.instructions.clone()];
         let index = instructions.partition_point(|instruction| instruction.raw.ip() < address);
@@ -208,67 +145,36 @@ impl<'a> Body<'a> {
     }
 
     /// The instruction that follows in memory.
-    pub fn next(&self, index: usize) -> Option<usize> {
+    pub(crate) fn next(&self, index: usize) -> Option<usize> {
         let part = &self.parts[self.instructions[index].part];
         (index + 1 < part.instructions.end).then_some(index + 1)
     }
 
-    pub fn bytes(&self, index: usize) -> &'a [u8] {
+    pub(crate) fn bytes(&self, index: usize) -> &'a [u8] {
         let Insn { raw, part, .. } = &self.instructions[index];
         let part = &self.parts[*part];
         &part.bytes[(raw.ip() - part.range.start) as usize..][..raw.len()]
     }
 
-    pub fn cfa(&self, index: usize) -> Cfa {
+    pub(crate) fn cfa(&self, index: usize) -> Cfa {
         self.rows.rows[self.instructions[index].row].cfa
     }
 
     /// Whether the frame may be gone at an instruction, so that a jump there can be a tail call.
-    pub fn may_leave_at(&self, index: usize) -> bool {
+    pub(crate) fn may_leave_at(&self, index: usize) -> bool {
         !self.has_exact_rules || self.cfa(index) == Cfa::AT_ENTRY
     }
 
     /// Whether it catches exceptions or calls something like `setjmp`.
-    pub fn recovers(&self) -> bool {
+    pub(crate) fn recovers(&self) -> bool {
         let mut sites =
             self.parts.iter().flat_map(|part| &part.lsda).flat_map(|lsda| &lsda.call_sites);
         sites.any(|site| site.action != 0)
             || self.instructions.iter().any(|i| i.returns == Returns::Again)
     }
 
-    pub fn call_site(&self, index: usize) -> Option<&CallSite> {
+    pub(crate) fn call_site(&self, index: usize) -> Option<&CallSite> {
         let instruction = &self.instructions[index];
         Some(&self.parts[instruction.part].lsda.as_ref()?.call_sites[instruction.call_site?])
     }
-}
-
-fn classify(raw: &Instruction) -> Option<Op> {
-    if raw.is_invalid() || raw.memory_base() == Register::EIP {
-        return None;
-    }
-    Some(match raw.flow_control() {
-        FlowControl::Next | FlowControl::Interrupt if raw.mnemonic() != Mnemonic::Hlt => Op::Plain,
-        FlowControl::Next | FlowControl::Interrupt | FlowControl::Exception => Op::Trap,
-        FlowControl::Call if raw.code() == Code::Call_rel32_64 => Op::Call,
-        FlowControl::Call if raw.code() == Code::Syscall => Op::Plain,
-        FlowControl::IndirectCall if raw.code() == Code::Call_rm64 => Op::IndirectCall,
-        FlowControl::UnconditionalBranch if raw.is_jmp_short_or_near() => Op::Jump,
-        FlowControl::ConditionalBranch if raw.is_jcc_short_or_near() => Op::Branch,
-        FlowControl::ConditionalBranch => Op::CountBranch,
-        FlowControl::IndirectBranch if raw.code() == Code::Jmp_rm64 => Op::IndirectJump,
-        FlowControl::Return if raw.code() == Code::Retnq => Op::Return,
-        _ => return None,
-    })
-}
-
-/// The status flags that an instruction overwrites whatever its operands are.
-pub(crate) fn flags_written(raw: &Instruction) -> u32 {
-    use Mnemonic::{Rcl, Rcr, Rol, Ror, Sal, Sar, Shl, Shld, Shr, Shrd};
-    let is_shift =
-        matches!(raw.mnemonic(), Rcl | Rcr | Rol | Ror | Sal | Sar | Shl | Shld | Shr | Shrd);
-    let count_may_be_zero = is_shift && raw.op_kind(raw.op_count() - 1) == OpKind::Register;
-    if count_may_be_zero || raw.is_string_instruction() || raw.code() == Code::Syscall {
-        return 0;
-    }
-    raw.rflags_modified() & STATUS_FLAGS
 }

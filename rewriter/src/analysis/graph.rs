@@ -5,7 +5,8 @@ use std::ops::Range;
 use foldhash::HashSet;
 use iced_x86::Mnemonic;
 
-use super::body::{Body, Op, Returns, STATUS_FLAGS, flags_written};
+use super::body::Body;
+use super::instruction::{Op, Returns, STATUS_FLAGS, flags_written};
 use super::jumps::Jumps;
 
 /// How many blocks to search for a reader of the flags before assuming that there is one.
@@ -22,7 +23,7 @@ pub(crate) struct Graph {
 }
 
 impl Graph {
-    pub fn new(body: &Body, jumps: &Jumps) -> Self {
+    pub(crate) fn new(body: &Body, jumps: &Jumps) -> Self {
         let instructions = &body.instructions;
         let mut is_leader = vec![false; instructions.len() + 1];
         let mut is_pad = vec![false; instructions.len() + 1];
@@ -98,7 +99,7 @@ impl Graph {
             .any(|(block, reached)| !reached && !block.clone().all(is_filler))
     }
 
-    pub fn reached_from(&self, mut pending: Vec<usize>) -> Vec<bool> {
+    pub(crate) fn reached_from(&self, mut pending: Vec<usize>) -> Vec<bool> {
         let mut reached = vec![false; self.node_count()];
         while let Some(node) = pending.pop() {
             if !std::mem::replace(&mut reached[node], true) {
@@ -108,21 +109,21 @@ impl Graph {
         reached
     }
 
-    pub fn node_count(&self) -> usize {
+    pub(crate) fn node_count(&self) -> usize {
         self.edge_ends.len()
     }
 
-    pub fn dispatch_node(&self, dispatch: usize) -> usize {
+    pub(crate) fn dispatch_node(&self, dispatch: usize) -> usize {
         self.blocks.len() + dispatch
     }
 
-    pub fn successors(&self, node: usize) -> &[usize] {
+    pub(crate) fn successors(&self, node: usize) -> &[usize] {
         let start = node.checked_sub(1).map_or(0, |previous| self.edge_ends[previous]);
         &self.edges[start..self.edge_ends[node]]
     }
 
     /// Whether code from the start of a node on may read the status flags before it sets them.
-    pub fn needs_flags(&self, body: &Body, node: usize) -> bool {
+    pub(crate) fn needs_flags(&self, body: &Body, node: usize) -> bool {
         let (mut pending, mut seen) = (vec![(node, STATUS_FLAGS)], HashSet::default());
         'paths: while let Some((node, mut unset)) = pending.pop() {
             for instruction in

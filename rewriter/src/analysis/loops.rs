@@ -24,7 +24,7 @@ pub(crate) struct Loops {
 }
 
 impl Loops {
-    pub fn find(graph: &Graph, depth_limit: u8) -> Self {
+    pub(crate) fn find(graph: &Graph, depth_limit: u8) -> Self {
         let count = graph.node_count();
         let mut loops = Self { all: Vec::new(), around: vec![None; count] };
         if depth_limit == 0
@@ -75,12 +75,12 @@ impl Loops {
         loops
     }
 
-    pub fn depth(&self, inner: Option<usize>) -> u8 {
+    pub(crate) fn depth(&self, inner: Option<usize>) -> u8 {
         inner.map_or(0, |inner| self.all[inner].depth)
     }
 
     /// The innermost loop that holds both.
-    pub fn common(&self, mut a: Option<usize>, mut b: Option<usize>) -> Option<usize> {
+    pub(crate) fn common(&self, mut a: Option<usize>, mut b: Option<usize>) -> Option<usize> {
         while a != b {
             let deeper = if self.depth(a) >= self.depth(b) { &mut a } else { &mut b };
             *deeper = deeper.and_then(|inner| self.all[inner].parent);
@@ -89,7 +89,7 @@ impl Loops {
     }
 
     /// The loops from `inner` outwards, up to but without `outer`.
-    pub fn between(&self, inner: Option<usize>, outer: Option<usize>) -> Vec<usize> {
+    pub(crate) fn between(&self, inner: Option<usize>, outer: Option<usize>) -> Vec<usize> {
         let chain = std::iter::successors(inner, |&inner| self.all[inner].parent);
         chain.take_while(|&index| Some(index) != outer).collect()
     }

@@ -1,12 +1,11 @@
 //! Finds the functions of a module, and the control flow and loops of each.
 
 pub(crate) mod body;
-mod callees;
 pub(crate) mod graph;
-mod grouping;
+pub(crate) mod instruction;
 pub(crate) mod jumps;
 pub(crate) mod loops;
-mod slicing;
+mod sets;
 mod stack_depth;
 pub(crate) mod survey;
 
@@ -14,8 +13,9 @@ use gimli::UnwindContext;
 use iced_x86::Mnemonic;
 
 use crate::error::Hazard;
-use body::{Body, Op};
+use body::Body;
 use graph::Graph;
+use instruction::Op;
 use jumps::Jumps;
 use loops::Loops;
 use survey::{Group, Survey};
@@ -35,7 +35,7 @@ pub(crate) struct Analysis<'a> {
 }
 
 impl<'a> Analysis<'a> {
-    pub fn new(
+    pub(crate) fn new(
         survey: &Survey<'a>,
         group: &Group,
         loop_depth: u8,

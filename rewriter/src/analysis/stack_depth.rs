@@ -2,8 +2,9 @@
 
 use iced_x86::{Instruction, Mnemonic, OpKind, Register};
 
-use super::body::{Body, Op};
+use super::body::Body;
 use super::graph::Graph;
+use super::instruction::Op;
 use crate::error::Hazard;
 use crate::unwind::read::{Cfa, Row, Rows};
 use crate::unwind::{RBP, RSP};

@@ -9,14 +9,14 @@ use std::ops::Range;
 
 use crate::analysis::JUMP_SIZE;
 use crate::error::{Error, Hazard, Result};
+use crate::function::Function;
 use crate::image::PAGE;
-use crate::module::{Function, Module};
+use crate::module::Module;
 use crate::relocate::{RelocateOptions, TablePatch};
 use crate::select::{Decision, Selection, Skipped};
 
 /// Bytes to change in a process.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct Patch {
     pub address: u64,
     pub old: Vec<u8>,
@@ -25,8 +25,7 @@ pub struct Patch {
     pub function: Option<usize>,
 }
 
-/// All addresses are those of the process.
-#[non_exhaustive]
+/// What probes one module of a process. All addresses are those of the process.
 pub struct LiveCopies {
     /// A shared object that works only if it is loaded with no bias.
     pub shared_object: Vec<u8>,

@@ -1,9 +1,11 @@
 //! The least that the loader accepts around relocated code: no symbols and no relocations.
 
+use std::ops::Range;
+
 use object::{LittleEndian as LE, U16, U32, U64, bytes_of, elf};
 
 use crate::error::Result;
-use crate::image::{PAGE, Segment, Sym};
+use crate::image::{PAGE, Segment, Sym, segment};
 use crate::relocate::Relocated;
 
 /// Offsets within the first page. The symbol and its name are the null ones.
@@ -42,15 +44,9 @@ pub(super) fn write(relocated: &Relocated, bias: u64) -> Result<Vec<u8>> {
         // Without this, the loader would make every stack executable.
         (elf::PT_GNU_STACK, write, 0..0),
     ];
-    let segments = segments.map(|(kind, flags, offsets)| Segment {
-        p_type: U32::new(LE, kind),
-        p_flags: U32::new(LE, flags),
-        p_offset: U64::new(LE, offsets.start),
-        p_vaddr: U64::new(LE, address + offsets.start),
-        p_paddr: U64::new(LE, address + offsets.start),
-        p_filesz: U64::new(LE, offsets.end - offsets.start),
-        p_memsz: U64::new(LE, offsets.end - offsets.start),
-        p_align: U64::new(LE, if kind == elf::PT_LOAD { PAGE } else { 4 }),
+    let segments = segments.map(|(kind, flags, Range { start, end })| {
+        let align = if kind == elf::PT_LOAD { PAGE } else { 4 };
+        segment(kind, flags, start, address + start, end - start, align)
     });
 
     let mut file = vec![0; end as usize];

@@ -14,6 +14,7 @@ use crate::image::{Image, Rela, records, string_at};
 use crate::relocate::{PROBE_SYMBOLS, Relocated, TablePatch};
 
 const DYNAMIC_ENTRY_SIZE: usize = 16;
+const CONTRADICTION: Error = Error::Damaged("its dynamic section contradicts its section table");
 
 /// What `$ORIGIN` means in the library search path of the copy.
 #[derive(Clone, Debug, Default)]
@@ -46,6 +47,17 @@ impl Dynamic {
         offset
     }
 
+    fn name_libraries(&mut self, options: &OutputOptions) {
+        for library in options.load_first.iter().rev() {
+            let name = self.add_string(library);
+            self.entries.insert(0, (elf::DT_NEEDED.into(), name));
+        }
+        if let Some(soname) = &options.soname {
+            let name = self.add_string(soname);
+            self.set(elf::DT_SONAME, name);
+        }
+    }
+
     fn apply_origin(&mut self, origin: &Origin) {
         let (Origin::CopyThen(directory) | Origin::Only(directory)) = origin else { return };
         let pattern =
@@ -72,16 +84,8 @@ pub(super) fn place<'a>(
     options: &OutputOptions,
     layout: &mut Layout<'a>,
 ) -> Result<()> {
-    let damaged = || Error::Damaged("its dynamic section contradicts its section table");
-    let section_at = |kind: u32, tag: u32| {
-        let address = image.dynamic_value(tag)?;
-        image
-            .sections
-            .iter()
-            .position(|s| s.kind() == kind && s.address == address && !s.data.is_empty())
-    };
-    let symbol_section = section_at(elf::SHT_DYNSYM, elf::DT_SYMTAB).ok_or_else(damaged)?;
-    let string_section = section_at(elf::SHT_STRTAB, elf::DT_STRTAB).ok_or_else(damaged)?;
+    let symbol_section = section_of(image, elf::SHT_DYNSYM, elf::DT_SYMTAB).ok_or(CONTRADICTION)?;
+    let string_section = section_of(image, elf::SHT_STRTAB, elf::DT_STRTAB).ok_or(CONTRADICTION)?;
     let strings = image.sections[string_section].data.to_vec();
     let mut dynamic = Dynamic { entries: image.dynamic().collect(), strings };
     let (evicted, shift) = layout.place_evicted(image);
@@ -91,66 +95,17 @@ pub(super) fn place<'a>(
             dynamic.set(tag, address.wrapping_add(shift));
         }
     }
-
-    // Hash tables cover only the old symbols, which is enough: nobody looks up an import.
-    let mut symbols = records(image.sections[symbol_section].data).to_vec();
-    let mut relocations = moved_relocations(image, relocated).ok_or_else(damaged)?;
-    for (slot, name) in (0..).zip(PROBE_SYMBOLS) {
-        relocations.push(Rela {
-            r_offset: U64::new(LE, relocated.data.address + 8 * slot),
-            r_info: Rela::r_info(LE, false, symbols.len() as u32, elf::R_X86_64_GLOB_DAT),
-            r_addend: I64::new(LE, 0),
-        });
-        symbols.push(symbol(
-            dynamic.add_string(name.as_bytes()) as u32,
-            elf::STB_WEAK,
-            elf::SHN_UNDEF,
-            0..0,
-        ));
-    }
+    import_probes(image, relocated, symbol_section, &mut dynamic, layout)?;
     dynamic.apply_origin(&options.origin);
-    for library in options.load_first.iter().rev() {
-        let name = dynamic.add_string(library);
-        dynamic.entries.insert(0, (elf::DT_NEEDED.into(), name));
-    }
-    if let Some(soname) = &options.soname {
-        let name = dynamic.add_string(soname);
-        dynamic.set(elf::DT_SONAME, name);
-    }
-
-    layout.align();
-    dynamic
-        .set(elf::DT_SYMTAB, layout.place(symbol_section, pod::bytes_of_slice(&symbols).to_vec()));
-    let relocation_section = section_at(elf::SHT_RELA, elf::DT_RELA)
-        .filter(|&index| image.sections[index].name != b".rela.plt");
-    let relocation_section =
-        relocation_section.unwrap_or_else(|| layout.find_or_add(".rela.dyn", elf::SHF_ALLOC));
-    layout.make_table(relocation_section, elf::SHT_RELA, size_of::<Rela>(), symbol_section);
-    dynamic.set(
-        elf::DT_RELA,
-        layout.place(relocation_section, pod::bytes_of_slice(&relocations).to_vec()),
-    );
-    dynamic.set(elf::DT_RELASZ, size_of_val(&relocations[..]) as u64);
-    dynamic.set(elf::DT_RELAENT, size_of::<Rela>() as u64);
-    if image.dynamic_value(elf::DT_VERSYM).is_some() {
-        let section = section_at(elf::SHT_GNU_VERSYM, elf::DT_VERSYM).ok_or_else(damaged)?;
-        let unversioned = elf::VER_NDX_GLOBAL.to_le_bytes().repeat(PROBE_SYMBOLS.len());
-        dynamic.set(
-            elf::DT_VERSYM,
-            layout.place(section, [image.sections[section].data, &unversioned].concat()),
-        );
-    }
+    dynamic.name_libraries(options);
     dynamic.set(elf::DT_STRSZ, dynamic.strings.len() as u64);
     let strings = std::mem::take(&mut dynamic.strings);
     dynamic.set(elf::DT_STRTAB, layout.place(string_section, strings));
 
     let fields = dynamic.entries.iter().chain(&[(0, 0)]).flat_map(|&(tag, value)| [tag, value]);
     let bytes: Vec<_> = fields.flat_map(u64::to_le_bytes).collect();
-    let index = image
-        .sections
-        .iter()
-        .position(|section| section.kind() == elf::SHT_DYNAMIC)
-        .ok_or_else(damaged)?;
+    let index = image.sections.iter().position(|section| section.kind() == elf::SHT_DYNAMIC);
+    let index = index.ok_or(CONTRADICTION)?;
     if bytes.len() <= image.sections[index].data.len() {
         layout.overwrite(file_offset(&image.sections[index].header), bytes);
     } else {
@@ -160,6 +115,56 @@ pub(super) fn place<'a>(
         layout.point_segment_at(elf::PT_DYNAMIC, index);
     }
     Ok(())
+}
+
+/// Places the symbols, the relocations and the versions, each grown by the probes' entry points.
+fn import_probes(
+    image: &Image,
+    relocated: &Relocated,
+    symbol_section: usize,
+    dynamic: &mut Dynamic,
+    layout: &mut Layout,
+) -> Result<()> {
+    // Hash tables cover only the old symbols, which is enough: nobody looks up an import.
+    let mut symbols = records(image.sections[symbol_section].data).to_vec();
+    let mut relocations = moved_relocations(image, relocated).ok_or(CONTRADICTION)?;
+    for (slot, name) in (0..).zip(PROBE_SYMBOLS) {
+        relocations.push(Rela {
+            r_offset: U64::new(LE, relocated.data.address + 8 * slot),
+            r_info: Rela::r_info(LE, false, symbols.len() as u32, elf::R_X86_64_GLOB_DAT),
+            r_addend: I64::new(LE, 0),
+        });
+        let name = dynamic.add_string(name.as_bytes()) as u32;
+        symbols.push(symbol(name, elf::STB_WEAK, elf::SHN_UNDEF, 0..0));
+    }
+
+    layout.align();
+    let symbols = pod::bytes_of_slice(&symbols).to_vec();
+    dynamic.set(elf::DT_SYMTAB, layout.place(symbol_section, symbols));
+    let section = section_of(image, elf::SHT_RELA, elf::DT_RELA)
+        .filter(|&index| image.sections[index].name != b".rela.plt")
+        .unwrap_or_else(|| layout.find_or_add(".rela.dyn", elf::SHF_ALLOC));
+    layout.make_table(section, elf::SHT_RELA, size_of::<Rela>(), symbol_section);
+    dynamic.set(elf::DT_RELA, layout.place(section, pod::bytes_of_slice(&relocations).to_vec()));
+    dynamic.set(elf::DT_RELASZ, size_of_val(&relocations[..]) as u64);
+    dynamic.set(elf::DT_RELAENT, size_of::<Rela>() as u64);
+    if image.dynamic_value(elf::DT_VERSYM).is_some() {
+        let section =
+            section_of(image, elf::SHT_GNU_VERSYM, elf::DT_VERSYM).ok_or(CONTRADICTION)?;
+        let unversioned = elf::VER_NDX_GLOBAL.to_le_bytes().repeat(PROBE_SYMBOLS.len());
+        let versions = [image.sections[section].data, &unversioned].concat();
+        dynamic.set(elf::DT_VERSYM, layout.place(section, versions));
+    }
+    Ok(())
+}
+
+/// The index of the section of a kind that a dynamic tag points to.
+fn section_of(image: &Image, kind: u32, tag: u32) -> Option<usize> {
+    let address = image.dynamic_value(tag)?;
+    image
+        .sections
+        .iter()
+        .position(|s| s.kind() == kind && s.address == address && !s.data.is_empty())
 }
 
 /// The relocations done at load time, with those of labels aimed at the copies.

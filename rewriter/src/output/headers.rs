@@ -7,7 +7,7 @@ use object::{LittleEndian as LE, U32, U64, elf, pod};
 
 use super::{Chunk, file_offset, room};
 use crate::error::{Error, Result};
-use crate::image::{Image, PAGE, Segment, string_at};
+use crate::image::{Image, PAGE, Segment, segment, string_at};
 
 type SectionHeader = elf::SectionHeader64<LE>;
 
@@ -39,7 +39,7 @@ pub(super) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(image: &Image) -> Result<Self> {
+    pub(super) fn new(image: &Image) -> Result<Self> {
         let span = image.span();
         let mut address = span.end.next_multiple_of(PAGE);
         let mut offset = (image.data.len() as u64).next_multiple_of(PAGE);
@@ -91,7 +91,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Appends what the segment table displaces, and returns its old addresses and their shift.
-    pub fn place_evicted(&mut self, image: &Image<'a>) -> (Range<u64>, u64) {
+    pub(super) fn place_evicted(&mut self, image: &Image<'a>) -> (Range<u64>, u64) {
         let Some(old) = self.evicted.clone() else { return (0..0, 0) };
         self.offset = self.offset.next_multiple_of(64) + old.start % 64;
         let base = image.span().start;
@@ -121,7 +121,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Starts a loaded segment on a new page and returns its address.
-    pub fn open_segment(&mut self, flags: u32) -> u64 {
+    pub(super) fn open_segment(&mut self, flags: u32) -> u64 {
         self.offset = self.offset.next_multiple_of(PAGE);
         self.loads.push(segment(elf::PT_LOAD, flags, self.offset, self.address(), 0, PAGE));
         self.address()
@@ -135,13 +135,13 @@ impl<'a> Layout<'a> {
     }
 
     /// Aligns for a table of 64-bit fields and returns its address.
-    pub fn align(&mut self) -> u64 {
+    pub(super) fn align(&mut self) -> u64 {
         self.offset = self.offset.next_multiple_of(8);
         self.address()
     }
 
     /// Appends the contents of the section with a name, which is added if the file had none.
-    pub fn place_section(
+    pub(super) fn place_section(
         &mut self,
         name: &str,
         flags: u32,
@@ -152,7 +152,7 @@ impl<'a> Layout<'a> {
         index
     }
 
-    pub fn find_or_add(&mut self, name: &str, flags: u32) -> usize {
+    pub(super) fn find_or_add(&mut self, name: &str, flags: u32) -> usize {
         let names = &self.section_names;
         let has_name = |header: &SectionHeader| {
             string_at(names, header.sh_name.get(LE).into()) == name.as_bytes()
@@ -177,7 +177,7 @@ impl<'a> Layout<'a> {
     }
 
     /// Appends new contents for a section and returns their address.
-    pub fn place(&mut self, section: usize, bytes: impl Into<Cow<'a, [u8]>>) -> u64 {
+    pub(super) fn place(&mut self, section: usize, bytes: impl Into<Cow<'a, [u8]>>) -> u64 {
         let (bytes, address) = (bytes.into(), self.address());
         let header = &mut self.sections[section];
         let is_loaded = header.sh_flags.get(LE) & u64::from(elf::SHF_ALLOC) != 0;
@@ -196,12 +196,12 @@ impl<'a> Layout<'a> {
         self.chunks.push((std::mem::replace(&mut self.offset, end), bytes));
     }
 
-    pub fn overwrite(&mut self, offset: u64, bytes: Vec<u8>) {
+    pub(super) fn overwrite(&mut self, offset: u64, bytes: Vec<u8>) {
         self.chunks.push((offset, bytes.into()));
     }
 
     /// Makes a section a table of fixed-size entries that refer to the section `link`.
-    pub fn make_table(
+    pub(super) fn make_table(
         &mut self,
         section: usize,
         kind: u32,
@@ -216,7 +216,7 @@ impl<'a> Layout<'a> {
         header
     }
 
-    pub fn point_segment_at(&mut self, kind: u32, section: usize) {
+    pub(super) fn point_segment_at(&mut self, kind: u32, section: usize) {
         let header = &self.sections[section];
         let flags = if kind == elf::PT_DYNAMIC { elf::PF_R | elf::PF_W } else { elf::PF_R };
         let (address, size) = (header.sh_addr.get(LE), header.sh_size.get(LE));
@@ -227,7 +227,7 @@ impl<'a> Layout<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Result<Vec<Chunk<'a>>> {
+    pub(super) fn finish(mut self) -> Result<Vec<Chunk<'a>>> {
         let names = std::mem::take(&mut self.section_names);
         self.place(self.header.e_shstrndx.get(LE).into(), names);
         self.align();
@@ -259,21 +259,5 @@ impl<'a> Layout<'a> {
         self.overwrite(offset, pod::bytes_of_slice(&self.segments).to_vec());
         self.overwrite(0, pod::bytes_of(&self.header).to_vec());
         Ok(self.chunks)
-    }
-}
-
-fn segment(kind: u32, flags: u32, offset: u64, address: u64, size: u64, align: u64) -> Segment {
-    let [p_offset, p_vaddr, p_filesz, p_align] =
-        [offset, address, size, align].map(|value| U64::new(LE, value));
-    let (p_type, p_flags) = (U32::new(LE, kind), U32::new(LE, flags));
-    Segment {
-        p_type,
-        p_flags,
-        p_offset,
-        p_vaddr,
-        p_paddr: p_vaddr,
-        p_filesz,
-        p_memsz: p_filesz,
-        p_align,
     }
 }

@@ -16,18 +16,19 @@ use rocsys_debug_info::ElfFile;
 
 use crate::analysis::JUMP_SIZE;
 use crate::error::{Error, Result};
+use crate::function::Function;
 use crate::image::{Image, PAGE};
-use crate::module::{Function, Module};
+use crate::module::Module;
 use crate::relocate::{RelocateOptions, Relocated, TablePatch};
-use crate::unwind::write::Table;
+use crate::unwind::table::Table;
 pub use dynamic::Origin;
 use headers::Layout;
 
 /// The section that holds stored settings, as NUL-terminated `NAME=VALUE` entries.
 const SETTINGS_SECTION: &str = ".rocsys.settings.v1";
 
+/// What goes into the copy of a file.
 #[derive(Clone, Debug, Default)]
-#[non_exhaustive]
 pub struct OutputOptions {
     pub relocate: RelocateOptions,
     /// Fills the old bodies with `int3`, so that a missed transfer stops the program. For tests.

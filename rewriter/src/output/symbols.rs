@@ -5,8 +5,9 @@ use std::ops::Range;
 use object::{LittleEndian as LE, U16, U32, U64, elf, pod};
 
 use super::headers::Layout;
+use crate::function::Function;
 use crate::image::Sym;
-use crate::module::{Function, Module};
+use crate::module::Module;
 use crate::relocate::Relocated;
 
 pub(super) fn symbol(name: u32, binding: u8, section: u16, range: Range<u64>) -> Sym {

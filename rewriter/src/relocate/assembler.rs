@@ -15,10 +15,10 @@ pub(super) struct Label(usize);
 pub(super) struct Condition(pub u8);
 
 impl Condition {
-    pub const BELOW: Self = Self(2);
-    pub const NOT_BELOW: Self = Self(3);
-    pub const ZERO: Self = Self(4);
-    pub const NOT_ZERO: Self = Self(5);
+    pub(super) const BELOW: Self = Self(2);
+    pub(super) const NOT_BELOW: Self = Self(3);
+    pub(super) const ZERO: Self = Self(4);
+    pub(super) const NOT_ZERO: Self = Self(5);
 }
 
 /// What a 32-bit displacement aims at.
@@ -60,25 +60,25 @@ pub(super) struct Assembler {
 }
 
 impl Assembler {
-    pub fn position(&self) -> Position {
+    pub(super) fn position(&self) -> Position {
         Position { fixed_bytes: self.bytes.len() as u32, flexibles: self.flexibles.len() as u32 }
     }
 
-    pub fn label(&mut self) -> Label {
+    pub(super) fn label(&mut self) -> Label {
         self.labels.push(Position::default());
         Label(self.labels.len() - 1)
     }
 
-    pub fn bind(&mut self, label: Label) {
+    pub(super) fn bind(&mut self, label: Label) {
         self.labels[label.0] = self.position();
     }
 
-    pub fn emit(&mut self, bytes: &[u8]) {
+    pub(super) fn emit(&mut self, bytes: &[u8]) {
         self.bytes.extend_from_slice(bytes);
     }
 
     /// Emits an instruction with a displacement between two runs of bytes.
-    pub fn emit_relative(&mut self, before: &[u8], target: Target, after: &[u8]) {
+    pub(super) fn emit_relative(&mut self, before: &[u8], target: Target, after: &[u8]) {
         self.emit(before);
         self.references.push(Reference {
             at: self.position(),
@@ -89,36 +89,36 @@ impl Assembler {
         self.emit(after);
     }
 
-    pub fn jump(&mut self, condition: Option<Condition>, label: Label) {
+    pub(super) fn jump(&mut self, condition: Option<Condition>, label: Label) {
         self.flexibles.push((self.bytes.len() as u32, Flexible::Jump(condition, label), 2));
     }
 
-    pub fn jump_far(&mut self, condition: Option<Condition>, target: Target) {
+    pub(super) fn jump_far(&mut self, condition: Option<Condition>, target: Target) {
         match condition {
             Some(Condition(code)) => self.emit_relative(&[0x0f, 0x80 | code], target, &[]),
             None => self.emit_relative(&[0xe9], target, &[]),
         }
     }
 
-    pub fn align(&mut self, boundary: u32) {
+    pub(super) fn align(&mut self, boundary: u32) {
         self.flexibles.push((self.bytes.len() as u32, Flexible::Align(boundary), 0));
     }
 
-    pub fn keep_in_one_line(&mut self, len: u32) {
+    pub(super) fn keep_in_one_line(&mut self, len: u32) {
         self.flexibles.push((self.bytes.len() as u32, Flexible::OneLine(len), 0));
     }
 
     /// The offset of a position from the function's start. Valid after `finish`.
-    pub fn offset(&self, position: Position) -> u32 {
+    pub(super) fn offset(&self, position: Position) -> u32 {
         position.fixed_bytes + self.growth[position.flexibles as usize]
     }
 
-    pub fn offset_of(&self, label: Label) -> u32 {
+    pub(super) fn offset_of(&self, label: Label) -> u32 {
         self.offset(self.labels[label.0])
     }
 
     /// Appends the function to `code`, and to `unresolved` its references to anything outside it.
-    pub fn finish(&mut self, code: &mut Vec<u8>, unresolved: &mut Vec<Reference<usize>>) {
+    pub(super) fn finish(&mut self, code: &mut Vec<u8>, unresolved: &mut Vec<Reference<usize>>) {
         let start = code.len();
         while self.relax(start as u32) {}
         let mut copied = 0;

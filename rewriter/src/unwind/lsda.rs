@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use gimli::Reader as _;
 
-use super::read::Slice;
+use super::read::{Slice, reader_at};
 use super::{INDIRECT, OMITTED, PC_RELATIVE, PC_RELATIVE_32, encoded_size, push_uleb};
 use crate::image::Image;
 
@@ -28,9 +28,9 @@ pub(crate) struct Lsda<'a> {
 }
 
 impl<'a> Lsda<'a> {
-    pub fn parse(image: &Image<'a>, address: u64, code_start: u64) -> Option<Self> {
+    pub(crate) fn parse(image: &Image<'a>, address: u64, code_start: u64) -> Option<Self> {
         let bytes = image.bytes_from(address);
-        let from = |offset: usize| Some(Slice::new(bytes.get(offset..)?, gimli::LittleEndian));
+        let from = |offset: usize| reader_at(bytes, offset);
         let position = |reader: &Slice| bytes.len() - reader.len();
         let pointer = |reader: &mut Slice, encoding: u8| {
             let field = address + position(reader) as u64;
@@ -54,50 +54,12 @@ impl<'a> Lsda<'a> {
         };
         let site_encoding = reader.read_u8().ok()?;
         let size = reader.read_uleb128().ok()? as usize;
-        let mut sites = reader.split(size).ok()?;
+        let sites = reader.split(size).ok()?;
         let action_base = position(&reader);
 
-        let mut call_sites: Vec<CallSite> = Vec::new();
-        while !sites.is_empty() {
-            let start = code_start.checked_add(read_value(&mut sites, site_encoding)?)?;
-            let end = start.checked_add(read_value(&mut sites, site_encoding)?)?;
-            let pad = read_value(&mut sites, site_encoding)?;
-            if call_sites.last().is_some_and(|last| last.range.end > start) {
-                return None;
-            }
-            call_sites.push(CallSite {
-                range: start..end,
-                landing_pad: (pad != 0).then(|| pad_base.wrapping_add(pad)),
-                action: sites.read_uleb128().ok()?,
-            });
-        }
-
-        // The format gives no sizes for the tables that follow, so find what the actions reach.
-        let (mut actions_end, mut type_count, mut specifications_size) = (action_base, 0, 0);
-        for site in call_sites.iter().filter(|site| site.action != 0) {
-            let mut next = action_base.checked_add(site.action as usize - 1)?;
-            for step in 0.. {
-                let mut record =
-                    from(next).filter(|_| step < MOST_ACTIONS && next >= action_base)?;
-                let filter = record.read_sleb128().ok()?;
-                let link_position = position(&record);
-                let link = record.read_sleb128().ok()?;
-                actions_end = actions_end.max(position(&record));
-                if filter >= 0 {
-                    type_count = type_count.max(filter as u64);
-                } else if let Some(base) = type_base {
-                    let mut list = from(base.checked_add(!filter as usize)?)?;
-                    while let index @ 1.. = list.read_uleb128().ok()? {
-                        type_count = type_count.max(index);
-                    }
-                    specifications_size = specifications_size.max(position(&list) - base);
-                }
-                if link == 0 {
-                    break;
-                }
-                next = link_position.checked_add_signed(link as isize)?;
-            }
-        }
+        let call_sites = read_call_sites(sites, site_encoding, code_start, pad_base)?;
+        let Extent { actions_end, type_count, specifications_size } =
+            Extent::reached_from(&call_sites, bytes, action_base, type_base)?;
 
         let (mut types, mut specifications) = (None, &bytes[..0]);
         if let Some(base) = type_base {
@@ -117,7 +79,12 @@ impl<'a> Lsda<'a> {
 
     /// Appends a table with the same actions for new call sites, which count from the code's start.
     /// `pointers` receives the offsets of the 32-bit fields still to be aimed, with their targets.
-    pub fn write(&self, sites: &[CallSite], out: &mut Vec<u8>, pointers: &mut Vec<(usize, u64)>) {
+    pub(crate) fn write(
+        &self,
+        sites: &[CallSite],
+        out: &mut Vec<u8>,
+        pointers: &mut Vec<(usize, u64)>,
+    ) {
         let mut table = Vec::new();
         for site in sites {
             let size = site.range.end - site.range.start;
@@ -146,6 +113,74 @@ impl<'a> Lsda<'a> {
         }
         out.extend(self.specifications);
     }
+}
+
+/// The format gives no sizes for the tables after the call sites; this is what the actions reach.
+struct Extent {
+    actions_end: usize,
+    type_count: u64,
+    specifications_size: usize,
+}
+
+impl Extent {
+    fn reached_from(
+        call_sites: &[CallSite],
+        bytes: &[u8],
+        action_base: usize,
+        type_base: Option<usize>,
+    ) -> Option<Self> {
+        let from = |offset: usize| reader_at(bytes, offset);
+        let position = |reader: &Slice| bytes.len() - reader.len();
+        let (mut actions_end, mut type_count, mut specifications_size) = (action_base, 0, 0);
+        for site in call_sites.iter().filter(|site| site.action != 0) {
+            let mut next = action_base.checked_add(site.action as usize - 1)?;
+            for step in 0.. {
+                let mut record =
+                    from(next).filter(|_| step < MOST_ACTIONS && next >= action_base)?;
+                let filter = record.read_sleb128().ok()?;
+                let link_position = position(&record);
+                let link = record.read_sleb128().ok()?;
+                actions_end = actions_end.max(position(&record));
+                if filter >= 0 {
+                    type_count = type_count.max(filter as u64);
+                } else if let Some(base) = type_base {
+                    let mut list = from(base.checked_add(!filter as usize)?)?;
+                    while let index @ 1.. = list.read_uleb128().ok()? {
+                        type_count = type_count.max(index);
+                    }
+                    specifications_size = specifications_size.max(position(&list) - base);
+                }
+                if link == 0 {
+                    break;
+                }
+                next = link_position.checked_add_signed(link as isize)?;
+            }
+        }
+        Some(Self { actions_end, type_count, specifications_size })
+    }
+}
+
+fn read_call_sites(
+    mut sites: Slice,
+    encoding: u8,
+    code_start: u64,
+    pad_base: u64,
+) -> Option<Vec<CallSite>> {
+    let mut call_sites: Vec<CallSite> = Vec::new();
+    while !sites.is_empty() {
+        let start = code_start.checked_add(read_value(&mut sites, encoding)?)?;
+        let end = start.checked_add(read_value(&mut sites, encoding)?)?;
+        let pad = read_value(&mut sites, encoding)?;
+        if call_sites.last().is_some_and(|last| last.range.end > start) {
+            return None;
+        }
+        call_sites.push(CallSite {
+            range: start..end,
+            landing_pad: (pad != 0).then(|| pad_base.wrapping_add(pad)),
+            action: sites.read_uleb128().ok()?,
+        });
+    }
+    Some(call_sites)
 }
 
 fn read_value(reader: &mut Slice, encoding: u8) -> Option<u64> {

@@ -1,8 +1,9 @@
 //! Reading and writing `.eh_frame` and the exception tables that it points to.
 
 pub(crate) mod lsda;
+pub(crate) mod program;
 pub(crate) mod read;
-pub(crate) mod write;
+pub(crate) mod table;
 
 /// DWARF's numbers for the stack pointer, the frame pointer and the return address.
 pub(crate) const RSP: u8 = 7;

@@ -14,6 +14,10 @@ use crate::image::Image;
 pub(crate) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 pub(crate) type Fde<'a> = gimli::FrameDescriptionEntry<Slice<'a>>;
 
+pub(super) fn reader_at(bytes: &[u8], offset: usize) -> Option<Slice<'_>> {
+    Some(Slice::new(bytes.get(offset..)?, LittleEndian))
+}
+
 /// Where the caller's stack pointer, the canonical frame address, is found.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Cfa {
@@ -24,7 +28,7 @@ pub(crate) enum Cfa {
 }
 
 impl Cfa {
-    pub const AT_ENTRY: Self = Self::Offset(RSP, 8);
+    pub(crate) const AT_ENTRY: Self = Self::Offset(RSP, 8);
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -42,9 +46,9 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
-    pub const AT_ENTRY: usize = 0;
+    pub(crate) const AT_ENTRY: usize = 0;
 
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             rows: vec![Row { cfa: Cfa::AT_ENTRY, saved: 0..1, arguments_size: 0 }],
             saved: vec![(RETURN_ADDRESS, RegisterRule::Offset(-8))],
@@ -68,14 +72,14 @@ pub(crate) struct Frames<'a> {
 }
 
 impl<'a> Frames<'a> {
-    pub fn new(image: &Image<'a>) -> Self {
+    pub(crate) fn new(image: &Image<'a>) -> Self {
         let (bytes, address) =
             image.section(".eh_frame").map_or((&[][..], 0), |s| (s.data, s.address));
         let bases = BaseAddresses::default().set_eh_frame(address);
         Self { bytes, address, section: EhFrame::new(bytes, LittleEndian), bases }
     }
 
-    pub fn for_each(&self, mut visit: impl FnMut(&Fde<'a>) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(&Fde<'a>) -> Result<()>) -> Result<()> {
         let damaged = |_| Error::Damaged("its unwind tables cannot be read");
         let mut entries = self.section.entries(&self.bases);
         while let Some(entry) = entries.next().map_err(damaged)? {
@@ -87,7 +91,7 @@ impl<'a> Frames<'a> {
     }
 
     /// Whether the code starts with nothing on the stack but a return address.
-    pub fn starts_like_a_function(
+    pub(crate) fn starts_like_a_function(
         &self,
         fde: &Fde<'a>,
         context: &mut UnwindContext<usize>,
@@ -98,7 +102,7 @@ impl<'a> Frames<'a> {
     }
 
     /// Appends the rows of the FDE at an offset.
-    pub fn describe(
+    pub(crate) fn describe(
         &self,
         offset: usize,
         context: &mut UnwindContext<usize>,

@@ -2,8 +2,8 @@
 
 use iced_x86::{FlowControl, Instruction};
 
-use super::body::Returns;
-use super::survey::Survey;
+use super::Survey;
+use crate::analysis::instruction::Returns;
 
 const NEVER_RETURN: &[&[u8]] = &[
     b"abort",
@@ -42,7 +42,7 @@ const RETURN_AGAIN: &[&[u8]] = &[b"setjmp", b"_setjmp", b"sigsetjmp", b"__sigset
 
 impl<'a> Survey<'a> {
     /// The symbol that a call or jump reaches, directly or through the linker's tables.
-    pub fn callee_name(&self, transfer: &Instruction) -> Option<&'a [u8]> {
+    pub(crate) fn callee_name(&self, transfer: &Instruction) -> Option<&'a [u8]> {
         let through_slot = |instruction: &Instruction| {
             let slot =
                 instruction.is_ip_rel_memory_operand().then(|| instruction.ip_rel_memory_address());
@@ -60,7 +60,7 @@ impl<'a> Survey<'a> {
         through_slot(&stub.find(|i| i.flow_control() != FlowControl::Next)?)
     }
 
-    pub fn returns(&self, call: &Instruction) -> Returns {
+    pub(crate) fn returns(&self, call: &Instruction) -> Returns {
         let target = call.near_branch_target();
         let local = self.unit_starting_at(target);
         if local.is_some_and(|unit| !unit.may_return) {

@@ -1,26 +1,19 @@
-//! Copies one function, with a probe on every transfer into or out of it and its loops.
+//! Copies one function, instruction by instruction.
+
+mod transfers;
 
 use std::ops::Range;
 
 use foldhash::HashMap;
-use iced_x86::Mnemonic;
+use iced_x86::{Instruction, Mnemonic};
 
 use super::assembler::{CACHE_LINE, Condition, Label, Position, Target};
-use super::probe::{Context, DESCRIPTOR_SIZE, Emitter, Probe};
+use super::emitter::{Context, Emitter, Probe};
 use crate::analysis::Analysis;
-use crate::analysis::body::{Op, Returns};
+use crate::analysis::instruction::{Op, Returns};
 use crate::analysis::jumps::Holder;
 use crate::analysis::survey::Survey;
-use crate::unwind::read::{Cfa, Rows};
-
-const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
-
-/// Code placed after a part, for a transfer that needs probes on its way.
-enum Stub {
-    Edge { from: Option<usize>, block: usize, is_indirect: bool },
-    LandingPad { still_open: Option<usize>, block: usize },
-    Leave { index: usize },
-}
+use transfers::Stub;
 
 /// What an exception does in a stretch of code: its landing pad and action, or `None` to terminate.
 pub(super) type Handling = Option<(Option<Label>, u64)>;
@@ -31,12 +24,15 @@ const PASS: Handling = Some((None, 0));
 pub(super) struct Probes {
     /// The offset of the function's descriptor, which those of its loops follow, if it has slices.
     pub descriptors: Option<u32>,
+    /// Whether handlers tell the runtime which frames are left.
     pub resyncs: bool,
 }
 
 pub(super) struct CopiedPart {
     pub range: Range<Position>,
+    /// As in the [`Emitter`].
     pub unwind_states: Vec<(Position, usize, i32)>,
+    /// What applies from each position on.
     pub handling: Vec<(Position, Handling)>,
     /// Where each instruction went, by its index.
     pub copies: Vec<(Position, usize)>,
@@ -50,8 +46,11 @@ pub(super) struct Copier<'c, 'a> {
     /// The slots in data that must be aimed at the copy.
     pub slots: Vec<(Holder, Label)>,
     blocks: Vec<Label>,
+    /// The start and the end of the copy.
     bounds: Range<Label>,
+    /// The new target of each `lea` that takes the address of a label.
     label_operands: HashMap<usize, Label>,
+    /// The stubs of landing pads, by their block and the loop that stays open.
     pads: HashMap<(usize, Option<usize>), Label>,
     stubs: Vec<(Label, Stub)>,
     handling: Vec<(Position, Handling)>,
@@ -59,7 +58,7 @@ pub(super) struct Copier<'c, 'a> {
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
-    pub fn new(
+    pub(super) fn new(
         survey: &'c Survey<'a>,
         analysis: &'c Analysis<'a>,
         probes: Probes,
@@ -83,7 +82,7 @@ impl<'c, 'a> Copier<'c, 'a> {
     }
 
     /// `None` if an instruction cannot be encoded.
-    pub fn copy(&mut self) -> Option<Vec<CopiedPart>> {
+    pub(super) fn copy(&mut self) -> Option<Vec<CopiedPart>> {
         let Analysis { body, graph, .. } = self.analysis;
         self.aim_dispatches();
         self.out.code.bind(self.bounds.start);
@@ -130,35 +129,11 @@ impl<'c, 'a> Copier<'c, 'a> {
         }
     }
 
-    fn enter(&mut self) {
-        let Analysis { body, graph, .. } = self.analysis;
-        // What is only ever jumped to may be a cold part, with its function's state still live.
-        let is_called = self.survey.units[body.parts[0].unit].is_entered;
-        let context = Context {
-            row: Rows::AT_ENTRY,
-            red_zone: !is_called,
-            flags: graph.needs_flags(body, 0),
-        };
-        self.probe_site(Probe::Enter, None, context);
-        self.cross(None, 0, body.instructions[0].row);
-    }
-
     fn copy_block(&mut self, block: usize) -> Option<()> {
         let Analysis { body, graph, loops, .. } = self.analysis;
         let (range, around) = (graph.blocks[block].clone(), loops.around[block]);
-        let first = &body.instructions[range.start];
-        if first.padded_from != first.raw.ip() && first.raw.ip() % 8 == 0 {
-            self.out.set_row(first.row);
-            self.out.code.align(1 << first.raw.ip().trailing_zeros().min(4));
-        }
         let (index, last) = (range.end - 1, &body.instructions[range.end - 1]);
-        let line = |address| address / u64::from(CACHE_LINE);
-        // A tight loop can take twice as long once it straddles two cache lines.
-        if last.target == Some(range.start) && line(first.raw.ip()) == line(last.raw.next_ip() - 1)
-        {
-            self.out.set_row(first.row);
-            self.out.code.keep_in_one_line((last.raw.next_ip() - first.raw.ip()) as u32);
-        }
+        self.align(&range);
         self.out.code.bind(self.blocks[block]);
         for index in range.clone() {
             self.copy_instruction(index, around)?;
@@ -176,6 +151,23 @@ impl<'c, 'a> Copier<'c, 'a> {
             }
         }
         Some(())
+    }
+
+    /// Gives a block the alignment that the compiler gave its original.
+    fn align(&mut self, block: &Range<usize>) {
+        let instructions = &self.analysis.body.instructions;
+        let (first, last) = (&instructions[block.start], &instructions[block.end - 1]);
+        if first.padded_from != first.raw.ip() && first.raw.ip() % 8 == 0 {
+            self.out.set_row(first.row);
+            self.out.code.align(1 << first.raw.ip().trailing_zeros().min(4));
+        }
+        let line = |address| address / u64::from(CACHE_LINE);
+        // A tight loop can take twice as long once it straddles two cache lines.
+        if last.target == Some(block.start) && line(first.raw.ip()) == line(last.raw.next_ip() - 1)
+        {
+            self.out.set_row(first.row);
+            self.out.code.keep_in_one_line((last.raw.next_ip() - first.raw.ip()) as u32);
+        }
     }
 
     fn copy_instruction(&mut self, index: usize, around: Option<usize>) -> Option<()> {
@@ -202,22 +194,7 @@ impl<'c, 'a> Copier<'c, 'a> {
                 }
                 None => self.tail_call(index),
             },
-            Op::Branch | Op::CountBranch => {
-                let label = match instruction.target {
-                    Some(target) => self.edge(around, graph.block_of[target], false),
-                    None => self.stub(Stub::Leave { index }),
-                };
-                if instruction.op == Op::Branch {
-                    let opcode =
-                        bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
-                    self.out.code.jump(Some(Condition(opcode & 0x0f)), label);
-                } else {
-                    // Taken, it skips a short jump over the long one.
-                    self.out.code.emit(&bytes[..bytes.len() - 1]);
-                    self.out.code.emit(&[2, 0xeb, 5]);
-                    self.out.code.jump_far(None, Target::Label(label));
-                }
-            }
+            Op::Branch | Op::CountBranch => self.copy_branch(index, around),
             Op::IndirectJump => self.copy_indirect_jump(index, around)?,
         }
         if instruction.returns == Returns::Again && self.probes.resyncs {
@@ -229,6 +206,24 @@ impl<'c, 'a> Copier<'c, 'a> {
             self.out.code.bind(first_return);
         }
         Some(())
+    }
+
+    fn copy_branch(&mut self, index: usize, around: Option<usize>) {
+        let Analysis { body, graph, .. } = self.analysis;
+        let (instruction, bytes) = (&body.instructions[index], body.bytes(index));
+        let label = match instruction.target {
+            Some(target) => self.edge(around, graph.block_of[target], false),
+            None => self.stub(Stub::Leave { index }),
+        };
+        if instruction.op == Op::Branch {
+            let opcode = bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
+            self.out.code.jump(Some(Condition(opcode & 0x0f)), label);
+        } else {
+            // Taken, it skips a short jump over the long one.
+            self.out.code.emit(&bytes[..bytes.len() - 1]);
+            self.out.code.emit(&[2, 0xeb, 5]);
+            self.out.code.jump_far(None, Target::Label(label));
+        }
     }
 
     /// Puts an original instruction's unwind row and exception handling in force.
@@ -286,23 +281,8 @@ impl<'c, 'a> Copier<'c, 'a> {
                 red_zone: true,
                 flags: graph.needs_flags(body, node),
             };
-            let outside = self.out.code.label();
             self.handle(PASS);
-            self.out.save_registers(context);
-            self.out.load_jump_target(&instruction.raw)?;
-            if context.flags {
-                self.out.save_flags();
-            }
-            for (bound, beyond) in
-                [(self.bounds.start, Condition::BELOW), (self.bounds.end, Condition::NOT_BELOW)]
-            {
-                // lea rax, [bound]; cmp rdx, rax
-                self.out.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(bound), &[]);
-                self.out.code.emit(&[0x48, 0x39, 0xc2]);
-                self.out.code.jump(Some(beyond), outside);
-            }
-            self.out.restore(context);
-            undecided = Some((outside, context));
+            undecided = Some((self.branch_if_outside(&instruction.raw, context)?, context));
         }
         self.cross(around, node, instruction.row);
         self.copy_bytes(index);
@@ -315,99 +295,23 @@ impl<'c, 'a> Copier<'c, 'a> {
         Some(())
     }
 
-    fn stub(&mut self, stub: Stub) -> Label {
-        let label = self.out.code.label();
-        self.stubs.push((label, stub));
-        label
-    }
-
-    /// Where to jump in order to reach a block from within a loop.
-    fn edge(&mut self, from: Option<usize>, block: usize, is_indirect: bool) -> Label {
-        match from == self.analysis.loops.around[block] {
-            true => self.blocks[block],
-            false => self.stub(Stub::Edge { from, block, is_indirect }),
+    /// Goes to the returned label, with `context` still saved, if `jump` would leave the copy.
+    fn branch_if_outside(&mut self, jump: &Instruction, context: Context) -> Option<Label> {
+        let outside = self.out.code.label();
+        self.out.save_registers(context);
+        self.out.load_jump_target(jump)?;
+        if context.flags {
+            self.out.save_flags();
         }
-    }
-
-    fn emit_stub(&mut self, label: Label, stub: Stub) {
-        let Analysis { body, graph, loops, .. } = self.analysis;
-        self.out.code.bind(label);
-        self.handle(PASS);
-        let (from, block, is_indirect) = match stub {
-            Stub::Leave { index } => return self.tail_call(index),
-            Stub::Edge { from, block, is_indirect } => (from, block, is_indirect),
-            Stub::LandingPad { still_open, block } => (still_open, block, true),
-        };
-        let first = &body.instructions[graph.blocks[block].start];
-        self.out.set_row(first.row);
-        if is_indirect && first.raw.mnemonic() == Mnemonic::Endbr64 {
-            self.out.code.emit(&ENDBR64);
+        for (bound, beyond) in
+            [(self.bounds.start, Condition::BELOW), (self.bounds.end, Condition::NOT_BELOW)]
+        {
+            // lea rax, [bound]; cmp rdx, rax
+            self.out.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(bound), &[]);
+            self.out.code.emit(&[0x48, 0x39, 0xc2]);
+            self.out.code.jump(Some(beyond), outside);
         }
-        if matches!(stub, Stub::LandingPad { .. }) && self.probes.resyncs {
-            let context = Context { row: first.row, red_zone: true, flags: false };
-            self.probe(Probe::Resync { depth: loops.depth(from) }, context);
-        }
-        self.cross(from, block, first.row);
-        self.out.code.jump(None, self.blocks[block]);
-    }
-
-    /// Leaves and enters loops as needed to get from within one to a node.
-    fn cross(&mut self, from: Option<usize>, node: usize, row: usize) {
-        let Analysis { body, graph, loops, .. } = self.analysis;
-        let to = loops.around[node];
-        if from == to {
-            return;
-        }
-        let common = loops.common(from, to);
-        let context = Context { row, red_zone: true, flags: graph.needs_flags(body, node) };
-        for left in loops.between(from, common) {
-            self.probe_site(Probe::Exit, Some(left), context);
-        }
-        for entered in loops.between(to, common).into_iter().rev() {
-            self.probe_site(Probe::Enter, Some(entered), context);
-        }
-    }
-
-    fn tail_call(&mut self, index: usize) {
-        let destination = self.analysis.body.instructions[index].raw.near_branch_target();
-        self.leave(index, Some(destination));
-        self.out.code.jump_far(None, Target::Function(destination));
-    }
-
-    /// Closes the function and its open loops before a return, or a jump to `destination` if known.
-    fn leave(&mut self, index: usize, destination: Option<u64>) {
-        let Analysis { body, graph, loops, .. } = self.analysis;
-        let instruction = &body.instructions[index];
-        let rules_lag = !body.has_exact_rules && body.parts[0].description.is_some();
-        let frame_is_gone =
-            instruction.op == Op::Return || rules_lag || body.cfa(index) == Cfa::AT_ENTRY;
-        let is_function = |address| match self.survey.unit_at(address) {
-            Some(unit) => self.survey.units[unit].is_entered,
-            None => self.survey.callee_name(&instruction.raw).is_some(),
-        };
-        // Rules may still name the stack slots of popped registers, which the probe reuses.
-        let context = match frame_is_gone {
-            true if destination.is_none_or(is_function) => Context::BOUNDARY,
-            true => Context { row: Rows::AT_ENTRY, red_zone: true, flags: true },
-            false => Context { row: instruction.row, red_zone: true, flags: true },
-        };
-        self.out.set_row(context.row);
-        for left in loops.between(loops.around[graph.block_of[index]], None) {
-            self.probe_site(Probe::Exit, Some(left), context);
-        }
-        self.probe_site(Probe::Exit, None, context);
-    }
-
-    /// Probes a loop, or with `None` the function.
-    fn probe_site(&mut self, probe: fn(u32) -> Probe, site: Option<usize>, context: Context) {
-        if let Some(first) = self.probes.descriptors {
-            let number = site.map_or(0, |site| site + 1);
-            self.probe(probe(first + (number * DESCRIPTOR_SIZE) as u32), context);
-        }
-    }
-
-    fn probe(&mut self, probe: Probe, context: Context) {
-        self.handle(PASS);
-        self.out.probe(probe, context);
+        self.out.restore(context);
+        Some(outside)
     }
 }

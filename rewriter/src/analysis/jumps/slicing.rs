@@ -3,8 +3,8 @@
 use foldhash::{HashMap, HashSet};
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::body::{Body, Op, Returns};
-use super::survey::absolute_operands;
+use crate::analysis::body::Body;
+use crate::analysis::instruction::{Op, Returns, absolute_operands};
 
 /// Instructions visited per function, so that a pathological one cannot stall the file.
 const BUDGET: usize = 50_000_000;
@@ -40,7 +40,7 @@ pub(super) struct Slicer<'b, 'a> {
 }
 
 impl<'b, 'a> Slicer<'b, 'a> {
-    pub fn new(body: &'b Body<'a>, is_fixed: bool) -> Self {
+    pub(super) fn new(body: &'b Body<'a>, is_fixed: bool) -> Self {
         let mut factory = InstructionInfoFactory::new();
         let written = body.instructions.iter().map(|instruction| {
             let used = factory.info(&instruction.raw).used_registers().iter();
@@ -65,7 +65,7 @@ impl<'b, 'a> Slicer<'b, 'a> {
     }
 
     /// Returns whether the edge is new.
-    pub fn add_edge(&mut self, from: usize, to: usize) -> bool {
+    pub(super) fn add_edge(&mut self, from: usize, to: usize) -> bool {
         let is_new = self.edges.insert((from, to));
         if is_new {
             self.sources.entry(to).or_default().push(from);
@@ -73,11 +73,11 @@ impl<'b, 'a> Slicer<'b, 'a> {
         is_new
     }
 
-    pub fn is_exhausted(&self) -> bool {
+    pub(super) fn is_exhausted(&self) -> bool {
         self.steps > BUDGET
     }
 
-    pub fn origins(&mut self, jump: usize) -> Origins {
+    pub(super) fn origins(&mut self, jump: usize) -> Origins {
         let mut origins = Origins::default();
         let raw = self.raw(jump);
         if raw.op0_kind() == OpKind::Memory && spill_slot(raw).is_none() {

@@ -26,7 +26,7 @@ const FUNCTIONS: &[(&str, &str)] = &[
 ];
 
 /// Why a function is excluded, given its name and its source file.
-pub(crate) fn function(name: &str, source: &str) -> Option<&'static str> {
+pub(super) fn function(name: &str, source: &str) -> Option<&'static str> {
     static PATTERNS: LazyLock<RegexSet> = LazyLock::new(|| {
         RegexSet::new(FUNCTIONS.iter().map(|rule| rule.0)).expect("the patterns are valid")
     });

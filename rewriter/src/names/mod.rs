@@ -1,14 +1,16 @@
 //! The names under which functions and loops appear in a trace.
 
-use std::fmt::Write;
+mod signature;
+
 use std::sync::Arc;
 
 use foldhash::HashSet;
 
 use crate::analysis::Analysis;
 use crate::analysis::survey::Unit;
-use crate::module::{LoopSite, Module};
-use crate::signature::Signatures;
+use crate::function::LoopSite;
+use crate::module::Module;
+use signature::Signatures;
 
 /// What a label holds besides the name; in full it is `return name(arguments) [file:line]`.
 #[derive(Clone, Copy, Debug, Default)]
@@ -31,7 +33,7 @@ pub(crate) struct Naming {
 }
 
 impl Naming {
-    pub fn label(&self, suffix: &str) -> String {
+    pub(crate) fn label(&self, suffix: &str) -> String {
         [&self.head, suffix, &self.tail].concat()
     }
 }
@@ -44,11 +46,11 @@ pub(crate) struct Namer<'m, 'a> {
 }
 
 impl<'m, 'a> Namer<'m, 'a> {
-    pub fn new(module: &'m Module<'a>, labels: Labels) -> Self {
+    pub(crate) fn new(module: &'m Module<'a>, labels: Labels) -> Self {
         Self { module, labels, files: HashSet::default(), signatures: Signatures::default() }
     }
 
-    pub fn function(&mut self, entry: &Unit) -> Naming {
+    pub(crate) fn function(&mut self, entry: &Unit) -> Naming {
         let (name, demangled) = match entry.symbol {
             Some(symbol) => demangle(symbol.name),
             None => {
@@ -100,7 +102,7 @@ impl<'m, 'a> Namer<'m, 'a> {
         Some((Arc::clone(self.files.get(file)?), location.line.unwrap_or(0)))
     }
 
-    pub fn loops(&self, function: &Naming, analysis: &Analysis) -> Vec<LoopSite> {
+    pub(crate) fn loops(&self, function: &Naming, analysis: &Analysis) -> Vec<LoopSite> {
         let Analysis { body, graph, loops, .. } = analysis;
         let mut numbers: Vec<String> = Vec::new();
         let sites = loops.all.iter().map(|site| {
@@ -142,11 +144,7 @@ impl<'m, 'a> Namer<'m, 'a> {
 }
 
 fn position((line, column): (u32, u32)) -> String {
-    let mut text = format!("{{{line}");
-    if column != 0 {
-        let _ = write!(text, ",{column}");
-    }
-    text + "}"
+    if column == 0 { format!("{{{line}}}") } else { format!("{{{line},{column}}}") }
 }
 
 /// A symbol's name without types, and with them.

@@ -22,7 +22,7 @@ pub(crate) struct Signatures {
 }
 
 impl Signatures {
-    pub fn at(&mut self, map: &SourceMap, address: u64) -> Option<Signature> {
+    pub(super) fn at(&mut self, map: &SourceMap, address: u64) -> Option<Signature> {
         let unit = map.find_dwarf_and_unit(address).skip_all_loads()?;
         let functions = self
             .units

@@ -1,0 +1,120 @@
+//! Joins cold parts to the functions they were split from, with or without symbols.
+
+use foldhash::HashSet;
+
+use super::references::Links;
+use super::{Group, Survey, TableKind};
+use crate::analysis::sets::Sets;
+use crate::error::Hazard;
+
+/// A direct jump from one unit into another.
+#[derive(Clone, Copy)]
+struct Jump {
+    from: usize,
+    to: usize,
+    at_start: bool,
+}
+
+impl Survey<'_> {
+    pub(super) fn group_units(&mut self, links: &Links) {
+        let mut sets = Sets::new(self.units.len());
+        let jumps = links.jumps.iter().filter_map(|&(from, target)| {
+            let to = self.unit_at(target)?;
+            Some(Jump { from, to, at_start: self.units[to].start == target })
+        });
+        let jumps: Vec<_> = jumps.collect();
+        for &Jump { from, to, at_start } in &jumps {
+            if !at_start || self.units[to].is_fragment {
+                sets.join(from, to);
+            }
+        }
+        let mut continued = self.join_cold_cases(links, &mut sets);
+
+        for &Jump { from, to, at_start } in &jumps {
+            if sets.find(from) != sets.find(to) {
+                self.units[from].may_return = true;
+            } else if at_start {
+                continued.insert(to);
+            }
+        }
+        for &(from, label) in &links.labels {
+            if let Some(to) = self.unit_at(label).filter(|&to| sets.find(to) != sets.find(from)) {
+                self.units[to].hazard.get_or_insert(Hazard::AddressTaken);
+            }
+        }
+
+        let mut members: Vec<_> =
+            (0..self.units.len()).map(|unit| (sets.find(unit), unit)).collect();
+        members.sort_unstable();
+        for set in members.chunk_by(|a, b| a.0 == b.0) {
+            self.add_groups(&set.iter().map(|member| member.1).collect::<Vec<_>>(), &continued);
+        }
+        self.groups.sort_unstable_by_key(|group| group.entry);
+        self.refuse_shared_cold_parts(&jumps, &mut sets);
+    }
+
+    /// Joins the cold cases of switches, which only a table may lead to, and returns them.
+    fn join_cold_cases(&self, links: &Links, sets: &mut Sets) -> HashSet<usize> {
+        let owner = |address| self.unit_at(address).map(|unit| (unit, &self.units[unit]));
+        let kinds = [TableKind::Relative, TableKind::Absolute];
+        let mut cases = HashSet::default();
+        for &(from, table) in &links.possible_tables {
+            for &kind in &kinds[..1 + usize::from(self.image.is_fixed())] {
+                let is_own = |(slot, target): (u64, u64)| {
+                    slot - table < 1024
+                        && owner(target)
+                            .is_some_and(|(to, unit)| to == from && unit.start != target)
+                };
+                if !self.table_entries(table, kind).take(256).any(is_own) {
+                    continue;
+                }
+                let owners =
+                    self.table_entries(table, kind).filter_map(|(_, target)| owner(target));
+                for (to, _) in owners.filter(|(to, unit)| *to != from && !unit.is_entered) {
+                    sets.join(from, to);
+                    cases.insert(to);
+                }
+            }
+        }
+        cases
+    }
+
+    /// Makes a function of each entry among joined units. One that is `continued` from another of
+    /// them is no entry, unless something calls or names it.
+    fn add_groups(&mut self, joined: &[usize], continued: &HashSet<usize>) {
+        let units = || joined.iter().copied();
+        let may_return = units().any(|unit| self.units[unit].may_return);
+        let mut entries: Vec<_> = units().filter(|&unit| self.units[unit].is_entered).collect();
+        if entries.is_empty() {
+            entries
+                .extend(units().filter(|u| !self.units[*u].is_fragment && !continued.contains(u)));
+        }
+        let hazard = match entries[..] {
+            [entry] if !self.units[entry].is_fragment => {
+                units().find_map(|unit| self.units[unit].hazard)
+            }
+            [] | [_] => Some(Hazard::Fragment),
+            _ => Some(Hazard::SharesCode),
+        };
+        if entries.is_empty() {
+            entries.push(joined[0]);
+        }
+        for &entry in &entries {
+            self.units[entry].may_return = may_return || hazard.is_some();
+            let cold = units().filter(|&unit| unit != entry);
+            let cold = if entries.len() == 1 { cold.collect() } else { Vec::new() };
+            self.groups.push(Group { entry, cold, hazard });
+        }
+    }
+
+    /// A tail call to something taken for a cold part means that it is a function after all.
+    fn refuse_shared_cold_parts(&mut self, jumps: &[Jump], sets: &mut Sets) {
+        let tail_calls = jumps.iter().filter(|jump| sets.find(jump.from) != sets.find(jump.to));
+        let called: HashSet<_> = tail_calls.map(|jump| jump.to).collect();
+        for group in &mut self.groups {
+            if group.cold.iter().any(|unit| called.contains(unit)) {
+                group.hazard = Some(Hazard::SharesCode);
+            }
+        }
+    }
+}
