@@ -3,7 +3,7 @@
 use crate::support::{instrument, rewrite, source};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngAlgorithm, TestRng, TestRunner};
-use rocsys_rewriter::{Input, Module, OutputOptions, Selection};
+use rocsys_rewriter::{Input, Labels, Module, OutputOptions, Selection, Thresholds};
 use rocsys_test_support::{Build, Scratch, need, tool};
 use std::{fs, io, os::unix::fs::symlink, path::Path};
 
@@ -66,25 +66,6 @@ fn the_input_is_never_the_output() {
     assert_eq!(fs::read(input).unwrap(), bytes);
 }
 
-/// Accepts a file of any size.
-struct Nowhere;
-
-impl io::Write for Nowhere {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        Ok(bytes.len())
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
-impl io::Seek for Nowhere {
-    fn seek(&mut self, _: io::SeekFrom) -> io::Result<u64> {
-        Ok(0)
-    }
-}
-
 #[test]
 fn no_damage_causes_a_panic() {
     let builds = [
@@ -102,9 +83,12 @@ fn no_damage_causes_a_panic() {
         ]),
         Build::c(source("flow.c")).flags(["-O2", "-fno-asynchronous-unwind-tables"]),
     ];
-    let mut selection = Selection::default();
-    (selection.loop_depth, selection.thresholds.instructions, selection.labels.arguments) =
-        (3, 0, true);
+    let selection = Selection {
+        loop_depth: 3,
+        thresholds: Thresholds::default(),
+        labels: Labels { arguments: true, ..Labels::default() },
+        ..Selection::default()
+    };
     let cases = std::env::var("PROPTEST_CASES").map_or(1500, |cases| cases.parse().unwrap());
     for build in builds {
         let original = fs::read(need!(build.compile())).unwrap();
@@ -127,7 +111,7 @@ fn no_damage_causes_a_panic() {
                 module.write_elf(
                     &module.select(&selection),
                     &OutputOptions::default(),
-                    &mut Nowhere,
+                    &mut io::empty(),
                 )
             });
             written.set(written.get() + u32::from(result.is_ok()));

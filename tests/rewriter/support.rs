@@ -9,15 +9,15 @@ use std::{
 };
 
 /// Probes all that can be probed, and makes any transfer into an old body fatal.
-pub const EVERYTHING: [&str; 7] =
+pub(crate) const EVERYTHING: [&str; 7] =
     ["-e", "-i", "0", "--loop-depth", "8", "--no-built-in-exclusions", "--fill-old-bodies"];
 
-pub fn source(name: &str) -> PathBuf {
+pub(crate) fn source(name: &str) -> PathBuf {
     Path::new("tests/rewriter/programs").join(name)
 }
 
 /// Builds of a source by GCC and Clang at each level of optimisation, and with `extra` flags.
-pub fn builds(name: &str, extra: &[&'static str]) -> Vec<(String, Build)> {
+pub(crate) fn builds(name: &str, extra: &[&'static str]) -> Vec<(String, Build)> {
     let compilers = if name.ends_with(".c") { ["gcc", "clang-19"] } else { ["g++", "clang++-19"] };
     let all = compilers.into_iter().flat_map(|compiler| {
         ["-O0", "-O1 -g0", "-O2", "-O3 -g0"].iter().chain(extra).map(move |flags| {
@@ -28,12 +28,16 @@ pub fn builds(name: &str, extra: &[&'static str]) -> Vec<(String, Build)> {
     all.collect()
 }
 
-pub fn instrument(scratch: &Scratch) -> Cmd {
+pub(crate) fn instrument(scratch: &Scratch) -> Cmd {
     scratch.rocsys("rocsys-instrument").env("XDG_CACHE_HOME", scratch.path("cache"))
 }
 
 /// Writes the copy under the original's name, and returns its path and the log.
-pub fn rewrite(scratch: &Scratch, file: impl AsRef<Path>, flags: &[&str]) -> (PathBuf, String) {
+pub(crate) fn rewrite(
+    scratch: &Scratch,
+    file: impl AsRef<Path>,
+    flags: &[&str],
+) -> (PathBuf, String) {
     let copy = scratch.path("rewritten").join(file.as_ref().file_name().unwrap());
     let command = instrument(scratch).args(["-v", "2", "--dump-info=false"]).args(flags);
     let outcome = command.arg("-o").arg(&copy).arg(file.as_ref()).succeeds();
@@ -41,13 +45,13 @@ pub fn rewrite(scratch: &Scratch, file: impl AsRef<Path>, flags: &[&str]) -> (Pa
 }
 
 /// Runs a program traced and unthrottled, and writes only the recording.
-pub fn recorded(scratch: &Scratch, program: impl AsRef<Path>) -> Cmd {
+pub(crate) fn recorded(scratch: &Scratch, program: impl AsRef<Path>) -> Cmd {
     scratch.traced(program.as_ref()).envs([("ROCSYS_TRACE", "OFF"), ("ROCSYS_THROTTLE", "OFF")])
 }
 
 /// Rewrites everything, and checks that the copy prints what the original does, traced or not.
 #[track_caller]
-pub fn same_output(scratch: &Scratch, program: &Path) -> (Tally, Outcome) {
+pub(crate) fn same_output(scratch: &Scratch, program: &Path) -> (Tally, Outcome) {
     let expected = scratch.command(program).succeeds().stdout;
     let (copy, log) = rewrite(scratch, program, &EVERYTHING);
     assert_eq!(scratch.command(&copy).succeeds().stdout, expected);
@@ -58,7 +62,7 @@ pub fn same_output(scratch: &Scratch, program: &Path) -> (Tally, Outcome) {
 
 /// Slices by name, where a loop is `function/depth`.
 #[derive(Debug, Default)]
-pub struct Tally {
+pub(crate) struct Tally {
     pub counts: BTreeMap<String, u64>,
     /// By `parent>child`.
     pub nestings: BTreeMap<String, u64>,
@@ -73,11 +77,11 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn of(scratch: &Scratch) -> Self {
+    pub(crate) fn of(scratch: &Scratch) -> Self {
         Self::default().read(scratch)
     }
 
-    pub fn endings_of(scratch: &Scratch) -> Self {
+    pub(crate) fn endings_of(scratch: &Scratch) -> Self {
         Self { only_endings: true, ..Self::default() }.read(scratch)
     }
 
@@ -91,7 +95,7 @@ impl Tally {
 
     /// Checks words like `name=3` and `parent>child=2`.
     #[track_caller]
-    pub fn has(&self, build: &str, expected: &str) {
+    pub(crate) fn has(&self, build: &str, expected: &str) {
         let found = expected.split_whitespace().map(|word| {
             let name = word.rsplit_once('=').unwrap().0;
             let count = self.counts.get(name).or(self.nestings.get(name)).unwrap_or(&0);
@@ -102,7 +106,7 @@ impl Tally {
         assert!(wrong.is_empty(), "{build}: found and expected {wrong:?}\n{}", self.log);
     }
 
-    pub fn irregular(&self) -> String {
+    pub(crate) fn irregular(&self) -> String {
         let words = self.irregular.iter().map(|(name, count)| format!("{name}={count}"));
         words.collect::<Vec<_>>().join(" ")
     }

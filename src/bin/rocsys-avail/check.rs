@@ -20,7 +20,7 @@ use std::{
 /// What works, or what does not and the fix.
 type Finding = Result<String, String>;
 
-pub fn report(settings: &Settings) -> String {
+pub(crate) fn report(settings: &Settings) -> String {
     let mut findings = vec![("runtime", runtime(settings)), ("clock", clock())];
     findings.extend(hip().into_iter().map(|finding| ("HIP", finding)));
     let driver = cuda_driver_version();

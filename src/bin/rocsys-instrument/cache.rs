@@ -19,12 +19,12 @@ const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A directory with more entries is a heap of data, not an installation.
 const MOST_LINKS: usize = 10_000;
 
-pub struct Cache {
+pub(crate) struct Cache {
     directory: PathBuf,
 }
 
 impl Cache {
-    pub fn open() -> Result<Self> {
+    pub(crate) fn open() -> Result<Self> {
         let variable =
             |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
         let caches = variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
@@ -40,12 +40,12 @@ impl Cache {
         Ok(Self { directory })
     }
 
-    pub fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         &self.directory
     }
 
     /// Keeps a staged copy of the file at the absolute path `original`, and returns where.
-    pub fn keep(&self, staged: NamedTempFile, original: &Path) -> Result<PathBuf> {
+    pub(crate) fn keep(&self, staged: NamedTempFile, original: &Path) -> Result<PathBuf> {
         self.try_keep(staged, original)
             .with_context(|| format!("cannot write to {}", self.directory.display()))
     }

@@ -12,7 +12,7 @@ use rocsys_rewriter::{Function, Module, OutputOptions};
 use tempfile::NamedTempFile;
 
 /// The file to rewrite. A bare name is sought here, then among programs, then among libraries.
-pub fn find_input(name: &OsStr) -> Result<PathBuf> {
+pub(crate) fn find_input(name: &OsStr) -> Result<PathBuf> {
     let path = Path::new(name);
     if name.as_encoded_bytes().contains(&b'/') || path.exists() {
         return Ok(path.to_owned());
@@ -26,7 +26,7 @@ pub fn find_input(name: &OsStr) -> Result<PathBuf> {
 }
 
 /// The input's name in the current directory, unless that is the input itself.
-pub fn default_output(input: &Path, is_library: bool) -> PathBuf {
+pub(crate) fn default_output(input: &Path, is_library: bool) -> PathBuf {
     let name = input.file_name().unwrap_or_default();
     match (is_same_file(input, Path::new(name)), is_library) {
         (false, _) => name.into(),
@@ -35,7 +35,7 @@ pub fn default_output(input: &Path, is_library: bool) -> PathBuf {
     }
 }
 
-pub fn check_output(input: &Path, output: &Path) -> Result<()> {
+pub(crate) fn check_output(input: &Path, output: &Path) -> Result<()> {
     if is_same_file(input, output) {
         bail!(
             "{} is the input file, which is never modified; give -o another name",
@@ -50,22 +50,22 @@ pub fn check_output(input: &Path, output: &Path) -> Result<()> {
     Ok(())
 }
 
-pub fn is_same_file(a: &Path, b: &Path) -> bool {
+pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {
     let identity = |path: &Path| path.metadata().ok().map(|found| (found.dev(), found.ino()));
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
-pub fn directory_of(path: &Path) -> &Path {
+pub(crate) fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// What `$ORIGIN` means in a file. A link to a program is followed, and one to a library is not.
-pub fn origin_of(path: &Path, is_library: bool) -> std::io::Result<PathBuf> {
+pub(crate) fn origin_of(path: &Path, is_library: bool) -> std::io::Result<PathBuf> {
     directory_of(&if is_library { path.to_owned() } else { path.canonicalize()? }).canonicalize()
 }
 
 /// Writes the copy beside its final place, where it vanishes unless it is persisted.
-pub fn stage(
+pub(crate) fn stage(
     module: &Module,
     functions: &[Function],
     options: &OutputOptions,

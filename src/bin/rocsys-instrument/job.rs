@@ -1,19 +1,20 @@
 //! What every way of instrumenting shares: checked flags, settings, the log and the reports.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rocsys::output_names::OutputNames;
 use rocsys::settings::{PREFIXES, Settings};
 use rocsys::stored_settings;
-use rocsys_rewriter::{Function, Module, OutputOptions, Selection};
+use rocsys_rewriter::{Function, Input, Module, OutputOptions, RelocateOptions, Selection};
 
 use crate::arguments::{Arguments, Mode};
 use crate::log::Log;
 use crate::{files, reports};
 
-pub struct Job {
+pub(crate) struct Job {
     pub arguments: Arguments,
     pub selection: Selection,
     pub options: OutputOptions,
@@ -23,25 +24,27 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn new(arguments: Arguments, input: &Path) -> Result<Self> {
+    pub(crate) fn new(arguments: Arguments, input: &Path) -> Result<Self> {
         let wants_coverage = arguments.coverage.as_ref().is_some_and(|kind| kind != "none");
         if arguments.mode == Mode::Coverage || wants_coverage {
             bail!("coverage mode is not supported; rocsys-trace summary counts the calls of a run");
         }
-        let logs_to_input =
-            arguments.log_file.as_ref().is_some_and(|file| files::is_same_file(input, file));
+        let log_file = arguments.reports.log_file.as_deref();
+        let logs_to_input = log_file.is_some_and(|file| files::is_same_file(input, file));
         ensure!(!logs_to_input, "--log-file names the input file, which is never modified");
-        let mut log = Log::new(arguments.verbose, arguments.error, arguments.log_file.as_deref())?;
+        let mut log = Log::new(arguments.verbose, arguments.error, log_file)?;
         let no_coverage =
             arguments.print_coverage.map(|_| ("print-coverage", "there is no coverage mode"));
         for (flag, why) in arguments.without_effect.iter().chain(&no_coverage) {
             log.say(0, format_args!("--{flag} has no effect: {why}"));
         }
 
-        let mut options = OutputOptions::default();
-        options.fill_old_bodies = arguments.fill_old_bodies;
-        options.relocate.probes = !arguments.no_probes;
-        options.settings = settings_to_store(&arguments)?;
+        let options = OutputOptions {
+            relocate: RelocateOptions { probes: !arguments.no_probes, direct_calls: true },
+            fill_old_bodies: arguments.fill_old_bodies,
+            settings: settings_to_store(&arguments)?,
+            ..OutputOptions::default()
+        };
         let stored =
             stored_settings::parse(options.settings.iter().filter_map(|it| it.split_once('=')))?;
         // Without -o, the launcher makes these remarks.
@@ -49,28 +52,48 @@ impl Job {
             log.say(0, format_args!("{remark}"));
         }
         let settings = Settings::load(stored, Settings::default())?;
-        let selection = arguments.selection(default_min_instructions()?)?;
+        let selection = arguments.selection.resolve(arguments.mode, default_min_instructions()?)?;
         Ok(Self { arguments, selection, options, settings, log })
     }
 
-    pub fn select(&mut self, module: &Module) -> Vec<Function> {
+    /// Says, from a level of the log on, why a library gets no probes.
+    pub(crate) fn leave_alone(&mut self, level: i32, library: &Path, why: impl Display) {
+        self.log.say(level, format_args!("leaving {} alone: {why}", library.display()));
+    }
+
+    /// `None`, with a note in the log, if the library cannot be instrumented or is too large.
+    pub(crate) fn survey_library<'a>(
+        &mut self,
+        input: &'a Input,
+        path: &Path,
+    ) -> Option<Module<'a>> {
+        let module = Module::new(input).inspect_err(|why| self.leave_alone(0, path, why)).ok()?;
+        let most = self.arguments.selection.max_library_functions.unwrap_or(usize::MAX);
+        if module.function_count() > most {
+            self.leave_alone(0, path, format_args!("it has more than {most} functions"));
+            return None;
+        }
+        Some(module)
+    }
+
+    pub(crate) fn select(&mut self, module: &Module) -> Vec<Function> {
         let functions = module.select(&self.selection);
         reports::log_decisions(&mut self.log, module.name(), &functions);
         functions
     }
 
     /// Lists the functions of all modules. `command` is the run whose output directory gets the files.
-    pub fn report(&mut self, functions: &[Function], command: &[OsString]) -> Result<()> {
+    pub(crate) fn report(&mut self, functions: &[Function], command: &[OsString]) -> Result<()> {
         let Self { arguments, settings, log, .. } = self;
-        reports::print_listings(arguments, functions)?;
-        if arguments.dump_info {
-            let directory = arguments.print_dir.clone().unwrap_or_else(|| {
+        reports::print_listings(&arguments.reports, functions)?;
+        if arguments.reports.dump_info {
+            let directory = arguments.reports.print_dir.clone().unwrap_or_else(|| {
                 OutputNames::new(settings, command, std::process::id())
                     .directory
                     .join("instrumentation")
             });
             let shown = directory.display();
-            match reports::write_files(&directory, &arguments.print_format, functions) {
+            match reports::write_files(&directory, &arguments.reports.print_format, functions) {
                 Ok(()) => log.say(
                     i32::from(!arguments.simulate),
                     format_args!("the reports are in {shown}"),

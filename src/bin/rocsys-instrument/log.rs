@@ -7,7 +7,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail};
 
-pub struct Log {
+pub(crate) struct Log {
     level: i32,
     warnings_are_fatal: bool,
     terminal: BufWriter<Stderr>,
@@ -15,7 +15,7 @@ pub struct Log {
 }
 
 impl Log {
-    pub fn new(level: i32, warnings_are_fatal: bool, file: Option<&Path>) -> Result<Self> {
+    pub(crate) fn new(level: i32, warnings_are_fatal: bool, file: Option<&Path>) -> Result<Self> {
         let file = file.map(|path| {
             File::create(path).with_context(|| format!("cannot write {}", path.display()))
         });
@@ -28,7 +28,7 @@ impl Log {
     }
 
     /// A log that nobody reads any more is no reason to stop.
-    pub fn say(&mut self, level: i32, message: Arguments) {
+    pub(crate) fn say(&mut self, level: i32, message: Arguments) {
         if level <= self.level {
             let _ = writeln!(self.terminal, "rocsys-instrument: {message}");
         }
@@ -41,7 +41,7 @@ impl Log {
         }
     }
 
-    pub fn warn(&mut self, message: Arguments) -> Result<()> {
+    pub(crate) fn warn(&mut self, message: Arguments) -> Result<()> {
         if self.warnings_are_fatal {
             bail!("{message} (this warning is fatal because of -e)");
         }

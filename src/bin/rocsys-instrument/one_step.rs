@@ -8,13 +8,13 @@ use anyhow::{Context, Result};
 use rocsys::launch;
 use rocsys_rewriter::{Function, Input, Module, Origin, OutputOptions};
 
-use crate::arguments::{Arguments, Mode};
+use crate::arguments::Arguments;
 use crate::cache::Cache;
 use crate::files;
 use crate::job::Job;
 use crate::libraries::{self, Library};
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let name = &arguments.program[0];
     let path = match launch::find_program(name) {
         _ if arguments.simulate => files::find_input(name)?,
@@ -45,31 +45,45 @@ fn instrument(job: &mut Job, path: &Path) -> Result<Option<PathBuf>> {
     let own_count = functions.len();
 
     let mut options = job.options.clone();
-    if let Some(loader) =
-        loader.filter(|_| !job.arguments.exe_only && job.arguments.mode != Mode::Sampling)
-    {
-        let listed = libraries::linked_to(&path, loader)
-            .context("cannot list the libraries; --exe-only does without");
-        let (uses_dlopen, mut replaced_count) = (module.imports("dlopen"), 0);
-        for (index, library) in listed?.into_iter().enumerate() {
-            // The original could be loaded beside the copy, with globals of its own.
-            let reopened = (uses_dlopen && !library.is_named(&job.selection))
-                .then_some("the program may also open it with dlopen, and no filter names it");
-            let copy = match library.why_unwanted(&job.selection).or(reopened) {
-                Some(why) => {
-                    job.log.say(2, format_args!("leaving {} alone: {why}", library.path.display()));
-                    None
-                }
-                None => instrument_library(job, &library, cache.as_ref(), &mut functions)?,
-            };
-            replaced_count = if copy.is_some() { index + 1 } else { replaced_count };
-            options.load_first.push(copy.unwrap_or(library.path).into_os_string().into_vec());
-        }
-        // Naming those before a copy as well keeps the order in which symbols are searched.
-        options.load_first.truncate(replaced_count);
+    if let Some(loader) = loader.filter(|_| !job.arguments.is_program_only()) {
+        let linked = libraries::linked_to(&path, loader)
+            .context("cannot list the libraries; --exe-only does without")?;
+        let uses_dlopen = module.imports("dlopen");
+        options.load_first =
+            instrument_libraries(job, linked, uses_dlopen, cache.as_ref(), &mut functions)?;
     }
     job.report(&functions, &job.arguments.program.clone())?;
     cache.map(|cache| write(&module, &functions[..own_count], options, &path, &cache)).transpose()
+}
+
+/// Adds their functions to `all`, and returns the paths that the program must load first.
+fn instrument_libraries(
+    job: &mut Job,
+    linked: Vec<Library>,
+    uses_dlopen: bool,
+    cache: Option<&Cache>,
+    all: &mut Vec<Function>,
+) -> Result<Vec<Vec<u8>>> {
+    let (mut paths, mut through_last_copy) = (Vec::new(), 0);
+    for library in linked {
+        // The original could be loaded beside the copy, with globals of its own.
+        let reopened = (uses_dlopen && !libraries::is_named(&library.path, &job.selection))
+            .then_some("the program may also open it with dlopen, and no filter names it");
+        let copy = match libraries::why_unwanted(&library.path, &job.selection).or(reopened) {
+            Some(why) => {
+                job.leave_alone(2, &library.path, why);
+                None
+            }
+            None => instrument_library(job, &library, cache, all)?,
+        };
+        if copy.is_some() {
+            through_last_copy = paths.len() + 1;
+        }
+        paths.push(copy.unwrap_or(library.path).into_os_string().into_vec());
+    }
+    // Naming those before a copy as well keeps the order in which symbols are searched.
+    paths.truncate(through_last_copy);
+    Ok(paths)
 }
 
 /// Adds the library's functions to `all`, and returns its copy if it needs one.
@@ -79,21 +93,8 @@ fn instrument_library(
     cache: Option<&Cache>,
     all: &mut Vec<Function>,
 ) -> Result<Option<PathBuf>> {
-    let shown = library.path.display();
-    let input = Input::open(&library.path).with_context(|| shown.to_string())?;
-    let module = match Module::new(&input) {
-        Ok(module) => module,
-        Err(why) => {
-            job.log.say(0, format_args!("leaving {shown} alone: {why}"));
-            return Ok(None);
-        }
-    };
-    if let Some(most) =
-        job.arguments.max_library_functions.filter(|&most| module.function_count() > most)
-    {
-        job.log.say(0, format_args!("leaving {shown} alone: it has more than {most} functions"));
-        return Ok(None);
-    }
+    let input = Input::open(&library.path).with_context(|| library.path.display().to_string())?;
+    let Some(module) = job.survey_library(&input, &library.path) else { return Ok(None) };
     let functions = job.select(&module);
     let mut options = job.options.clone();
     options.soname = Some(library.name.clone());

@@ -8,40 +8,11 @@ use anyhow::{Context, Result};
 use rocsys_report::text::count;
 use rocsys_rewriter::{Decision, Function, Report, Skipped};
 
-use crate::arguments::{Arguments, Format, Listing};
+use crate::arguments::{Format, Listing, ReportFlags};
 use crate::log::Log;
 
-pub fn log_decisions(log: &mut Log, module: &str, functions: &[Function]) {
-    for function in functions {
-        let Function { label, instructions, decision, .. } = function;
-        if !function.is_selected() {
-            log.say(2, format_args!("skipping {label}: {decision}"));
-            continue;
-        }
-        match function.loops.len() {
-            0 => log
-                .say(1, format_args!("probing {label} ({instructions} instructions): {decision}")),
-            n => log.say(
-                1,
-                format_args!(
-                    "probing {label} ({instructions} instructions, {}): {decision}",
-                    counted(n, "loop")
-                ),
-            ),
-        }
-        for site in &function.loops {
-            match site.is_irreducible {
-                true => log.say(
-                    2,
-                    format_args!(
-                        "  loop {} is irreducible; it is probed at each of its entries",
-                        site.label
-                    ),
-                ),
-                false => log.say(3, format_args!("  loop {}", site.label)),
-            }
-        }
-    }
+pub(crate) fn log_decisions(log: &mut Log, module: &str, functions: &[Function]) {
+    functions.iter().for_each(|function| log_decision(log, function));
     let probed = functions.iter().filter(|function| function.is_selected()).count();
     let loops = match functions.iter().map(|function| function.loops.len()).sum() {
         0 => String::new(),
@@ -60,16 +31,35 @@ pub fn log_decisions(log: &mut Log, module: &str, functions: &[Function]) {
     );
 }
 
+fn log_decision(log: &mut Log, function: &Function) {
+    let Function { label, instructions, decision, .. } = function;
+    if !function.is_selected() {
+        return log.say(2, format_args!("skipping {label}: {decision}"));
+    }
+    let loops = match function.loops.len() {
+        0 => String::new(),
+        loops => format!(", {}", counted(loops, "loop")),
+    };
+    log.say(1, format_args!("probing {label} ({instructions} instructions{loops}): {decision}"));
+    for site in &function.loops {
+        let (level, remark) = match site.is_irreducible {
+            true => (2, " is irreducible; it is probed at each of its entries"),
+            false => (3, ""),
+        };
+        log.say(level, format_args!("  loop {}{remark}", site.label));
+    }
+}
+
 fn counted(number: usize, noun: &str) -> String {
     format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
 
-pub fn print_listings(arguments: &Arguments, functions: &[Function]) -> Result<()> {
+pub(crate) fn print_listings(flags: &ReportFlags, functions: &[Function]) -> Result<()> {
     let wanted = [
-        arguments.print_available,
-        arguments.print_instrumented,
-        arguments.print_excluded,
-        arguments.print_overlapping,
+        flags.print_available,
+        flags.print_instrumented,
+        flags.print_excluded,
+        flags.print_overlapping,
     ];
     let mut out = BufWriter::new(io::stdout().lock());
     let mut listings = Report::ALL
@@ -117,7 +107,11 @@ fn print_listing(
     Ok(())
 }
 
-pub fn write_files(directory: &Path, formats: &[Format], functions: &[Function]) -> io::Result<()> {
+pub(crate) fn write_files(
+    directory: &Path,
+    formats: &[Format],
+    functions: &[Function],
+) -> io::Result<()> {
     type Writer = fn(Report, &[Function], &mut BufWriter<File>) -> io::Result<()>;
     fs::create_dir_all(directory)?;
     for report in Report::ALL {

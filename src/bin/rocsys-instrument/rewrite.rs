@@ -10,7 +10,7 @@ use crate::arguments::Arguments;
 use crate::files;
 use crate::job::Job;
 
-pub fn run(arguments: Arguments, output: Option<PathBuf>) -> Result<()> {
+pub(crate) fn run(arguments: Arguments, output: Option<PathBuf>) -> Result<()> {
     let path = files::find_input(&arguments.program[0])?;
     let mut job = Job::new(arguments, &path)?;
     let input = Input::open(&path).with_context(|| path.display().to_string())?;

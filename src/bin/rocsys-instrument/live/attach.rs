@@ -21,12 +21,12 @@ use serde_json::json;
 
 use super::copies::{self, Placed};
 use super::frida::Frida;
-use super::patching;
 use super::process::Process;
+use super::{modules, patching};
 use crate::arguments::Arguments;
 use crate::job::Job;
 
-pub fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
     signals::block();
     let (lifeline, held_end) = io::pipe()?;
     let Some(worker) = launcher::fork().context("cannot fork")? else {
@@ -66,8 +66,8 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     job.options.relocate.direct_calls = false;
     let frida = (!job.arguments.simulate).then(|| Frida::find(&job.settings)).transpose()?;
     let command = process.command().map_err(or_ended)?;
-    let loaded = copies::open_modules(&mut job, &process).map_err(or_ended)?;
-    let plans = copies::plan(&mut job, &loaded, &command, true)?;
+    let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
+    let plans = modules::plan(&mut job, &loaded, &command, true)?;
     let Some(mut frida) = frida else { return Ok(ExitCode::SUCCESS) };
 
     let mut session = Session::new(job.settings.clone())?;
@@ -90,17 +90,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
 
     let activated = copies::activate(&mut job, &placed, &mut frida, &process);
     if let Ok((count, pause)) = activated {
-        let until = match job.arguments.duration {
-            Some(duration) => format!("for {} s", duration.as_secs_f64()),
-            None => "until it ends or Ctrl-C".to_owned(),
-        };
-        job.log.say(1, format_args!(
-            "attaching took {:.1} ms; the main thread stood still for {:.1} ms, and all threads for {:.1} ms",
-            milliseconds(began.elapsed()),
-            milliseconds(entry_pause),
-            milliseconds(pause),
-        ));
-        job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
+        announce(&mut job, pid, count, [began.elapsed(), entry_pause, pause]);
         wait(&frida, lifeline, job.arguments.duration);
     }
     let detached = detach(&mut job, &placed, &mut frida, &process);
@@ -123,6 +113,18 @@ fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
              container, run this command there, and otherwise see its ulimit -f, -n and -v"
         ),
     }
+}
+
+/// `times` are those of the whole attach, of the main thread's pause and of that of all threads.
+fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
+    let [whole, main, all] = times.map(milliseconds);
+    let pauses = format!("stood still for {main:.1} ms, and all threads for {all:.1} ms");
+    job.log.say(1, format_args!("attaching took {whole:.1} ms; the main thread {pauses}"));
+    let until = match job.arguments.duration {
+        Some(duration) => format!("for {} s", duration.as_secs_f64()),
+        None => "until it ends or Ctrl-C".to_owned(),
+    };
+    job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
 }
 
 /// Until the time is up, the command is told to end, or Frida loses the process.

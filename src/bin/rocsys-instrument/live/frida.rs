@@ -22,7 +22,7 @@ const DRIVER: &str = include_str!("driver.py");
 const AGENT: &str = include_str!("agent.js");
 const PATIENCE: Duration = Duration::from_secs(60);
 
-pub struct Frida {
+pub(crate) struct Frida {
     python: Child,
     line: BufReader<UnixStream>,
     /// Frida is ended abruptly, and so does not remove its files itself.
@@ -31,7 +31,7 @@ pub struct Frida {
 
 impl Frida {
     /// Starts the first Python that has Frida.
-    pub fn find(settings: &Settings) -> Result<Self> {
+    pub(crate) fn find(settings: &Settings) -> Result<Self> {
         let chosen = settings.text(FRIDA_PYTHON);
         if !chosen.is_empty() {
             return Self::start(&expand_home(chosen)).with_context(|| {
@@ -92,7 +92,7 @@ impl Frida {
     }
 
     /// Loads the agent and then the runtime. Returns how long the main thread stood still.
-    pub fn enter(&mut self, process: &Process, runtime: &Path) -> Result<Duration> {
+    pub(crate) fn enter(&mut self, process: &Process, runtime: &Path) -> Result<Duration> {
         let parked = Parked::new(process)?;
         self.send(&json!(["enter", process.pid, AGENT]))?;
         // The agent's own start may need a lock that the main thread holds, so that goes on as
@@ -114,13 +114,13 @@ impl Frida {
     }
 
     /// Calls the function of the agent that `request` names first.
-    pub fn call(&mut self, request: &Value) -> Result<Value> {
+    pub(crate) fn call(&mut self, request: &Value) -> Result<Value> {
         self.send(request)?;
         self.receive()
     }
 
     /// Ends Frida, and waits until its agent has left the process.
-    pub fn leave(self, process: &Process) {
+    pub(crate) fn leave(self, process: &Process) {
         drop(self);
         let has_agent = || process.maps().is_ok_and(|maps| maps.find("frida-agent").is_some());
         let began = Instant::now();
@@ -170,6 +170,6 @@ impl Drop for Frida {
     }
 }
 
-pub fn text_of(path: &Path) -> Result<&str> {
+pub(crate) fn text_of(path: &Path) -> Result<&str> {
     path.to_str().context("the temporary directory's name must be UTF-8; set ROCSYS_TMPDIR")
 }

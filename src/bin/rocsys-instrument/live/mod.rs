@@ -3,14 +3,16 @@
 //! Frida enters the process and loads the runtime and the probed copies. This command redirects
 //! the originals, with the threads stopped.
 
-pub mod attach;
+pub(crate) mod attach;
 mod copies;
 mod frida;
+mod maps;
+mod modules;
 mod parking;
 mod patching;
 mod process;
 mod ptrace;
-pub mod start;
+pub(crate) mod start;
 
 use anyhow::Result;
 use rocsys::settings::table::USE_SAMPLING;

@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use libc::user_regs_struct as Registers;
 
-use super::process::{Maps, Process, refusal, status_of};
+use super::maps::Maps;
+use super::process::{Process, refusal, status_of};
 use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
 
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -19,7 +20,7 @@ const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
 const DELICATE: [&str; 9] =
     ["libc.so", "libc-2", "libpthread", "libdl", "ld-", "malloc", "libasan", "libtsan", "liblsan"];
 
-pub struct Parked<'a> {
+pub(crate) struct Parked<'a> {
     process: &'a Process,
     /// `None` once it has been put back.
     state: Option<State>,
@@ -33,7 +34,7 @@ struct State {
 }
 
 impl<'a> Parked<'a> {
-    pub fn new(process: &'a Process) -> Result<Self> {
+    pub(crate) fn new(process: &'a Process) -> Result<Self> {
         let maps = process.maps()?;
         let spin = find_spin(process, &maps).context(
             "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
@@ -74,7 +75,7 @@ impl<'a> Parked<'a> {
     }
 
     /// Returns how long the thread was held.
-    pub fn release(mut self) -> Result<Duration> {
+    pub(crate) fn release(mut self) -> Result<Duration> {
         self.put_back().context("cannot give the process its main thread back")?;
         Ok(self.since.elapsed())
     }

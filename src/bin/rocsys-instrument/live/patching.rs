@@ -18,13 +18,13 @@ use super::ptrace::{self, Thread};
 const STACK_LEN: usize = 32 << 10;
 const MAX_NUDGES: usize = 200;
 
-pub struct Applied {
+pub(crate) struct Applied {
     /// Whether each patch is in place.
     pub is_done: Vec<bool>,
     pub pause: Duration,
 }
 
-pub fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
+pub(crate) fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
     let maps = process.maps()?;
     // An earlier attach that was killed outright has left its jumps.
     let is_leftover = |patch: &Patch, found: &[u8]| match *found {
@@ -53,7 +53,7 @@ pub fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
 }
 
 /// Returns the pause. A library that has been unloaded meanwhile is left alone.
-pub fn undo(process: &Process, patches: &[&Patch]) -> Result<Duration> {
+pub(crate) fn undo(process: &Process, patches: &[&Patch]) -> Result<Duration> {
     let ((), pause) = while_stopped(process, |_| {
         for patch in patches.iter().rev() {
             if process.read(patch.address, patch.new.len()) == patch.new {

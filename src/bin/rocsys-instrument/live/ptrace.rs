@@ -13,22 +13,22 @@ use super::process::status_of;
 const PATIENCE: Duration = Duration::from_secs(5);
 const NT_X86_XSTATE: usize = 0x202;
 /// The kernel's own results for a call that is to start again: ERESTARTNOINTR and ERESTARTNOHAND.
-pub const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
-pub const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
+pub(crate) const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
+pub(crate) const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
 
 /// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
 /// traces, threads that never stopped and those that have died included.
-pub fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// A traced thread, which goes on when this is dropped. Use it within one [`session`].
-pub struct Thread {
+pub(crate) struct Thread {
     pub id: i32,
 }
 
-pub struct Stop {
+pub(crate) struct Stop {
     pub registers: Registers,
     /// Whether it was given a signal on the way, and so may stand at the start of a handler.
     pub took_signal: bool,
@@ -36,7 +36,7 @@ pub struct Stop {
 
 impl Thread {
     /// Asks it to stop; [`Thread::wait`] comes next.
-    pub fn seize(id: i32) -> io::Result<Self> {
+    pub(crate) fn seize(id: i32) -> io::Result<Self> {
         let thread = Self { id };
         thread.request(libc::PTRACE_SEIZE, 0, 0)?;
         thread.request(libc::PTRACE_INTERRUPT, 0, 0)?;
@@ -44,14 +44,14 @@ impl Thread {
     }
 
     /// Lets it run for an instant; [`Thread::wait`] comes next.
-    pub fn nudge(&self) -> io::Result<()> {
+    pub(crate) fn nudge(&self) -> io::Result<()> {
         self.request(libc::PTRACE_CONT, 0, 0)?;
         std::thread::sleep(Duration::from_micros(50));
         self.request(libc::PTRACE_INTERRUPT, 0, 0)
     }
 
     /// `None` if it has ended instead. An exit status is left for the parent.
-    pub fn wait(&self) -> io::Result<Option<Stop>> {
+    pub(crate) fn wait(&self) -> io::Result<Option<Stop>> {
         let (began, mut took_signal) = (Instant::now(), false);
         loop {
             // SAFETY: zeros are valid for the type, and a stop fills in both fields.
@@ -93,12 +93,12 @@ impl Thread {
         Ok(registers)
     }
 
-    pub fn set_registers(&self, registers: &Registers) -> io::Result<()> {
+    pub(crate) fn set_registers(&self, registers: &Registers) -> io::Result<()> {
         self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers) as usize)
     }
 
     /// The floating-point, vector and matrix registers.
-    pub fn extended_state(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn extended_state(&self) -> io::Result<Vec<u8>> {
         let mut state = vec![0u8; 64 << 10];
         let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut buffer as usize)?;
@@ -106,14 +106,14 @@ impl Thread {
         Ok(state)
     }
 
-    pub fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
+    pub(crate) fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
         let buffer =
             libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
     }
 
     /// Sets which signals it blocks, and gives those that it blocked before.
-    pub fn block_signals(&self, mask: u64) -> io::Result<u64> {
+    pub(crate) fn block_signals(&self, mask: u64) -> io::Result<u64> {
         const GET_MASK: c_uint = 0x420a;
         const SET_MASK: c_uint = 0x420b;
         let mut before = 0u64;
@@ -135,6 +135,6 @@ impl Drop for Thread {
     }
 }
 
-pub fn has_ended(thread: i32) -> bool {
+pub(crate) fn has_ended(thread: i32) -> bool {
     status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
 }

@@ -6,13 +6,13 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use rocsys::launch;
 
-use super::copies;
 use super::frida::Frida;
 use super::process::Process;
+use super::{copies, modules};
 use crate::arguments::Arguments;
 use crate::job::Job;
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let path = match launch::find_program(&arguments.program[0]) {
         Ok(path) => path,
         Err(error) => return Ok(launch::refuse(&error.into())),
@@ -28,10 +28,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 fn probe(mut job: Job, mut frida: Frida, pid: u32, runtime: &Path) -> Result<()> {
     let process = Process::open(pid)?;
-    let loaded = copies::open_modules(&mut job, &process)?;
+    let loaded = modules::open(&mut job, &process)?;
     let command = job.arguments.program.clone();
     // The constructors of libraries have run, and may have started threads.
-    let plans = copies::plan(&mut job, &loaded, &command, process.threads().len() > 1)?;
+    let plans = modules::plan(&mut job, &loaded, &command, process.threads().len() > 1)?;
     frida.enter(&process, runtime)?;
     let placed = copies::place(&mut job, &plans, &mut frida, &process, runtime)?;
     copies::activate(&mut job, &placed, &mut frida, &process).context("cannot add the probes")?;

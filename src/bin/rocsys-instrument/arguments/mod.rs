@@ -1,0 +1,126 @@
+//! The command line, which is that of rocprof-sys-instrument.
+
+mod reports;
+mod selection;
+mod upstream;
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{CommandFactory, FromArgMatches, Parser, ValueEnum};
+
+pub(crate) use reports::{Format, Listing, ReportFlags};
+use selection::SelectionFlags;
+
+const EXAMPLES: &str = "\
+Examples:
+  rocsys-instrument -e -v 2 --instrument-loops -o app.inst -- ./app
+  rocsys-run -- ./app.inst
+
+  rocsys-instrument --instrument-loops -- ./app input.dat    # both steps in one
+  rocsys-instrument --instrument-loops -p 4242 --duration 10 # a process that is running";
+
+/// Adds function and loop probes to an x86-64 executable or shared library.
+///
+/// With -o it writes an instrumented copy, to be started through rocsys-run. Without -o it
+/// instruments the program and its own libraries in a cache, and runs it traced.
+/// A switch also takes true or false. A list takes words up to the next flag.
+#[derive(Parser)]
+#[command(name = "rocsys-instrument", version, after_help = EXAMPLES, args_override_self = true)]
+#[command(
+    override_usage = "rocsys-instrument [OPTIONS] -o [OUT] [--] FILE\n       rocsys-instrument [OPTIONS] [--] PROGRAM [ARGUMENTS]...\n       rocsys-instrument [OPTIONS] -p PID [--duration SECONDS]"
+)]
+pub(crate) struct Arguments {
+    /// The file to instrument; without -o, its arguments follow
+    #[arg(value_name = "FILE", trailing_var_arg = true, required_unless_present = "pid")]
+    pub program: Vec<OsString>,
+
+    /// Write an instrumented copy [default name: FILE's, here; or FILE.inst]
+    #[arg(short, long, value_name = "OUT")]
+    pub output: Option<Option<PathBuf>>,
+    /// Record a process that is running, and then leave it as it was; needs Frida
+    #[arg(short, long, conflicts_with_all = ["program", "output"])]
+    pub pid: Option<u32>,
+    /// With -p: detach after this time [default: at Ctrl-C, or when the process ends]
+    #[arg(long, value_name = "SECONDS", requires = "pid", conflicts_with = "program", value_parser = seconds, allow_negative_numbers = true)]
+    pub duration: Option<Duration>,
+    /// How the probes get in [default: frida with -p, otherwise file]
+    #[arg(long)]
+    pub engine: Option<Engine>,
+    /// 1 names what is probed, 2 says why others are skipped, 3 adds every loop; -1 is quiet
+    #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, default_value = "0", default_missing_value = "1", allow_negative_numbers = true)]
+    pub verbose: i32,
+    /// Make warnings fatal; skipping a function is no warning
+    #[arg(short, long)]
+    pub error: bool,
+    /// Write the reports and stop
+    #[arg(long)]
+    pub simulate: bool,
+    /// `sampling` probes only the main function, and turns sampling on
+    #[arg(short = 'M', long, default_value = "trace")]
+    pub mode: Mode,
+    /// Default settings to store in the output
+    #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
+    pub env: Vec<String>,
+    /// Configuration files to name in the output
+    #[arg(short = 'C', long, value_name = "FILE", num_args = 1..)]
+    pub config: Vec<PathBuf>,
+
+    #[command(flatten)]
+    pub selection: SelectionFlags,
+    #[command(flatten)]
+    pub reports: ReportFlags,
+
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "function")]
+    pub coverage: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, default_missing_value = "functions")]
+    pub print_coverage: Option<Listing>,
+    /// For tests: fill the old bodies with int3
+    #[arg(long, hide = true)]
+    pub fill_old_bodies: bool,
+    /// For benchmarks: move the functions and add no probes
+    #[arg(long, hide = true)]
+    pub no_probes: bool,
+
+    /// The flags given that do nothing here, each with the reason.
+    #[arg(skip)]
+    pub without_effect: Vec<(&'static str, &'static str)>,
+}
+
+fn seconds(text: &str) -> Result<Duration, &'static str> {
+    let duration = text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok());
+    duration.ok_or("give a number of seconds, such as 10 or 0.5")
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Engine {
+    /// Rewrite a copy of the file
+    File,
+    /// Change the memory of the process, which runs from its own path
+    Frida,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Mode {
+    Trace,
+    Sampling,
+    #[value(hide = true)]
+    Coverage,
+}
+
+impl Arguments {
+    pub(crate) fn from_command_line() -> Self {
+        let command = || upstream::extend(Self::command());
+        rocsys::manuals::answer_generate(command);
+        let matches = upstream::parse(command(), std::env::args_os());
+        let matches = matches.unwrap_or_else(|error| error.exit());
+        let arguments = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        Self { without_effect: upstream::without_effect(&matches), ..arguments }
+    }
+
+    /// Whether the libraries of the program are left alone.
+    pub(crate) fn is_program_only(&self) -> bool {
+        self.selection.exe_only || self.mode == Mode::Sampling
+    }
+}

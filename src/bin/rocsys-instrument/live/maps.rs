@@ -1,0 +1,78 @@
+//! The memory map of the target.
+
+use std::ffi::OsStr;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+pub(crate) const PAGE: u64 = 4096;
+
+pub(crate) struct Mapping {
+    pub range: Range<u64>,
+    pub is_code: bool,
+    offset: u64,
+    pub path: PathBuf,
+    /// Whether the file has been removed or replaced since.
+    pub is_deleted: bool,
+}
+
+pub(crate) struct Maps(pub Vec<Mapping>);
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut field = || str::from_utf8(fields.next()?).ok();
+        let number = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), access, offset) = (field()?.split_once('-')?, field()?, field()?);
+        let name = fields.nth(2).unwrap_or_default().trim_ascii_start();
+        let deleted = name.strip_suffix(b" (deleted)");
+        Some(Self {
+            range: number(start)?..number(end)?,
+            is_code: access.contains('x'),
+            offset: number(offset)?,
+            path: OsStr::from_bytes(deleted.unwrap_or(name)).into(),
+            is_deleted: deleted.is_some(),
+        })
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        self.path.file_name().and_then(OsStr::to_str).unwrap_or_default()
+    }
+}
+
+impl Maps {
+    /// Reads the text of `/proc/PID/maps`.
+    pub(crate) fn parse(text: &[u8]) -> Self {
+        Self(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+    }
+
+    /// The first mapping of a file whose name holds `part`.
+    pub(crate) fn find(&self, part: &str) -> Option<&Mapping> {
+        self.0.iter().find(|mapping| mapping.name().contains(part))
+    }
+
+    pub(crate) fn at(&self, address: u64) -> Option<&Mapping> {
+        self.0.iter().find(|mapping| mapping.range.contains(&address))
+    }
+
+    /// The first mapping of each file that was loaded to be run, and not merely read.
+    pub(crate) fn modules(&self) -> impl Iterator<Item = &Mapping> {
+        self.0.iter().enumerate().filter_map(|(index, first)| {
+            let mut rest = (self.0[index + 1..].iter().filter(|it| it.path.is_absolute()))
+                .take_while(|it| it.path == first.path && it.offset > 0);
+            let is_start = first.offset == 0 && first.path.is_absolute();
+            (is_start && (first.is_code || rest.any(|it| it.is_code))).then_some(first)
+        })
+    }
+
+    /// The unmapped ranges in rising order, without the one that the main stack grows into.
+    pub(crate) fn gaps(&self) -> impl Iterator<Item = Range<u64>> {
+        const LOWEST: u64 = 1 << 20;
+        let below_stack = self.0.iter().take_while(|it| it.path.as_os_str() != "[stack]");
+        let starts = [LOWEST].into_iter().chain(self.0.iter().map(|it| it.range.end.max(LOWEST)));
+        starts
+            .zip(below_stack)
+            .map(|(start, next)| start..next.range.start)
+            .filter(|it| !it.is_empty())
+    }
+}

@@ -1,0 +1,100 @@
+//! Reads the files that the target has loaded, and chooses functions among them.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use rocsys_rewriter::{Function, Input, Module};
+
+use super::maps::{Mapping, PAGE};
+use super::process::Process;
+use crate::job::Job;
+use crate::{libraries, reports};
+
+/// A file that the process has loaded.
+pub(crate) struct Loaded {
+    input: Input,
+    path: PathBuf,
+    start: u64,
+    is_program: bool,
+}
+
+/// A module with functions to probe.
+pub(crate) struct Plan<'a> {
+    pub module: Module<'a>,
+    pub functions: Vec<Function>,
+    pub bias: u64,
+}
+
+/// The program, and those of its libraries that a module filter names.
+pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
+    let link = fs::read_link(process.file("exe")).context("cannot find the process's program")?;
+    let mut loaded = Vec::new();
+    for mapping in process.maps()?.modules() {
+        let mut name = mapping.path.clone().into_os_string();
+        name.push(if mapping.is_deleted { " (deleted)" } else { "" });
+        let is_program = name == link.as_os_str();
+        let input = match is_program {
+            true => Some(open_program(process, mapping)?),
+            false => open_library(job, mapping),
+        };
+        let (path, start) = (mapping.path.clone(), mapping.range.start);
+        loaded.extend(input.map(|input| Loaded { input, path, start, is_program }));
+    }
+    loaded.sort_by_key(|it| !it.is_program);
+    Ok(loaded)
+}
+
+fn open_program(process: &Process, mapping: &Mapping) -> Result<Input> {
+    let path = &mapping.path;
+    if mapping.is_deleted {
+        return Ok(Input::from_bytes(path, fs::read(process.file("exe"))?));
+    }
+    Input::open(path).with_context(|| path.display().to_string())
+}
+
+/// `None` if it gets no probes.
+fn open_library(job: &mut Job, mapping: &Mapping) -> Option<Input> {
+    let path = &mapping.path;
+    if job.arguments.is_program_only() || mapping.name().starts_with("memfd:") {
+        return None;
+    }
+    let unnamed =
+        (!libraries::is_named(path, &job.selection)).then_some("neither -MI nor -MR names it");
+    if let Some(why) = libraries::why_unwanted(path, &job.selection).or(unnamed) {
+        job.leave_alone(2, path, why);
+        return None;
+    }
+    if mapping.is_deleted {
+        job.leave_alone(0, path, "its file has been replaced or removed");
+        return None;
+    }
+    Input::open(path).inspect_err(|why| job.leave_alone(0, path, why)).ok()
+}
+
+/// Selects the functions and writes the reports. If `is_running`, threads may be inside them.
+pub(crate) fn plan<'a>(
+    job: &mut Job,
+    loaded: &'a [Loaded],
+    command: &[OsString],
+    is_running: bool,
+) -> Result<Vec<Plan<'a>>> {
+    let (mut plans, mut all) = (Vec::new(), Vec::new());
+    for Loaded { input, path, start, is_program } in loaded {
+        let module = match is_program {
+            true => Some(Module::new(input).with_context(|| path.display().to_string())?),
+            false => job.survey_library(input, path),
+        };
+        let Some(module) = module else { continue };
+        let select = if is_running { Module::select_running } else { Module::select };
+        let functions = select(&module, &job.selection);
+        reports::log_decisions(&mut job.log, module.name(), &functions);
+        all.extend_from_slice(&functions);
+        if functions.iter().any(Function::is_selected) {
+            plans.push(Plan { bias: start - module.span().start / PAGE * PAGE, module, functions });
+        }
+    }
+    job.report(&all, command)?;
+    Ok(plans)
+}
