@@ -1,6 +1,7 @@
 //! `rocsys-instrument`, from the command line to the trace.
 
 mod command_line;
+mod contract;
 mod control_flow;
 mod corpus;
 mod delivery;
