@@ -62,6 +62,27 @@ fn a_fixed_address_program_with_its_own_unwinder_is_recorded_to_its_end() {
 }
 
 #[test]
+fn computed_gotos_stay_in_the_copy_whichever_linker_made_their_table() {
+    for linker in ["-fuse-ld=bfd", "-fuse-ld=lld-19"] {
+        let build = Build::with("clang-19", "tests/frida/programs/labels.c");
+        let program = need!(build.flags([linker, "-fpie", "-pie"]).compile());
+        let scratch = Scratch::new();
+        let mut target = Target::start(scratch.command(&program));
+        let image = target.image();
+        let attached = target.attach(need!(instrument(&scratch)).args(["-e", "-R", "^interpret$"]));
+        target.ask(6);
+        detach(attached);
+        assert!(target.image() == image, "{linker}");
+        target.end().exited_with(0).stdout_has("line 1: 6336");
+        let [ends] = need!(query(
+            scratch.trace(),
+            ["select count(*), count(arg_set_id) from slice where name = 'interpret'"],
+        ));
+        assert_eq!(ends.lines(), ["6|0"], "{linker}: all return, with no remark");
+    }
+}
+
+#[test]
 fn a_started_program_runs_from_its_own_path() {
     let (program, scratch) = (need!(build("commanded").compile()), Scratch::new());
     let expected = plain_output(&scratch, &program, "12");

@@ -62,7 +62,9 @@ impl Module<'_> {
         let image = &self.survey.image;
         let placed = |address: u64| address.wrapping_add(bias);
         let in_file = |at: u64, len: u64| image.bytes(at..at + len).map(<[u8]>::to_vec);
-        let pointers: foldhash::HashMap<_, _> = image.relocations().pointers.into_iter().collect();
+        // Not every linker also leaves the value of a relocated pointer in its slot.
+        let pointers = self.survey.relocations.pointers.iter().map(|&(value, slot)| (slot, value));
+        let pointers: foldhash::HashMap<_, _> = pointers.collect();
 
         let mut patches = Vec::new();
         for patch in &relocated.table_patches {

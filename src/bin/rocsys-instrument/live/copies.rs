@@ -124,7 +124,15 @@ pub(crate) fn activate(
             count
         ]))?;
     }
-    let applied = patching::apply(process, &patches(placed))?;
+    let patches = patches(placed);
+    let applied = patching::apply(process, &patches)?;
+    let mut outcomes = patches.iter().zip(&applied.is_done);
+    if outcomes.any(|(patch, &is_done)| patch.function.is_none() && !is_done) && !process.is_gone()
+    {
+        job.log.warn(format_args!(
+            "a jump table differs from the file's, so the slices of its function may end late"
+        ))?;
+    }
     let functions = placed.iter().flat_map(|placed| {
         let functions = placed.plan.functions.as_slice();
         placed.copies.patches.iter().map(move |patch| functions.get(patch.function?))
