@@ -37,6 +37,11 @@ impl Input {
         Self { debug_file: file.debug_file(), file }
     }
 
+    /// Whether the file begins with these bytes.
+    pub fn starts_with(&self, bytes: &[u8]) -> bool {
+        self.file.bytes().starts_with(bytes)
+    }
+
     /// Whether it is a copy that [`Module::write_elf`] wrote.
     pub fn is_instrumented(&self) -> bool {
         let checked = Image::parse(self.file.bytes()).and_then(|image| image.check_supported());

@@ -1,7 +1,7 @@
 //! The target goes on, whatever becomes of the attach.
 
 use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Scratch, need, wait_until};
+use rocsys_test_support::{Build, Scratch, need, tool, wait_until};
 use std::{fs, thread::sleep, time::Duration};
 
 #[test]
@@ -53,6 +53,29 @@ fn a_main_thread_that_waits_is_not_woken() {
     let target = Target::start(scratch.command(&program).arg("wait"));
     detach(target.attach(need!(instrument(&scratch)).args(WORK).env("ROCSYS_TRACE", "OFF")));
     target.end().exited_with(0).stdout_has("unharmed");
+}
+
+#[test]
+fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
+    let scratch = Scratch::new();
+    let unshare = || Some(scratch.command(tool("unshare")?).arg("-rm"));
+    if !need!(unshare()).args(["mount", "--bind", ".", "."]).run().status.success() {
+        return eprintln!("skipped: this user cannot have mounts of their own");
+    }
+    let library = || Build::cpp("tests/rewriter/programs/plugin.cpp").shared("libplugin.so");
+    let (program, plugin) = (need!(build("commanded").compile()), need!(library().compile()));
+    fs::copy(need!(build("commanded").flags(["-O0"]).compile()), scratch.path("app")).unwrap();
+    fs::copy(need!(library().flags(["-O0"]).compile()), scratch.path("libplugin.so")).unwrap();
+    let script = r#"mount --bind "$0" app && mount --bind "$1" libplugin.so &&
+        LD_PRELOAD=./libplugin.so exec ./app"#;
+    let mut target =
+        Target::start(need!(unshare()).args(["sh", "-c", script]).args([program, plugin]));
+    let attached =
+        target.attach(need!(instrument(&scratch)).args(["-I", "^thrower$", "-MI", "libplugin"]));
+    target.ask(10);
+    detach(attached).stderr_has("libplugin.so alone: the process has another file of that name");
+    assert_eq!(count(&summary(&scratch), "thrower"), 40);
+    target.end().exited_with(7);
 }
 
 #[test]

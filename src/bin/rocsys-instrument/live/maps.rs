@@ -3,9 +3,10 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) const PAGE: u64 = 4096;
+const DELETED: &str = " (deleted)";
 
 pub(crate) struct Mapping {
     pub range: Range<u64>,
@@ -25,7 +26,7 @@ impl Mapping {
         let number = |text| u64::from_str_radix(text, 16).ok();
         let ((start, end), access, offset) = (field()?.split_once('-')?, field()?, field()?);
         let name = fields.nth(2).unwrap_or_default().trim_ascii_start();
-        let deleted = name.strip_suffix(b" (deleted)");
+        let deleted = name.strip_suffix(DELETED.as_bytes());
         Some(Self {
             range: number(start)?..number(end)?,
             is_code: access.contains('x'),
@@ -33,6 +34,13 @@ impl Mapping {
             path: OsStr::from_bytes(deleted.unwrap_or(name)).into(),
             is_deleted: deleted.is_some(),
         })
+    }
+
+    /// Whether it maps the file that a link in `/proc` leads to.
+    pub(crate) fn is_of(&self, link_target: &Path) -> bool {
+        let mut shown = self.path.clone().into_os_string();
+        shown.push(if self.is_deleted { DELETED } else { "" });
+        shown == link_target.as_os_str()
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -10,7 +10,10 @@ use rocsys_rewriter::{Function, Input, Module};
 use super::maps::{Mapping, PAGE};
 use super::process::Process;
 use crate::job::Job;
-use crate::{libraries, reports};
+use crate::{files, libraries, reports};
+
+/// The start of a file, which holds the sizes of its segments and its build id.
+const HEADERS_LEN: usize = 1024;
 
 /// A file that the process has loaded.
 pub(crate) struct Loaded {
@@ -29,15 +32,13 @@ pub(crate) struct Plan<'a> {
 
 /// The program, and those of its libraries that a module filter names.
 pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
-    let link = fs::read_link(process.file("exe")).context("cannot find the process's program")?;
+    let program = process.program()?;
     let mut loaded = Vec::new();
     for mapping in process.maps()?.modules() {
-        let mut name = mapping.path.clone().into_os_string();
-        name.push(if mapping.is_deleted { " (deleted)" } else { "" });
-        let is_program = name == link.as_os_str();
+        let is_program = mapping.is_of(&program);
         let input = match is_program {
             true => Some(open_program(process, mapping)?),
-            false => open_library(job, mapping),
+            false => open_library(job, process, mapping),
         };
         let (path, start) = (mapping.path.clone(), mapping.range.start);
         loaded.extend(input.map(|input| Loaded { input, path, start, is_program }));
@@ -48,14 +49,14 @@ pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
 
 fn open_program(process: &Process, mapping: &Mapping) -> Result<Input> {
     let path = &mapping.path;
-    if mapping.is_deleted {
+    if !files::is_same_file(path, &process.file("exe")) {
         return Ok(Input::from_bytes(path, fs::read(process.file("exe"))?));
     }
     Input::open(path).with_context(|| path.display().to_string())
 }
 
 /// `None` if it gets no probes.
-fn open_library(job: &mut Job, mapping: &Mapping) -> Option<Input> {
+fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Option<Input> {
     let path = &mapping.path;
     if job.arguments.is_program_only() || mapping.name().starts_with("memfd:") {
         return None;
@@ -70,7 +71,14 @@ fn open_library(job: &mut Job, mapping: &Mapping) -> Option<Input> {
         job.leave_alone(0, path, "its file has been replaced or removed");
         return None;
     }
-    Input::open(path).inspect_err(|why| job.leave_alone(0, path, why)).ok()
+    let input = Input::open(path).inspect_err(|why| job.leave_alone(0, path, why)).ok()?;
+    if !input.starts_with(&process.read(mapping.range.start, HEADERS_LEN)) {
+        let why = "the process has another file of that name; if it is in a container, run this \
+                   command there";
+        job.leave_alone(0, path, why);
+        return None;
+    }
+    Some(input)
 }
 
 /// Selects the functions and writes the reports. If `is_running`, threads may be inside them.

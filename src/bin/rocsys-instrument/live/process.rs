@@ -40,6 +40,11 @@ impl Process {
         format!("/proc/{}/{name}", self.pid).into()
     }
 
+    /// The path of its program, as the kernel shows it.
+    pub(crate) fn program(&self) -> Result<PathBuf> {
+        fs::read_link(self.file("exe")).context("cannot find the process's program")
+    }
+
     pub(crate) fn command(&self) -> Result<Vec<std::ffi::OsString>> {
         let text = fs::read(self.file("cmdline"))?;
         let words = text.strip_suffix(b"\0").unwrap_or(&text).split(|&byte| byte == 0);
