@@ -1,7 +1,7 @@
 //! What is said when an attach cannot work.
 
 use crate::{Target, build, detach, instrument};
-use rocsys_test_support::{Scratch, need, tool};
+use rocsys_test_support::{Cmd, Scratch, binary, need, python_with, tool};
 
 #[test]
 fn without_frida_the_message_says_how_to_get_it() {
@@ -16,6 +16,42 @@ fn without_frida_the_message_says_how_to_get_it() {
     let listing = ["--simulate", "--print-available", "functions", "-p", &target.pid()];
     bare().args(listing).succeeds().stdout_has("red_zone");
     target.end().exited_with(7);
+}
+
+#[test]
+fn the_check_says_whether_frida_is_there_and_may_attach() {
+    let (scratch, python) = (Scratch::new(), need!(python_with("frida")));
+    let check = || scratch.rocsys("rocsys-avail").arg("--check").env("PATH", scratch.dir());
+    let line = |command: Cmd, subject: &str| {
+        let printed = command.succeeds().stdout;
+        printed.lines().find_map(|line| line.strip_prefix(subject)).unwrap().trim().to_owned()
+    };
+    let found = line(check().env("ROCSYS_FRIDA_PYTHON", &python), "Frida");
+    assert!(found.starts_with("ok  Frida ") && found.contains(python.to_str().unwrap()), "{found}");
+    let missing = line(check(), "Frida");
+    assert!(missing.starts_with("no ") && missing.contains("pip install"), "{missing}");
+    assert!(line(check(), "attaching").contains("kernel.yama.ptrace_scope"));
+}
+
+#[test]
+fn without_permission_the_message_says_how_to_get_it() {
+    if !rustix::process::geteuid().is_root() {
+        // Not a missing piece: only root can be two users.
+        return eprintln!("skipped: changing user takes root");
+    }
+    let (scratch, setpriv) = (Scratch::new(), need!(tool("setpriv")));
+    for (attacher, fix) in [
+        ("--reuid=65534", "it is another user's"),
+        ("--bounding-set=-sys_ptrace", "--cap-add=SYS_PTRACE"),
+    ] {
+        let shell = ["sh", "-c", "echo ready; read line; exit 7"];
+        let target = Target::start(scratch.command(&setpriv).arg("--reuid=65533").args(shell));
+        let command = scratch.command(&setpriv).args(["--inh-caps=-all", attacher]);
+        let refused = command.arg(binary("rocsys-instrument")).args(["-p", &target.pid()]).fails();
+        let cause = format!("no permission to trace process {}: ", target.pid());
+        refused.stderr_has(&cause).stderr_has(fix);
+        target.end().exited_with(7);
+    }
 }
 
 #[test]

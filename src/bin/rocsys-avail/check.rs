@@ -1,5 +1,10 @@
 //! `rocsys-avail --check`: what this machine can capture, and how to fix what it cannot.
 
+#[path = "../rocsys-instrument/live/driver.rs"]
+mod driver;
+#[path = "../rocsys-instrument/live/yama.rs"]
+mod yama;
+
 use rocsys::{
     session::Session,
     settings::{Settings, table::SYSFS_ROOT},
@@ -23,12 +28,13 @@ type Finding = Result<String, String>;
 pub(crate) fn report(settings: &Settings) -> String {
     let mut findings = vec![("runtime", runtime(settings)), ("clock", clock())];
     findings.extend(hip().into_iter().map(|finding| ("HIP", finding)));
-    let driver = cuda_driver_version();
-    findings.push(("CUDA", cuda(&driver)));
-    findings.extend(driver.map(|version| ("CUPTI", cupti(version / 1000))));
+    let cuda_version = cuda_driver_version();
+    findings.push(("CUDA", cuda(&cuda_version)));
+    findings.extend(cuda_version.map(|version| ("CUPTI", cupti(version / 1000))));
     findings.push(("perf events", sampling()));
     let metrics = gpu_metrics(Path::new(settings.text(SYSFS_ROOT)));
     findings.extend(metrics.into_iter().map(|finding| ("GPU metrics", finding)));
+    findings.extend([("Frida", frida(settings)), ("attaching", attaching())]);
     let line = |(subject, finding): (&str, Finding)| match finding {
         Ok(text) => format!("{subject:12} ok  {text}\n"),
         Err(text) => format!("{subject:12} no  {text}\n"),
@@ -56,6 +62,16 @@ fn sampling() -> Finding {
         Ok(PerfAccess::UserOnly) => Ok("sampling uses them; time in the kernel goes unsampled unless kernel.perf_event_paranoid is 1 or less".to_owned()),
         Err(cause) => Err(format!("sampling uses timer signals instead: {cause}")),
     }
+}
+
+fn frida(settings: &Settings) -> Finding {
+    let driver = driver::Driver::find(settings).map_err(|error| format!("{error:#}"))?;
+    Ok(format!("{}, for rocsys-instrument -p and --engine frida", driver.description))
+}
+
+fn attaching() -> Finding {
+    let allowed = "kernel.yama.ptrace_scope does not keep this user from their own processes";
+    yama::obstacle().map_or_else(|| Ok(allowed.to_owned()), Err)
 }
 
 fn hip() -> Vec<Finding> {

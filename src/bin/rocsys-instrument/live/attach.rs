@@ -64,7 +64,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     super::decline_sampling(&mut job)?;
     // A frame that outlives the attach must call the originals again.
     job.options.relocate.direct_calls = false;
-    let frida = (!job.arguments.simulate).then(|| Frida::find(&job.settings)).transpose()?;
+    let frida = (!job.arguments.simulate).then(|| Frida::find(&mut job)).transpose()?;
     let command = process.command().map_err(or_ended)?;
     let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
     let plans = modules::plan(&mut job, &loaded, &command, true)?;

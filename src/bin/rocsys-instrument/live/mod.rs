@@ -5,6 +5,7 @@
 
 pub(crate) mod attach;
 mod copies;
+mod driver;
 mod frida;
 mod maps;
 mod modules;
@@ -13,6 +14,7 @@ mod patching;
 mod process;
 mod ptrace;
 pub(crate) mod start;
+mod yama;
 
 use anyhow::Result;
 use rocsys::settings::table::USE_SAMPLING;

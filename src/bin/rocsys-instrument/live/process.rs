@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::maps::Maps;
+use super::yama;
 
 pub(crate) struct Process {
     pub pid: u32,
@@ -101,23 +102,15 @@ pub(crate) fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
     if error.kind() != ErrorKind::PermissionDenied {
         return anyhow!("cannot trace process {pid}: {error}");
     }
-    let scope = fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").unwrap_or_default();
     let user = rustix::process::geteuid().as_raw().to_string();
     let is_own = status_of(pid, "Uid").is_some_and(|it| it.split_whitespace().all(|it| it == user));
-    let advice = match scope.trim() {
-        "3" => "kernel.yama.ptrace_scope is 3, which forbids it until the machine restarts; \
-                start the program with `rocsys-instrument -- PROGRAM` instead"
-            .to_owned(),
-        scope @ ("1" | "2") if is_own && user != "0" => format!(
-            "kernel.yama.ptrace_scope is {scope}; run this command with sudo, or allow it with \
-             `sudo sysctl kernel.yama.ptrace_scope=0`"
-        ),
-        _ if !is_own && user != "0" => {
-            "it is another user's; run this command as that user, or with sudo".to_owned()
-        }
-        _ => "that takes CAP_SYS_PTRACE here; use sudo, or start the container with \
-              --cap-add=SYS_PTRACE"
-            .to_owned(),
+    let advice = match (yama::obstacle(), is_own || user == "0") {
+        (Some(obstacle), true) => obstacle,
+        (Some(obstacle), false) => format!("it is another user's, and {obstacle}"),
+        (None, false) => "it is another user's; run this command as that user, or with sudo".into(),
+        (None, true) => "that takes CAP_SYS_PTRACE here; use sudo, or start the container with \
+                         --cap-add=SYS_PTRACE"
+            .into(),
     };
     anyhow!("no permission to trace process {pid}: {advice}")
 }

@@ -19,7 +19,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     let mut job = Job::new(arguments, &path)?;
     super::decline_sampling(&mut job)?;
-    let frida = Frida::find(&job.settings)?;
+    let frida = Frida::find(&mut job)?;
     let (command, settings) = (job.arguments.program.clone(), job.settings.clone());
     let probe = Box::new(move |pid, runtime: &Path| probe(job, frida, pid, runtime));
     Ok(launch::run_prepared(&path, &command, settings, Some(probe))
