@@ -52,7 +52,7 @@ impl Input {
 /// Whether the file is an x86-64 module that defines a symbol for other modules to use.
 pub fn exports_symbol(path: &Path, name: &str) -> bool {
     let defines = |file: ElfFile| Image::parse(file.bytes()).ok()?.defines(name);
-    ElfFile::open(path).ok().and_then(defines) == Some(true)
+    path.is_file() && ElfFile::open(path).ok().and_then(defines) == Some(true)
 }
 
 /// A module whose functions have been found.

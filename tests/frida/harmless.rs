@@ -56,6 +56,19 @@ fn a_main_thread_that_waits_is_not_woken() {
 }
 
 #[test]
+fn a_program_with_its_own_malloc_is_entered_only_while_it_waits() {
+    let build = Build::c("tests/frida/programs/own_malloc.c").flags(["-fno-builtin", "-s"]);
+    let (program, scratch) = (need!(build.compile()), Scratch::new());
+    let mut target = Target::start(scratch.command(&program));
+    let attach = || Some(instrument(&scratch)?.env("ROCSYS_TRACE", "OFF"));
+    detach(target.attach(need!(attach())));
+    target.ask(1);
+    let refused = need!(attach()).args(["--duration", "0", "-p", &target.pid()]).run();
+    target.end().exited_with(0).stdout_has("unharmed");
+    refused.exited_with(1).stderr_has("own_malloc has its own malloc");
+}
+
+#[test]
 fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
     let scratch = Scratch::new();
     let unshare = || Some(scratch.command(tool("unshare")?).arg("-rm"));

@@ -13,6 +13,7 @@ mod parking;
 mod patching;
 mod process;
 mod ptrace;
+mod safe_points;
 pub(crate) mod start;
 mod yama;
 

@@ -7,18 +7,16 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use libc::user_regs_struct as Registers;
 
 use super::maps::Maps;
 use super::process::{Process, refusal, status_of};
-use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
+use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Thread};
+use super::safe_points::SafePoints;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const PATIENCE: Duration = Duration::from_secs(60);
 const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
-/// The libraries whose locks and half-made changes starting a thread would run into.
-const DELICATE: [&str; 9] =
-    ["libc.so", "libc-2", "libpthread", "libdl", "ld-", "malloc", "libasan", "libtsan", "liblsan"];
 
 pub(crate) struct Parked<'a> {
     process: &'a Process,
@@ -39,21 +37,11 @@ impl<'a> Parked<'a> {
         let spin = find_spin(process, &maps).context(
             "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
         )?;
+        let safe_points = SafePoints::new(process, maps)?;
         ptrace::session(|| {
             let thread =
                 Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
-            let began = Instant::now();
-            let mut registers = loop {
-                let stop = thread.wait()?.context("the process has ended")?;
-                if is_harmless(&stop, &maps) {
-                    break stop.registers;
-                } else if began.elapsed() > PATIENCE {
-                    bail!(
-                        "the main thread never left the C library, where it cannot be borrowed; try again"
-                    );
-                }
-                thread.nudge()?;
-            };
+            let mut registers = safe_points.reach(&thread)?;
             let since = Instant::now();
             let extended = thread.extended_state()?;
             let blocked_in_call = status_of(process.pid, "SigBlk");
@@ -96,7 +84,7 @@ impl<'a> Parked<'a> {
         loop {
             match ptrace::session(attempt) {
                 Err(_) if process.is_gone() => return Ok(()),
-                Err(_) if began.elapsed() < 6 * PATIENCE => {
+                Err(_) if began.elapsed() < PATIENCE => {
                     std::thread::sleep(Duration::from_millis(1))
                 }
                 outcome => return outcome,
@@ -119,32 +107,4 @@ fn find_spin(process: &Process, maps: &Maps) -> Option<u64> {
         let offset = code.windows(2).position(|bytes| bytes == JUMP_TO_ITSELF)?;
         Some(libc.range.start + offset as u64)
     })
-}
-
-fn is_harmless(stop: &Stop, maps: &Maps) -> bool {
-    use libc::{SYS_brk, SYS_clone, SYS_clone3, SYS_madvise, SYS_mmap};
-    use libc::{SYS_mprotect, SYS_mremap, SYS_munmap};
-    const UNDER_LOCKS: [i64; 8] = [
-        SYS_brk,
-        SYS_mmap,
-        SYS_munmap,
-        SYS_mremap,
-        SYS_mprotect,
-        SYS_madvise,
-        SYS_clone,
-        SYS_clone3,
-    ];
-    let name = maps.at(stop.registers.rip).map_or("", |mapping| mapping.name());
-    let is_in = |part: &&str| name.starts_with(part) || *part == "malloc" && name.contains(part);
-    let call = stop.registers.orig_rax as i64;
-    if stop.took_signal || name.starts_with("ld-") {
-        false
-    } else if call == libc::SYS_futex {
-        // One that wakes another may be between two of the allocator's locks.
-        (stop.registers.rax as i64) < 0
-    } else if call >= 0 {
-        !UNDER_LOCKS.contains(&call)
-    } else {
-        !DELICATE.iter().any(is_in)
-    }
 }

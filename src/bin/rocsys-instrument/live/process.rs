@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
@@ -44,6 +44,12 @@ impl Process {
     /// The path of its program, as the kernel shows it.
     pub(crate) fn program(&self) -> Result<PathBuf> {
         fs::read_link(self.file("exe")).context("cannot find the process's program")
+    }
+
+    /// Where this process finds a file of the memory map, which may count from a container's root.
+    pub(crate) fn path_to(&self, mapped: &Path) -> PathBuf {
+        let in_its_root = self.file("root").join(mapped.strip_prefix("/").unwrap_or(mapped));
+        if in_its_root.exists() { in_its_root } else { mapped.to_owned() }
     }
 
     pub(crate) fn command(&self) -> Result<Vec<std::ffi::OsString>> {

@@ -3,6 +3,7 @@
 
 use std::io;
 use std::mem;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use libc::{c_uint, user_regs_struct as Registers};
@@ -15,6 +16,8 @@ const NT_X86_XSTATE: usize = 0x202;
 /// The kernel's own results for a call that is to start again: ERESTARTNOINTR and ERESTARTNOHAND.
 pub(crate) const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
 pub(crate) const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
+/// All such results, negated: ERESTARTSYS to ERESTART_RESTARTBLOCK.
+const RESTARTS: RangeInclusive<u64> = 512..=516;
 
 /// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
 /// traces, threads that never stopped and those that have died included.
@@ -32,6 +35,18 @@ pub(crate) struct Stop {
     pub registers: Registers,
     /// Whether it was given a signal on the way, and so may stand at the start of a handler.
     pub took_signal: bool,
+}
+
+impl Stop {
+    /// The number of the system call that it is in, or has just made.
+    pub(crate) fn system_call(&self) -> Option<i64> {
+        Some(self.registers.orig_rax as i64).filter(|&call| call >= 0)
+    }
+
+    /// Whether the stop broke into a system call, which is going to start again.
+    pub(crate) fn was_waiting(&self) -> bool {
+        self.system_call().is_some() && RESTARTS.contains(&self.registers.rax.wrapping_neg())
+    }
 }
 
 impl Thread {

@@ -1,0 +1,108 @@
+//! Finds a moment at which the main thread can start another: outside the allocator and the loader.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use libc::user_regs_struct as Registers;
+use rocsys_rewriter::exports_symbol;
+
+use super::maps::{Mapping, Maps};
+use super::process::Process;
+use super::ptrace::{Stop, Thread};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+const C_LIBRARY: [&str; 5] = ["libc.so", "libc-2", "libpthread", "libdl", "ld-"];
+/// What other allocators call with their locks held. Our own libraries may hold copies of them.
+const USED_BY_ALLOCATORS: [&str; 8] =
+    ["[vdso]", "libm.so", "libm-2", "libstdc++", "libc++", "libgcc_s", "libunwind", "librocsys"];
+const CALLS_UNDER_LOCKS: [i64; 8] = [
+    libc::SYS_brk,
+    libc::SYS_mmap,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_madvise,
+    libc::SYS_clone,
+    libc::SYS_clone3,
+];
+
+pub(crate) struct SafePoints {
+    maps: Maps,
+    /// The files that replace the C library's `malloc`. Which of their code is its own is unknown.
+    allocators: Vec<PathBuf>,
+}
+
+impl SafePoints {
+    pub(crate) fn new(process: &Process, maps: Maps) -> Result<Self> {
+        let program = process.program()?;
+        let has_malloc = |module: &&Mapping| {
+            let file = match module.is_of(&program) {
+                true => process.file("exe"),
+                false => process.path_to(&module.path),
+            };
+            exports_symbol(&file, "malloc")
+        };
+        let others = maps.modules().filter(|module| !is_among(module.name(), &C_LIBRARY));
+        let allocators = others.filter(has_malloc).map(|module| module.path.clone()).collect();
+        Ok(Self { maps, allocators })
+    }
+
+    /// Lets a thread that has been asked to stop run on, until it stands at a safe point.
+    pub(crate) fn reach(&self, thread: &Thread) -> Result<Registers> {
+        let began = Instant::now();
+        while began.elapsed() < PATIENCE {
+            let stop = thread.wait()?.context("the process has ended")?;
+            let is_outside_allocators = self.allocators.is_empty() || self.is_surely_outside(&stop);
+            if self.is_outside_c_library(&stop) && is_outside_allocators {
+                return Ok(stop.registers);
+            }
+            thread.nudge()?;
+        }
+        thread.wait()?;
+        match self.allocators.first() {
+            None => bail!(
+                "the main thread never left the C library, where it cannot be borrowed; try again"
+            ),
+            Some(file) => bail!(
+                "{} has its own malloc, and the main thread was never surely outside it; attach \
+                 while that thread waits, or start the program with `rocsys-instrument -- PROGRAM`",
+                file.display()
+            ),
+        }
+    }
+
+    /// Whether it is away from the locks and half-made changes that starting a thread runs into.
+    fn is_outside_c_library(&self, stop: &Stop) -> bool {
+        let name = self.maps.at(stop.registers.rip).map_or("", Mapping::name);
+        match stop.system_call() {
+            _ if stop.took_signal || name.starts_with("ld-") => false,
+            // One that wakes another may be between two of the allocator's locks.
+            Some(libc::SYS_futex) => (stop.registers.rax as i64) < 0,
+            Some(call) => !CALLS_UNDER_LOCKS.contains(&call),
+            // An allocator may come in several files, or its file may be gone.
+            None => !is_among(name, &C_LIBRARY) && !name.contains("malloc"),
+        }
+    }
+
+    /// Whether it waits for something other than a lock, or runs code that no allocator uses.
+    fn is_surely_outside(&self, stop: &Stop) -> bool {
+        const LOCK_WAIT: i32 = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
+        match stop.system_call() {
+            // A wait with a time limit goes on under the second name after a stop.
+            Some(libc::SYS_futex | libc::SYS_restart_syscall)
+                if stop.registers.rsi as i32 == LOCK_WAIT =>
+            {
+                false
+            }
+            Some(_) => stop.was_waiting(),
+            None => self.maps.at(stop.registers.rip).is_none_or(|code| {
+                !self.allocators.contains(&code.path) && !is_among(code.name(), &USED_BY_ALLOCATORS)
+            }),
+        }
+    }
+}
+
+fn is_among(name: &str, starts: &[&str]) -> bool {
+    starts.iter().any(|start| name.starts_with(start))
+}
