@@ -20,6 +20,9 @@ use rocsys_report::text::printable;
 use arguments::{Arguments, Engine};
 
 fn main() -> ExitCode {
+    if live::guard::is_this_process() {
+        return live::guard::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    }
     run(Arguments::from_command_line()).unwrap_or_else(|error| {
         let message = format!("{error:#}");
         let _ = writeln!(std::io::stderr(), "rocsys-instrument: error: {}", printable(&message));

@@ -1,4 +1,7 @@
-"""Drives Frida for rocsys-instrument: one JSON request a line on stdin, one answer on stdout."""
+"""Drives Frida: one JSON request a line on stdin, one answer on stdout.
+
+This text is part of its command line. It names no command, so that a kill by name passes it by.
+"""
 
 import sys
 

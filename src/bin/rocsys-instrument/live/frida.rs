@@ -25,7 +25,7 @@ impl Frida {
 
     /// Loads the agent and then the runtime. Returns how long the main thread stood still.
     pub(crate) fn enter(&mut self, process: &Process, runtime: &Path) -> Result<Duration> {
-        let parked = Parked::new(process)?;
+        let parked = Parked::new(process, self.0.python.id())?;
         self.0.send(&json!(["enter", process.pid, AGENT]))?;
         // The agent's own start may need a lock that the main thread holds, so that goes on as
         // soon as Frida has let go of it.

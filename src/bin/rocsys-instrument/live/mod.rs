@@ -7,6 +7,7 @@ pub(crate) mod attach;
 mod copies;
 mod driver;
 mod frida;
+pub(crate) mod guard;
 mod maps;
 mod modules;
 mod parking;

@@ -10,9 +10,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use libc::user_regs_struct as Registers;
 
+use super::guard::Guard;
 use super::maps::Maps;
 use super::process::{Process, refusal, status_of};
-use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Thread};
+use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
 use super::safe_points::SafePoints;
 
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -23,42 +24,46 @@ pub(crate) struct Parked<'a> {
     /// `None` once it has been put back.
     state: Option<State>,
     since: Instant,
+    _guard: Guard,
 }
 
-struct State {
-    registers: Registers,
-    extended: Vec<u8>,
-    blocked: u64,
+/// All that the thread had before it was set spinning.
+pub(crate) struct State {
+    pub registers: Registers,
+    pub extended: Vec<u8>,
+    pub blocked: u64,
 }
 
 impl<'a> Parked<'a> {
-    pub(crate) fn new(process: &'a Process) -> Result<Self> {
+    /// `borrower` is the process that is going to borrow the thread.
+    pub(crate) fn new(process: &'a Process, borrower: u32) -> Result<Self> {
         let maps = process.maps()?;
         let spin = find_spin(process, &maps).context(
             "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
         )?;
         let safe_points = SafePoints::new(process, maps)?;
+        let mut guard = Guard::start().context("cannot start the guard of the main thread")?;
         ptrace::session(|| {
             let thread =
                 Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
-            let mut registers = safe_points.reach(&thread)?;
+            let registers = safe_points.reach(&thread)?;
             let since = Instant::now();
-            let extended = thread.extended_state()?;
-            let blocked_in_call = status_of(process.pid, "SigBlk");
-            // A fault that is blocked would reset its handler, and Frida's calls end in one.
-            let faults = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGILL, libc::SIGBUS, libc::SIGFPE];
-            let blocked =
-                thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
-            // A call such as `ppoll` must not be ended by a signal that its own mask keeps out.
-            let has_own_mask = blocked_in_call.is_some_and(|it| it != format!("{blocked:016x}"));
-            if has_own_mask && registers.rax == RESTART_IF_UNHANDLED {
-                registers.rax = RESTART_ALWAYS;
-            }
+            let state = State::of(&thread, registers)?;
+            guard
+                .entrust(process.pid, borrower, spin, &state)
+                .context("the guard of the main thread has ended")?;
             let below_red_zone = (registers.rsp - 256) & !15;
-            let spinning =
-                Registers { rip: spin, rsp: below_red_zone, orig_rax: u64::MAX, ..registers };
-            thread.set_registers(&spinning)?;
-            Ok(Self { process, state: Some(State { registers, extended, blocked }), since })
+            thread.set_registers(&Registers {
+                rip: spin,
+                rsp: below_red_zone,
+                orig_rax: u64::MAX,
+                ..registers
+            })?;
+            // A fault that is blocked would reset its handler, and Frida's calls end in one. This
+            // fails only for a thread that has ended.
+            let faults = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGILL, libc::SIGBUS, libc::SIGFPE];
+            thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
+            Ok(Self { process, state: Some(state), since, _guard: guard })
         })
     }
 
@@ -69,13 +74,37 @@ impl<'a> Parked<'a> {
     }
 
     fn put_back(&mut self) -> Result<()> {
-        let (Some(state), process) = (self.state.take(), self.process) else { return Ok(()) };
+        self.state.take().map_or(Ok(()), |state| state.put_back(self.process, None))
+    }
+}
+
+impl Drop for Parked<'_> {
+    fn drop(&mut self) {
+        _ = self.put_back();
+    }
+}
+
+impl State {
+    fn of(thread: &Thread, mut registers: Registers) -> Result<Self> {
+        let blocked = thread.blocked_signals()?;
+        // A call such as `ppoll` must not be ended by a signal that its own mask keeps out.
+        let blocked_in_call = status_of(thread.id, "SigBlk");
+        let has_own_mask = blocked_in_call.is_some_and(|it| it != format!("{blocked:016x}"));
+        if has_own_mask && registers.rax == RESTART_IF_UNHANDLED {
+            registers.rax = RESTART_ALWAYS;
+        }
+        Ok(Self { registers, extended: thread.extended_state()?, blocked })
+    }
+
+    /// With `only_at`, a main thread that stands anywhere else is left as it is.
+    pub(crate) fn put_back(&self, process: &Process, only_at: Option<u64>) -> Result<()> {
         let attempt = || -> Result<()> {
             let thread = Thread::seize(process.pid as i32)?;
-            if thread.wait()?.is_some() && !process.is_gone() {
-                thread.set_extended_state(&state.extended)?;
-                thread.block_signals(state.blocked)?;
-                thread.set_registers(&state.registers)?;
+            let is_held = |stop: Stop| only_at.is_none_or(|spin| spin == stop.registers.rip);
+            if thread.wait()?.is_some_and(is_held) && !process.is_gone() {
+                thread.set_extended_state(&self.extended)?;
+                thread.block_signals(self.blocked)?;
+                thread.set_registers(&self.registers)?;
             }
             Ok(())
         };
@@ -90,12 +119,6 @@ impl<'a> Parked<'a> {
                 outcome => return outcome,
             }
         }
-    }
-}
-
-impl Drop for Parked<'_> {
-    fn drop(&mut self) {
-        _ = self.put_back();
     }
 }
 

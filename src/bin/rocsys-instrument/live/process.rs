@@ -29,12 +29,17 @@ impl Process {
             Some('T') => bail!("process {pid} is stopped; continue it with `kill -CONT {pid}`"),
             _ => {}
         }
-        let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
-        let process = Self { pid, memory: memory.map_err(|error| refusal(pid, error))? };
+        let process = Self::open_unchecked(pid)?;
         match process.tracer() {
             Some(tracer) => bail!("process {tracer} is tracing process {pid}; detach it first"),
             None => Ok(process),
         }
+    }
+
+    /// Whatever its state, and whoever traces it.
+    pub(crate) fn open_unchecked(pid: u32) -> Result<Self> {
+        let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
+        Ok(Self { pid, memory: memory.map_err(|error| refusal(pid, error))? })
     }
 
     pub(crate) fn file(&self, name: &str) -> PathBuf {

@@ -13,6 +13,8 @@ use super::process::status_of;
 /// How long a thread may take to stop, which it cannot while it waits for a disk.
 const PATIENCE: Duration = Duration::from_secs(5);
 const NT_X86_XSTATE: usize = 0x202;
+const PTRACE_GETSIGMASK: c_uint = 0x420a;
+const PTRACE_SETSIGMASK: c_uint = 0x420b;
 /// The kernel's own results for a call that is to start again: ERESTARTNOINTR and ERESTARTNOHAND.
 pub(crate) const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
 pub(crate) const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
@@ -127,14 +129,15 @@ impl Thread {
         self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
     }
 
-    /// Sets which signals it blocks, and gives those that it blocked before.
-    pub(crate) fn block_signals(&self, mask: u64) -> io::Result<u64> {
-        const GET_MASK: c_uint = 0x420a;
-        const SET_MASK: c_uint = 0x420b;
-        let mut before = 0u64;
-        self.request(GET_MASK, size_of::<u64>(), &raw mut before as usize)?;
-        self.request(SET_MASK, size_of::<u64>(), &raw const mask as usize)?;
-        Ok(before)
+    /// Its own mask, even within a call such as `ppoll` that has put another in force.
+    pub(crate) fn blocked_signals(&self) -> io::Result<u64> {
+        let mut mask = 0u64;
+        self.request(PTRACE_GETSIGMASK, size_of::<u64>(), &raw mut mask as usize)?;
+        Ok(mask)
+    }
+
+    pub(crate) fn block_signals(&self, mask: u64) -> io::Result<()> {
+        self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize)
     }
 
     fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
@@ -152,4 +155,16 @@ impl Drop for Thread {
 
 pub(crate) fn has_ended(thread: i32) -> bool {
     status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+}
+
+pub(crate) type RegisterWords = [u64; size_of::<Registers>() / 8];
+
+pub(crate) fn to_words(registers: Registers) -> RegisterWords {
+    // SAFETY: the structure is nothing but 64-bit numbers.
+    unsafe { mem::transmute(registers) }
+}
+
+pub(crate) fn from_words(words: RegisterWords) -> Registers {
+    // SAFETY: as above.
+    unsafe { mem::transmute(words) }
 }

@@ -1,0 +1,74 @@
+//! A process that gives the target its main thread back if this one is killed while it holds it.
+//!
+//! It is this program started anew under another name, so that a kill by name passes it by.
+
+use std::io::{self, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use rocsys::launch::signals;
+
+use super::parking::State;
+use super::process::Process;
+use super::ptrace::{self, RegisterWords};
+
+const NAME: &str = "thread-guard";
+/// How long Frida may take to be done with the thread. Its agent may need a lock that it holds.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// The target, the borrower, the place of the spin, and the three parts of a [`State`].
+type Charge = (u32, u32, u64, RegisterWords, Vec<u8>, u64);
+
+/// Dropped, it ends without having done anything.
+pub(crate) struct Guard(Child);
+
+impl Guard {
+    pub(crate) fn start() -> io::Result<Self> {
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0(NAME).process_group(0);
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+    }
+
+    /// Call before the thread is changed.
+    pub(crate) fn entrust(
+        &mut self,
+        pid: u32,
+        borrower: u32,
+        spin: u64,
+        state: &State,
+    ) -> io::Result<()> {
+        let registers = ptrace::to_words(state.registers);
+        let charge: Charge =
+            (pid, borrower, spin, registers, state.extended.clone(), state.blocked);
+        let pipe = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
+        pipe.write_all(&serde_json::to_vec(&charge)?)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        _ = self.0.kill();
+        _ = self.0.wait();
+    }
+}
+
+pub(crate) fn is_this_process() -> bool {
+    std::env::args_os().eq([NAME])
+}
+
+pub(crate) fn run() -> Result<()> {
+    signals::block();
+    // The input ends only if whoever started the guard has died.
+    let (pid, borrower, spin, registers, extended, blocked): Charge =
+        serde_json::from_reader(io::stdin().lock())?;
+    let process = Process::open_unchecked(pid)?;
+    // Until then Frida may yet borrow the thread, wherever it is.
+    let began = Instant::now();
+    while !ptrace::has_ended(borrower as i32) && began.elapsed() < PATIENCE {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    State { registers: ptrace::from_words(registers), extended, blocked }
+        .put_back(&process, Some(spin))
+}
