@@ -1,7 +1,7 @@
 //! The target goes on, whatever becomes of the attach.
 
 use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Build, Scratch, need, tool, wait_until};
+use rocsys_test_support::{Build, Scratch, need, skip, tool, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
 use std::{fs, thread::sleep, time::Duration};
 
@@ -120,7 +120,7 @@ fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
     let scratch = Scratch::new();
     let unshare = || Some(scratch.command(tool("unshare")?).arg("-rm"));
     if !need!(unshare()).args(["mount", "--bind", ".", "."]).run().status.success() {
-        return eprintln!("skipped: this user cannot have mounts of their own");
+        return skip("this system allows no mount namespaces");
     }
     let library = || Build::cpp("tests/rewriter/programs/plugin.cpp").shared("libplugin.so");
     let (program, plugin) = (need!(build("commanded").compile()), need!(library().compile()));

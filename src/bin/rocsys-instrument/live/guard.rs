@@ -11,7 +11,7 @@ use anyhow::Result;
 use rocsys::launch::signals;
 
 use super::parking::State;
-use super::process::Process;
+use super::process::{Process, has_ended};
 use super::ptrace::{self, RegisterWords};
 
 const NAME: &str = "thread-guard";
@@ -66,7 +66,7 @@ pub(crate) fn run() -> Result<()> {
     let process = Process::open_unchecked(pid)?;
     // Until then Frida may yet borrow the thread, wherever it is.
     let began = Instant::now();
-    while !ptrace::has_ended(borrower as i32) && began.elapsed() < PATIENCE {
+    while !has_ended(borrower as i32) && began.elapsed() < PATIENCE {
         std::thread::sleep(Duration::from_millis(1));
     }
     State { registers: ptrace::from_words(registers), extended, blocked }

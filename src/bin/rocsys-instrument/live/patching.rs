@@ -11,7 +11,7 @@ use libc::user_regs_struct as Registers;
 use rocsys_rewriter::Patch;
 
 use super::copies::FILE_PREFIX;
-use super::process::{Process, refusal};
+use super::process::{Process, has_ended, refusal};
 use super::ptrace::{self, Thread};
 
 /// How much of each stack is searched for the place that a signal handler will return to.
@@ -83,7 +83,7 @@ fn while_stopped<T: Send>(
             for id in new {
                 match Thread::seize(id) {
                     Ok(thread) => seized.push(thread),
-                    Err(_) if ptrace::has_ended(id) => {}
+                    Err(_) if has_ended(id) => {}
                     Err(error) => return Err(refusal(process.pid, error)),
                 }
             }

@@ -20,9 +20,8 @@ pub(crate) struct Process {
 
 impl Process {
     pub(crate) fn open(pid: u32) -> Result<Self> {
-        let state =
-            status_of(pid, "State").with_context(|| format!("there is no process {pid}"))?;
-        let leader = status_of(pid, "Tgid").unwrap_or_default();
+        let facts = status_of(pid, "State").zip(status_of(pid, "Tgid"));
+        let (state, leader) = facts.with_context(|| format!("there is no process {pid}"))?;
         ensure!(leader == pid.to_string(), "{pid} is a thread; give its process: -p {leader}");
         match state.chars().next() {
             Some('Z' | 'X') => bail!("process {pid}, or its main thread, has ended"),
@@ -108,9 +107,15 @@ pub(crate) fn status_of(thread: impl std::fmt::Display, field: &str) -> Option<S
     String::from_utf8_lossy(&text).lines().find_map(value)
 }
 
+pub(crate) fn has_ended(thread: i32) -> bool {
+    status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+}
+
 /// Says what to do about a failure to trace.
 pub(crate) fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
-    if error.kind() != ErrorKind::PermissionDenied {
+    if has_ended(pid as i32) {
+        return anyhow!("process {pid}, or its main thread, has ended");
+    } else if error.kind() != ErrorKind::PermissionDenied {
         return anyhow!("cannot trace process {pid}: {error}");
     }
     let user = rustix::process::geteuid().as_raw().to_string();

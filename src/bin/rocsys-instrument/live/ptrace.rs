@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use libc::{c_uint, user_regs_struct as Registers};
 
-use super::process::status_of;
+use super::process::has_ended;
 
 /// How long a thread may take to stop, which it cannot while it waits for a disk.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -151,10 +151,6 @@ impl Drop for Thread {
     fn drop(&mut self) {
         _ = self.request(libc::PTRACE_DETACH, 0, 0);
     }
-}
-
-pub(crate) fn has_ended(thread: i32) -> bool {
-    status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
 }
 
 pub(crate) type RegisterWords = [u64; size_of::<Registers>() / 8];
