@@ -70,7 +70,7 @@ fn frida(settings: &Settings) -> Finding {
 }
 
 fn attaching() -> Finding {
-    let allowed = "kernel.yama.ptrace_scope does not keep this user from their own processes";
+    let allowed = "kernel.yama.ptrace_scope lets this user attach to their own processes";
     yama::obstacle().map_or_else(|| Ok(allowed.to_owned()), Err)
 }
 
