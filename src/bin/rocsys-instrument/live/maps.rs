@@ -36,6 +36,12 @@ impl Mapping {
         })
     }
 
+    /// In a small file from lld, several segments begin in the first page.
+    fn is_continued_by(&self, next: &Self) -> bool {
+        let is_first_page = self.offset == 0 && self.range.end - self.range.start == PAGE;
+        next.path == self.path && (next.offset > 0 || is_first_page)
+    }
+
     /// Whether it maps the file that a link in `/proc` leads to.
     pub(crate) fn is_of(&self, link_target: &Path) -> bool {
         let mut shown = self.path.clone().into_os_string();
@@ -65,12 +71,10 @@ impl Maps {
 
     /// The first mapping of each file that was loaded to be run, and not merely read.
     pub(crate) fn modules(&self) -> impl Iterator<Item = &Mapping> {
-        self.0.iter().enumerate().filter_map(|(index, first)| {
-            let mut rest = (self.0[index + 1..].iter().filter(|it| it.path.is_absolute()))
-                .take_while(|it| it.path == first.path && it.offset > 0);
-            let is_start = first.offset == 0 && first.path.is_absolute();
-            (is_start && (first.is_code || rest.any(|it| it.is_code))).then_some(first)
-        })
+        let files: Vec<_> = self.0.iter().filter(|it| it.path.is_absolute()).collect();
+        let loads = files.chunk_by(|before, next| before.is_continued_by(next));
+        let modules = loads.filter(|load| load[0].offset == 0 && load.iter().any(|it| it.is_code));
+        modules.map(|load| load[0]).collect::<Vec<_>>().into_iter()
     }
 
     /// The unmapped ranges in rising order, without the one that the main stack grows into.
@@ -82,5 +86,26 @@ impl Maps {
             .zip(below_stack)
             .map(|(start, next)| start..next.range.start)
             .filter(|it| !it.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Maps;
+
+    #[test]
+    fn a_module_starts_at_its_first_segment_and_a_file_that_is_only_read_is_none() {
+        let maps = Maps::parse(
+            b"1000-2000 r--p 00000000 fe:00 1  /small\n\
+              2000-3000 r-xp 00000000 fe:00 1  /small\n\
+              3000-4000 rw-p 00000000 fe:00 1  /small\n\
+              4000-5000 rw-p 00000000 00:00 0  [heap]\n\
+              5000-9000 r--p 00000000 fe:00 2  /my lib.so (deleted)\n\
+              9000-a000 r--p 00000000 fe:00 2  /my lib.so (deleted)\n\
+              a000-c000 r-xp 00001000 fe:00 2  /my lib.so (deleted)\n\
+              c000-d000 r--p 00000000 fe:00 3  /data\n",
+        );
+        let modules: Vec<_> = maps.modules().map(|it| (it.range.start, it.name())).collect();
+        assert_eq!(modules, [(0x1000, "small"), (0x9000, "my lib.so")]);
     }
 }
