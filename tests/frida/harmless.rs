@@ -1,12 +1,8 @@
 //! The target goes on, whatever becomes of the attach.
 
 use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Build, Scratch, need, skip, tool, wait_until};
-use rustix::process::{Pid, Signal, kill_process};
+use rocsys_test_support::{Build, Scratch, need, skip, tool};
 use std::{fs, thread::sleep, time::Duration};
-
-/// The signals that the main thread blocks while it is held: all but faults.
-const HELD: &str = "fffffffffffbfa27";
 
 #[test]
 fn fifty_attaches_leave_a_busy_process_as_it_was() {
@@ -33,65 +29,6 @@ fn fifty_attaches_leave_a_busy_process_as_it_was() {
     assert!(mappings <= early.0 + 10, "{mappings} mappings after {}", early.0);
     assert!(descriptors <= early.1 + 2, "{descriptors} descriptors after {}", early.1);
     target.end().exited_with(0).stdout_has("unharmed");
-}
-
-#[test]
-fn a_killed_command_still_detaches_and_writes_the_trace() {
-    let (program, scratch) = (need!(build("commanded").compile()), Scratch::new());
-    let mut target = Target::start(scratch.command(&program));
-    let image = target.image();
-    let attached = target.attach(need!(instrument(&scratch)).args(WORK));
-    target.ask(10);
-    attached.signal_group(SIGKILL);
-    attached.wait().killed_by(SIGKILL);
-    wait_until("the trace is written", || scratch.trace().exists());
-    assert_eq!(count(&summary(&scratch), "thrower"), 40);
-    assert!(target.image() == image);
-    target.ask(10);
-    target.end().exited_with(7);
-}
-
-#[test]
-fn a_kill_by_name_while_frida_enters_leaves_the_main_thread_running() {
-    let (program, scratch) = (need!(build("busy").compile()), Scratch::new());
-    for (delay, arguments) in [(0, &[][..]), (0, &["wait"]), (15, &[]), (40, &["wait"])] {
-        let target = Target::start(scratch.command(&program).args(arguments));
-        let is_held = || status(&target.pid(), "SigBlk").as_deref() == Some(HELD);
-        let command = need!(instrument(&scratch)).args(WORK).env("TMPDIR", scratch.dir());
-        let attaching = command.args(["-p", &target.pid()]).spawn();
-        while !is_held() && !attaching.stderr().contains("process") {
-            sleep(Duration::from_micros(200));
-        }
-        sleep(Duration::from_millis(delay));
-        for pid in with_descendants(attaching.pid().to_string()) {
-            let line = fs::read(format!("/proc/{pid}/cmdline")).unwrap_or_default();
-            let line = String::from_utf8_lossy(&line);
-            if line.contains("rocsys-instrument") {
-                _ = kill_process(Pid::from_raw(pid.parse().unwrap()).unwrap(), Signal::KILL);
-            }
-        }
-        attaching.wait();
-        wait_until("the main thread is given back", || !is_held());
-        // What is left does not stand in the way of the next attach.
-        let has_agent = || fs::read_to_string(target.file("maps")).unwrap().contains("frida-agent");
-        wait_until("Frida has left", || !has_agent());
-        detach(target.attach(need!(instrument(&scratch)).args(WORK).env("ROCSYS_TRACE", "OFF")));
-        target.end().exited_with(0).stdout_has("unharmed");
-    }
-}
-
-fn status(pid: &str, field: &str) -> Option<String> {
-    let text = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    text.lines().find_map(|line| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().into()))
-}
-
-/// Children come before their parents.
-fn with_descendants(pid: String) -> Vec<String> {
-    let all = fs::read_dir("/proc").unwrap().flatten().flat_map(|it| it.file_name().into_string());
-    let children = all.filter(|it| status(it, "PPid").as_ref() == Some(&pid));
-    let mut found: Vec<_> = children.flat_map(with_descendants).collect();
-    found.push(pid);
-    found
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The Frida engine, with real Frida.
 
 mod harmless;
+mod killed;
 mod recording;
 mod refusals;
 

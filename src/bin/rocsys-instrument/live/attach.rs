@@ -50,20 +50,13 @@ pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
 
 fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitCode> {
     let began = Instant::now();
-    let lock = SocketAddr::from_abstract_name(format!("rocsys-attach-{pid}"))?;
-    let _lock = UnixDatagram::bind_addr(&lock)
-        .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))?;
+    let early_lock = lock(pid)?;
     let process = Process::open(pid)?;
     let or_ended = |error: anyhow::Error| match process.is_gone() {
         true => anyhow!("process {pid} ended, or started another program, during the attach"),
         false => error,
     };
-    let mut job = Job::new(arguments, &process.file("exe"))?;
-    job.settings.remarks.iter().for_each(warn);
-    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
-    super::decline_sampling(&mut job)?;
-    // A frame that outlives the attach must call the originals again.
-    job.options.relocate.direct_calls = false;
+    let mut job = job_for(arguments, &process)?;
     let frida = (!job.arguments.simulate).then(|| Frida::find(&mut job)).transpose()?;
     let command = process.command().map_err(or_ended)?;
     let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
@@ -73,7 +66,16 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     let mut session = Session::new(job.settings.clone())?;
     process.user().into_iter().for_each(|user| session.admit_user(user));
     let (runtime, config) = (session.runtime.clone(), session.runtime_config.clone());
+    // The collector may outlive this process, and so must not inherit the lock.
+    drop(early_lock);
     let recording = session.start(&command, pid)?;
+    let _lock = match lock(pid) {
+        Ok(lock) => lock,
+        Err(error) => {
+            recording.abandon();
+            return Err(error);
+        }
+    };
     let started = frida.enter(&process, &runtime).and_then(|entry_pause| {
         let placed = copies::place(&mut job, &plans, &mut frida, &process, &runtime)?;
         start_runtime(&mut frida, &(config + &recording.further_config), pid)?;
@@ -102,6 +104,21 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     frida.leave(&process);
     activated.map_err(or_ended).and(detached)?;
     Ok(if is_success { ExitCode::SUCCESS } else { DATA_LOST.into() })
+}
+
+fn job_for(arguments: Arguments, process: &Process) -> Result<Job> {
+    let mut job = Job::new(arguments, &process.file("exe"))?;
+    job.settings.remarks.iter().for_each(warn);
+    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
+    super::decline_sampling(&mut job)?;
+    // A frame that outlives the attach must call the originals again.
+    job.options.relocate.direct_calls = false;
+    Ok(job)
+}
+
+fn lock(pid: u32) -> Result<UnixDatagram> {
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("rocsys-attach-{pid}"))?)
+        .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))
 }
 
 fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
