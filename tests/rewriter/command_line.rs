@@ -87,6 +87,19 @@ fn labels_come_from_dwarf_also_in_a_separate_file() {
         .stderr_has("loop nest_throw [loop#0]\n");
 }
 
+/// The functions in a JSON report, which the text beside it must match in number.
+fn report(scratch: &Scratch, name: &str) -> Vec<serde_json::Value> {
+    let path = Path::new("rocsys-app.inst-output/instrumentation").join(name);
+    let [json, text] = ["json", "txt"].map(|ending| scratch.read(path.with_extension(ending)));
+    let json: serde_json::Value = serde_json::from_str(&json).unwrap();
+    let functions = json["rocprofsys"][name]["module_functions"].as_array().unwrap().clone();
+    let columns = "StartAddress AddressRange #Instructions Ratio Linkage Visibility Module \
+                   Function FunctionSignature";
+    assert!(text.lines().next().unwrap().split_whitespace().eq(columns.split(' ')));
+    assert_eq!(text.lines().count(), functions.len() + 1);
+    functions
+}
+
 #[test]
 fn level_2_accounts_for_every_function_and_the_reports_agree() {
     let scratch = need!(flow());
@@ -97,16 +110,8 @@ fn level_2_accounts_for_every_function_and_the_reports_agree() {
     assert!(log.contains("skipping _start: built-in exclusion"));
     assert!(log.contains("is irreducible"));
 
-    let directory = Path::new("rocsys-app.inst-output/instrumentation");
-    let [available, instrumented, excluded, overlapping] = ["available", "instrumented", "excluded", "overlapping"].map(|name| {
-        let json: serde_json::Value = serde_json::from_str(&scratch.read(directory.join(name).with_extension("json"))).unwrap();
-        let functions = json["rocprofsys"][name]["module_functions"].as_array().unwrap().clone();
-        let text = scratch.read(directory.join(name).with_extension("txt"));
-        let columns = "StartAddress AddressRange #Instructions Ratio Linkage Visibility Module Function FunctionSignature";
-        assert!(text.lines().next().unwrap().split_whitespace().eq(columns.split(' ')));
-        assert_eq!(text.lines().count(), functions.len() + 1);
-        functions
-    });
+    let [available, instrumented, excluded, overlapping] =
+        ["available", "instrumented", "excluded", "overlapping"].map(|name| report(&scratch, name));
     assert_eq!((available.len(), overlapping.len()), (instrumented.len() + excluded.len(), 0));
     assert_eq!(log.matches(": skipping ").count(), excluded.len());
     let main = instrumented.iter().find(|function| function["function"] == "main").unwrap();
