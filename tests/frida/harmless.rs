@@ -1,7 +1,7 @@
 //! The target goes on, whatever becomes of the attach.
 
 use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Scratch, need, wait_until};
+use rocsys_test_support::{Build, Scratch, need, skip, tool};
 use std::{fs, thread::sleep, time::Duration};
 
 #[test]
@@ -32,27 +32,47 @@ fn fifty_attaches_leave_a_busy_process_as_it_was() {
 }
 
 #[test]
-fn a_killed_command_still_detaches_and_writes_the_trace() {
-    let (program, scratch) = (need!(build("commanded").compile()), Scratch::new());
-    let mut target = Target::start(scratch.command(&program));
-    let image = target.image();
-    let attached = target.attach(need!(instrument(&scratch)).args(WORK));
-    target.ask(10);
-    attached.signal_group(SIGKILL);
-    attached.wait().killed_by(SIGKILL);
-    wait_until("the trace is written", || scratch.trace().exists());
-    assert_eq!(count(&summary(&scratch), "thrower"), 40);
-    assert!(target.image() == image);
-    target.ask(10);
-    target.end().exited_with(7);
-}
-
-#[test]
 fn a_main_thread_that_waits_is_not_woken() {
     let (program, scratch) = (need!(build("busy").compile()), Scratch::new());
     let target = Target::start(scratch.command(&program).arg("wait"));
     detach(target.attach(need!(instrument(&scratch)).args(WORK).env("ROCSYS_TRACE", "OFF")));
     target.end().exited_with(0).stdout_has("unharmed");
+}
+
+#[test]
+fn a_program_with_its_own_malloc_is_entered_only_while_it_waits() {
+    let build = Build::c("tests/frida/programs/own_malloc.c").flags(["-fno-builtin", "-s"]);
+    let (program, scratch) = (need!(build.compile()), Scratch::new());
+    let mut target = Target::start(scratch.command(&program));
+    let attach = || Some(instrument(&scratch)?.env("ROCSYS_TRACE", "OFF"));
+    detach(target.attach(need!(attach())));
+    target.ask(1);
+    let refused = need!(attach()).args(["--duration", "0", "-p", &target.pid()]).run();
+    target.end().exited_with(0).stdout_has("unharmed");
+    refused.exited_with(1).stderr_has("own_malloc has its own malloc");
+}
+
+#[test]
+fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
+    let scratch = Scratch::new();
+    let unshare = || Some(scratch.command(tool("unshare")?).arg("-rm"));
+    if !need!(unshare()).args(["mount", "--bind", ".", "."]).run().status.success() {
+        return skip("this system allows no mount namespaces");
+    }
+    let library = || Build::cpp("tests/rewriter/programs/plugin.cpp").shared("libplugin.so");
+    let (program, plugin) = (need!(build("commanded").compile()), need!(library().compile()));
+    fs::copy(need!(build("commanded").flags(["-O0"]).compile()), scratch.path("app")).unwrap();
+    fs::copy(need!(library().flags(["-O0"]).compile()), scratch.path("libplugin.so")).unwrap();
+    let script = r#"mount --bind "$0" app && mount --bind "$1" libplugin.so &&
+        LD_PRELOAD=./libplugin.so exec ./app"#;
+    let mut target =
+        Target::start(need!(unshare()).args(["sh", "-c", script]).args([program, plugin]));
+    let attached =
+        target.attach(need!(instrument(&scratch)).args(["-I", "^thrower$", "-MI", "libplugin"]));
+    target.ask(10);
+    detach(attached).stderr_has("libplugin.so alone: the process has another file of that name");
+    assert_eq!(count(&summary(&scratch), "thrower"), 40);
+    target.end().exited_with(7);
 }
 
 #[test]

@@ -21,12 +21,12 @@ use serde_json::json;
 
 use super::copies::{self, Placed};
 use super::frida::Frida;
-use super::patching;
 use super::process::Process;
+use super::{modules, patching};
 use crate::arguments::Arguments;
 use crate::job::Job;
 
-pub fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
     signals::block();
     let (lifeline, held_end) = io::pipe()?;
     let Some(worker) = launcher::fork().context("cannot fork")? else {
@@ -50,30 +50,32 @@ pub fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
 
 fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitCode> {
     let began = Instant::now();
-    let lock = SocketAddr::from_abstract_name(format!("rocsys-attach-{pid}"))?;
-    let _lock = UnixDatagram::bind_addr(&lock)
-        .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))?;
+    let early_lock = lock(pid)?;
     let process = Process::open(pid)?;
     let or_ended = |error: anyhow::Error| match process.is_gone() {
         true => anyhow!("process {pid} ended, or started another program, during the attach"),
         false => error,
     };
-    let mut job = Job::new(arguments, &process.file("exe"))?;
-    job.settings.remarks.iter().for_each(warn);
-    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
-    super::decline_sampling(&mut job)?;
-    // A frame that outlives the attach must call the originals again.
-    job.options.relocate.direct_calls = false;
-    let frida = (!job.arguments.simulate).then(|| Frida::find(&job.settings)).transpose()?;
+    let mut job = job_for(arguments, &process)?;
+    let frida = (!job.arguments.simulate).then(|| Frida::find(&mut job)).transpose()?;
     let command = process.command().map_err(or_ended)?;
-    let loaded = copies::open_modules(&mut job, &process).map_err(or_ended)?;
-    let plans = copies::plan(&mut job, &loaded, &command, true)?;
+    let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
+    let plans = modules::plan(&mut job, &loaded, &command, true)?;
     let Some(mut frida) = frida else { return Ok(ExitCode::SUCCESS) };
 
     let mut session = Session::new(job.settings.clone())?;
     process.user().into_iter().for_each(|user| session.admit_user(user));
     let (runtime, config) = (session.runtime.clone(), session.runtime_config.clone());
+    // The collector may outlive this process, and so must not inherit the lock.
+    drop(early_lock);
     let recording = session.start(&command, pid)?;
+    let _lock = match lock(pid) {
+        Ok(lock) => lock,
+        Err(error) => {
+            recording.abandon();
+            return Err(error);
+        }
+    };
     let started = frida.enter(&process, &runtime).and_then(|entry_pause| {
         let placed = copies::place(&mut job, &plans, &mut frida, &process, &runtime)?;
         start_runtime(&mut frida, &(config + &recording.further_config), pid)?;
@@ -90,17 +92,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
 
     let activated = copies::activate(&mut job, &placed, &mut frida, &process);
     if let Ok((count, pause)) = activated {
-        let until = match job.arguments.duration {
-            Some(duration) => format!("for {} s", duration.as_secs_f64()),
-            None => "until it ends or Ctrl-C".to_owned(),
-        };
-        job.log.say(1, format_args!(
-            "attaching took {:.1} ms; the main thread stood still for {:.1} ms, and all threads for {:.1} ms",
-            milliseconds(began.elapsed()),
-            milliseconds(entry_pause),
-            milliseconds(pause),
-        ));
-        job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
+        announce(&mut job, pid, count, [began.elapsed(), entry_pause, pause]);
         wait(&frida, lifeline, job.arguments.duration);
     }
     let detached = detach(&mut job, &placed, &mut frida, &process);
@@ -114,6 +106,21 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     Ok(if is_success { ExitCode::SUCCESS } else { DATA_LOST.into() })
 }
 
+fn job_for(arguments: Arguments, process: &Process) -> Result<Job> {
+    let mut job = Job::new(arguments, &process.file("exe"))?;
+    job.settings.remarks.iter().for_each(warn);
+    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
+    super::decline_sampling(&mut job)?;
+    // A frame that outlives the attach must call the originals again.
+    job.options.relocate.direct_calls = false;
+    Ok(job)
+}
+
+fn lock(pid: u32) -> Result<UnixDatagram> {
+    UnixDatagram::bind_addr(&SocketAddr::from_abstract_name(format!("rocsys-attach-{pid}"))?)
+        .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))
+}
+
 fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
     match frida.call(&json!(["start", config]))?.as_u64().map(|status| status as u32) {
         Some(attach_status::STARTED) => Ok(()),
@@ -123,6 +130,18 @@ fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
              container, run this command there, and otherwise see its ulimit -f, -n and -v"
         ),
     }
+}
+
+/// `times` are those of the whole attach, of the main thread's pause and of that of all threads.
+fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
+    let [whole, main, all] = times.map(milliseconds);
+    let pauses = format!("stood still for {main:.1} ms, and all threads for {all:.1} ms");
+    job.log.say(1, format_args!("attaching took {whole:.1} ms; the main thread {pauses}"));
+    let until = match job.arguments.duration {
+        Some(duration) => format!("for {} s", duration.as_secs_f64()),
+        None => "until it ends or Ctrl-C".to_owned(),
+    };
+    job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
 }
 
 /// Until the time is up, the command is told to end, or Frida loses the process.

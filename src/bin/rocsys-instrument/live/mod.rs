@@ -3,14 +3,20 @@
 //! Frida enters the process and loads the runtime and the probed copies. This command redirects
 //! the originals, with the threads stopped.
 
-pub mod attach;
+pub(crate) mod attach;
 mod copies;
+mod driver;
 mod frida;
+pub(crate) mod guard;
+mod maps;
+mod modules;
 mod parking;
 mod patching;
 mod process;
 mod ptrace;
-pub mod start;
+mod safe_points;
+pub(crate) mod start;
+mod yama;
 
 use anyhow::Result;
 use rocsys::settings::table::USE_SAMPLING;

@@ -11,20 +11,20 @@ use libc::user_regs_struct as Registers;
 use rocsys_rewriter::Patch;
 
 use super::copies::FILE_PREFIX;
-use super::process::{Process, refusal};
+use super::process::{Process, has_ended, refusal};
 use super::ptrace::{self, Thread};
 
 /// How much of each stack is searched for the place that a signal handler will return to.
 const STACK_LEN: usize = 32 << 10;
 const MAX_NUDGES: usize = 200;
 
-pub struct Applied {
+pub(crate) struct Applied {
     /// Whether each patch is in place.
     pub is_done: Vec<bool>,
     pub pause: Duration,
 }
 
-pub fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
+pub(crate) fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
     let maps = process.maps()?;
     // An earlier attach that was killed outright has left its jumps.
     let is_leftover = |patch: &Patch, found: &[u8]| match *found {
@@ -53,7 +53,7 @@ pub fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
 }
 
 /// Returns the pause. A library that has been unloaded meanwhile is left alone.
-pub fn undo(process: &Process, patches: &[&Patch]) -> Result<Duration> {
+pub(crate) fn undo(process: &Process, patches: &[&Patch]) -> Result<Duration> {
     let ((), pause) = while_stopped(process, |_| {
         for patch in patches.iter().rev() {
             if process.read(patch.address, patch.new.len()) == patch.new {
@@ -83,7 +83,7 @@ fn while_stopped<T: Send>(
             for id in new {
                 match Thread::seize(id) {
                     Ok(thread) => seized.push(thread),
-                    Err(_) if ptrace::has_ended(id) => {}
+                    Err(_) if has_ended(id) => {}
                     Err(error) => return Err(refusal(process.pid, error)),
                 }
             }

@@ -3,40 +3,57 @@
 
 use std::io;
 use std::mem;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use libc::{c_uint, user_regs_struct as Registers};
 
-use super::process::status_of;
+use super::process::has_ended;
 
 /// How long a thread may take to stop, which it cannot while it waits for a disk.
 const PATIENCE: Duration = Duration::from_secs(5);
 const NT_X86_XSTATE: usize = 0x202;
+const PTRACE_GETSIGMASK: c_uint = 0x420a;
+const PTRACE_SETSIGMASK: c_uint = 0x420b;
 /// The kernel's own results for a call that is to start again: ERESTARTNOINTR and ERESTARTNOHAND.
-pub const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
-pub const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
+pub(crate) const RESTART_ALWAYS: u64 = 513u64.wrapping_neg();
+pub(crate) const RESTART_IF_UNHANDLED: u64 = 514u64.wrapping_neg();
+/// All such results, negated: ERESTARTSYS to ERESTART_RESTARTBLOCK.
+const RESTARTS: RangeInclusive<u64> = 512..=516;
 
 /// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
 /// traces, threads that never stopped and those that have died included.
-pub fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 /// A traced thread, which goes on when this is dropped. Use it within one [`session`].
-pub struct Thread {
+pub(crate) struct Thread {
     pub id: i32,
 }
 
-pub struct Stop {
+pub(crate) struct Stop {
     pub registers: Registers,
     /// Whether it was given a signal on the way, and so may stand at the start of a handler.
     pub took_signal: bool,
 }
 
+impl Stop {
+    /// The number of the system call that it is in, or has just made.
+    pub(crate) fn system_call(&self) -> Option<i64> {
+        Some(self.registers.orig_rax as i64).filter(|&call| call >= 0)
+    }
+
+    /// Whether the stop broke into a system call, which is going to start again.
+    pub(crate) fn was_waiting(&self) -> bool {
+        self.system_call().is_some() && RESTARTS.contains(&self.registers.rax.wrapping_neg())
+    }
+}
+
 impl Thread {
     /// Asks it to stop; [`Thread::wait`] comes next.
-    pub fn seize(id: i32) -> io::Result<Self> {
+    pub(crate) fn seize(id: i32) -> io::Result<Self> {
         let thread = Self { id };
         thread.request(libc::PTRACE_SEIZE, 0, 0)?;
         thread.request(libc::PTRACE_INTERRUPT, 0, 0)?;
@@ -44,14 +61,14 @@ impl Thread {
     }
 
     /// Lets it run for an instant; [`Thread::wait`] comes next.
-    pub fn nudge(&self) -> io::Result<()> {
+    pub(crate) fn nudge(&self) -> io::Result<()> {
         self.request(libc::PTRACE_CONT, 0, 0)?;
         std::thread::sleep(Duration::from_micros(50));
         self.request(libc::PTRACE_INTERRUPT, 0, 0)
     }
 
     /// `None` if it has ended instead. An exit status is left for the parent.
-    pub fn wait(&self) -> io::Result<Option<Stop>> {
+    pub(crate) fn wait(&self) -> io::Result<Option<Stop>> {
         let (began, mut took_signal) = (Instant::now(), false);
         loop {
             // SAFETY: zeros are valid for the type, and a stop fills in both fields.
@@ -93,12 +110,12 @@ impl Thread {
         Ok(registers)
     }
 
-    pub fn set_registers(&self, registers: &Registers) -> io::Result<()> {
+    pub(crate) fn set_registers(&self, registers: &Registers) -> io::Result<()> {
         self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers) as usize)
     }
 
     /// The floating-point, vector and matrix registers.
-    pub fn extended_state(&self) -> io::Result<Vec<u8>> {
+    pub(crate) fn extended_state(&self) -> io::Result<Vec<u8>> {
         let mut state = vec![0u8; 64 << 10];
         let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut buffer as usize)?;
@@ -106,20 +123,21 @@ impl Thread {
         Ok(state)
     }
 
-    pub fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
+    pub(crate) fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
         let buffer =
             libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
         self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
     }
 
-    /// Sets which signals it blocks, and gives those that it blocked before.
-    pub fn block_signals(&self, mask: u64) -> io::Result<u64> {
-        const GET_MASK: c_uint = 0x420a;
-        const SET_MASK: c_uint = 0x420b;
-        let mut before = 0u64;
-        self.request(GET_MASK, size_of::<u64>(), &raw mut before as usize)?;
-        self.request(SET_MASK, size_of::<u64>(), &raw const mask as usize)?;
-        Ok(before)
+    /// Its own mask, even within a call such as `ppoll` that has put another in force.
+    pub(crate) fn blocked_signals(&self) -> io::Result<u64> {
+        let mut mask = 0u64;
+        self.request(PTRACE_GETSIGMASK, size_of::<u64>(), &raw mut mask as usize)?;
+        Ok(mask)
+    }
+
+    pub(crate) fn block_signals(&self, mask: u64) -> io::Result<()> {
+        self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize)
     }
 
     fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
@@ -135,6 +153,14 @@ impl Drop for Thread {
     }
 }
 
-pub fn has_ended(thread: i32) -> bool {
-    status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+pub(crate) type RegisterWords = [u64; size_of::<Registers>() / 8];
+
+pub(crate) fn to_words(registers: Registers) -> RegisterWords {
+    // SAFETY: the structure is nothing but 64-bit numbers.
+    unsafe { mem::transmute(registers) }
+}
+
+pub(crate) fn from_words(words: RegisterWords) -> Registers {
+    // SAFETY: as above.
+    unsafe { mem::transmute(words) }
 }
