@@ -2,12 +2,11 @@
 
 use super::{
     Context,
-    markers::StartedRanges,
     threads::{LiveThread, Open},
 };
 use foldhash::HashMap;
 use rocsys_runtime::record::{Kind, Record};
-use rocsys_trace_schema::{Arg, Ending, Label, Nanos, SliceKind, Value};
+use rocsys_trace_schema::{Arg, Ending, Incident, Label, Nanos, SliceKind, Value};
 
 /// A pushed range that is open.
 pub struct DomainRange {
@@ -38,60 +37,69 @@ impl Domains {
         self.names.contains_key(&domain)
     }
 
-    pub fn take(
+    #[inline(always)]
+    pub fn push_or_pop(
         &self,
         record: &Record<'_>,
         thread: &mut LiveThread,
-        started: &mut StartedRanges,
+        time: Nanos,
+        context: &mut Context,
+    ) {
+        match record.words() {
+            None => context.recorder.count(Incident::RingsDamaged, 1),
+            Some(([domain, level], _)) if record.kind == Kind::DomainPop => {
+                pop(thread, domain, level, time, context)
+            }
+            Some(([domain, level], name)) => {
+                let slice = self.begin(domain, SliceKind::PushedRange, name, thread, time, context);
+                thread.domain_ranges.push(DomainRange { domain, level, slice });
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn begin(
+        &self,
+        domain: u64,
+        kind: SliceKind,
+        name: &[u8],
+        thread: &mut LiveThread,
+        time: Nanos,
+        context: &mut Context,
+    ) -> Open {
+        let argument = |it| Arg { name: &self.argument_name, value: Value::Text(it) };
+        let argument = self.names.get(&domain).map(argument);
+        thread.keeps(kind, time, context).then(|| {
+            context.recorder.begin_with_args(thread.id, time, kind, name, 0, argument.as_slice())
+        })
+    }
+
+    pub fn mark(
+        &self,
+        record: &Record<'_>,
+        thread: &mut LiveThread,
         time: Nanos,
         context: &mut Context,
     ) -> Option<()> {
-        let ([domain, number], name) = record.words()?;
-        if record.kind == Kind::DomainPop {
-            pop(thread, domain, number, time, context);
-            return Some(());
-        }
-        let argument = |it| Arg { name: &self.argument_name, value: Value::Text(it) };
-        let argument = self.names.get(&domain).map(argument);
-        let args = argument.as_slice();
-        let mut begin = |kind| {
-            let is_kept = thread.keeps(kind, time, context);
-            is_kept.then(|| context.recorder.begin_with_args(thread.id, time, kind, name, 0, args))
-        };
-        match record.kind {
-            Kind::DomainPush => {
-                let slice = begin(SliceKind::PushedRange);
-                thread.domain_ranges.push(DomainRange { domain, level: number, slice });
-            }
-            Kind::DomainStart => {
-                let slice = begin(SliceKind::StartedRange);
-                started.add(number, thread.id, slice, time, context);
-            }
-            _ if thread.keeps(SliceKind::Mark, time, context) => {
-                let text = |it| Arg { name: self.argument_name.as_str(), value: Value::Text(it) };
-                let argument = self.names.get(&domain).map(Label::as_str).map(text);
-                context.recorder.instant(
-                    thread.id,
-                    time,
-                    SliceKind::Mark,
-                    name,
-                    argument.as_slice(),
-                );
-            }
-            _ => {}
+        let ([domain, _], text) = record.words()?;
+        let argument = |it| Arg { name: self.argument_name.as_str(), value: Value::Text(it) };
+        let argument = self.names.get(&domain).map(Label::as_str).map(argument);
+        if thread.keeps(SliceKind::Mark, time, context) {
+            context.recorder.instant(thread.id, time, SliceKind::Mark, text, argument.as_slice());
         }
         Some(())
     }
 }
 
+#[inline(always)]
 fn pop(thread: &mut LiveThread, domain: u64, level: u64, time: Nanos, context: &mut Context) {
     let ranges = &mut thread.domain_ranges;
-    let innermost = ranges.iter().rposition(|range| range.domain == domain);
-    match innermost.filter(|&place| ranges[place].level == level) {
-        Some(place) => {
-            let slice = ranges.remove(place).slice;
-            thread.end(slice, time, Ending::Normal, context);
-        }
+    let range = ranges.pop_if(|top| top.domain == domain && top.level == level).or_else(|| {
+        let innermost = ranges.iter().rposition(|range| range.domain == domain)?;
+        (ranges[innermost].level == level).then(|| ranges.remove(innermost))
+    });
+    match range {
+        Some(range) => thread.end(range.slice, time, Ending::Normal, context),
         None => thread.unmatched_end(context),
     }
 }

@@ -107,25 +107,34 @@ impl Image {
                 self.sites.unwind(thread, record.key, time, context);
                 thread.pop(record, time, context);
             }
+            (Kind::Mark, Some(thread)) => {
+                self.sites.unwind(thread, record.key, time, context);
+                thread.mark(record.body, time, context);
+            }
+            (Kind::DomainPush | Kind::DomainPop, Some(thread)) => {
+                self.sites.unwind(thread, record.key, time, context);
+                self.domains.push_or_pop(record, thread, time, context);
+            }
             (Kind::Enter, Some(thread)) => self.sites.enter(thread, record, time, context),
             (Kind::Exit, Some(thread)) => self.sites.exit(thread, record, time, header, context),
             _ => {
-                if self.take_rare(record, time, owner, context).is_none() {
+                if self.take_rare(*record, time, owner, context).is_none() {
                     context.recorder.count(Incident::RingsDamaged, 1);
                 }
             }
         }
     }
 
-    /// `None` if the record is malformed.
+    /// `None` if the record is malformed. It takes a copy, so that the others stay in registers.
     #[inline(never)]
     fn take_rare(
         &mut self,
-        record: &Record<'_>,
+        record: Record<'_>,
         time: Nanos,
         owner: &mut Option<usize>,
         context: &mut Context,
     ) -> Option<()> {
+        let record = &record;
         if record.kind == Kind::ThreadStart {
             let ([tid], name) = record.words()?;
             *owner = Some(self.threads.start(tid as u32, text(name), time, &mut context.recorder));
@@ -147,9 +156,12 @@ impl Image {
             }
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
             Kind::CallEnd => thread.end_call(time, context),
-            Kind::Mark => thread.mark(record.body, time, context),
-            Kind::DomainPush | Kind::DomainPop | Kind::DomainMark | Kind::DomainStart => {
-                self.domains.take(record, thread, &mut self.started, time, context)?
+            Kind::DomainMark => self.domains.mark(record, thread, time, context)?,
+            Kind::DomainStart => {
+                let ([domain, id], name) = record.words()?;
+                let kind = SliceKind::StartedRange;
+                let slice = self.domains.begin(domain, kind, name, thread, time, context);
+                self.started.add(id, thread.id, slice, time, context);
             }
             Kind::NameThread => thread.rename(text(record.body), &mut context.recorder),
             Kind::NameThreadById => {

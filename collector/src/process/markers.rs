@@ -39,6 +39,7 @@ impl LiveThread {
         }
     }
 
+    #[inline(always)]
     pub fn mark(&mut self, text: &[u8], time: Nanos, context: &mut Context) {
         if self.keeps(SliceKind::Mark, time, context) {
             context.recorder.instant(self.id, time, SliceKind::Mark, text, &[]);

@@ -5,10 +5,14 @@ use super::{
     thread::Thread,
     writer::{self, FAST_LEN, Reservation},
 };
-use crate::record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse};
+use crate::{
+    record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse},
+    shared::PAGE_LEN,
+};
 use core::{
     arch::{asm, x86_64::*},
     ffi::c_char,
+    hint::cold_path,
     slice,
 };
 
@@ -24,8 +28,13 @@ impl Message {
     #[inline(always)]
     fn peek(self, offset: usize) -> Option<([__m128i; 2], u32)> {
         let at = self.0.wrapping_add(offset);
+        if self.0.is_null() {
+            cold_path();
+            return None;
+        }
         // A load may pass the end of the string, but never the end of its page.
-        if self.0.is_null() || at as usize % 4096 > 4096 - PEEK_LEN {
+        if at as usize % PAGE_LEN > PAGE_LEN - PEEK_LEN {
+            cold_path();
             return None;
         }
         // SAFETY: the loads are within a mapped page, and in assembly, where that is enough.
@@ -65,6 +74,7 @@ impl Message {
                 reservation.commit(kind, upper_argument | len, stack);
                 return true;
             }
+            cold_path();
             len += PEEK_LEN;
         }
         reservation.abandon();
@@ -81,8 +91,12 @@ impl Message {
 
     #[inline(always)]
     pub fn first_byte(self) -> u8 {
+        if self.0.is_null() {
+            cold_path();
+            return 0;
+        }
         // SAFETY: see the type.
-        unsafe { self.0.as_ref() }.map_or(0, |&byte| byte as u8)
+        unsafe { *self.0 as u8 }
     }
 
     /// The name as it is recorded, and what was wrong with it.

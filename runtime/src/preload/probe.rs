@@ -9,7 +9,7 @@
 use super::{
     session::{self, NEXT_SITE, SESSION, Session},
     thread::Thread,
-    writer::{self, Draft, Writer},
+    writer::{self, Draft, PREFETCH_DISTANCE, Writer},
 };
 use crate::record::{HEAD_LEN, KEY_BITS, Kind, MAX_SITES};
 use core::{
@@ -65,6 +65,7 @@ macro_rules! probe {
                 "mov rdx, fs:[rcx + {mask}]",
                 "and rdx, rdi",
                 "add rdx, fs:[rcx + {ring}]",
+                "prefetchw [rdx + {prefetch}]",
                 "mov [rdx], rax",
                 "mov [rdx + 8], rsi",
                 "add rdi, {len}",
@@ -92,6 +93,7 @@ macro_rules! probe {
                 slow = sym call_slow_path,
                 kind = const $kind as u8,
                 len = const HEAD_LEN,
+                prefetch = const PREFETCH_DISTANCE,
                 key_bits = const KEY_BITS,
                 gate = const offset_of!(Session, gate),
                 first_site = const offset_of!(Session, first_site),

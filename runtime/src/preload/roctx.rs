@@ -12,6 +12,7 @@ use super::{
 use crate::record::{Kind, LEVEL_COUNT, LEVEL_SHIFT, Misuse};
 use core::{
     ffi::c_void,
+    hint,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -53,12 +54,18 @@ fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
             return level as i32;
         }
     } else if thread.is_surely_paused() {
-        thread.hidden_levels.update(|levels| levels | level_bit(level));
-        return level as i32;
+        return hide(thread, level);
     }
     push_slowly(thread, level, name)
 }
 
+#[inline(always)]
+fn hide(thread: &Thread, level: u32) -> i32 {
+    thread.hidden_levels.update(|levels| levels | level_bit(level));
+    level as i32
+}
+
+#[cold]
 #[inline(never)]
 extern "C" fn push_slowly(thread: &Thread, level: u32, name: Message) -> i32 {
     let verdict = judge(thread, name);
@@ -72,9 +79,14 @@ extern "C" fn push_slowly(thread: &Thread, level: u32, name: Message) -> i32 {
         let stack = sys::stack_pointer();
         writer::write(Draft { kind: Kind::Push, argument, stack, words: &[], text });
     } else {
-        thread.hidden_levels.update(|levels| levels | level_bit(level));
+        hide(thread, level);
     }
-    level as i32
+    opaque(level)
+}
+
+/// A caller that knows the result keeps it in a saved register, instead of leaving by a jump.
+fn opaque(level: u32) -> i32 {
+    hint::black_box(level as i32)
 }
 
 pub fn judge(thread: &Thread, name: Message) -> Verdict {
@@ -123,20 +135,26 @@ fn pop(thread: &'static Thread, level: u32) -> i32 {
     level as i32
 }
 
+#[cold]
 #[inline(never)]
 extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
     let (argument, stack) = (level_argument(level), sys::stack_pointer());
     writer::write(Draft { kind: Kind::Pop, argument, stack, words: &[], text: &[] });
     thread.level.set(level);
-    level as i32
+    opaque(level)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn roctxMarkA(text: Message) {
     let thread = Thread::current();
-    if thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, []) {
-        return;
+    if !(thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, [])) {
+        mark_slowly(text, thread);
     }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn mark_slowly(text: Message, thread: &Thread) {
     // A pause keeps marks; a selection does not.
     if thread.is_recording() || !selection::is_outside() {
         writer::emit(Kind::Mark, [], text.checked());

@@ -14,14 +14,17 @@ use crate::{
     shared::{self, Control, Header, MAX_RECORD_LEN, PAGE_LEN},
 };
 use core::{
-    arch::x86_64::_rdtsc,
+    arch::{asm, x86_64::_rdtsc},
     cell::Cell,
+    hint::cold_path,
     ptr,
     sync::atomic::{Ordering::*, compiler_fence},
 };
 
 /// How much the fast path may write at any position before the limit.
 pub const FAST_LEN: usize = 256;
+/// The collector has had every line of the ring since it was last written, so ask for it early.
+pub const PREFETCH_DISTANCE: usize = 768;
 /// The longest text of any record, whatever words come before it.
 pub const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
 /// How long the collector may make no progress before events are dropped.
@@ -55,16 +58,24 @@ impl Reservation {
     pub fn new(thread: &'static Thread, stack: usize) -> Option<Self> {
         let writer = &thread.writers[0];
         if writer.busy.get() != 0 {
+            cold_path();
             return None;
         }
         writer.busy.set(stack);
         compiler_fence(SeqCst);
         let head = writer.head.get();
         if head >= writer.limit.get() {
+            cold_path();
             writer.busy.set(0);
             return None;
         }
-        Some(Self { writer, head, at: writer.address(head) })
+        let at = writer.address(head);
+        // SAFETY: a hint, which faults at no address.
+        unsafe {
+            asm!("prefetchw [{} + {}]", in(reg) at.addr(), const PREFETCH_DISTANCE,
+                options(nomem, nostack, preserves_flags));
+        }
+        Some(Self { writer, head, at })
     }
 
     /// Valid for `FAST_LEN - HEAD_LEN` bytes.
@@ -128,7 +139,10 @@ pub fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, words: 
             unsafe { reservation.body().cast::<[u64; N]>().write(words) };
             reservation.commit(kind, 8 * N as u32, stack);
         }
-        None => _ = emit(kind, words, &[]),
+        None => {
+            cold_path();
+            emit(kind, words, &[]);
+        }
     }
 }
 
@@ -319,7 +333,7 @@ impl Writer {
             let to = at.add(2 + words.len()).cast::<u8>();
             if matches!(kind, Kind::Sample | Kind::StackTop) {
                 // A sanitizer's `memcpy` would end the program for reading between its variables.
-                core::arch::asm!("rep movsb", inout("rsi") text.as_ptr() => _,
+                asm!("rep movsb", inout("rsi") text.as_ptr() => _,
                     inout("rdi") to => _, inout("rcx") text.len() => _, options(nostack));
             } else {
                 ptr::copy_nonoverlapping(text.as_ptr(), to, text.len());

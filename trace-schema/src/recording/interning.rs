@@ -9,6 +9,7 @@ use std::{cell::Cell, hash::BuildHasher, hash::Hasher, rc::Rc};
 /// Past either limit, the writer and the reader forget everything and start again.
 const MAX_ENTRIES: usize = 1 << 17;
 const MAX_BYTES: usize = 16 << 20;
+const RECENT_BITS: u32 = 10;
 
 /// Text that a [`Recorder`](super::Recorder) accepts: bytes, a string or a [`Label`].
 pub trait Text {
@@ -17,7 +18,7 @@ pub trait Text {
 }
 
 impl Text for [u8] {
-    #[inline]
+    #[inline(always)]
     fn slot(&self, tables: &mut Tables, out: &mut Vec<u8>) -> u32 {
         tables.name(self, out)
     }
@@ -30,7 +31,7 @@ impl Text for str {
 }
 
 impl<T: Text + ?Sized> Text for &T {
-    #[inline]
+    #[inline(always)]
     fn slot(&self, tables: &mut Tables, out: &mut Vec<u8>) -> u32 {
         (**self).slot(tables, out)
     }
@@ -74,8 +75,52 @@ struct Entry {
     is_utf8: bool,
 }
 
+/// The bytes of a name of up to 32, in words that overlap where it is shorter, and its length.
+#[derive(Clone, Copy)]
+struct ShortName([u64; 4], u32);
+
+impl ShortName {
+    #[inline(always)]
+    fn of(name: &[u8]) -> Option<Self> {
+        let len = name.len();
+        let word = |at: usize| Some(u64::from_le_bytes(*name.get(at..)?.first_chunk()?));
+        let words = match len {
+            ..8 => [name.iter().fold(0, |word, &byte| word << 8 | u64::from(byte)), 0, 0, 0],
+            8..16 => [word(0)?, 0, 0, word(len - 8)?],
+            16..=32 => [word(0)?, word(8)?, word(len - 16)?, word(len - 8)?],
+            _ => return None,
+        };
+        Some(Self(words, len as u32))
+    }
+
+    #[inline(always)]
+    fn place(&self) -> usize {
+        let [a, b, c, d] = self.0;
+        let mixed = a ^ b.rotate_left(13) ^ c.rotate_left(29) ^ d.rotate_left(43);
+        (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - RECENT_BITS)) as usize
+    }
+
+    /// Word by word: compared as arrays, they would go through memory.
+    #[inline(always)]
+    fn is(&self, other: &Self) -> bool {
+        let difference = (0..4).fold(0, |bits, at| bits | self.0[at] ^ other.0[at]);
+        difference == 0 && self.1 == other.1
+    }
+}
+
+/// The slots of short names that were used lately. Finding one here takes one load where the
+/// hash table takes three, each waiting for the last.
+struct Recent(Box<[(ShortName, u32); 1 << RECENT_BITS]>);
+
+impl Default for Recent {
+    fn default() -> Self {
+        Self(Box::new([(ShortName([0; 4], u32::MAX), 0); _]))
+    }
+}
+
 #[derive(Default)]
 pub struct Tables {
+    recent: Recent,
     generation: u32,
     hasher: RandomState,
     names: HashTable<Entry>,
@@ -92,13 +137,27 @@ fn hash(hasher: &RandomState, name: &[u8]) -> u64 {
 }
 
 impl Tables {
-    #[inline]
+    #[inline(always)]
     fn name(&mut self, name: &[u8], out: &mut Vec<u8>) -> u32 {
+        if let Some(short) = ShortName::of(name)
+            && let (known, slot) = &self.recent.0[short.place()]
+            && known.is(&short)
+        {
+            return *slot;
+        }
+        self.look_up(name, out)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, name: &[u8], out: &mut Vec<u8>) -> u32 {
         let code = hash(&self.hasher, name);
         let text = &self.text;
         match self.names.find(code, |it| &text[it.start as usize..it.end as usize] == name) {
             Some(entry) => {
                 self.invalid_uses += u64::from(!entry.is_utf8);
+                if let Some(short) = ShortName::of(name).filter(|_| entry.is_utf8) {
+                    self.recent.0[short.place()] = (short, entry.slot);
+                }
                 entry.slot
             }
             None => self.define_name(code, name, out),
@@ -139,10 +198,26 @@ impl Tables {
     pub(super) fn forget_if_full(&mut self, out: &mut Vec<u8>) {
         if self.names.len().max(self.frames.len()) >= MAX_ENTRIES || self.text.len() >= MAX_BYTES {
             self.generation += 1;
+            self.recent = Recent::default();
             self.names.clear();
             self.text.clear();
             self.frames.clear();
             out.push(op::FORGET);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_that_differ_in_one_byte_or_in_length_keep_slots_of_their_own() {
+        let with_a_one_at = |len, at| (0..len).map(|it| u8::from(it == at)).collect::<Vec<_>>();
+        let names = (0..40).flat_map(|len| (0..=len).map(move |at| with_a_one_at(len, at)));
+        let (mut tables, mut out) = (Tables::default(), Vec::new());
+        for (slot, name) in (0..).zip(names.clone()).chain((0..).zip(names)) {
+            assert_eq!([(); 3].map(|()| tables.name(&name, &mut out)), [slot; 3], "{name:?}");
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     record::{Kind, Misuse},
 };
-use core::{cell::Cell, sync::atomic::Ordering::*};
+use core::{cell::Cell, hint::cold_path, sync::atomic::Ordering::*};
 
 const MAX_OPEN_DOMAINS: usize = 12;
 /// What NVTX's pushes and pops return when levels are not counted.
@@ -58,12 +58,17 @@ impl Domain {
     #[inline(always)]
     fn number(self) -> u64 {
         let session = SESSION.id.load(Relaxed);
-        if self.0.session().load(Acquire) != session
-            && writer::emit(Kind::DefineDomain, [self.0.id()], self.0.text())
-        {
-            self.0.session().store(session, Release);
+        if self.0.session().load(Acquire) != session {
+            self.define(session);
         }
         self.0.id()
+    }
+
+    #[cold]
+    fn define(self, session: u32) {
+        if writer::emit(Kind::DefineDomain, [self.0.id()], self.0.text()) {
+            self.0.session().store(session, Release);
+        }
     }
 
     #[inline(always)]
@@ -126,6 +131,7 @@ impl Domain {
 #[inline(always)]
 fn emit_named(thread: &'static Thread, kind: Kind, words: [u64; 2], name: Message) {
     if !(thread.is_surely_recording() && name.try_emit(thread, kind, 0, words)) {
+        cold_path();
         writer::emit(kind, words, name.checked());
     }
 }
