@@ -5,6 +5,7 @@
 mod epilogue;
 pub mod export;
 pub mod flags;
+pub mod frida;
 pub mod launch;
 pub mod manuals;
 pub mod messages;

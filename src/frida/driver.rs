@@ -10,15 +10,16 @@ use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rocsys::settings::{Settings, expand_home, table::FRIDA_PYTHON};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-const DRIVER: &str = include_str!("driver.py");
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+use crate::settings::{Settings, expand_home, table::FRIDA_PYTHON};
 
-pub(crate) struct Driver {
+const DRIVER: &str = include_str!("driver.py");
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+pub struct Driver {
     pub python: Child,
     /// Which Frida it is, and in which Python.
     pub description: String,
@@ -29,7 +30,7 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Starts the first Python that has Frida.
-    pub(crate) fn find(settings: &Settings) -> Result<Self> {
+    pub fn find(settings: &Settings) -> Result<Self> {
         let chosen = settings.text(FRIDA_PYTHON);
         if !chosen.is_empty() {
             return Self::start(&expand_home(chosen)).with_context(|| {
@@ -88,17 +89,17 @@ impl Driver {
         Ok(driver)
     }
 
-    pub(crate) fn has_news(&self, wait: Duration) -> bool {
+    pub fn has_news(&self, wait: Duration) -> bool {
         let wait = Timespec::try_from(wait).ok();
         poll(&mut [PollFd::new(self, PollFlags::IN)], wait.as_ref()) == Ok(1)
     }
 
-    pub(crate) fn send(&mut self, request: &Value) -> Result<()> {
+    pub fn send(&mut self, request: &Value) -> Result<()> {
         let line = format!("{request}\n");
         self.line.get_mut().write_all(line.as_bytes()).context("Frida has ended")
     }
 
-    pub(crate) fn receive(&mut self) -> Result<Value> {
+    pub fn receive(&mut self) -> Result<Value> {
         let mut line = String::new();
         match self.line.read_line(&mut line) {
             Ok(1..) => {}

@@ -3,7 +3,7 @@
 use rustix::thread::{CapabilitySet, capabilities};
 
 /// What keeps this user from attaching even to their own processes, with the fix.
-pub(crate) fn obstacle() -> Option<String> {
+pub fn obstacle() -> Option<String> {
     let scope = std::fs::read_to_string("/proc/sys/kernel/yama/ptrace_scope").ok()?;
     let is_capable =
         capabilities(None).is_ok_and(|it| it.effective.contains(CapabilitySet::SYS_PTRACE));

@@ -1,11 +1,7 @@
 //! `rocsys-avail --check`: what this machine can capture, and how to fix what it cannot.
 
-#[path = "../rocsys-instrument/live/driver.rs"]
-mod driver;
-#[path = "../rocsys-instrument/live/yama.rs"]
-mod yama;
-
 use rocsys::{
+    frida::{Driver, yama},
     session::Session,
     settings::{Settings, table::SYSFS_ROOT},
 };
@@ -65,7 +61,7 @@ fn sampling() -> Finding {
 }
 
 fn frida(settings: &Settings) -> Finding {
-    let driver = driver::Driver::find(settings).map_err(|error| format!("{error:#}"))?;
+    let driver = Driver::find(settings).map_err(|error| format!("{error:#}"))?;
     Ok(format!("{}, for rocsys-instrument -p and --engine frida", driver.description))
 }
 

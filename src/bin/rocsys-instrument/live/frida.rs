@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use rocsys::frida::{Driver, PATIENCE};
 use serde_json::{Value, json};
 
-use super::driver::{Driver, PATIENCE};
 use super::parking::Parked;
 use super::process::Process;
 use crate::job::Job;

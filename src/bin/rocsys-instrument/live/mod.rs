@@ -5,7 +5,6 @@
 
 pub(crate) mod attach;
 mod copies;
-mod driver;
 mod frida;
 pub(crate) mod guard;
 mod maps;
@@ -16,7 +15,6 @@ mod process;
 mod ptrace;
 mod safe_points;
 pub(crate) mod start;
-mod yama;
 
 use anyhow::Result;
 use rocsys::settings::table::USE_SAMPLING;

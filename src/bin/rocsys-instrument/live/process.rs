@@ -8,9 +8,9 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use rocsys::frida::yama;
 
 use super::maps::Maps;
-use super::yama;
 
 pub(crate) struct Process {
     pub pid: u32,
