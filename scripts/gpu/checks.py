@@ -4,12 +4,13 @@ import bisect
 import os
 import signal
 import subprocess
+from collections.abc import Sequence
 from typing import Any
 
 from harness import PLAIN_NAMES, Bench, CannotMeasure, Command
 from runs import TRAIN, Traced, cuda_program, launcher, printed
 
-KERNELS = {"at_exit": 1, "by_driver": 1, "concurrent": 110, "in_graph": 15, "timed": 10}
+KERNELS = dict(at_exit=1, at_reset=1, by_driver=1, concurrent=110, in_graph=15, timed=10)
 TRANSFERS = {
     "MEMORY_COPY_HOST_TO_DEVICE": 1 << 20,
     "MEMORY_FILL": 1 << 20,
@@ -26,10 +27,12 @@ def expect(bench: Bench, measure: str, found: Any, expected: Any) -> None:
     bench.report(measure, figure, str(expected) if is_short else "", is_met)
 
 
-def check_whole(bench: Bench, name: str, run: Traced) -> None:
+def check_whole(bench: Bench, name: str, run: Traced, remarks: Sequence[str] = ()) -> None:
+    """`remarks` are those that are due, each as far as its first comma."""
     launches = run.launches()
     leads = [start - call for call, start in launches if call is not None]
-    expect(bench, f"{name}: remarks on trust", run.summary["trust"]["remarks"], [])
+    found = [remark.split(",")[0] for remark in run.summary["trust"]["remarks"]]
+    expect(bench, f"{name}: remarks on trust", found, list(remarks))
     expect(bench, f"{name}: work without its call", len(launches) - len(leads), 0)
     bench.at_least(f"{name}: least time from call to work", min(leads, default=-1), 0, "ns")
 
@@ -46,7 +49,7 @@ def known_work(bench: Bench) -> None:
         expect(bench, f"{name}: copies and fills", transfers, TRANSFERS)
         streams = "select count(distinct stream_id) from kernels where name like 'concurrent%'"
         expect(bench, f"{name}: streams", run.value(streams), 4)
-        check_whole(bench, name, run)
+        check_whole(bench, name, run, [f"1 of the kernel launches of {file.name} failed"])
         timed = run.rows("select duration from kernels where name like 'timed%' order by start")
         pairs = zip(timed, run.stdout.split(), strict=False)
         worst = max((abs(ours / float(theirs) - 1) for (ours,), theirs in pairs), default=1)

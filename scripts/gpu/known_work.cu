@@ -19,6 +19,7 @@ __global__ void timed(long cycles) { spin(cycles); }
 __global__ void concurrent(long cycles) { spin(cycles); }
 __global__ void in_graph(long cycles) { spin(cycles); }
 __global__ void by_driver() {}
+__global__ void at_reset(long cycles) { spin(cycles); }
 __global__ void at_exit(long cycles) { spin(cycles); }
 
 // The kernel before it keeps the stream busy, so that no launch latency lies between the events.
@@ -87,6 +88,8 @@ int main() {
     // No GPU has blocks this large, so this launch must not count as a lost record.
     by_driver<<<1, 4096>>>();
     CHECK(cudaGetLastError() == cudaSuccess);
-    // Nothing waits for this one.
+    // Nothing waits for these two.
+    at_reset<<<1, 32>>>(2000000);
+    CHECK(cudaDeviceReset());
     at_exit<<<1, 32>>>(200000000);
 }
