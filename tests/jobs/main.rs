@@ -31,25 +31,14 @@ impl Mpi {
 
     /// `mpirun -n RANKS`.
     fn run(self, scratch: &Scratch, ranks: u32) -> Option<Cmd> {
-        Some(on_this_host(scratch.command(self.launcher()?)).arg("-n").arg(ranks.to_string()))
+        let command = scratch.command(self.launcher()?).with_mpi_on_this_host();
+        Some(command.arg("-n").arg(ranks.to_string()))
     }
 
     /// `mpirun -n RANKS rocsys-run -o out --`.
     fn traced(self, scratch: &Scratch, ranks: u32) -> Option<Cmd> {
         Some(self.run(scratch, ranks)?.arg(binary("rocsys-run")).args(["-o", "out", "--"]))
     }
-}
-
-/// Lets MPI start in a container with few cores, and keeps it to shared memory.
-fn on_this_host(command: Cmd) -> Cmd {
-    command.envs([
-        ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
-        ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
-        ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
-        ("OMPI_MCA_btl", "self,vader"),
-        ("OMPI_MCA_pml", "ob1"),
-        ("UCX_TLS", "self,sm"),
-    ])
 }
 
 fn trace_command(scratch: &Scratch, line: &str) -> Cmd {

@@ -135,7 +135,11 @@ fn ranks_in_separate_time_namespaces_are_aligned() {
     }
     // Ranks in separate user namespaces cannot share memory, so they get one in common.
     let script = r#"exec unshare -T --boottime "${PMI_RANK}000" "$0" -o out -- "$1""#;
-    crate::on_this_host(scratch.command("unshare").arg("-r").arg(need!(MPICH.launcher())))
+    scratch
+        .command("unshare")
+        .arg("-r")
+        .arg(need!(MPICH.launcher()))
+        .with_mpi_on_this_host()
         .args(["-n", "3", "sh", "-c", script])
         .args([binary("rocsys-run"), program])
         .succeeds();

@@ -1,6 +1,6 @@
 //! MPI calls, with the real Open MPI and MPICH.
 
-use crate::{Calls, MPICH, OPEN_MPI, on_this_host, trace_command};
+use crate::{Calls, MPICH, OPEN_MPI, trace_command};
 use rocsys_test_support::{Build, Scratch, need, query};
 use rocsys_trace_schema::Ending;
 
@@ -107,7 +107,9 @@ fn a_traced_mpirun_gives_one_trace_with_every_rank() {
     for mpi in [OPEN_MPI, MPICH] {
         let (program, scratch) =
             (need!(mpi.build("mpicc", "exchange.c").compile()), Scratch::new());
-        on_this_host(scratch.traced(need!(mpi.launcher())))
+        scratch
+            .traced(need!(mpi.launcher()))
+            .with_mpi_on_this_host()
             .args(["-n", "3"])
             .arg(program)
             .succeeds();

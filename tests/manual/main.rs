@@ -1,7 +1,9 @@
 //! The manual says what the commands do.
 
-use rocsys_test_support::{Scratch, binary, repo_path, repo_root};
-use std::{env, fs, path::PathBuf};
+mod commands;
+
+use rocsys_test_support::{Scratch, repo_path, repo_root};
+use std::{fs, path::PathBuf};
 
 fn entries(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(repo_path(directory)).unwrap().map(|entry| entry.unwrap().path())
@@ -11,27 +13,6 @@ fn pages() -> Vec<(PathBuf, String)> {
     let pages = entries("docs").filter(|it| it.extension().is_some_and(|it| it == "md"));
     let read = |page| (fs::read_to_string(&page).unwrap(), page);
     pages.chain([repo_path("README.md")]).map(read).map(|(text, page)| (page, text)).collect()
-}
-
-/// The blocks marked `sh` on a page run as one script. Those marked `console` need a GPU, a
-/// cluster or the reader's own program.
-#[test]
-fn the_commands_shown_succeed() {
-    let commands = binary("rocsys-run").parent().unwrap().to_owned();
-    let path = format!("{}:{}", commands.display(), env::var("PATH").unwrap());
-    let mut pages_run = 0;
-    for (_, text) in pages() {
-        let blocks = text.split("\n```sh\n").skip(1);
-        let script: Vec<_> = blocks.map(|rest| rest.split("\n```").next().unwrap()).collect();
-        if !script.is_empty() {
-            let scratch = Scratch::new();
-            let shell = scratch.command("bash").args(["-euxc", &script.join("\n")]);
-            let shell = shell.env("PATH", &path).env("HOME", scratch.dir());
-            shell.env("ROCSYS_SOURCE", repo_root()).succeeds();
-            pages_run += 1;
-        }
-    }
-    assert!(pages_run >= 5);
 }
 
 #[test]

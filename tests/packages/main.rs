@@ -1,13 +1,11 @@
 //! The tarball and the wheel work for a user without root, from a path with a space.
 
-use rocsys_test_support::{Cmd, Scratch, binary, need, python, query, repo_path, skip};
+use rocsys_test_support::{Cmd, Scratch, binary, need, query, repo_path, skip, tool};
 use std::{
     env, fs,
-    os::unix::{fs::PermissionsExt, process::CommandExt},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
-
-const NOBODY: u32 = 65534;
 
 /// What `scripts/test` linked the commands against.
 fn old_glibc() -> Option<PathBuf> {
@@ -18,75 +16,55 @@ fn old_glibc() -> Option<PathBuf> {
     sysroot
 }
 
-fn run_unprivileged(command: Cmd) {
-    let mut command = command.into_std();
-    if rustix::process::geteuid().is_root() {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}\n{}", String::from_utf8_lossy(&output.stderr));
-}
-
 fn only_file(directory: &Path, extension: &str) -> PathBuf {
     let mut files = fs::read_dir(directory).unwrap().map(|entry| entry.unwrap().path());
     files.find(|file| file.extension().is_some_and(|it| it == extension)).unwrap()
 }
 
-#[test]
-fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
-    let (sysroot, python, scratch) = (need!(old_glibc()), need!(python()), Scratch::new());
-    fs::set_permissions(scratch.dir(), fs::Permissions::from_mode(0o1777)).unwrap();
+/// Makes both packages, and installs them into `from tarball` and `from wheel`.
+fn install_both(scratch: &Scratch) -> Option<()> {
+    // The one on `PATH` may lie in a home directory that is closed to other users.
+    let python = tool("/usr/bin/python3")?;
     let archives = scratch.command(&python).arg(repo_path("scripts/packaging/archives.py"));
     archives.arg(binary("rocsys-run").parent().unwrap()).arg("dist").succeeds();
-    let (tarball, wheel) =
-        (only_file(&scratch.path("dist"), "gz"), only_file(&scratch.path("dist"), "whl"));
-    let unpack = r#"mkdir "from tarball" && tar -xf "$0" -C "from tarball" --strip-components=1"#;
-    run_unprivileged(scratch.command("sh").args(["-c", unpack]).arg(tarball));
-    let pip =
-        scratch.command(&python).args(["-m", "pip", "install", "--no-index", "--ignore-installed"]);
-    pip.args(["--prefix", "from wheel"]).arg(wheel).succeeds();
+    let install = r#"mkdir "from tarball" && tar -xf "$0" -C "from tarball" --strip-components=1 &&
+        "$2" -m venv "from wheel" && "from wheel/bin/python" -m pip install --no-index "$1""#;
+    let packages = ["gz", "whl"].map(|extension| only_file(&scratch.path("dist"), extension));
+    as_user(scratch, install).args(packages).arg(python).succeeds();
+    Some(())
+}
 
-    // The program runs on the old loader and libraries too, so the runtime meets them for real.
-    let libraries = sysroot.join("lib64");
-    scratch.command("cp").arg("-rL").arg(libraries).arg("glibc").succeeds();
-    let here = scratch.dir().display();
-    let compile = || {
-        scratch
-            .command(repo_path("scripts/packaging/old-glibc-cc"))
-            .arg("-I")
-            .arg(repo_path("examples/roctx-stub"))
+fn as_user(scratch: &Scratch, script: &str) -> Cmd {
+    let shell = scratch.command("sh").args(["-c", script]).env("HOME", scratch.dir());
+    shell.env_remove("LD_LIBRARY_PATH").unprivileged()
+}
+
+/// Builds `heat` to run on the old loader and libraries, so that the runtime meets them for real.
+fn build_example(scratch: &Scratch, sysroot: &Path) {
+    scratch.command("cp").arg("-rL").arg(sysroot.join("lib64")).arg("glibc").succeeds();
+    let (stub, here) = (repo_path("examples/roctx-stub"), scratch.dir().display());
+    let compile = |source, flags: &str| {
+        let compiler = scratch.command(repo_path("scripts/packaging/old-glibc-cc"));
+        compiler.arg("-I").arg(&stub).arg(source).args(flags.split(' '))
     };
-    compile()
-        .args(["-shared", "-fPIC", "-o", "glibc/libroctx.so"])
-        .arg(repo_path("examples/roctx-stub/roctx.c"))
-        .succeeds();
-    compile()
-        .arg(repo_path("examples/heat.c"))
-        .args([
-            "-O2",
-            "-pthread",
-            "-o",
-            "heat",
-            "-Lglibc",
-            "-lroctx",
-            "-lm",
-            "-ldl",
-            "-Wl,--disable-new-dtags",
-        ])
+    compile(stub.join("roctx.c"), "-shared -fPIC -o glibc/libroctx.so").succeeds();
+    compile(repo_path("examples/heat.c"), "-O2 -pthread -o heat -Lglibc -lroctx -lm -ldl")
+        .arg("-Wl,--disable-new-dtags")
         .arg(format!("-Wl,-rpath,{here}/glibc,--dynamic-linker={here}/glibc/ld-linux-x86-64.so.2"))
         .succeeds();
+}
 
+#[test]
+fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
+    let (sysroot, scratch) = (need!(old_glibc()), Scratch::new());
+    fs::set_permissions(scratch.dir(), fs::Permissions::from_mode(0o1777)).unwrap();
+    need!(install_both(&scratch));
+    build_example(&scratch, &sysroot);
     for prefix in ["from tarball", "from wheel"] {
         let job = r#"mkdir "$0 run" && cd "$0 run" && PATH="$HOME/$0/bin:/usr/bin:/bin" &&
             rocsys-instrument -e -v 2 --instrument-loops -o heat.inst -- ../heat &&
             rocsys-run --strict -o out --time-output=off --use-pid=off ./heat.inst"#;
-        run_unprivileged(
-            scratch
-                .command("sh")
-                .args(["-c", job, prefix])
-                .env("HOME", scratch.dir())
-                .env_remove("LD_LIBRARY_PATH"),
-        );
+        as_user(&scratch, job).arg(prefix).succeeds();
         let trace = scratch.path(format!("{prefix} run/out/perfetto-trace.proto"));
         let [counts] =
             need!(query(trace, ["select sum(name = 'step'), sum(name = 'main') from slice"]));

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, geteuid, kill_process, kill_process_group};
 use tempfile::NamedTempFile;
 
 const DEFAULT_TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -88,6 +88,27 @@ impl Cmd {
     pub fn stdin(mut self, input: impl Into<Stdio>) -> Self {
         self.command.stdin(input);
         self
+    }
+
+    /// Runs as a user who owns nothing, if the tests run as root.
+    pub fn unprivileged(mut self) -> Self {
+        const NOBODY: u32 = 65534;
+        if geteuid().is_root() {
+            self.command.uid(NOBODY).gid(NOBODY);
+        }
+        self
+    }
+
+    /// Lets MPI start in a container with few cores, and keeps it to shared memory.
+    pub fn with_mpi_on_this_host(self) -> Self {
+        self.envs([
+            ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+            ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+            ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+            ("OMPI_MCA_btl", "self,vader"),
+            ("OMPI_MCA_pml", "ob1"),
+            ("UCX_TLS", "self,sm"),
+        ])
     }
 
     /// Replaces the limit of two minutes.

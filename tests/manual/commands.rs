@@ -1,0 +1,92 @@
+//! Runs the commands of each page in order, as its reader would.
+//!
+//! `reader/` and [`readers_directory`] stand in for the reader's programs, GPU and cluster.
+
+use crate::pages;
+use rocsys_test_support::{
+    Build, Cmd, HsaDouble, Scratch, binary, data, need, python, repo_path, repo_root,
+};
+use std::{env, os::unix::fs::symlink, thread};
+
+/// How the commands begin that cannot run here.
+const NOT_RUN: &[&str] = &[
+    // These build or install, and other tests do the same with what has been built.
+    "cargo install ",
+    "scripts/",
+    "python3 -m pip install ",
+    // It waits for a browser, on a port that the machine may be using.
+    "rocsys-trace open ",
+    // It needs HIP 7.
+    "rocsys-run -- sh -c 'exec env -u LD_PRELOAD ",
+];
+
+/// The id that the pages give to a running process.
+const SHOWN_PID: &str = "4242";
+
+/// Blocks marked `sh` hold only commands. In those marked `console`, each follows a prompt.
+fn script_of(page: &str) -> String {
+    let mut script = String::new();
+    for block in page.split("\n```").skip(1).step_by(2) {
+        if let Some(commands) = block.strip_prefix("sh\n") {
+            script += &format!("{commands}\n");
+        }
+        let session = block.strip_prefix("console").unwrap_or_default();
+        for exchange in session.split("\n$ ").skip(1) {
+            let (command, output) = exchange.split_once('\n').unwrap_or((exchange, ""));
+            if let Some(file) = command.strip_prefix("cat ") {
+                script += &format!("cat > {file} <<'END'\n{output}\nEND\n");
+            } else if !NOT_RUN.iter().any(|start| command.starts_with(start)) {
+                // `set -e` lets a list pass that fails before its last command.
+                script += &format!("{{ {command}\n}} || exit\n");
+            }
+        }
+    }
+    match script.contains(SHOWN_PID) {
+        true => format!("sleep 100 &\ntrap \"kill $!\" EXIT\n{}", script.replace(SHOWN_PID, "$!")),
+        false => script,
+    }
+}
+
+fn readers_directory(scratch: &Scratch) -> Option<Cmd> {
+    let heat = Build::c("examples/heat.c").roctx().flags(["-lm"]).compile()?;
+    for (name, file) in [
+        ("app", heat.clone()),
+        ("memcopy", heat),
+        ("idle-gpu", Build::hip("examples/idle-gpu.hip").roctx().compile()?),
+        ("train.py", repo_path("tests/manual/reader/train.py")),
+        ("buffer.bin", data("pc-sampling/buffer.bin")?),
+        ("objects.csv", data("pc-sampling/code_objects.csv")?),
+    ] {
+        symlink(file, scratch.path(name)).unwrap();
+    }
+    let programs = [binary("rocsys-run"), python()?].map(|it| it.parent().unwrap().to_owned());
+    let stand_ins = ["tests/manual/reader", "tests/profile"].map(repo_path);
+    let system = env::var_os("PATH")?;
+    let path = programs.into_iter().chain(stand_ins).chain(env::split_paths(&system));
+    let shell = scratch.command("bash").on(&HsaDouble::new(scratch)?).with_mpi_on_this_host();
+    Some(shell.env("PATH", env::join_paths(path).ok()?).env("REPLAY_REPEATS", "1002").envs([
+        ("HOME", scratch.dir().to_owned()),
+        ("SCRATCH", scratch.dir().to_owned()),
+        ("ROCSYS_SOURCE", repo_root().to_owned()),
+        ("ROCPROFILER_METRICS_PATH", data("compute")?),
+        ("REPLAY_WORKLOAD", data("compute/workloads/vcopy_MI300X/input")?),
+    ]))
+}
+
+#[test]
+fn the_commands_shown_succeed() {
+    let scripts = pages().into_iter().map(|(_, text)| script_of(&text));
+    let scripts: Vec<_> = scripts.filter(|script| !script.is_empty()).collect();
+    assert!(scripts.len() >= 20, "only {} pages show commands", scripts.len());
+    // Some pages spend most of their time waiting.
+    thread::scope(|scope| {
+        for share in scripts.chunks(scripts.len().div_ceil(3)) {
+            scope.spawn(move || {
+                for script in share {
+                    let scratch = Scratch::new();
+                    need!(readers_directory(&scratch)).args(["-euxc", script]).succeeds();
+                }
+            });
+        }
+    });
+}
