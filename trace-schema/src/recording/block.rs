@@ -1,6 +1,6 @@
 //! Framing: a header, then blocks that are each whole and checked, or ignored.
 
-use crate::{Nanos, Totals, varint};
+use crate::{Nanos, SliceKind, Totals, varint};
 use std::io::{self, Read};
 
 pub const MAGIC: [u8; 8] = *b"\x89ROCSYS\n";
@@ -58,6 +58,20 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Counts the beginning of a slice.
+    #[inline(always)]
+    pub fn add_slice(&mut self, kind: SliceKind) {
+        let totals = &mut self.totals;
+        *match kind {
+            SliceKind::Function | SliceKind::Loop => &mut totals.probes,
+            SliceKind::HipCall | SliceKind::CudaCall | SliceKind::MpiCall => &mut totals.calls,
+            SliceKind::Root | SliceKind::Notice => &mut totals.other_slices,
+            _ => &mut totals.markers,
+        } += 1;
+        self.events += u64::from(!matches!(kind, SliceKind::Root | SliceKind::Notice));
+        self.open += u64::from(kind != SliceKind::Root);
+    }
+
     fn fields(&mut self) -> [&mut u64; 11] {
         let Self { totals, events, open, latest } = self;
         let Totals { markers, probes, calls, other_slices, kernels, transfers, samples, readings } =

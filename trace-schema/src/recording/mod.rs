@@ -2,6 +2,7 @@
 
 mod block;
 mod decode;
+mod encode;
 mod interning;
 mod nesting;
 mod note;

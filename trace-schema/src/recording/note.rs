@@ -1,10 +1,16 @@
 //! Notes: the rare facts of a run, which are all read before its events.
 
+use super::block;
 use crate::{
     Counter, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread, ThreadId,
     ThrottledSite,
 };
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, mem};
+
+const NOTES_PER_BLOCK: usize = 64;
+const LANES_PER_NOTE: usize = 1 << 12;
 
 /// A later note on the same process or thread replaces the earlier one.
 #[derive(Serialize, Deserialize)]
@@ -66,4 +72,50 @@ fn put<T>(table: &mut Vec<T>, index: usize, row: T) -> Option<()> {
         *table.get_mut(index)? = row;
     }
     Some(())
+}
+
+/// The notes that wait for the next write. Frequent facts are gathered into a few.
+#[derive(Default)]
+pub struct Notebook {
+    notes: Vec<Note>,
+    pub lanes: Vec<u64>,
+    pub fan_out: HashMap<u64, u32>,
+    incidents: BTreeMap<Incident, u64>,
+    /// All so far, written or not.
+    warnings: HashSet<String>,
+}
+
+impl Notebook {
+    pub fn push(&mut self, note: Note) {
+        self.notes.push(note);
+    }
+
+    pub fn count(&mut self, incident: Incident, count: u64) {
+        if count > 0 {
+            let total = self.incidents.entry(incident).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if self.warnings.insert(warning.clone()) {
+            self.notes.push(Note::Warning(warning));
+        }
+    }
+
+    /// Moves the waiting notes to `out`.
+    pub fn append_blocks(&mut self, out: &mut Vec<u8>) {
+        let mut notes = mem::take(&mut self.notes);
+        let incidents = mem::take(&mut self.incidents).into_iter();
+        notes.extend(incidents.map(|(incident, count)| Note::Incident(incident, count)));
+        notes.extend(self.lanes.chunks(LANES_PER_NOTE).map(|slices| Note::Lanes(slices.to_vec())));
+        self.lanes.clear();
+        if !self.fan_out.is_empty() {
+            notes.push(Note::FanOut(self.fan_out.drain().collect()));
+        }
+        for notes in notes.chunks(NOTES_PER_BLOCK) {
+            let json = serde_json::to_vec(notes).expect("notes have only text and number keys");
+            block::append(out, block::NOTES, &[&json]);
+        }
+    }
 }

@@ -12,6 +12,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+/// Why a recording could not be opened or replayed.
 #[derive(Debug, thiserror::Error)]
 pub enum RecordingError {
     #[error("cannot read {}: {error}", path.display())]
@@ -90,6 +91,7 @@ impl Recording {
         &self.path
     }
 
+    /// The facts that are known before a replay.
     pub fn run(&self) -> &Run {
         &self.run
     }
