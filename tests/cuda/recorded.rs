@@ -31,7 +31,8 @@ fn its_export_has_a_flow_to_each_piece_of_work() {
             "select c.name, count(*), min(w.ts - c.ts) > 0 from flow join slice c \
              on c.id = slice_out join slice w on w.id = slice_in group by 1 order by 1",
             "select dur from slice where name = 'timed(long)' order by ts",
-            "select count(distinct track_id) from slice where name = 'concurrent(long)'",
+            "select count(distinct t.id) from slice s join track t on t.id = track_id \
+             where s.name = 'concurrent(long)' and t.name glob 'CUDA Activity Stream *'",
             "select count(*) from counter_track where name like 'GPU %'",
         ]
     ));

@@ -22,7 +22,7 @@ fn records_of_cuda_12_and_13_are_joined_to_their_calls() {
                  group by 1, 2",
             ]
         ));
-        let (compute, default) = ("HIP Activity Stream 13 (compute)", "HIP Activity Stream 7");
+        let (compute, default) = ("CUDA Activity Stream 13 (compute)", "CUDA Activity Stream 7");
         let expected = [
             format!("MEMORY_COPY_HOST_TO_DEVICE|2000|cudaMemcpyAsync|1|{compute}"),
             format!("gemm(float*)|1000000|cudaLaunchKernel|1|{compute}"),

@@ -2,6 +2,9 @@
 //!
 //! The collector appends to a recording through a [`Recorder`]. Everything else opens it as a
 //! [`Recording`], reads the facts in its [`Run`], and replays its events into a [`Sink`].
+//!
+//! This is the inside of the commands, and no interface for other programs. What lasts is the
+//! file format, which `docs/recording.md` describes.
 #![forbid(unsafe_code)]
 
 mod chrome;
@@ -9,6 +12,7 @@ mod demangle;
 mod excerpt;
 mod model;
 mod perfetto;
+mod recent_calls;
 mod recording;
 mod rocpd;
 mod timeline;
@@ -17,7 +21,18 @@ mod varint;
 pub use chrome::ChromeWriter;
 pub use demangle::demangle;
 pub use excerpt::{Census, Excerpt, Thinning};
-pub use model::*;
+pub use model::{
+    CounterId, Nanos, ProcessId, ThreadId,
+    event::{
+        Arg, Direction, Ending, Extent, FILL_NAME, Frame, GpuWork, KernelShape, Launch, Operation,
+        Reading, Sample, SampleClock, Slice, SliceId, SliceKind, Value,
+    },
+    name::{Name, NameCache},
+    run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals},
+    sink::Sink,
+    trust::{Incident, Survivor, ThrottledSite, Trust},
+};
 pub use perfetto::PerfettoWriter;
-pub use recording::*;
-pub use rocpd::{RecentCalls, RocpdSink, RocpdWriter};
+pub use recent_calls::RecentCalls;
+pub use recording::{Label, Recorder, Recording, RecordingError, Text, WriteFailure};
+pub use rocpd::RocpdWriter;

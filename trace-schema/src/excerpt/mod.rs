@@ -43,6 +43,7 @@ impl<'a> Excerpt<'a> {
         self.window = window;
     }
 
+    /// Leaves out the events of all other processes.
     pub fn keep_processes(&mut self, is_wanted: impl Fn(&crate::Process) -> bool) {
         self.is_wanted = self.recording.run().processes.iter().map(is_wanted).collect();
     }
@@ -85,6 +86,7 @@ impl<'a> Excerpt<'a> {
         self.recording.replay_with_progress(&mut census.of(self), progress)
     }
 
+    /// Passes what is wanted to `sink`, less what `thinning` leaves out.
     pub fn replay(
         &self,
         sink: &mut (impl Sink + ?Sized),

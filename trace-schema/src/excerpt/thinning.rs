@@ -35,7 +35,7 @@ impl Default for Census {
 
 impl Census {
     pub(super) fn of<'a>(&'a mut self, excerpt: &'a Excerpt<'_>) -> impl Sink + 'a {
-        Counter { census: self, excerpt }
+        Counting { census: self, excerpt }
     }
 
     /// As [`Totals::trace_events`](crate::Totals::trace_events) counts them.
@@ -67,12 +67,12 @@ impl Census {
     }
 }
 
-struct Counter<'a, 'recording> {
+struct Counting<'a, 'recording> {
     census: &'a mut Census,
     excerpt: &'a Excerpt<'recording>,
 }
 
-impl Sink for Counter<'_, '_> {
+impl Sink for Counting<'_, '_> {
     fn wants_args(&self, _: SliceKind) -> bool {
         false
     }

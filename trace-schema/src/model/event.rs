@@ -3,7 +3,7 @@
 //! Types that hold text are generic over it: the collector passes what it has, and a replay
 //! gives interned [`Name`]s.
 
-use super::{CounterId, Name, Nanos, ProcessId, ThreadId};
+use crate::{CounterId, Name, Nanos, ProcessId, ThreadId};
 use std::{fmt, rc::Rc};
 
 /// Declares an enum whose numbers are stored in recordings, and so may never change.
@@ -70,6 +70,7 @@ impl SliceKind {
         matches!(self, Self::PushedRange | Self::StartedRange)
     }
 
+    /// Whether it is a call of HIP or CUDA.
     pub fn is_gpu_call(self) -> bool {
         matches!(self, Self::HipCall | Self::CudaCall)
     }
@@ -127,6 +128,16 @@ pub struct Slice {
     pub args: Vec<Arg>,
 }
 
+impl Slice {
+    /// The argument of this name, if it is an unsigned number or a pointer.
+    pub fn number(&self, name: &str) -> Option<u64> {
+        match self.args.iter().find(|arg| &*arg.name == name)?.value {
+            Value::Unsigned(number) | Value::Pointer(number) => Some(number),
+            _ => None,
+        }
+    }
+}
+
 /// A named argument of a call.
 #[derive(Clone, Debug)]
 pub struct Arg<Text = Name> {
@@ -134,6 +145,7 @@ pub struct Arg<Text = Name> {
     pub value: Value<Text>,
 }
 
+/// The value of an argument.
 #[derive(Clone, Debug)]
 pub enum Value<Text = Name> {
     Signed(i64),
@@ -173,7 +185,7 @@ pub struct GpuWork<Text = Name> {
     /// The demangled kernel, `MEMORY_FILL`, or the name of a copy's direction.
     pub name: Text,
     pub operation: Operation<Text>,
-    /// The [`index`](super::Device::index) of the GPU.
+    /// The [`index`](crate::Device::index) of the GPU.
     pub device: u32,
     pub queue: u64,
     /// Streams count from 1 within a process. 0 is the default stream, or an unknown one.
@@ -186,6 +198,20 @@ pub struct GpuWork<Text = Name> {
     pub launch: Option<Launch>,
 }
 
+impl<Text> GpuWork<Text> {
+    /// The GPUs that a copy or fill reads and writes; `None` is the host.
+    pub(crate) fn ends(&self) -> (Option<u32>, Option<u32>) {
+        let device = Some(self.device);
+        match self.operation {
+            Operation::Copy { direction: Direction::HostToHost, .. } => (None, None),
+            Operation::Copy { direction: Direction::HostToDevice, .. } => (None, device),
+            Operation::Copy { direction: Direction::DeviceToHost, .. } => (device, None),
+            _ => (device, device),
+        }
+    }
+}
+
+/// What a piece of GPU work does.
 #[derive(Clone, Debug)]
 pub enum Operation<Text = Name> {
     Kernel { symbol: Text, shape: Option<KernelShape> },
@@ -193,6 +219,7 @@ pub enum Operation<Text = Name> {
     Fill { bytes: u64 },
 }
 
+/// The sizes with which a kernel was launched.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct KernelShape {
     /// In work-items, not blocks.
@@ -202,6 +229,7 @@ pub struct KernelShape {
 }
 
 stored_enum! {
+    /// From where to where a copy goes.
     Direction {
         HostToHost = 0,
         HostToDevice = 1,
@@ -212,6 +240,7 @@ stored_enum! {
 }
 
 impl Direction {
+    /// The name of such copies.
     pub fn name(self) -> &'static str {
         match self {
             Self::HostToHost => "MEMORY_COPY_HOST_TO_HOST",
@@ -249,6 +278,7 @@ pub struct Sample<'a> {
 }
 
 stored_enum! {
+    /// The clock whose passing causes samples.
     SampleClock {
         CpuTime = 0,
         RealTime = 1,

@@ -1,21 +1,15 @@
 //! What a run consists of, independent of how it was captured or will be shown.
 
-mod event;
-mod name;
-mod run;
-mod sink;
-mod trust;
-
-pub use event::*;
-pub use name::*;
-pub use run::*;
-pub use sink::*;
-pub use trust::*;
+pub(crate) mod event;
+pub(crate) mod name;
+pub(crate) mod run;
+pub(crate) mod sink;
+pub(crate) mod trust;
 
 /// Nanoseconds on the recording host's `CLOCK_BOOTTIME`, or a duration.
 pub type Nanos = u64;
 
-/// Declares a position in one of the tables of a [`Run`].
+/// Declares a position in one of the tables of a [`Run`](crate::Run).
 macro_rules! table_id {
     ($(#[$doc:meta] $name:ident),*) => {$(
         #[$doc]
@@ -32,10 +26,10 @@ macro_rules! table_id {
 }
 
 table_id! {
-    /// A position in [`Run::processes`]. Unlike a pid it is never reused, even by `exec`.
+    /// A position in [`Run::processes`](crate::Run::processes). Unlike a pid it is never reused, even by `exec`.
     ProcessId,
-    /// A position in [`Run::threads`].
+    /// A position in [`Run::threads`](crate::Run::threads).
     ThreadId,
-    /// A position in [`Run::counters`].
+    /// A position in [`Run::counters`](crate::Run::counters).
     CounterId
 }

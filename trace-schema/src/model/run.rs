@@ -1,6 +1,6 @@
 //! The facts of a run that are known before its events are replayed.
 
-use super::{CounterId, Nanos, ProcessId, SliceId, ThreadId, Trust};
+use crate::{CounterId, Nanos, ProcessId, SliceId, ThreadId, Trust};
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -35,6 +35,17 @@ impl Run {
         &self.counters[id.index()]
     }
 
+    /// The MPI rank of a process, or else that of the run.
+    pub(crate) fn rank_of(&self, process: &Process) -> Option<u32> {
+        process.rank.or(self.origin.rank)
+    }
+
+    /// What a timeline calls a process.
+    pub(crate) fn process_title(&self, id: ProcessId) -> String {
+        let process @ Process { name, .. } = self.process(id);
+        self.rank_of(process).map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
+    }
+
     /// What outputs call a thread.
     pub fn thread_name(&self, id: ThreadId) -> String {
         let thread = self.thread(id);
@@ -66,9 +77,17 @@ pub struct Origin {
 }
 
 impl Origin {
+    /// More ranks than any job has; a larger count is a mistake in the environment.
+    pub const MAX_RANKS: u32 = 1 << 24;
+
     /// The value of a setting that is on or off.
     pub fn switch(&self, name: &str) -> Option<bool> {
         self.settings.get(name)?.parse().ok()
+    }
+
+    /// How many ranks its job has, if it is a rank and was told.
+    pub fn job_size(&self) -> Option<u32> {
+        self.rank.and(self.rank_count).map(|count| count.min(Self::MAX_RANKS))
     }
 }
 
@@ -119,8 +138,14 @@ impl Process {
     pub fn device(&self, index: u32) -> Option<&Device> {
         self.devices.iter().find(|device| device.index == index)
     }
+
+    /// The driver's node number of one of its GPUs, or with `None` of its CPU.
+    pub(crate) fn node(&self, device: Option<u32>) -> u32 {
+        device.map_or(self.host_node, |index| self.device(index).map_or(index, |it| it.node))
+    }
 }
 
+/// A GPU, as one process sees it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Device {
@@ -135,6 +160,12 @@ pub struct Device {
     pub uuid: String,
     /// The name that the program gave it.
     pub label: Option<String>,
+}
+
+impl Device {
+    pub(crate) fn is_nvidia(&self) -> bool {
+        self.architecture.starts_with("sm_")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

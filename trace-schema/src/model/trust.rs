@@ -1,9 +1,10 @@
 //! How far a recording can be believed.
 
-use super::Nanos;
+use crate::Nanos;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// What a recording lacks, and what went wrong while it was made.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Trust {
     /// What the program emitted and the recording holds: each push, pop, mark, entry, exit and
@@ -77,7 +78,7 @@ pub enum Incident {
 }
 
 impl Incident {
-    pub fn is_loss(self) -> bool {
+    fn is_loss(self) -> bool {
         self <= Self::RingsDamaged
     }
 
@@ -99,6 +100,7 @@ impl Incident {
     }
 }
 
+/// A process that outlived the recording.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Survivor {
     pub pid: u32,

@@ -6,7 +6,7 @@ use super::{
     places::Place,
     store::{Id, Table, row},
 };
-use crate::{Direction, GpuWork, Name, Nanos, Operation, ProcessId, Slice, Value};
+use crate::{GpuWork, KernelShape, Name, Nanos, Operation, ProcessId, Slice};
 use foldhash::HashMap;
 use serde_json::json;
 use std::io;
@@ -22,66 +22,80 @@ pub struct State {
     dispatch_counts: HashMap<ProcessId, u64>,
 }
 
+/// The columns that kernels and copies have in common.
+struct Common {
+    place: Place,
+    name: Id,
+    stream: Id,
+    event: Id,
+}
+
 impl RocpdSink<'_> {
     pub(super) fn add_gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
-        let store = &mut self.writer.store;
+        match work.operation {
+            Operation::Kernel { ref symbol, shape } => self.add_kernel(work, symbol, shape),
+            Operation::Copy { bytes, source, destination, .. } => {
+                self.add_copy(work, bytes, Some(source), Some(destination))
+            }
+            Operation::Fill { bytes } => self.add_copy(work, bytes, None, None),
+        }
+    }
+
+    fn add_common(&mut self, work: &GpuWork, category: &'static str) -> io::Result<Common> {
         let (place, stack_id, parent) = match work.launch {
             Some(launch) => {
                 let parent = self.call_parents.get(launch.call).unwrap_or(0);
                 (self.places.thread(launch.thread), self.stack_id(launch.call), parent)
             }
-            None => (self.places.main_thread(store, work.process)?, 0, 0),
+            None => (self.places.main_thread(&mut self.writer.store, work.process)?, 0, 0),
         };
-        let Place { node, process, thread } = place;
-        let (start, end, name) = (work.begin, work.end, self.name(&work.name)?);
+        Ok(Common {
+            place,
+            name: self.name(&work.name)?,
+            stream: self.places.stream(self.writer, work.process, work.stream)?,
+            event: self.add_event(Event::new(category, stack_id, parent))?,
+        })
+    }
+
+    fn add_kernel(
+        &mut self,
+        work: &GpuWork,
+        symbol: &Name,
+        shape: Option<KernelShape>,
+    ) -> io::Result<()> {
+        let Common { place, name, stream, event } =
+            self.add_common(work, "rocm_kernel_dispatch")?;
         let gpu = self.places.agent(&mut self.writer.store, work.process, Some(work.device))?;
-        let stream = self.places.stream(self.writer, work.process, work.stream)?;
-        let (direction, bytes, source, destination) = match &work.operation {
-            Operation::Kernel { symbol, shape } => {
-                let event = self.add_event(Event::new("rocm_kernel_dispatch", stack_id, parent))?;
-                let queue =
-                    self.places.queue(self.writer, work.process, work.device, work.queue)?;
-                let kernel = self.kernel_symbol(place, gpu, symbol, &work.name)?;
-                let dispatch = self.gpu.dispatch_counts.entry(work.process).or_default();
-                *dispatch += 1;
-                let shared = shape.map(|shape| shape.shared_bytes);
-                let (group, grid) = shape.map(|it| (it.workgroup.0, it.grid.0)).unwrap_or_default();
-                let row = row![
-                    node, process, thread, start, end, queue, stream, name, event, gpu, kernel,
-                    *dispatch, shared, group[0], group[1], group[2], grid[0], grid[1], grid[2]
-                ];
-                return self.writer.store.add(Table::Dispatch, row).map(drop);
-            }
-            &Operation::Copy { direction, bytes, source, destination } => {
-                (direction, bytes, Some(source), Some(destination))
-            }
-            &Operation::Fill { bytes } => (Direction::DeviceToDevice, bytes, None, None),
-        };
-        let cpu = self.places.agent(&mut self.writer.store, work.process, None)?;
-        let (from, to) = match direction {
-            Direction::HostToHost => (cpu, cpu),
-            Direction::HostToDevice => (cpu, gpu),
-            Direction::DeviceToHost => (gpu, cpu),
-            Direction::DeviceToDevice | Direction::Unknown => (gpu, gpu),
-        };
-        let event = self.add_event(Event::new("rocm_memory_copy", stack_id, parent))?;
-        let queue = self.places.default_queue(self.writer, work.process)?;
+        let queue = self.places.queue(self.writer, work.process, work.device, work.queue)?;
+        let kernel = self.kernel_symbol(place, gpu, symbol, &work.name)?;
+        let dispatch = self.gpu.dispatch_counts.entry(work.process).or_default();
+        *dispatch += 1;
+        let shared = shape.map(|shape| shape.shared_bytes);
+        let (group, grid) = shape.map(|it| (it.workgroup.0, it.grid.0)).unwrap_or_default();
+        let (Place { node, process, thread }, start, end) = (place, work.begin, work.end);
         let row = row![
-            node,
-            process,
-            thread,
-            start,
-            end,
-            queue,
-            stream,
-            name,
-            event,
-            name,
-            to,
-            destination,
-            from,
-            source,
-            bytes
+            node, process, thread, start, end, queue, stream, name, event, gpu, kernel, *dispatch,
+            shared, group[0], group[1], group[2], grid[0], grid[1], grid[2]
+        ];
+        self.writer.store.add(Table::Dispatch, row).map(drop)
+    }
+
+    fn add_copy(
+        &mut self,
+        work: &GpuWork,
+        bytes: u64,
+        source: Option<u64>,
+        target: Option<u64>,
+    ) -> io::Result<()> {
+        let Common { place, name, stream, event } = self.add_common(work, "rocm_memory_copy")?;
+        let (from, to) = work.ends();
+        let from = self.places.agent(&mut self.writer.store, work.process, from)?;
+        let to = self.places.agent(&mut self.writer.store, work.process, to)?;
+        let queue = self.places.default_queue(self.writer, work.process)?;
+        let (Place { node, process, thread }, start, end) = (place, work.begin, work.end);
+        let row = row![
+            node, process, thread, start, end, queue, stream, name, event, name, to, target, from,
+            source, bytes
         ];
         self.writer.store.add(Table::Copy, row).map(drop)
     }
@@ -109,7 +123,7 @@ impl RocpdSink<'_> {
 
     /// The row of the stream that a GPU call names; without a `stream_id`, that is the default.
     pub(super) fn stream_of(&mut self, call: &Slice) -> io::Result<Id> {
-        let stream = number(call, "stream_id").unwrap_or(0) as u32;
+        let stream = call.number("stream_id").unwrap_or(0) as u32;
         self.places.stream(self.writer, self.run.thread(call.thread).process, stream)
     }
 
@@ -121,12 +135,11 @@ impl RocpdSink<'_> {
         end: Nanos,
         parent: u64,
     ) -> io::Result<()> {
-        let Some(pointer) = number(call, "ptr").or_else(|| number(call, "dev_ptr")) else {
-            return Ok(());
-        };
-        let (kind, address, size) = match number(call, "size") {
-            Some(size) if call.name.contains("Malloc") => ("ALLOC", None, size),
-            None if call.name.contains("Free") && pointer != 0 => ("FREE", Some(pointer), 0),
+        let has_word = |words: &[&str]| words.iter().any(|word| call.name.contains(word));
+        let pointer = call.number("ptr").or_else(|| call.number("dev_ptr"));
+        let (kind, address, size) = match (call.number("size"), pointer) {
+            (Some(size), _) if has_word(&["Malloc", "Alloc"]) => ("ALLOC", None, size),
+            (None, Some(1..)) if has_word(&["Free"]) => ("FREE", pointer, 0),
             _ => return Ok(()),
         };
         let (owner, store) = (self.run.thread(call.thread).process, &mut self.writer.store);
@@ -144,12 +157,5 @@ impl RocpdSink<'_> {
             node, process, thread, start, end, agent, kind, "REAL", address, size, stream, event
         ];
         self.writer.store.add(Table::Allocation, row).map(drop)
-    }
-}
-
-fn number(call: &Slice, name: &str) -> Option<u64> {
-    match call.args.iter().find(|arg| &*arg.name == name)?.value {
-        Value::Unsigned(number) | Value::Pointer(number) => Some(number),
-        _ => None,
     }
 }

@@ -3,17 +3,14 @@
 mod events;
 mod gpu;
 mod places;
-mod recent_calls;
 mod sampled;
 mod schema;
 mod store;
 #[cfg(test)]
 mod tests;
 
-pub use events::RocpdSink;
-pub use recent_calls::RecentCalls;
-
-use crate::{Origin, Run};
+use crate::{Origin, Run, Sink};
+use events::RocpdSink;
 use md5::{Digest, Md5};
 use places::Claims;
 use serde_json::json;
@@ -46,13 +43,12 @@ impl RocpdWriter {
         Ok(writer)
     }
 
-    /// Adds a row to `rocpd_metadata`, such as a note on what was left out.
-    pub fn add_metadata(&mut self, tag: &str, value: &str) -> io::Result<()> {
+    fn add_metadata(&mut self, tag: &str, value: &str) -> io::Result<()> {
         self.store.add(Table::Metadata, row![tag, value]).map(drop)
     }
 
     /// Writes the facts of a run and its statement of trust, and gives the sink for its events.
-    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<RocpdSink<'a>> {
+    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<impl Sink + 'a> {
         let mut trust = serde_json::to_value(&run.trust)?;
         trust["has_loss"] = run.trust.has_loss().into();
         trust["remarks"] = run.trust.remarks().into();

@@ -102,7 +102,7 @@ impl<'a> Places<'a> {
             *id = claims.processes.claim(process.pid.into());
             let (start, end) = (process.start, process.end.unwrap_or(run.end));
             let command = process.command.join(" ");
-            let extra = json!({"name": process.name, "rank": run.origin.rank}).to_string();
+            let extra = json!({"name": process.name, "rank": run.rank_of(process)}).to_string();
             let (node, parent, pid) = (places.node, process.parent_pid, process.pid);
             let row =
                 row![node, parent, pid, start, end, start, end, &command, &environment, &extra];

@@ -133,6 +133,31 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
 }
 
 #[test]
+fn cuda_allocations_have_rows_although_their_calls_name_no_pointer() {
+    let recording = record("a", |recorder, _| {
+        for (time, name) in [(10, "cudaMalloc"), (20, "cudaHostAlloc"), (30, "cuMemAlloc")] {
+            call(recorder, time, name, &[Arg { name: "size", value: Value::Unsigned(time) }]);
+        }
+        call(recorder, 40, "cudaFree", &[Arg { name: "ptr", value: Value::Pointer(0) }]);
+    });
+    assert_eq!(
+        Database::of(&[recording]).rows("SELECT type, size, agent_type FROM memory_allocations"),
+        ["ALLOC|10|GPU", "ALLOC|20|CPU", "ALLOC|30|GPU"]
+    );
+}
+
+#[test]
+fn each_process_under_mpirun_has_its_own_rank() {
+    let recording = record("a", |recorder, _| {
+        recorder.add_process(&Process { pid: 72, rank: Some(3), ..Process::default() });
+    });
+    assert_eq!(
+        Database::of(&[recording]).rows("SELECT pid, extdata ->> 'rank' FROM rocpd_info_process"),
+        ["70|null", "72|3"]
+    );
+}
+
+#[test]
 fn runs_with_equal_pids_and_machine_ids_stay_apart() {
     let database = Database::of(&["a", "b", "b"].map(|host| record(host, gpu_program)));
     assert_eq!(database.rows("SELECT hostname, pid FROM processes"), ["a|70", "b|70", "b|70"]);

@@ -1,6 +1,5 @@
 //! The details that are shown when a slice is selected.
 
-use super::tracks::{ends, node};
 use crate::{
     Ending, GpuWork, Incident, Name, NameCache, Nanos, Operation, Run, Slice, SliceKind, Value,
 };
@@ -144,11 +143,11 @@ impl<'run> Annotator<'run> {
                 }));
             }
             &Operation::Copy { bytes, source, destination, .. } => {
-                let (process, (from, to)) = (self.run.process(work.process), ends(work));
+                let (process, (from, to)) = (self.run.process(work.process), work.ends());
                 all.extend([
                     number(Fixed::bytes, bytes),
-                    number(Fixed::src_agent, node(process, from)),
-                    number(Fixed::dst_agent, node(process, to)),
+                    number(Fixed::src_agent, process.node(from)),
+                    number(Fixed::dst_agent, process.node(to)),
                     fixed(Fixed::src_address, Value::Pointer(source)),
                     fixed(Fixed::dst_address, Value::Pointer(destination)),
                 ]);

@@ -1,7 +1,9 @@
 //! What the Perfetto and Chrome writers share: tracks and annotations, as rocprof-sys names them.
 
 mod annotations;
+mod system_ids;
 mod tracks;
 
 pub use annotations::{Annotation, Annotator, FIXED_KEYS, Key, TRUST_SLICE, trust_annotations};
-pub use tracks::{SystemIds, Track, Tracks};
+pub use system_ids::SystemIds;
+pub use tracks::{Track, Tracks};

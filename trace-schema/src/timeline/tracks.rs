@@ -1,7 +1,7 @@
 //! Where things go that are not on a thread's own track.
 
-use crate::{Direction, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId};
-use foldhash::{HashMap, HashSet};
+use crate::{Device, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId};
+use foldhash::HashMap;
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -60,7 +60,7 @@ impl<'run> Tracks<'run> {
             Operation::Kernel { .. } => (Subject::Queue { device, queue }, "rocm_kernel_dispatch"),
             _ => {
                 let thread = work.launch.map_or(0, |launch| self.run.thread(launch.thread).number);
-                (Subject::Copies { to_device: ends(work).1, thread }, "rocm_memory_copy")
+                (Subject::Copies { to_device: work.ends().1, thread }, "rocm_memory_copy")
             }
         };
         (self.place(work.process, subject, work.begin, work.end), category)
@@ -92,16 +92,18 @@ impl<'run> Tracks<'run> {
                 let thread = self.run.thread(thread);
                 (format!("Thread {} (S) {}", thread.number, thread.tid), [None; 2])
             }
-            Subject::Stream { stream, device } => (
-                format!("HIP Activity Stream {stream}"),
-                [device_label(device), stream_label(stream)],
-            ),
+            Subject::Stream { stream, device } => {
+                let is_cuda = process.device(device).is_some_and(Device::is_nvidia);
+                let runtime = if is_cuda { "CUDA" } else { "HIP" };
+                let labels = [device_label(device), stream_label(stream)];
+                (format!("{runtime} Activity Stream {stream}"), labels)
+            }
             Subject::Queue { device, queue } => (
                 format!("GPU Kernel Dispatch [{device}] Queue {queue}"),
                 [device_label(device), stream_label(0).filter(|_| !self.groups_by_queue)],
             ),
             Subject::Copies { to_device, thread } => (
-                format!("GPU Memory Copy to Agent [{}] Thread {thread}", node(process, to_device)),
+                format!("GPU Memory Copy to Agent [{}] Thread {thread}", process.node(to_device)),
                 [to_device.and_then(device_label), None],
             ),
         };
@@ -109,61 +111,5 @@ impl<'run> Tracks<'run> {
             labels if labels.is_empty() => name,
             labels => format!("{name} ({labels})"),
         }
-    }
-}
-
-/// The GPUs that a copy or fill reads and writes; `None` is the host.
-pub fn ends(work: &GpuWork) -> (Option<u32>, Option<u32>) {
-    let device = Some(work.device);
-    match work.operation {
-        Operation::Copy { direction: Direction::HostToHost, .. } => (None, None),
-        Operation::Copy { direction: Direction::HostToDevice, .. } => (None, device),
-        Operation::Copy { direction: Direction::DeviceToHost, .. } => (device, None),
-        _ => (device, device),
-    }
-}
-
-pub fn node(process: &crate::Process, device: Option<u32>) -> u32 {
-    device.map_or(process.host_node, |index| process.device(index).map_or(index, |it| it.node))
-}
-
-/// Keeps process and thread ids apart where runs from several hosts share a trace.
-#[derive(Default)]
-pub struct SystemIds {
-    of_earlier_runs: HashSet<u32>,
-    of_this_run: HashMap<u32, u32>,
-    invented: u32,
-}
-
-impl SystemIds {
-    /// Linux has no ids from here up.
-    const FIRST_FREE: u32 = 1 << 22;
-
-    pub fn start_run(&mut self) {
-        self.of_earlier_runs.extend(self.of_this_run.drain().map(|(id, _)| id));
-    }
-
-    /// The id to show for a pid or tid of this run.
-    pub fn show(&mut self, id: u32) -> u32 {
-        let is_taken = self.of_earlier_runs.contains(&id);
-        let shown = self.of_this_run.get(&id).copied();
-        let shown = shown.unwrap_or_else(|| if is_taken { self.invent() } else { id });
-        self.of_this_run.insert(id, shown);
-        shown
-    }
-
-    /// An id that no process or thread has.
-    pub fn invent(&mut self) -> u32 {
-        self.invented += 1;
-        Self::FIRST_FREE + self.invented
-    }
-}
-
-impl Run {
-    /// What a timeline calls a process.
-    pub(crate) fn process_title(&self, id: ProcessId) -> String {
-        let crate::Process { name, rank, .. } = self.process(id);
-        rank.or(self.origin.rank)
-            .map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
     }
 }

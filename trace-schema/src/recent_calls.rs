@@ -33,6 +33,7 @@ impl<T: Copy + PartialEq> RecentCalls<T> {
         }
     }
 
+    /// The value noted at `call`, unless it is forgotten.
     pub fn get(&self, call: SliceId) -> Option<T> {
         let (calls, value) =
             self.0.get(self.0.partition_point(|(calls, _)| *calls.end() < call))?;
