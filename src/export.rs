@@ -4,13 +4,15 @@ use crate::{outputs::by_rename, terminal};
 use anyhow::Result;
 use rocsys_report::text::{count, duration};
 use rocsys_trace_schema::{
-    Census, ChromeWriter, Excerpt, PerfettoWriter, RocpdWriter, Sink, Thinning,
+    Census, ChromeWriter, Excerpt, PerfettoWriter, RecordingError, RocpdWriter, Sink, Thinning,
 };
 use std::path::PathBuf;
+use tempfile::NamedTempFile;
 
 /// Kept free in a thinned trace, for the notices on it.
 const NOTICE_EVENTS: u64 = 16;
 
+/// The kinds of file that a run can be written as.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
     /// For ui.perfetto.dev
@@ -48,36 +50,44 @@ pub fn write(
             omission = thinning.as_ref().map(|it| describe(it, max_events));
             omission.iter().for_each(|text| excerpts[0].add_notice(text.clone()));
         }
-        let mut replay = |excerpt: &Excerpt<'_>, sink: &mut dyn Sink| {
+        write_as(format, file, &excerpts, |excerpt, sink| {
             excerpt.replay(sink, thinning.as_mut(), progress)
-        };
-        match format {
-            Format::Perfetto => {
-                let mut writer = PerfettoWriter::new(file);
-                for excerpt in &excerpts {
-                    replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-                }
-                writer.finish()?;
-            }
-            Format::Chrome => {
-                let mut writer = ChromeWriter::new(file)?;
-                for excerpt in &excerpts {
-                    replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-                }
-                writer.finish()?;
-            }
-            Format::Rocpd => {
-                let origin = &excerpts[0].recording().run().origin;
-                let mut writer = RocpdWriter::create(file.path(), origin)?;
-                for excerpt in &excerpts {
-                    replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-                }
-                writer.finish()?;
-            }
-        }
-        Ok(())
+        })
     })?;
     Ok(omission)
+}
+
+fn write_as(
+    format: Format,
+    file: &mut NamedTempFile,
+    excerpts: &[Excerpt<'_>],
+    mut replay: impl FnMut(&Excerpt<'_>, &mut dyn Sink) -> Result<(), RecordingError>,
+) -> Result<()> {
+    match format {
+        Format::Perfetto => {
+            let mut writer = PerfettoWriter::new(file);
+            for excerpt in excerpts {
+                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
+            }
+            writer.finish()?;
+        }
+        Format::Chrome => {
+            let mut writer = ChromeWriter::new(file)?;
+            for excerpt in excerpts {
+                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
+            }
+            writer.finish()?;
+        }
+        Format::Rocpd => {
+            let origin = &excerpts[0].recording().run().origin;
+            let mut writer = RocpdWriter::create(file.path(), origin)?;
+            for excerpt in excerpts {
+                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
+            }
+            writer.finish()?;
+        }
+    }
+    Ok(())
 }
 
 fn describe(thinning: &Thinning, max_events: u64) -> String {

@@ -8,7 +8,7 @@ use crate::{
     terminal,
 };
 use anyhow::{Context, Result};
-use rocsys_report::call_tree::{Grouping, Profiler};
+use rocsys_report::call_tree::Profiler;
 use rocsys_trace_schema::{Excerpt, Recording};
 use std::{
     fs::{self, Permissions},
@@ -57,7 +57,7 @@ fn write_profiles(
     settings: &Settings,
     names: &OutputNames,
 ) -> Result<Vec<Result<PathBuf>>> {
-    let mut profiler = Profiler::new(recording.run(), Grouping::of(&recording.run().origin));
+    let mut profiler = Profiler::new(recording.run());
     let bar = terminal::progress("profiling", recording.byte_len());
     recording.replay_with_progress(&mut profiler, &mut |read| bar.inc(read))?;
     drop(bar);

@@ -3,10 +3,11 @@
 //! A run is one recording, or one for each rank of a job. An output directory can hold many
 //! runs, in time-stamped subdirectories or side by side under different process ids.
 
+use crate::messages::{say, warn};
 use anyhow::{Context, Result, bail};
 use rocsys_trace_schema::{Origin, Recording};
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs,
     path::{Path, PathBuf},
 };
@@ -25,14 +26,10 @@ impl RunFiles {
         &self.0
     }
 
+    /// Opens them all; one that cannot be read is an error.
     pub fn open(&self) -> Result<Vec<Recording>> {
         Ok(self.0.iter().map(Recording::open).collect::<Result<_, _>>()?)
     }
-}
-
-/// Opens the [`latest`] run at `path`.
-pub fn open(path: &Path) -> Result<Vec<Recording>> {
-    latest(path)?.open()
 }
 
 /// The run at `path` that started last. If there are others, it says so on stderr.
@@ -43,7 +40,7 @@ pub fn latest(path: &Path) -> Result<RunFiles> {
     if count > 1 {
         let others = if run.0.len() > 1 { " and its other ranks" } else { "" };
         let (path, first) = (path.display(), run.0[0].display());
-        eprintln!("rocsys: {path} holds {count} runs; using the latest, {first}{others}");
+        say(format_args!("{path} holds {count} runs; using the latest, {first}{others}"));
     }
     Ok(run)
 }
@@ -76,7 +73,7 @@ pub fn all(path: &Path) -> Result<Vec<RunFiles>> {
             path.display()
         );
     }
-    faults.iter().for_each(|fault| eprintln!("rocsys: left out: {fault}"));
+    faults.iter().for_each(|fault| warn(format_args!("left out: {fault}")));
     Ok(group(found))
 }
 
@@ -98,37 +95,42 @@ fn search(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) -> std::io::
     Ok(())
 }
 
-/// Sorts recordings into runs. A rank that is seen again belongs to another run.
+/// Sorts recordings into runs, oldest first.
 fn group(mut found: Vec<(PathBuf, Origin)>) -> Vec<RunFiles> {
     found.sort_by(|a, b| (a.1.start_realtime, &a.0).cmp(&(b.1.start_realtime, &b.0)));
     let distinct: BTreeSet<_> = found.iter().map(|(_, origin)| origin.rank).collect();
     let no_rank_repeats = distinct.len() == found.len();
-    type Members = Vec<(PathBuf, Origin)>;
-    let mut runs: Vec<(BTreeSet<u32>, Members)> = Vec::new();
+    let mut jobs: Vec<Job> = Vec::new();
     for (path, origin) in found.into_iter().rev() {
-        let joins = |(ranks, members): &&mut (BTreeSet<u32>, Members)| {
-            let (other_path, other) = &members[0];
-            let together = no_rank_repeats
-                || other_path.parent() == path.parent()
-                || other.start_realtime - origin.start_realtime <= START_SPREAD_NS;
-            origin.rank.is_some_and(|rank| !ranks.contains(&rank))
-                && other.rank.is_some()
-                && other.rank_count == origin.rank_count
-                && together
-        };
-        match runs.last_mut().filter(joins) {
-            Some((ranks, members)) => {
-                ranks.extend(origin.rank);
-                members.push((path, origin));
+        match jobs.last_mut() {
+            Some(job) if job.lacks(&origin) && (no_rank_repeats || job.is_near(&path, &origin)) => {
+                job.paths.insert(origin.rank, path);
             }
-            None => runs.push((origin.rank.into_iter().collect(), vec![(path, origin)])),
+            _ => jobs.push(Job { paths: [(origin.rank, path)].into(), latest: origin }),
         }
     }
-    let files = |(_, mut members): (_, Vec<(PathBuf, Origin)>)| {
-        members.sort_by_key(|(_, origin)| origin.rank);
-        RunFiles(members.into_iter().map(|(path, _)| path).collect())
-    };
-    runs.into_iter().rev().map(files).collect()
+    jobs.into_iter().rev().map(|job| RunFiles(job.paths.into_values().collect())).collect()
+}
+
+/// A run whose recordings are being gathered, from the one that started last.
+struct Job {
+    latest: Origin,
+    /// By rank.
+    paths: BTreeMap<Option<u32>, PathBuf>,
+}
+
+impl Job {
+    /// A rank that is seen again belongs to another run.
+    fn lacks(&self, origin: &Origin) -> bool {
+        origin.rank.and(self.latest.rank).is_some()
+            && origin.rank_count == self.latest.rank_count
+            && !self.paths.contains_key(&origin.rank)
+    }
+
+    fn is_near(&self, path: &Path, origin: &Origin) -> bool {
+        self.paths[&self.latest.rank].parent() == path.parent()
+            || self.latest.start_realtime - origin.start_realtime <= START_SPREAD_NS
+    }
 }
 
 #[cfg(test)]

@@ -1,4 +1,7 @@
 //! Summaries, call trees and comparisons of recordings.
+//!
+//! This is the inside of the commands, and no interface for other programs. What lasts is the
+//! JSON that they print.
 #![forbid(unsafe_code)]
 
 pub mod alignment;

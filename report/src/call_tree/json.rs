@@ -1,7 +1,7 @@
 //! A profile in the JSON layout of timemory, which rocprof-sys writes and Hatchet reads.
 
 use super::{
-    Profile, Section,
+    profile::{Profile, Section},
     tree::{Node, Statistics},
 };
 use serde::{Serialize, Serializer, ser::SerializeMap};

@@ -1,33 +1,35 @@
 //! Call-tree profiles in the layout of rocprof-sys. `docs/profiles.md` describes them.
 
 mod json;
+mod profile;
 mod table;
 #[cfg(test)]
 mod tests;
 mod tree;
 
+pub use profile::{Profile, Profiles};
+
 use rocsys_trace_schema::{
     Ending, GpuWork, Name, NameCache, Nanos, Origin, ProcessId, RecentCalls, Run, Sample,
-    SampleClock, Sink, Slice, ThreadId,
+    SampleClock, Sink, Slice, SliceKind, ThreadId,
 };
 use std::io;
 use tree::{Branch, NameId, NodeId, Tree};
 
 /// What a row of a profile stands for. By default, that is one call path on one thread.
 #[derive(Clone, Copy, Debug, Default)]
-#[non_exhaustive]
-pub struct Grouping {
+struct Grouping {
     /// Rows have no callers.
-    pub flat: bool,
+    flat: bool,
     /// Each call has a row of its own.
-    pub timeline: bool,
-    pub collapse_threads: bool,
-    pub collapse_processes: bool,
+    timeline: bool,
+    collapse_threads: bool,
+    collapse_processes: bool,
 }
 
 impl Grouping {
     /// What the settings of a run ask for.
-    pub fn of(origin: &Origin) -> Self {
+    fn of(origin: &Origin) -> Self {
         let is_on = |name| origin.switch(name).unwrap_or(false);
         Self {
             flat: is_on("FLAT_PROFILE"),
@@ -62,7 +64,12 @@ pub struct Profiler<'a> {
 }
 
 impl<'a> Profiler<'a> {
-    pub fn new(run: &'a Run, grouping: Grouping) -> Self {
+    /// Groups calls into rows as the settings of `run` ask.
+    pub fn new(run: &'a Run) -> Self {
+        Self::grouped(run, Grouping::of(&run.origin))
+    }
+
+    fn grouped(run: &'a Run, grouping: Grouping) -> Self {
         Self {
             run,
             grouping,
@@ -119,6 +126,10 @@ impl<'a> Profiler<'a> {
 }
 
 impl Sink for Profiler<'_> {
+    fn wants_args(&self, _: SliceKind) -> bool {
+        false
+    }
+
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         let stack = self.stack(slice.thread);
         let caller = stack[if slice.on_lane { 0 } else { stack.len() - 1 }].node;
@@ -170,119 +181,5 @@ impl Sink for Profiler<'_> {
         let functions = sample.frames.iter().map(|(_, frame)| frame.function.as_str());
         tree.add_stack(root, functions, sample.weight);
         Ok(())
-    }
-}
-
-/// The finished profiles of a run.
-pub struct Profiles<'a> {
-    run: &'a Run,
-    grouping: Grouping,
-    traced: Tree,
-    on_cpu: Tree,
-    in_real_time: Tree,
-}
-
-impl Profiles<'_> {
-    /// `wall_clock`, then those profiles for which there are samples.
-    pub fn iter(&self) -> impl Iterator<Item = Profile<'_>> {
-        let (cpu, real) = (&self.on_cpu, &self.in_real_time);
-        let all = [
-            (&WALL_CLOCK, &self.traced),
-            (&SAMPLING_WALL_CLOCK, if real.is_empty() { cpu } else { real }),
-            (&SAMPLING_CPU_CLOCK, cpu),
-            (&SAMPLING_PERCENT, if cpu.is_empty() { real } else { cpu }),
-        ];
-        all.into_iter()
-            .filter(|(metric, tree)| metric.name == WALL_CLOCK.name || !tree.is_empty())
-            .map(|(metric, tree)| Profile { run: self.run, grouping: self.grouping, metric, tree })
-    }
-}
-
-struct Metric {
-    name: &'static str,
-    description: &'static str,
-    /// Whether values are shares of their thread's samples rather than seconds.
-    is_share: bool,
-}
-
-const WALL_CLOCK: Metric = Metric {
-    name: "wall_clock",
-    description: "Real-clock timer (i.e. wall-clock timer)",
-    is_share: false,
-};
-const SAMPLING_WALL_CLOCK: Metric = Metric {
-    name: "sampling_wall_clock",
-    description: "Real time that the samples stand for",
-    is_share: false,
-};
-const SAMPLING_CPU_CLOCK: Metric = Metric {
-    name: "sampling_cpu_clock",
-    description: "CPU time that the samples stand for",
-    is_share: false,
-};
-const SAMPLING_PERCENT: Metric =
-    Metric { name: "sampling_percent", description: "Percentage of samples", is_share: true };
-
-/// One metric of a run, ready to be written.
-pub struct Profile<'a> {
-    run: &'a Run,
-    grouping: Grouping,
-    metric: &'static Metric,
-    tree: &'a Tree,
-}
-
-/// The rows under one root, as both layouts need them.
-struct Section {
-    root: NodeId,
-    /// The MPI rank, or else the place of the process among those of the run.
-    rank: u32,
-    /// What each label starts with.
-    tag: String,
-    /// Turns nanoseconds into the metric's unit.
-    scale: f64,
-}
-
-impl Profile<'_> {
-    /// The name of the metric, which is also that of its files.
-    pub fn name(&self) -> &'static str {
-        self.metric.name
-    }
-
-    fn unit(&self) -> &'static str {
-        if self.metric.is_share { "%" } else { "sec" }
-    }
-
-    fn sections(&self) -> Vec<Section> {
-        let mut processes: Vec<_> = self.tree.roots().map(|(branch, _)| branch.process).collect();
-        processes.dedup();
-        let mpi_rank = self.run.origin.rank.filter(|_| processes.len() == 1);
-        let shows_rank =
-            !self.grouping.collapse_processes && (mpi_rank.is_some() || processes.len() > 1);
-        let last_thread = self.tree.roots().filter_map(|(branch, _)| branch.thread).max();
-        let digits = last_thread.unwrap_or(0).to_string().len();
-        let section = |(branch, root): (Branch, NodeId)| {
-            let place = processes.partition_point(|&process| process < branch.process);
-            let rank = mpi_rank.unwrap_or(place as u32);
-            let process = if shows_rank { format!("|{rank}") } else { String::new() };
-            let thread = branch.thread.map(|it| format!("|{it:0digits$}")).unwrap_or_default();
-            let whole = self.tree.node(root).inclusive.sum.max(1) as f64;
-            let scale = if self.metric.is_share { 100.0 / whole } else { 1e-9 };
-            Section { root, rank, tag: format!("{process}{thread}>>> "), scale }
-        };
-        self.tree.roots().map(section).collect()
-    }
-
-    /// What a reader must know before believing the rows.
-    fn remarks(&self) -> Vec<String> {
-        self.run.trust.remarks().into_iter().chain(self.tree.remarks()).collect()
-    }
-}
-
-impl Section {
-    fn label(&self, depth: u32, name: &str) -> String {
-        match depth.checked_sub(1) {
-            None => format!("{}{name}", self.tag),
-            Some(indent) => format!("{}{}|_{name}", self.tag, "  ".repeat(indent as usize)),
-        }
     }
 }

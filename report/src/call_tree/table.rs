@@ -1,6 +1,9 @@
 //! A profile as a ruled table.
 
-use super::{Profile, Section, tree::Node};
+use super::{
+    profile::{Profile, Section},
+    tree::Node,
+};
 use crate::text::printable;
 use std::io::{self, Write};
 use unicode_width::UnicodeWidthStr;
@@ -14,6 +17,7 @@ const LEFT_ALIGNED: [&str; 3] = ["LABEL", "METRIC", "UNITS"];
 const MAX_COLUMN_WIDTH: usize = 120;
 
 impl Profile<'_> {
+    /// Writes the table, then the remarks on it.
     pub fn write_text(&self, out: &mut dyn Write) -> io::Result<()> {
         let sections = self.sections();
         let rows = || {

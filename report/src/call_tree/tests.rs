@@ -18,7 +18,7 @@ fn profile(
     write(&mut recorder);
     recorder.finish(None).unwrap();
     let recording = Recording::open(&file).unwrap();
-    let mut profiler = Profiler::new(recording.run(), grouping);
+    let mut profiler = Profiler::grouped(recording.run(), grouping);
     recording.replay(&mut profiler).unwrap();
     let profiles = profiler.finish();
     let written = profiles.iter().map(|profile| {

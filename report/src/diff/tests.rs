@@ -95,3 +95,11 @@ fn the_limit_decides_between_single_runs() {
     assert_eq!([None, Some(2.0), Some(4.0)].map(fails), [false, true, false]);
     assert!(!Diff::between(&new, &base, Some(2.0)).has_regression());
 }
+
+#[test]
+fn a_run_whose_gpu_records_were_dropped_is_flawed() {
+    let mut run = MadeUp::new();
+    run.recorder.count(rocsys_trace_schema::Incident::GpuRecordsDropped, 1);
+    let measurement = Measurement::of(&run.finish().recordings).unwrap();
+    assert_eq!(measurement.flaw(), Some("dropped GPU records"));
+}

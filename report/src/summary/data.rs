@@ -6,7 +6,6 @@ use std::collections::BTreeMap;
 
 /// Where the time of one run went. Lists have their largest entry first.
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Summary {
     /// Changes only when a key changes its meaning or goes away.
     pub version: u32,
@@ -29,7 +28,6 @@ pub struct Summary {
 /// What a name stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Kind {
     Range,
     Function,
@@ -100,7 +98,6 @@ impl Kind {
 
 /// How far the figures can be believed, over all ranks.
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Statement {
     /// Whether nothing that was to be recorded is missing.
     pub complete: bool,
@@ -120,14 +117,12 @@ pub struct Statement {
 
 /// A cause of lost time, in words.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Finding {
     pub cause: &'static str,
     pub text: String,
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Timing {
     pub count: u64,
     pub total_ns: Nanos,
@@ -139,7 +134,6 @@ pub struct Timing {
 
 /// All slices of one kind and name.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Region {
     pub name: String,
     pub category: &'static str,
@@ -152,7 +146,6 @@ pub struct Region {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Kernel {
     pub name: String,
     #[serde(flatten)]
@@ -161,7 +154,6 @@ pub struct Kernel {
 
 /// The copies in one direction, or the fills.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Transfer {
     pub name: String,
     #[serde(flatten)]
@@ -172,7 +164,6 @@ pub struct Transfer {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct HotFunction {
     pub name: String,
     /// `cputime` or `realtime`.
@@ -185,7 +176,6 @@ pub struct HotFunction {
 
 /// One physical GPU, from the start of its first work to the end of its last.
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Gpu {
     pub name: String,
     pub host: String,
@@ -210,7 +200,6 @@ pub struct Gpu {
 
 /// The idle time that one range or function is blamed for.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct IdleCause {
     pub name: String,
     pub ns: Nanos,
@@ -218,7 +207,6 @@ pub struct IdleCause {
 }
 
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct IdlePart {
     pub activity: Activity,
     pub call: Option<String>,
@@ -230,7 +218,6 @@ pub struct IdlePart {
 /// Why the next piece of work had not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Activity {
     /// The thread was in no traced call.
     Host,
@@ -246,7 +233,6 @@ pub enum Activity {
 
 /// A call in which the launching thread waited until the GPU ran out of work.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Sync {
     pub name: String,
     pub call: String,
@@ -256,7 +242,6 @@ pub struct Sync {
 }
 
 #[derive(Debug, Default, Serialize)]
-#[non_exhaustive]
 pub struct Ranks {
     pub count: usize,
     pub spread: Vec<Spread>,
@@ -265,7 +250,6 @@ pub struct Ranks {
 
 /// How the total of a range, function or loop differs between ranks.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct Spread {
     pub name: String,
     pub kind: Kind,
@@ -278,7 +262,6 @@ pub struct Spread {
 
 /// A rank that came last to collectives.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct LateRank {
     pub rank: u32,
     pub count: u64,
@@ -290,7 +273,6 @@ pub struct LateRank {
 
 /// Where a thread was when it or its recording ended.
 #[derive(Debug, Serialize)]
-#[non_exhaustive]
 pub struct ThreadAtEnd {
     pub rank: Option<u32>,
     pub pid: u32,

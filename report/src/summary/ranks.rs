@@ -5,7 +5,7 @@ use super::{
     rows::{RowId, Rows},
 };
 use crate::sorter::Sorter;
-use rocsys_trace_schema::{Nanos, Origin, Slice, Value};
+use rocsys_trace_schema::{Nanos, Origin, Slice};
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 /// The least and the most time that a rank spent in each row.
@@ -79,12 +79,8 @@ impl Collectives {
         rank: u32,
         origin: &Origin,
     ) -> io::Result<()> {
-        let number = |name: &str| match call.args.iter().find(|arg| &*arg.name == name)?.value {
-            Value::Unsigned(number) => Some(number),
-            _ => None,
-        };
-        let (Some(comm), Some(sequence), Some(size)) =
-            (number("comm"), number("sequence"), number("comm_size"))
+        let [Some(comm), Some(sequence), Some(size)] =
+            ["comm", "sequence", "comm_size"].map(|name| call.number(name))
         else {
             return Ok(());
         };

@@ -5,9 +5,6 @@ use crate::text;
 use rocsys_trace_schema::{Incident, Recording, Trust};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// More ranks than any job has; a larger count is a mistake in the environment.
-const MAX_RANKS: u32 = 1 << 24;
-
 pub fn statement(recordings: &[Recording]) -> Statement {
     let runs = || recordings.iter().map(Recording::run);
     let mut all = Trust::default();
@@ -35,8 +32,8 @@ pub fn statement(recordings: &[Recording]) -> Statement {
     all.warnings.retain(|warning| seen.insert(warning.clone()));
 
     let present: BTreeSet<u32> = runs().filter_map(|run| run.origin.rank).collect();
-    let expected = runs().filter_map(|run| run.origin.rank.and(run.origin.rank_count)).max();
-    let expected = 0..expected.unwrap_or(0).min(MAX_RANKS);
+    let expected = runs().filter_map(|run| run.origin.job_size()).max();
+    let expected = 0..expected.unwrap_or(0);
     let missing_ranks: Vec<u32> = expected.filter(|rank| !present.contains(rank)).collect();
     let mut remarks = all.remarks();
     let lossy = runs().filter(|run| run.trust.has_loss()).filter_map(|run| run.origin.rank);

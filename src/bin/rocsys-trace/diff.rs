@@ -1,17 +1,12 @@
 //! `rocsys-trace diff`.
 
 use anyhow::{Result, bail};
-use rocsys::{runs, terminal};
-use rocsys_report::{
-    diff::{Diff, Measurement},
-    text::printable,
+use rocsys::{
+    messages::{self, warn},
+    runs, terminal,
 };
-use std::{
-    collections::HashSet,
-    io::{self, Write},
-    path::PathBuf,
-    process::ExitCode,
-};
+use rocsys_report::diff::{Diff, Measurement};
+use std::{collections::HashSet, io, path::PathBuf, process::ExitCode};
 
 /// Say which ranges, functions and kernels changed between two sets of runs
 #[derive(clap::Args)]
@@ -54,10 +49,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         false => diff.text(terminal::style(io::stdout()), arguments.all),
     };
     // A reader that leaves early must not turn a regression into a pass.
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if !super::is_closed_pipe(&error) => Err(error.into()),
-        _ => Ok(ExitCode::from(u8::from(diff.has_regression()))),
-    }
+    messages::print(&text)?;
+    Ok(ExitCode::from(u8::from(diff.has_regression())))
 }
 
 fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
@@ -67,7 +60,7 @@ fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
             let name = run.paths()[0].display();
             // A run that counted twice would make the noise look smaller than it is.
             if !seen.insert(run.paths()[0].canonicalize()?) {
-                eprintln!("rocsys-trace: {name} is named twice, and counts once");
+                warn(format_args!("{name} is named twice, and counts once"));
                 continue;
             }
             let measurement = Measurement::of(&run.open()?)?;
@@ -76,11 +69,11 @@ fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
                     "the run of {name} {flaw}, so it could hide a regression; \
                      record it again, or compare without --fail-above"
                 ),
-                Some(flaw) => eprintln!("rocsys-trace: {name}: the run {flaw}"),
+                Some(flaw) => warn(format_args!("{name}: the run {flaw}")),
                 None => {}
             }
             for remark in measurement.remarks() {
-                eprintln!("rocsys-trace: {name}: {}", printable(remark));
+                warn(format_args!("{name}: {remark}"));
             }
             measurements.push(measurement);
         }

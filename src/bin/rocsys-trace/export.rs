@@ -1,6 +1,6 @@
-//! `rocsys-trace export`.
+//! `rocsys-trace export`, and `merge`, which is its name for a whole job.
 
-use crate::merge;
+use crate::job::Job;
 use anyhow::{Context, Result, bail, ensure};
 use rocsys::{
     export::{self, Format},
@@ -25,6 +25,10 @@ pub const EXAMPLES: &str = "Examples:
   rocsys-trace export rocsys-app-output --format rocpd -o app.db
   rocsys-trace export out --from 12.5 --to 13 -o spike.pftrace
   rocsys-trace export out --range step:100-104 --rank 0,3 -o steps.pftrace";
+
+pub const MERGE_EXAMPLE: &str = "Example:
+  mpirun -n 8 rocsys-run -o out -- ./app
+  rocsys-trace merge out -o job.pftrace";
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -73,7 +77,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         given => max_events(given.as_deref())?,
     };
 
-    let job = merge::Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref())?;
+    let job = Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref())?;
     let mut excerpts = job.excerpts();
     if from.is_some() || to.is_some() {
         keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;

@@ -1,8 +1,8 @@
-//! Works on finished runs. Each subcommand is a module with an `Arguments` and a `run`.
+//! Works on finished runs. Each subcommand has a module with an `Arguments` and a `run`.
 
 mod diff;
 mod export;
-mod merge;
+mod job;
 mod open;
 mod summary;
 mod validate;
@@ -27,7 +27,7 @@ enum Command {
     #[command(after_help = export::EXAMPLES)]
     Export(export::Arguments),
     /// Put all ranks of a job on one timeline, with their clocks aligned
-    #[command(after_help = merge::EXAMPLES)]
+    #[command(after_help = export::MERGE_EXAMPLE)]
     Merge(export::Arguments),
     Validate(validate::Arguments),
     Diff(diff::Arguments),
@@ -50,7 +50,7 @@ fn main() -> ExitCode {
         if error.chain().filter_map(|cause| cause.downcast_ref()).any(is_closed_pipe) {
             return ExitCode::SUCCESS;
         }
-        eprintln!("rocsys-trace: {error:#}");
+        rocsys::messages::error(&error);
         ExitCode::from(ERROR_STATUS)
     })
 }

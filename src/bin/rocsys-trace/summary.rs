@@ -1,7 +1,7 @@
 //! `rocsys-trace summary`.
 
 use anyhow::{Result, bail};
-use rocsys::{runs, terminal};
+use rocsys::{messages::warn, runs, terminal};
 use rocsys_report::summary::{Stacks, write_folded};
 use rocsys_trace_schema::{Recording, RecordingError, SampleClock};
 use std::{
@@ -50,7 +50,7 @@ enum Source {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let recordings = runs::open(&arguments.run)?;
+    let recordings = runs::latest(&arguments.run)?.open()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let remarks = if let Some(source) = arguments.folded {
         fold(&recordings, source, &mut out)?;
@@ -70,9 +70,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     out.flush()?;
     // These formats have no place for the statement of trust.
-    for remark in remarks {
-        eprintln!("rocsys-trace: {}", rocsys_report::text::printable(&remark));
-    }
+    remarks.iter().for_each(warn);
     Ok(ExitCode::SUCCESS)
 }
 

@@ -2,11 +2,11 @@
 
 mod server;
 
-use crate::{export::max_events, merge::Job};
+use crate::{export::max_events, job::Job};
 use anyhow::{Context, Result};
 use rocsys::{
     export::{self, Format},
-    messages::warn,
+    messages::{say, warn},
     runs,
 };
 use server::{ORIGIN, Offer};
@@ -71,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             Command::new("xdg-open").arg(link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     }
     for () in deliveries.iter().take(if arguments.keep_serving { usize::MAX } else { 1 }) {
-        eprintln!("rocsys-trace: the browser has the trace");
+        say("the browser has the trace");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -103,7 +103,7 @@ impl Trace {
         {
             return Self::open(trace);
         }
-        eprintln!("rocsys-trace: making a trace of {}", run.display());
+        say(format_args!("making a trace of {}", run.display()));
         let write = || -> Result<File> {
             let directory = tempfile::tempdir()?;
             let path = directory.path().join("trace");

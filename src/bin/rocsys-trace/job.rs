@@ -1,4 +1,4 @@
-//! The ranks of a job on one timeline. `rocsys-trace merge` is `export` of a whole job.
+//! The ranks of a job on one timeline, and what they lack.
 
 use anyhow::{Result, ensure};
 use rocsys::{
@@ -8,15 +8,9 @@ use rocsys::{
     terminal,
 };
 use rocsys_report::{alignment::Alignment, text};
-use rocsys_trace_schema::{Excerpt, Exit, Recording, Run};
+use rocsys_trace_schema::{Excerpt, Exit, Origin, Recording, Run};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const EXAMPLES: &str = "Example:
-  mpirun -n 8 rocsys-run -o out -- ./app
-  rocsys-trace merge out -o job.pftrace";
-
-/// More ranks than any job has; a larger count is a mistake in the environment.
-const MAX_RANKS: u32 = 1 << 24;
 /// Each rank's own remarks are in the trace, so the terminal gets only some.
 const MAX_REMARKS: usize = 8;
 
@@ -112,8 +106,8 @@ impl<'a> Job<'a> {
     fn absences(&self) -> Vec<String> {
         let origins = || self.recordings.iter().map(|it| &it.run().origin);
         let present: BTreeSet<u32> = origins().filter_map(|origin| origin.rank).collect();
-        let count = origins().filter_map(|origin| origin.rank.and(origin.rank_count)).max();
-        let count = count.or(present.last().copied()).unwrap_or(0).min(MAX_RANKS);
+        let count = origins().filter_map(|origin| origin.job_size()).max();
+        let count = count.or(present.last().map(|&last| last.min(Origin::MAX_RANKS))).unwrap_or(0);
         let filter = origins().find_map(|origin| origin.settings.get(RANK_FILTER_OUTPUT.name));
         let filter = filter.and_then(|text| Ids::parse(text).ok());
         let (missing, filtered): (Vec<u32>, Vec<u32>) = (0..count)

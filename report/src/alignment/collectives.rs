@@ -1,0 +1,90 @@
+//! Finds the collectives that hold every rank, and brings each one's members together.
+
+use super::Clock;
+use crate::sorter::{Sorted, Sorter};
+use rocsys_trace_schema::{Ending, Nanos, Run, Sink, Slice, SliceKind};
+use std::{collections::BTreeMap, io};
+
+/// Collectives in which every rank needs something of every other.
+const EXCHANGES: [&str; 4] =
+    ["MPI_Allreduce", "MPI_Allgather", "MPI_Alltoall", "MPI_Reduce_scatter_block"];
+const BARRIERS: [&str; 2] = ["MPI_Barrier", "MPI_Comm_split"];
+
+/// One clock's part in a collective: communicator, sequence, clock, begin and end.
+pub(super) type Parts = Sorted<5>;
+
+#[derive(Clone, Copy)]
+pub(super) struct Member {
+    pub clock: usize,
+    pub begin: i64,
+    pub end: i64,
+}
+
+pub(super) struct Finder<'a> {
+    run: &'a Run,
+    clock: usize,
+    /// For each process, how many before it had its rank: a script can run several MPI programs.
+    worlds: Vec<u64>,
+    parts: &'a mut Sorter<5>,
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn new(run: &'a Run, clock: usize, parts: &'a mut Sorter<5>) -> Self {
+        let mut counts = BTreeMap::<u32, u64>::new();
+        let ranks = run.processes.iter().map(|process| process.rank);
+        let world = |rank: Option<u32>| match rank {
+            Some(rank) => *counts.entry(rank).and_modify(|count| *count += 1).or_insert(0),
+            None => 0,
+        };
+        Self { run, clock, worlds: ranks.map(world).collect(), parts }
+    }
+}
+
+impl Sink for Finder<'_> {
+    fn wants_args(&self, kind: SliceKind) -> bool {
+        kind == SliceKind::MpiCall
+    }
+
+    fn wants_gpu_work(&self) -> bool {
+        false
+    }
+
+    fn end(&mut self, call: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
+        if call.kind != SliceKind::MpiCall || ending != Ending::Normal {
+            return Ok(());
+        }
+        let holds_all = BARRIERS.contains(&&*call.name)
+            || EXCHANGES.contains(&&*call.name) && call.number("bytes") != Some(0);
+        let identity = call.number("comm").zip(call.number("sequence"));
+        let Some((comm, sequence)) = identity.filter(|_| holds_all) else { return Ok(()) };
+        let world = self.worlds[self.run.thread(call.thread).process.index()];
+        self.parts.push([comm ^ world << 48, sequence, self.clock as u64, call.begin, end])
+    }
+}
+
+/// Visits each collective that several clocks saw, with their times as estimated. The ranks of
+/// one clock count as one member, from the last arrival to the first departure.
+pub(super) fn each_collective(
+    parts: &Parts,
+    clocks: &[Clock<'_>],
+    mut visit: impl FnMut(&[Member]),
+) -> io::Result<()> {
+    let (mut cursor, mut members) = (parts.all()?, Vec::<Member>::new());
+    while let Some(&[comm, sequence, ..]) = cursor.peek() {
+        members.clear();
+        while let Some([.., clock, begin, end]) =
+            cursor.next_if(|it| it[..2] == [comm, sequence])?
+        {
+            let clock = clock as usize;
+            let [begin, end] = [begin, end].map(|time| time as i64 + clocks[clock].estimate);
+            match members.last_mut().filter(|last| last.clock == clock) {
+                Some(last) => (last.begin, last.end) = (last.begin.max(begin), last.end.min(end)),
+                None => members.push(Member { clock, begin, end }),
+            }
+        }
+        if members.len() > 1 {
+            visit(&members);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,121 @@
+//! The metrics of a run, and what the text and the JSON of one have in common.
+
+use super::{
+    Grouping,
+    tree::{Branch, NodeId, Tree},
+};
+use rocsys_trace_schema::Run;
+
+/// The finished profiles of a run.
+pub struct Profiles<'a> {
+    pub(super) run: &'a Run,
+    pub(super) grouping: Grouping,
+    pub(super) traced: Tree,
+    pub(super) on_cpu: Tree,
+    pub(super) in_real_time: Tree,
+}
+
+impl Profiles<'_> {
+    /// `wall_clock`, then those profiles for which there are samples.
+    pub fn iter(&self) -> impl Iterator<Item = Profile<'_>> {
+        let (cpu, real) = (&self.on_cpu, &self.in_real_time);
+        let all = [
+            (&WALL_CLOCK, &self.traced),
+            (&SAMPLING_WALL_CLOCK, if real.is_empty() { cpu } else { real }),
+            (&SAMPLING_CPU_CLOCK, cpu),
+            (&SAMPLING_PERCENT, if cpu.is_empty() { real } else { cpu }),
+        ];
+        all.into_iter()
+            .filter(|(metric, tree)| metric.name == WALL_CLOCK.name || !tree.is_empty())
+            .map(|(metric, tree)| Profile { run: self.run, grouping: self.grouping, metric, tree })
+    }
+}
+
+pub(super) struct Metric {
+    pub(super) name: &'static str,
+    pub(super) description: &'static str,
+    /// Whether values are shares of their thread's samples rather than seconds.
+    pub(super) is_share: bool,
+}
+
+const WALL_CLOCK: Metric = Metric {
+    name: "wall_clock",
+    description: "Real-clock timer (i.e. wall-clock timer)",
+    is_share: false,
+};
+const SAMPLING_WALL_CLOCK: Metric = Metric {
+    name: "sampling_wall_clock",
+    description: "Real time that the samples stand for",
+    is_share: false,
+};
+const SAMPLING_CPU_CLOCK: Metric = Metric {
+    name: "sampling_cpu_clock",
+    description: "CPU time that the samples stand for",
+    is_share: false,
+};
+const SAMPLING_PERCENT: Metric =
+    Metric { name: "sampling_percent", description: "Percentage of samples", is_share: true };
+
+/// One metric of a run, ready to be written.
+pub struct Profile<'a> {
+    pub(super) run: &'a Run,
+    pub(super) grouping: Grouping,
+    pub(super) metric: &'static Metric,
+    pub(super) tree: &'a Tree,
+}
+
+/// The rows under one root, as both layouts need them.
+pub(super) struct Section {
+    pub(super) root: NodeId,
+    /// The MPI rank, or else the place of the process among those of the run.
+    pub(super) rank: u32,
+    /// What each label starts with.
+    tag: String,
+    /// Turns nanoseconds into the metric's unit.
+    pub(super) scale: f64,
+}
+
+impl Profile<'_> {
+    /// The name of the metric, which is also that of its files.
+    pub fn name(&self) -> &'static str {
+        self.metric.name
+    }
+
+    pub(super) fn unit(&self) -> &'static str {
+        if self.metric.is_share { "%" } else { "sec" }
+    }
+
+    pub(super) fn sections(&self) -> Vec<Section> {
+        let mut processes: Vec<_> = self.tree.roots().map(|(branch, _)| branch.process).collect();
+        processes.dedup();
+        let mpi_rank = self.run.origin.rank.filter(|_| processes.len() == 1);
+        let shows_rank =
+            !self.grouping.collapse_processes && (mpi_rank.is_some() || processes.len() > 1);
+        let last_thread = self.tree.roots().filter_map(|(branch, _)| branch.thread).max();
+        let digits = last_thread.unwrap_or(0).to_string().len();
+        let section = |(branch, root): (Branch, NodeId)| {
+            let place = processes.partition_point(|&process| process < branch.process);
+            let rank = mpi_rank.unwrap_or(place as u32);
+            let process = if shows_rank { format!("|{rank}") } else { String::new() };
+            let thread = branch.thread.map(|it| format!("|{it:0digits$}")).unwrap_or_default();
+            let whole = self.tree.node(root).inclusive.sum.max(1) as f64;
+            let scale = if self.metric.is_share { 100.0 / whole } else { 1e-9 };
+            Section { root, rank, tag: format!("{process}{thread}>>> "), scale }
+        };
+        self.tree.roots().map(section).collect()
+    }
+
+    /// What a reader must know before believing the rows.
+    pub(super) fn remarks(&self) -> Vec<String> {
+        self.run.trust.remarks().into_iter().chain(self.tree.remarks()).collect()
+    }
+}
+
+impl Section {
+    pub(super) fn label(&self, depth: u32, name: &str) -> String {
+        match depth.checked_sub(1) {
+            None => format!("{}{name}", self.tag),
+            Some(indent) => format!("{}{}|_{name}", self.tag, "  ".repeat(indent as usize)),
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! What is compared of one run.
+
+use crate::summary::Summary;
+use rocsys_trace_schema::{Exit, Incident, Nanos, Recording, RecordingError};
+use std::collections::BTreeMap;
+
+/// A kind and a name.
+pub(super) type Key = (&'static str, String);
+
+pub(super) const WHOLE_RUN: (&str, &str) = ("run", "(whole run)");
+const ALL_KERNELS: (&str, &str) = ("run", "(all kernels)");
+
+/// The totals of one run, as the mean of its ranks.
+#[derive(Debug, Default)]
+pub struct Measurement {
+    /// Time and count.
+    pub(super) totals: BTreeMap<Key, (f64, f64)>,
+    flaw: Option<&'static str>,
+    remarks: Vec<String>,
+}
+
+impl Measurement {
+    /// Reads the recordings of one run, one for each rank.
+    pub fn of(recordings: &[Recording]) -> Result<Self, RecordingError> {
+        let summary = Summary::totals(recordings)?;
+        let mut totals = BTreeMap::new();
+        let mut add = |(kind, name): (&'static str, &str), time: Nanos, count: u64| {
+            let ranks = summary.ranks.count as f64;
+            let total: &mut (f64, f64) = totals.entry((kind, name.to_owned())).or_default();
+            *total = (total.0 + time as f64 / ranks, total.1 + count as f64 / ranks);
+        };
+        for run in recordings.iter().map(Recording::run) {
+            add(WHOLE_RUN, run.end - run.origin.start, 1);
+        }
+        for region in summary.regions.iter().filter(|region| region.kind.is_code()) {
+            add((region.kind.word(), &region.name), region.timing.total_ns, region.timing.count);
+        }
+        for kernel in &summary.kernels {
+            add(("kernel", &kernel.name), kernel.timing.total_ns, kernel.timing.count);
+            add(ALL_KERNELS, kernel.timing.total_ns, kernel.timing.count);
+        }
+        for copy in &summary.copies {
+            add(("copy", &copy.name), copy.timing.total_ns, copy.timing.count);
+        }
+        let had = |incident| summary.trust.incidents.contains_key(&incident);
+        let flaw = match summary.exit {
+            _ if summary.trust.cut_short => Some("was cut short"),
+            Some(Exit::Signal(_)) => Some("was ended by a signal"),
+            _ if had(Incident::EventsDropped) || had(Incident::RingsDamaged) => {
+                Some("dropped events")
+            }
+            _ if had(Incident::GpuRecordsDropped) => Some("dropped GPU records"),
+            _ => None,
+        };
+        let mut remarks = summary.trust.remarks;
+        if let Some(Exit::Code(code)) = summary.exit
+            && code != 0
+        {
+            remarks.push(format!("the program's exit status was {code}"));
+        }
+        Ok(Self { totals, flaw, remarks })
+    }
+
+    /// Why its totals are too small to be compared, as in "the run was cut short".
+    pub fn flaw(&self) -> Option<&'static str> {
+        self.flaw
+    }
+
+    /// What else is amiss with the run.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
+    }
+}
