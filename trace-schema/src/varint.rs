@@ -1,7 +1,7 @@
 //! Base-128 integers, as both the recording and protobuf store them.
 
 #[inline(always)]
-pub fn put(out: &mut Vec<u8>, mut value: u64) {
+pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -12,7 +12,7 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
 /// The bytes of a value below 2^28, as a little-endian word, and their count. It has no branch,
 /// which the gaps between events would have mispredicted.
 #[inline(always)]
-pub fn short(value: u64) -> (u32, usize) {
+pub(crate) fn short(value: u64) -> (u32, usize) {
     let value = value as u32;
     let spread =
         value & 0x7f | value << 1 & 0x7f00 | value << 2 & 0x7f_0000 | value << 3 & 0x7f00_0000;
@@ -22,7 +22,7 @@ pub fn short(value: u64) -> (u32, usize) {
 
 /// Takes one integer off the front of `bytes`; `None` if it is cut short or too long.
 #[inline(always)]
-pub fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let (&byte, rest) = bytes.split_first()?;
@@ -35,38 +35,93 @@ pub fn take(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// Passes over `count` integers, eight bytes at a time where it can.
-#[inline(always)]
-pub fn skip(bytes: &mut &[u8], mut count: u32) -> Option<()> {
-    while count > 0 {
-        let Some(word) = bytes.first_chunk() else {
-            return (0..count).try_for_each(|_| take(bytes).map(drop));
-        };
-        let (mut last_bytes, mut len) = (!u64::from_le_bytes(*word) & 0x8080_8080_8080_8080, 8);
-        while last_bytes != 0 && count > 0 {
-            len = last_bytes.trailing_zeros() as usize / 8 + 1;
-            last_bytes &= last_bytes - 1;
-            count -= 1;
-        }
-        *bytes = &bytes[len..];
+/// Passes over integers without a branch for each byte, by marking the last bytes of many at once.
+pub(crate) struct Skipper<'a> {
+    bytes: &'a [u8],
+    /// Where the next integer starts.
+    at: usize,
+    /// Where the window starts, and a bit for each integer ahead that ends in it.
+    window: usize,
+    ends: u64,
+}
+
+impl<'a> Skipper<'a> {
+    const WINDOW: usize = 40;
+
+    #[inline(always)]
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, at: 0, window: 0, ends: Self::ends_in(bytes) }
     }
-    Some(())
+
+    #[inline(always)]
+    fn ends_in(bytes: &[u8]) -> u64 {
+        let Some(window) = bytes.first_chunk::<{ Skipper::WINDOW }>() else {
+            return bytes.iter().rev().fold(0, |ends, &byte| ends << 1 | u64::from(byte < 0x80));
+        };
+        window.as_chunks().0.iter().rev().fold(0, |ends, &word| {
+            // The product gathers the eight top bits in its top byte.
+            let last_bytes = !u64::from_le_bytes(word) & 0x8080_8080_8080_8080;
+            ends << 8 | last_bytes.wrapping_mul(0x0002_0408_1020_4081) >> 56
+        })
+    }
+
+    /// Passes over `N` integers.
+    #[inline(always)]
+    pub(crate) fn skip<const N: usize>(&mut self) -> Option<()> {
+        for _ in 0..N {
+            if self.ends == 0 {
+                self.window = self.at;
+                self.ends = Self::ends_after(self.bytes, self.at)?;
+            }
+            self.at = self.window + self.ends.trailing_zeros() as usize + 1;
+            self.ends &= self.ends - 1;
+        }
+        Some(())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn ends_after(bytes: &[u8], at: usize) -> Option<u64> {
+        Some(Self::ends_in(&bytes[at..])).filter(|&ends| ends != 0)
+    }
+
+    /// The first byte of the next integer.
+    #[inline(always)]
+    pub(crate) fn peek(&self) -> Option<u8> {
+        self.bytes.get(self.at).copied()
+    }
+
+    /// How many bytes have been passed over.
+    pub(crate) fn passed(&self) -> usize {
+        self.at
+    }
 }
 
 /// Maps small negative numbers to small positive ones.
 #[inline(always)]
-pub fn zigzag(value: i64) -> u64 {
+pub(crate) fn zigzag(value: i64) -> u64 {
     ((value << 1) ^ (value >> 63)) as u64
 }
 
 #[inline(always)]
-pub fn unzigzag(value: u64) -> i64 {
+pub(crate) fn unzigzag(value: u64) -> i64 {
     (value >> 1) as i64 ^ -((value & 1) as i64)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn take_reverses_put_and_refuses_what_is_cut_or_too_long() {
+        for value in (0..64).flat_map(|bits| [1 << bits, u64::MAX >> bits]) {
+            let mut bytes = Vec::new();
+            put(&mut bytes, value);
+            assert_eq!(take(&mut &bytes[..]), Some(value));
+            assert_eq!(take(&mut &bytes[..bytes.len() - 1]), None);
+        }
+        assert_eq!(take(&mut &[[0x80; 10], [0; 10]].concat()[..]), None);
+    }
 
     #[test]
     fn short_gives_the_bytes_of_put() {

@@ -17,7 +17,7 @@ struct Seen {
     earliest: BinaryHeap<(Order, Nanos)>,
 }
 
-pub struct Finder<'a> {
+pub(super) struct Finder<'a> {
     run: &'a Run,
     name: &'a str,
     ordinals: RangeInclusive<u64>,
@@ -25,15 +25,15 @@ pub struct Finder<'a> {
 }
 
 impl<'a> Finder<'a> {
-    pub fn new(run: &'a Run, name: &'a str, ordinals: RangeInclusive<u64>) -> Self {
+    pub(super) fn new(run: &'a Run, name: &'a str, ordinals: RangeInclusive<u64>) -> Self {
         Self { run, name, ordinals, processes: vec![Seen::default(); run.processes.len()] }
     }
 
-    pub fn most_in_a_process(&self) -> u64 {
+    pub(super) fn most_in_a_process(&self) -> u64 {
         self.processes.iter().map(|seen| seen.count).max().unwrap_or(0)
     }
 
-    pub fn finish(self) -> Occurrences {
+    pub(super) fn finish(self) -> Occurrences {
         let skipped = self.ordinals.start().saturating_sub(1) as usize;
         let choose = |seen: Seen| {
             let sorted = seen.earliest.into_sorted_vec();
@@ -94,7 +94,7 @@ struct Chosen {
     order: Option<RangeInclusive<Order>>,
 }
 
-pub struct Occurrences {
+pub(super) struct Occurrences {
     name: String,
     /// A process with no range of that name, such as a data loader, goes by those of the others.
     processes: Vec<Option<Chosen>>,
@@ -106,22 +106,22 @@ impl Occurrences {
         self.processes[process.index()].as_ref().map_or(&self.all, |chosen| &chosen.spans)
     }
 
-    pub fn hull(&self) -> Option<Range<Nanos>> {
+    pub(super) fn hull(&self) -> Option<Range<Nanos>> {
         Some(self.all.first()?.start..self.all.last()?.end)
     }
 
-    pub fn hull_in(&self, process: ProcessId) -> Option<Range<Nanos>> {
+    pub(super) fn hull_in(&self, process: ProcessId) -> Option<Range<Nanos>> {
         let spans = self.spans(process);
         Some(spans.first()?.start..spans.last()?.end)
     }
 
-    pub fn overlap(&self, process: ProcessId, time: Range<Nanos>) -> bool {
+    pub(super) fn overlap(&self, process: ProcessId, time: Range<Nanos>) -> bool {
         let spans = self.spans(process);
         let next = spans.partition_point(|span| span.end <= time.start);
         spans.get(next).is_some_and(|span| span.start < time.end)
     }
 
-    pub fn rejects(&self, process: ProcessId, slice: &Slice) -> bool {
+    pub(super) fn rejects(&self, process: ProcessId, slice: &Slice) -> bool {
         let order = self.processes[process.index()].as_ref().and_then(|it| it.order.as_ref());
         is_named(slice, &self.name) && order.is_none_or(|it| !it.contains(&(slice.begin, slice.id)))
     }

@@ -17,7 +17,7 @@ struct Stack {
     begun: usize,
 }
 
-pub struct Sieve<'a, S: ?Sized> {
+pub(super) struct Sieve<'a, S: ?Sized> {
     excerpt: &'a Excerpt<'a>,
     thinning: Option<&'a mut Thinning>,
     sink: &'a mut S,
@@ -28,7 +28,7 @@ pub struct Sieve<'a, S: ?Sized> {
 }
 
 impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
-    pub fn new(
+    pub(super) fn new(
         excerpt: &'a Excerpt<'a>,
         thinning: Option<&'a mut Thinning>,
         sink: &'a mut S,

@@ -14,27 +14,27 @@ use prost::Message;
 use std::ops::Range;
 
 mod field {
-    pub const TIMESTAMP: u64 = 8;
-    pub const SEQUENCE_ID: u64 = 10;
-    pub const TRACK_EVENT: u64 = 11;
+    pub(super) const TIMESTAMP: u64 = 8;
+    pub(super) const SEQUENCE_ID: u64 = 10;
+    pub(super) const TRACK_EVENT: u64 = 11;
 
-    pub const CATEGORY_IIDS: u64 = 3;
-    pub const DEBUG_ANNOTATIONS: u64 = 4;
-    pub const TYPE: u64 = 9;
-    pub const NAME_IID: u64 = 10;
-    pub const TRACK_UUID: u64 = 11;
-    pub const CATEGORIES: u64 = 22;
-    pub const NAME: u64 = 23;
-    pub const DOUBLE_COUNTER_VALUE: u64 = 44;
-    pub const FLOW_IDS: u64 = 47;
-    pub const TERMINATING_FLOW_IDS: u64 = 48;
+    pub(super) const CATEGORY_IIDS: u64 = 3;
+    pub(super) const DEBUG_ANNOTATIONS: u64 = 4;
+    pub(super) const TYPE: u64 = 9;
+    pub(super) const NAME_IID: u64 = 10;
+    pub(super) const TRACK_UUID: u64 = 11;
+    pub(super) const CATEGORIES: u64 = 22;
+    pub(super) const NAME: u64 = 23;
+    pub(super) const DOUBLE_COUNTER_VALUE: u64 = 44;
+    pub(super) const FLOW_IDS: u64 = 47;
+    pub(super) const TERMINATING_FLOW_IDS: u64 = 48;
 
-    pub const KEY_IID: u64 = 1;
-    pub const UINT_VALUE: u64 = 3;
-    pub const INT_VALUE: u64 = 4;
-    pub const STRING_VALUE: u64 = 6;
-    pub const POINTER_VALUE: u64 = 7;
-    pub const KEY: u64 = 10;
+    pub(super) const KEY_IID: u64 = 1;
+    pub(super) const UINT_VALUE: u64 = 3;
+    pub(super) const INT_VALUE: u64 = 4;
+    pub(super) const STRING_VALUE: u64 = 6;
+    pub(super) const POINTER_VALUE: u64 = 7;
+    pub(super) const KEY: u64 = 10;
 }
 
 const BEGIN: u64 = 1;
@@ -44,7 +44,7 @@ const COUNTER: u64 = 4;
 
 /// A run of packets with its own interned names and, for a thread, its own clock.
 #[derive(Default)]
-pub struct Sequence {
+pub(super) struct Sequence {
     pub id: u32,
     /// For a thread, the time from which the next one counts. Others have absolute times.
     pub clock: Option<Nanos>,
@@ -56,7 +56,7 @@ pub struct Sequence {
 
 /// What a beginning may have besides its name.
 #[derive(Default)]
-pub struct Extras<'a> {
+pub(super) struct Extras<'a> {
     /// 0 is the sequence's own.
     pub track: u64,
     pub flows: Range<u64>,
@@ -67,7 +67,7 @@ pub struct Extras<'a> {
 impl Sequence {
     /// Writes a beginning that has only a known name, and says whether it could.
     #[inline(always)]
-    pub fn try_plain_begin(
+    pub(super) fn try_plain_begin(
         &mut self,
         out: &mut Vec<u8>,
         time: Nanos,
@@ -80,7 +80,7 @@ impl Sequence {
     }
 
     #[inline(always)]
-    pub fn try_plain_end(&mut self, out: &mut Vec<u8>, time: Nanos) -> bool {
+    pub(super) fn try_plain_end(&mut self, out: &mut Vec<u8>, time: Nanos) -> bool {
         self.try_plain(out, time, END, [])
     }
 
@@ -121,7 +121,7 @@ impl Sequence {
     }
 
     #[inline]
-    pub fn begin(
+    pub(super) fn begin(
         &mut self,
         out: &mut Vec<u8>,
         time: Nanos,
@@ -147,7 +147,7 @@ impl Sequence {
     }
 
     #[inline]
-    pub fn end(
+    pub(super) fn end(
         &mut self,
         out: &mut Vec<u8>,
         time: Nanos,
@@ -158,7 +158,7 @@ impl Sequence {
         self.event(out, time, END, track, |out| annotate(out, annotations));
     }
 
-    pub fn instant(
+    pub(super) fn instant(
         &mut self,
         out: &mut Vec<u8>,
         time: Nanos,
@@ -174,7 +174,7 @@ impl Sequence {
         });
     }
 
-    pub fn counter(&mut self, out: &mut Vec<u8>, time: Nanos, track: u64, value: f64) {
+    pub(super) fn counter(&mut self, out: &mut Vec<u8>, time: Nanos, track: u64, value: f64) {
         self.event(out, time, COUNTER, track, |out| {
             fixed(out, field::DOUBLE_COUNTER_VALUE, value.to_bits())
         });

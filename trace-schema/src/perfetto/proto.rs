@@ -2,14 +2,14 @@
 
 use prost::Message;
 
-pub const REALTIME_CLOCK: u32 = 1;
-pub const BOOTTIME_CLOCK: u32 = 6;
+pub(super) const REALTIME_CLOCK: u32 = 1;
+pub(super) const BOOTTIME_CLOCK: u32 = 6;
 /// The first of the clocks that are private to a sequence.
-pub const SEQUENCE_CLOCK: u32 = 64;
-pub const INCREMENTAL_STATE_CLEARED: u32 = 1;
+pub(super) const SEQUENCE_CLOCK: u32 = 64;
+pub(super) const INCREMENTAL_STATE_CLEARED: u32 = 1;
 
 #[derive(Message)]
-pub struct TracePacket {
+pub(super) struct TracePacket {
     #[prost(message, optional, tag = "6")]
     pub clock_snapshot: Option<ClockSnapshot>,
     #[prost(uint64, optional, tag = "8")]
@@ -31,13 +31,13 @@ pub struct TracePacket {
 }
 
 #[derive(Message)]
-pub struct ClockSnapshot {
+pub(super) struct ClockSnapshot {
     #[prost(message, repeated, tag = "1")]
     pub clocks: Vec<Clock>,
 }
 
 #[derive(Message)]
-pub struct Clock {
+pub(super) struct Clock {
     #[prost(uint32, tag = "1")]
     pub clock_id: u32,
     #[prost(uint64, required, tag = "2")]
@@ -47,7 +47,7 @@ pub struct Clock {
 }
 
 #[derive(Message)]
-pub struct TracePacketDefaults {
+pub(super) struct TracePacketDefaults {
     #[prost(message, optional, tag = "11")]
     pub track_event_defaults: Option<TrackEventDefaults>,
     #[prost(uint32, tag = "58")]
@@ -55,13 +55,13 @@ pub struct TracePacketDefaults {
 }
 
 #[derive(Message)]
-pub struct TrackEventDefaults {
+pub(super) struct TrackEventDefaults {
     #[prost(uint64, tag = "11")]
     pub track_uuid: u64,
 }
 
 #[derive(Message)]
-pub struct TrackDescriptor {
+pub(super) struct TrackDescriptor {
     #[prost(uint64, tag = "1")]
     pub uuid: u64,
     #[prost(string, tag = "2")]
@@ -77,7 +77,7 @@ pub struct TrackDescriptor {
 }
 
 #[derive(Message)]
-pub struct ProcessDescriptor {
+pub(super) struct ProcessDescriptor {
     #[prost(uint32, required, tag = "1")]
     pub pid: u32,
     #[prost(string, repeated, tag = "2")]
@@ -87,7 +87,7 @@ pub struct ProcessDescriptor {
 }
 
 #[derive(Message)]
-pub struct ThreadDescriptor {
+pub(super) struct ThreadDescriptor {
     #[prost(uint32, required, tag = "1")]
     pub pid: u32,
     #[prost(uint32, required, tag = "2")]
@@ -97,7 +97,7 @@ pub struct ThreadDescriptor {
 }
 
 #[derive(Message)]
-pub struct CounterDescriptor {
+pub(super) struct CounterDescriptor {
     #[prost(string, repeated, tag = "2")]
     pub categories: Vec<String>,
     #[prost(string, tag = "6")]
@@ -105,7 +105,7 @@ pub struct CounterDescriptor {
 }
 
 #[derive(Message)]
-pub struct InternedData {
+pub(super) struct InternedData {
     #[prost(message, repeated, tag = "1")]
     pub event_categories: Vec<InternedString>,
     #[prost(message, repeated, tag = "2")]
@@ -125,7 +125,7 @@ pub struct InternedData {
 }
 
 #[derive(Message)]
-pub struct InternedString {
+pub(super) struct InternedString {
     #[prost(uint64, tag = "1")]
     pub iid: u64,
     #[prost(string, required, tag = "2")]
@@ -133,7 +133,7 @@ pub struct InternedString {
 }
 
 #[derive(Message)]
-pub struct Frame {
+pub(super) struct Frame {
     #[prost(uint64, tag = "1")]
     pub iid: u64,
     #[prost(uint64, tag = "2")]
@@ -145,7 +145,7 @@ pub struct Frame {
 }
 
 #[derive(Message)]
-pub struct Callstack {
+pub(super) struct Callstack {
     #[prost(uint64, tag = "1")]
     pub iid: u64,
     #[prost(uint64, repeated, packed = "false", tag = "2")]
@@ -153,7 +153,7 @@ pub struct Callstack {
 }
 
 #[derive(Message)]
-pub struct Mapping {
+pub(super) struct Mapping {
     #[prost(uint64, tag = "1")]
     pub iid: u64,
     #[prost(uint64, repeated, packed = "false", tag = "7")]
@@ -161,7 +161,7 @@ pub struct Mapping {
 }
 
 #[derive(Message)]
-pub struct PerfSample {
+pub(super) struct PerfSample {
     #[prost(uint32, tag = "2")]
     pub pid: u32,
     #[prost(uint32, tag = "3")]
@@ -171,7 +171,7 @@ pub struct PerfSample {
 }
 
 #[derive(Message)]
-pub struct ModuleSymbols {
+pub(super) struct ModuleSymbols {
     #[prost(string, tag = "1")]
     pub path: String,
     #[prost(message, repeated, tag = "3")]
@@ -179,7 +179,7 @@ pub struct ModuleSymbols {
 }
 
 #[derive(Message)]
-pub struct AddressSymbols {
+pub(super) struct AddressSymbols {
     #[prost(uint64, tag = "1")]
     pub address: u64,
     /// Innermost first.
@@ -188,7 +188,7 @@ pub struct AddressSymbols {
 }
 
 #[derive(Message)]
-pub struct Line {
+pub(super) struct Line {
     #[prost(string, tag = "1")]
     pub function_name: String,
     #[prost(string, tag = "2")]

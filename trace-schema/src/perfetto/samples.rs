@@ -18,7 +18,7 @@ const MAX_REMEMBERED: usize = 1 << 17;
 type Place<'a> = &'a [(u64, Rc<crate::Frame>)];
 
 #[derive(Default)]
-pub struct Stacks {
+pub(super) struct Stacks {
     frames: HashSet<u64>,
     /// Each process gets its own copy of a frame, which needs its own symbols.
     symbolized: HashSet<(u32, u64)>,
@@ -28,7 +28,7 @@ pub struct Stacks {
 }
 
 impl Stacks {
-    pub fn packets(
+    pub(super) fn packets(
         &mut self,
         sample: &Sample<'_>,
         sequence: u32,

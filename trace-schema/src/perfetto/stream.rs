@@ -15,13 +15,13 @@ use std::{
 const BLOCK_LEN: usize = 256 << 10;
 const MAX_WORKERS: usize = 8;
 /// The start of every packet in a trace.
-pub const PACKET_TAG: u8 = 0x0a;
+pub(super) const PACKET_TAG: u8 = 0x0a;
 const COMPRESSED_PACKETS_TAG: [u8; 2] = [0x92, 0x03];
 
 type Packed = io::Result<Vec<u8>>;
 type Job = (Vec<u8>, Sender<Packed>);
 
-pub struct PacketStream<W> {
+pub(super) struct PacketStream<W> {
     out: W,
     /// Whole packets, each with its tag and length.
     pub block: Vec<u8>,
@@ -31,17 +31,17 @@ pub struct PacketStream<W> {
 }
 
 impl<W: Write> PacketStream<W> {
-    pub fn new(out: W) -> Self {
+    pub(super) fn new(out: W) -> Self {
         Self { out, block: Vec::new(), queue: unbounded(), workers: 0, pending: VecDeque::new() }
     }
 
-    pub fn put(&mut self, packet: &TracePacket) {
+    pub(super) fn put(&mut self, packet: &TracePacket) {
         self.block.push(PACKET_TAG);
         packet.encode_length_delimited(&mut self.block).expect("a vector grows");
     }
 
     #[inline]
-    pub fn send_if_full(&mut self) -> io::Result<()> {
+    pub(super) fn send_if_full(&mut self) -> io::Result<()> {
         if self.block.len() < BLOCK_LEN { Ok(()) } else { self.send() }
     }
 
@@ -70,7 +70,7 @@ impl<W: Write> PacketStream<W> {
         Ok(())
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
+    pub(super) fn finish(mut self) -> io::Result<W> {
         let last = if self.block.is_empty() { Vec::new() } else { pack(&self.block)? };
         self.write_until(0)?;
         self.out.write_all(&last)?;

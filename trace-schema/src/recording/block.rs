@@ -3,21 +3,21 @@
 use crate::{Nanos, SliceKind, Totals, varint};
 use std::io::{self, Read};
 
-pub const MAGIC: [u8; 8] = *b"\x89ROCSYS\n";
-pub const VERSION: u32 = 1;
-pub const FILE_HEADER_LEN: u64 = 12;
+pub(super) const MAGIC: [u8; 8] = *b"\x89ROCSYS\n";
+pub(super) const VERSION: u32 = 1;
+pub(super) const FILE_HEADER_LEN: u64 = 12;
 
 /// A block of notes: a JSON list.
-pub const NOTES: u8 = b'N';
+pub(super) const NOTES: u8 = b'N';
 /// A block of events: a [`Tally`], then entries.
-pub const EVENTS: u8 = b'E';
+pub(super) const EVENTS: u8 = b'E';
 
 const HEADER_LEN: usize = 9;
 /// Far above what is written; a longer block is damage, and is not worth allocating for.
 const MAX_LEN: usize = 64 << 20;
 
 /// Appends a block made of `parts` to `out`.
-pub fn append(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
+pub(super) fn append(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
     let mut checksum = crc32fast::Hasher::new();
     checksum.update(&[kind]);
     parts.iter().for_each(|part| checksum.update(part));
@@ -30,7 +30,7 @@ pub fn append(out: &mut Vec<u8>, kind: u8, parts: &[&[u8]]) {
 
 /// Reads the next block into `payload`, and gives its kind and its length in the file.
 /// `None` means that no whole block follows.
-pub fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Option<(u8, u64)>> {
+pub(super) fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Option<(u8, u64)>> {
     payload.clear();
     file.by_ref().take(HEADER_LEN as u64).read_to_end(payload)?;
     let &[kind, l0, l1, l2, l3, c0, c1, c2, c3] = payload.as_slice() else { return Ok(None) };
@@ -49,7 +49,7 @@ pub fn read(file: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Option<(u
 
 /// What a recording holds up to the end of a block, so that opening it decodes no events.
 #[derive(Clone, Copy, Default)]
-pub struct Tally {
+pub(super) struct Tally {
     pub totals: Totals,
     pub events: u64,
     /// Slices that have begun and not ended, root slices aside.
@@ -60,7 +60,7 @@ pub struct Tally {
 impl Tally {
     /// Counts the beginning of a slice.
     #[inline(always)]
-    pub fn add_slice(&mut self, kind: SliceKind) {
+    pub(super) fn add_slice(&mut self, kind: SliceKind) {
         let totals = &mut self.totals;
         *match kind {
             SliceKind::Function | SliceKind::Loop => &mut totals.probes,
@@ -91,13 +91,13 @@ impl Tally {
         ]
     }
 
-    pub fn encode(mut self) -> Vec<u8> {
+    pub(super) fn encode(mut self) -> Vec<u8> {
         let mut out = Vec::new();
         self.fields().into_iter().for_each(|field| varint::put(&mut out, *field));
         out
     }
 
-    pub fn decode(bytes: &mut &[u8]) -> Option<Self> {
+    pub(super) fn decode(bytes: &mut &[u8]) -> Option<Self> {
         let mut tally = Self::default();
         for field in tally.fields() {
             // Bounded, so that sums of them cannot overflow.

@@ -1,18 +1,18 @@
 //! Turns the entries of event blocks back into the model, trusting none of them.
 
-use super::{op, operation_tag, value_tag};
+use super::{op, operation_tag, skip, value_tag};
 use crate::{
     Arg, CounterId, Direction, Ending, Extent, Frame, GpuWork, KernelShape, Launch, Name, Nanos,
     Operation, ProcessId, Reading, Run, Sample, SampleClock, Sink, Slice, SliceId, SliceKind,
     ThreadId, Value,
-    varint::{skip, take, unzigzag},
+    varint::{take, unzigzag},
 };
 use std::{collections::BTreeMap, io, rc::Rc};
 
 /// Later than any clock, and early enough that sums of times do not overflow.
 const LATEST_TIME: Nanos = 1 << 61;
 
-pub enum Fault {
+pub(super) enum Fault {
     Damaged,
     Output(io::Error),
 }
@@ -29,7 +29,7 @@ struct Timeline {
     latest: Nanos,
 }
 
-pub struct Decoder<'a> {
+pub(super) struct Decoder<'a> {
     run: &'a Run,
     /// The slices yet to begin that belong on lanes.
     lanes: &'a [u64],
@@ -48,7 +48,7 @@ pub struct Decoder<'a> {
 }
 
 impl<'a> Decoder<'a> {
-    pub fn new(run: &'a Run, lanes: &'a [u64], shift: i64) -> Self {
+    pub(super) fn new(run: &'a Run, lanes: &'a [u64], shift: i64) -> Self {
         Self {
             run,
             lanes,
@@ -66,7 +66,7 @@ impl<'a> Decoder<'a> {
         }
     }
 
-    pub fn block(
+    pub(super) fn block(
         &mut self,
         mut bytes: &[u8],
         sink: &mut (impl Sink + ?Sized),
@@ -99,19 +99,20 @@ impl<'a> Decoder<'a> {
                     sink.end(&slice, end.max(slice.begin), ending)?;
                 }
                 op::GPU_WORK if !sink.wants_gpu_work() => {
-                    self.skip_gpu_work(bytes).ok_or(Damaged)?
+                    self.time(bytes).ok_or(Damaged)?;
+                    *bytes = skip::gpu_work(bytes).ok_or(Damaged)?;
                 }
                 op::GPU_WORK => sink.gpu_work(&self.gpu_work(bytes).ok_or(Damaged)?)?,
-                op::SAMPLE => sink.sample(&self.sample(bytes).ok_or(Damaged)?)?,
-                op::READING => sink.reading(&self.reading(bytes).ok_or(Damaged)?)?,
-                _ => self.definition(code, bytes).ok_or(Damaged)?,
+                op::SAMPLE => sink.sample(&lend(bytes, |it| self.sample(it)).ok_or(Damaged)?)?,
+                op::READING => sink.reading(&lend(bytes, |it| self.reading(it)).ok_or(Damaged)?)?,
+                _ => lend(bytes, |it| self.definition(code, it)).ok_or(Damaged)?,
             }
         }
         Ok(())
     }
 
     /// Ends what a cut-off recording left open.
-    pub fn end_unfinished(self, sink: &mut (impl Sink + ?Sized)) -> io::Result<()> {
+    pub(super) fn end_unfinished(self, sink: &mut (impl Sink + ?Sized)) -> io::Result<()> {
         for slice in self.open_on_lanes.values() {
             sink.end(slice, self.run.end.max(slice.begin), Ending::Unfinished)?;
         }
@@ -161,9 +162,11 @@ impl<'a> Decoder<'a> {
         let (correlation, args) = if code < op::BEGIN_WITH_ARGS {
             (0, vec![])
         } else if sink.wants_args(kind) {
-            (take(bytes)?, self.args(bytes)?)
+            (take(bytes)?, lend(bytes, |bytes| self.args(bytes))?)
         } else {
-            (take(bytes)?, skip_args(bytes).map(|()| vec![])?)
+            let (correlation, count) = (take(bytes)?, take(bytes)?);
+            *bytes = skip::args(bytes, count)?;
+            (correlation, vec![])
         };
         let id = SliceId(self.next_slice);
         self.next_slice += 1;
@@ -243,20 +246,6 @@ impl<'a> Decoder<'a> {
         })
     }
 
-    fn skip_gpu_work(&mut self, bytes: &mut &[u8]) -> Option<()> {
-        self.time(bytes)?;
-        skip(bytes, 7)?;
-        if take(bytes)? != 0 {
-            skip(bytes, 3)?;
-        }
-        match *bytes.split_off_first()? {
-            operation_tag::KERNEL | operation_tag::FILL => skip(bytes, 1),
-            operation_tag::SHAPED_KERNEL => skip(bytes, 8),
-            operation_tag::COPY => skip(bytes, 4),
-            _ => None,
-        }
-    }
-
     fn sample(&mut self, bytes: &mut &[u8]) -> Option<Sample<'_>> {
         let (time, thread) = (self.time(bytes)?, self.thread_id(bytes)?);
         let weight = take(bytes)?.min(LATEST_TIME);
@@ -300,17 +289,13 @@ impl<'a> Decoder<'a> {
     }
 }
 
-fn skip_args(bytes: &mut &[u8]) -> Option<()> {
+/// Lends a copy of `bytes` to a function that is not inlined, so that they can stay in registers.
+#[inline(always)]
+fn lend<'b, T>(bytes: &mut &'b [u8], read: impl FnOnce(&mut &'b [u8]) -> T) -> T {
     let mut rest = *bytes;
-    for _ in 0..take(&mut rest)? {
-        take(&mut rest)?;
-        match *rest.split_off_first()? {
-            value_tag::EXTENT => skip(&mut rest, 3)?,
-            _ => skip(&mut rest, 1)?,
-        }
-    }
+    let result = read(&mut rest);
     *bytes = rest;
-    Some(())
+    result
 }
 
 #[inline(always)]

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 
 /// The open slices of one thread that nest so far, outermost first.
 #[derive(Default)]
-pub struct Nesting(VecDeque<(SliceId, SliceKind)>);
+pub(super) struct Nesting(VecDeque<(SliceId, SliceKind)>);
 
 /// Of two slices that overlap, the one with the weaker claim leaves the thread's track. Pushed
 /// ranges never do: a function that pushes one and returns is the odd one out.
@@ -21,13 +21,13 @@ fn claim(kind: SliceKind) -> u8 {
 
 impl Nesting {
     #[inline]
-    pub fn open(&mut self, slice: SliceId, kind: SliceKind) {
+    pub(super) fn open(&mut self, slice: SliceId, kind: SliceKind) {
         self.0.push_back((slice, kind));
     }
 
     /// Closes `slice` and says whether it nests. Slices found not to are added to `lanes`.
     #[inline]
-    pub fn close(&mut self, slice: SliceId, lanes: &mut Vec<u64>) -> bool {
+    pub(super) fn close(&mut self, slice: SliceId, lanes: &mut Vec<u64>) -> bool {
         if self.0.back().is_some_and(|top| top.0 == slice) {
             self.0.pop_back();
             return true;
@@ -49,7 +49,7 @@ impl Nesting {
     }
 
     /// Moves `slice` to a lane, unless it is on one already.
-    pub fn evict(&mut self, slice: SliceId, lanes: &mut Vec<u64>) {
+    pub(super) fn evict(&mut self, slice: SliceId, lanes: &mut Vec<u64>) {
         if let Some(at) = self.position(slice) {
             self.0.remove(at);
             lanes.push(slice.0);

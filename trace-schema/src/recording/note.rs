@@ -15,7 +15,7 @@ const LANES_PER_NOTE: usize = 1 << 12;
 /// A later note on the same process or thread replaces the earlier one.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Note {
+pub(super) enum Note {
     Origin(Box<Origin>),
     Process(ProcessId, Process),
     Thread(ThreadId, Thread),
@@ -33,7 +33,7 @@ pub enum Note {
 
 impl Note {
     /// Adds the note to what is known; `None` if it refers to something that is not.
-    pub fn apply(self, run: &mut Run, lanes: &mut Vec<u64>) -> Option<()> {
+    pub(super) fn apply(self, run: &mut Run, lanes: &mut Vec<u64>) -> Option<()> {
         match self {
             Self::Origin(origin) => run.origin = *origin,
             Self::Process(id, process) => put(&mut run.processes, id.index(), process)?,
@@ -76,7 +76,7 @@ fn put<T>(table: &mut Vec<T>, index: usize, row: T) -> Option<()> {
 
 /// The notes that wait for the next write. Frequent facts are gathered into a few.
 #[derive(Default)]
-pub struct Notebook {
+pub(super) struct Notebook {
     notes: Vec<Note>,
     pub lanes: Vec<u64>,
     pub fan_out: HashMap<u64, u32>,
@@ -86,25 +86,25 @@ pub struct Notebook {
 }
 
 impl Notebook {
-    pub fn push(&mut self, note: Note) {
+    pub(super) fn push(&mut self, note: Note) {
         self.notes.push(note);
     }
 
-    pub fn count(&mut self, incident: Incident, count: u64) {
+    pub(super) fn count(&mut self, incident: Incident, count: u64) {
         if count > 0 {
             let total = self.incidents.entry(incident).or_default();
             *total = total.saturating_add(count);
         }
     }
 
-    pub fn warn(&mut self, warning: String) {
+    pub(super) fn warn(&mut self, warning: String) {
         if self.warnings.insert(warning.clone()) {
             self.notes.push(Note::Warning(warning));
         }
     }
 
     /// Moves the waiting notes to `out`.
-    pub fn append_blocks(&mut self, out: &mut Vec<u8>) {
+    pub(super) fn append_blocks(&mut self, out: &mut Vec<u8>) {
         let mut notes = mem::take(&mut self.notes);
         let incidents = mem::take(&mut self.incidents).into_iter();
         notes.extend(incidents.map(|(incident, count)| Note::Incident(incident, count)));

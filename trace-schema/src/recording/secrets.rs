@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 const LEFT_OUT: &str = "(left out)";
 
-pub fn clean_environment(environment: &mut BTreeMap<String, String>) {
+pub(super) fn clean_environment(environment: &mut BTreeMap<String, String>) {
     for (name, value) in environment {
         if is_secret_name(name) || is_secret_value(value) {
             LEFT_OUT.clone_into(value);
@@ -13,7 +13,7 @@ pub fn clean_environment(environment: &mut BTreeMap<String, String>) {
 }
 
 /// Looks for `--token VALUE`, `NAME=VALUE` and words that give themselves away.
-pub fn clean_command(command: &mut [String]) {
+pub(super) fn clean_command(command: &mut [String]) {
     let mut follows_secret_flag = false;
     for word in command.iter_mut().skip(1) {
         let is_flag = word.starts_with('-');

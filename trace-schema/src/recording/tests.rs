@@ -151,7 +151,7 @@ proptest! {
         let numbers @ [a, b, c] = numbers.map(|(bits, cut)| bits >> (cut % 64));
         let (grid, name) = (Extent(numbers), "call");
         let file = record(|recorder, [thread, _]| {
-            let values = [Value::Signed(a as i64), Value::Extent(grid), Value::Text("text")];
+            let values = [Value::Signed(a as i64), Value::Pointer(b), Value::Extent(grid), Value::Text("text")];
             let args = values.map(|value| Arg { name, value });
             let call = recorder.begin_with_args(thread, 1, SliceKind::HipCall, name, b, &args);
             let shape = KernelShape { grid, workgroup: grid, shared_bytes: c };

@@ -14,7 +14,7 @@ use foldhash::HashMap;
 use std::{fmt::Write, io};
 
 /// Takes the events of one run into a [`RocpdWriter`].
-pub struct RocpdSink<'a> {
+pub(super) struct RocpdSink<'a> {
     pub(super) writer: &'a mut RocpdWriter,
     pub(super) run: &'a Run,
     pub(super) places: Places<'a>,
@@ -41,7 +41,7 @@ pub(super) struct Event<'a, 'json> {
 }
 
 impl<'a> Event<'a, '_> {
-    pub fn new(category: &'a str, stack_id: u64, parent_stack_id: u64) -> Self {
+    pub(super) fn new(category: &'a str, stack_id: u64, parent_stack_id: u64) -> Self {
         Self { category, stack_id, parent_stack_id, call_stack: "{}", line_info: "{}", extra: "{}" }
     }
 }

@@ -15,7 +15,7 @@ use std::io;
 const MAX_SYMBOLS: usize = 1 << 16;
 
 #[derive(Default)]
-pub struct State {
+pub(super) struct State {
     code_objects: HashMap<Id, Id>,
     /// By agent and the serial of the symbol's name.
     symbols: HashMap<(Id, u64), Id>,

@@ -32,7 +32,7 @@ impl PreferredIds {
 
 /// What the runs of one database must not use twice.
 #[derive(Default)]
-pub struct Claims {
+pub(super) struct Claims {
     /// By machine id, then host name: nodes booted from one image share the former.
     nodes: HashMap<String, HashMap<String, Id>>,
     processes: PreferredIds,
@@ -63,14 +63,14 @@ impl Claims {
 
 /// The columns `nid`, `pid` and `tid` of a row.
 #[derive(Clone, Copy)]
-pub struct Place {
+pub(super) struct Place {
     pub node: Id,
     pub process: Id,
     pub thread: Id,
 }
 
 /// The ids of one run's rows. Agents, queues and streams get theirs on first use.
-pub struct Places<'a> {
+pub(super) struct Places<'a> {
     run: &'a Run,
     node: Id,
     processes: Vec<Id>,
@@ -82,7 +82,7 @@ pub struct Places<'a> {
 }
 
 impl<'a> Places<'a> {
-    pub fn write(
+    pub(super) fn write(
         RocpdWriter { store, claims, .. }: &mut RocpdWriter,
         run: &'a Run,
     ) -> io::Result<Self> {
@@ -134,12 +134,12 @@ impl<'a> Places<'a> {
         Ok(Place { node, process, thread: store.add(Table::Thread, row)? })
     }
 
-    pub fn thread(&self, thread: ThreadId) -> Place {
+    pub(super) fn thread(&self, thread: ThreadId) -> Place {
         self.threads[thread.index()]
     }
 
     /// Where rows go that belong to no thread, since views drop a row without one.
-    pub fn main_thread(&mut self, store: &mut Store, id: ProcessId) -> io::Result<Place> {
+    pub(super) fn main_thread(&mut self, store: &mut Store, id: ProcessId) -> io::Result<Place> {
         if let Some(&place) = self.main_threads.get(&id) {
             return Ok(place);
         }
@@ -152,7 +152,12 @@ impl<'a> Places<'a> {
     }
 
     /// A GPU of a process, or with `None` its CPU.
-    pub fn agent(&mut self, store: &mut Store, id: ProcessId, gpu: Option<u32>) -> io::Result<Id> {
+    pub(super) fn agent(
+        &mut self,
+        store: &mut Store,
+        id: ProcessId,
+        gpu: Option<u32>,
+    ) -> io::Result<Id> {
         if let Some(&agent) = self.agents.get(&(id, gpu)) {
             return Ok(agent);
         }
@@ -185,7 +190,7 @@ impl<'a> Places<'a> {
     }
 
     /// Queue 0, which all copies name.
-    pub fn default_queue(&self, writer: &mut RocpdWriter, id: ProcessId) -> io::Result<Id> {
+    pub(super) fn default_queue(&self, writer: &mut RocpdWriter, id: ProcessId) -> io::Result<Id> {
         if !std::mem::replace(&mut writer.claims.has_default_queue, true) {
             let row = row![self.node, self.processes[id.index()], "Default Queue"];
             writer.store.add_as(Table::Queue, 0, row)?;
@@ -193,7 +198,7 @@ impl<'a> Places<'a> {
         Ok(0)
     }
 
-    pub fn queue(
+    pub(super) fn queue(
         &mut self,
         RocpdWriter { store, claims, .. }: &mut RocpdWriter,
         id: ProcessId,
@@ -209,7 +214,7 @@ impl<'a> Places<'a> {
         store.add_as(Table::Queue, queue, row![self.node, self.processes[id.index()], &name])
     }
 
-    pub fn stream(
+    pub(super) fn stream(
         &mut self,
         RocpdWriter { store, claims, .. }: &mut RocpdWriter,
         id: ProcessId,

@@ -14,7 +14,7 @@ use std::{io, rc::Rc};
 const MAX_DESCRIBED_BYTES: usize = 8 << 20;
 
 #[derive(Default)]
-pub struct State {
+pub(super) struct State {
     stack_tracks: HashMap<(ThreadId, SampleClock), Id>,
     /// By the frame's serial.
     frames: HashMap<u64, Rc<DescribedFrame>>,

@@ -51,7 +51,7 @@ SELECT name, calls, total AS "DURATION (nsec)", squares AS "SQR (nsec)", mean AS
 FROM totals
 ORDER BY total DESC;"#;
 
-pub fn create(connection: &Connection, guid: &str) -> rusqlite::Result<()> {
+pub(super) fn create(connection: &Connection, guid: &str) -> rusqlite::Result<()> {
     const TABLES: &str = include_str!("tables.sql");
     let keys = format!(
         "id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,\n    guid TEXT NOT NULL DEFAULT '{guid}'"

@@ -12,7 +12,7 @@ const SETUP: &str = "PRAGMA page_size = 16384; PRAGMA cache_size = -16384;
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN";
 
 /// The id of a row.
-pub type Id = i64;
+pub(super) type Id = i64;
 
 /// Declares the tables, each with the columns that its rows give, in order.
 macro_rules! tables {
@@ -57,7 +57,7 @@ tables! {
 
 /// A value on its way into a column.
 #[derive(Clone, Copy)]
-pub enum Cell<'a> {
+pub(super) enum Cell<'a> {
     Null,
     Integer(i64),
     Real(f64),
@@ -161,7 +161,7 @@ impl Batch {
     }
 }
 
-pub struct Store {
+pub(super) struct Store {
     connection: Connection,
     batches: Vec<Batch>,
     add_string: String,
@@ -170,7 +170,7 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn create(path: &Path, guid: &str) -> io::Result<Self> {
+    pub(super) fn create(path: &Path, guid: &str) -> io::Result<Self> {
         std::fs::File::create(path)?;
         // An absolute path cannot be taken for a URI. Cluster file systems often have no locks.
         let path = std::path::absolute(path)?;
@@ -194,11 +194,11 @@ impl Store {
     }
 
     /// Adds a row under the table's next id.
-    pub fn add(&mut self, table: Table, row: &[Cell<'_>]) -> io::Result<Id> {
+    pub(super) fn add(&mut self, table: Table, row: &[Cell<'_>]) -> io::Result<Id> {
         self.add_as(table, self.batches[table as usize].last_id + 1, row)
     }
 
-    pub fn add_as(&mut self, table: Table, id: Id, row: &[Cell<'_>]) -> io::Result<Id> {
+    pub(super) fn add_as(&mut self, table: Table, id: Id, row: &[Cell<'_>]) -> io::Result<Id> {
         let batch = &mut self.batches[table as usize];
         debug_assert_eq!(1 + row.len(), batch.width);
         batch.last_id = id;
@@ -219,7 +219,7 @@ impl Store {
     }
 
     /// The id of a string. The table's own index finds repeats, so memory does not grow.
-    pub fn string(&mut self, text: &str) -> io::Result<Id> {
+    pub(super) fn string(&mut self, text: &str) -> io::Result<Id> {
         let mut find_or_add = || {
             let mut add = self.connection.prepare_cached(&self.add_string)?;
             if add.execute(params![self.last_string + 1, text])? == 1 {
@@ -231,7 +231,7 @@ impl Store {
         find_or_add().map_err(io_error)
     }
 
-    pub fn finish(mut self) -> io::Result<()> {
+    pub(super) fn finish(mut self) -> io::Result<()> {
         for batch in &mut self.batches {
             batch.write(&self.connection).map_err(io_error)?;
         }

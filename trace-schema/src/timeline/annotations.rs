@@ -11,7 +11,7 @@ const MAX_ANNOTATED_MARKERS: u64 = 10_000;
 const MAX_KERNEL_IDS: usize = 1 << 16;
 
 /// The name of the instant that carries the statement of trust.
-pub const TRUST_SLICE: &str = "rocsys: statement of trust";
+pub(crate) const TRUST_SLICE: &str = "rocsys: statement of trust";
 
 macro_rules! fixed_keys {
     ($($key:ident)*) => {
@@ -28,7 +28,7 @@ fixed_keys! {
     grid_size src_agent dst_agent src_address dst_address bytes device
 }
 
-pub enum Key<'a> {
+pub(crate) enum Key<'a> {
     /// A position in [`FIXED_KEYS`].
     Fixed(usize),
     Argument(&'a Name),
@@ -36,7 +36,7 @@ pub enum Key<'a> {
 }
 
 impl Key<'_> {
-    pub fn as_str(&self) -> &str {
+    pub(crate) fn as_str(&self) -> &str {
         match self {
             Self::Fixed(index) => FIXED_KEYS[*index],
             Self::Argument(name) => name,
@@ -45,7 +45,7 @@ impl Key<'_> {
     }
 }
 
-pub type Annotation<'a> = (Key<'a>, Value<&'a str>);
+pub(crate) type Annotation<'a> = (Key<'a>, Value<&'a str>);
 
 fn fixed<'a>(key: Fixed, value: Value<&'a str>) -> Annotation<'a> {
     (Key::Fixed(key as usize), value)
@@ -55,7 +55,7 @@ fn number<'a>(key: Fixed, value: impl Into<u64>) -> Annotation<'a> {
     fixed(key, Value::Unsigned(value.into()))
 }
 
-pub struct Annotator<'run> {
+pub(crate) struct Annotator<'run> {
     run: &'run Run,
     is_on: bool,
     annotates_markers: bool,
@@ -66,7 +66,7 @@ pub struct Annotator<'run> {
 }
 
 impl<'run> Annotator<'run> {
-    pub fn new(run: &'run Run) -> Self {
+    pub(crate) fn new(run: &'run Run) -> Self {
         let is_on = run.origin.switch("PERFETTO_ANNOTATIONS") != Some(false);
         Self {
             run,
@@ -81,7 +81,7 @@ impl<'run> Annotator<'run> {
 
     /// Whether a slice with a normal end has annotations.
     #[inline]
-    pub fn annotates(&self, slice: &Slice) -> bool {
+    pub(crate) fn annotates(&self, slice: &Slice) -> bool {
         match slice.kind {
             SliceKind::PushedRange | SliceKind::StartedRange | SliceKind::Mark => {
                 self.annotates_markers
@@ -91,7 +91,7 @@ impl<'run> Annotator<'run> {
         }
     }
 
-    pub fn at_begin<'a>(&self, slice: &'a Slice) -> Vec<Annotation<'a>> {
+    pub(crate) fn at_begin<'a>(&self, slice: &'a Slice) -> Vec<Annotation<'a>> {
         if !self.annotates(slice) {
             return Vec::new();
         }
@@ -110,13 +110,18 @@ impl<'run> Annotator<'run> {
         [number(Fixed::begin_ns, slice.begin)].into_iter().chain(correlation).chain(args).collect()
     }
 
-    pub fn at_end(&self, slice: &Slice, end: Nanos, ending: Ending) -> Vec<Annotation<'static>> {
+    pub(crate) fn at_end(
+        &self,
+        slice: &Slice,
+        end: Nanos,
+        ending: Ending,
+    ) -> Vec<Annotation<'static>> {
         let time = self.annotates(slice).then(|| number(Fixed::end_ns, end));
         let remark = ending.remark().filter(|_| slice.kind != SliceKind::Notice);
         time.into_iter().chain(remark.map(|it| (Key::Rare(it), Value::Unsigned(1)))).collect()
     }
 
-    pub fn of_work(&mut self, work: &GpuWork) -> Vec<Annotation<'static>> {
+    pub(crate) fn of_work(&mut self, work: &GpuWork) -> Vec<Annotation<'static>> {
         if !self.is_on {
             return Vec::new();
         }
@@ -173,7 +178,7 @@ impl<'run> Annotator<'run> {
 }
 
 /// The statement of trust, as names and values. `remarks` holds those of the run, joined.
-pub fn trust_annotations<'a>(run: &Run, remarks: &'a str) -> Vec<Annotation<'a>> {
+pub(crate) fn trust_annotations<'a>(run: &Run, remarks: &'a str) -> Vec<Annotation<'a>> {
     let trust = &run.trust;
     let share = |thread: &crate::Thread| {
         let life = thread.end.unwrap_or(run.end).saturating_sub(thread.start);

@@ -4,6 +4,8 @@ mod annotations;
 mod system_ids;
 mod tracks;
 
-pub use annotations::{Annotation, Annotator, FIXED_KEYS, Key, TRUST_SLICE, trust_annotations};
-pub use system_ids::SystemIds;
-pub use tracks::{Track, Tracks};
+pub(crate) use annotations::{
+    Annotation, Annotator, FIXED_KEYS, Key, TRUST_SLICE, trust_annotations,
+};
+pub(crate) use system_ids::SystemIds;
+pub(crate) use tracks::{Track, Tracks};

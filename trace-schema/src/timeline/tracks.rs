@@ -15,7 +15,7 @@ enum Subject {
 }
 
 /// A track on which nothing overlaps. Several with one name stand for one subject.
-pub struct Track {
+pub(crate) struct Track {
     /// Counts from 0 within a run.
     pub number: u64,
     pub process: ProcessId,
@@ -23,7 +23,7 @@ pub struct Track {
     pub name: Option<String>,
 }
 
-pub struct Tracks<'run> {
+pub(crate) struct Tracks<'run> {
     run: &'run Run,
     groups_by_queue: bool,
     /// The end of the last slice on each lane, and its number.
@@ -32,12 +32,12 @@ pub struct Tracks<'run> {
 }
 
 impl<'run> Tracks<'run> {
-    pub fn new(run: &'run Run) -> Self {
+    pub(crate) fn new(run: &'run Run) -> Self {
         let groups_by_queue = run.origin.switch("ROCM_GROUP_BY_QUEUE") == Some(true);
         Self { run, groups_by_queue, lanes: HashMap::default(), count: 0 }
     }
 
-    pub fn for_overlap(&mut self, slice: &Slice, end: Nanos) -> Track {
+    pub(crate) fn for_overlap(&mut self, slice: &Slice, end: Nanos) -> Track {
         let process = self.run.thread(slice.thread).process;
         let subject = match slice.kind {
             SliceKind::Notice => Subject::Notices,
@@ -46,12 +46,12 @@ impl<'run> Tracks<'run> {
         self.place(process, subject, slice.begin, end)
     }
 
-    pub fn for_samples(&mut self, thread: ThreadId) -> Track {
+    pub(crate) fn for_samples(&mut self, thread: ThreadId) -> Track {
         self.place(self.run.thread(thread).process, Subject::Samples(thread), 0, 0)
     }
 
     /// The track of a piece of GPU work, and its category.
-    pub fn for_work(&mut self, work: &GpuWork) -> (Track, &'static str) {
+    pub(crate) fn for_work(&mut self, work: &GpuWork) -> (Track, &'static str) {
         let GpuWork { device, stream, queue, .. } = *work;
         let (subject, category) = match work.operation {
             _ if stream != 0 && !self.groups_by_queue => {
