@@ -19,7 +19,7 @@ impl Style {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Tone {
+pub(crate) enum Tone {
     Plain,
     Heading,
     Notable,
@@ -28,26 +28,26 @@ pub enum Tone {
 }
 
 /// Columns keep to the right, unless their title starts with `<`. Empty ones are left out.
-pub struct Table {
+pub(crate) struct Table {
     titles: Vec<String>,
     rows: Vec<(Vec<String>, Tone)>,
 }
 
 impl Table {
-    pub fn new<const N: usize>(titles: [&str; N]) -> Self {
+    pub(crate) fn new<const N: usize>(titles: [&str; N]) -> Self {
         Self { titles: titles.map(str::to_owned).into(), rows: Vec::new() }
     }
 
-    pub fn push<const N: usize>(&mut self, cells: [String; N]) {
+    pub(crate) fn push<const N: usize>(&mut self, cells: [String; N]) {
         self.push_toned(cells, Tone::Plain);
     }
 
-    pub fn push_toned<const N: usize>(&mut self, cells: [String; N], tone: Tone) {
+    pub(crate) fn push_toned<const N: usize>(&mut self, cells: [String; N], tone: Tone) {
         self.rows.push((cells.into(), tone));
     }
 }
 
-pub struct Page {
+pub(crate) struct Page {
     style: Style,
     text: String,
 }
@@ -59,15 +59,15 @@ struct Column {
 }
 
 impl Page {
-    pub fn new(style: Style) -> Self {
+    pub(crate) fn new(style: Style) -> Self {
         Self { style, text: String::new() }
     }
 
-    pub fn finish(self) -> String {
+    pub(crate) fn finish(self) -> String {
         self.text
     }
 
-    pub fn gap(&mut self) {
+    pub(crate) fn gap(&mut self) {
         if !self.text.is_empty() {
             self.text.push('\n');
         }
@@ -89,7 +89,7 @@ impl Page {
     }
 
     /// Wraps `text`, with `lead` before its first line and as much space before the others.
-    pub fn paragraph(&mut self, lead: &str, text: &str, tone: Tone) {
+    pub(crate) fn paragraph(&mut self, lead: &str, text: &str, tone: Tone) {
         let mut line = lead.to_owned();
         for word in printable(text).split(' ') {
             if line.len() > lead.len() && line.width() + word.width() > self.style.width {
@@ -102,7 +102,7 @@ impl Page {
     }
 
     /// Writes the first `limit` rows and counts the others. A table without rows leaves no trace.
-    pub fn table(&mut self, mut table: Table, limit: usize) {
+    pub(crate) fn table(&mut self, mut table: Table, limit: usize) {
         if table.rows.is_empty() {
             return;
         }

@@ -69,7 +69,7 @@ pub(super) fn each_collective(
     clocks: &[Clock<'_>],
     mut visit: impl FnMut(&[Member]),
 ) -> io::Result<()> {
-    let (mut cursor, mut members) = (parts.all()?, Vec::<Member>::new());
+    let (mut cursor, mut members) = (parts.cursor()?, Vec::<Member>::new());
     while let Some(&[comm, sequence, ..]) = cursor.peek() {
         members.clear();
         while let Some([.., clock, begin, end]) =

@@ -18,20 +18,20 @@ const OTHERS_ROW: &str = "(others)";
 const OTHERS: NameId = NameId(0);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NameId(u32);
+pub(super) struct NameId(u32);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NodeId(u32);
+pub(super) struct NodeId(u32);
 
 /// Whose calls are under a root. `None` stands for all.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Branch {
+pub(super) struct Branch {
     pub process: Option<ProcessId>,
     pub thread: Option<u32>,
 }
 
 #[derive(Clone, Copy, Default)]
-pub struct Statistics {
+pub(super) struct Statistics {
     pub count: u64,
     pub sum: Nanos,
     pub min: Nanos,
@@ -50,11 +50,11 @@ impl Statistics {
         self.squares = self.squares.saturating_add(u128::from(value).pow(2));
     }
 
-    pub fn mean(&self) -> f64 {
+    pub(super) fn mean(&self) -> f64 {
         self.sum as f64 / self.count.max(1) as f64
     }
 
-    pub fn variance(&self) -> f64 {
+    pub(super) fn variance(&self) -> f64 {
         if self.count < 2 {
             return 0.0;
         }
@@ -64,7 +64,7 @@ impl Statistics {
     }
 }
 
-pub struct Node {
+pub(super) struct Node {
     name: NameId,
     caller: NodeId,
     /// 0 for a root, which is no row.
@@ -76,12 +76,12 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn depth(&self) -> u32 {
+    pub(super) fn depth(&self) -> u32 {
         self.level.saturating_sub(1)
     }
 }
 
-pub struct Tree {
+pub(super) struct Tree {
     grouping: Grouping,
     nodes: Vec<Node>,
     by_path: HashMap<(NodeId, NameId), NodeId>,
@@ -96,7 +96,7 @@ pub struct Tree {
 }
 
 impl Tree {
-    pub fn new(grouping: Grouping) -> Self {
+    pub(super) fn new(grouping: Grouping) -> Self {
         Self {
             grouping,
             nodes: Vec::new(),
@@ -112,7 +112,7 @@ impl Tree {
         }
     }
 
-    pub fn name(&mut self, text: &str) -> NameId {
+    pub(super) fn name(&mut self, text: &str) -> NameId {
         if let Some(&id) = self.name_ids.get(text) {
             return id;
         }
@@ -127,7 +127,7 @@ impl Tree {
     }
 
     /// The root of `branch`, to which `thread` is about to add.
-    pub fn root(&mut self, branch: Branch, thread: Option<ThreadId>) -> NodeId {
+    pub(super) fn root(&mut self, branch: Branch, thread: Option<ThreadId>) -> NodeId {
         let root = match self.roots.get(&branch) {
             Some(&root) => root,
             None => {
@@ -142,7 +142,7 @@ impl Tree {
 
     /// The row for a call of `name` from `caller`.
     #[inline]
-    pub fn callee(&mut self, mut caller: NodeId, mut name: NameId) -> NodeId {
+    pub(super) fn callee(&mut self, mut caller: NodeId, mut name: NameId) -> NodeId {
         let above = self.node(caller);
         if self.grouping.flat || above.level > MAX_DEPTH {
             caller = above.caller;
@@ -188,14 +188,14 @@ impl Tree {
     }
 
     #[inline]
-    pub fn add(&mut self, node: NodeId, inclusive: Nanos, exclusive: Nanos) {
+    pub(super) fn add(&mut self, node: NodeId, inclusive: Nanos, exclusive: Nanos) {
         let node = &mut self.nodes[node.0 as usize];
         node.inclusive.add(inclusive);
         node.exclusive.add(exclusive);
     }
 
     /// Counts a sample once in each row that it passes, however often a function recurs in it.
-    pub fn add_stack<'a>(
+    pub(super) fn add_stack<'a>(
         &mut self,
         root: NodeId,
         functions: impl Iterator<Item = &'a str>,
@@ -217,29 +217,29 @@ impl Tree {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
+    pub(super) fn is_empty(&self) -> bool {
         self.nodes.is_empty()
     }
 
-    pub fn node(&self, id: NodeId) -> &Node {
+    pub(super) fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.0 as usize]
     }
 
-    pub fn name_of(&self, node: &Node) -> &str {
+    pub(super) fn name_of(&self, node: &Node) -> &str {
         &self.names[node.name.0 as usize]
     }
 
     /// In order of process, then thread.
-    pub fn roots(&self) -> impl Iterator<Item = (Branch, NodeId)> {
+    pub(super) fn roots(&self) -> impl Iterator<Item = (Branch, NodeId)> {
         self.roots.iter().map(|(&branch, &root)| (branch, root))
     }
 
-    pub fn threads(&self, root: NodeId) -> impl Iterator<Item = ThreadId> {
+    pub(super) fn threads(&self, root: NodeId) -> impl Iterator<Item = ThreadId> {
         self.threads.get(&root).into_iter().flatten().copied()
     }
 
     /// The rows under `root`, each before its callees.
-    pub fn rows(&self, root: NodeId) -> impl Iterator<Item = &Node> {
+    pub(super) fn rows(&self, root: NodeId) -> impl Iterator<Item = &Node> {
         let mut pending: Vec<_> = self.node(root).callees.iter().rev().copied().collect();
         std::iter::from_fn(move || {
             let node = self.node(pending.pop()?);
@@ -248,7 +248,7 @@ impl Tree {
         })
     }
 
-    pub fn remarks(&self) -> impl Iterator<Item = String> {
+    pub(super) fn remarks(&self) -> impl Iterator<Item = String> {
         let (merged, too_deep) = (self.calls_merged, self.calls_too_deep);
         let merged = (merged > 0).then(|| {
             format!(

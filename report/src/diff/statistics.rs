@@ -2,13 +2,13 @@
 
 use std::f64::consts::FRAC_PI_2;
 
-pub fn mean(values: &[f64]) -> f64 {
+pub(super) fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
 /// How far the true difference of the means may lie from the one seen, except with the chance
 /// `risk`. `None` with one value a side, which says nothing about noise.
-pub fn margin(base: &[f64], new: &[f64], risk: f64) -> Option<f64> {
+pub(super) fn margin(base: &[f64], new: &[f64], risk: f64) -> Option<f64> {
     let freedom = (base.len() + new.len()).checked_sub(2).filter(|&it| it > 0)?;
     let squares = |values: &[f64]| {
         let mean = mean(values);

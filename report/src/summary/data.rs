@@ -1,104 +1,49 @@
 //! What a summary says. The field names are the JSON keys, which `docs/summary.md` explains.
 
-use rocsys_trace_schema::{Exit, Incident, Nanos, SliceKind, Survivor, ThrottledSite};
+use super::Kind;
+use rocsys_trace_schema::{Exit, Incident, Nanos, Survivor, ThrottledSite};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::{cmp::Reverse, collections::BTreeMap};
 
 /// Where the time of one run went. Lists have their largest entry first.
 #[derive(Debug, Default, Serialize)]
 pub struct Summary {
     /// Changes only when a key changes its meaning or goes away.
-    pub version: u32,
-    pub command: Vec<String>,
+    pub(crate) version: u32,
+    pub(crate) command: Vec<String>,
     /// Of the longest rank.
-    pub duration_ns: Nanos,
+    pub(crate) duration_ns: Nanos,
     /// The worst among the ranks.
-    pub exit: Option<Exit>,
-    pub trust: Statement,
-    pub findings: Vec<Finding>,
-    pub regions: Vec<Region>,
-    pub kernels: Vec<Kernel>,
-    pub copies: Vec<Transfer>,
-    pub hot_functions: Vec<HotFunction>,
-    pub gpus: Vec<Gpu>,
-    pub ranks: Ranks,
-    pub unfinished: Vec<ThreadAtEnd>,
+    pub(crate) exit: Option<Exit>,
+    pub(crate) trust: Statement,
+    pub(crate) findings: Vec<Finding>,
+    pub(crate) regions: Vec<Region>,
+    pub(crate) outside_ranges: Vec<ThreadWork>,
+    pub(crate) kernels: Vec<Kernel>,
+    pub(crate) copies: Vec<Transfer>,
+    pub(crate) hot_functions: Vec<HotFunction>,
+    pub(crate) gpus: Vec<Gpu>,
+    pub(crate) ranks: Ranks,
+    pub(crate) unfinished: Vec<ThreadAtEnd>,
 }
 
-/// What a name stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Range,
-    Function,
-    Loop,
-    Mark,
-    MarkerCall,
-    HipCall,
-    CudaCall,
-    MpiCall,
-    Kernel,
-    Copy,
-    CpuSample,
-    RealSample,
-}
-
-impl Kind {
-    pub(super) const ALL: [Self; 12] = {
-        use Kind::*;
-        [
-            Range, Function, Loop, Mark, MarkerCall, HipCall, CudaCall, MpiCall, Kernel, Copy,
-            CpuSample, RealSample,
-        ]
-    };
-
-    /// `None` for the slices that the tracer adds.
-    #[inline]
-    pub(super) fn of(slice: SliceKind) -> Option<Self> {
-        Some(match slice {
-            SliceKind::Root | SliceKind::Notice => return None,
-            SliceKind::Function => Self::Function,
-            SliceKind::Loop => Self::Loop,
-            SliceKind::PushedRange | SliceKind::StartedRange => Self::Range,
-            SliceKind::Mark => Self::Mark,
-            SliceKind::MarkerCall => Self::MarkerCall,
-            SliceKind::HipCall => Self::HipCall,
-            SliceKind::CudaCall => Self::CudaCall,
-            SliceKind::MpiCall => Self::MpiCall,
-        })
+impl Summary {
+    /// All that is amiss with the run or left out of the figures, in words.
+    pub fn remarks(&self) -> &[String] {
+        &self.trust.remarks
     }
 
-    /// The category of its slices in a trace, if it is a kind of slice.
-    pub(super) fn category(self) -> Option<&'static str> {
-        SliceKind::ALL.iter().find(|&&slice| Self::of(slice) == Some(self)).map(|it| it.category())
-    }
-
-    /// Whether it is a part of the program's own code.
-    pub(crate) fn is_code(self) -> bool {
-        matches!(self, Self::Range | Self::Function | Self::Loop)
-    }
-
-    pub(crate) fn is_call(self) -> bool {
-        matches!(self, Self::MarkerCall | Self::HipCall | Self::CudaCall | Self::MpiCall)
-    }
-
-    pub(crate) fn word(self) -> &'static str {
-        match self {
-            Self::Range => "range",
-            Self::Function => "function",
-            Self::Loop => "loop",
-            Self::Mark => "mark",
-            Self::MarkerCall | Self::HipCall | Self::CudaCall | Self::MpiCall => "call",
-            Self::Kernel => "kernel",
-            Self::Copy => "copy",
-            Self::CpuSample | Self::RealSample => "sample",
-        }
+    /// By idle time after start-up.
+    pub(super) fn idlest_first(&self) -> Vec<&Gpu> {
+        let mut gpus: Vec<&Gpu> = self.gpus.iter().collect();
+        gpus.sort_by_key(|gpu| Reverse(gpu.steady_idle_ns()));
+        gpus
     }
 }
 
 /// How far the figures can be believed, over all ranks.
 #[derive(Debug, Default, Serialize)]
-pub struct Statement {
+pub(crate) struct Statement {
     /// Whether nothing that was to be recorded is missing.
     pub complete: bool,
     pub events_recorded: u64,
@@ -117,13 +62,13 @@ pub struct Statement {
 
 /// A cause of lost time, in words.
 #[derive(Debug, Serialize)]
-pub struct Finding {
+pub(crate) struct Finding {
     pub cause: &'static str,
     pub text: String,
 }
 
 #[derive(Debug, Serialize)]
-pub struct Timing {
+pub(crate) struct Timing {
     pub count: u64,
     pub total_ns: Nanos,
     pub median_ns: Nanos,
@@ -134,7 +79,7 @@ pub struct Timing {
 
 /// All slices of one kind and name.
 #[derive(Debug, Serialize)]
-pub struct Region {
+pub(crate) struct Region {
     pub name: String,
     pub category: &'static str,
     pub kind: Kind,
@@ -145,8 +90,15 @@ pub struct Region {
     pub gpu_ns: Nanos,
 }
 
+/// The GPU work that the threads of one name launched outside any range or function.
 #[derive(Debug, Serialize)]
-pub struct Kernel {
+pub(crate) struct ThreadWork {
+    pub thread: String,
+    pub gpu_ns: Nanos,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct Kernel {
     pub name: String,
     #[serde(flatten)]
     pub timing: Timing,
@@ -154,7 +106,7 @@ pub struct Kernel {
 
 /// The copies in one direction, or the fills.
 #[derive(Debug, Serialize)]
-pub struct Transfer {
+pub(crate) struct Transfer {
     pub name: String,
     #[serde(flatten)]
     pub timing: Timing,
@@ -164,7 +116,7 @@ pub struct Transfer {
 }
 
 #[derive(Debug, Serialize)]
-pub struct HotFunction {
+pub(crate) struct HotFunction {
     pub name: String,
     /// `cputime` or `realtime`.
     pub clock: &'static str,
@@ -176,7 +128,7 @@ pub struct HotFunction {
 
 /// One physical GPU, from the start of its first work to the end of its last.
 #[derive(Debug, Default, Serialize)]
-pub struct Gpu {
+pub(crate) struct Gpu {
     pub name: String,
     pub host: String,
     pub index: u32,
@@ -185,6 +137,8 @@ pub struct Gpu {
     pub processes: u32,
     pub busy_ns: Nanos,
     pub idle_ns: Nanos,
+    /// The part of the idle time that is start-up.
+    pub startup_ns: Nanos,
     /// How long it ran more than one piece of work at once.
     pub overlap_ns: Nanos,
     pub work_count: u64,
@@ -198,27 +152,54 @@ pub struct Gpu {
     pub syncs: Vec<Sync>,
 }
 
+impl Gpu {
+    /// The idle time after start-up.
+    pub(super) fn steady_idle_ns(&self) -> Nanos {
+        self.idle_ns - self.startup_ns
+    }
+
+    /// The causes that have parts of which `counts` is true, by the time in those parts.
+    pub(super) fn causes(&self, counts: impl Fn(&IdlePart) -> bool) -> Vec<Share<'_>> {
+        let shares = self.idle_by.iter().filter_map(|cause| {
+            let parts = || cause.parts.iter().filter(|part| counts(part));
+            let ns = parts().map(|part| part.ns).sum();
+            Some(Share { name: &cause.name, ns, largest: parts().next()? })
+        });
+        let mut shares: Vec<_> = shares.collect();
+        shares.sort_by_key(|share| Reverse(share.ns));
+        shares
+    }
+}
+
+/// Some of the parts of an [`IdleCause`].
+pub(crate) struct Share<'a> {
+    pub name: &'a str,
+    pub ns: Nanos,
+    pub largest: &'a IdlePart,
+}
+
 /// The idle time that one range or function is blamed for.
 #[derive(Debug, Serialize)]
-pub struct IdleCause {
+pub(crate) struct IdleCause {
     pub name: String,
     pub ns: Nanos,
     pub parts: Vec<IdlePart>,
 }
 
 #[derive(Debug, Serialize)]
-pub struct IdlePart {
+pub(crate) struct IdlePart {
     pub activity: Activity,
     pub call: Option<String>,
     /// The place in the code that most samples found the thread at.
     pub line: Option<String>,
+    pub startup: bool,
     pub ns: Nanos,
 }
 
 /// Why the next piece of work had not started.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Activity {
+pub(crate) enum Activity {
     /// The thread was in no traced call.
     Host,
     /// It was in a call, before the one that launched the work.
@@ -233,7 +214,7 @@ pub enum Activity {
 
 /// A call in which the launching thread waited until the GPU ran out of work.
 #[derive(Debug, Serialize)]
-pub struct Sync {
+pub(crate) struct Sync {
     pub name: String,
     pub call: String,
     pub count: u64,
@@ -242,7 +223,7 @@ pub struct Sync {
 }
 
 #[derive(Debug, Default, Serialize)]
-pub struct Ranks {
+pub(crate) struct Ranks {
     pub count: usize,
     pub spread: Vec<Spread>,
     pub waited_for: Vec<LateRank>,
@@ -250,7 +231,7 @@ pub struct Ranks {
 
 /// How the total of a range, function or loop differs between ranks.
 #[derive(Debug, Serialize)]
-pub struct Spread {
+pub(crate) struct Spread {
     pub name: String,
     pub kind: Kind,
     pub min_ns: Nanos,
@@ -258,11 +239,13 @@ pub struct Spread {
     pub max_ns: Nanos,
     pub min_rank: u32,
     pub max_rank: u32,
+    /// The most less the least that a rank spent in its own code and GPU calls.
+    pub own_spread_ns: Nanos,
 }
 
 /// A rank that came last to collectives.
 #[derive(Debug, Serialize)]
-pub struct LateRank {
+pub(crate) struct LateRank {
     pub rank: u32,
     pub count: u64,
     /// What the others waited, added up.
@@ -273,7 +256,7 @@ pub struct LateRank {
 
 /// Where a thread was when it or its recording ended.
 #[derive(Debug, Serialize)]
-pub struct ThreadAtEnd {
+pub(crate) struct ThreadAtEnd {
     pub rank: Option<u32>,
     pub pid: u32,
     pub tid: u32,

@@ -5,7 +5,7 @@ use rocsys_trace_schema::Nanos;
 /// Each power of two is cut into 2^6 buckets, so the middle of one is within 0.8 % of its values.
 const PRECISION: u32 = 6;
 
-pub struct Durations {
+pub(super) struct Durations {
     pub min: Nanos,
     pub max: Nanos,
     /// Every value, until there are more than `exact_limit`.
@@ -27,13 +27,13 @@ fn middle(bucket: u32) -> Nanos {
 }
 
 impl Durations {
-    pub fn new(exact_limit: u32) -> Self {
+    pub(super) fn new(exact_limit: u32) -> Self {
         let (exact, buckets) = (Vec::new(), Vec::new());
         Self { min: Nanos::MAX, max: 0, exact, exact_limit, first_bucket: 0, buckets }
     }
 
     #[inline]
-    pub fn add(&mut self, value: Nanos) {
+    pub(super) fn add(&mut self, value: Nanos) {
         self.min = self.min.min(value);
         self.max = self.max.max(value);
         match self.buckets.get_mut(bucket(value).wrapping_sub(self.first_bucket) as usize) {
@@ -61,7 +61,7 @@ impl Durations {
     }
 
     /// The smallest value that `percent` of all are no larger than.
-    pub fn percentile(&mut self, percent: u64) -> Nanos {
+    pub(super) fn percentile(&mut self, percent: u64) -> Nanos {
         let counts = || self.buckets.iter().map(|&count| u64::from(count));
         let rank = ((self.exact.len() as u64 + counts().sum::<u64>()) * percent).div_ceil(100);
         if rank == 0 {

@@ -1,12 +1,12 @@
 //! Reads the figures as an engineer would, and names the causes that stand out.
 
 use super::{
-    Activity, Finding, Gpu, IdlePart, Summary,
-    blame::{NO_LAUNCH, OUTSIDE},
+    Activity, Finding, Gpu, IdlePart, Share, Summary,
+    ledger::{NO_LAUNCH, OUTSIDE},
 };
 use crate::text::{count, counted, duration, percent, shorten};
 use rocsys_trace_schema::{Exit, Nanos};
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::collections::BTreeSet;
 
 /// A cause is named when it takes at least a tenth of the time.
 fn stands_out(part: Nanos, whole: Nanos) -> bool {
@@ -21,13 +21,11 @@ fn place(region: &str) -> String {
     if region == OUTSIDE { "outside any range".into() } else { format!("in {}", quoted(region)) }
 }
 
-pub fn of(summary: &Summary) -> Vec<Finding> {
+pub(super) fn of(summary: &Summary) -> Vec<Finding> {
     let mut found = Vec::new();
     found.extend(death(summary).map(|text| ("died", text)));
     found.extend(late_rank(summary).map(|text| ("late_rank", text)));
-    let mut gpus: Vec<&Gpu> = summary.gpus.iter().collect();
-    gpus.sort_by_key(|gpu| Reverse(gpu.idle_ns));
-    for gpu in gpus {
+    for gpu in summary.idlest_first() {
         let launch_bound = launch_bound(gpu);
         let by_host = slow_host(gpu, launch_bound.is_some());
         found.extend(by_host.map(|text| ("slow_host", text)));
@@ -35,13 +33,15 @@ pub fn of(summary: &Summary) -> Vec<Finding> {
         found.extend(launch_bound.map(|text| ("launch_bound", text)));
         found.extend(overlap(gpu).map(|text| ("overlap", text)));
     }
+    let slowest_start = summary.gpus.iter().max_by_key(|gpu| gpu.startup_ns);
+    found.extend(slowest_start.and_then(startup).map(|text| ("startup", text)));
     // The GPUs of one job mostly share their troubles, so the idlest speaks for all.
     let mut seen = BTreeSet::new();
     found.retain(|(cause, _)| seen.insert(*cause));
     found.into_iter().map(|(cause, text)| Finding { cause, text }).collect()
 }
 
-pub fn signal_name(signal: i32) -> String {
+pub(super) fn signal_name(signal: i32) -> String {
     const NAMES: [&str; 15] = [
         "HUP", "INT", "QUIT", "ILL", "TRAP", "ABRT", "BUS", "FPE", "KILL", "USR1", "SEGV", "USR2",
         "PIPE", "ALRM", "TERM",
@@ -87,8 +87,10 @@ fn late_rank(summary: &Summary) -> Option<String> {
         duration(each),
         late.call,
     );
-    let slowest_there = summary.ranks.spread.iter().filter(|it| it.max_rank == late.rank);
-    if let Some(spread) = slowest_there.max_by_key(|it| it.max_ns - it.min_ns) {
+    let slowest_there = || summary.ranks.spread.iter().filter(|it| it.max_rank == late.rank);
+    let widest = slowest_there().map(|it| it.max_ns - it.min_ns).max().unwrap_or(0);
+    // Callers differ as much as what they call, but come after it in the list.
+    if let Some(spread) = slowest_there().find(|it| it.max_ns - it.min_ns >= widest - widest / 10) {
         let (name, most, least) = (quoted(&spread.name), spread.max_ns, spread.min_ns);
         let (most, least, other) = (duration(most), duration(least), spread.min_rank);
         text += &format!(" It spent {most} in {name}, against {least} on rank {other}.");
@@ -96,35 +98,53 @@ fn late_rank(summary: &Summary) -> Option<String> {
     Some(text)
 }
 
+/// The time by which a GPU's causes are weighed.
 fn span(gpu: &Gpu) -> Nanos {
-    gpu.busy_ns + gpu.idle_ns
+    gpu.busy_ns + gpu.steady_idle_ns()
+}
+
+/// Such as "in `load`, mostly in hipFree, at app.c:12 (main)".
+fn whereabouts(share: &Share<'_>) -> String {
+    let mut text = place(share.name);
+    text.extend(share.largest.call.as_ref().map(|call| format!(", mostly in {call}")));
+    text.extend(share.largest.line.as_ref().map(|line| format!(", at {}", shorten(line, 80))));
+    text
 }
 
 fn slow_host(gpu: &Gpu, launch_bound: bool) -> Option<String> {
-    let before_launch = |part: &&IdlePart| match (part.activity, &part.call) {
+    let before_launch = |part: &IdlePart| match (part.activity, &part.call) {
         (Activity::Call, Some(call)) => !(launch_bound && call.contains("Launch")),
         (activity, _) => activity == Activity::Host,
     };
-    let causes = gpu.idle_by.iter().filter(|cause| cause.name != NO_LAUNCH);
-    let (cause, ns) = causes
-        .map(|cause| (cause, cause.parts.iter().filter(before_launch).map(|it| it.ns).sum()))
-        .min_by_key(|&(_, ns): &(_, Nanos)| Reverse(ns))?;
+    let causes = gpu.causes(|part| !part.startup && before_launch(part));
+    let cause = causes.first()?;
     // The moments between the launches of a launch-bound loop are no cause of their own.
-    let unexplained = if launch_bound { ns.min(gpu.idle_ns - gpu.short_gap_ns) } else { ns };
-    if !stands_out(unexplained, span(gpu)) {
-        return None;
-    }
+    let explained = if launch_bound { gpu.short_gap_ns } else { 0 };
+    stands_out(cause.ns.min(gpu.steady_idle_ns() - explained), span(gpu)).then(|| {
+        format!(
+            "{} sat idle for {} ({} of its time{}) while the launching thread was {}.",
+            gpu.name,
+            duration(cause.ns),
+            percent(cause.ns, span(gpu)),
+            if gpu.startup_ns > 0 { " after start-up" } else { "" },
+            whereabouts(cause),
+        )
+    })
+}
+
+fn startup(gpu: &Gpu) -> Option<String> {
+    let causes = gpu.causes(|part| part.startup);
+    let cause = causes.first().filter(|_| stands_out(gpu.startup_ns, gpu.busy_ns + gpu.idle_ns))?;
     let mut text = format!(
-        "{} sat idle for {} ({} of its time) while the launching thread was {}",
+        "Start-up kept {} idle for {}, before a tenth of its work was done.",
         gpu.name,
-        duration(ns),
-        percent(ns, span(gpu)),
-        place(&cause.name),
+        duration(gpu.startup_ns),
     );
-    let part = cause.parts.iter().find(before_launch)?;
-    text.extend(part.call.as_ref().map(|call| format!(", mostly in {call}")));
-    text.extend(part.line.as_ref().map(|line| format!(", at {}", shorten(line, 80))));
-    Some(text + ".")
+    if cause.name != NO_LAUNCH {
+        let (time, whereabouts) = (duration(cause.ns), whereabouts(cause));
+        text += &format!(" For {time} of that the launching thread was {whereabouts}.");
+    }
+    Some(text)
 }
 
 fn sync(gpu: &Gpu) -> Option<String> {

@@ -22,7 +22,7 @@ pub enum Stacks {
     Samples(SampleClock),
 }
 
-/// Gives the number of lines written.
+/// Writes the stacks of all recordings, and gives the number of lines.
 pub fn write_folded(
     recordings: &[Recording],
     stacks: Stacks,

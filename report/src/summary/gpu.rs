@@ -1,185 +1,127 @@
 //! Puts the work of all processes in order of time, to find when each GPU was busy and idle.
 
-use super::{Gpu, samples::PlaceId};
-use crate::sorter::{Sorted, Sorter};
-use foldhash::HashMap;
-use rocsys_trace_schema::{GpuWork, Nanos, ProcessId, Run, Sample, SliceId};
+use super::{
+    Gpu,
+    devices::Devices,
+    samples::PlaceId,
+    schedule::{Account, Launched, Moment, NONE, Offsets, Schedule},
+};
+use crate::sorter::Sorter;
+use rocsys_trace_schema::{GpuWork, Nanos, Run, Sample, SliceId};
 use std::io;
 
 /// A gap no longer than this is of the size that launching alone can cause.
-pub const SHORT_GAP: Nanos = 100_000;
-/// Stands where a record has no call, or is about no GPU.
-pub const NONE: u64 = u64::MAX;
-
-/// What is added to the ids of one recording, to tell them from those of the others.
-#[derive(Clone, Copy, Default)]
-pub struct Offsets {
-    pub thread: u64,
-    pub slice: u64,
-}
-
-impl Offsets {
-    /// Those of the recording that comes after `run`.
-    pub fn after(self, run: &Run) -> Self {
-        let thread = self.thread + run.threads.len() as u64;
-        Self { thread, slice: self.slice.wrapping_add(run.totals.slices()) }
-    }
-}
+const SHORT_GAP: Nanos = 100_000;
+/// A longer gap is early if less than one part in this many of the GPU's work was done before it.
+const EARLY_WORK: u64 = 10;
+/// Early gaps are start-up if they hold one part in this many of the idle time, which is far more
+/// than the first steps of an even loop do.
+const STARTUP_IDLE: u64 = 4;
 
 /// What the first pass learns of the GPUs and of the threads that feed them.
 #[derive(Default)]
-pub struct Activities {
+pub(super) struct Activities {
     offsets: Offsets,
-    /// Each with the start of the first run that used it.
-    gpus: Vec<(Gpu, Nanos)>,
-    /// By host and identity.
-    physical: HashMap<(String, String), u64>,
-    /// By the process of the current recording and its index there.
-    local: HashMap<(ProcessId, u32), u64>,
+    devices: Devices,
     /// Begin, end, GPU, and the launch's call, thread and begin.
     work: Sorter<6>,
     moments: Sorter<5>,
     lane_ends: Sorter<2>,
 }
 
-/// What the second pass has to look out for.
-pub struct Schedule {
-    /// Call, the length of a piece of its work, GPU, and the idle time just before that work that
-    /// came after the call began: doubled, plus 1 if the call began before the GPU fell idle.
-    pub launches: Sorted<4>,
-    /// Thread, time, and either GPU, end and whole length of a gap that began then and that this
-    /// thread had yet to end, or [`NONE`] and the place of a sample.
-    pub moments: Sorted<5>,
-    /// Slice and end. The end of a slice on a lane is not replayed in order with its thread.
-    pub lane_ends: Sorted<2>,
-    /// For each GPU, the idle time before work whose launch is not recorded.
-    pub unexplained: Vec<Nanos>,
-}
-
-#[derive(Clone, Copy)]
-struct Progress {
-    busy_until: Nanos,
-    overlap_until: Nanos,
-}
-
 impl Activities {
-    pub fn start_recording(&mut self, offsets: Offsets) {
+    pub(super) fn start_recording(&mut self, offsets: Offsets) {
         self.offsets = offsets;
-        self.local.clear();
+        self.devices.start_recording();
     }
 
-    pub fn add_work(&mut self, work: &GpuWork, run: &Run) -> io::Result<()> {
-        let gpu = match self.local.get(&(work.process, work.device)) {
-            Some(&gpu) => gpu,
-            None => self.identify(run, work.process, work.device),
-        };
+    #[inline]
+    pub(super) fn add_work(&mut self, work: &GpuWork, run: &Run) -> io::Result<()> {
+        let (position, gpu) = self.devices.find(run, work.process, work.device);
+        gpu.work_count += 1;
+        gpu.work_ns = gpu.work_ns.saturating_add(work.end - work.begin);
         let [call, thread, launched] = work.launch.map_or([NONE; 3], |launch| {
-            let thread = self.offsets.thread + u64::from(launch.thread.0);
-            [self.offsets.slice.wrapping_add(launch.call.0), thread, launch.begin]
+            [self.offsets.slice(launch.call), self.offsets.thread(launch.thread), launch.begin]
         });
-        self.work.push([work.begin, work.end, gpu, call, thread, launched])
+        self.work.push([work.begin, work.end, position as u64, call, thread, launched])
     }
 
-    pub fn add_sample(&mut self, sample: &Sample<'_>, place: PlaceId) -> io::Result<()> {
-        let thread = self.offsets.thread + u64::from(sample.thread.0);
-        self.moments.push([thread, sample.time, NONE, place.0.into(), 0])
+    pub(super) fn add_sample(&mut self, sample: &Sample<'_>, place: PlaceId) -> io::Result<()> {
+        let thread = self.offsets.thread(sample.thread);
+        self.moments.push(Moment::Sample(place).pack(thread, sample.time))
     }
 
-    pub fn add_lane_end(&mut self, slice: SliceId, end: Nanos) -> io::Result<()> {
-        self.lane_ends.push([self.offsets.slice.wrapping_add(slice.0), end])
-    }
-
-    #[cold]
-    fn identify(&mut self, run: &Run, process: ProcessId, index: u32) -> u64 {
-        let device = run.process(process).device(index).cloned().unwrap_or_default();
-        let host = &run.origin.host;
-        let identity = match &*device.uuid {
-            "" => format!("node {} index {index}", device.node),
-            uuid => uuid.to_owned(),
-        };
-        let next = self.gpus.len() as u64;
-        let host_key = format!("{} {}", host.name, host.boot_id);
-        let gpu = *self.physical.entry((host_key, identity)).or_insert(next);
-        if gpu == next {
-            let name = device.label.map(|label| format!(" ({label})")).unwrap_or_default();
-            let (host, uuid, architecture) = (host.name.clone(), device.uuid, device.architecture);
-            let new = Gpu { name, host, index, uuid, architecture, ..Gpu::default() };
-            self.gpus.push((new, run.origin.start));
-        }
-        let (known, start) = &mut self.gpus[gpu as usize];
-        known.processes += 1;
-        *start = run.origin.start.min(*start);
-        self.local.insert((process, index), gpu);
-        gpu
+    pub(super) fn add_lane_end(&mut self, slice: SliceId, end: Nanos) -> io::Result<()> {
+        self.lane_ends.push([self.offsets.slice(slice), end])
     }
 
     /// The GPUs without the causes of their idle time, and what is needed to find those.
-    pub fn finish(mut self) -> io::Result<(Vec<Gpu>, Schedule)> {
+    pub(super) fn finish(mut self) -> io::Result<(Vec<Gpu>, Schedule)> {
+        let (mut gpus, run_starts) = self.devices.finish();
         let mut launches = Sorter::default();
-        let mut unexplained = vec![0; self.gpus.len()];
-        let mut progress: Vec<Option<Progress>> = vec![None; self.gpus.len()];
+        let mut unexplained = vec![0; 2 * gpus.len()];
+        let mut sweeps: Vec<Option<Sweep>> = vec![None; gpus.len()];
         let work = self.work.finish()?;
-        let mut work = work.all()?;
-        while let Some([begin, end, id, call, thread, launched]) = work.next_if(|_| true)? {
-            let (gpu, run_start) = &mut self.gpus[id as usize];
-            let progress = progress[id as usize].get_or_insert_with(|| {
-                gpu.before_ns = begin.saturating_sub(*run_start);
-                Progress { busy_until: begin, overlap_until: begin }
+        let mut work = work.cursor()?;
+        while let Some([begin, end, position, call, thread, launched]) = work.next_if(|_| true)? {
+            let position = position as usize;
+            let gpu = &mut gpus[position];
+            let sweep = sweeps[position].get_or_insert_with(|| {
+                gpu.before_ns = begin.saturating_sub(run_starts[position]);
+                Sweep { busy_until: begin, overlap_until: begin, work_done: 0 }
             });
-            let idle_since = progress.busy_until.min(begin);
-            progress.add(begin, end, gpu);
+            let idle_since = sweep.busy_until.min(begin);
+            let gap = begin - idle_since;
+            let account = Account::new(position, sweep.add_gap(gap, gpu));
+            sweep.add_work(begin, end, gpu);
             if call == NONE {
-                unexplained[id as usize] += begin - idle_since;
+                unexplained[account.0 as usize] += gap;
                 continue;
             }
-            let on_its_way = launched.clamp(idle_since, begin);
-            if on_its_way > idle_since {
-                self.moments.push([thread, idle_since, id, on_its_way, begin - idle_since])?;
+            let launch = launched.clamp(idle_since, begin);
+            if launch > idle_since {
+                let moment = Moment::Gap { account, launch, length: gap };
+                self.moments.push(moment.pack(thread, idle_since))?;
             }
-            let delay = 2 * (begin - on_its_way) + u64::from(launched < idle_since);
-            launches.push([call, end - begin, id, delay])?;
+            let (length, delay, was_queued) = (end - begin, begin - launch, launched < idle_since);
+            launches.push(Launched { length, account, delay, was_queued }.pack(call))?;
         }
-        let mut gpus: Vec<Gpu> = self.gpus.into_iter().map(|(gpu, _)| gpu).collect();
-        name(&mut gpus);
+        for gpu in gpus.iter_mut().filter(|gpu| gpu.startup_ns < gpu.idle_ns / STARTUP_IDLE) {
+            gpu.startup_ns = 0;
+        }
         let (launches, lane_ends) = (launches.finish()?, self.lane_ends.finish()?);
         let moments = self.moments.finish_merged()?;
         Ok((gpus, Schedule { launches, moments, lane_ends, unexplained }))
     }
 }
 
-impl Progress {
-    fn add(&mut self, begin: Nanos, end: Nanos, gpu: &mut Gpu) {
-        gpu.work_count += 1;
-        gpu.work_ns = gpu.work_ns.saturating_add(end - begin);
+/// One GPU's way through its work.
+#[derive(Clone, Copy)]
+struct Sweep {
+    busy_until: Nanos,
+    overlap_until: Nanos,
+    work_done: Nanos,
+}
+
+impl Sweep {
+    /// Counts the time before the next work, and says whether it is an early gap.
+    fn add_gap(&self, gap: Nanos, gpu: &mut Gpu) -> bool {
+        let is_short = (1..=SHORT_GAP).contains(&gap);
+        let is_early = gap > SHORT_GAP && self.work_done < gpu.work_ns / EARLY_WORK;
+        gpu.idle_ns += gap;
+        gpu.gap_count += u64::from(gap > 0);
+        gpu.short_gap_count += u64::from(is_short);
+        gpu.short_gap_ns += if is_short { gap } else { 0 };
+        gpu.startup_ns += if is_early { gap } else { 0 };
+        is_early
+    }
+
+    fn add_work(&mut self, begin: Nanos, end: Nanos, gpu: &mut Gpu) {
         gpu.busy_ns += end.saturating_sub(begin.max(self.busy_until));
         let shared_until = end.min(self.busy_until);
         gpu.overlap_ns += shared_until.saturating_sub(begin.max(self.overlap_until));
         self.overlap_until = self.overlap_until.max(shared_until);
-        let gap = begin.saturating_sub(self.busy_until);
-        gpu.idle_ns += gap;
-        gpu.gap_count += u64::from(gap > 0);
-        if (1..=SHORT_GAP).contains(&gap) {
-            gpu.short_gap_count += 1;
-            gpu.short_gap_ns += gap;
-        }
         self.busy_until = self.busy_until.max(end);
-    }
-}
-
-/// Puts before each label what tells that GPU from the rest. Each rank may see its own as GPU 0.
-fn name(gpus: &mut [Gpu]) {
-    let many_hosts = gpus.iter().any(|gpu| gpu.host != gpus[0].host);
-    let mut users: HashMap<(String, u32), u32> = HashMap::default();
-    for gpu in &*gpus {
-        *users.entry((gpu.host.clone(), gpu.index)).or_default() += 1;
-    }
-    for gpu in gpus {
-        gpu.name = format!("GPU {}{}", gpu.index, gpu.name);
-        if users[&(gpu.host.clone(), gpu.index)] > 1 && !gpu.uuid.is_empty() {
-            gpu.name += &format!(" [{}]", gpu.uuid);
-        }
-        if many_hosts {
-            gpu.name += &format!(" on {}", gpu.host);
-        }
+        self.work_done = self.work_done.saturating_add(end - begin);
     }
 }

@@ -6,27 +6,36 @@
 
 mod blame;
 mod data;
+mod devices;
 mod durations;
 mod findings;
 mod folded;
 mod gpu;
+mod kind;
+mod ledger;
 mod ranks;
 mod render;
 mod rows;
 mod samples;
+mod schedule;
 mod spreadsheet;
 mod tally;
 #[cfg(test)]
 mod tests;
 mod trust;
 
-pub use data::*;
+pub use data::Summary;
 pub use folded::{Stacks, write_folded};
 
-use gpu::Offsets;
+use data::{
+    Activity, Finding, Gpu, HotFunction, IdleCause, IdlePart, Kernel, LateRank, Region, Share,
+    Spread, Statement, Sync, ThreadAtEnd, ThreadWork, Timing, Transfer,
+};
+use kind::Kind;
 use ranks::Extremes;
 use rocsys_trace_schema::{Exit, Recording, RecordingError};
 use rows::{Row, Rows};
+use schedule::Offsets;
 use std::cmp::Reverse;
 use tally::Tally;
 
@@ -79,7 +88,8 @@ impl Summary {
         }
         if let Some(activities) = activities {
             let (mut gpus, schedule) = activities.finish().map_err(RecordingError::Output)?;
-            blame::assign(recordings, &schedule, (&mut rows, &samples), &mut gpus, progress)?;
+            summary.outside_ranges =
+                blame::assign(recordings, &schedule, (&mut rows, &samples), &mut gpus, progress)?;
             gpus.sort_by(|a, b| (&a.host, a.index, &a.uuid).cmp(&(&b.host, b.index, &b.uuid)));
             summary.gpus = gpus;
         }

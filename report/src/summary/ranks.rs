@@ -6,55 +6,69 @@ use super::{
 };
 use crate::sorter::Sorter;
 use rocsys_trace_schema::{Nanos, Origin, Slice};
-use std::{cmp::Reverse, collections::BTreeMap, io};
+use std::{cmp::Reverse, collections::BTreeMap, io, mem};
 
 /// The least and the most time that a rank spent in each row.
 #[derive(Default)]
-pub struct Extremes {
-    rows: Vec<Extreme>,
+pub(super) struct Extremes {
+    /// Of its total, and of its own time.
+    rows: Vec<[Extreme; 2]>,
     first_rank: Option<u32>,
     rank_count: u64,
 }
 
+/// The least and the most of one figure, each with its rank.
+#[derive(Clone, Copy)]
 struct Extreme {
-    total: Nanos,
+    /// Over the ranks so far.
+    sum: Nanos,
     min: (Nanos, u32),
     max: (Nanos, u32),
 }
 
+impl Extreme {
+    /// Takes the growth of the sum for the figure of `rank`.
+    fn add(&mut self, sum: Nanos, rank: u32) {
+        let time = sum - mem::replace(&mut self.sum, sum);
+        self.min = self.min.min((time, rank));
+        if time > self.max.0 {
+            self.max = (time, rank);
+        }
+    }
+}
+
 impl Extremes {
     /// Call when `rows` has just been given the events of `rank`.
-    pub fn add_rank(&mut self, rank: u32, rows: &Rows) {
+    pub(super) fn add_rank(&mut self, rank: u32, rows: &Rows) {
         // A name that is new took no time in the ranks before.
         let min = self.first_rank.map_or((Nanos::MAX, rank), |first| (0, first));
-        self.rows.resize_with(rows.iter().count(), || Extreme { total: 0, min, max: (0, rank) });
-        for (extreme, row) in self.rows.iter_mut().zip(rows.iter()) {
-            let time = row.total - extreme.total;
-            extreme.total = row.total;
-            extreme.min = extreme.min.min((time, rank));
-            if time > extreme.max.0 {
-                extreme.max = (time, rank);
-            }
+        self.rows.resize(rows.iter().count(), [Extreme { sum: 0, min, max: (0, rank) }; 2]);
+        for ([total, own], row) in self.rows.iter_mut().zip(rows.iter()) {
+            total.add(row.total, rank);
+            // Waiting for its GPU is a rank's own work; waiting for other ranks is not.
+            own.add(row.own.saturating_add(row.in_gpu_calls), rank);
         }
         self.first_rank.get_or_insert(rank);
         self.rank_count += 1;
     }
 
-    pub fn spread(self, rows: &Rows) -> Vec<Spread> {
+    /// What explains most of the difference between ranks comes first, not the callers around it.
+    pub(super) fn spread(self, rows: &Rows) -> Vec<Spread> {
         let used = self.rows.iter().zip(rows.iter());
         let mut spread: Vec<Spread> = used
             .filter(|(_, row)| row.kind.is_code() && row.count > 0)
-            .map(|(extreme, row)| Spread {
+            .map(|([total, own], row)| Spread {
                 name: row.name.to_string(),
                 kind: row.kind,
-                min_ns: extreme.min.0,
+                min_ns: total.min.0,
                 mean_ns: row.total / self.rank_count,
-                max_ns: extreme.max.0,
-                min_rank: extreme.min.1,
-                max_rank: extreme.max.1,
+                max_ns: total.max.0,
+                min_rank: total.min.1,
+                max_rank: total.max.1,
+                own_spread_ns: own.max.0 - own.min.0,
             })
             .collect();
-        spread.sort_by_key(|it| Reverse(it.mean_ns));
+        spread.sort_by_key(|it| Reverse((it.own_spread_ns, it.max_ns - it.min_ns, it.mean_ns)));
         spread
     }
 }
@@ -62,7 +76,7 @@ impl Extremes {
 /// Every rank's part in every blocking collective: communicator, sequence, duration, rank,
 /// wall-clock arrival, row and size of the communicator.
 #[derive(Default)]
-pub struct Collectives(Sorter<7>);
+pub(super) struct Collectives(Sorter<7>);
 
 struct Member {
     duration: Nanos,
@@ -71,7 +85,7 @@ struct Member {
 }
 
 impl Collectives {
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         call: &Slice,
         duration: Nanos,
@@ -92,9 +106,9 @@ impl Collectives {
     }
 
     /// Collectives that lack a rank are left out, since the missing one may have come last.
-    pub fn waited_for(self, rows: &Rows) -> io::Result<Vec<LateRank>> {
+    pub(super) fn waited_for(self, rows: &Rows) -> io::Result<Vec<LateRank>> {
         let sorted = self.0.finish()?;
-        let mut cursor = sorted.all()?;
+        let mut cursor = sorted.cursor()?;
         let mut waits: BTreeMap<u32, BTreeMap<RowId, (u64, Nanos)>> = BTreeMap::new();
         let mut members = Vec::new();
         while let Some(&[comm, sequence, .., row, size]) = cursor.peek() {

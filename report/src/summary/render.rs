@@ -1,12 +1,11 @@
 //! A summary as text for a terminal.
 
-use super::{Activity, Gpu, IdleCause, Kind, Region, Summary, Timing, findings::signal_name};
+use super::{Activity, IdlePart, Kind, Region, Summary, Timing, findings::signal_name};
 use crate::{
     page::{Page, Style, Table, Tone},
     text::{bytes, count, counted, duration, percent, shorten},
 };
-use rocsys_trace_schema::Exit;
-use std::cmp::Reverse;
+use rocsys_trace_schema::{Exit, Nanos};
 
 const BRIEF_ROWS: usize = 3;
 
@@ -24,6 +23,7 @@ impl Summary {
         self.write_findings(&mut page);
         page.table(self.unfinished_table(), rows.saturating_mul(4));
         page.table(self.code_table(rows.saturating_mul(2)), rows.saturating_mul(2));
+        page.table(self.outside_table(), rows);
         page.table(self.call_table(), rows);
         page.table(self.kernel_table(), rows);
         page.table(self.copy_table(), rows);
@@ -43,6 +43,7 @@ impl Summary {
         self.write_findings(&mut page);
         page.table(self.unfinished_table(), BRIEF_ROWS);
         page.table(self.code_table(BRIEF_ROWS), BRIEF_ROWS);
+        page.table(self.outside_table(), BRIEF_ROWS);
         page.table(self.kernel_table(), BRIEF_ROWS);
         page.table(self.sample_table("cputime"), BRIEF_ROWS);
         page.table(self.gpu_table(), BRIEF_ROWS);
@@ -78,7 +79,7 @@ impl Summary {
             let rank = thread.rank.map(|rank| format!("rank {rank}: ")).unwrap_or_default();
             let mut inside = thread.inside.join(" > ");
             if thread.inside.is_empty() {
-                inside += super::blame::OUTSIDE;
+                inside += super::ledger::OUTSIDE;
             }
             inside.extend(thread.line.as_ref().map(|line| format!(", at {line}")));
             let (pid, silent) = (thread.pid.to_string(), duration(thread.silent_ns));
@@ -96,8 +97,19 @@ impl Summary {
         }
         for Region { name, timing, self_ns, gpu_ns, .. } in code {
             let [count, total, median, p99] = cells(timing);
-            let gpu = if *gpu_ns > 0 { duration(*gpu_ns) } else { String::new() };
+            let gpu = duration_if_any(*gpu_ns);
             table.push([name.clone(), count, total, duration(*self_ns), median, p99, gpu]);
+        }
+        table
+    }
+
+    /// The GPU time that the table of ranges lacks, where there is such a table and it matters.
+    fn outside_table(&self) -> Table {
+        let mut table = Table::new(["<Launched outside any range by", "GPU time", "Share"]);
+        let all = self.gpus.iter().map(|gpu| gpu.work_ns).fold(0, u64::saturating_add);
+        let has_code = self.regions.iter().any(|region| region.kind.is_code());
+        for it in self.outside_ranges.iter().filter(|it| has_code && it.gpu_ns >= all / 100) {
+            table.push([it.thread.clone(), duration(it.gpu_ns), percent(it.gpu_ns, all)]);
         }
         table
     }
@@ -135,22 +147,17 @@ impl Summary {
         table
     }
 
-    fn idlest_first(&self) -> Vec<&Gpu> {
-        let mut gpus: Vec<&Gpu> = self.gpus.iter().collect();
-        gpus.sort_by_key(|gpu| Reverse(gpu.idle_ns));
-        gpus
-    }
-
     fn gpu_table(&self) -> Table {
-        let titles =
-            ["<GPU, from first to last work", "Busy", "Idle", "Idle share", "<Idle most in"];
-        let mut table = Table::new(titles);
+        let title = "<GPU, from first to last work";
+        let mut table =
+            Table::new([title, "Busy", "Idle", "Idle share", "Start-up", "<Idle most in"]);
         for gpu in self.idlest_first() {
-            let share = percent(gpu.idle_ns, gpu.busy_ns + gpu.idle_ns);
-            let cause = gpu.idle_by.first().map(|cause| cause.name.clone()).unwrap_or_default();
             let mut name = gpu.name.clone();
             name.extend((gpu.processes > 1).then(|| format!(", {} processes", gpu.processes)));
-            table.push([name, duration(gpu.busy_ns), duration(gpu.idle_ns), share, cause]);
+            let [busy, idle] = [gpu.busy_ns, gpu.idle_ns].map(duration);
+            let share = percent(gpu.idle_ns, gpu.busy_ns + gpu.idle_ns);
+            let cause = gpu.causes(|part| !part.startup).first().map_or("", |cause| cause.name);
+            table.push([name, busy, idle, share, duration_if_any(gpu.startup_ns), cause.into()]);
         }
         table
     }
@@ -158,22 +165,27 @@ impl Summary {
     fn write_gpus(&self, page: &mut Page, rows: usize) {
         page.table(self.gpu_table(), rows.saturating_mul(2));
         for gpu in self.idlest_first().into_iter().take(rows.div_ceil(3)) {
-            let title = format!("<{} was idle during", gpu.name);
+            let title = match gpu.startup_ns {
+                0 => format!("<{} was idle during", gpu.name),
+                _ => format!("<After start-up, {} was idle in", gpu.name),
+            };
             let mut table = Table::new([&title, "Idle", "Share", "<Mostly"]);
-            for cause in &gpu.idle_by {
-                let share = percent(cause.ns, gpu.idle_ns);
-                table.push([cause.name.clone(), duration(cause.ns), share, detail(cause)]);
+            for cause in gpu.causes(|part| !part.startup) {
+                let share = percent(cause.ns, gpu.steady_idle_ns());
+                table.push([cause.name.into(), duration(cause.ns), share, detail(cause.largest)]);
             }
             page.table(table, rows);
         }
     }
 
     fn spread_table(&self) -> Table {
-        let mut table = Table::new(["<Across ranks", "Least", "Rank", "Mean", "Most", "Rank"]);
+        let mut table =
+            Table::new(["<Across ranks", "Least", "Rank", "Mean", "Most", "Rank", "Own spread"]);
         for it in &self.ranks.spread {
-            let [least, mean, most] = [it.min_ns, it.mean_ns, it.max_ns].map(duration);
+            let [least, mean, most, own] =
+                [it.min_ns, it.mean_ns, it.max_ns, it.own_spread_ns].map(duration);
             let [min_rank, max_rank] = [it.min_rank, it.max_rank].map(|rank| rank.to_string());
-            table.push([it.name.clone(), least, min_rank, mean, most, max_rank]);
+            table.push([it.name.clone(), least, min_rank, mean, most, max_rank, own]);
         }
         table
     }
@@ -205,6 +217,10 @@ impl Summary {
     }
 }
 
+fn duration_if_any(time: Nanos) -> String {
+    if time > 0 { duration(time) } else { String::new() }
+}
+
 fn cells(timing: &Timing) -> [String; 4] {
     let [total, median, p99] = [timing.total_ns, timing.median_ns, timing.p99_ns].map(duration);
     [count(timing.count), total, median, p99]
@@ -219,8 +235,7 @@ fn timing_table<'a>(title: &str, rows: impl Iterator<Item = (&'a String, &'a Tim
     table
 }
 
-fn detail(cause: &IdleCause) -> String {
-    let Some(part) = cause.parts.first() else { return String::new() };
+fn detail(part: &IdlePart) -> String {
     let call = part.call.as_deref().unwrap_or_default();
     let what = match part.activity {
         Activity::Host => "host code".to_owned(),

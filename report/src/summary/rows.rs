@@ -23,19 +23,38 @@ const EXACT_VALUES: u32 = 4096;
 const EXACT_ROWS: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct RowId(pub u32);
+pub(super) struct RowId(pub u32);
 
-pub struct Row {
+pub(super) struct Row {
     pub kind: Kind,
     pub name: Rc<str>,
     pub count: u64,
     pub total: Nanos,
+    /// Self time. For copies, the time of those whose size is known.
     pub own: Nanos,
+    /// The GPU work launched inside.
     pub gpu: Nanos,
     pub bytes: u64,
+    /// The time in the HIP and CUDA calls directly inside.
+    pub in_gpu_calls: Nanos,
     /// How many slices of this name are open, on all threads.
-    pub open: u32,
+    open: u32,
     pub durations: Durations,
+}
+
+impl Row {
+    /// Opens a slice, and says whether none around it has its name. The thread's slices are only
+    /// searched if some thread has one open.
+    #[inline]
+    pub(super) fn enter(&mut self, is_open_on_thread: impl FnOnce() -> bool) -> bool {
+        self.open += 1;
+        self.open == 1 || !is_open_on_thread()
+    }
+
+    #[inline]
+    pub(super) fn leave(&mut self) {
+        self.open -= 1;
+    }
 }
 
 #[derive(Default)]
@@ -47,7 +66,7 @@ struct Names {
     candidates: Vec<[(Nanos, String); 4]>,
 }
 
-pub struct Rows {
+pub(super) struct Rows {
     rows: Vec<Row>,
     names: [Names; Kind::ALL.len()],
     caches: [NameCache<RowId>; Kind::ALL.len()],
@@ -56,7 +75,7 @@ pub struct Rows {
 }
 
 impl Rows {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         let mut rows = Self {
             rows: Vec::new(),
             names: Default::default(),
@@ -72,18 +91,29 @@ impl Rows {
     fn push(&mut self, kind: Kind, name: Rc<str>) -> RowId {
         let durations =
             Durations::new(if self.rows.len() < EXACT_ROWS { EXACT_VALUES } else { 32 });
-        let (count, total, own, gpu, bytes, open) = Default::default();
-        self.rows.push(Row { kind, name, count, total, own, gpu, bytes, open, durations });
+        let (count, total, own, gpu, bytes, in_gpu_calls, open) = Default::default();
+        self.rows.push(Row {
+            kind,
+            name,
+            count,
+            total,
+            own,
+            gpu,
+            bytes,
+            in_gpu_calls,
+            open,
+            durations,
+        });
         RowId(self.rows.len() as u32 - 1)
     }
 
     /// Call before each replay, since serial numbers hold within one only.
-    pub fn start_replay(&mut self) {
+    pub(super) fn start_replay(&mut self) {
         self.caches = Default::default();
     }
 
     #[inline]
-    pub fn find(&mut self, kind: Kind, name: &Name) -> RowId {
+    pub(super) fn find(&mut self, kind: Kind, name: &Name) -> RowId {
         self.caches[kind as usize].get(name).unwrap_or_else(|| {
             let id = self.find_text(kind, name);
             self.caches[kind as usize].insert(name, id);
@@ -92,7 +122,7 @@ impl Rows {
     }
 
     #[inline(never)]
-    pub fn find_text(&mut self, kind: Kind, name: &str) -> RowId {
+    pub(super) fn find_text(&mut self, kind: Kind, name: &str) -> RowId {
         let names = &mut self.names[kind as usize];
         if let Some(&id) = names.ids.get(name) {
             return id;
@@ -110,7 +140,7 @@ impl Rows {
 
     /// Counts one occurrence of `name`, whose row is `id`.
     #[inline]
-    pub fn count(&mut self, id: RowId, name: &str, duration: Nanos) -> &mut Row {
+    pub(super) fn count(&mut self, id: RowId, name: &str, duration: Nanos) -> &mut Row {
         if (id.0 as usize) < Kind::ALL.len() && !self.chosen {
             self.names[id.0 as usize].nominate(name, duration);
         }
@@ -121,12 +151,12 @@ impl Rows {
     }
 
     /// Whether some names had no room.
-    pub fn overflowed(&self) -> bool {
+    pub(super) fn overflowed(&self) -> bool {
         self.rows[..Kind::ALL.len()].iter().any(|row| row.count > 0)
     }
 
     /// Empty rows for the names that took the most time.
-    pub fn heaviest(mut self) -> Self {
+    pub(super) fn heaviest(mut self) -> Self {
         let mut weighed: Vec<_> = self
             .rows
             .drain(..)
@@ -147,11 +177,11 @@ impl Rows {
         rows
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Row> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = &Row> {
         self.rows.iter()
     }
 
-    pub fn into_used(self) -> impl Iterator<Item = Row> {
+    pub(super) fn into_used(self) -> impl Iterator<Item = Row> {
         self.rows.into_iter().filter(|row| row.count > 0 || row.total > 0)
     }
 }

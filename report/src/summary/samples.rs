@@ -27,7 +27,7 @@ const RUNTIME_LIBRARIES: [&str; 9] = [
 ];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct PlaceId(pub u32);
+pub(super) struct PlaceId(pub u32);
 
 #[derive(Clone, Copy)]
 struct Known {
@@ -37,7 +37,7 @@ struct Known {
 }
 
 #[derive(Default)]
-pub struct Samples {
+pub(super) struct Samples {
     frames: HashMap<(u64, Kind), Known>,
     frame_places: HashMap<u64, Option<PlaceId>>,
     place_ids: HashMap<Rc<str>, PlaceId>,
@@ -45,7 +45,7 @@ pub struct Samples {
     stack: Vec<RowId>,
 }
 
-pub fn function_name(frame: &Frame) -> &str {
+pub(super) fn function_name(frame: &Frame) -> &str {
     [&frame.function, base_name(&frame.module), "(unknown)"]
         .into_iter()
         .find(|name| !name.is_empty())
@@ -69,13 +69,13 @@ fn usefulness(frame: &Frame) -> u8 {
 }
 
 impl Samples {
-    pub fn forget_frames(&mut self) {
+    pub(super) fn forget_frames(&mut self) {
         self.frames.clear();
         self.frame_places.clear();
     }
 
     /// Counts a sample, and gives the innermost place of the user's own code in it.
-    pub fn add(&mut self, sample: &Sample<'_>, rows: &mut Rows) -> Option<PlaceId> {
+    pub(super) fn add(&mut self, sample: &Sample<'_>, rows: &mut Rows) -> Option<PlaceId> {
         let kind = match sample.clock {
             SampleClock::CpuTime => Kind::CpuSample,
             SampleClock::RealTime => Kind::RealSample,
@@ -124,7 +124,7 @@ impl Samples {
         self.place_ids.get(&text).copied()
     }
 
-    pub fn place(&self, id: PlaceId) -> String {
+    pub(super) fn place(&self, id: PlaceId) -> String {
         self.places[id.0 as usize].to_string()
     }
 }

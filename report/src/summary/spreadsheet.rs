@@ -54,6 +54,7 @@ fn as_text(name: &str) -> String {
 }
 
 impl Summary {
+    /// Writes a row for each name; the column `section` says what it stands for.
     pub fn write_csv(&self, out: impl Write) -> io::Result<()> {
         let mut writer = csv::WriterBuilder::new().has_headers(false).from_writer(out);
         let written = writer.write_record(HEADER);
@@ -72,6 +73,11 @@ impl Summary {
             gpu_ns: Some(it.gpu_ns),
             ..Line::timed(it.kind.word(), &it.name, &it.timing)
         });
+        let outside = self.outside_ranges.iter().map(|it| Line {
+            total_ns: None,
+            gpu_ns: Some(it.gpu_ns),
+            ..Line::new("outside_ranges", &it.thread, 0)
+        });
         let kernels = self.kernels.iter().map(|it| Line::timed("kernel", &it.name, &it.timing));
         let copies = self
             .copies
@@ -85,7 +91,7 @@ impl Summary {
         });
         let gpus = self.gpus.iter().flat_map(|gpu| {
             let causes = gpu.idle_by.iter().map(|it| Line::new("idle_by", &it.name, it.ns));
-            let times = [("busy", gpu.busy_ns), ("idle", gpu.idle_ns)];
+            let times = [("busy", gpu.busy_ns), ("idle", gpu.idle_ns), ("startup", gpu.startup_ns)];
             let times = times.into_iter().map(|(name, ns)| Line::new("gpu", name, ns));
             times.chain(causes).map(|line| Line { gpu: gpu.name.clone(), ..line })
         });
@@ -94,6 +100,6 @@ impl Summary {
             rank: Some(it.rank),
             ..Line::new("waited_for", &it.call, it.wait_ns)
         });
-        regions.chain(kernels).chain(copies).chain(sampled).chain(gpus).chain(late)
+        regions.chain(outside).chain(kernels).chain(copies).chain(sampled).chain(gpus).chain(late)
     }
 }

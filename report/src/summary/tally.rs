@@ -2,14 +2,15 @@
 
 use super::{
     Kind, ThreadAtEnd,
-    gpu::{Activities, Offsets},
+    gpu::Activities,
     ranks::Collectives,
     rows::{RowId, Rows},
     samples::{PlaceId, Samples},
+    schedule::Offsets,
 };
 use rocsys_trace_schema::{
     Ending, Exit, GpuWork, Nanos, Operation, Recording, RecordingError, Run, Sample, Sink, Slice,
-    SliceId, SliceKind, ThreadId,
+    SliceId, SliceKind, Thread, ThreadId,
 };
 use std::io;
 
@@ -17,7 +18,7 @@ use std::io;
 const MAX_UNFINISHED: usize = 64;
 
 /// What is gathered over all the recordings of a run.
-pub struct Tally {
+pub(super) struct Tally {
     pub rows: Rows,
     pub samples: Samples,
     /// `None` where only totals are wanted.
@@ -27,7 +28,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         recording: &Recording,
         rank: u32,
@@ -64,6 +65,26 @@ struct Timeline {
     unfinished_end: Option<Nanos>,
 }
 
+impl Timeline {
+    #[cold]
+    fn add_unfinished(&mut self, slice: &Slice, end: Nanos) {
+        self.unfinished_end = Some(end);
+        if self.unfinished.len() < MAX_UNFINISHED {
+            self.unfinished.push((slice.id, slice.name.to_string()));
+        }
+    }
+}
+
+/// Whether a thread was still there when a signal or a cut ended the run.
+fn died_with_the_run(thread: &Thread, run: &Run) -> bool {
+    let process = run.process(thread.process);
+    let later_images = &run.processes[thread.process.index() + 1..];
+    (run.trust.cut_short || matches!(run.exit, Some(Exit::Signal(_))))
+        && thread.end.is_none_or(|end| end >= process.end.unwrap_or(run.end))
+        && (process.end.is_none() || process.pid == run.processes[0].pid)
+        && later_images.iter().all(|later| later.pid != process.pid)
+}
+
 struct Pass<'a> {
     tally: &'a mut Tally,
     run: &'a Run,
@@ -74,21 +95,12 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn note_unfinished(self) {
         let run = self.run;
-        let died = run.trust.cut_short || matches!(run.exit, Some(Exit::Signal(_)));
-        for (index, (mut timeline, thread)) in
-            self.threads.into_iter().zip(&run.threads).enumerate()
-        {
-            let process = run.process(thread.process);
-            let process_end = process.end.unwrap_or(run.end);
-            let lived_to_the_end = thread.end.is_none_or(|end| end >= process_end)
-                && (process.end.is_none() || process.pid == run.processes[0].pid);
-            let replaced_by_exec = || {
-                run.processes[thread.process.index() + 1..].iter().any(|it| it.pid == process.pid)
-            };
-            if timeline.unfinished.is_empty() && !(died && lived_to_the_end && !replaced_by_exec())
-            {
+        for ((mut timeline, thread), id) in self.threads.into_iter().zip(&run.threads).zip(0..) {
+            if timeline.unfinished.is_empty() && !died_with_the_run(thread, run) {
                 continue;
             }
+            let process = run.process(thread.process);
+            let end = timeline.unfinished_end.or(process.end).unwrap_or(run.end);
             timeline.unfinished.sort_unstable();
             let last_event = timeline.last_event.max(thread.start);
             let sampled = timeline.last_sample.filter(|&(time, _)| time >= last_event);
@@ -96,12 +108,9 @@ impl Pass<'_> {
                 rank: run.origin.rank,
                 pid: process.pid,
                 tid: thread.tid,
-                thread: run.thread_name(ThreadId(index as u32)),
+                thread: run.thread_name(ThreadId(id)),
                 inside: timeline.unfinished.into_iter().map(|(_, name)| name).collect(),
-                silent_ns: timeline
-                    .unfinished_end
-                    .unwrap_or(process_end)
-                    .saturating_sub(last_event),
+                silent_ns: end.saturating_sub(last_event),
                 line: sampled.map(|(_, place)| self.tally.samples.place(place)),
             });
         }
@@ -113,7 +122,7 @@ impl Sink for Pass<'_> {
         kind == SliceKind::MpiCall && self.tally.collectives.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
         let timeline = &mut self.threads[slice.thread.index()];
@@ -121,15 +130,13 @@ impl Sink for Pass<'_> {
         if !slice.on_lane {
             let rows = &mut self.tally.rows;
             let row = rows.find(kind, &slice.name);
-            let outermost =
-                rows[row].open == 0 || timeline.open.iter().rev().all(|it| it.row != row);
-            rows[row].open += 1;
+            let outermost = rows[row].enter(|| timeline.open.iter().rev().any(|it| it.row == row));
             timeline.open.push(Open { row, outermost, children: 0 });
         }
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
         let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
         let (rows, timeline) = (&mut self.tally.rows, &mut self.threads[slice.thread.index()]);
@@ -141,9 +148,13 @@ impl Sink for Pass<'_> {
             Open { row: rows.find(kind, &slice.name), outermost: true, children: 0 }
         } else {
             let open = timeline.open.pop().expect("a replay ends only what it began");
-            rows[open.row].open -= 1;
+            rows[open.row].leave();
             if let Some(parent) = timeline.open.last_mut() {
                 parent.children += duration;
+                if slice.kind.is_gpu_call() {
+                    let total = &mut rows[parent.row].in_gpu_calls;
+                    *total = total.saturating_add(duration);
+                }
             }
             open
         };
@@ -153,10 +164,7 @@ impl Sink for Pass<'_> {
             row.total = row.total.saturating_add(duration);
         }
         if ending == Ending::Unfinished {
-            timeline.unfinished_end = Some(end);
-            if timeline.unfinished.len() < MAX_UNFINISHED {
-                timeline.unfinished.push((slice.id, slice.name.to_string()));
-            }
+            timeline.add_unfinished(slice, end);
             return Ok(());
         }
         if !slice.on_lane {
@@ -170,6 +178,7 @@ impl Sink for Pass<'_> {
         }
     }
 
+    #[inline(always)]
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
         let (kind, bytes) = match work.operation {
             Operation::Kernel { .. } => (Kind::Kernel, 0),

@@ -5,7 +5,7 @@ use crate::text;
 use rocsys_trace_schema::{Incident, Recording, Trust};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub fn statement(recordings: &[Recording]) -> Statement {
+pub(super) fn statement(recordings: &[Recording]) -> Statement {
     let runs = || recordings.iter().map(Recording::run);
     let mut all = Trust::default();
     let mut throttled_places = BTreeMap::new();

@@ -11,7 +11,7 @@ use std::{collections::HashSet, io, path::PathBuf, process::ExitCode};
 /// Say which ranges, functions and kernels changed between two sets of runs
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// The runs before the change: output directories (all their runs) or recordings
     #[arg(long, value_name = "RUN", required = true, num_args = 1..)]
     base: Vec<PathBuf>,
@@ -40,7 +40,7 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
     number.ok_or("give a percentage of 0 or more, such as 5 or 2.5")
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let is_gate = arguments.fail_above.is_some();
     let (base, new) = (measure(&arguments.base, is_gate)?, measure(&arguments.new, is_gate)?);
     let diff = Diff::between(&base, &new, arguments.fail_above);

@@ -21,17 +21,17 @@ use std::{
     process::ExitCode,
 };
 
-pub const EXAMPLES: &str = "Examples:
+pub(crate) const EXAMPLES: &str = "Examples:
   rocsys-trace export rocsys-app-output --format rocpd -o app.db
   rocsys-trace export out --from 12.5 --to 13 -o spike.pftrace
   rocsys-trace export out --range step:100-104 --rank 0,3 -o steps.pftrace";
 
-pub const MERGE_EXAMPLE: &str = "Example:
+pub(crate) const MERGE_EXAMPLE: &str = "Example:
   mpirun -n 8 rocsys-run -o out -- ./app
   rocsys-trace merge out -o job.pftrace";
 
 #[derive(clap::Args)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// An output directory (its latest run, with all ranks) or a recording, whole or cut off
     run: PathBuf,
     /// The file to write
@@ -64,7 +64,7 @@ fn seconds(text: &str) -> Result<Nanos> {
     Ok((seconds * 1e9).round() as Nanos)
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { run, output, from, to, range, rank, .. } = &arguments;
     check_output(output)?;
     ensure!(from.unwrap_or(0) < to.unwrap_or(Nanos::MAX), "--to must be later than --from");
@@ -110,7 +110,7 @@ fn format_of(path: &Path) -> Format {
     }
 }
 
-pub fn max_events(given: Option<&str>) -> Result<u64> {
+pub(crate) fn max_events(given: Option<&str>) -> Result<u64> {
     let mut flags = Settings::default();
     given.map_or(Ok(()), |text| flags.set(MAX_EVENTS, text)).context("--max-events")?;
     Ok(Settings::load(Settings::default(), flags)?.number(MAX_EVENTS) as u64)

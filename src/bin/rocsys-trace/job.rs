@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 const MAX_REMARKS: usize = 8;
 
 /// The recordings of a run, on one clock.
-pub struct Job<'a> {
+pub(crate) struct Job<'a> {
     pub recordings: Vec<Recording>,
     wanted: Option<&'a Ids>,
     is_directory: bool,
@@ -34,7 +34,11 @@ fn ranks_in(run: &Run) -> BTreeSet<u32> {
 
 impl<'a> Job<'a> {
     /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
-    pub fn open(files: &RunFiles, is_directory: bool, wanted: Option<&'a Ids>) -> Result<Self> {
+    pub(crate) fn open(
+        files: &RunFiles,
+        is_directory: bool,
+        wanted: Option<&'a Ids>,
+    ) -> Result<Self> {
         let mut recordings = Vec::new();
         for path in files.paths() {
             match Recording::open(path) {
@@ -60,7 +64,7 @@ impl<'a> Job<'a> {
         self.wanted.is_none_or(|wanted| wanted.contains(rank))
     }
 
-    pub fn excerpts(&self) -> Vec<Excerpt<'_>> {
+    pub(crate) fn excerpts(&self) -> Vec<Excerpt<'_>> {
         let excerpt = |recording| {
             let (mut excerpt, ranks) = (Excerpt::new(recording), ranks_in(recording.run()));
             if self.wanted.is_some() {
@@ -75,7 +79,7 @@ impl<'a> Job<'a> {
     }
 
     /// Says how the ranks were aligned and what they lack, here and in the trace.
-    pub fn report(&self, excerpts: &mut [Excerpt<'_>]) {
+    pub(crate) fn report(&self, excerpts: &mut [Excerpt<'_>]) {
         let runs: Vec<&Run> = excerpts.iter().map(|it| it.recording().run()).collect();
         let mut notices = Vec::new();
         if runs.len() > 1 {

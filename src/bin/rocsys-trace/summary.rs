@@ -14,7 +14,7 @@ use std::{
 /// Say where the time went, and why each GPU was idle
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// An output directory (its latest run, with all ranks) or a recording
     run: PathBuf,
     /// Show this many rows in each table of the text, and twice as many ranges
@@ -49,7 +49,7 @@ enum Source {
     Realtime,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let recordings = runs::latest(&arguments.run)?.open()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let remarks = if let Some(source) = arguments.folded {
@@ -66,7 +66,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             let text = summary.text(terminal::style(io::stdout()), arguments.top.get());
             out.write_all(text.as_bytes())?;
         }
-        if arguments.csv { summary.trust.remarks } else { Vec::new() }
+        if arguments.csv { summary.remarks().to_vec() } else { Vec::new() }
     };
     out.flush()?;
     // These formats have no place for the statement of trust.

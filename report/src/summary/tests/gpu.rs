@@ -84,6 +84,57 @@ fn a_thread_is_not_blamed_for_what_it_does_after_the_launch() {
     assert!(gpu.syncs.is_empty());
 }
 
+/// Uploads a model, compiles for `compile` microseconds, then runs steps with a slow loader.
+fn training_after(compile: u64) -> Summary {
+    let mut run = MadeUp::new();
+    let upload = run.call("hipMemcpy", 0);
+    run.kernel("upload", upload, 0, 10);
+    run.now = 10;
+    run.spend("compile", compile);
+    for step in 0..20 {
+        run.spend("load_batch", if step == 0 { 0 } else { 3000 });
+        let launch = run.call("hipLaunchKernel", 0);
+        run.kernel("train", launch, run.now, run.now + 1000);
+        run.now += 1000;
+    }
+    summarise(run.finish())
+}
+
+#[test]
+fn a_long_start_up_is_named_after_the_cause_that_recurs() {
+    let summary = training_after(5_000_000);
+    let gpu = &summary.gpus[0];
+    assert_eq!(idle_by(gpu), [("compile", 5_000_000), ("load_batch", 57_000)]);
+    assert_eq!([gpu.idle_ns, gpu.startup_ns], [5_057_000 * US, 5_003_000 * US]);
+    assert_eq!(causes(&summary), ["slow_host", "startup"]);
+    insta::assert_snapshot!("start_up", summary.text(crate::Style::PLAIN, 4));
+}
+
+#[test]
+fn the_first_steps_of_an_even_loop_are_no_start_up() {
+    let summary = training_after(3000);
+    assert_eq!((summary.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
+    assert!(summary.findings[0].text.contains("idle for 57.0 ms"));
+}
+
+#[test]
+fn work_that_a_helper_thread_launches_is_listed_under_that_thread() {
+    let mut run = MadeUp::new();
+    let forward = run.range("forward", |run| run.call("hipLaunchKernel", 1));
+    run.spend("backward", 100);
+    run.new_thread();
+    run.now = 50;
+    let backward = run.call("hipLaunchKernel", 1);
+    run.kernel("k", forward, 10, 20);
+    run.kernel("k", backward, 60, 90);
+    let summary = summarise(run.finish());
+    assert_eq!(["forward", "backward"].map(|it| region(&summary, it).gpu_ns), [10 * US, 0]);
+    let text = summary.brief(crate::Style::PLAIN);
+    let table = "Launched outside any range by     GPU time    Share\n\
+                 Thread 1                           30.0 us    75.0%\n";
+    assert!(text.contains(table), "{text}");
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 40, ..Default::default() })]
     /// Each step is a thread, a range with its length, and a kernel's GPU, delay and length.

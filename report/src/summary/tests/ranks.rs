@@ -39,6 +39,31 @@ fn the_late_rank_is_found_without_common_clocks() {
 }
 
 #[test]
+fn the_ranges_that_explain_the_spread_come_before_their_callers() {
+    let ranks = (0..2).map(|rank| {
+        let (mut run, extra) = (MadeUp::rank(rank, 2), u64::from(rank));
+        run.within(SliceKind::Function, "main", |run| {
+            run.spend("even", 5000);
+            run.within(SliceKind::Function, "advance", |run| {
+                run.spend("forces", 100 + 950 * extra);
+                run.range("gather", |run| run.call("hipDeviceSynchronize", 100 + 50 * extra));
+            });
+            run.range("reduce", |run| {
+                run.collective("MPI_Allreduce", [0, 2, 0], 1001 - 1000 * extra)
+            });
+        });
+        run.finish()
+    });
+    let summary = summarise(ranks.collect());
+    let own = summary.ranks.spread.iter().map(|it| (&*it.name, it.own_spread_ns / US));
+    assert_eq!(
+        own.collect::<Vec<_>>(),
+        [("forces", 950), ("gather", 50), ("advance", 0), ("reduce", 0), ("main", 0), ("even", 0)]
+    );
+    assert!(summary.findings[0].text.contains("in `forces`"), "{:?}", summary.findings);
+}
+
+#[test]
 fn a_missing_rank_is_named_and_no_other_is_blamed() {
     let summary = summarise(late_rank_job().take(2).collect());
     assert_eq!(summary.trust.remarks, ["not in these figures: ranks 2-3"]);

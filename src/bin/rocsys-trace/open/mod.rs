@@ -25,7 +25,7 @@ const UI_PORT: u16 = 9001;
 /// Open a run's trace in ui.perfetto.dev, without uploading it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rocsys-trace open rocsys-app-output")]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// An output directory, a recording or a trace file
     run: PathBuf,
     /// Listen here instead, and forward port 9001 to it with ssh; 0 takes any free port
@@ -39,7 +39,7 @@ pub struct Arguments {
     keep_serving: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let Trace { file, name } = Trace::of(&arguments.run)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).with_context(|| {
         let port = arguments.port;

@@ -10,19 +10,19 @@ use std::{
     time::Duration,
 };
 
-pub const ORIGIN: &str = "https://ui.perfetto.dev";
+pub(super) const ORIGIN: &str = "https://ui.perfetto.dev";
 const MAX_REQUEST_BYTES: u64 = 64 << 10;
 const CHUNK: usize = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Offer {
+pub(super) struct Offer {
     pub file: File,
     /// The only path that is answered, with its leading slash.
     pub url_path: String,
 }
 
 /// Serves in the background. The channel has a message for each whole copy that was sent.
-pub fn start(listener: TcpListener, offer: Offer) -> mpsc::Receiver<()> {
+pub(super) fn start(listener: TcpListener, offer: Offer) -> mpsc::Receiver<()> {
     let (deliveries, receiver) = mpsc::channel();
     let offer = Arc::new(offer);
     thread::spawn(move || {
