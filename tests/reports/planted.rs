@@ -67,7 +67,8 @@ fn a_hidden_sync() {
     assert_eq!(summary["kernels"][0]["total_ns"], 150_000_000);
     assert_eq!(named(&summary["copies"], "MEMORY_COPY_DEVICE_TO_HOST")["bytes"], 40);
     assert!(finding(&summary, "sync").starts_with("hipMemcpy in `log_loss` is a sync"));
-    assert!(number(&summary["gpus"][0]["syncs"][0]["count"]) >= 9);
+    // HIP prepares its first copy slowly, which can make the first gap start-up.
+    assert!(number(&gpu["syncs"][0]["count"]) >= 9 - i64::from(gpu["startup_ns"] != 0));
 }
 
 #[test]
@@ -131,7 +132,8 @@ fn the_example_of_the_manual_is_traced_to_its_line() {
     scratch.launcher("rocsys-sample").arg("--").arg(&program).on(&double).succeeds();
     let summary = summary_json(&scratch, "out");
     let parts = named(&summary["gpus"][0]["idle_by"], "load_batch")["parts"].as_array().unwrap();
-    let host = parts.iter().find(|part| part["activity"] == "host").unwrap();
+    let host =
+        parts.iter().find(|part| part["activity"] == "host" && part["startup"] == false).unwrap();
     assert_eq!(host["line"], "idle-gpu.hip:15 (augment(float*, int))");
 }
 
