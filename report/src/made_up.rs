@@ -4,10 +4,10 @@ use rocsys_trace_schema::*;
 use std::{collections::HashMap, rc::Rc};
 use tempfile::NamedTempFile;
 
-pub const US: Nanos = 1000;
-pub const NO_ARGS: &[Arg<&str>] = &[];
+pub(crate) const US: Nanos = 1000;
+pub(crate) const NO_ARGS: &[Arg<&str>] = &[];
 
-pub struct MadeUp {
+pub(crate) struct MadeUp {
     pub recorder: Recorder,
     /// The thread that the next events are on.
     pub thread: ThreadId,
@@ -21,15 +21,15 @@ pub struct MadeUp {
 }
 
 impl MadeUp {
-    pub fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self::with(Origin::default())
     }
 
-    pub fn rank(rank: u32, of: u32) -> Self {
+    pub(crate) fn rank(rank: u32, of: u32) -> Self {
         Self::with(Origin { rank: Some(rank), rank_count: Some(of), ..Origin::default() })
     }
 
-    pub fn with(origin: Origin) -> Self {
+    pub(crate) fn with(origin: Origin) -> Self {
         let file = NamedTempFile::new().unwrap();
         let origin = Origin { command: vec!["./app".into()], ..origin };
         let recorder = Recorder::new(file.reopen().unwrap(), origin).unwrap();
@@ -41,7 +41,7 @@ impl MadeUp {
     }
 
     /// Goes on in a new process that sees these GPUs.
-    pub fn new_process(&mut self, uuids: &[&str]) {
+    pub(crate) fn new_process(&mut self, uuids: &[&str]) {
         let devices = (0..).zip(uuids);
         let devices =
             devices.map(|(index, &it)| Device { index, uuid: it.into(), ..Device::default() });
@@ -51,7 +51,7 @@ impl MadeUp {
         self.add_thread(0);
     }
 
-    pub fn new_thread(&mut self) {
+    pub(crate) fn new_thread(&mut self) {
         self.add_thread(self.tids);
     }
 
@@ -62,15 +62,15 @@ impl MadeUp {
         self.tids += 1;
     }
 
-    pub fn begin(&mut self, kind: SliceKind, name: &str) -> SliceId {
+    pub(crate) fn begin(&mut self, kind: SliceKind, name: &str) -> SliceId {
         self.recorder.begin(self.thread, self.now * US, kind, name)
     }
 
-    pub fn end(&mut self, slice: SliceId) {
+    pub(crate) fn end(&mut self, slice: SliceId) {
         self.recorder.end(self.thread, slice, self.now * US, Ending::Normal);
     }
 
-    pub fn within<T>(
+    pub(crate) fn within<T>(
         &mut self,
         kind: SliceKind,
         name: &str,
@@ -82,16 +82,16 @@ impl MadeUp {
         result
     }
 
-    pub fn range<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> T) -> T {
+    pub(crate) fn range<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> T) -> T {
         self.within(SliceKind::PushedRange, name, body)
     }
 
     /// A range with nothing inside.
-    pub fn spend(&mut self, name: &str, length: u64) {
+    pub(crate) fn spend(&mut self, name: &str, length: u64) {
         self.range(name, |run| run.now += length);
     }
 
-    pub fn call(&mut self, name: &str, length: u64) -> Launch {
+    pub(crate) fn call(&mut self, name: &str, length: u64) -> Launch {
         let (thread, begin) = (self.thread, self.now * US);
         let call =
             self.recorder.begin_with_args(thread, begin, SliceKind::HipCall, name, 1, NO_ARGS);
@@ -100,7 +100,7 @@ impl MadeUp {
         Launch { thread, call, begin, ordinal: 0 }
     }
 
-    pub fn collective(&mut self, name: &str, [comm, size, sequence]: [u64; 3], length: u64) {
+    pub(crate) fn collective(&mut self, name: &str, [comm, size, sequence]: [u64; 3], length: u64) {
         let args = [("comm", comm), ("comm_size", size), ("sequence", sequence)]
             .map(|(name, number)| Arg { name, value: Value::Unsigned(number) });
         let (thread, begin) = (self.thread, self.now * US);
@@ -109,11 +109,17 @@ impl MadeUp {
         self.end(call);
     }
 
-    pub fn kernel(&mut self, name: &str, launch: impl Into<Option<Launch>>, begin: u64, end: u64) {
+    pub(crate) fn kernel(
+        &mut self,
+        name: &str,
+        launch: impl Into<Option<Launch>>,
+        begin: u64,
+        end: u64,
+    ) {
         self.work(name, Operation::Kernel { symbol: name, shape: None }, launch.into(), begin, end);
     }
 
-    pub fn download(&mut self, bytes: u64, launch: Launch, begin: u64, end: u64) {
+    pub(crate) fn download(&mut self, bytes: u64, launch: Launch, begin: u64, end: u64) {
         let direction = Direction::DeviceToHost;
         let copy = Operation::Copy { direction, bytes, source: 0, destination: 0 };
         self.work(direction.name(), copy, Some(launch), begin, end);
@@ -150,7 +156,7 @@ impl MadeUp {
     }
 
     /// A sample of 1 ms whose frames are given as function and line; line 0 is in the C library.
-    pub fn sample(&mut self, time: u64, stack: &[(&str, u32)]) {
+    pub(crate) fn sample(&mut self, time: u64, stack: &[(&str, u32)]) {
         let frame = |&(function, line): &(&str, u32)| {
             let (module, file) =
                 if line == 0 { ("/lib/libc.so.6", "") } else { ("/a/app", "/a/app.c") };
@@ -161,17 +167,17 @@ impl MadeUp {
         self.recorder.sample(self.thread, time * US, 1000 * US, SampleClock::CpuTime, &frames);
     }
 
-    pub fn finish(self) -> Made {
+    pub(crate) fn finish(self) -> Made {
         self.finish_with(Exit::Code(0))
     }
 
-    pub fn finish_with(self, exit: Exit) -> Made {
+    pub(crate) fn finish_with(self, exit: Exit) -> Made {
         self.recorder.finish(Some(exit)).unwrap();
         Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
     }
 
     /// Stops as if the collector had been killed.
-    pub fn cut_off(mut self) -> Made {
+    pub(crate) fn cut_off(mut self) -> Made {
         self.recorder.flush();
         Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
     }
@@ -179,7 +185,7 @@ impl MadeUp {
 
 /// The recordings of a run, which last as long as this does.
 #[derive(Default)]
-pub struct Made {
+pub(crate) struct Made {
     pub recordings: Vec<Recording>,
     files: Vec<NamedTempFile>,
 }

@@ -1,7 +1,7 @@
 use super::*;
 
 /// Four ranks whose clocks disagree, of which rank 2 computes for longer.
-pub fn late_rank_job() -> impl Iterator<Item = Made> {
+pub(super) fn late_rank_job() -> impl Iterator<Item = Made> {
     (0..4).map(|rank| {
         let start = u64::from(4 - rank) * 1_000_000;
         let (rank_count, start_realtime) = (Some(4), 0);
