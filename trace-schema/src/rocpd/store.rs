@@ -18,7 +18,7 @@ pub(super) type Id = i64;
 macro_rules! tables {
     ($($variant:ident = $name:literal: $columns:literal,)*) => {
         #[derive(Clone, Copy)]
-        pub enum Table { $($variant),* }
+        pub(super) enum Table { $($variant),* }
 
         const TABLES: &[(&str, &str)] = &[$(($name, $columns)),*];
     };

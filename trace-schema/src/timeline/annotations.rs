@@ -19,7 +19,7 @@ macro_rules! fixed_keys {
         #[derive(Clone, Copy)]
         enum Fixed { $($key,)* }
 
-        pub const FIXED_KEYS: &[&str] = &[$(stringify!($key),)*];
+        pub(crate) const FIXED_KEYS: &[&str] = &[$(stringify!($key),)*];
     };
 }
 
