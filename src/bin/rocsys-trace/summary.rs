@@ -1,7 +1,7 @@
 //! `rocsys-trace summary`.
 
 use anyhow::{Result, bail};
-use rocsys::{runs, terminal};
+use rocsys::{messages::warn, runs, terminal};
 use rocsys_report::summary::{Stacks, write_folded};
 use rocsys_trace_schema::{Recording, RecordingError, SampleClock};
 use std::{
@@ -14,7 +14,7 @@ use std::{
 /// Say where the time went, and why each GPU was idle
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// An output directory (its latest run, with all ranks) or a recording
     run: PathBuf,
     /// Show this many rows in each table of the text, and twice as many ranges
@@ -49,8 +49,8 @@ enum Source {
     Realtime,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let recordings = runs::open(&arguments.run)?;
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
+    let recordings = runs::latest(&arguments.run)?.open()?;
     let mut out = BufWriter::new(io::stdout().lock());
     let remarks = if let Some(source) = arguments.folded {
         fold(&recordings, source, &mut out)?;
@@ -66,13 +66,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             let text = summary.text(terminal::style(io::stdout()), arguments.top.get());
             out.write_all(text.as_bytes())?;
         }
-        if arguments.csv { summary.trust.remarks } else { Vec::new() }
+        if arguments.csv { summary.remarks().to_vec() } else { Vec::new() }
     };
     out.flush()?;
     // These formats have no place for the statement of trust.
-    for remark in remarks {
-        eprintln!("rocsys-trace: {}", rocsys_report::text::printable(&remark));
-    }
+    remarks.iter().for_each(warn);
     Ok(ExitCode::SUCCESS)
 }
 

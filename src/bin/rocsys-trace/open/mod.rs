@@ -2,11 +2,11 @@
 
 mod server;
 
-use crate::{export::max_events, merge::Job};
+use crate::{export::max_events, job::Job};
 use anyhow::{Context, Result};
 use rocsys::{
     export::{self, Format},
-    messages::warn,
+    messages::{say, warn},
     runs,
 };
 use server::{ORIGIN, Offer};
@@ -25,7 +25,7 @@ const UI_PORT: u16 = 9001;
 /// Open a run's trace in ui.perfetto.dev, without uploading it
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  rocsys-trace open rocsys-app-output")]
-pub struct Arguments {
+pub(crate) struct Arguments {
     /// An output directory, a recording or a trace file
     run: PathBuf,
     /// Listen here instead, and forward port 9001 to it with ssh; 0 takes any free port
@@ -39,7 +39,7 @@ pub struct Arguments {
     keep_serving: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<ExitCode> {
+pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let Trace { file, name } = Trace::of(&arguments.run)?;
     let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, arguments.port)).with_context(|| {
         let port = arguments.port;
@@ -71,7 +71,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             Command::new("xdg-open").arg(link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
     }
     for () in deliveries.iter().take(if arguments.keep_serving { usize::MAX } else { 1 }) {
-        eprintln!("rocsys-trace: the browser has the trace");
+        say("the browser has the trace");
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -103,7 +103,7 @@ impl Trace {
         {
             return Self::open(trace);
         }
-        eprintln!("rocsys-trace: making a trace of {}", run.display());
+        say(format_args!("making a trace of {}", run.display()));
         let write = || -> Result<File> {
             let directory = tempfile::tempdir()?;
             let path = directory.path().join("trace");

@@ -1,4 +1,4 @@
-//! The ranks of a job on one timeline. `rocsys-trace merge` is `export` of a whole job.
+//! The ranks of a job on one timeline, and what they lack.
 
 use anyhow::{Result, ensure};
 use rocsys::{
@@ -8,20 +8,14 @@ use rocsys::{
     terminal,
 };
 use rocsys_report::{alignment::Alignment, text};
-use rocsys_trace_schema::{Excerpt, Exit, Recording, Run};
+use rocsys_trace_schema::{Excerpt, Exit, Origin, Recording, Run};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const EXAMPLES: &str = "Example:
-  mpirun -n 8 rocsys-run -o out -- ./app
-  rocsys-trace merge out -o job.pftrace";
-
-/// More ranks than any job has; a larger count is a mistake in the environment.
-const MAX_RANKS: u32 = 1 << 24;
 /// Each rank's own remarks are in the trace, so the terminal gets only some.
 const MAX_REMARKS: usize = 8;
 
 /// The recordings of a run, on one clock.
-pub struct Job<'a> {
+pub(crate) struct Job<'a> {
     pub recordings: Vec<Recording>,
     wanted: Option<&'a Ids>,
     is_directory: bool,
@@ -40,7 +34,11 @@ fn ranks_in(run: &Run) -> BTreeSet<u32> {
 
 impl<'a> Job<'a> {
     /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
-    pub fn open(files: &RunFiles, is_directory: bool, wanted: Option<&'a Ids>) -> Result<Self> {
+    pub(crate) fn open(
+        files: &RunFiles,
+        is_directory: bool,
+        wanted: Option<&'a Ids>,
+    ) -> Result<Self> {
         let mut recordings = Vec::new();
         for path in files.paths() {
             match Recording::open(path) {
@@ -66,7 +64,7 @@ impl<'a> Job<'a> {
         self.wanted.is_none_or(|wanted| wanted.contains(rank))
     }
 
-    pub fn excerpts(&self) -> Vec<Excerpt<'_>> {
+    pub(crate) fn excerpts(&self) -> Vec<Excerpt<'_>> {
         let excerpt = |recording| {
             let (mut excerpt, ranks) = (Excerpt::new(recording), ranks_in(recording.run()));
             if self.wanted.is_some() {
@@ -81,7 +79,7 @@ impl<'a> Job<'a> {
     }
 
     /// Says how the ranks were aligned and what they lack, here and in the trace.
-    pub fn report(&self, excerpts: &mut [Excerpt<'_>]) {
+    pub(crate) fn report(&self, excerpts: &mut [Excerpt<'_>]) {
         let runs: Vec<&Run> = excerpts.iter().map(|it| it.recording().run()).collect();
         let mut notices = Vec::new();
         if runs.len() > 1 {
@@ -112,8 +110,8 @@ impl<'a> Job<'a> {
     fn absences(&self) -> Vec<String> {
         let origins = || self.recordings.iter().map(|it| &it.run().origin);
         let present: BTreeSet<u32> = origins().filter_map(|origin| origin.rank).collect();
-        let count = origins().filter_map(|origin| origin.rank.and(origin.rank_count)).max();
-        let count = count.or(present.last().copied()).unwrap_or(0).min(MAX_RANKS);
+        let count = origins().filter_map(|origin| origin.job_size()).max();
+        let count = count.or(present.last().map(|&last| last.min(Origin::MAX_RANKS))).unwrap_or(0);
         let filter = origins().find_map(|origin| origin.settings.get(RANK_FILTER_OUTPUT.name));
         let filter = filter.and_then(|text| Ids::parse(text).ok());
         let (missing, filtered): (Vec<u32>, Vec<u32>) = (0..count)
