@@ -9,6 +9,19 @@ pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+/// Appends a byte and then a value, with one test for room where the value is [`short`].
+#[inline(always)]
+pub(crate) fn put_after(out: &mut Vec<u8>, first: u8, value: u64) {
+    if value >= 1 << 28 {
+        out.push(first);
+        return put(out, value);
+    }
+    let (bytes, len) = short(value);
+    let end = out.len() + 1 + len;
+    out.extend_from_slice(&(u64::from(bytes) << 8 | u64::from(first)).to_le_bytes());
+    out.truncate(end);
+}
+
 /// The bytes of a value below 2^28, as a little-endian word, and their count. It has no branch,
 /// which the gaps between events would have mispredicted.
 #[inline(always)]
@@ -124,11 +137,12 @@ mod tests {
     }
 
     #[test]
-    fn short_gives_the_bytes_of_put() {
-        for value in (0..28).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (2 << bits) - 1]) {
-            let (mut expected, (word, len)) = (Vec::new(), short(value));
+    fn the_quick_forms_give_the_bytes_of_put() {
+        for value in (0..63).flat_map(|bits| [(1 << bits) - 1, 1 << bits, (2 << bits) - 1]) {
+            let (mut expected, mut found) = (vec![7, 9], vec![7]);
             put(&mut expected, value);
-            assert_eq!(word.to_le_bytes()[..len], expected, "{value}");
+            put_after(&mut found, 9, value);
+            assert_eq!(found, expected, "{value}");
         }
     }
 }

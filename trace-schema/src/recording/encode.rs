@@ -4,7 +4,7 @@ use super::{Text, interning::Tables, op, operation_tag, value_tag};
 use crate::{
     Arg, Ending, Frame, GpuWork, Nanos, Operation, Reading, SampleClock, SliceId, SliceKind,
     ThreadId, Value,
-    varint::{put, zigzag},
+    varint::{put, put_after, zigzag},
 };
 use std::{mem, rc::Rc};
 
@@ -164,16 +164,14 @@ impl Encoder {
     fn start_on_thread(&mut self, op: u8, thread: ThreadId, time: Nanos) {
         if self.current_thread != Some(thread) {
             self.current_thread = Some(thread);
-            self.entries.push(op::THREAD);
-            put(&mut self.entries, thread.0.into());
+            put_after(&mut self.entries, op::THREAD, thread.0.into());
         }
         self.start(op, time);
     }
 
     #[inline(always)]
     fn start(&mut self, op: u8, time: Nanos) {
-        self.entries.push(op);
-        put(&mut self.entries, zigzag(time.wrapping_sub(self.previous_time) as i64));
+        put_after(&mut self.entries, op, zigzag(time.wrapping_sub(self.previous_time) as i64));
         self.previous_time = time;
         self.latest = self.latest.max(time);
     }
@@ -183,6 +181,7 @@ impl Encoder {
         self.entries.append(&mut self.pending);
     }
 
+    #[inline(always)]
     fn put_text(&mut self, text: &impl Text) {
         let slot = text.slot(&mut self.tables, &mut self.entries);
         put(&mut self.pending, slot.into());

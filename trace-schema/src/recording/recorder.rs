@@ -196,6 +196,7 @@ impl Recorder {
     }
 
     /// Records a slice of 1 ns: a mark, a notice or a call too short to time.
+    #[inline]
     pub fn instant(
         &mut self,
         thread: ThreadId,
@@ -204,12 +205,17 @@ impl Recorder {
         name: impl Text,
         args: &[Arg<&str>],
     ) {
-        let slice = match args {
-            [] => self.begin(thread, time, kind, name),
-            _ => self.begin_with_args(thread, time, kind, name, 0, args),
-        };
+        self.next_slice += 1;
+        self.tally.add_slice(kind);
         self.tally.open = self.tally.open.saturating_sub(1);
-        self.close(thread, slice, self.latest(thread) + 1, Ending::Normal);
+        let timeline = &mut self.timelines[thread.index()];
+        let time = timeline.advance(time);
+        match args {
+            [] => self.encoder.begin(thread, time, kind, name),
+            _ => self.encoder.begin_with_args(thread, time, kind, name, 0, args),
+        }
+        self.encoder.end(thread, timeline.advance(time + 1), Ending::Normal);
+        self.flush_if_full();
     }
 
     /// The time of a thread's latest event.
