@@ -17,7 +17,7 @@ use std::{
 };
 
 /// Writes the outputs and reports on them. Says whether all is there.
-pub fn conclude(settings: &Settings, names: &OutputNames) -> bool {
+pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let recording = match Recording::open(names.recording()) {
         Ok(recording) => recording,
         Err(error) => {

@@ -13,11 +13,11 @@ use std::{
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
 /// From now on, prints only errors and what is [`insist`]ed on.
-pub fn mute() {
+pub(crate) fn mute() {
     IS_MUTED.store(true, Relaxed);
 }
 
-pub fn is_muted() -> bool {
+pub(crate) fn is_muted() -> bool {
     IS_MUTED.load(Relaxed)
 }
 
@@ -28,7 +28,7 @@ pub fn say(message: impl Display) {
 }
 
 /// Prints one line in one write, so that the ranks of a job do not mix theirs.
-pub fn insist(message: impl Display) {
+pub(crate) fn insist(message: impl Display) {
     let line = format!("rocsys: {}\n", printable(&message.to_string()));
     // With nowhere to print, the files are still worth writing.
     _ = io::stderr().write_all(line.as_bytes());

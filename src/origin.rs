@@ -7,7 +7,7 @@ use crate::{
 use rocsys_trace_schema::{Host, Origin};
 use std::{env, ffi::OsString, fs, time::SystemTime};
 
-pub fn describe(command: &[OsString], settings: &Settings) -> Origin {
+pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
     let text = |text: &OsString| text.to_string_lossy().into_owned();
     let (rank, rank_count) = ranks::rank();
     let environment = env::vars_os().map(|(name, value)| (text(&name), text(&value)));

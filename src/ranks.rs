@@ -67,18 +67,18 @@ fn current_launcher() -> Option<&'static Launcher> {
 }
 
 /// The rank of this process and the number of ranks, as far as a launcher has said.
-pub fn rank() -> (Option<u32>, Option<u32>) {
+pub(crate) fn rank() -> (Option<u32>, Option<u32>) {
     current_launcher()
         .map_or((None, None), |it| (number(it.rank), it.count.iter().find_map(|name| number(name))))
 }
 
 /// Whether this process is to be traced.
-pub fn writes(settings: &Settings) -> bool {
+pub(crate) fn writes(settings: &Settings) -> bool {
     rank().0.is_none_or(|rank| settings.ids(RANK_FILTER_OUTPUT).contains(rank))
 }
 
 /// Whether this process is to print more than errors and losses.
-pub fn speaks(settings: &Settings) -> bool {
+pub(crate) fn speaks(settings: &Settings) -> bool {
     rank().0.is_none_or(|rank| match settings.text(RANK_FILTER_LOGS) {
         "" => rank == settings.ids(RANK_FILTER_OUTPUT).lowest().unwrap_or(0),
         _ => settings.ids(RANK_FILTER_LOGS).contains(rank),
@@ -86,13 +86,13 @@ pub fn speaks(settings: &Settings) -> bool {
 }
 
 /// What the ranks of one job have in common.
-pub struct Job {
+pub(crate) struct Job {
     pub description: String,
     /// If not, a later job can have the same description.
     pub has_id: bool,
 }
 
-pub fn job() -> Job {
+pub(crate) fn job() -> Job {
     let values = |names: &[&str]| names.iter().map(env::var_os).collect::<Vec<_>>();
     let id = values(current_launcher().map_or(&[], |it| it.job));
     Job {

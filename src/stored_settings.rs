@@ -4,7 +4,7 @@ use crate::settings::{PREFIXES, Settings};
 use anyhow::{Context, Result};
 use std::{env, path::Path};
 
-pub fn of_program(path: &Path) -> Result<Settings> {
+pub(crate) fn of_program(path: &Path) -> Result<Settings> {
     let stored = rocsys_rewriter::stored_settings(path);
     parse(stored.iter().map(|(name, value)| (&**name, &**value)))
         .with_context(|| format!("the settings stored in {}", path.display()))

@@ -9,7 +9,7 @@ const KEPT_PAIRS: usize = 4096;
 
 /// A reading of the clock that records are stamped with: the TSC, or else nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticks(pub u64);
+pub(crate) struct Ticks(pub u64);
 
 pub fn boot_time() -> Nanos {
     let now = clock_gettime_dynamic(DynamicClockId::Known(ClockId::Boottime));
@@ -45,14 +45,14 @@ struct Segment {
 }
 
 /// Interpolates between pairs of readings of both clocks.
-pub struct Clock {
+pub(crate) struct Clock {
     uses_tsc: bool,
     pairs: Vec<(u64, Nanos)>,
     segment: Segment,
 }
 
 impl Clock {
-    pub fn new(uses_tsc: bool) -> Self {
+    pub(crate) fn new(uses_tsc: bool) -> Self {
         let mut clock = Self { uses_tsc, pairs: Vec::new(), segment: Segment::default() };
         clock.mark();
         clock.mark();
@@ -60,7 +60,7 @@ impl Clock {
     }
 
     /// Takes a new pair. All earlier times can now be converted without guessing.
-    pub fn mark(&mut self) -> (Ticks, Nanos) {
+    pub(crate) fn mark(&mut self) -> (Ticks, Nanos) {
         let read = |_| {
             let (before, time, after) = (read_tsc(), boot_time(), read_tsc());
             let window = after.saturating_sub(before);
@@ -78,7 +78,7 @@ impl Clock {
     }
 
     #[inline(always)]
-    pub fn nanos_at(&mut self, Ticks(ticks): Ticks) -> Nanos {
+    pub(crate) fn nanos_at(&mut self, Ticks(ticks): Ticks) -> Nanos {
         let mut offset = ticks.wrapping_sub(self.segment.ticks);
         if offset > self.segment.len || self.segment.len == 0 {
             offset = self.move_to(ticks);
@@ -99,7 +99,7 @@ impl Clock {
     }
 
     /// About what a record costs the program, in picoseconds: a little more than its time stamp.
-    pub fn record_cost(&self) -> u64 {
+    pub(crate) fn record_cost(&self) -> u64 {
         const READS: u64 = 100;
         #[allow(unsafe_code)]
         let stamp = || match self.uses_tsc {

@@ -52,7 +52,7 @@ pub(crate) struct SliceFilter {
 }
 
 impl SliceFilter {
-    pub fn new(filter: &Filter, run_start: Nanos) -> Self {
+    pub(crate) fn new(filter: &Filter, run_start: Nanos) -> Self {
         let [from, to] =
             [filter.window.start, filter.window.end].map(|it| it.saturating_add(run_start));
         Self {
@@ -62,12 +62,12 @@ impl SliceFilter {
     }
 
     #[inline(always)]
-    pub fn covers(&self, time: Nanos) -> bool {
+    pub(crate) fn covers(&self, time: Nanos) -> bool {
         self.window.contains(&time)
     }
 
     #[inline(always)]
-    pub fn keeps(&self, kind: SliceKind, begin: Nanos) -> bool {
+    pub(crate) fn keeps(&self, kind: SliceKind, begin: Nanos) -> bool {
         self.hidden_kinds >> kind as u8 & 1 == 0 && self.covers(begin)
     }
 }

@@ -37,7 +37,7 @@ impl MappedHeader {
     }
 }
 
-pub struct SharedMemory {
+pub(crate) struct SharedMemory {
     file: File,
     header: Arc<MappedHeader>,
     ring_len: usize,
@@ -46,7 +46,7 @@ pub struct SharedMemory {
 
 impl SharedMemory {
     /// Checks and maps `memory`, and passes its doorbell on to the eventfd `wake`.
-    pub fn open(memory: OwnedFd, wake: Arc<OwnedFd>) -> io::Result<Self> {
+    pub(crate) fn open(memory: OwnedFd, wake: Arc<OwnedFd>) -> io::Result<Self> {
         let foreign = || io::Error::other("it has the runtime of another rocsys build");
         let is_sealed = fcntl_get_seals(&memory)?.contains(SealFlags::SHRINK);
         let file = File::from(memory);
@@ -68,16 +68,16 @@ impl SharedMemory {
         Ok(Self { file, header, ring_len, slot_capacity })
     }
 
-    pub fn header(&self) -> &Header {
+    pub(crate) fn header(&self) -> &Header {
         self.header.get()
     }
 
-    pub fn slots_used(&self) -> usize {
+    pub(crate) fn slots_used(&self) -> usize {
         (self.header().slots_used.load(Acquire) as usize).min(self.slot_capacity)
     }
 
     /// Maps a slot below [`slots_used`](Self::slots_used).
-    pub fn slot(&self, index: usize) -> io::Result<Slot> {
+    pub(crate) fn slot(&self, index: usize) -> io::Result<Slot> {
         assert!(index < self.slot_capacity);
         let len = shared::slot_len(self.ring_len);
         let map = MmapOptions::new()
@@ -108,19 +108,19 @@ fn watch(header: &MappedHeader, wake: &OwnedFd) {
     }
 }
 
-pub struct Slot {
+pub(crate) struct Slot {
     map: MmapRaw,
     pub ring_len: usize,
 }
 
 impl Slot {
-    pub fn control(&self) -> &Control {
+    pub(crate) fn control(&self) -> &Control {
         // SAFETY: as for the header.
         unsafe { &*self.map.as_ptr().cast() }
     }
 
     /// Replaces the contents of `copy` with bytes of the ring and its overhang.
-    pub fn read(&self, offset: usize, len: usize, copy: &mut Vec<u8>) {
+    pub(crate) fn read(&self, offset: usize, len: usize, copy: &mut Vec<u8>) {
         assert!(PAGE_LEN + offset + len <= self.map.len());
         copy.clear();
         copy.reserve(len);

@@ -13,7 +13,7 @@ const CHUNK_LEN: usize = 2 * MAX_RECORD_LEN;
 /// A record that claims to be this much later than the present would block its ring for good.
 const FAR_FUTURE: u64 = 1 << 34;
 
-pub struct Ring {
+pub(crate) struct Ring {
     slot: Slot,
     /// The position of the start of `chunk`, up to which the writer may reuse the ring.
     tail: u64,
@@ -27,15 +27,15 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub fn new(slot: Slot) -> Self {
+    pub(crate) fn new(slot: Slot) -> Self {
         Self { slot, tail: 0, chunk: Vec::new(), read: 0, wrap: 0, damage: 0 }
     }
 
-    pub fn dropped(&self) -> u64 {
+    pub(crate) fn dropped(&self) -> u64 {
         self.slot.control().dropped.load(Relaxed)
     }
 
-    pub fn is_filling(&self) -> bool {
+    pub(crate) fn is_filling(&self) -> bool {
         let control = self.slot.control();
         let used = control.published().wrapping_sub(self.tail);
         used > 0 && control.is_writer_waiting()
@@ -45,7 +45,11 @@ impl Ring {
     /// Offers each record from before `now` to `take`, until that declines one, whose time is then
     /// returned. It will be offered again.
     #[inline(always)]
-    pub fn read(&mut self, now: Ticks, mut take: impl FnMut(&Record<'_>) -> bool) -> Option<Ticks> {
+    pub(crate) fn read(
+        &mut self,
+        now: Ticks,
+        mut take: impl FnMut(&Record<'_>) -> bool,
+    ) -> Option<Ticks> {
         // More than a ring's worth cannot be from before `now`, whatever it claims.
         let limit = self.tail.saturating_add(2 * self.slot.ring_len as u64);
         let mut is_fresh = false;

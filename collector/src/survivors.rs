@@ -5,7 +5,7 @@ use rocsys_trace_schema::Survivor;
 use std::{fs, thread, time::Duration};
 
 /// The live processes started after `first_pid` whose environment holds `channel_name`.
-pub fn find(first_pid: u32, channel_name: &str) -> Vec<Survivor> {
+pub(crate) fn find(first_pid: u32, channel_name: &str) -> Vec<Survivor> {
     let load = fs::read_to_string("/proc/loadavg").unwrap_or_default();
     let last_pid =
         load.split_whitespace().last().and_then(|pid| pid.parse().ok()).unwrap_or(u32::MAX);

@@ -39,7 +39,7 @@ pub fn count(count: u64) -> String {
 }
 
 /// Such as `1 run` or `1,200 runs`.
-pub(crate) fn counted(number: u64, noun: &str) -> String {
+pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
 }
 

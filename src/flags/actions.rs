@@ -7,7 +7,7 @@ use crate::settings::{
 };
 use anyhow::{Result, bail};
 
-pub const TIMERS: &[&str] = &["cputime", "realtime"];
+pub(super) const TIMERS: &[&str] = &["cputime", "realtime"];
 
 fn choices(
     values: &[String],
@@ -24,26 +24,26 @@ fn is_on(values: &[String]) -> Result<bool> {
     }
 }
 
-pub fn preset(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn preset(settings: &mut Settings, values: &[String]) -> Result<()> {
     values.iter().try_for_each(|name| presets::load(name).map(|preset| settings.extend(preset)))
 }
 
-pub fn output(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn output(settings: &mut Settings, values: &[String]) -> Result<()> {
     [OUTPUT_PATH, OUTPUT_PREFIX]
         .iter()
         .zip(values)
         .try_for_each(|(setting, value)| settings.set(setting, value))
 }
 
-pub fn config(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn config(settings: &mut Settings, values: &[String]) -> Result<()> {
     settings.set(CONFIG_FILE, &values.join(":"))
 }
 
-pub fn verbose(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn verbose(settings: &mut Settings, values: &[String]) -> Result<()> {
     settings.set(VERBOSE, values.first().map_or("1", String::as_str))
 }
 
-pub fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
     let formats = choices(
         values,
         &["proto", "chrome", "rocpd", "text", "json"],
@@ -59,7 +59,7 @@ pub fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn profile_format(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn profile_format(settings: &mut Settings, values: &[String]) -> Result<()> {
     let formats = choices(values, &["text", "json", "console"], &[])?;
     if !settings.is_set(PROFILE) {
         settings.turn(PROFILE, true);
@@ -72,7 +72,7 @@ pub fn profile_format(settings: &mut Settings, values: &[String]) -> Result<()> 
     Ok(())
 }
 
-pub fn sample(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn sample(settings: &mut Settings, values: &[String]) -> Result<()> {
     settings.turn(USE_SAMPLING, true);
     for timer in choices(values, TIMERS, &[])? {
         settings.turn(if timer == "cputime" { SAMPLING_CPUTIME } else { SAMPLING_REALTIME }, true);
@@ -80,7 +80,7 @@ pub fn sample(settings: &mut Settings, values: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
     timer(
         settings,
         values,
@@ -88,7 +88,7 @@ pub fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
     )
 }
 
-pub fn real_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn real_timer(settings: &mut Settings, values: &[String]) -> Result<()> {
     timer(
         settings,
         values,
@@ -118,7 +118,7 @@ fn timer(
         .map_or(Ok(()), |ids| settings.set(threads, &ids.join(",")))
 }
 
-pub fn host(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn host(settings: &mut Settings, values: &[String]) -> Result<()> {
     settings.turn(CPU_FREQ_ENABLED, is_on(values)?);
     if is_on(values)? {
         settings.turn(USE_PROCESS_SAMPLING, true);
@@ -127,7 +127,7 @@ pub fn host(settings: &mut Settings, values: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn device(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn device(settings: &mut Settings, values: &[String]) -> Result<()> {
     settings.turn(USE_AMD_SMI, is_on(values)?);
     if is_on(values)? {
         settings.turn(USE_PROCESS_SAMPLING, true);
@@ -135,7 +135,7 @@ pub fn device(settings: &mut Settings, values: &[String]) -> Result<()> {
     Ok(())
 }
 
-pub fn sources(settings: &mut Settings, values: &[String], is_on: bool) -> Result<()> {
+pub(super) fn sources(settings: &mut Settings, values: &[String], is_on: bool) -> Result<()> {
     const ABSENT: &[&str] = &["kokkosp", "ompt", "rcclp", "mutex-locks", "spin-locks", "rw-locks"];
     for source in choices(values, &["all", "rocm", "amd-smi", "mpip"], ABSENT)? {
         for (setting, name) in [(USE_ROCM, "rocm"), (USE_AMD_SMI, "amd-smi"), (USE_MPIP, "mpip")] {
@@ -150,7 +150,7 @@ pub fn sources(settings: &mut Settings, values: &[String], is_on: bool) -> Resul
     Ok(())
 }
 
-pub fn shorthand(
+pub(super) fn shorthand(
     settings: &mut Settings,
     values: &[String],
     switch: &'static Setting,
@@ -160,7 +160,7 @@ pub fn shorthand(
     values.iter().try_for_each(|value| settings.set(detail, value))
 }
 
-pub fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
     let in_full = |word| match word {
         "hip" => "hip_runtime_api",
         "marker" => "marker_api",
@@ -178,7 +178,7 @@ pub fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
     shorthand(settings, &domains, USE_ROCM, ROCM_DOMAINS)
 }
 
-pub fn parallel(settings: &mut Settings, values: &[String]) -> Result<()> {
+pub(super) fn parallel(settings: &mut Settings, values: &[String]) -> Result<()> {
     let runtimes = choices(values, &["mpi"], &["openmp", "kokkos", "rccl", "shmem", "ucx"])?;
     settings.turn(USE_MPIP, runtimes.is_empty() || runtimes.contains(&"mpi"));
     for runtime in runtimes.iter().filter(|&&runtime| runtime != "mpi") {

@@ -6,7 +6,7 @@ use anyhow::Result;
 
 /// The words that a flag takes.
 #[derive(Clone, Copy)]
-pub enum Takes {
+pub(super) enum Takes {
     /// On or off, or nothing for on.
     Switch,
     One(&'static str),
@@ -19,7 +19,7 @@ pub enum Takes {
 }
 
 #[derive(Clone, Copy)]
-pub enum Action {
+pub(super) enum Action {
     /// Gives the words, joined by commas, to the setting that the flag is named after.
     SetNamesake(&'static Setting),
     /// The same, to each of these.
@@ -29,7 +29,7 @@ pub enum Action {
     Nothing(&'static str),
 }
 
-pub struct Flag {
+pub(super) struct Flag {
     /// The long name and its aliases.
     pub names: &'static [&'static str],
     pub short: Option<char>,
@@ -69,7 +69,7 @@ use {Action::*, Takes::*};
 /// Applied in this order, whatever their order on the command line; then come the flags that are
 /// named after settings.
 #[rustfmt::skip]
-pub const FLAGS: &[Flag] = &[
+pub(super) const FLAGS: &[Flag] = &[
     flag(&["preset"], ' ', One("NAME|FILE"), Custom(preset), "Start from a bundle of settings (see --list-presets)"),
     flag(&["output"], 'o', Several("DIR [PREFIX]", 2), Custom(output), "Where the files go [default: rocsys-<program>-output]"),
     flag(&["output-format"], ' ', Several("FORMAT", MANY), Custom(output_format), "Write exactly these: proto, chrome, rocpd, text, json"),

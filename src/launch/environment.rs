@@ -14,11 +14,11 @@ use std::{
 };
 
 /// In the order given, which the program can see.
-pub struct Environment(pub Vec<(OsString, OsString)>);
+pub(super) struct Environment(pub Vec<(OsString, OsString)>);
 
 impl Environment {
     /// Our own, with what config files set for the program.
-    pub fn new(settings: &Settings) -> Self {
+    pub(super) fn new(settings: &Settings) -> Self {
         let mut environment = Self(env::vars_os().collect());
         settings.exports.iter().for_each(|(name, value)| environment.set(name, value));
         environment
@@ -34,7 +34,7 @@ impl Environment {
     }
 
     /// Puts the runtime before any library that is preloaded already.
-    pub fn preload(&mut self, runtime: &Path, config: &str) {
+    pub(super) fn preload(&mut self, runtime: &Path, config: &str) {
         const PRELOAD: &str = "LD_PRELOAD";
         let libraries: Vec<_> =
             [runtime.as_os_str()].into_iter().chain(self.get(PRELOAD)).collect();
@@ -43,7 +43,7 @@ impl Environment {
     }
 
     /// Has CUDA's driver and NVTX call the runtime, and tells it where CUPTI can be found.
-    pub fn add_cuda(&mut self, runtime: &Path, config: &str) {
+    pub(super) fn add_cuda(&mut self, runtime: &Path, config: &str) {
         self.inject("NVTX_INJECTION64_PATH", runtime, "NVTX ranges and marks");
         if Config(config.as_bytes()).is_on(key::CUDA) {
             self.inject("CUDA_INJECTION64_PATH", runtime, "CUDA calls and GPU work");

@@ -15,23 +15,23 @@ use std::{path::Path, thread, time::Duration};
 pub type Preparation = Box<dyn FnOnce(u32, &Path) -> Result<()>>;
 
 /// The runtime's constructor connects to the socket, and waits until this end is closed.
-pub struct Hold {
+pub(super) struct Hold {
     socket: Channel,
     preparation: Preparation,
 }
 
 impl Hold {
     /// Call after the last fork, so that no other process keeps the socket open.
-    pub fn new(preparation: Preparation) -> Result<Self> {
+    pub(super) fn new(preparation: Preparation) -> Result<Self> {
         Ok(Self { socket: Channel::bind()?, preparation })
     }
 
-    pub fn runtime_field(&self) -> String {
+    pub(super) fn runtime_field(&self) -> String {
         Field(key::HOLD, self.socket.name()).to_string()
     }
 
     /// If the preparation fails, the program is ended before it has begun.
-    pub fn prepare(self, program: Pid, runtime: &Path) -> Result<()> {
+    pub(super) fn prepare(self, program: Pid, runtime: &Path) -> Result<()> {
         let Self { socket, preparation } = self;
         let line = loop {
             let step = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };

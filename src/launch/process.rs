@@ -49,20 +49,20 @@ pub fn fork() -> io::Result<Option<Pid>> {
 }
 
 /// Ends a forked child without the exit handlers that belong to its parent.
-pub fn exit_now(status: i32) -> ! {
+pub(crate) fn exit_now(status: i32) -> ! {
     _ = io::stdout().flush();
     // SAFETY: always allowed.
     unsafe { libc::_exit(status) }
 }
 
 /// 0 if the group's leader is outside this PID namespace, as in a container. rustix denies that.
-pub fn group_id() -> i32 {
+pub(crate) fn group_id() -> i32 {
     // SAFETY: always allowed.
     unsafe { libc::getpgrp() }
 }
 
 /// Can be 0, like [`group_id`].
-pub fn session_id() -> i32 {
+pub(crate) fn session_id() -> i32 {
     // SAFETY: always allowed.
     unsafe { libc::getsid(0) }
 }
@@ -162,7 +162,7 @@ impl Held {
 
 /// Lets go of the descriptors that were meant for the program, all but stderr, so that whoever
 /// is at their other ends sees the program close them.
-pub fn release_inherited_descriptors(keep_stdout: bool) -> io::Result<()> {
+pub(crate) fn release_inherited_descriptors(keep_stdout: bool) -> io::Result<()> {
     let null = fs::OpenOptions::new().read(true).write(true).open("/dev/null")?;
     rustix::stdio::dup2_stdin(&null)?;
     if !keep_stdout {

@@ -28,7 +28,7 @@ pub struct CannotRun {
 }
 
 impl CannotRun {
-    pub fn from_exec(path: &Path, error: &io::Error) -> Self {
+    pub(crate) fn from_exec(path: &Path, error: &io::Error) -> Self {
         let (status, reason) = match error.kind() {
             io::ErrorKind::NotFound => (
                 127,
@@ -68,7 +68,7 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf, CannotRun> {
 }
 
 /// Why the loader will not put the runtime into this program, if it will not.
-pub fn obstacle(path: &Path) -> Option<&'static str> {
+pub(super) fn obstacle(path: &Path) -> Option<&'static str> {
     let facts = path.metadata().ok()?;
     if facts.mode() & 0o4000 != 0 && facts.uid() != getuid().as_raw() {
         return Some("is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit");

@@ -107,7 +107,7 @@ fn wait_for(signals: &sigset_t) -> Arrival {
 
 /// A signal does not say whether it was sent to one process or to its whole group, where the
 /// program has had it already. An idle member of the group can tell: it gets only the second kind.
-pub struct Forwarder {
+pub(crate) struct Forwarder {
     witness: Pid,
     line: UnixStream,
     /// Whether a signal to stop has come since the last one to continue.
@@ -115,7 +115,7 @@ pub struct Forwarder {
 }
 
 impl Forwarder {
-    pub fn new() -> io::Result<Self> {
+    pub(crate) fn new() -> io::Result<Self> {
         let (line, mut far_end) = UnixStream::pair()?;
         mask_stops(libc::SIG_BLOCK);
         if let Some(witness) = process::fork()? {
@@ -136,7 +136,7 @@ impl Forwarder {
         process::exit_now(0)
     }
 
-    pub fn forward_until_end(mut self, program: Pid) -> Exit {
+    pub(crate) fn forward_until_end(mut self, program: Pid) -> Exit {
         loop {
             match process::try_wait(program) {
                 Some(exit) => return exit,
@@ -217,7 +217,7 @@ impl Drop for Forwarder {
 }
 
 /// Ends this process as `signal` ended the program, without a core dump to replace the program's.
-pub fn die_of(signal: c_int) -> ! {
+pub(crate) fn die_of(signal: c_int) -> ! {
     _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     _ = rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable);
     // SAFETY: installs no handler.

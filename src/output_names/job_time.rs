@@ -19,7 +19,7 @@ const START_SPREAD: Duration = Duration::from_secs(600);
 ///
 /// The ranks share nothing but `directory`, so they agree by hidden files there, each written
 /// once. Locks would not do: many cluster file systems have none.
-pub fn agree(
+pub(super) fn agree(
     directory: &Path,
     own_time: &str,
     claim: impl Fn(&str) -> io::Result<()>,

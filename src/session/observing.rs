@@ -14,7 +14,7 @@ const DEFAULT_POLLING_LIMIT_HZ: f64 = 100.0;
 const MAX_THREAD_RANGES: usize = 128;
 
 /// Refuses plans that cannot be carried out.
-pub fn check(settings: &Settings) -> Result<()> {
+pub(super) fn check(settings: &Settings) -> Result<()> {
     let Some(plan) = sampling(settings, 0) else { return Ok(()) };
     let lists = [&plan.cpu_time, &plan.real_time].into_iter().flatten().flat_map(|it| &it.threads);
     ensure!(
@@ -27,7 +27,7 @@ pub fn check(settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-pub fn sampling(settings: &Settings, start: Nanos) -> Option<SamplingPlan> {
+pub(super) fn sampling(settings: &Settings, start: Nanos) -> Option<SamplingPlan> {
     let clock = |rate: &Setting, delay: &Setting, threads: &Setting| {
         let rate = if settings.number(rate) > 0.0 { rate } else { SAMPLING_FREQ };
         let delay = if settings.number(delay) >= 0.0 { delay } else { SAMPLING_DELAY };
@@ -59,7 +59,7 @@ pub fn sampling(settings: &Settings, start: Nanos) -> Option<SamplingPlan> {
     })
 }
 
-pub fn polling(settings: &Settings) -> Option<PollingPlan> {
+pub(super) fn polling(settings: &Settings) -> Option<PollingPlan> {
     let rate = Some(settings.number(PROCESS_SAMPLING_FREQ)).filter(|&rate| rate > 0.0);
     let rate = rate.unwrap_or(settings.number(SAMPLING_FREQ).min(DEFAULT_POLLING_LIMIT_HZ));
     let metrics = [
@@ -91,7 +91,7 @@ pub fn polling(settings: &Settings) -> Option<PollingPlan> {
 }
 
 /// The runtime's part in the plans, once the collector has said what it does itself.
-pub fn runtime_fields(settings: &Settings, start: Nanos, ready: Ready) -> String {
+pub(super) fn runtime_fields(settings: &Settings, start: Nanos, ready: Ready) -> String {
     let sampling = sampling(settings, start);
     let polls_processes = polling(settings).is_some_and(|plan| plan.processes);
     let forks = (polls_processes || sampling.is_some()).then_some(Field(key::FOLLOW_FORKS, ""));

@@ -6,7 +6,7 @@ use rocsys_runtime::config::{Field, key};
 use rocsys_trace_schema::{Nanos, SliceKind};
 
 /// The value of the runtime's variable.
-pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
+pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
     let filter = filter(settings);
     let ring_len = (settings.number(RING_SIZE_KB) as usize * 1024).next_power_of_two();
     let wants = |calls| {
@@ -35,7 +35,12 @@ pub fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String 
     fields
 }
 
-pub fn for_collector(settings: &Settings, root_pid: u32, start: Nanos, uses_tsc: bool) -> Options {
+pub(super) fn for_collector(
+    settings: &Settings,
+    root_pid: u32,
+    start: Nanos,
+    uses_tsc: bool,
+) -> Options {
     Options {
         root_pid,
         start,

@@ -11,7 +11,7 @@ use std::{collections::BTreeMap, env, fs::File, io::Read, path::Path};
 /// Of a file, and of a value once its variables are replaced. Real ones are a hundredth of it.
 const MAX_LEN: usize = 4 << 20;
 
-pub fn read_text(path: &Path) -> Result<String> {
+pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     File::open(path)
         .and_then(|file| {
@@ -22,7 +22,7 @@ pub fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-pub fn read(path: &Path, settings: &mut Settings) -> Result<()> {
+pub(super) fn read(path: &Path, settings: &mut Settings) -> Result<()> {
     parse(&read_text(path)?, &path.display().to_string(), settings)
 }
 

@@ -129,7 +129,7 @@ impl Settings {
 
     /// Takes a name with either prefix or none, in any letter case, and says whether it is one of
     /// ours. Any other gets a remark.
-    pub fn set_by_name(&mut self, name: &str, text: &str) -> Result<bool> {
+    pub(crate) fn set_by_name(&mut self, name: &str, text: &str) -> Result<bool> {
         let bare = bare_name(name);
         if let Some(setting) = named(&bare) {
             // `NAME=` is how scripts unset a variable, where an empty value can mean nothing else.
@@ -170,7 +170,7 @@ impl Settings {
     }
 
     /// A number of seconds, in nanoseconds.
-    pub fn nanos(&self, setting: &Setting) -> u64 {
+    pub(crate) fn nanos(&self, setting: &Setting) -> u64 {
         (self.number(setting) * 1e9) as u64
     }
 
@@ -191,13 +191,13 @@ impl Settings {
     }
 
     /// Whether the category settings keep something that goes by any of `names`.
-    pub fn keeps_category(&self, names: &[&str]) -> bool {
+    pub(crate) fn keeps_category(&self, names: &[&str]) -> bool {
         let lists = |setting| names.iter().any(|name| self.has(setting, name));
         (self.text(ENABLE_CATEGORIES).is_empty() || lists(ENABLE_CATEGORIES))
             && !lists(DISABLE_CATEGORIES)
     }
 
-    pub fn verbosity(&self) -> i64 {
+    pub(crate) fn verbosity(&self) -> i64 {
         match self.text(LOG_LEVEL) {
             _ if self.switch(DEBUG) => 2,
             _ if self.number(VERBOSE) != 0.0 => self.number(VERBOSE) as i64,
@@ -250,7 +250,7 @@ fn nearest(name: &str) -> &'static str {
 }
 
 /// No shell has seen paths from config files, or after `=` in a flag.
-pub fn expand_home(path: &str) -> PathBuf {
+pub(crate) fn expand_home(path: &str) -> PathBuf {
     match (path.strip_prefix("~/"), env::home_dir()) {
         (Some(rest), Some(home)) => home.join(rest),
         _ => Path::new(path).to_owned(),

@@ -11,7 +11,7 @@ use super::{
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-pub struct Preset {
+pub(crate) struct Preset {
     pub name: &'static str,
     pub about: &'static str,
     pub values: &'static [(&'static Setting, &'static str)],
@@ -22,7 +22,7 @@ const OFF: &str = "false";
 const ALL_GPU: (&Setting, &str) = (ROCM_DOMAINS, "hip_api,marker_api,kernel_dispatch,memory_copy");
 
 #[rustfmt::skip]
-pub const PRESETS: &[Preset] = &[
+pub(crate) const PRESETS: &[Preset] = &[
     Preset { name: "balanced", about: "Trace, profile, GPU polling and light sampling",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (SAMPLING_FREQ, "50"), (USE_AMD_SMI, ON)] },
     Preset { name: "detailed", about: "Everything, with all CPUs and GPUs polled",
@@ -78,7 +78,7 @@ const PATHS: &[(&str, &Setting)] = &[
 ];
 
 /// The settings of a built-in preset or of a preset file.
-pub fn load(name: &str) -> Result<Settings> {
+pub(crate) fn load(name: &str) -> Result<Settings> {
     let mut settings = Settings::default();
     let path = expand_home(name);
     let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();

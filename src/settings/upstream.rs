@@ -3,7 +3,7 @@
 use super::{Setting, table::*};
 
 /// Its other domains, which are accepted and give no data.
-pub const ABSENT_DOMAINS: &[&str] = &[
+pub(super) const ABSENT_DOMAINS: &[&str] = &[
     "scratch_memory",
     "hsa_api",
     "hsa_core_api",
@@ -20,7 +20,7 @@ pub const ABSENT_DOMAINS: &[&str] = &[
 ];
 
 /// Its other categories.
-pub const ABSENT_CATEGORIES: &[&str] = &[
+pub(super) const ABSENT_CATEGORIES: &[&str] = &[
     "user",
     "python",
     "pthread",
@@ -50,7 +50,7 @@ pub const ABSENT_CATEGORIES: &[&str] = &[
 ];
 
 /// Older names, and what they are called now.
-pub const RENAMED: &[(&str, &Setting)] = &[
+pub(super) const RENAMED: &[(&str, &Setting)] = &[
     ("USE_PERFETTO", TRACE),
     ("USE_TIMEMORY", PROFILE),
     ("USE_THREAD_SAMPLING", USE_PROCESS_SAMPLING),
@@ -60,7 +60,7 @@ pub const RENAMED: &[(&str, &Setting)] = &[
 ];
 
 /// Its settings that rocsys lacks, and why. A `*` stands for any text.
-pub const ABSENT: &[(&[&str], &str)] = &[
+pub(super) const ABSENT: &[(&[&str], &str)] = &[
     (
         &["TRACE_LEGACY", "TRACE_CACHED", "PERFETTO_BACKEND", "USE_TEMPORARY_FILES"],
         "every output is made from the recording",

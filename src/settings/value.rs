@@ -73,7 +73,7 @@ impl Type {
         })
     }
 
-    pub fn is_list(self) -> bool {
+    pub(crate) fn is_list(self) -> bool {
         matches!(self, Self::Choices(..) | Self::Ids | Self::Patterns | Self::Regions)
     }
 

@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub struct Double {
+pub(crate) struct Double {
     major: u32,
     headers: Vec<PathBuf>,
     driver: PathBuf,
@@ -14,7 +14,7 @@ pub struct Double {
 }
 
 impl Double {
-    pub fn new(major: u32) -> Option<Self> {
+    pub(crate) fn new(major: u32) -> Option<Self> {
         let mut headers = vec![cached("site-packages/nvidia/cu13/include")?, nvtx_include()?];
         if major == 12 {
             headers.insert(0, cached("site-packages/nvidia/cuda_cupti/include")?);
@@ -25,25 +25,25 @@ impl Double {
         Some(Self { major, cupti: cupti.link(&driver).compile()?, headers, driver })
     }
 
-    pub fn scenarios(&self) -> Build {
+    pub(crate) fn scenarios(&self) -> Build {
         build("programs/scenarios.c", &self.headers).link(&self.driver)
     }
 
     /// Puts a copy of CUPTI in a folder of the scratch directory.
-    pub fn install_cupti(&self, scratch: &Scratch, folder: &str) {
+    pub(crate) fn install_cupti(&self, scratch: &Scratch, folder: &str) {
         let file = format!("{folder}/libcupti.so.{}", self.major);
         scratch.write(file, fs::read(&self.cupti).unwrap());
     }
 
     /// Runs a scenario traced, with CUPTI in the toolkit that `CUDA_HOME` names.
-    pub fn traced(&self, scratch: &Scratch, scenario: &str) -> Option<Cmd> {
+    pub(crate) fn traced(&self, scratch: &Scratch, scenario: &str) -> Option<Cmd> {
         self.install_cupti(scratch, "toolkit/extras/CUPTI/lib64");
         let command = scratch.traced(self.scenarios().compile()?).arg(scenario);
         Some(command.env("CUDA_HOME", scratch.path("toolkit")))
     }
 }
 
-pub fn build(source: &str, headers: &[PathBuf]) -> Build {
+pub(crate) fn build(source: &str, headers: &[PathBuf]) -> Build {
     let build = Build::c(Path::new("tests/cuda").join(source)).flags(["-w"]);
     headers.iter().fold(build, Build::include)
 }

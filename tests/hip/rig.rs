@@ -3,7 +3,7 @@
 use rocsys_test_support::{Build, Cmd, HsaDouble, Outcome, Scratch, Table, Work};
 
 /// Defines `work`: each kernel, copy and fill, with its track and the call that it flows from.
-pub const WORK: &str = "
+pub(crate) const WORK: &str = "
     create perfetto table work as
     select w.id, w.name, w.category, w.ts, w.dur, w.arg_set_id as args, track.name as track,
            call.id as call_id, call.name as call, call.ts as call_ts, call.track_id as call_track
@@ -14,41 +14,41 @@ pub const WORK: &str = "
     where w.category in ('rocm_hip_stream', 'rocm_kernel_dispatch', 'rocm_memory_copy')";
 
 /// The begin and duration of each piece of work, as [`times`] gives them.
-pub const TIMES: &str = "select ts, dur from work order by ts, dur";
+pub(crate) const TIMES: &str = "select ts, dur from work order by ts, dur";
 
 /// The begin and duration of each line of the double's log.
-pub fn times(log: &[Work]) -> Vec<String> {
+pub(crate) fn times(log: &[Work]) -> Vec<String> {
     let mut times: Vec<_> = log.iter().map(|w| (w.begin_ns, w.end_ns - w.begin_ns)).collect();
     times.sort_unstable();
     times.iter().map(|(begin, duration)| format!("{begin}|{duration}")).collect()
 }
 
 /// A scratch directory with a GPU.
-pub struct Rig {
+pub(crate) struct Rig {
     pub scratch: Scratch,
     pub gpu: HsaDouble,
 }
 
 impl Rig {
-    pub fn new() -> Option<Self> {
+    pub(crate) fn new() -> Option<Self> {
         Self::with(|gpu| gpu)
     }
 
-    pub fn with(configure: impl FnOnce(HsaDouble) -> HsaDouble) -> Option<Self> {
+    pub(crate) fn with(configure: impl FnOnce(HsaDouble) -> HsaDouble) -> Option<Self> {
         let scratch = Scratch::new();
         let gpu = configure(HsaDouble::new(&scratch)?);
         Some(Self { scratch, gpu })
     }
 
     /// `rocsys-run` on the named parts of `programs/scenarios.hip`.
-    pub fn scenario(&self, names: &[&str]) -> Option<Cmd> {
+    pub(crate) fn scenario(&self, names: &[&str]) -> Option<Cmd> {
         let program = Build::hip("tests/hip/programs/scenarios.hip").roctx().compile()?;
         Some(self.scratch.traced(program).args(names).on(&self.gpu))
     }
 
     /// Demands that the answer to [`TIMES`] is the log's `count` kernels, to the nanosecond.
     #[track_caller]
-    pub fn assert_kernels_as_logged(&self, traced: &Table, count: usize) {
+    pub(crate) fn assert_kernels_as_logged(&self, traced: &Table, count: usize) {
         let (traced, logged) = (traced.lines(), times(&self.gpu.kernels()));
         assert_eq!((traced.len(), logged.len()), (count, count), "kernels traced and logged");
         let difference = traced.iter().zip(&logged).find(|(traced, logged)| traced != logged);
@@ -58,7 +58,7 @@ impl Rig {
 
 /// Demands that neither the tracer nor the double had anything to complain of.
 #[track_caller]
-pub fn assert_nothing_amiss(outcome: &Outcome) {
+pub(crate) fn assert_nothing_amiss(outcome: &Outcome) {
     for word in ["warning", "missing", "dropped", "hsa-double"] {
         assert!(!outcome.stderr.contains(word), "{outcome}");
     }

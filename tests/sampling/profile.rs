@@ -4,22 +4,22 @@ use rocsys_test_support::{Build, Cmd, Scratch, skip};
 use rocsys_trace_schema::{Frame, Reading, Recording, Run, Sample, SampleClock, Sink, ThreadId};
 use std::{collections::BTreeSet, io, path::Path, rc::Rc};
 
-pub fn perf_works() -> Option<()> {
+pub(crate) fn perf_works() -> Option<()> {
     rocsys_collector::check_perf().map_err(|cause| skip(&cause.to_string())).ok().map(drop)
 }
 
-pub fn program(name: &str) -> Build {
+pub(crate) fn program(name: &str) -> Build {
     let directory = "tests/sampling/programs";
     let build = Build::c(format!("{directory}/{name}.c")).include(directory);
     build.flags(["-O2", "-fomit-frame-pointer"])
 }
 
-pub fn sampled(scratch: &Scratch, mode: &str, flags: &[&str], program: &Path) -> Cmd {
+pub(crate) fn sampled(scratch: &Scratch, mode: &str, flags: &[&str], program: &Path) -> Cmd {
     let launcher = scratch.launcher("rocsys-sample").env("ROCSYS_SAMPLING_MODE", mode);
     launcher.args(flags).arg("--").arg(program)
 }
 
-pub struct Stack {
+pub(crate) struct Stack {
     pub thread: ThreadId,
     pub milliseconds: f64,
     pub clock: SampleClock,
@@ -27,7 +27,7 @@ pub struct Stack {
 }
 
 #[derive(Default)]
-pub struct Profile {
+pub(crate) struct Profile {
     pub run: Run,
     pub stacks: Vec<Stack>,
     pub readings: Vec<Reading>,
@@ -53,23 +53,23 @@ impl Sink for Profile {
 }
 
 impl Profile {
-    pub fn of(scratch: &Scratch) -> Self {
+    pub(crate) fn of(scratch: &Scratch) -> Self {
         let recording = Recording::open(scratch.recording()).unwrap();
         let mut profile = Self { run: recording.run().clone(), ..Self::default() };
         recording.replay(&mut profile).unwrap();
         profile
     }
 
-    pub fn within(&self, function: &str) -> impl Iterator<Item = &Stack> {
+    pub(crate) fn within(&self, function: &str) -> impl Iterator<Item = &Stack> {
         self.stacks.iter().filter(move |it| it.frames.iter().any(|it| it.function == function))
     }
 
-    pub fn milliseconds(&self, function: &str) -> f64 {
+    pub(crate) fn milliseconds(&self, function: &str) -> f64 {
         self.within(function).map(|stack| stack.milliseconds).sum()
     }
 
     /// The distinct call paths that lead to a function, with `;` between their frames.
-    pub fn paths_to(&self, function: &str) -> BTreeSet<String> {
+    pub(crate) fn paths_to(&self, function: &str) -> BTreeSet<String> {
         let path = |stack: &Stack| {
             let names: Vec<_> = stack.frames.iter().map(|frame| &*frame.function).collect();
             names[..=names.iter().position(|name| *name == function).unwrap()].join(";")
@@ -79,19 +79,19 @@ impl Profile {
 
     /// Demands that a function was sampled, and always on a whole stack that holds `part`.
     #[track_caller]
-    pub fn reached_through(&self, function: &str, part: &str) {
+    pub(crate) fn reached_through(&self, function: &str, part: &str) {
         let paths = self.paths_to(function);
         let is_right = |path: &String| path.contains(part) && !path.starts_with('[');
         assert!(!paths.is_empty() && paths.iter().all(is_right), "{function}: {paths:#?}");
     }
 
     /// The readings of the track with this title.
-    pub fn track(&self, title: &str) -> Vec<Reading> {
+    pub(crate) fn track(&self, title: &str) -> Vec<Reading> {
         let is_wanted = |reading: &&Reading| self.run.counter(reading.counter).title == title;
         self.readings.iter().filter(is_wanted).copied().collect()
     }
 
-    pub fn titles(&self) -> BTreeSet<&str> {
+    pub(crate) fn titles(&self) -> BTreeSet<&str> {
         self.run.counters.iter().map(|counter| &*counter.title).collect()
     }
 }

@@ -5,8 +5,8 @@ use rusqlite::Connection;
 use serde_json::Value;
 use std::{ffi::OsStr, path::PathBuf};
 
-pub const DATABASE: &str = "out/rocpd.db";
-pub const FAILED: i32 = 65;
+pub(crate) const DATABASE: &str = "out/rocpd.db";
+pub(crate) const FAILED: i32 = 65;
 
 const SETTINGS: [(&str, &str); 13] = [
     ("CI", "ON"),
@@ -34,7 +34,7 @@ const GPU_FILES: [(&str, &str); 6] = [
 ];
 
 /// `command` as upstream's tests run it, on a machine with one GPU, writing into `out/`.
-pub fn as_upstream(scratch: &Scratch, command: Cmd) -> Cmd {
+pub(crate) fn as_upstream(scratch: &Scratch, command: Cmd) -> Cmd {
     for (name, contents) in GPU_FILES {
         scratch.write(format!("sys/class/drm/card0/device/{name}"), contents);
     }
@@ -47,7 +47,7 @@ pub fn as_upstream(scratch: &Scratch, command: Cmd) -> Cmd {
 }
 
 /// A run of `examples/heat.c` with these flags.
-pub fn heat(flags: &[&str], settings: &[(&str, &str)]) -> Option<(Scratch, Outcome)> {
+pub(crate) fn heat(flags: &[&str], settings: &[(&str, &str)]) -> Option<(Scratch, Outcome)> {
     let program = Build::c("examples/heat.c").roctx().flags(["-lm"]).compile()?;
     let scratch = Scratch::new();
     let launcher = scratch.launcher("rocsys-run").envs(settings.iter().copied());
@@ -55,37 +55,37 @@ pub fn heat(flags: &[&str], settings: &[(&str, &str)]) -> Option<(Scratch, Outco
     Some((scratch, outcome))
 }
 
-pub fn validate(scratch: &Scratch, file: impl AsRef<OsStr>) -> Cmd {
+pub(crate) fn validate(scratch: &Scratch, file: impl AsRef<OsStr>) -> Cmd {
     scratch.rocsys("rocsys-trace").arg("validate").arg(file)
 }
 
 /// Applies rule files to the run's database.
-pub fn apply(scratch: &Scratch, rules: &[PathBuf]) -> Outcome {
+pub(crate) fn apply(scratch: &Scratch, rules: &[PathBuf]) -> Outcome {
     validate(scratch, DATABASE).arg("--rules").args(rules).run()
 }
 
-pub fn failures(outcome: &Outcome) -> Vec<&str> {
+pub(crate) fn failures(outcome: &Outcome) -> Vec<&str> {
     outcome.stdout.lines().filter_map(|line| line.strip_prefix("FAIL  ")).collect()
 }
 
-pub fn database(scratch: &Scratch) -> Connection {
+pub(crate) fn database(scratch: &Scratch) -> Connection {
     Connection::open(scratch.path(DATABASE)).unwrap()
 }
 
-pub fn count(scratch: &Scratch, rows: &str) -> i64 {
+pub(crate) fn count(scratch: &Scratch, rows: &str) -> i64 {
     let query = format!("SELECT COUNT(*) FROM {rows}");
     database(scratch).query_row(&query, [], |row| row.get(0)).unwrap()
 }
 
 /// The rows of a JSON profile, over all its ranks.
-pub fn profile_rows(scratch: &Scratch, metric: &str) -> Vec<Value> {
+pub(crate) fn profile_rows(scratch: &Scratch, metric: &str) -> Vec<Value> {
     let json: Value = serde_json::from_str(&scratch.read(format!("out/{metric}.json"))).unwrap();
     let ranks = json["timemory"][metric]["ranks"].as_array().unwrap();
     ranks.iter().flat_map(|rank| rank["graph"].as_array().unwrap().clone()).collect()
 }
 
 /// The name in a row's label.
-pub fn row_name(row: &Value) -> &str {
+pub(crate) fn row_name(row: &Value) -> &str {
     let (_, indented) = row["prefix"].as_str().unwrap().split_once(">>> ").unwrap();
     if row["depth"] == 0 { indented } else { indented.split_once("|_").unwrap().1 }
 }

@@ -23,7 +23,7 @@ use timers::TimerFeed;
 const PATIENCE: Nanos = 10_000_000_000;
 
 #[derive(Default)]
-pub struct Observers {
+pub(crate) struct Observers {
     perf: Option<Sampler>,
     timers: Option<TimerFeed>,
     poller: Option<Poller>,
@@ -37,7 +37,7 @@ pub struct Observers {
 
 impl Observers {
     /// Call while the program is held before its `exec`.
-    pub fn start(options: &Options) -> io::Result<Self> {
+    pub(crate) fn start(options: &Options) -> io::Result<Self> {
         let mut observers = Self {
             poller: options.polling.clone().map(Poller::start).transpose()?.flatten(),
             expects_gpus: options.polling.as_ref().is_some_and(PollingPlan::names_gpus),
@@ -63,7 +63,7 @@ impl Observers {
     }
 
     /// If not, the runtime has to sample CPU time itself.
-    pub fn uses_perf(&self) -> bool {
+    pub(crate) fn uses_perf(&self) -> bool {
         self.perf.is_some()
     }
 
@@ -71,7 +71,7 @@ impl Observers {
         self.perf.is_some() || self.timers.is_some()
     }
 
-    pub fn process_began(&mut self, id: ProcessId, facts: &Process) {
+    pub(crate) fn process_began(&mut self, id: ProcessId, facts: &Process) {
         if let Some(poller) = &mut self.poller {
             poller.watch(id, facts.pid);
         }
@@ -83,7 +83,12 @@ impl Observers {
         }
     }
 
-    pub fn process_ended(&mut self, facts: &Process, threads: crate::process::Threads, end: Nanos) {
+    pub(crate) fn process_ended(
+        &mut self,
+        facts: &Process,
+        threads: crate::process::Threads,
+        end: Nanos,
+    ) {
         if let Some(timers) = &mut self.timers {
             timers.ended(facts, end);
         }
@@ -91,7 +96,7 @@ impl Observers {
     }
 
     /// Takes a pause, or a record of the timer sampler. `None` if it is malformed.
-    pub fn take(
+    pub(crate) fn take(
         &mut self,
         record: &Record<'_>,
         time: Nanos,
@@ -110,7 +115,7 @@ impl Observers {
     }
 
     /// Records what is ready. The rings have been drained up to `now`.
-    pub fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
+    pub(crate) fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
         self.timers.iter_mut().for_each(TimerFeed::flush);
         let Self { perf, timers, roster, waiting, .. } = self;
         let mut must_wait = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
@@ -143,7 +148,7 @@ impl Observers {
     }
 
     /// Waits for the last stacks. Every process has ended or been let go by now.
-    pub fn finish(mut self, recorder: &mut Recorder) {
+    pub(crate) fn finish(mut self, recorder: &mut Recorder) {
         self.poller.iter_mut().for_each(Poller::stop);
         if let Some(warning) = self.perf.as_mut().and_then(Sampler::stop) {
             recorder.warn(warning);

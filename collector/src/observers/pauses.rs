@@ -11,13 +11,13 @@ const WHOLE_PROCESS: u64 = 0;
 
 /// By what was paused, the times of its pauses and resumptions in turn.
 #[derive(Default)]
-pub struct Pauses {
+pub(super) struct Pauses {
     changes: HashMap<u64, VecDeque<Nanos>>,
     forgotten_until: Nanos,
 }
 
 impl Pauses {
-    pub fn set(&mut self, subject: u64, time: Nanos, is_paused: bool) {
+    pub(super) fn set(&mut self, subject: u64, time: Nanos, is_paused: bool) {
         let changes = self.changes.entry(subject).or_default();
         if is_paused == changes.len().is_multiple_of(2) {
             changes.push_back(time.max(changes.back().copied().unwrap_or(0)));
@@ -29,7 +29,7 @@ impl Pauses {
     }
 
     /// `None` if that is no longer known.
-    pub fn covers(&self, tid: u32, time: Nanos) -> Option<bool> {
+    pub(super) fn covers(&self, tid: u32, time: Nanos) -> Option<bool> {
         let subjects = [WHOLE_PROCESS, OUTSIDE_SELECTION, tid.into()];
         let mut changes = subjects.iter().filter_map(|subject| self.changes.get(subject));
         let is_paused = changes.any(|it| it.partition_point(|&change| change <= time) % 2 == 1);

@@ -22,7 +22,7 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub(super) struct Roster {
     /// The images of each pid, in order of arrival.
     by_pid: HashMap<u32, Vec<Entry>>,
     selects_regions: bool,
@@ -30,18 +30,18 @@ pub struct Roster {
 }
 
 impl Roster {
-    pub fn new(selects_regions: bool) -> Self {
+    pub(super) fn new(selects_regions: bool) -> Self {
         Self { selects_regions, ..Self::default() }
     }
 
-    pub fn add(&mut self, id: ProcessId, facts: &Process) {
+    pub(super) fn add(&mut self, id: ProcessId, facts: &Process) {
         let (start, pauses) = (facts.start, Pauses::default());
         let entry = Entry { id, start, end: None, pauses, threads: None };
         self.by_pid.entry(facts.pid).or_default().push(entry);
     }
 
     /// Adds a process that has not loaded the runtime.
-    pub fn add_untraced(&mut self, program: &Program, recorder: &mut Recorder) -> ProcessId {
+    pub(super) fn add_untraced(&mut self, program: &Program, recorder: &mut Recorder) -> ProcessId {
         let &Program { pid, parent_pid, start, .. } = program;
         if let Some(known) =
             self.by_pid.get(&pid).and_then(|it| it.iter().find(|it| it.start >= start))
@@ -62,19 +62,19 @@ impl Roster {
         self.by_pid.get_mut(&pid)?.iter_mut().find(|entry| entry.threads.is_none())
     }
 
-    pub fn retire(&mut self, facts: &Process, threads: Threads, end: Nanos) {
+    pub(super) fn retire(&mut self, facts: &Process, threads: Threads, end: Nanos) {
         if let Some(entry) = self.being_drained(facts.pid) {
             (entry.threads, entry.end) = (Some(threads), Some(end));
         }
     }
 
-    pub fn set_paused(&mut self, pid: u32, subject: u64, time: Nanos, is_paused: bool) {
+    pub(super) fn set_paused(&mut self, pid: u32, subject: u64, time: Nanos, is_paused: bool) {
         if let Some(entry) = self.being_drained(pid) {
             entry.pauses.set(subject, time, is_paused);
         }
     }
 
-    pub fn knows(&mut self, moment: &Moment) -> bool {
+    pub(super) fn knows(&mut self, moment: &Moment) -> bool {
         self.find(moment).is_some()
     }
 
@@ -86,7 +86,7 @@ impl Roster {
     }
 
     /// The thread that a sample belongs to; `None` if the sample is to be dropped.
-    pub fn thread(
+    pub(super) fn thread(
         &mut self,
         moment: &Moment,
         live: &mut [Traced],

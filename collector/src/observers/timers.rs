@@ -10,7 +10,7 @@ use rocsys_runtime::{
 use rocsys_trace_schema::{Nanos, Process, SampleClock};
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
-pub struct TimerFeed {
+pub(super) struct TimerFeed {
     pub sampler: Sampler,
     /// From all rings, and so in no order.
     events: Vec<(Nanos, Event)>,
@@ -21,24 +21,24 @@ pub struct TimerFeed {
 }
 
 impl TimerFeed {
-    pub fn new(sampler: Sampler) -> Self {
+    pub(super) fn new(sampler: Sampler) -> Self {
         let (events, last_unload, stack_tops) = Default::default();
         Self { sampler, events, last_unload, stack_tops }
     }
 
-    pub fn began(&mut self, facts: &Process) {
+    pub(super) fn began(&mut self, facts: &Process) {
         let (pid, time) = (facts.pid, facts.start);
         self.last_unload.insert(pid, time);
         self.events.push((time, Event::Executed { pid, name: facts.name.clone(), time }));
     }
 
-    pub fn ended(&mut self, facts: &Process, end: Nanos) {
+    pub(super) fn ended(&mut self, facts: &Process, end: Nanos) {
         self.last_unload.remove(&facts.pid);
         self.events.push((end, Event::ThreadEnded { pid: facts.pid, tid: facts.pid }));
     }
 
     /// `None` if the record is malformed.
-    pub fn take(
+    pub(super) fn take(
         &mut self,
         record: &Record<'_>,
         time: Nanos,
@@ -95,7 +95,7 @@ impl TimerFeed {
         Some(())
     }
 
-    pub fn flush(&mut self) {
+    pub(super) fn flush(&mut self) {
         self.events.sort_by_key(|&(time, _)| time);
         self.sampler.submit(self.events.drain(..).map(|(_, event)| event).collect());
     }

@@ -131,10 +131,10 @@ impl Gpu {
     }
 }
 
-pub struct AmdGpus(Vec<Gpu>);
+pub(super) struct AmdGpus(Vec<Gpu>);
 
 impl AmdGpus {
-    pub fn find(plan: &PollingPlan) -> Option<Self> {
+    pub(super) fn find(plan: &PollingPlan) -> Option<Self> {
         let gpus: Vec<_> = visible_devices(&plan.sysfs_root)
             .filter(|(index, _)| plan.gpus.contains(*index) && !plan.gpu_metrics.is_empty())
             .map(|(index, device)| Gpu::open(index, &device, &plan.gpu_metrics))

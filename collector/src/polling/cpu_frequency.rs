@@ -7,7 +7,7 @@ use std::fs::{self, File};
 static FREQUENCY: Quantity =
     Quantity { name: "cpu_frequency", title: "CPU Frequency", unit: "MHz" };
 
-pub enum Frequencies {
+pub(super) enum Frequencies {
     /// A file for each CPU, in kHz.
     Governed(Vec<(u32, File)>),
     /// Virtual machines have no cpufreq driver, and tell only in `/proc/cpuinfo`.
@@ -15,7 +15,7 @@ pub enum Frequencies {
 }
 
 impl Frequencies {
-    pub fn find(plan: &PollingPlan) -> Option<Self> {
+    pub(super) fn find(plan: &PollingPlan) -> Option<Self> {
         if plan.cpus.is_empty() {
             return None;
         }

@@ -103,7 +103,7 @@ trait Source: Send {
 }
 
 /// The polling thread, as the drain loop sees it.
-pub struct Poller {
+pub(crate) struct Poller {
     new_processes: Option<Sender<(ProcessId, u32)>>,
     polls: Receiver<(Nanos, Vec<Value>)>,
     /// The machine's counters are shown under the first process.
@@ -114,7 +114,7 @@ pub struct Poller {
 
 impl Poller {
     /// `None` if there is nothing to poll.
-    pub fn start(plan: PollingPlan) -> io::Result<Option<Self>> {
+    pub(crate) fn start(plan: PollingPlan) -> io::Result<Option<Self>> {
         let sources = plan.sources();
         if sources.is_empty() {
             return Ok(None);
@@ -127,28 +127,28 @@ impl Poller {
         Ok(Some(Self { new_processes, polls, first_process, counters, poll_count }))
     }
 
-    pub fn watch(&mut self, process: ProcessId, pid: u32) {
+    pub(crate) fn watch(&mut self, process: ProcessId, pid: u32) {
         self.first_process.get_or_insert(process);
         if let Some(sender) = &self.new_processes {
             let _ = sender.send((process, pid));
         }
     }
 
-    pub fn has_process(&self) -> bool {
+    pub(crate) fn has_process(&self) -> bool {
         self.first_process.is_some()
     }
 
     /// Whether any GPU would have given a value by now, which NVIDIA's do from the second poll.
-    pub fn has_found_no_gpu(&self) -> bool {
+    pub(crate) fn has_found_no_gpu(&self) -> bool {
         self.poll_count >= 2 && !self.counters.keys().any(|key| matches!(key.1, Subject::Gpu(_)))
     }
 
     /// Polls no more. What has been polled can still be recorded.
-    pub fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.new_processes = None;
     }
 
-    pub fn record(&mut self, recorder: &mut Recorder) {
+    pub(crate) fn record(&mut self, recorder: &mut Recorder) {
         let Some(first_process) = self.first_process else { return };
         for (time, values) in self.polls.try_iter() {
             self.poll_count += 1;

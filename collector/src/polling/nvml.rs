@@ -123,7 +123,7 @@ fn visible(gpus: Vec<(Handle, String)>, list: Option<&str>) -> Vec<Handle> {
     list.split(',').map(str::trim).map_while(find).map(|gpu| gpu.0).collect()
 }
 
-pub struct NvidiaGpus {
+pub(super) struct NvidiaGpus {
     nvml: Nvml,
     wanted: Ids,
     sensors: Vec<&'static Sensor>,
@@ -133,7 +133,7 @@ pub struct NvidiaGpus {
 }
 
 impl NvidiaGpus {
-    pub fn find(plan: &PollingPlan) -> Option<Self> {
+    pub(super) fn find(plan: &PollingPlan) -> Option<Self> {
         let sensors: Vec<_> =
             SENSORS.iter().filter(|sensor| plan.gpu_metrics.contains(&sensor.metric)).collect();
         let nvml = (!sensors.is_empty() && !plan.gpus.is_empty()).then(Nvml::load)??;

@@ -25,7 +25,7 @@ static KERNEL_TIME: Quantity = quantity("process_kernel_cpu_time", "CPU Kernel T
 const THREADS_PER_POLL: usize = 8;
 
 #[derive(Default)]
-pub struct Processes(BTreeMap<u32, Watched>);
+pub(super) struct Processes(BTreeMap<u32, Watched>);
 
 struct Watched {
     id: ProcessId,

@@ -27,7 +27,7 @@ struct Function {
     direction: Option<Direction>,
 }
 
-pub struct Calls {
+pub(super) struct Calls {
     functions: HashMap<u64, Function>,
     stream_id: Label,
 }
@@ -39,7 +39,7 @@ impl Default for Calls {
 }
 
 impl Calls {
-    pub fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
+    pub(super) fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
         let bytes = name.as_bytes();
         let (kind, role, parameters) = match call & api::MASK {
             api::HIP => (SliceKind::HipCall, hip_calls::role(bytes), hip_calls::arguments(bytes)),
@@ -72,11 +72,11 @@ impl Calls {
         Some(())
     }
 
-    pub fn role(&self, call: u64) -> Role {
+    pub(super) fn role(&self, call: u64) -> Role {
         self.functions.get(&call).map_or(Role::Other, |function| function.role)
     }
 
-    pub fn begin(
+    pub(super) fn begin(
         &self,
         record: &Record<'_>,
         thread: &mut LiveThread,

@@ -10,7 +10,7 @@ use rocsys_trace_schema::{Direction, Extent, Incident, KernelShape, Process, Pro
 use std::mem;
 
 /// Says whether `facts` gained a device.
-pub fn work(
+pub(super) fn work(
     record: &Record<'_>,
     process: ProcessId,
     facts: &mut Process,

@@ -6,7 +6,7 @@ use rocsys_trace_schema::{Device, Process};
 /// A device whose node is not known yet.
 const NO_NODE: u32 = u32::MAX;
 
-pub fn device_at(facts: &mut Process, index: u32) -> &mut Device {
+pub(super) fn device_at(facts: &mut Process, index: u32) -> &mut Device {
     let place =
         facts.devices.iter().position(|device| device.index == index).unwrap_or_else(|| {
             facts.devices.push(Device { index, node: NO_NODE, ..Device::default() });
@@ -16,7 +16,7 @@ pub fn device_at(facts: &mut Process, index: u32) -> &mut Device {
 }
 
 /// A node that the runtime did not describe gets the first index that has none.
-pub fn device_of_node(facts: &mut Process, node: u32) -> u32 {
+pub(super) fn device_of_node(facts: &mut Process, node: u32) -> u32 {
     if let Some(device) = facts.devices.iter().find(|device| device.node == node) {
         return device.index;
     }
@@ -27,7 +27,7 @@ pub fn device_of_node(facts: &mut Process, node: u32) -> u32 {
 }
 
 /// Takes the runtime's description of a GPU or of the host.
-pub fn describe(record: &Record<'_>, facts: &mut Process) -> Option<()> {
+pub(super) fn describe(record: &Record<'_>, facts: &mut Process) -> Option<()> {
     let ([index, node], text) = record.words()?;
     if index == HOST_AGENT {
         facts.host_node = facts.host_node.min(node as u32);

@@ -9,13 +9,13 @@ use rocsys_runtime::record::{Kind, Record};
 use rocsys_trace_schema::{Arg, Ending, Incident, Label, Nanos, SliceKind, Value};
 
 /// A pushed range that is open.
-pub struct DomainRange {
+pub(crate) struct DomainRange {
     domain: u64,
     level: u64,
     pub slice: Open,
 }
 
-pub struct Domains {
+pub(super) struct Domains {
     names: HashMap<u64, Label>,
     argument_name: Label,
 }
@@ -27,18 +27,18 @@ impl Default for Domains {
 }
 
 impl Domains {
-    pub fn define(&mut self, record: &Record<'_>) -> Option<()> {
+    pub(super) fn define(&mut self, record: &Record<'_>) -> Option<()> {
         let ([domain], name) = record.words()?;
         self.names.insert(domain, Label::new(String::from_utf8_lossy(name)));
         Some(())
     }
 
-    pub fn knows(&self, domain: u64) -> bool {
+    pub(super) fn knows(&self, domain: u64) -> bool {
         self.names.contains_key(&domain)
     }
 
     #[inline(always)]
-    pub fn push_or_pop(
+    pub(super) fn push_or_pop(
         &self,
         record: &Record<'_>,
         thread: &mut LiveThread,
@@ -58,7 +58,7 @@ impl Domains {
     }
 
     #[inline(always)]
-    pub fn begin(
+    pub(super) fn begin(
         &self,
         domain: u64,
         kind: SliceKind,
@@ -74,7 +74,7 @@ impl Domains {
         })
     }
 
-    pub fn mark(
+    pub(super) fn mark(
         &self,
         record: &Record<'_>,
         thread: &mut LiveThread,

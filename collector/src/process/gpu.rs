@@ -10,14 +10,14 @@ use rocsys_trace_schema::{
 use std::{collections::BTreeMap, mem};
 
 /// No clock reads this late, and the recording could not hold it.
-pub const LATEST_TIME: Nanos = 1 << 60;
+pub(super) const LATEST_TIME: Nanos = 1 << 60;
 /// At least this many calls are remembered while their work is awaited, and at most twice that.
 const REMEMBERED_CALLS: usize = 1 << 16;
 const REMEMBERED_KERNEL_BYTES: usize = 16 << 20;
 
 /// What a call says about its work, which the device record leaves out or gets wrong.
 #[derive(Clone, Copy, Default)]
-pub struct Request {
+pub(super) struct Request {
     pub launch: Option<Launch>,
     /// Whether the call is in the part of the run that is recorded.
     pub is_wanted: bool,
@@ -33,7 +33,7 @@ pub struct Request {
 }
 
 /// A device record of either maker's, with its request.
-pub struct Work<'a> {
+pub(super) struct Work<'a> {
     pub what: What<'a>,
     pub request: Request,
     pub correlation: u64,
@@ -44,7 +44,7 @@ pub struct Work<'a> {
     pub end: Nanos,
 }
 
-pub enum What<'a> {
+pub(super) enum What<'a> {
     Kernel { symbol: &'a [u8], shape: Option<KernelShape> },
     Copy { direction: Direction, bytes: u64 },
     Fill { bytes: u64 },
@@ -57,7 +57,7 @@ struct Kernel {
 }
 
 #[derive(Default)]
-pub struct Gpu {
+pub(super) struct Gpu {
     requests: HashMap<u64, Request>,
     older_requests: HashMap<u64, Request>,
     streams: HashMap<u64, u32>,
@@ -78,7 +78,7 @@ pub struct Gpu {
 
 impl Gpu {
     /// Numbers streams in order of first use.
-    pub fn stream_id(&mut self, handle: u64) -> u32 {
+    pub(super) fn stream_id(&mut self, handle: u64) -> u32 {
         /// `hipStreamLegacy`, which is the default stream too.
         const LEGACY: u64 = 1;
         if handle <= LEGACY {
@@ -90,7 +90,7 @@ impl Gpu {
         })
     }
 
-    pub fn note_call(&mut self, role: Role, correlation: u64, mut request: Request) {
+    pub(super) fn note_call(&mut self, role: Role, correlation: u64, mut request: Request) {
         if self.was_wanted_before(correlation) != request.is_wanted {
             self.turns.insert(correlation, request.is_wanted);
             if self.turns.len() > REMEMBERED_CALLS {
@@ -115,12 +115,12 @@ impl Gpu {
     }
 
     /// For work whose own call is not known, where correlations count up through the process.
-    pub fn was_wanted_before(&self, correlation: u64) -> bool {
+    pub(super) fn was_wanted_before(&self, correlation: u64) -> bool {
         self.turns.range(..=correlation).next_back().is_none_or(|turn| *turn.1)
     }
 
     /// What the call asked for, as it applies to the next of its records.
-    pub fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
+    pub(super) fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
         self.has_seen_kernel |= is_kernel;
         let mut tables = [&mut self.requests, &mut self.older_requests].into_iter();
         let table = tables.find(|table| table.contains_key(&correlation))?;
@@ -137,7 +137,7 @@ impl Gpu {
     }
 
     /// No record will come for this launch, and none is missing.
-    pub fn launch_failed(&mut self, correlation: u64) {
+    pub(super) fn launch_failed(&mut self, correlation: u64) {
         let request = self.requests.remove(&correlation);
         let request = request.or_else(|| self.older_requests.remove(&correlation));
         if request.is_some_and(|it| it.is_single_kernel) {
@@ -147,7 +147,7 @@ impl Gpu {
     }
 
     /// Records the work, unless a filter leaves it out.
-    pub fn record(&mut self, work: Work<'_>, process: ProcessId, context: &mut Context) {
+    pub(super) fn record(&mut self, work: Work<'_>, process: ProcessId, context: &mut Context) {
         let Work { what, request, correlation, device, queue, stream, begin, end } = work;
         let Request { source, destination, launch, is_wanted, .. } = request;
         self.reversed += u64::from(end < begin);
@@ -203,7 +203,7 @@ impl Gpu {
         &self.kernels[symbol]
     }
 
-    pub fn finish(&self, facts: &Process, recorder: &mut Recorder) {
+    pub(super) fn finish(&self, facts: &Process, recorder: &mut Recorder) {
         recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered);
         if self.reversed > 0 {
             recorder.warn(format!(

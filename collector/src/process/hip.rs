@@ -9,7 +9,7 @@ use rocsys_runtime::record::Record;
 use rocsys_trace_schema::{Direction, Extent, KernelShape, Process, ProcessId};
 
 /// Says whether `facts` gained a device.
-pub fn work(
+pub(super) fn work(
     record: &Record<'_>,
     process: ProcessId,
     facts: &mut Process,

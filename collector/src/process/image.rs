@@ -20,7 +20,7 @@ use rocsys_runtime::{
 use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, SliceId, SliceKind};
 use std::sync::atomic::Ordering::Relaxed;
 
-pub struct Image {
+pub(super) struct Image {
     id: ProcessId,
     pub facts: Process,
     root: Option<SliceId>,
@@ -34,7 +34,7 @@ pub struct Image {
 }
 
 impl Image {
-    pub fn new(pid: u32, start: Nanos, header: &Header, context: &mut Context) -> Self {
+    pub(super) fn new(pid: u32, start: Nanos, header: &Header, context: &mut Context) -> Self {
         let bytes = header.command.iter().take(header.command_len.load(Relaxed) as usize);
         let bytes: Vec<u8> = bytes.map(|byte| byte.load(Relaxed)).collect();
         let command = String::from_utf8_lossy(&bytes);
@@ -72,13 +72,13 @@ impl Image {
     }
 
     /// From now on, a stop with no start may be one whose start was dropped.
-    pub fn note_drops(&mut self) {
+    pub(super) fn note_drops(&mut self) {
         self.started.has_dropped = true;
     }
 
     /// Whether the record needs nothing that other threads have yet to deliver.
     #[inline(always)]
-    pub fn can_run_ahead(&self, record: &Record<'_>) -> bool {
+    pub(super) fn can_run_ahead(&self, record: &Record<'_>) -> bool {
         match record.kind {
             Kind::Enter | Kind::Exit => self.sites.knows(record.argument),
             Kind::DomainPush | Kind::DomainMark => {
@@ -90,7 +90,7 @@ impl Image {
 
     /// Handles a record from the ring that `owner` has, which the record may change.
     #[inline(always)]
-    pub fn take(
+    pub(super) fn take(
         &mut self,
         record: &Record<'_>,
         owner: &mut Option<usize>,
@@ -250,7 +250,7 @@ impl Image {
     }
 
     /// Closes all that is open, at `end` or the last event after it.
-    pub fn finish(mut self, context: &mut Context, end: Nanos, has_ended: bool) {
+    pub(super) fn finish(mut self, context: &mut Context, end: Nanos, has_ended: bool) {
         let latest = self.threads.live().map(|thread| context.recorder.latest(thread.id)).max();
         let end = end.max(latest.unwrap_or(0));
         let main = self.threads.main().id;

@@ -9,24 +9,24 @@ use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
 };
 
-pub struct Liveness {
+pub(crate) struct Liveness {
     pid: u32,
     /// Kernels before 5.3 have none, and nor has a process that is already gone.
     descriptor: Option<OwnedFd>,
 }
 
 impl Liveness {
-    pub fn of(pid: u32) -> Self {
+    pub(crate) fn of(pid: u32) -> Self {
         let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok();
         Self { pid, descriptor: Pid::from_raw(pid as i32).and_then(open) }
     }
 
     /// Becomes readable at the end.
-    pub fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.descriptor.as_ref().map(OwnedFd::as_fd)
     }
 
-    pub fn has_ended(&self) -> bool {
+    pub(crate) fn has_ended(&self) -> bool {
         if let Some(descriptor) = &self.descriptor {
             let at_once = Some(&Timespec { tv_sec: 0, tv_nsec: 0 });
             return poll(&mut [PollFd::new(descriptor, PollFlags::IN)], at_once) == Ok(1);

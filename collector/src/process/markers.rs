@@ -10,13 +10,13 @@ use rocsys_trace_schema::{Arg, Ending, Incident, Nanos, SliceId, SliceKind, Thre
 
 impl LiveThread {
     #[inline(always)]
-    pub fn push(&mut self, record: &Record<'_>, time: Nanos, context: &mut Context) {
+    pub(crate) fn push(&mut self, record: &Record<'_>, time: Nanos, context: &mut Context) {
         let range = self.begin(SliceKind::PushedRange, record.body, time, context);
         self.ranges.push((record.argument >> LEVEL_SHIFT, range));
     }
 
     #[inline(always)]
-    pub fn pop(&mut self, record: &Record<'_>, time: Nanos, context: &mut Context) {
+    pub(crate) fn pop(&mut self, record: &Record<'_>, time: Nanos, context: &mut Context) {
         let level = record.argument >> LEVEL_SHIFT;
         match self.ranges.pop_if(|top| top.0 == level) {
             Some((_, range)) => self.end(range, time, Ending::Normal, context),
@@ -40,13 +40,13 @@ impl LiveThread {
     }
 
     #[inline(always)]
-    pub fn mark(&mut self, text: &[u8], time: Nanos, context: &mut Context) {
+    pub(crate) fn mark(&mut self, text: &[u8], time: Nanos, context: &mut Context) {
         if self.keeps(SliceKind::Mark, time, context) {
             context.recorder.instant(self.id, time, SliceKind::Mark, text, &[]);
         }
     }
 
-    pub fn thread_id_query(&mut self, tid: u64, time: Nanos, context: &mut Context) {
+    pub(crate) fn thread_id_query(&mut self, tid: u64, time: Nanos, context: &mut Context) {
         if self.keeps(SliceKind::MarkerCall, time, context) {
             let args = [Arg { name: "tid", value: Value::Unsigned(tid) }];
             context.recorder.instant(
@@ -62,7 +62,7 @@ impl LiveThread {
 
 /// The open ranges that are known by an id, and that any thread may stop.
 #[derive(Default)]
-pub struct StartedRanges {
+pub(super) struct StartedRanges {
     open: HashMap<u64, (ThreadId, Open)>,
     /// Whether a start can have been lost.
     pub has_dropped: bool,
@@ -70,7 +70,7 @@ pub struct StartedRanges {
 
 impl StartedRanges {
     /// Without a name, the range began in a pause.
-    pub fn start(
+    pub(super) fn start(
         &mut self,
         id: u64,
         name: Option<&[u8]>,
@@ -83,7 +83,7 @@ impl StartedRanges {
         self.add(id, thread.id, range, time, context);
     }
 
-    pub fn add(
+    pub(super) fn add(
         &mut self,
         id: u64,
         thread: ThreadId,
@@ -96,7 +96,13 @@ impl StartedRanges {
         }
     }
 
-    pub fn stop(&mut self, id: u64, thread: &mut LiveThread, time: Nanos, context: &mut Context) {
+    pub(super) fn stop(
+        &mut self,
+        id: u64,
+        thread: &mut LiveThread,
+        time: Nanos,
+        context: &mut Context,
+    ) {
         match self.open.remove(&id) {
             Some((owner, range)) if owner == thread.id => {
                 thread.end(range, time, Ending::Normal, context)
@@ -108,7 +114,7 @@ impl StartedRanges {
         }
     }
 
-    pub fn into_open(self) -> HashMap<ThreadId, Vec<SliceId>> {
+    pub(super) fn into_open(self) -> HashMap<ThreadId, Vec<SliceId>> {
         let mut by_thread = HashMap::<_, Vec<_>>::default();
         for (thread, range) in self.open.into_values() {
             by_thread.entry(thread).or_default().extend(range);

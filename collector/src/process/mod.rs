@@ -15,9 +15,9 @@ mod selection;
 mod stacks;
 mod threads;
 
-pub use liveness::Liveness;
-pub use selection::Selection;
-pub use threads::Threads;
+pub(crate) use liveness::Liveness;
+pub(crate) use selection::Selection;
+pub(crate) use threads::Threads;
 
 use crate::{
     clock::{Clock, Ticks, boot_time},
@@ -32,7 +32,7 @@ use rocsys_trace_schema::{Incident, Nanos, Recorder, Survivor};
 use std::{cmp::Reverse, collections::BinaryHeap, os::fd::BorrowedFd, sync::atomic::Ordering::*};
 
 /// What all processes of a run share.
-pub struct Context {
+pub(crate) struct Context {
     pub recorder: Recorder,
     pub clock: Clock,
     pub options: Options,
@@ -50,7 +50,7 @@ struct Stream {
     dropped_so_far: u64,
 }
 
-pub struct Traced {
+pub(crate) struct Traced {
     memory: SharedMemory,
     streams: Vec<Stream>,
     image: Image,
@@ -60,11 +60,11 @@ pub struct Traced {
 }
 
 impl Traced {
-    pub fn start_of(memory: &SharedMemory, context: &mut Context) -> Nanos {
+    pub(crate) fn start_of(memory: &SharedMemory, context: &mut Context) -> Nanos {
         context.clock.nanos_at(Ticks(memory.header().start.load(Relaxed)))
     }
 
-    pub fn new(pid: u32, memory: SharedMemory, context: &mut Context) -> Self {
+    pub(crate) fn new(pid: u32, memory: SharedMemory, context: &mut Context) -> Self {
         let start = Self::start_of(&memory, context);
         Self {
             image: Image::new(pid, start, memory.header(), context),
@@ -76,36 +76,36 @@ impl Traced {
         }
     }
 
-    pub fn pid(&self) -> u32 {
+    pub(crate) fn pid(&self) -> u32 {
         self.image.facts.pid
     }
 
-    pub fn threads(&mut self) -> &mut Threads {
+    pub(crate) fn threads(&mut self) -> &mut Threads {
         &mut self.image.threads
     }
 
-    pub fn as_survivor(&self) -> Survivor {
+    pub(crate) fn as_survivor(&self) -> Survivor {
         Survivor { pid: self.pid(), name: self.image.facts.name.clone() }
     }
 
-    pub fn check_liveness(&mut self) {
+    pub(crate) fn check_liveness(&mut self) {
         self.ended_at = self.liveness.has_ended().then(boot_time);
     }
 
-    pub fn ended_at(&self) -> Option<Nanos> {
+    pub(crate) fn ended_at(&self) -> Option<Nanos> {
         self.ended_at
     }
 
-    pub fn end_descriptor(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn end_descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.liveness.descriptor()
     }
 
     /// Call before asking whether it [is filling](Self::is_filling), so that no ring goes unheard.
-    pub fn allow_ringing(&self) {
+    pub(crate) fn allow_ringing(&self) {
         self.memory.header().has_rung.store(0, SeqCst);
     }
 
-    pub fn is_filling(&self) -> bool {
+    pub(crate) fn is_filling(&self) -> bool {
         self.streams.iter().any(|stream| stream.ring.is_filling())
     }
 
@@ -114,7 +114,7 @@ impl Traced {
     /// Whatever caused such a record was published before it was stamped, and so is in a ring
     /// already. Records that concern other threads are therefore taken in order of time; the rest,
     /// nearly all, run ahead.
-    pub fn drain(&mut self, context: &mut Context, now: Ticks) {
+    pub(crate) fn drain(&mut self, context: &mut Context, now: Ticks) {
         self.map_new_slots(context);
         let header = self.memory.header();
         if header.dropped.load(Relaxed) > 0 || self.streams.iter().any(|it| it.ring.dropped() > 0) {
@@ -185,7 +185,7 @@ impl Traced {
     }
 
     /// Takes the last records and closes what is open. `end` is `None` if the process lives on.
-    pub fn finish(mut self, context: &mut Context, end: Option<Nanos>) {
+    pub(crate) fn finish(mut self, context: &mut Context, end: Option<Nanos>) {
         let (ticks, now) = context.clock.mark();
         self.drain(context, ticks);
         self.image.finish(context, end.unwrap_or(now), end.is_some());

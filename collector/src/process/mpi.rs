@@ -7,7 +7,7 @@ use rocsys_runtime::{
 };
 use rocsys_trace_schema::{Arg, Label, Nanos, SliceKind, Value};
 
-pub struct MpiCalls {
+pub(super) struct MpiCalls {
     names: Vec<Label>,
     argument_names: [Label; ARGUMENT_NAMES.len()],
 }
@@ -21,12 +21,12 @@ impl Default for MpiCalls {
     }
 }
 
-pub fn is_mpi_call(record: &Record<'_>) -> bool {
+pub(super) fn is_mpi_call(record: &Record<'_>) -> bool {
     record.words().is_some_and(|([call], _)| call & api::MASK == api::MPI)
 }
 
 impl MpiCalls {
-    pub fn begin(
+    pub(super) fn begin(
         &self,
         record: &Record<'_>,
         thread: &mut LiveThread,

@@ -25,13 +25,13 @@ struct Site {
 }
 
 #[derive(Default)]
-pub struct Sites {
+pub(super) struct Sites {
     by_id: Vec<Option<Box<Site>>>,
     stacks: KnownStacks,
 }
 
 impl Sites {
-    pub fn define(&mut self, id: u64, loop_depth: u8, name: String) -> Option<()> {
+    pub(super) fn define(&mut self, id: u64, loop_depth: u8, name: String) -> Option<()> {
         let index = Some(id as usize).filter(|_| id < MAX_SITES.into())?;
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, || None);
@@ -42,7 +42,7 @@ impl Sites {
         Some(())
     }
 
-    pub fn define_stack<'a>(
+    pub(super) fn define_stack<'a>(
         &mut self,
         [start, len, is_for_signals]: [u64; 3],
         threads: impl Iterator<Item = &'a mut LiveThread>,
@@ -63,12 +63,12 @@ impl Sites {
     }
 
     #[inline(always)]
-    pub fn knows(&self, id: u32) -> bool {
+    pub(super) fn knows(&self, id: u32) -> bool {
         self.get(id).is_some()
     }
 
     #[inline(always)]
-    pub fn enter(
+    pub(super) fn enter(
         &self,
         thread: &mut LiveThread,
         record: &Record<'_>,
@@ -92,7 +92,7 @@ impl Sites {
     }
 
     #[inline(always)]
-    pub fn exit(
+    pub(super) fn exit(
         &mut self,
         thread: &mut LiveThread,
         record: &Record<'_>,
@@ -126,14 +126,20 @@ impl Sites {
 
     /// Closes the frames that are deeper than `key`, where the thread has just been seen.
     #[inline(always)]
-    pub fn unwind(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
+    pub(super) fn unwind(
+        &self,
+        thread: &mut LiveThread,
+        key: u64,
+        time: Nanos,
+        context: &mut Context,
+    ) {
         if !thread.stacks.frames.is_empty() {
             self.resync(thread, key, LEAVING_ALL - 1, time, context);
         }
     }
 
     /// The thread is back in the function at `key`, within so many of its loops.
-    pub fn resync(
+    pub(super) fn resync(
         &self,
         thread: &mut LiveThread,
         key: u64,
@@ -167,7 +173,7 @@ impl Sites {
     }
 
     /// The runtime has turned a site off, so its open frames will get no exit.
-    pub fn throttled<'a>(
+    pub(super) fn throttled<'a>(
         &mut self,
         id: u32,
         threads: impl Iterator<Item = &'a mut LiveThread>,

@@ -7,15 +7,15 @@ const NAMES_LISTED: usize = 20;
 
 /// The names of ranges, each with its place in order of appearance and whether one was selected.
 #[derive(Default)]
-pub struct Selection(HashMap<String, (usize, bool)>);
+pub(crate) struct Selection(HashMap<String, (usize, bool)>);
 
 impl Selection {
-    pub fn saw(&mut self, name: String, is_selected: bool) {
+    pub(crate) fn saw(&mut self, name: String, is_selected: bool) {
         let place = self.0.len();
         self.0.entry(name).or_insert((place, false)).1 |= is_selected;
     }
 
-    pub fn warn_of_misses(&self, regions: &[(String, u64)], recorder: &mut Recorder) {
+    pub(crate) fn warn_of_misses(&self, regions: &[(String, u64)], recorder: &mut Recorder) {
         for (name, first) in regions {
             match self.0.get(name).map(|seen| seen.1) {
                 Some(true) => {}

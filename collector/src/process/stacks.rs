@@ -13,7 +13,7 @@ use std::{collections::BTreeMap, mem, ops::Range};
 const REACH: u64 = 1 << 25;
 
 /// An open function or loop.
-pub struct Frame {
+pub(crate) struct Frame {
     pub site: u32,
     /// Its site was throttled, so it will get no exit.
     pub is_abandoned: bool,
@@ -24,11 +24,11 @@ pub struct Frame {
 
 /// A position on a stack; deeper ones are lower. Loops lie just below their function.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place(u64);
+pub(crate) struct Place(u64);
 
 impl Place {
     #[inline(always)]
-    pub fn new(key: u64, loop_depth: u8) -> Self {
+    pub(crate) fn new(key: u64, loop_depth: u8) -> Self {
         Self(key << 8 | u64::from(!loop_depth))
     }
 }
@@ -36,11 +36,11 @@ impl Place {
 /// The announced stacks of a process by their lowest key, each with its end and whether it is
 /// for signal handlers.
 #[derive(Default)]
-pub struct KnownStacks(BTreeMap<u64, (u64, bool)>);
+pub(crate) struct KnownStacks(BTreeMap<u64, (u64, bool)>);
 
 impl KnownStacks {
     /// Says whether this is news.
-    pub fn add(&mut self, start: u64, len: u64, is_for_signals: bool) -> bool {
+    pub(crate) fn add(&mut self, start: u64, len: u64, is_for_signals: bool) -> bool {
         let low = second_word(0, start as usize);
         let high = low.saturating_add(len / 8).min(1 << KEY_BITS);
         if low == high || self.0.get(&low) == Some(&(high, is_for_signals)) {
@@ -65,7 +65,7 @@ enum StackId {
 }
 
 #[derive(Default)]
-pub struct ShadowStacks {
+pub(crate) struct ShadowStacks {
     /// Those of the stack that the thread was last seen on, outermost first.
     pub frames: Vec<Frame>,
     current: StackId,
@@ -77,17 +77,17 @@ pub struct ShadowStacks {
 
 impl ShadowStacks {
     #[inline(always)]
-    pub fn is_on_current(&self, key: u64) -> bool {
+    pub(crate) fn is_on_current(&self, key: u64) -> bool {
         self.bounds.contains(&key)
     }
 
-    pub fn forget_bounds(&mut self) {
+    pub(crate) fn forget_bounds(&mut self) {
         self.bounds = 0..0;
     }
 
     /// Makes the stack of `key` current. Returns the frames of signal handlers that were jumped
     /// out of, since nothing comes back to those.
-    pub fn switch_to(&mut self, key: u64, known: &KnownStacks) -> Vec<Frame> {
+    pub(crate) fn switch_to(&mut self, key: u64, known: &KnownStacks) -> Vec<Frame> {
         let below = known.0.range(..=key).next_back();
         let id;
         (id, self.bounds) = match below {
@@ -114,11 +114,11 @@ impl ShadowStacks {
         Vec::new()
     }
 
-    pub fn all_frames(&mut self) -> impl Iterator<Item = &mut Frame> {
+    pub(crate) fn all_frames(&mut self) -> impl Iterator<Item = &mut Frame> {
         self.frames.iter_mut().chain(self.suspended.values_mut().flatten())
     }
 
-    pub fn drain(&mut self) -> impl Iterator<Item = Frame> {
+    pub(crate) fn drain(&mut self) -> impl Iterator<Item = Frame> {
         self.frames.drain(..).chain(self.suspended.drain().flat_map(|(_, frames)| frames))
     }
 }

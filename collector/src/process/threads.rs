@@ -8,9 +8,9 @@ use rocsys_trace_schema::{
 };
 
 /// A slice that has begun; `None` if a filter left it out.
-pub type Open = Option<SliceId>;
+pub(super) type Open = Option<SliceId>;
 
-pub struct LiveThread {
+pub(crate) struct LiveThread {
     pub id: ThreadId,
     facts: Thread,
     /// Pushed ranges, each with its level.
@@ -38,19 +38,19 @@ impl LiveThread {
         }
     }
 
-    pub fn tid(&self) -> u32 {
+    pub(crate) fn tid(&self) -> u32 {
         self.facts.tid
     }
 
     /// Counts a record towards the thread's overhead, and says whether its slice is to be kept.
     #[inline(always)]
-    pub fn keeps(&mut self, kind: SliceKind, time: Nanos, context: &Context) -> bool {
+    pub(crate) fn keeps(&mut self, kind: SliceKind, time: Nanos, context: &Context) -> bool {
         self.records += 1;
         context.slices.keeps(kind, time)
     }
 
     #[inline(always)]
-    pub fn begin(
+    pub(crate) fn begin(
         &mut self,
         kind: SliceKind,
         name: impl Text,
@@ -61,7 +61,7 @@ impl LiveThread {
     }
 
     #[inline(always)]
-    pub fn end(&mut self, open: Open, time: Nanos, ending: Ending, context: &mut Context) {
+    pub(crate) fn end(&mut self, open: Open, time: Nanos, ending: Ending, context: &mut Context) {
         self.records += 1;
         if let Some(slice) = open {
             context.recorder.end(self.id, slice, time, ending);
@@ -71,18 +71,18 @@ impl LiveThread {
     /// An end with no beginning is of no use. After a gap that makes it one more dropped event;
     /// otherwise its beginning was in a pause, or in the parent before a `fork`.
     #[cold]
-    pub fn unmatched_end(&self, context: &mut Context) {
+    pub(crate) fn unmatched_end(&self, context: &mut Context) {
         context.recorder.count(Incident::EventsDropped, self.has_dropped.into());
     }
 
-    pub fn end_call(&mut self, time: Nanos, context: &mut Context) {
+    pub(crate) fn end_call(&mut self, time: Nanos, context: &mut Context) {
         match self.calls.pop() {
             Some(call) => self.end(call, time, Ending::Normal, context),
             None => self.unmatched_end(context),
         }
     }
 
-    pub fn rename(&mut self, label: String, recorder: &mut Recorder) {
+    pub(crate) fn rename(&mut self, label: String, recorder: &mut Recorder) {
         if self.facts.label.as_ref() != Some(&label) {
             self.facts.label = Some(label);
             recorder.update_thread(self.id, &self.facts);
@@ -90,7 +90,13 @@ impl LiveThread {
     }
 
     /// The thread found its ring full.
-    pub fn delay(&mut self, dropped: u64, waited: Nanos, time: Nanos, context: &mut Context) {
+    pub(crate) fn delay(
+        &mut self,
+        dropped: u64,
+        waited: Nanos,
+        time: Nanos,
+        context: &mut Context,
+    ) {
         self.waited = self.waited.saturating_add(waited);
         if dropped > 0 {
             self.has_dropped = true;
@@ -137,7 +143,7 @@ impl LiveThread {
     }
 }
 
-pub struct Threads {
+pub(crate) struct Threads {
     process: ProcessId,
     /// The main thread is first. The places of ended threads are used again.
     table: Vec<Option<LiveThread>>,
@@ -152,7 +158,12 @@ pub struct Threads {
 }
 
 impl Threads {
-    pub fn new(process: ProcessId, facts: &Process, own_pid: u32, recorder: &mut Recorder) -> Self {
+    pub(crate) fn new(
+        process: ProcessId,
+        facts: &Process,
+        own_pid: u32,
+        recorder: &mut Recorder,
+    ) -> Self {
         let main = Thread { process, tid: facts.pid, start: facts.start, ..Thread::default() };
         Self {
             process,
@@ -165,21 +176,21 @@ impl Threads {
         }
     }
 
-    pub fn main(&self) -> &LiveThread {
+    pub(crate) fn main(&self) -> &LiveThread {
         self.table[0].as_ref().expect("the main thread is never removed")
     }
 
     #[inline(always)]
-    pub fn get(&mut self, place: usize) -> Option<&mut LiveThread> {
+    pub(crate) fn get(&mut self, place: usize) -> Option<&mut LiveThread> {
         self.table.get_mut(place)?.as_mut()
     }
 
-    pub fn live(&mut self) -> impl Iterator<Item = &mut LiveThread> {
+    pub(crate) fn live(&mut self) -> impl Iterator<Item = &mut LiveThread> {
         self.table.iter_mut().flatten()
     }
 
     /// The place of the thread `tid`, which is added if it is new.
-    pub fn start(
+    pub(crate) fn start(
         &mut self,
         tid: u32,
         system_name: String,
@@ -206,7 +217,7 @@ impl Threads {
     }
 
     /// Names a thread that need not have recorded anything yet.
-    pub fn rename(&mut self, tid: u32, label: String, time: Nanos, recorder: &mut Recorder) {
+    pub(crate) fn rename(&mut self, tid: u32, label: String, time: Nanos, recorder: &mut Recorder) {
         let place = self.by_tid.get(&tid).copied();
         let place = place.unwrap_or_else(|| self.start(tid, String::new(), time, recorder));
         if let Some(thread) = self.get(place) {
@@ -215,7 +226,7 @@ impl Threads {
     }
 
     /// The thread that a sample is of, which is added if it has recorded nothing itself.
-    pub fn sampled(
+    pub(crate) fn sampled(
         &mut self,
         tid: u32,
         time: Nanos,
@@ -237,7 +248,7 @@ impl Threads {
         thread.id
     }
 
-    pub fn end(&mut self, place: usize, time: Nanos, context: &mut Context) {
+    pub(crate) fn end(&mut self, place: usize, time: Nanos, context: &mut Context) {
         let Some(thread) = self.get(place) else { return };
         thread.finish(Vec::new(), time, true, context);
         if place != 0 {
@@ -250,7 +261,7 @@ impl Threads {
     }
 
     /// Ends every thread, and the `started` ranges, which can outlive theirs.
-    pub fn finish(
+    pub(crate) fn finish(
         &mut self,
         mut started: HashMap<ThreadId, Vec<SliceId>>,
         time: Nanos,

@@ -13,13 +13,13 @@ struct Region {
 }
 
 #[derive(Clone, Default)]
-pub struct AddressSpace {
+pub(super) struct AddressSpace {
     by_start: BTreeMap<u64, Region>,
 }
 
 impl AddressSpace {
     /// Adds a mapping over whatever was there: nothing reports when code is unmapped.
-    pub fn map(&mut self, mapping: &Mapping, module: Arc<Module>, is_lasting: bool) {
+    pub(super) fn map(&mut self, mapping: &Mapping, module: Arc<Module>, is_lasting: bool) {
         let Mapping { start, end, .. } = *mapping;
         if start >= end {
             return;
@@ -40,19 +40,19 @@ impl AddressSpace {
         self.by_start.insert(start, Region { end, bias, module, is_lasting });
     }
 
-    pub fn keep_only_lasting(&mut self) {
+    pub(super) fn keep_only_lasting(&mut self) {
         self.by_start.retain(|_, region| region.is_lasting);
     }
 
     /// The module at a run-time address, and the link-time address within it.
-    pub fn find(&self, address: u64) -> Option<(&Arc<Module>, u64)> {
+    pub(super) fn find(&self, address: u64) -> Option<(&Arc<Module>, u64)> {
         let (_, region) = self.by_start.range(..=address).next_back()?;
         (address < region.end).then(|| (&region.module, address.wrapping_sub(region.bias)))
     }
 }
 
 /// The executable mappings of a live process; none once it has died.
-pub fn current_mappings(pid: u32) -> Vec<Mapping> {
+pub(super) fn current_mappings(pid: u32) -> Vec<Mapping> {
     let listing = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     listing.split(|&byte| byte == b'\n').filter_map(parse_executable).collect()
 }

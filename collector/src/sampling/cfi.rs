@@ -17,14 +17,14 @@ type Slice<'data> = EndianSlice<'data, LittleEndian>;
 
 /// How to compute a value from the registers and, except for the CFA itself, the CFA.
 #[derive(Debug)]
-pub enum Formula {
+pub(super) enum Formula {
     Register { number: u16, offset: i64 },
     Cfa { offset: i64 },
     Expression(Box<[u8]>),
 }
 
 #[derive(Debug)]
-pub enum Recovery {
+pub(super) enum Recovery {
     /// The register is lost. For the return address, that marks the outermost frame.
     Undefined,
     SavedAt(Formula),
@@ -33,7 +33,7 @@ pub enum Recovery {
 
 /// The row of the unwind table for one address. Registers that it leaves out are unchanged.
 #[derive(Debug)]
-pub struct Rule {
+pub(super) struct Rule {
     pub function_start: u64,
     /// Whether the caller was interrupted by a signal, and so made no call.
     pub is_signal_frame: bool,
@@ -55,7 +55,7 @@ struct Indexed {
     entries: Vec<(u64, usize)>,
 }
 
-pub struct UnwindTable {
+pub(super) struct UnwindTable {
     file: ElfFile,
     segments: Vec<Segment>,
     header_address: Option<u64>,
@@ -64,7 +64,7 @@ pub struct UnwindTable {
 }
 
 impl UnwindTable {
-    pub fn new(file: &ElfFile) -> Option<Self> {
+    pub(super) fn new(file: &ElfFile) -> Option<Self> {
         let headers = file.parse()?.elf_program_headers();
         let of_type = |kind| headers.iter().filter(move |header| header.p_type(Le) == kind);
         let segments = of_type(PT_LOAD).map(|header| {
@@ -80,7 +80,7 @@ impl UnwindTable {
         })
     }
 
-    pub fn rule(&self, address: u64) -> Option<Rule> {
+    pub(super) fn rule(&self, address: u64) -> Option<Rule> {
         let from_eh_frame = match self.header_address {
             Some(header_address) => self.rule_by_header(header_address, address),
             None => self.rule_in_eh_frame(address),

@@ -14,14 +14,14 @@ use std::{
 const MAX_QUEUED_BYTES: usize = 128 << 20;
 
 /// The general registers in DWARF's numbering, then the instruction pointer.
-pub type Registers = [u64; 17];
-pub const RBP: usize = 6;
-pub const RSP: usize = 7;
-pub const RIP: usize = 16;
+pub(crate) type Registers = [u64; 17];
+pub(super) const RBP: usize = 6;
+pub(super) const RSP: usize = 7;
+pub(super) const RIP: usize = 16;
 
 /// A process from its `fork` or `exec` on.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Program {
+pub(crate) struct Program {
     pub pid: u32,
     pub parent_pid: u32,
     pub name: String,
@@ -30,7 +30,7 @@ pub struct Program {
 
 /// An executable part of an address space.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mapping {
+pub(crate) struct Mapping {
     pub start: u64,
     pub end: u64,
     pub file_offset: u64,
@@ -41,7 +41,7 @@ pub struct Mapping {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct RawSample {
+pub(crate) struct RawSample {
     pub pid: u32,
     pub tid: u32,
     pub time: Nanos,
@@ -56,7 +56,7 @@ pub struct RawSample {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Event {
+pub(crate) enum Event {
     Sample(Box<RawSample>),
     Mapped {
         pid: u32,
@@ -97,31 +97,31 @@ impl Event {
 }
 
 #[derive(Clone, Default)]
-pub struct Losses(Arc<AtomicU64>);
+pub(super) struct Losses(Arc<AtomicU64>);
 
 impl Losses {
-    pub fn add(&self, count: u64) {
+    pub(super) fn add(&self, count: u64) {
         self.0.fetch_add(count, Relaxed);
     }
 
-    pub fn take(&self) -> u64 {
+    pub(super) fn take(&self) -> u64 {
         self.0.swap(0, Relaxed)
     }
 }
 
 #[derive(Clone)]
-pub struct Inlet {
+pub(super) struct Inlet {
     sender: Sender<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
     losses: Losses,
 }
 
-pub struct Outlet {
+pub(super) struct Outlet {
     receiver: Receiver<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
-pub fn queue() -> (Inlet, Outlet) {
+pub(super) fn queue() -> (Inlet, Outlet) {
     let (sender, receiver) = unbounded();
     let queued_bytes = Arc::<AtomicUsize>::default();
     let outlet = Outlet { receiver, queued_bytes: Arc::clone(&queued_bytes) };
@@ -129,12 +129,12 @@ pub fn queue() -> (Inlet, Outlet) {
 }
 
 impl Inlet {
-    pub fn losses(&self) -> Losses {
+    pub(super) fn losses(&self) -> Losses {
         self.losses.clone()
     }
 
     /// Only samples are ever dropped: without the other events, later stacks would be wrong.
-    pub fn send(&self, mut events: Vec<Event>) {
+    pub(super) fn send(&self, mut events: Vec<Event>) {
         let samples = |events: &[Event]| events.iter().filter(|it| it.bulk() > 0).count() as u64;
         if self.queued_bytes.load(Relaxed) > MAX_QUEUED_BYTES {
             self.losses.add(samples(&events));

@@ -20,7 +20,7 @@ mod symbols;
 mod tracker;
 mod unwind;
 
-pub use event::{Event, Mapping, Program, RawSample, Registers};
+pub(crate) use event::{Event, Mapping, Program, RawSample, Registers};
 pub use perf::{PerfAccess, PerfUnavailable, check_perf};
 pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
 
@@ -32,7 +32,7 @@ use symbolizer::Symbolized;
 
 /// Whose stack was sampled, and when.
 #[derive(Clone, Debug)]
-pub struct Moment {
+pub(crate) struct Moment {
     pub program: Arc<Program>,
     pub tid: u32,
     pub time: Nanos,
@@ -41,7 +41,7 @@ pub struct Moment {
 }
 
 /// The stages between the sources and the drain loop.
-pub struct Sampler {
+pub(crate) struct Sampler {
     inlet: Option<Inlet>,
     perf: Option<perf::Source>,
     results: Receiver<Symbolized>,
@@ -52,7 +52,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    pub fn start(plan: SamplingPlan) -> io::Result<Self> {
+    pub(crate) fn start(plan: SamplingPlan) -> io::Result<Self> {
         let (inlet, outlet) = event::queue();
         let (unwound, to_symbolize) = unbounded();
         let (symbolized, results): (Sender<Symbolized>, _) = unbounded();
@@ -65,7 +65,7 @@ impl Sampler {
     }
 
     /// Samples the CPU time of `pid` and its descendants, from its next `exec` on.
-    pub fn attach_perf(
+    pub(crate) fn attach_perf(
         &mut self,
         pid: u32,
         period: Nanos,
@@ -77,7 +77,7 @@ impl Sampler {
     }
 
     /// Takes events from the timer rings, in order of time. It never waits.
-    pub fn submit(&self, events: Vec<Event>) {
+    pub(crate) fn submit(&self, events: Vec<Event>) {
         if let Some(inlet) = &self.inlet {
             inlet.send(events);
         }
@@ -85,13 +85,13 @@ impl Sampler {
 
     /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.
     /// Gives a warning if they miss much of the program's time.
-    pub fn stop(&mut self) -> Option<String> {
+    pub(crate) fn stop(&mut self) -> Option<String> {
         self.inlet = None;
         self.perf.take()?.stop()
     }
 
     /// Hands over each finished stack, outermost frame first.
-    pub fn deliver(&mut self, mut receive: impl FnMut(&Moment, &[Rc<Frame>])) {
+    pub(crate) fn deliver(&mut self, mut receive: impl FnMut(&Moment, &[Rc<Frame>])) {
         let stopped = self.inlet.is_none();
         let next = || if stopped { self.results.recv().ok() } else { self.results.try_recv().ok() };
         while let Some(batch) = next() {
@@ -108,7 +108,7 @@ impl Sampler {
     }
 
     /// How many samples were lost since the last call.
-    pub fn take_lost(&self) -> u64 {
+    pub(crate) fn take_lost(&self) -> u64 {
         self.losses.take()
     }
 }

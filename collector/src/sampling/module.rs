@@ -24,14 +24,14 @@ use std::{
 
 const VDSO: &str = "[vdso]";
 
-pub struct Module {
+pub(super) struct Module {
     pub path: String,
     pub file: Option<ElfFile>,
     unwind_table: OnceLock<Option<UnwindTable>>,
 }
 
 impl Module {
-    pub fn without_file(path: String) -> Self {
+    pub(super) fn without_file(path: String) -> Self {
         Self { path, file: None, unwind_table: OnceLock::new() }
     }
 
@@ -40,19 +40,19 @@ impl Module {
         Self { file, ..Self::without_file(path.to_string_lossy().into_owned()) }
     }
 
-    pub fn unwind_table(&self) -> Option<&UnwindTable> {
+    pub(super) fn unwind_table(&self) -> Option<&UnwindTable> {
         self.unwind_table.get_or_init(|| UnwindTable::new(self.file.as_ref()?)).as_ref()
     }
 
     /// Whether an address is in the few instructions at the entry point, which nothing calls.
-    pub fn is_entry_code(&self, address: u64) -> bool {
+    pub(super) fn is_entry_code(&self, address: u64) -> bool {
         const ENTRY_LEN: u64 = 128;
         let elf = self.file.as_ref().and_then(ElfFile::parse);
         elf.is_some_and(|elf| address.wrapping_sub(object::Object::entry(&elf)) < ENTRY_LEN)
     }
 
     /// The link-time address of the start of an executable mapping.
-    pub fn link_address(&self, file_offset: u64, len: u64) -> u64 {
+    pub(super) fn link_address(&self, file_offset: u64, len: u64) -> u64 {
         let elf = self.file.as_ref().and_then(ElfFile::parse);
         let headers = elf.as_ref().map(|elf| elf.elf_program_headers()).unwrap_or_default();
         // Mappings are whole pages, so one can also touch the segments beside its own.
@@ -75,17 +75,17 @@ struct FileVersion {
 }
 
 /// Every module of the run, shared between the processes that map it.
-pub struct Modules {
+pub(super) struct Modules {
     started: SystemTime,
     known: HashMap<(PathBuf, Option<FileVersion>), Arc<Module>>,
 }
 
 impl Modules {
-    pub fn new() -> Self {
+    pub(super) fn new() -> Self {
         Self { started: SystemTime::now(), known: HashMap::default() }
     }
 
-    pub fn get(&mut self, pid: u32, mapping: &Mapping) -> Arc<Module> {
+    pub(super) fn get(&mut self, pid: u32, mapping: &Mapping) -> Arc<Module> {
         let listed = mapping.path.as_os_str().as_bytes();
         let path = match listed.strip_suffix(b" (deleted)").unwrap_or(listed) {
             b"" | b"//anon" => Path::new("[generated code]"),

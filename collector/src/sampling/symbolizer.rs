@@ -24,7 +24,7 @@ const KERNEL: u32 = 2;
 
 /// Stacks as positions in a table of frames, with what the table has gained for them.
 #[derive(Default)]
-pub struct Symbolized {
+pub(super) struct Symbolized {
     pub starts_new_table: bool,
     pub new_frames: Vec<Frame>,
     pub stacks: Vec<(Moment, Vec<u32>)>,
@@ -40,7 +40,7 @@ struct Symbolizer {
     batch: Symbolized,
 }
 
-pub fn run(inlines: bool, unwound: &Receiver<Vec<Unwound>>, results: &Sender<Symbolized>) {
+pub(super) fn run(inlines: bool, unwound: &Receiver<Vec<Unwound>>, results: &Sender<Symbolized>) {
     let mut symbolizer = Symbolizer { inlines, ..Symbolizer::default() };
     for stacks in unwound {
         if !(1..MAX_FRAMES).contains(&symbolizer.frame_count) {

@@ -13,7 +13,7 @@ struct Function {
 
 /// What a module and its debug file say about its code.
 #[derive(Default)]
-pub struct Symbols {
+pub(super) struct Symbols {
     /// In order of address.
     functions: Vec<Function>,
     source_map: Option<SourceMap>,
@@ -21,7 +21,7 @@ pub struct Symbols {
 }
 
 impl Symbols {
-    pub fn load(file: Option<&ElfFile>) -> Self {
+    pub(super) fn load(file: Option<&ElfFile>) -> Self {
         let Some(file) = file else { return Self::default() };
         let own_map = file.source_map();
         let debug_file = own_map.is_none().then(|| file.debug_file()).flatten();
@@ -56,7 +56,7 @@ impl Symbols {
     }
 
     /// The function at a place, then those inlined into it there.
-    pub fn describe(&self, place: &Place) -> Vec<Frame> {
+    pub(super) fn describe(&self, place: &Place) -> Vec<Frame> {
         let bare =
             Frame { module: place.module.path.clone(), address: place.address, ..Frame::default() };
         let mut frames = Vec::new();

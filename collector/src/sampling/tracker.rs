@@ -22,7 +22,7 @@ const REREAD_PAUSE_FACTOR: u32 = 100;
 /// Samples can trail the end of their process, so this many dead ones are remembered.
 const DEAD_KEPT: usize = 256;
 
-pub struct Unwound {
+pub(super) struct Unwound {
     pub moment: Moment,
     pub in_kernel: bool,
     /// Innermost first.
@@ -55,7 +55,7 @@ struct Tracker {
     unwinder: Unwinder,
 }
 
-pub fn run(plan: SamplingPlan, events: Outlet, unwound: &Sender<Vec<Unwound>>) {
+pub(super) fn run(plan: SamplingPlan, events: Outlet, unwound: &Sender<Vec<Unwound>>) {
     let (processes, dead, unwinder) = Default::default();
     let mut tracker = Tracker { plan, processes, dead, modules: Modules::new(), unwinder };
     for batch in events {

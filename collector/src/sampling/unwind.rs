@@ -18,7 +18,7 @@ const MAX_EXPRESSION_STEPS: u32 = 256;
 
 /// An instruction in a stack: the sampled one, or the last byte of a call.
 #[derive(Clone)]
-pub struct Place {
+pub(super) struct Place {
     pub module: Arc<Module>,
     /// At link time.
     pub address: u64,
@@ -27,7 +27,7 @@ pub struct Place {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub(super) enum Outcome {
     Complete,
     /// The copy, or the knowledge of how to go on, ended before the stack did.
     Truncated,
@@ -36,7 +36,7 @@ pub enum Outcome {
 }
 
 /// A copy of part of a thread's stack.
-pub struct Stack<'copy> {
+pub(super) struct Stack<'copy> {
     pub address: u64,
     pub bytes: &'copy [u8],
 }
@@ -52,14 +52,14 @@ impl Stack<'_> {
 struct Machine([Option<u64>; 17]);
 
 #[derive(Default)]
-pub struct Unwinder {
+pub(super) struct Unwinder {
     /// By the module's identity, which lasts because modules are kept for the whole run.
     rules: HashMap<(usize, u64), Option<Rule>>,
 }
 
 impl Unwinder {
     /// The places of a stack, innermost first.
-    pub fn unwind(
+    pub(super) fn unwind(
         &mut self,
         space: &AddressSpace,
         registers: &Registers,

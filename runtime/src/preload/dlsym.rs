@@ -107,15 +107,15 @@ fn real() -> Lookup {
 
 /// A loaded library, with those that it depends on.
 #[derive(Clone, Copy)]
-pub struct Library(pub *mut c_void);
+pub(super) struct Library(pub *mut c_void);
 
 impl Library {
     /// The libraries after ours in the global scope.
-    pub const NEXT: Self = Self(RTLD_NEXT);
-    pub const GLOBAL: Self = Self(ptr::null_mut());
+    pub(super) const NEXT: Self = Self(RTLD_NEXT);
+    pub(super) const GLOBAL: Self = Self(ptr::null_mut());
 
     /// The library that holds `address`, which then stays loaded, and its path.
-    pub fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
+    pub(super) fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
         const LAZY_AND_ONLY_IF_LOADED: c_int = 1 | 4;
         let path = path_at(address)?;
         // SAFETY: the path is a string.
@@ -124,20 +124,20 @@ impl Library {
     }
 
     /// Loads a library for good, without adding its symbols to the global scope.
-    pub fn load(path: &CStr) -> Option<Self> {
+    pub(super) fn load(path: &CStr) -> Option<Self> {
         const LAZY: c_int = 1;
         // SAFETY: the path is a string.
         Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY) })?.cast_mut()))
     }
 
-    pub fn address(self, name: &CStr) -> Option<*const c_void> {
+    pub(super) fn address(self, name: &CStr) -> Option<*const c_void> {
         // SAFETY: the handle is valid and the name is a string.
         or_clear_error(unsafe { real()(self.0, name.as_ptr()) })
     }
 
     /// # Safety
     /// `F` must be the type of that function.
-    pub unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+    pub(super) unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: up to the caller.
         Some(unsafe { mem::transmute_copy(&self.address(name)?) })
@@ -145,7 +145,7 @@ impl Library {
 }
 
 /// The path of the library that holds `address`.
-pub fn path_at(address: *const c_void) -> Option<&'static CStr> {
+pub(super) fn path_at(address: *const c_void) -> Option<&'static CStr> {
     let mut info = [ptr::null(); 4];
     // SAFETY: the array has the layout of a `Dl_info`, whose path lives as long as the library.
     unsafe {

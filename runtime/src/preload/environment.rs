@@ -7,16 +7,16 @@ unsafe extern "C" {
 }
 
 /// Strings, and then a null. The list itself may be null too.
-pub type List = *const *const c_char;
+pub(super) type List = *const *const c_char;
 
-pub fn current() -> List {
+pub(super) fn current() -> List {
     // SAFETY: only reads the pointer.
     unsafe { environ }
 }
 
 /// # Safety
 /// `list` must be a [`List`] that outlives the iterator.
-pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+pub(super) unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
     // SAFETY: up to the caller.
     let entry = move |index| if list.is_null() { list.cast() } else { unsafe { *list.add(index) } };
     (0..).map(entry).take_while(|entry| !entry.is_null())
@@ -26,14 +26,14 @@ pub unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
 ///
 /// # Safety
 /// As for [`entries`].
-pub unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
+pub(super) unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
     // SAFETY: up to the caller.
     let texts = unsafe { entries(list).map(|entry| CStr::from_ptr(entry).to_bytes()) };
     texts.filter_map(|text| text.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
 }
 
 /// Looks in the environment itself, since shells replace `getenv` with their own.
-pub fn variable(name: &CStr) -> Option<&'static [u8]> {
+pub(super) fn variable(name: &CStr) -> Option<&'static [u8]> {
     // SAFETY: the environment is a list.
     unsafe { lookup(current(), name) }.next()
 }

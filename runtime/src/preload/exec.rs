@@ -22,7 +22,7 @@ use core::{
 };
 
 /// Like [`config::VARIABLE`], and a sign that the last two entries are ours.
-pub const CARRIED: &CStr = c"_ROCSYS_CARRIED";
+pub(super) const CARRIED: &CStr = c"_ROCSYS_CARRIED";
 
 type Text = *const c_char;
 type Exec<Program> = unsafe extern "C" fn(Program, List, List) -> c_int;
@@ -39,7 +39,7 @@ static EXIT: Next = Next::new(c"_exit");
 static OWN_PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// For the constructor, once the session has read the environment.
-pub fn start() {
+pub(super) fn start() {
     [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP, &EXIT]
         .iter()
         .for_each(|next| _ = next.address());

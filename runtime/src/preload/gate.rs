@@ -24,7 +24,7 @@ static IS_PROCESS_PAUSED: AtomicBool = AtomicBool::new(false);
 static PAUSED_THREADS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
 static PAUSED_THREAD_COUNT: AtomicU32 = AtomicU32::new(0);
 
-pub fn configure(config: Config<'static>) {
+pub(super) fn configure(config: Config<'static>) {
     IS_PROCESS_PAUSED.store(config.is_on(key::START_PAUSED), Relaxed);
     if PAUSED_THREAD_COUNT.swap(0, SeqCst) > 0 {
         PAUSED_THREADS.iter().for_each(|entry| entry.store(0, Relaxed));
@@ -33,7 +33,7 @@ pub fn configure(config: Config<'static>) {
 }
 
 /// Makes every thread look again, and gives the new value, which has not been used before.
-pub fn advance() -> u32 {
+pub(super) fn advance() -> u32 {
     let gate = LAST_GATE.fetch_add(1, SeqCst).wrapping_add(1);
     SESSION.gate.store(gate, SeqCst);
     gate
@@ -43,18 +43,18 @@ impl Thread {
     /// True if the thread was recording when it last looked, and nothing has changed. A new
     /// thread passes too, but its writer has no room, which leads it to look.
     #[inline(always)]
-    pub fn is_surely_recording(&self) -> bool {
+    pub(super) fn is_surely_recording(&self) -> bool {
         SESSION.gate.load(Relaxed) == self.running_gate.get()
     }
 
     #[inline(always)]
-    pub fn is_surely_paused(&self) -> bool {
+    pub(super) fn is_surely_paused(&self) -> bool {
         let gate = SESSION.gate.load(Relaxed);
         gate == self.paused_gate.get() && gate != 0
     }
 
     #[inline(always)]
-    pub fn is_recording(&self) -> bool {
+    pub(super) fn is_recording(&self) -> bool {
         let gate = SESSION.gate.load(Relaxed);
         if gate == self.running_gate.get() && gate != 0 {
             return true;
@@ -73,7 +73,7 @@ impl Thread {
 
     /// Brings the thread up to date with the gate, and says whether it records.
     #[cold]
-    pub fn look(&self) -> bool {
+    pub(super) fn look(&self) -> bool {
         session::current();
         let gate = SESSION.gate.load(SeqCst);
         let session = session::current();
@@ -107,7 +107,7 @@ fn is_paused() -> bool {
 }
 
 /// The collector drops the samples of a pause, and cannot know of one that has no beginning.
-pub fn announce_standing_pauses() {
+pub(super) fn announce_standing_pauses() {
     for (subject, is_paused) in
         [(0, IS_PROCESS_PAUSED.load(SeqCst)), (OUTSIDE_SELECTION, selection::is_outside())]
     {
@@ -122,7 +122,7 @@ fn entry_of(thread_id: u64) -> Option<&'static AtomicU64> {
 }
 
 /// Pauses or resumes one thread, or the process if `thread_id` is 0.
-pub fn set_paused(thread_id: u64, paused: bool) {
+pub(super) fn set_paused(thread_id: u64, paused: bool) {
     if session::current().is_none() {
         return;
     }

@@ -4,15 +4,15 @@ use super::sys;
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
 /// For short and rare work. Zero is unlocked.
-pub struct Lock(AtomicBool);
+pub(super) struct Lock(AtomicBool);
 
 impl Lock {
-    pub const fn new() -> Self {
+    pub(super) const fn new() -> Self {
         Self(AtomicBool::new(false))
     }
 
     /// A signal handler that can want the lock must be blocked meanwhile.
-    pub fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
+    pub(super) fn hold<T>(&self, work: impl FnOnce() -> T) -> T {
         while self.0.swap(true, Acquire) {
             sys::sleep(1000);
         }
@@ -22,7 +22,7 @@ impl Lock {
     }
 
     /// For the child of a `fork`, in which the holder may not exist.
-    pub fn reset(&self) {
+    pub(super) fn reset(&self) {
         self.0.store(false, Release);
     }
 }

@@ -21,7 +21,7 @@ const PEEK_LEN: usize = 32;
 /// A null pointer or a C string, as the functions here require of their callers.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Message(pub *const c_char);
+pub(super) struct Message(pub *const c_char);
 
 impl Message {
     /// The 32 bytes at `offset`, which must be within the string, and a bit for each zero in them.
@@ -51,7 +51,7 @@ impl Message {
     /// The fast path for a record of `words` and this name, whose length goes into the low bits
     /// of the argument. Says whether it was written. The thread must be up to date with the gate.
     #[inline(always)]
-    pub fn try_emit<const N: usize>(
+    pub(super) fn try_emit<const N: usize>(
         self,
         thread: &'static Thread,
         kind: Kind,
@@ -83,14 +83,14 @@ impl Message {
 
     /// The name, if it is short enough to be measured without a call.
     #[inline(always)]
-    pub fn short(&self) -> Option<&[u8]> {
+    pub(super) fn short(&self) -> Option<&[u8]> {
         let zeros = self.peek(0).map(|peeked| peeked.1).filter(|&zeros| zeros != 0)?;
         // SAFETY: these bytes come before the first zero.
         Some(unsafe { slice::from_raw_parts(self.0.cast(), zeros.trailing_zeros() as usize) })
     }
 
     #[inline(always)]
-    pub fn first_byte(self) -> u8 {
+    pub(super) fn first_byte(self) -> u8 {
         if self.0.is_null() {
             cold_path();
             return 0;
@@ -100,7 +100,7 @@ impl Message {
     }
 
     /// The name as it is recorded, and what was wrong with it.
-    pub fn read(&self) -> (&[u8], Option<Misuse>) {
+    pub(super) fn read(&self) -> (&[u8], Option<Misuse>) {
         unsafe extern "C" {
             fn strnlen(text: *const c_char, limit: usize) -> usize;
         }
@@ -119,7 +119,7 @@ impl Message {
     }
 
     /// The name, with any fault in it counted.
-    pub fn checked(&self) -> &[u8] {
+    pub(super) fn checked(&self) -> &[u8] {
         let (text, misuse) = self.read();
         if let Some(misuse) = misuse {
             report(misuse);
@@ -129,6 +129,6 @@ impl Message {
 }
 
 #[cold]
-pub fn report(misuse: Misuse) {
+pub(super) fn report(misuse: Misuse) {
     writer::emit(Kind::Misuse, [misuse as u64], &[]);
 }

@@ -9,17 +9,17 @@ use core::{
 
 /// A function of libc's, or of a library between ours and libc. Look it up in the constructor:
 /// its first caller may be a signal handler, or a child of `vfork`.
-pub struct Next {
+pub(super) struct Next {
     name: &'static CStr,
     address: AtomicUsize,
 }
 
 impl Next {
-    pub const fn new(name: &'static CStr) -> Self {
+    pub(super) const fn new(name: &'static CStr) -> Self {
         Self { name, address: AtomicUsize::new(0) }
     }
 
-    pub fn address(&self) -> usize {
+    pub(super) fn address(&self) -> usize {
         if self.address.load(Relaxed) == 0 {
             let found = sys::keeping_errno(|| Library::NEXT.address(self.name));
             self.address.store(found.map_or(0, |address| address as usize), Relaxed);
@@ -29,7 +29,7 @@ impl Next {
 
     /// # Safety
     /// `F` must be the type of that function, which libc must have.
-    pub unsafe fn get<F: Copy>(&self) -> F {
+    pub(super) unsafe fn get<F: Copy>(&self) -> F {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: up to the caller.
         unsafe { mem::transmute_copy(&self.address()) }

@@ -16,7 +16,7 @@ const PAGE_MASK: usize = !(PAGE_LEN - 1);
 
 /// The start of a `dl_phdr_info`.
 #[repr(C)]
-pub struct Object {
+pub(super) struct Object {
     base: usize,
     path: *const c_char,
     segments: *const Segment,
@@ -37,24 +37,24 @@ struct Segment {
 }
 
 mod segment {
-    pub const LOAD: u32 = 1;
-    pub const DYNAMIC: u32 = 2;
-    pub const READ_ONLY_ONCE_RELOCATED: u32 = 0x6474_e552;
-    pub const EXECUTABLE: u32 = 1;
-    pub const WRITABLE: u32 = 2;
+    pub(super) const LOAD: u32 = 1;
+    pub(super) const DYNAMIC: u32 = 2;
+    pub(super) const READ_ONLY_ONCE_RELOCATED: u32 = 0x6474_e552;
+    pub(super) const EXECUTABLE: u32 = 1;
+    pub(super) const WRITABLE: u32 = 2;
 }
 
 mod tag {
-    pub const CALLS_LEN: usize = 2;
-    pub const HASH: usize = 4;
-    pub const STRINGS: usize = 5;
-    pub const SYMBOLS: usize = 6;
-    pub const RELOCATIONS: usize = 7;
-    pub const RELOCATIONS_LEN: usize = 8;
-    pub const STRINGS_LEN: usize = 10;
-    pub const CALLS: usize = 23;
-    pub const GNU_HASH: usize = 0x6fff_fef5;
-    pub const RELATIVE_COUNT: usize = 0x6fff_fff9;
+    pub(super) const CALLS_LEN: usize = 2;
+    pub(super) const HASH: usize = 4;
+    pub(super) const STRINGS: usize = 5;
+    pub(super) const SYMBOLS: usize = 6;
+    pub(super) const RELOCATIONS: usize = 7;
+    pub(super) const RELOCATIONS_LEN: usize = 8;
+    pub(super) const STRINGS_LEN: usize = 10;
+    pub(super) const CALLS: usize = 23;
+    pub(super) const GNU_HASH: usize = 0x6fff_fef5;
+    pub(super) const RELATIVE_COUNT: usize = 0x6fff_fff9;
 }
 
 #[repr(C)]
@@ -75,7 +75,7 @@ struct Relocation {
 }
 
 /// A place that holds, or will hold, the address of a symbol.
-pub struct Reference {
+pub(super) struct Reference {
     slot: &'static AtomicUsize,
     is_call: bool,
 }
@@ -87,7 +87,7 @@ unsafe extern "C" {
 }
 
 /// The first answer of `visit`, which is asked about each file in the order of loading.
-pub fn find<T>(mut visit: impl FnMut(&Object) -> Option<T>) -> Option<T> {
+pub(super) fn find<T>(mut visit: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     type Step<'a> = &'a mut dyn FnMut(&Object) -> bool;
     extern "C" fn take_step(object: &Object, _: usize, step: *mut c_void) -> c_int {
         // SAFETY: this is the pointer passed below.
@@ -103,7 +103,7 @@ pub fn find<T>(mut visit: impl FnMut(&Object) -> Option<T>) -> Option<T> {
     answer
 }
 
-pub fn for_each(mut visit: impl FnMut(&Object)) {
+pub(super) fn for_each(mut visit: impl FnMut(&Object)) {
     find(|object| {
         visit(object);
         None::<()>
@@ -111,13 +111,13 @@ pub fn for_each(mut visit: impl FnMut(&Object)) {
 }
 
 /// How many files the process has ever loaded.
-pub fn load_count() -> u64 {
+pub(super) fn load_count() -> u64 {
     find(|object| Some(object.loads)).unwrap_or(0)
 }
 
 impl Object {
     /// Empty for the program itself.
-    pub fn path(&self) -> &[u8] {
+    pub(super) fn path(&self) -> &[u8] {
         // SAFETY: the loader gives null or a string.
         if self.path.is_null() { b"" } else { unsafe { CStr::from_ptr(self.path) }.to_bytes() }
     }
@@ -137,11 +137,11 @@ impl Object {
     }
 
     /// The addresses of each stretch of code, and its offset in the file.
-    pub fn code(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
+    pub(super) fn code(&self) -> impl Iterator<Item = (Range<usize>, usize)> {
         self.segments(segment::LOAD, segment::EXECUTABLE).map(|it| (self.span(it), it.file_offset))
     }
 
-    pub fn contains(&self, address: usize) -> bool {
+    pub(super) fn contains(&self, address: usize) -> bool {
         self.spans(segment::LOAD, 0).any(|span| span.contains(&address))
     }
 
@@ -159,7 +159,7 @@ impl Object {
     }
 
     /// The names of symbols, versions and libraries.
-    pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
+    pub(super) fn strings(&self) -> impl Iterator<Item = &[u8]> {
         let table = self.table(tag::STRINGS).zip(self.value(tag::STRINGS_LEN));
         // SAFETY: the loader has mapped the table.
         let table = table.map(|(start, len)| unsafe { slice::from_raw_parts(start, len) });
@@ -167,7 +167,7 @@ impl Object {
     }
 
     /// The address of the symbol that this file exports under the parts of `name`, joined.
-    pub fn definition(&self, name: &[&[u8]]) -> Option<usize> {
+    pub(super) fn definition(&self, name: &[&[u8]]) -> Option<usize> {
         let name = || name.iter().copied().flatten().copied();
         let symbols = self.table::<Symbol>(tag::SYMBOLS)?;
         let strings = self.table::<c_char>(tag::STRINGS)?;
@@ -207,7 +207,7 @@ impl Object {
     }
 
     /// Visits each reference to a symbol whose name starts with one of `initials`.
-    pub fn each_reference(&self, initials: &[u8], mut visit: impl FnMut(&[u8], Reference)) {
+    pub(super) fn each_reference(&self, initials: &[u8], mut visit: impl FnMut(&[u8], Reference)) {
         const ADDRESS: u32 = 1;
         const GLOBAL: u32 = 6;
         const CALL: u32 = 7;
@@ -242,13 +242,13 @@ impl Object {
 
     /// What the reference leads to; `None` if the loader has put off finding out until its first
     /// use, or it leads to this file itself.
-    pub fn target(&self, reference: &Reference) -> Option<usize> {
+    pub(super) fn target(&self, reference: &Reference) -> Option<usize> {
         let address = reference.slot.load(Relaxed);
         (!reference.is_call || !self.contains(address)).then_some(address)
     }
 
     /// Must not run in two threads at once.
-    pub fn redirect(&self, reference: &Reference, to: usize) -> Option<()> {
+    pub(super) fn redirect(&self, reference: &Reference, to: usize) -> Option<()> {
         const READ: usize = 1;
         const READ_WRITE: usize = 3;
         let address = reference.slot.as_ptr() as usize;

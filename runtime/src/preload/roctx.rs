@@ -28,7 +28,7 @@ fn level_bit(level: u32) -> u64 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxRangePushA(name: Message) -> i32 {
+pub(super) extern "C" fn roctxRangePushA(name: Message) -> i32 {
     let thread = Thread::current();
     let level = thread.level.get();
     thread.level.set(level.wrapping_add(1));
@@ -89,14 +89,14 @@ fn opaque(level: u32) -> i32 {
     hint::black_box(level as i32)
 }
 
-pub fn judge(thread: &Thread, name: Message) -> Verdict {
+pub(super) fn judge(thread: &Thread, name: Message) -> Verdict {
     // The selection is known only once the session has started.
     thread.is_recording();
     if selection::is_active() { selection::judge(name.read().0) } else { Verdict::Unrelated }
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxRangePop() -> i32 {
+pub(super) extern "C" fn roctxRangePop() -> i32 {
     let thread = Thread::current();
     let open = thread.level.get();
     // With no range open and none selected, these are equal too.
@@ -145,7 +145,7 @@ extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxMarkA(text: Message) {
+pub(super) extern "C" fn roctxMarkA(text: Message) {
     let thread = Thread::current();
     if !(thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, [])) {
         mark_slowly(text, thread);
@@ -162,17 +162,17 @@ extern "C" fn mark_slowly(text: Message, thread: &Thread) {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxRangeStartA(name: Message) -> u64 {
+pub(super) extern "C" fn roctxRangeStartA(name: Message) -> u64 {
     start(name, |id| _ = writer::emit(Kind::Start, [id, 1], name.checked()))
 }
 
 /// Gives a range its id, and has `show` record it unless it is hidden.
-pub fn start(name: Message, show: impl FnOnce(u64)) -> u64 {
+pub(super) fn start(name: Message, show: impl FnOnce(u64)) -> u64 {
     static LAST_ID: AtomicU64 = AtomicU64::new(0);
     start_as(LAST_ID.fetch_add(1, Relaxed) + 1, name, show)
 }
 
-pub fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
+pub(super) fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
     let thread = Thread::current();
     let verdict = judge(thread, name);
     if verdict == Verdict::Selected {
@@ -188,13 +188,13 @@ pub fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxRangeStop(id: u64) {
+pub(super) extern "C" fn roctxRangeStop(id: u64) {
     writer::emit(Kind::Stop, [id], &[]);
     selection::leave_if_started(id);
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxGetThreadId(out: Option<&mut u64>) -> i32 {
+pub(super) extern "C" fn roctxGetThreadId(out: Option<&mut u64>) -> i32 {
     let id = sys::thread_id().into();
     if Thread::current().is_recording() {
         writer::emit(Kind::ThreadIdQuery, [id], &[]);
@@ -206,30 +206,30 @@ pub extern "C" fn roctxGetThreadId(out: Option<&mut u64>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxProfilerPause(thread_id: u64) -> i32 {
+pub(super) extern "C" fn roctxProfilerPause(thread_id: u64) -> i32 {
     gate::set_paused(thread_id, true);
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxProfilerResume(thread_id: u64) -> i32 {
+pub(super) extern "C" fn roctxProfilerResume(thread_id: u64) -> i32 {
     gate::set_paused(thread_id, false);
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxNameOsThread(name: Message) -> i32 {
+pub(super) extern "C" fn roctxNameOsThread(name: Message) -> i32 {
     writer::emit(Kind::NameThread, [], name.checked());
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxNameHsaAgent(name: Message, agent: Option<&u64>) -> i32 {
+pub(super) extern "C" fn roctxNameHsaAgent(name: Message, agent: Option<&u64>) -> i32 {
     name_device(name, agent.and_then(|&handle| hip::index_of_agent(handle)))
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxNameHipDevice(name: Message, ordinal: i32) -> i32 {
+pub(super) extern "C" fn roctxNameHipDevice(name: Message, ordinal: i32) -> i32 {
     name_device(name, usize::try_from(ordinal).ok().and_then(hip::index_of_ordinal))
 }
 
@@ -241,30 +241,30 @@ fn name_device(name: Message, index: Option<u64>) -> i32 {
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxNameHipStream(name: Message, stream: u64) -> i32 {
+pub(super) extern "C" fn roctxNameHipStream(name: Message, stream: u64) -> i32 {
     writer::emit(Kind::NameStream, [stream], name.checked());
     0
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctx_version_major() -> u32 {
+pub(super) extern "C" fn roctx_version_major() -> u32 {
     4
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctx_version_minor() -> u32 {
+pub(super) extern "C" fn roctx_version_minor() -> u32 {
     1
 }
 
 #[unsafe(no_mangle)]
-pub extern "C" fn roctxRegisterTracerCallback(callback: *const c_void) {
+pub(super) extern "C" fn roctxRegisterTracerCallback(callback: *const c_void) {
     if !callback.is_null() {
         writer::warn(b"another tool asked for the ROCTX ranges, which only rocsys receives");
     }
 }
 
 /// Our definition of a ROCTX function.
-pub fn lookup(name: &[u8]) -> Option<*const c_void> {
+pub(super) fn lookup(name: &[u8]) -> Option<*const c_void> {
     macro_rules! among {
         ($($function:ident)*) => {
             $(if name == stringify!($function).as_bytes() {

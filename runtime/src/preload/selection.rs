@@ -22,14 +22,14 @@ static NAMES_REPORTED: AtomicU32 = AtomicU32::new(0);
 static STARTED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 #[derive(PartialEq, Eq)]
-pub enum Verdict {
+pub(super) enum Verdict {
     Selected,
     /// It has a selected name, but comes before the first or after the last.
     PassedOver,
     Unrelated,
 }
 
-pub fn configure(config: Config<'static>) {
+pub(super) fn configure(config: Config<'static>) {
     if config.regions().next().is_some() {
         IS_ACTIVE.store(true, Relaxed);
         IS_CANDIDATE.iter().chain(&HAS_CANDIDATE_END).for_each(|entry| entry.store(true, Relaxed));
@@ -37,7 +37,7 @@ pub fn configure(config: Config<'static>) {
 }
 
 /// Forgets an earlier session's selection.
-pub fn reset() {
+pub(super) fn reset() {
     IS_ACTIVE.store(false, Relaxed);
     IS_CANDIDATE.iter().for_each(|entry| entry.store(false, Relaxed));
     OCCURRENCES.iter().chain(&STARTED).for_each(|entry| entry.store(0, Relaxed));
@@ -46,17 +46,17 @@ pub fn reset() {
 }
 
 #[inline(always)]
-pub fn is_active() -> bool {
+pub(super) fn is_active() -> bool {
     IS_ACTIVE.load(Relaxed)
 }
 
 #[inline(always)]
-pub fn is_candidate(first_byte: u8) -> bool {
+pub(super) fn is_candidate(first_byte: u8) -> bool {
     IS_CANDIDATE[usize::from(first_byte)].load(Relaxed)
 }
 
 #[inline(always)]
-pub fn has_candidate_end(name: &[u8]) -> bool {
+pub(super) fn has_candidate_end(name: &[u8]) -> bool {
     HAS_CANDIDATE_END[usize::from(end_code(name))].load(Relaxed)
 }
 
@@ -66,12 +66,12 @@ fn end_code(name: &[u8]) -> u8 {
     (name.len() as u8).wrapping_mul(37).wrapping_add(name.last().copied().unwrap_or(0))
 }
 
-pub fn is_outside() -> bool {
+pub(super) fn is_outside() -> bool {
     is_active() && OPEN_REGIONS.load(SeqCst) == 0
 }
 
 /// Counts a range that begins.
-pub fn judge(name: &[u8]) -> Verdict {
+pub(super) fn judge(name: &[u8]) -> Verdict {
     let mut verdict = Verdict::Unrelated;
     for (region, count) in session::config().regions().zip(&OCCURRENCES) {
         if region.name == name {
@@ -106,13 +106,13 @@ fn narrow_candidates() {
     }
 }
 
-pub fn enter() {
+pub(super) fn enter() {
     if OPEN_REGIONS.fetch_add(1, SeqCst) == 0 {
         announce(false);
     }
 }
 
-pub fn leave() {
+pub(super) fn leave() {
     if OPEN_REGIONS.fetch_sub(1, SeqCst) == 1 {
         announce(true);
     }
@@ -123,13 +123,13 @@ fn announce(is_outside: bool) {
     writer::emit(Kind::Pause, [OUTSIDE_SELECTION, is_outside.into()], &[]);
 }
 
-pub fn enter_started(id: u64) {
+pub(super) fn enter_started(id: u64) {
     if replace_started(0, id) {
         enter();
     }
 }
 
-pub fn leave_if_started(id: u64) {
+pub(super) fn leave_if_started(id: u64) {
     if is_active() && id != 0 && replace_started(id, 0) {
         leave();
     }

@@ -70,7 +70,7 @@ unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
 }
 
 /// Done at start-up, since a lookup is not safe in a signal handler.
-pub fn look_up_definitions() {
+pub(super) fn look_up_definitions() {
     MAKECONTEXT.address();
     SIGALTSTACK.address();
 }

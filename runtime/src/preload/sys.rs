@@ -7,59 +7,59 @@ use core::{
     sync::atomic::AtomicU32,
 };
 
-pub mod number {
-    pub const READ: usize = 0;
-    pub const CLOSE: usize = 3;
-    pub const MMAP: usize = 9;
-    pub const MPROTECT: usize = 10;
-    pub const MUNMAP: usize = 11;
-    pub const SIGPROCMASK: usize = 14;
-    pub const ACCESS: usize = 21;
-    pub const MREMAP: usize = 25;
-    pub const MADVISE: usize = 28;
-    pub const NANOSLEEP: usize = 35;
-    pub const GETPID: usize = 39;
-    pub const SOCKET: usize = 41;
-    pub const CONNECT: usize = 42;
-    pub const SENDMSG: usize = 46;
-    pub const SETSOCKOPT: usize = 54;
-    pub const GETSOCKOPT: usize = 55;
-    pub const KILL: usize = 62;
-    pub const FCNTL: usize = 72;
-    pub const FTRUNCATE: usize = 77;
-    pub const GETCWD: usize = 79;
-    pub const READLINK: usize = 89;
-    pub const GETRLIMIT: usize = 97;
-    pub const GETEUID: usize = 107;
-    pub const GETPPID: usize = 110;
-    pub const SIGALTSTACK: usize = 131;
-    pub const MUNLOCK: usize = 150;
-    pub const PRCTL: usize = 157;
-    pub const SETRLIMIT: usize = 160;
-    pub const GETTID: usize = 186;
-    pub const TKILL: usize = 200;
-    pub const FUTEX: usize = 202;
-    pub const TIMER_CREATE: usize = 222;
-    pub const TIMER_SETTIME: usize = 223;
-    pub const TIMER_DELETE: usize = 226;
-    pub const TGKILL: usize = 234;
-    pub const OPENAT: usize = 257;
-    pub const MEMFD_CREATE: usize = 319;
+pub(super) mod number {
+    pub(crate) const READ: usize = 0;
+    pub(crate) const CLOSE: usize = 3;
+    pub(crate) const MMAP: usize = 9;
+    pub(crate) const MPROTECT: usize = 10;
+    pub(crate) const MUNMAP: usize = 11;
+    pub(crate) const SIGPROCMASK: usize = 14;
+    pub(crate) const ACCESS: usize = 21;
+    pub(crate) const MREMAP: usize = 25;
+    pub(crate) const MADVISE: usize = 28;
+    pub(crate) const NANOSLEEP: usize = 35;
+    pub(crate) const GETPID: usize = 39;
+    pub(crate) const SOCKET: usize = 41;
+    pub(crate) const CONNECT: usize = 42;
+    pub(crate) const SENDMSG: usize = 46;
+    pub(crate) const SETSOCKOPT: usize = 54;
+    pub(crate) const GETSOCKOPT: usize = 55;
+    pub(crate) const KILL: usize = 62;
+    pub(crate) const FCNTL: usize = 72;
+    pub(crate) const FTRUNCATE: usize = 77;
+    pub(crate) const GETCWD: usize = 79;
+    pub(crate) const READLINK: usize = 89;
+    pub(crate) const GETRLIMIT: usize = 97;
+    pub(crate) const GETEUID: usize = 107;
+    pub(crate) const GETPPID: usize = 110;
+    pub(crate) const SIGALTSTACK: usize = 131;
+    pub(crate) const MUNLOCK: usize = 150;
+    pub(crate) const PRCTL: usize = 157;
+    pub(crate) const SETRLIMIT: usize = 160;
+    pub(crate) const GETTID: usize = 186;
+    pub(crate) const TKILL: usize = 200;
+    pub(crate) const FUTEX: usize = 202;
+    pub(crate) const TIMER_CREATE: usize = 222;
+    pub(crate) const TIMER_SETTIME: usize = 223;
+    pub(crate) const TIMER_DELETE: usize = 226;
+    pub(crate) const TGKILL: usize = 234;
+    pub(crate) const OPENAT: usize = 257;
+    pub(crate) const MEMFD_CREATE: usize = 319;
 }
 
-pub const MILLISECOND: u64 = 1_000_000;
+pub(super) const MILLISECOND: u64 = 1_000_000;
 
 #[link(name = "c")]
 #[link(name = "dl")]
 #[link(name = "pthread")]
 unsafe extern "C" {
     fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    pub safe fn __errno_location() -> *mut c_int;
-    pub safe fn pthread_self() -> usize;
-    pub fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
-    pub fn pthread_key_create(key: *mut u32, destructor: extern "C" fn(usize)) -> c_int;
-    pub fn pthread_setspecific(key: u32, value: usize) -> c_int;
-    pub fn __register_atfork(
+    pub(super) safe fn __errno_location() -> *mut c_int;
+    pub(super) safe fn pthread_self() -> usize;
+    pub(super) fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
+    pub(super) fn pthread_key_create(key: *mut u32, destructor: extern "C" fn(usize)) -> c_int;
+    pub(super) fn pthread_setspecific(key: u32, value: usize) -> c_int;
+    pub(super) fn __register_atfork(
         prepare: Option<extern "C" fn()>,
         parent: Option<extern "C" fn()>,
         child: Option<extern "C" fn()>,
@@ -72,7 +72,7 @@ unsafe extern "C" {
 /// # Safety
 /// The arguments must be valid for that call.
 #[inline]
-pub unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
+pub(super) unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: isize;
     // SAFETY: up to the caller; the kernel changes no register but those named.
@@ -90,29 +90,29 @@ fn id(number: usize) -> u32 {
     unsafe { call(number, []) }.unwrap_or(0) as u32
 }
 
-pub fn thread_id() -> u32 {
+pub(super) fn thread_id() -> u32 {
     id(number::GETTID)
 }
 
-pub fn process_id() -> u32 {
+pub(super) fn process_id() -> u32 {
     id(number::GETPID)
 }
 
-pub fn parent_id() -> u32 {
+pub(super) fn parent_id() -> u32 {
     id(number::GETPPID)
 }
 
-pub fn user_id() -> u32 {
+pub(super) fn user_id() -> u32 {
     id(number::GETEUID)
 }
 
 /// `CLOCK_BOOTTIME` in nanoseconds.
-pub fn boot_time() -> u64 {
+pub(super) fn boot_time() -> u64 {
     time_on(7)
 }
 
 /// `CLOCK_REALTIME` in nanoseconds.
-pub fn real_time() -> u64 {
+pub(super) fn real_time() -> u64 {
     time_on(0)
 }
 
@@ -124,26 +124,26 @@ fn time_on(clock: c_int) -> u64 {
 }
 
 /// Sleeps for less than a second, or until a signal arrives.
-pub fn sleep(nanoseconds: u64) {
+pub(super) fn sleep(nanoseconds: u64) {
     // SAFETY: the array has the layout of a `timespec`.
     unsafe { call(number::NANOSLEEP, [[0, nanoseconds].as_ptr() as usize]) };
 }
 
 /// Sleeps for less than a second, while `word` holds `value`.
-pub fn futex_wait(word: &AtomicU32, value: u32, nanoseconds: u64) {
+pub(super) fn futex_wait(word: &AtomicU32, value: u32, nanoseconds: u64) {
     let timeout = [0, nanoseconds];
     let arguments = [word.as_ptr() as usize, 0, value as usize, timeout.as_ptr() as usize];
     // SAFETY: both pointers are valid.
     unsafe { call(number::FUTEX, arguments) };
 }
 
-pub fn futex_wake(word: &AtomicU32) {
+pub(super) fn futex_wake(word: &AtomicU32) {
     // SAFETY: the pointer is valid.
     unsafe { call(number::FUTEX, [word.as_ptr() as usize, 1, 1]) };
 }
 
 /// Runs `work` with no signal handler able to interrupt it.
-pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     const SET_MASK: usize = 2;
     let (all, mut before) = (u64::MAX, 0u64);
     // SAFETY: both masks are valid and have the length given.
@@ -157,7 +157,7 @@ pub fn without_signals<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Runs `work`, which may call into libc, and puts `errno` back.
-pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+pub(super) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the location is this thread's own.
     let before = unsafe { *__errno_location() };
     let result = work();
@@ -166,7 +166,7 @@ pub fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-pub fn is_on_alternate_stack() -> bool {
+pub(super) fn is_on_alternate_stack() -> bool {
     let mut stack = [0usize; 3];
     // SAFETY: the array has the layout of a `stack_t`.
     unsafe { call(number::SIGALTSTACK, [0, stack.as_mut_ptr() as usize]) };
@@ -174,7 +174,7 @@ pub fn is_on_alternate_stack() -> bool {
 }
 
 /// The name that the system has for this thread, padded with zeros.
-pub fn thread_name() -> [u8; 16] {
+pub(super) fn thread_name() -> [u8; 16] {
     let mut name = [0; 16];
     // SAFETY: `PR_GET_NAME` writes 16 bytes.
     unsafe { call(number::PRCTL, [16, name.as_mut_ptr() as usize]) };
@@ -182,7 +182,7 @@ pub fn thread_name() -> [u8; 16] {
 }
 
 #[inline(always)]
-pub fn stack_pointer() -> usize {
+pub(super) fn stack_pointer() -> usize {
     let pointer;
     // SAFETY: only reads a register.
     unsafe { asm!("mov {}, rsp", out(reg) pointer, options(nomem, nostack, preserves_flags)) };
@@ -190,7 +190,7 @@ pub fn stack_pointer() -> usize {
 }
 
 /// The soft and the hard limit of a resource.
-pub fn limits(resource: usize) -> [usize; 2] {
+pub(super) fn limits(resource: usize) -> [usize; 2] {
     let mut limits = [usize::MAX; 2];
     // SAFETY: the array has the layout of an `rlimit`.
     unsafe { call(number::GETRLIMIT, [resource, limits.as_mut_ptr() as usize]) };
@@ -198,14 +198,17 @@ pub fn limits(resource: usize) -> [usize; 2] {
 }
 
 /// A descriptor that is closed when dropped.
-pub struct Descriptor(pub usize);
+pub(super) struct Descriptor(pub usize);
 
 impl Descriptor {
     /// Makes a system call that gives a descriptor, even if the program has used up its own.
     ///
     /// # Safety
     /// As for [`call`].
-    pub unsafe fn open<const N: usize>(opener: usize, arguments: [usize; N]) -> Option<Self> {
+    pub(super) unsafe fn open<const N: usize>(
+        opener: usize,
+        arguments: [usize; N],
+    ) -> Option<Self> {
         const RLIMIT_NOFILE: usize = 7;
         // SAFETY: up to the caller, and the arrays have the layout of an `rlimit`.
         unsafe {
@@ -231,23 +234,23 @@ impl Drop for Descriptor {
 }
 
 /// Copies as much of `from` as fits to the start of `to`, and gives that length.
-pub fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
+pub(super) fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
     to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
 }
 
 /// Maps zeroed memory, which stays.
-pub fn map(len: usize) -> Option<*mut u8> {
+pub(super) fn map(len: usize) -> Option<*mut u8> {
     const READ_WRITE: usize = 3;
     const PRIVATE_ANONYMOUS: usize = 0x22;
     // SAFETY: the kernel chooses an address that is free.
     Some(unsafe { call(number::MMAP, [0, len, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }? as _)
 }
 
-pub fn hash(text: &[u8]) -> u64 {
+pub(super) fn hash(text: &[u8]) -> u64 {
     text.iter().fold(1, |hash: u64, &byte| hash.wrapping_mul(1099511628211) ^ u64::from(byte))
 }
 
 /// The bytes before the first zero.
-pub fn until_zero(bytes: &[u8]) -> &[u8] {
+pub(super) fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }

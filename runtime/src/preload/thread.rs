@@ -22,7 +22,7 @@ const WRITER_LEVELS: usize = 4;
 
 /// Starts as zeros.
 #[repr(C)]
-pub struct Thread {
+pub(super) struct Thread {
     /// The value of the gate at which this thread was last found to be recording, or paused.
     pub running_gate: Cell<u32>,
     pub paused_gate: Cell<u32>,
@@ -67,7 +67,7 @@ static EXIT_KEY: AtomicU32 = AtomicU32::new(0);
 
 impl Thread {
     #[inline(always)]
-    pub fn current() -> &'static Self {
+    pub(super) fn current() -> &'static Self {
         let thread: *const Self;
         // SAFETY: the symbol is as large as a `Thread`, for which zeros are valid. The type is not
         // `Sync`, so the reference cannot leave the thread.
@@ -79,12 +79,12 @@ impl Thread {
     }
 
     /// Arranges for the thread's slots to be handed on when it ends.
-    pub fn release_at_exit(&self) {
+    pub(super) fn release_at_exit(&self) {
         set_exit_round(1);
     }
 }
 
-pub fn watch_exits() {
+pub(super) fn watch_exits() {
     /// libc allocates on a thread's first use of a later key.
     const STATIC_KEYS: u32 = 32;
     let mut key = 0;

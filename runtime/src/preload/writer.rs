@@ -22,16 +22,16 @@ use core::{
 };
 
 /// How much the fast path may write at any position before the limit.
-pub const FAST_LEN: usize = 256;
+pub(super) const FAST_LEN: usize = 256;
 /// The collector has had every line of the ring since it was last written, so ask for it early.
-pub const PREFETCH_DISTANCE: usize = 768;
+pub(super) const PREFETCH_DISTANCE: usize = 768;
 /// The longest text of any record, whatever words come before it.
-pub const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
+pub(super) const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
 /// How long the collector may make no progress before events are dropped.
 const PATIENCE: u64 = 2000 * sys::MILLISECOND;
 
 #[repr(C)]
-pub struct Writer {
+pub(super) struct Writer {
     /// The stack pointer of the frame that is writing, or 0.
     pub busy: Cell<usize>,
     pub head: Cell<u64>,
@@ -46,7 +46,7 @@ pub struct Writer {
 }
 
 /// Room for one record of at most [`FAST_LEN`] bytes.
-pub struct Reservation {
+pub(super) struct Reservation {
     writer: &'static Writer,
     head: u64,
     at: *mut u8,
@@ -55,7 +55,7 @@ pub struct Reservation {
 impl Reservation {
     /// The fast path; `None` if the slow one is needed. The thread must be up to date with the gate.
     #[inline(always)]
-    pub fn new(thread: &'static Thread, stack: usize) -> Option<Self> {
+    pub(super) fn new(thread: &'static Thread, stack: usize) -> Option<Self> {
         let writer = &thread.writers[0];
         if writer.busy.get() != 0 {
             cold_path();
@@ -80,13 +80,13 @@ impl Reservation {
 
     /// Valid for `FAST_LEN - HEAD_LEN` bytes.
     #[inline(always)]
-    pub fn body(&self) -> *mut u8 {
+    pub(super) fn body(&self) -> *mut u8 {
         self.at.wrapping_add(HEAD_LEN)
     }
 
     /// Stamps the record and publishes it.
     #[inline(always)]
-    pub fn commit(self, kind: Kind, argument: u32, stack: usize) {
+    pub(super) fn commit(self, kind: Kind, argument: u32, stack: usize) {
         // SAFETY: the limit is above 0 only with a slot and the TSC, and leaves this much room.
         unsafe {
             let words = [record::first_word(kind, _rdtsc()), record::second_word(argument, stack)];
@@ -99,7 +99,7 @@ impl Reservation {
     }
 
     #[inline(always)]
-    pub fn abandon(self) {
+    pub(super) fn abandon(self) {
         compiler_fence(SeqCst);
         self.writer.busy.set(0);
     }
@@ -107,7 +107,7 @@ impl Reservation {
 
 /// A record that is yet to be written.
 #[derive(Clone, Copy)]
-pub struct Draft<'a> {
+pub(super) struct Draft<'a> {
     pub kind: Kind,
     pub argument: u32,
     pub stack: usize,
@@ -130,7 +130,7 @@ impl<'a> Draft<'a> {
 
 /// Records something that happens often and has no text, paused or not.
 #[inline(always)]
-pub fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, words: [u64; N]) {
+pub(super) fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, words: [u64; N]) {
     const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
     let stack = sys::stack_pointer();
     match thread.is_surely_recording().then(|| Reservation::new(thread, stack)).flatten() {
@@ -148,18 +148,18 @@ pub fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, words: 
 
 /// Records anything, paused or not, with a time that follows all that the thread has seen.
 /// Says whether it was written.
-pub fn emit<const N: usize>(kind: Kind, words: [u64; N], text: &[u8]) -> bool {
+pub(super) fn emit<const N: usize>(kind: Kind, words: [u64; N], text: &[u8]) -> bool {
     const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
     write(Draft::with_body(kind, &words, text))
 }
 
-pub fn warn(warning: &[u8]) {
+pub(super) fn warn(warning: &[u8]) {
     emit(Kind::Warning, [], warning);
 }
 
 /// The slow path.
 #[inline(never)]
-pub fn write(draft: Draft<'_>) -> bool {
+pub(super) fn write(draft: Draft<'_>) -> bool {
     let thread = Thread::current();
     thread.is_recording();
     let Some(session) = session::current() else { return false };
@@ -217,7 +217,13 @@ impl Writer {
     }
 
     /// Records a sample if there is room at once. Call with signals blocked.
-    pub fn append_sample(&self, thread: &Thread, session: &Session, words: &[u64], stack: &[u8]) {
+    pub(super) fn append_sample(
+        &self,
+        thread: &Thread,
+        session: &Session,
+        words: &[u64],
+        stack: &[u8],
+    ) {
         let header = session.header();
         let len = (stack.len() + 2 * FAST_LEN + size_of_val(words)) as u64;
         let control = self.control.get().or_else(|| self.claim(thread, session));
@@ -355,7 +361,7 @@ impl Writer {
     }
 
     /// Hands the slot on, or unmaps it if its session has been retired.
-    pub fn release(&self, session: &Session) {
+    pub(super) fn release(&self, session: &Session) {
         if self.control.get().is_some() {
             sys::without_signals(|| {
                 if let Some(retired) = self.control.get().filter(|it| !session.slots.release(it)) {
@@ -368,7 +374,7 @@ impl Writer {
     }
 
     /// Lets go of a slot that belongs to an earlier session.
-    pub fn forget(&self) {
+    pub(super) fn forget(&self) {
         self.limit.set(0);
         self.control.set(None);
         self.dropped.set(0);

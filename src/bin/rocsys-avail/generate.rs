@@ -13,7 +13,7 @@ use std::{io::Write, path::PathBuf};
 #[derive(clap::Args)]
 #[group(id = "generate_options")]
 #[command(next_help_heading = "Config files")]
-pub struct Args {
+pub(crate) struct Args {
     /// Write the settings in force to a config file
     #[arg(short = 'G', long, value_name = "FILE", num_args = 0..=1, default_missing_value = "rocprof-sys-config")]
     generate_config: Option<PathBuf>,
@@ -26,12 +26,12 @@ pub struct Args {
 }
 
 impl Args {
-    pub fn is_wanted(&self) -> bool {
+    pub(crate) fn is_wanted(&self) -> bool {
         self.generate_config.is_some()
     }
 }
 
-pub fn run(args: &Args, listing: &listing::Args, settings: &Settings) -> Result<()> {
+pub(crate) fn run(args: &Args, listing: &listing::Args, settings: &Settings) -> Result<()> {
     let mut chosen = listing.chosen()?;
     chosen.retain(|it| ![CONFIG_FILE.name, SUPPRESS_CONFIG.name].contains(&it.name));
     let path = args.generate_config.clone().unwrap_or_default();

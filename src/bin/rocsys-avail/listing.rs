@@ -13,7 +13,7 @@ use rocsys_trace_schema::{Direction, FILL_NAME};
 #[derive(clap::Args)]
 #[group(id = "listing_options")]
 #[command(next_help_heading = "Listing")]
-pub struct Args {
+pub(crate) struct Args {
     /// Add descriptions
     #[arg(short, long)]
     pub description: bool,
@@ -83,7 +83,7 @@ const UPSTREAM_GROUPS: &[(&str, &str)] = &[
 ];
 
 /// The prefix that suits the name by which the command was called.
-pub fn prefix() -> &'static str {
+pub(crate) fn prefix() -> &'static str {
     PREFIXES[usize::from(!messages::is_called_as_upstream())]
 }
 
@@ -94,7 +94,7 @@ impl Args {
     }
 
     /// All that `--filter` asks to keep, as one expression.
-    pub fn pattern(&self) -> Result<Option<Regex>> {
+    pub(crate) fn pattern(&self) -> Result<Option<Regex>> {
         let kept: Vec<_> =
             self.filter.iter().filter(|it| !it.starts_with('~')).map(String::as_str).collect();
         (!kept.is_empty()).then(|| self.regex(&kept.join("|"))).transpose()
@@ -116,7 +116,7 @@ impl Args {
     }
 
     /// The settings that pass the filters.
-    pub fn chosen(&self) -> Result<Vec<&'static Setting>> {
+    pub(crate) fn chosen(&self) -> Result<Vec<&'static Setting>> {
         let (keeps_name, keeps_group) =
             (self.matcher(&self.filter)?, self.matcher(&self.category_filter)?);
         let group = |name: &String| {
@@ -142,7 +142,7 @@ impl Args {
         Ok(chosen)
     }
 
-    pub fn settings(&self, settings: &Settings) -> Result<String> {
+    pub(crate) fn settings(&self, settings: &Settings) -> Result<String> {
         let row = |setting: &Setting| {
             let name = format!("{}{}", prefix(), setting.name);
             let (value, kind) = (settings.text(setting).to_owned(), setting.kind.describe());
@@ -160,7 +160,7 @@ impl Args {
         )
     }
 
-    pub fn components(&self) -> Result<String> {
+    pub(crate) fn components(&self) -> Result<String> {
         let rows = [
             ["wall_clock", "The time in ranges, calls, probes and GPU work"],
             ["sampling_wall_clock", "The real time that samples stand for"],
@@ -173,7 +173,7 @@ impl Args {
     }
 
     /// The listing that a `--list-...` flag asks for, if one does.
-    pub fn special(&self, settings: &Settings) -> Result<Option<String>> {
+    pub(crate) fn special(&self, settings: &Settings) -> Result<Option<String>> {
         let lines =
             |items: &[&str]| items.iter().map(|item| format!("{item}\n")).collect::<String>();
         Ok(Some(if self.list_categories {

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use rocsys_report::text::count;
+use rocsys_report::text::{count, counted};
 use rocsys_rewriter::{Decision, Function, Report, Skipped};
 
 use crate::arguments::{Format, Listing, ReportFlags};
@@ -16,7 +16,7 @@ pub(crate) fn log_decisions(log: &mut Log, module: &str, functions: &[Function])
     let probed = functions.iter().filter(|function| function.is_selected()).count();
     let loops = match functions.iter().map(|function| function.loops.len()).sum() {
         0 => String::new(),
-        loops => format!(" and {}", counted(loops, "loop")),
+        loops => format!(" and {}", counted(loops as u64, "loop")),
     };
     let is_unsafe =
         |function: &&Function| matches!(function.decision, Decision::Skipped(Skipped::Unsafe(_)));
@@ -24,7 +24,7 @@ pub(crate) fn log_decisions(log: &mut Log, module: &str, functions: &[Function])
         0 => String::new(),
         n => format!("; {} cannot be moved safely (-v 2 says why)", count(n as u64)),
     };
-    let all = counted(functions.len(), "function");
+    let all = counted(functions.len() as u64, "function");
     log.say(
         0,
         format_args!("{module}: probing {} of {all}{loops}{unsafe_ones}", count(probed as u64)),
@@ -38,7 +38,7 @@ fn log_decision(log: &mut Log, function: &Function) {
     }
     let loops = match function.loops.len() {
         0 => String::new(),
-        loops => format!(", {}", counted(loops, "loop")),
+        loops => format!(", {}", counted(loops as u64, "loop")),
     };
     log.say(1, format_args!("probing {label} ({instructions} instructions{loops}): {decision}"));
     for site in &function.loops {
@@ -48,10 +48,6 @@ fn log_decision(log: &mut Log, function: &Function) {
         };
         log.say(level, format_args!("  loop {}{remark}", site.label));
     }
-}
-
-fn counted(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
 
 pub(crate) fn print_listings(flags: &ReportFlags, functions: &[Function]) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Checks a database against rule files, or a Perfetto trace against a table of slices.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use rocsys::messages;
 use rocsys_report::text::printable;
 use rocsys_validation_rules::{Database, ExpectedSlices, Finding, Rules, Trace, Verdict};
 use std::{
@@ -61,11 +62,13 @@ const FAILED: u8 = 65;
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let Some(file) = &arguments.file else {
-        eprintln!("rocsys-trace: name a database or trace first: validate FILE --rules RULES.json");
+        messages::error(&anyhow!(
+            "name a database or trace first: validate FILE --rules RULES.json"
+        ));
         return Ok(NO_FILE.into());
     };
     let status = validate(file, &arguments).unwrap_or_else(|error| {
-        eprintln!("rocsys-trace: {}", printable(&format!("{error:#}")));
+        messages::error(&error);
         ERROR
     });
     Ok(status.into())

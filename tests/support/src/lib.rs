@@ -33,7 +33,7 @@ pub use outside::{
     skip, tool, tools_cache,
 };
 pub use scratch::Scratch;
-pub use trace_processor::{Table, query, query_unchecked};
+pub use trace_processor::{Table, query};
 
 /// Unwraps an outside piece, or returns from the test when its absence has been announced.
 #[macro_export]

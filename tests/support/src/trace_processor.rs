@@ -72,25 +72,11 @@ fn integer(cell: &str) -> i64 {
 /// Each call costs two seconds, so ask everything at once.
 #[track_caller]
 pub fn query<const N: usize>(trace: impl AsRef<Path>, queries: [&str; N]) -> Option<[Table; N]> {
-    run(&["--check"], trace.as_ref(), queries)
-}
-
-/// [`query`] for a trace that is meant to be incomplete.
-#[track_caller]
-pub fn query_unchecked<const N: usize>(
-    trace: impl AsRef<Path>,
-    queries: [&str; N],
-) -> Option<[Table; N]> {
-    run(&[], trace.as_ref(), queries)
-}
-
-#[track_caller]
-fn run<const N: usize>(flags: &[&str], trace: &Path, queries: [&str; N]) -> Option<[Table; N]> {
     let outcome = Cmd::new(tool("node")?)
         .arg(repo_path("scripts/tp-query"))
         .env("ROCSYS_TOOLS_CACHE", tools_cache())
-        .args(flags)
-        .arg(trace)
+        .arg("--check")
+        .arg(trace.as_ref())
         .args(queries.iter().flat_map(|query| [query, END_QUERY]))
         .succeeds();
     let mut tables = outcome.stdout.split(END_OUTPUT).map(|text| {

@@ -66,7 +66,7 @@ impl SliceKind {
         }
     }
 
-    pub fn is_range(self) -> bool {
+    pub(crate) fn is_range(self) -> bool {
         matches!(self, Self::PushedRange | Self::StartedRange)
     }
 

@@ -18,21 +18,21 @@ const PAGE: usize = 4096;
 /// A record's length has 16 bits, and the kernel trims the stack to fit.
 const MAX_STACK_BYTES: u32 = 65_528;
 
-pub struct Request {
+pub(super) struct Request {
     pub pid: u32,
     pub period: Nanos,
     pub stack_bytes: u32,
     pub access: PerfAccess,
 }
 
-pub struct Counter {
+pub(super) struct Counter {
     file: File,
     ring_len: usize,
 }
 
 impl Counter {
     /// `ring_len` is a power of two.
-    pub fn open(request: &Request, cpu: usize, ring_len: usize) -> io::Result<Self> {
+    pub(super) fn open(request: &Request, cpu: usize, ring_len: usize) -> io::Result<Self> {
         let mut attributes = sys::perf_event_attr {
             size: size_of::<sys::perf_event_attr>() as u32,
             type_: sys::PERF_TYPE_SOFTWARE,
@@ -73,13 +73,13 @@ impl Counter {
         Ok(Self { file: open(attributes).or_else(|_| open(older))?, ring_len })
     }
 
-    pub fn map(self) -> io::Result<Buffer> {
+    pub(super) fn map(self) -> io::Result<Buffer> {
         let memory = MmapOptions::new().len(PAGE + self.ring_len).map_raw(&self.file)?;
         Ok(Buffer { counter: self, memory, joined: Vec::new(), reported_losses: 0 })
     }
 }
 
-pub struct Buffer {
+pub(super) struct Buffer {
     counter: Counter,
     /// A page of control words, then the ring.
     memory: MmapRaw,
@@ -90,7 +90,7 @@ pub struct Buffer {
 
 impl Buffer {
     /// Passes on each waiting record, header included.
-    pub fn drain(&mut self, mut receive: impl FnMut(&[u8])) {
+    pub(super) fn drain(&mut self, mut receive: impl FnMut(&[u8])) {
         let (start, ring_len) = (self.memory.as_mut_ptr(), self.counter.ring_len);
         // SAFETY: both are aligned words of the control page, which the kernel uses atomically.
         let control = |offset| unsafe { AtomicU64::from_ptr(start.add(offset).cast()) };
@@ -121,7 +121,7 @@ impl Buffer {
 
     /// The time that the program ran on this CPU, and the losses that no record has told of: the
     /// kernel reports a loss with the next record, and so never reports the last one.
-    pub fn totals(&self) -> (Nanos, u64) {
+    pub(super) fn totals(&self) -> (Nanos, u64) {
         let mut value_and_lost = [[0; 8]; 2];
         let _ = (&self.counter.file).read(value_and_lost.as_flattened_mut());
         let [time, lost] = value_and_lost.map(u64::from_le_bytes);

@@ -131,7 +131,7 @@ fn online_cpus() -> Result<Vec<usize>, PerfUnavailable> {
 }
 
 /// The thread that empties the buffers.
-pub struct Source {
+pub(super) struct Source {
     keep_going: PipeWriter,
     reader: JoinHandle<Coverage>,
     access: PerfAccess,
@@ -146,7 +146,7 @@ struct Coverage {
 }
 
 impl Source {
-    pub fn start(
+    pub(super) fn start(
         pid: u32,
         period: Nanos,
         stack_bytes: u32,
@@ -159,7 +159,7 @@ impl Source {
     }
 
     /// Empties the buffers one last time. Gives a warning if the samples miss much of the time.
-    pub fn stop(self) -> Option<String> {
+    pub(super) fn stop(self) -> Option<String> {
         drop(self.keep_going);
         let Coverage { used, sampled, slack } = self.reader.join().ok()?;
         let missed = used.checked_sub(sampled).filter(|&missed| missed > slack)?;

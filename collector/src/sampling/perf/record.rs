@@ -5,17 +5,17 @@ use perf_event_open_sys::bindings as sys;
 use rocsys_trace_schema::{Nanos, SampleClock};
 use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
 
-pub const SAMPLE_FIELDS: u64 = (sys::PERF_SAMPLE_TID
+pub(super) const SAMPLE_FIELDS: u64 = (sys::PERF_SAMPLE_TID
     | sys::PERF_SAMPLE_TIME
     | sys::PERF_SAMPLE_REGS_USER
     | sys::PERF_SAMPLE_STACK_USER) as u64;
 /// From `ax` to `ip`, and from `r8` to `r15`.
-pub const REGISTER_MASK: u64 = 0xff_01ff;
+pub(super) const REGISTER_MASK: u64 = 0xff_01ff;
 /// DWARF's number for each of those.
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 
 #[derive(Debug, PartialEq)]
-pub enum Record {
+pub(super) enum Record {
     Event(Nanos, Event),
     Lost(u64),
 }
@@ -40,7 +40,7 @@ impl<'record> Fields<'record> {
     }
 }
 
-pub fn lost_count(record: &[u8]) -> Option<u64> {
+pub(super) fn lost_count(record: &[u8]) -> Option<u64> {
     let mut fields = Fields(record);
     (fields.u32()? == sys::PERF_RECORD_LOST).then_some(())?;
     fields.bytes(4 + 8)?;
@@ -48,7 +48,7 @@ pub fn lost_count(record: &[u8]) -> Option<u64> {
 }
 
 /// `None` for a record of no interest.
-pub fn parse(record: &[u8], period: Nanos) -> Option<Record> {
+pub(super) fn parse(record: &[u8], period: Nanos) -> Option<Record> {
     let mut fields = Fields(record);
     let (kind, flags) = (fields.u32()?, fields.u32()? & 0xffff);
     if kind == sys::PERF_RECORD_SAMPLE {

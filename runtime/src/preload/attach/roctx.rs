@@ -27,9 +27,9 @@ macro_rules! stand_ins {
         mod $name {
             use super::*;
 
-            pub static THEIRS: AtomicUsize = AtomicUsize::new(0);
+            pub(super) static THEIRS: AtomicUsize = AtomicUsize::new(0);
 
-            pub extern "C" fn stand_in($($argument: $type),*) -> $result {
+            pub(super) extern "C" fn stand_in($($argument: $type),*) -> $result {
                 type Function = extern "C" fn($($type),*) -> $result;
                 // SAFETY: nothing leads here before the function of this name has been found.
                 let $theirs = unsafe { mem::transmute::<usize, Function>(THEIRS.load(Acquire)) };
@@ -94,7 +94,7 @@ stand_ins! {
     };
 }
 
-pub fn reset() {
+pub(super) fn reset() {
     FIRST_ID.store(u64::MAX, Relaxed);
 }
 
@@ -108,7 +108,7 @@ fn each_reference(mut visit: impl FnMut(&Object, &[u8], Reference, &AtomicUsize,
     });
 }
 
-pub fn redirect() {
+pub(super) fn redirect() {
     let mut has_missed_some = false;
     each_reference(|object, symbol, reference, theirs, ours| {
         let defines =
@@ -130,7 +130,7 @@ pub fn redirect() {
     }
 }
 
-pub fn restore() {
+pub(super) fn restore() {
     each_reference(|object, _, reference, theirs, ours| {
         if object.target(&reference) == Some(ours) {
             object.redirect(&reference, theirs.load(Relaxed));

@@ -63,14 +63,14 @@ const _: () = assert!(offset_of!(Transfer, peer_correlation) == 60);
 
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 
-pub fn start(cupti: &Cupti) -> Result<(), &'static str> {
+pub(super) fn start(cupti: &Cupti) -> Result<(), &'static str> {
     let is_started = (cupti.set_clock)(now) == SUCCESS
         && (cupti.set_buffers)(buffers::lend, completed) == SUCCESS
         && KINDS.iter().all(|&kind| (cupti.enable)(kind) == SUCCESS);
     if is_started { Ok(()) } else { Err(REFUSED) }
 }
 
-pub fn stop(cupti: &Cupti) {
+pub(super) fn stop(cupti: &Cupti) {
     KINDS.iter().for_each(|&kind| _ = (cupti.disable)(kind));
     IS_STOPPED.store(true, Relaxed);
 }
@@ -96,7 +96,7 @@ unsafe extern "C" fn completed(_: usize, _: u32, buffer: *mut u8, _: usize, used
     }
 }
 
-pub fn report_dropped(cupti: &Cupti) {
+pub(super) fn report_dropped(cupti: &Cupti) {
     let mut count = 0;
     if (cupti.dropped)(0, 0, &mut count) == SUCCESS && count > 0 {
         writer::emit(Kind::CudaRecordsDropped, [count as u64], &[]);

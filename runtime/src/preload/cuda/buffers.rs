@@ -28,7 +28,7 @@ static BYTES_LENT: AtomicUsize = AtomicUsize::new(0);
 static BYTES_RETURNED: AtomicUsize = AtomicUsize::new(0);
 
 /// With no memory CUPTI gets no buffer, and counts the records that it drops.
-pub extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
+pub(super) extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
     *buffer = pop().or_else(map_more).unwrap_or_default();
     // Whatever was launched beyond a backlog has finished, though it is yet to come back.
     let finished = BYTES_LENT.load(Relaxed).saturating_sub(BACKLOG_LEN);
@@ -40,19 +40,19 @@ pub extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut
 
 /// # Safety
 /// The buffer was lent, and is no longer in use.
-pub unsafe fn take_back(buffer: *mut u8, used: usize) {
+pub(super) unsafe fn take_back(buffer: *mut u8, used: usize) {
     // SAFETY: up to the caller.
     unsafe { push(buffer) };
     BYTES_RETURNED.fetch_add(used, Relaxed);
     LENT.fetch_sub(1, Relaxed);
 }
 
-pub fn are_all_back() -> bool {
+pub(super) fn are_all_back() -> bool {
     LENT.load(Relaxed) == 0
 }
 
 /// Sets the length by what came back since the last call, and says whether anything did.
-pub fn adapt() -> bool {
+pub(super) fn adapt() -> bool {
     let bytes = BYTES_RETURNED.swap(0, Relaxed);
     BYTES_LENT.store(0, Relaxed);
     LEN.store(len_for(bytes), Relaxed);

@@ -27,7 +27,7 @@ const ENTER: u32 = 0;
 const IDS_PER_DOMAIN: u32 = 2048;
 
 #[repr(C)]
-pub struct CallData {
+pub(super) struct CallData {
     site: u32,
     _function: *const c_char,
     parameters: *const u8,
@@ -40,12 +40,12 @@ const _: () = assert!(offset_of!(CallData, correlation) == 64);
 
 /// What a call needs besides its slice.
 mod duty {
-    pub const NONE: u8 = 0;
+    pub(super) const NONE: u8 = 0;
     /// The collector must hear of it even during a pause, to account for its work.
-    pub const TELL: u8 = 1;
-    pub const LAUNCH: u8 = 2;
-    pub const RESUME: u8 = 3;
-    pub const PAUSE: u8 = 4;
+    pub(super) const TELL: u8 = 1;
+    pub(super) const LAUNCH: u8 = 2;
+    pub(super) const RESUME: u8 = 3;
+    pub(super) const PAUSE: u8 = 4;
 }
 
 struct Function {
@@ -61,14 +61,14 @@ static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
 
 /// The outermost call that a thread is in. The runtime's own calls of the driver are left out.
 #[derive(Clone, Copy)]
-pub struct OpenCall {
+pub(crate) struct OpenCall {
     /// One more than its place in `FUNCTIONS`, or 0.
     number: u16,
     is_shown: bool,
     correlation: u32,
 }
 
-pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
+pub(super) fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
     let mut subscriber = 0;
     match (cupti.subscribe)(&mut subscriber, callback, 0) {
         SUCCESS => {
@@ -87,10 +87,10 @@ pub fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
     }
 }
 
-pub const REFUSED: &str = "CUDA calls and GPU work are missing: CUPTI refused to trace. It may \
+pub(super) const REFUSED: &str = "CUDA calls and GPU work are missing: CUPTI refused to trace. It may \
     be too old for this GPU or too new for this driver; rocsys-avail --check shows the versions";
 
-pub fn enable(cupti: &Cupti) {
+pub(super) fn enable(cupti: &Cupti) {
     let wants_queries = session::config().is_on(key::CUDA_QUERIES);
     for domain in [DRIVER, RUNTIME] {
         for id in 1..IDS_PER_DOMAIN {
@@ -102,7 +102,7 @@ pub fn enable(cupti: &Cupti) {
     }
 }
 
-pub fn unsubscribe(cupti: &Cupti) {
+pub(super) fn unsubscribe(cupti: &Cupti) {
     (cupti.unsubscribe)(SUBSCRIBER.load(Acquire));
 }
 

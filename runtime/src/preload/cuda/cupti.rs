@@ -8,11 +8,11 @@ use core::{
     sync::atomic::{AtomicBool, Ordering::*},
 };
 
-pub type Status = u32;
-pub const SUCCESS: Status = 0;
-pub const NOT_INITIALIZED: Status = 15;
-pub const INSUFFICIENT_PRIVILEGES: Status = 35;
-pub const MULTIPLE_SUBSCRIBERS: Status = 39;
+pub(super) type Status = u32;
+pub(super) const SUCCESS: Status = 0;
+pub(super) const NOT_INITIALIZED: Status = 15;
+pub(super) const INSUFFICIENT_PRIVILEGES: Status = 35;
+pub(super) const MULTIPLE_SUBSCRIBERS: Status = 39;
 
 type Callback = unsafe extern "C" fn(*const c_void, u32, u32, *const CallData);
 type BufferRequested = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
@@ -20,7 +20,7 @@ type BufferCompleted = unsafe extern "C" fn(usize, u32, *mut u8, usize, usize);
 
 macro_rules! functions {
     ($($field:ident = $symbol:literal ($($parameter:ty),*);)*) => {
-        pub struct Cupti { $(pub $field: extern "C" fn($($parameter),*) -> Status,)* }
+        pub(super) struct Cupti { $(pub $field: extern "C" fn($($parameter),*) -> Status,)* }
 
         impl Cupti {
             fn look_up(library: Library) -> Option<Self> {
@@ -59,7 +59,7 @@ static ADOPTED: Adopted = Adopted { cupti: UnsafeCell::new(None), is_set: Atomic
 
 impl Cupti {
     /// Makes this the CUPTI of the process, if its records can be read. Call at most once.
-    pub fn adopt(library: Library) -> Result<&'static Self, &'static str> {
+    pub(super) fn adopt(library: Library) -> Result<&'static Self, &'static str> {
         let cupti = Self::look_up(library).filter(Self::has_known_layout).ok_or(
             "CUDA calls and GPU work are missing: the program's CUPTI has records of an unknown \
              layout. Those of CUDA 12 and 13 are known",
@@ -70,7 +70,7 @@ impl Cupti {
         Self::adopted().ok_or("")
     }
 
-    pub fn adopted() -> Option<&'static Self> {
+    pub(super) fn adopted() -> Option<&'static Self> {
         // SAFETY: see `Adopted`.
         ADOPTED.is_set.load(Acquire).then(|| unsafe { (*ADOPTED.cupti.get()).as_ref() })?
     }

@@ -13,7 +13,7 @@ fn driver() -> Option<Library> {
     Library::load(c"libcuda.so.1")
 }
 
-pub fn driver_major() -> Option<u32> {
+pub(super) fn driver_major() -> Option<u32> {
     let mut version = 0;
     // SAFETY: that is its type in `cuda.h`.
     let get: extern "C" fn(&mut u32) -> u32 = unsafe { driver()?.function(c"cuDriverGetVersion") }?;
@@ -21,7 +21,7 @@ pub fn driver_major() -> Option<u32> {
 }
 
 /// Tells the collector of every GPU; `None` while the driver is still starting.
-pub fn describe() -> Option<()> {
+pub(super) fn describe() -> Option<()> {
     let driver = driver()?;
     // SAFETY: those are their types in `cuda.h`, where a device is its ordinal.
     let (get_count, get_name, get_uuid, get_attribute) = unsafe {

@@ -16,14 +16,14 @@ const BESIDE_RUNTIME: [&[u8]; 4] =
     [b"", b"../extras/CUPTI/lib64/", b"../../../extras/CUPTI/lib64/", b"../../cuda_cupti/lib/"];
 const IN_PYTHON_PACKAGES: [&[u8]; 2] = [b"nvidia/cu13/lib/", b"nvidia/cuda_cupti/lib/"];
 
-pub fn cupti() -> Option<Library> {
+pub(super) fn cupti() -> Option<Library> {
     loaded_cupti().or_else(|| {
         let newest = runtime_major().or_else(devices::driver_major).unwrap_or(u32::MAX);
         CUPTI_FILES.iter().filter(|file| file.0 <= newest).find_map(|file| named(file.1.as_bytes()))
     })
 }
 
-pub fn loaded_cupti() -> Option<Library> {
+pub(super) fn loaded_cupti() -> Option<Library> {
     let mut path = Path([0; _]);
     any_loaded(|it| file_name(it).starts_with(b"libcupti") && path.set(&[it]))
         .then(|| path.load())?

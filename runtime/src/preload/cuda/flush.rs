@@ -37,7 +37,7 @@ static FORKS: AtomicU32 = AtomicU32::new(0);
 static FLUSHES: AtomicU32 = AtomicU32::new(0);
 static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
 
-pub fn start() -> Result<(), &'static str> {
+pub(super) fn start() -> Result<(), &'static str> {
     type Create = extern "C" fn(&mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
     // SAFETY: that is its type. Our own definition would have the thread sampled.
     let create = unsafe { Library::NEXT.function::<Create>(c"pthread_create") };
@@ -55,7 +55,7 @@ pub fn start() -> Result<(), &'static str> {
     Ok(())
 }
 
-pub fn is_running() -> bool {
+pub(super) fn is_running() -> bool {
     let owner = OWNER.load(SeqCst);
     owner != 0 && owner == SESSION.id.load(Relaxed) && STATE.load(SeqCst) == RUNNING
 }
@@ -115,7 +115,7 @@ extern "C" fn at_exit(_: usize) {
 
 /// For `_exit`: collects the records of finished work. It changes no state, since the caller may
 /// be a child of `vfork`.
-pub fn await_records() {
+pub(crate) fn await_records() {
     const PATIENCE: u64 = 250 * MILLISECOND;
     if is_running() {
         // The flush under way may have begun before the work finished.
@@ -128,7 +128,7 @@ pub fn await_records() {
 }
 
 /// Leaves CUPTI to another client, and says whether it was in use.
-pub fn hand_over() -> bool {
+pub(super) fn hand_over() -> bool {
     request(HANDING_OVER)
 }
 

@@ -10,9 +10,9 @@ mod find;
 mod flush;
 mod other_tools;
 
-pub use callback::OpenCall;
-pub use flush::await_records;
-pub use other_tools::is_entrance;
+pub(super) use callback::OpenCall;
+pub(super) use flush::await_records;
+pub(super) use other_tools::is_entrance;
 
 use super::{session, sys, thread::Thread, writer};
 use crate::{config::key, preload::environment, record::Kind};
@@ -65,7 +65,7 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
 }
 
 /// Hears of each `dlsym` of the program's.
-pub fn note_lookup(name: &[u8]) {
+pub(super) fn note_lookup(name: &[u8]) {
     if is_entrance(name) {
         other_tools::step_aside();
     } else if name == b"cuGetProcAddress_v2"
@@ -80,7 +80,7 @@ pub fn note_lookup(name: &[u8]) {
     }
 }
 
-pub fn name_stream(stream: usize, name: &[u8]) {
+pub(super) fn name_stream(stream: usize, name: &[u8]) {
     let Some(cupti) = Cupti::adopted().filter(|_| flush::is_running()) else { return };
     let mut id = 0;
     if unseen(|| (cupti.stream_id)(0, stream, 0, &mut id)) == cupti::SUCCESS {

@@ -13,17 +13,17 @@ use core::{
     sync::atomic::{AtomicBool, Ordering::SeqCst},
 };
 
-pub const WARNING: &str = "the program's own profiler (such as torch.profiler) took CUPTI, which \
+pub(super) const WARNING: &str = "the program's own profiler (such as torch.profiler) took CUPTI, which \
     serves one at a time, so CUDA calls and GPU work are missing from then on. Turn it off to \
     get them";
 
 static HAVE_CUPTI: AtomicBool = AtomicBool::new(false);
 
-pub fn have_cupti() -> bool {
+pub(super) fn have_cupti() -> bool {
     HAVE_CUPTI.load(SeqCst)
 }
 
-pub fn step_aside() {
+pub(super) fn step_aside() {
     if !Thread::current().hides_calls.get() && !HAVE_CUPTI.swap(true, SeqCst) && flush::hand_over()
     {
         writer::warn(WARNING.as_bytes());
@@ -32,7 +32,7 @@ pub fn step_aside() {
 
 macro_rules! entrances {
     ($($function:ident = $name:literal,)*) => {
-        pub fn is_entrance(name: &[u8]) -> bool {
+        pub(crate) fn is_entrance(name: &[u8]) -> bool {
             $(name == $name.to_bytes())||*
         }
 

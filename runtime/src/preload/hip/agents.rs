@@ -33,7 +33,7 @@ struct Survey {
 }
 
 /// Tells the collector of every agent, once.
-pub fn describe(hsa: Library) -> Option<()> {
+pub(super) fn describe(hsa: Library) -> Option<()> {
     // SAFETY: those are their types in the HSA specification.
     let (iterate, get_info): (Iterate, _) =
         unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
@@ -46,7 +46,7 @@ pub fn describe(hsa: Library) -> Option<()> {
 }
 
 /// A new session has to be told again.
-pub fn forget() {
+pub(super) fn forget() {
     IS_DONE.store(false, Relaxed);
 }
 
@@ -82,12 +82,12 @@ fn position(table: &[AtomicU64], value: u64) -> Option<u64> {
     Some(table.iter().position(|entry| value != 0 && entry.load(Relaxed) == value)? as u64)
 }
 
-pub fn index_of_agent(handle: u64) -> Option<u64> {
+pub(crate) fn index_of_agent(handle: u64) -> Option<u64> {
     position(&HANDLES, handle)
 }
 
 /// Whether a GPU owns the memory at `address`.
-pub fn is_device_memory(address: u64) -> bool {
+pub(super) fn is_device_memory(address: u64) -> bool {
     // An `hsa_amd_pointer_info_t` as far as its owner. It starts with the size that is wanted.
     let mut info = [size_of::<[u64; 6]>() as u64, 0, 0, 0, 0, 0];
     // SAFETY: that is its type in ROCr. It only looks the address up, and the rest is optional.
@@ -104,7 +104,7 @@ pub fn is_device_memory(address: u64) -> bool {
 }
 
 /// Undoes the renumbering of `HIP_VISIBLE_DEVICES`.
-pub fn index_of_ordinal(ordinal: usize) -> Option<u64> {
+pub(crate) fn index_of_ordinal(ordinal: usize) -> Option<u64> {
     let lists = [c"HIP_VISIBLE_DEVICES", c"CUDA_VISIBLE_DEVICES"].map(environment::variable);
     let Some(list) = lists.into_iter().flatten().find(|list| !list.is_empty()) else {
         return Some(ordinal as u64);

@@ -76,19 +76,19 @@ static CALLS: [Call; MAX_COPIES * IDS_PER_COPY] = unsafe { mem::zeroed() };
 static API_NAMES: [AtomicPtr<c_void>; MAX_COPIES] =
     [const { AtomicPtr::new(ptr::null_mut()) }; MAX_COPIES];
 
-pub fn trace_calls(copy: usize, hip: Library) {
+pub(super) fn trace_calls(copy: usize, hip: Library) {
     if let Some(api_name) = API_NAMES.get(copy) {
         api_name.store(hip.address(c"hipApiName").unwrap_or_default().cast_mut(), Release);
     }
 }
 
 #[inline]
-pub fn traces_calls(copy: usize) -> bool {
+pub(super) fn traces_calls(copy: usize) -> bool {
     API_NAMES.get(copy).is_some_and(|api_name| !api_name.load(Relaxed).is_null())
 }
 
 /// HIP passes a callback nothing that tells one copy from another, so each gets its own.
-pub fn for_copy(copy: usize) -> *const c_void {
+pub(super) fn for_copy(copy: usize) -> *const c_void {
     let callbacks: [unsafe extern "C" fn(_, _, _) -> _; MAX_COPIES] =
         [callback::<0>, callback::<1>, callback::<2>, callback::<3>];
     callbacks.get(copy).map_or(ptr::null(), |&callback| callback as *const c_void)

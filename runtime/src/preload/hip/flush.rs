@@ -36,7 +36,7 @@ static KERNELS: AtomicU64 = AtomicU64::new(0);
 static RECORDS: AtomicU64 = AtomicU64::new(0);
 
 /// To be called when a copy of HIP starts.
-pub fn arrange(copy: usize) {
+pub(super) fn arrange(copy: usize) {
     /// A bit for each copy.
     static STARTED: AtomicUsize = AtomicUsize::new(0);
     OWNER.store(SESSION.id.load(Relaxed), Relaxed);
@@ -48,12 +48,12 @@ pub fn arrange(copy: usize) {
     }
 }
 
-pub fn note_capture(change: i64) {
+pub(super) fn note_capture(change: i64) {
     CAPTURES.fetch_add(change, Relaxed);
 }
 
 /// Says whether exactly one record is due for it.
-pub fn note_work(role: Role) -> bool {
+pub(super) fn note_work(role: Role) -> bool {
     let is_counted = role == Role::Launch && CAPTURES.load(Relaxed) <= 0;
     if is_counted {
         LAUNCHES.fetch_add(1, Relaxed);
@@ -63,33 +63,33 @@ pub fn note_work(role: Role) -> bool {
     is_counted
 }
 
-pub fn note_failed_launch() {
+pub(super) fn note_failed_launch() {
     // An attach may have reset the count since the launch began.
     _ = LAUNCHES.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
 }
 
-pub fn note_promise() {
+pub(super) fn note_promise() {
     PROMISES.fetch_add(1, Relaxed);
 }
 
-pub fn note_record(is_awaited_kernel: bool) {
+pub(super) fn note_record(is_awaited_kernel: bool) {
     KERNELS.fetch_add(is_awaited_kernel.into(), Relaxed);
     RECORDS.fetch_add(1, Relaxed);
 }
 
 /// For a new session, which has seen no work.
-pub fn reset() {
+pub(super) fn reset() {
     CAPTURES.store(0, Relaxed);
     HAS_UNCOUNTED_WORK.store(false, Relaxed);
     [&LAUNCHES, &PROMISES, &KERNELS, &RECORDS].iter().for_each(|count| count.store(0, Relaxed));
 }
 
 /// Waits without flushing, which could break a capture in a program that goes on.
-pub fn await_work() {
+pub(crate) fn await_work() {
     wait_until(DUE_PATIENCE, || !is_record_due());
 }
 
-pub fn is_record_due() -> bool {
+pub(crate) fn is_record_due() -> bool {
     LAUNCHES.load(Relaxed) > KERNELS.load(Relaxed) || PROMISES.load(Relaxed) > RECORDS.load(Relaxed)
 }
 
@@ -121,7 +121,7 @@ extern "C" fn at_exit(started: usize) {
 
 /// For an image that is about to end without exit handlers. Even a synchronisation returns before
 /// its records are delivered. This may be a signal handler, so HIP is not asked to flush.
-pub fn await_records() {
+pub(crate) fn await_records() {
     const PATIENCE: u64 = 250 * MILLISECOND;
     let owner = OWNER.load(Relaxed);
     if owner == 0 || owner != SESSION.id.load(Relaxed) || session::has_ended() {

@@ -10,13 +10,13 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub use flush::{await_work, is_record_due as is_work_due};
+pub(crate) use flush::{await_work, is_record_due as is_work_due};
 
 /// A bit for each copy that was joined, and for each that has shown no sign of a GPU since.
 static JOINED: AtomicUsize = AtomicUsize::new(0);
 static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 
-pub fn join() {
+pub(crate) fn join() {
     flush::reset();
     agents::forget();
     let mut found = [0; MAX_COPIES];
@@ -35,7 +35,7 @@ pub fn join() {
     }
 }
 
-pub fn leave() {
+pub(crate) fn leave() {
     let joined = JOINED.swap(0, Relaxed);
     (0..MAX_COPIES).filter(|copy| joined >> copy & 1 != 0).for_each(|it| register(it, ptr::null()));
 }
@@ -48,7 +48,7 @@ fn register(copy: usize, callback: *const c_void) {
 
 /// HIP may be loaded and not yet started. Its first command proves that HSA can be asked.
 #[inline]
-pub fn note_device_use(copy: usize) {
+pub(crate) fn note_device_use(copy: usize) {
     if UNSEEN.load(Relaxed) >> copy & 1 != 0 {
         describe(copy);
     }

@@ -3,12 +3,12 @@
 mod agents;
 mod callback;
 mod flush;
-pub mod late;
+pub(super) mod late;
 mod streams;
 mod version;
 
-pub use agents::{index_of_agent, index_of_ordinal};
-pub use flush::await_records;
+pub(super) use agents::{index_of_agent, index_of_ordinal};
+pub(super) use flush::await_records;
 
 use super::{dlsym::Library, session, sys, writer};
 use crate::config::key;
@@ -38,7 +38,7 @@ fn register_function(hip: Library) -> Option<Register> {
     unsafe { hip.function(c"hipRegisterTracerCallback") }
 }
 
-pub fn attach_if_linked() {
+pub(super) fn attach_if_linked() {
     let function: *const c_void;
     // SAFETY: reads a weak reference. Unlike a failed `dlsym`, that allocates nothing.
     unsafe {
@@ -120,12 +120,12 @@ extern "C" fn initialise(caller: *const c_void) -> u32 {
 }
 
 /// Our stand-in for a function that another tool looks up in HIP.
-pub fn lookup(name: &[u8]) -> Option<*const c_void> {
+pub(super) fn lookup(name: &[u8]) -> Option<*const c_void> {
     (name == b"hipRegisterTracerCallback").then_some(hand_over as *const c_void)
 }
 
 /// Whether `ours` can stand in for `theirs`: the hand-over works only on a traced copy of HIP.
-pub fn may_replace(theirs: *const c_void, ours: *const c_void) -> bool {
+pub(super) fn may_replace(theirs: *const c_void, ours: *const c_void) -> bool {
     ours != hand_over as *const c_void
         || attach(theirs).inspect(|&copy| CONTESTED.store(copy, Relaxed)).is_some()
 }

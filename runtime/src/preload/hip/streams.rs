@@ -8,11 +8,11 @@ use super::MAX_COPIES;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// `hipStreamLegacy`, which also stands for the null stream here.
-pub const DEFAULT: u64 = 1;
+pub(super) const DEFAULT: u64 = 1;
 /// `hipStreamPerThread`, which names another stream on each thread.
 const PER_THREAD: u64 = 2;
 
-pub struct Streams {
+pub(super) struct Streams {
     /// A bit for each device whose default stream is in use.
     defaults: AtomicU64,
     handles: [AtomicU64; 256],
@@ -22,11 +22,11 @@ pub struct Streams {
 static STREAMS: [Streams; MAX_COPIES] = unsafe { core::mem::zeroed() };
 
 impl Streams {
-    pub fn of(copy: usize) -> Option<&'static Self> {
+    pub(super) fn of(copy: usize) -> Option<&'static Self> {
         STREAMS.get(copy)
     }
 
-    pub fn add(&self, stream: u64, device: u32) {
+    pub(super) fn add(&self, stream: u64, device: u32) {
         if stream == DEFAULT {
             let bit = 1u64.checked_shl(device).unwrap_or(0);
             if self.defaults.load(Relaxed) & bit == 0 {
@@ -37,21 +37,21 @@ impl Streams {
         }
     }
 
-    pub fn remove(&self, stream: u64) {
+    pub(super) fn remove(&self, stream: u64) {
         // Two threads may have added it at once.
         while stream != 0 && self.replace(stream, 0) {}
     }
 
-    pub fn clear(&self) {
+    pub(super) fn clear(&self) {
         self.defaults.store(0, Relaxed);
         self.handles.iter().for_each(|handle| handle.store(0, Relaxed));
     }
 
-    pub fn handles(&self) -> impl Iterator<Item = u64> {
+    pub(super) fn handles(&self) -> impl Iterator<Item = u64> {
         self.handles.iter().map(|handle| handle.load(Relaxed)).filter(|&handle| handle != 0)
     }
 
-    pub fn devices_with_default(&self) -> impl Iterator<Item = u32> {
+    pub(super) fn devices_with_default(&self) -> impl Iterator<Item = u32> {
         let devices = self.defaults.load(Relaxed);
         (0..u64::BITS).filter(move |device| devices >> device & 1 != 0)
     }

@@ -9,7 +9,7 @@ use core::ffi::{CStr, c_char};
 
 type Version = (u64, u64);
 
-pub fn has_known_layout(hip: Library, path: &CStr) -> bool {
+pub(super) fn has_known_layout(hip: Library, path: &CStr) -> bool {
     // The layout follows from the device properties of 6.0, which came with this symbol.
     let Some(function) = hip.address(c"hipChooseDeviceR0600") else { return false };
     let version = from_file_name(path).or_else(|| newest_tag(function as usize));

@@ -12,7 +12,7 @@ const NEVER_USED: Handle = 0;
 const FREED: Handle = 1;
 const WORLD_ID: u64 = 0;
 
-pub struct Communicator {
+pub(super) struct Communicator {
     handle: AtomicUsize,
     id: AtomicU64,
     /// 0 for an intercommunicator, whose collectives are not matched.
@@ -36,14 +36,14 @@ fn places<T>(table: &[T; CAPACITY], key: u64) -> impl Iterator<Item = &T> {
 }
 
 #[inline]
-pub fn find(handle: Handle) -> Option<&'static Communicator> {
+pub(super) fn find(handle: Handle) -> Option<&'static Communicator> {
     places(&TABLE, handle as u64)
         .map(|entry| (entry, entry.handle.load(Acquire)))
         .take_while(|it| it.1 != NEVER_USED)
         .find_map(|(entry, found)| (found == handle).then_some(entry))
 }
 
-pub fn forget(handle: Handle) {
+pub(super) fn forget(handle: Handle) {
     if let Some(entry) = find(handle) {
         entry.handle.store(FREED, Release);
     }
@@ -53,7 +53,7 @@ pub fn forget(handle: Handle) {
 ///
 /// # Safety
 /// `handle` must be valid.
-pub unsafe fn add(mpi: Mpi, handle: Handle, birth: Option<[u64; 2]>) -> Option<()> {
+pub(super) unsafe fn add(mpi: Mpi, handle: Handle, birth: Option<[u64; 2]>) -> Option<()> {
     forget(handle);
     let claim = |old| (old <= FREED).then_some(handle);
     let entry = places(&TABLE, handle as u64)
@@ -84,14 +84,14 @@ fn count_orphan(members: u64) -> Option<u64> {
 impl Communicator {
     /// The id and size of an intracommunicator.
     #[inline]
-    pub fn identity(&self) -> Option<[u64; 2]> {
+    pub(super) fn identity(&self) -> Option<[u64; 2]> {
         let size = self.size.load(Acquire);
         (size > 0).then(|| [self.id.load(Relaxed), size.into()])
     }
 
     /// Gives how many came before.
     #[inline]
-    pub fn count_collective(&self) -> u64 {
+    pub(super) fn count_collective(&self) -> u64 {
         self.collectives.fetch_add(1, Relaxed)
     }
 }

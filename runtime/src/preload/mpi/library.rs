@@ -11,7 +11,7 @@ use core::{
 };
 
 /// A pointer in Open MPI, an `int` in MPICH and its derivatives.
-pub type Handle = usize;
+pub(super) type Handle = usize;
 
 /// How many members of a communicator go into its fingerprint.
 const SAMPLED_MEMBERS: usize = 16;
@@ -47,7 +47,7 @@ static IS_KNOWN: AtomicBool = AtomicBool::new(false);
 static IS_RUNNING: AtomicBool = AtomicBool::new(false);
 static NULL_TYPE: AtomicUsize = AtomicUsize::new(0);
 
-pub fn adopt(object: &Object) {
+pub(super) fn adopt(object: &Object) {
     for (function, name) in FUNCTIONS.iter().zip(NAMES) {
         function.store(object.definition(&[b"PMPI_", name]).unwrap_or(0), Relaxed);
     }
@@ -59,17 +59,17 @@ pub fn adopt(object: &Object) {
 
 /// A library of a known family, between `MPI_Init` and `MPI_Finalize`.
 #[derive(Clone, Copy)]
-pub struct Mpi {
+pub(super) struct Mpi {
     is_open_mpi: bool,
 }
 
 impl Mpi {
     #[inline]
-    pub fn running() -> Option<Self> {
+    pub(super) fn running() -> Option<Self> {
         IS_RUNNING.load(Acquire).then(|| Self { is_open_mpi: IS_OPEN_MPI.load(Relaxed) })
     }
 
-    pub fn note_start() -> Option<Self> {
+    pub(super) fn note_start() -> Option<Self> {
         let mpi =
             IS_KNOWN.load(Relaxed).then(|| Self { is_open_mpi: IS_OPEN_MPI.load(Relaxed) })?;
         NULL_TYPE.store(mpi.predefined(Question::TypeF2c, 0, 0x0c00_0000)?, Relaxed);
@@ -77,7 +77,7 @@ impl Mpi {
         Some(mpi)
     }
 
-    pub fn note_end() {
+    pub(super) fn note_end() {
         IS_RUNNING.store(false, Release);
     }
 
@@ -88,27 +88,27 @@ impl Mpi {
         if self.is_open_mpi { unsafe { call(convert, [fortran]) } } else { Some(in_mpich) }
     }
 
-    pub fn world(self) -> Option<Handle> {
+    pub(super) fn world(self) -> Option<Handle> {
         self.predefined(Question::CommF2c, 0, 0x4400_0000)
     }
 
-    pub fn is_null_comm(self, comm: Handle) -> bool {
+    pub(super) fn is_null_comm(self, comm: Handle) -> bool {
         self.predefined(Question::CommF2c, 2, 0x0400_0000).is_none_or(|null| comm == null)
     }
 
-    pub fn is_in_place(self, buffer: usize) -> bool {
+    pub(super) fn is_in_place(self, buffer: usize) -> bool {
         buffer == if self.is_open_mpi { 1 } else { usize::MAX }
     }
 
     /// The handle that was passed in `word`, whose upper half need not be set.
     #[inline]
-    pub fn handle(self, word: usize) -> Handle {
+    pub(super) fn handle(self, word: usize) -> Handle {
         if self.is_open_mpi { word } else { word as u32 as usize }
     }
 
     /// # Safety
     /// `address` must be null or point to a handle.
-    pub unsafe fn handle_at(self, address: usize) -> Option<Handle> {
+    pub(super) unsafe fn handle_at(self, address: usize) -> Option<Handle> {
         // SAFETY: up to the caller.
         unsafe {
             match self.is_open_mpi {
@@ -120,7 +120,7 @@ impl Mpi {
 
     /// # Safety
     /// `datatype` must be one that the program is passing to MPI.
-    pub unsafe fn type_size(self, datatype: Handle) -> Option<u64> {
+    pub(super) unsafe fn type_size(self, datatype: Handle) -> Option<u64> {
         const MPICH_KIND: usize = 0x3c00_0000;
         let null = NULL_TYPE.load(Relaxed);
         let is_type = self.is_open_mpi || datatype & MPICH_KIND == null && datatype >> 30 != 0;
@@ -131,7 +131,7 @@ impl Mpi {
         u64::try_from(unsafe { ask::<i64>(Question::TypeSize, datatype) }?).ok()
     }
 
-    pub fn rank(self) -> Option<u32> {
+    pub(super) fn rank(self) -> Option<u32> {
         // SAFETY: the world is valid while MPI runs.
         unsafe { ask(Question::CommRank, self.world()?) }
     }
@@ -140,7 +140,7 @@ impl Mpi {
     ///
     /// # Safety
     /// `comm` must be valid.
-    pub unsafe fn members(self, comm: Handle) -> Option<(u32, [c_int; SAMPLED_MEMBERS])> {
+    pub(super) unsafe fn members(self, comm: Handle) -> Option<(u32, [c_int; SAMPLED_MEMBERS])> {
         // SAFETY: these are the functions' arguments in the MPI standard.
         unsafe {
             if ask::<c_int>(Question::CommTestInter, comm)? != 0 {

@@ -136,16 +136,16 @@ fn will_find_mpi(symbol: &[u8], mut after: Option<usize>) -> bool {
 }
 
 /// Our stand-in for a function that is looked up by name.
-pub fn lookup(symbol: &[u8]) -> Option<*const c_void> {
+pub(super) fn lookup(symbol: &[u8]) -> Option<*const c_void> {
     Some(wrapper::address(form_of(symbol)?) as *const c_void)
 }
 
 /// Whether we can stand in for what was `found` under that name: not for a tool's or a stub's.
-pub fn may_replace(symbol: &[u8], found: *const c_void) -> bool {
+pub(super) fn may_replace(symbol: &[u8], found: *const c_void) -> bool {
     form_of(symbol).is_none() || is_real(symbol, found as usize)
 }
 
 /// Whether a search of the global scope, or of its part `after` a caller, finds a traced function.
-pub fn is_found_globally(symbol: &[u8], after: Option<usize>) -> bool {
+pub(super) fn is_found_globally(symbol: &[u8], after: Option<usize>) -> bool {
     form_of(symbol).is_some() && IS_GLOBAL.load(Relaxed) && will_find_mpi(symbol, after)
 }

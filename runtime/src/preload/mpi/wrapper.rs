@@ -24,7 +24,7 @@ struct Frame {
 }
 
 /// The function that stands in for a form of a call.
-pub fn address(form: usize) -> usize {
+pub(super) fn address(form: usize) -> usize {
     entries as *const () as usize + form * ENTRY_LEN
 }
 

@@ -20,10 +20,10 @@ const NO_LEVEL: i32 = -2;
 
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Domain(pub Interned);
+pub(super) struct Domain(pub Interned);
 
 /// The domains in which a thread has pushed ranges open.
-pub struct OpenDomains([Stack; MAX_OPEN_DOMAINS]);
+pub(crate) struct OpenDomains([Stack; MAX_OPEN_DOMAINS]);
 
 struct Stack {
     domain: Cell<u64>,
@@ -72,7 +72,7 @@ impl Domain {
     }
 
     #[inline(always)]
-    pub fn push(self, name: Message) -> i32 {
+    pub(super) fn push(self, name: Message) -> i32 {
         let thread = Thread::current();
         let Some(stack) = self.stack(thread).or_else(|| self.new_stack(thread)) else {
             return NO_LEVEL;
@@ -96,7 +96,7 @@ impl Domain {
     }
 
     #[inline(always)]
-    pub fn pop(self) -> i32 {
+    pub(super) fn pop(self) -> i32 {
         let thread = Thread::current();
         let Some(stack) = self.stack(thread).filter(|stack| stack.depth.get() > 0) else {
             message::report(Misuse::StrayPop);
@@ -114,14 +114,14 @@ impl Domain {
         level.into()
     }
 
-    pub fn mark(self, text: Message) {
+    pub(super) fn mark(self, text: Message) {
         let thread = Thread::current();
         if thread.is_recording() || !selection::is_outside() {
             emit_named(thread, Kind::DomainMark, [self.number(), 0], text);
         }
     }
 
-    pub fn start(self, name: Message) -> u64 {
+    pub(super) fn start(self, name: Message) -> u64 {
         roctx::start(name, |id| {
             emit_named(Thread::current(), Kind::DomainStart, [self.number(), id], name);
         })

@@ -6,7 +6,7 @@
 mod domains;
 mod text;
 
-pub use domains::OpenDomains;
+pub(super) use domains::OpenDomains;
 
 use super::{
     cuda,

@@ -22,7 +22,7 @@ impl Name for Message {
 /// A null pointer or a string of `wchar_t`.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Wide(*const u32);
+pub(super) struct Wide(*const u32);
 
 impl Name for Wide {
     #[inline(never)]
@@ -46,7 +46,7 @@ impl Name for Wide {
 }
 
 #[repr(C)]
-pub struct Attributes {
+pub(super) struct Attributes {
     _version: u16,
     size: u16,
     _category_colour_and_payload: [u32; 7],
@@ -83,7 +83,7 @@ struct Entry {
 /// A copy of a string that stays for the life of the process. Equal strings share one.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub struct Interned(NonNull<Entry>);
+pub(super) struct Interned(NonNull<Entry>);
 
 const BUCKET_COUNT: usize = 1 << 16;
 
@@ -92,7 +92,7 @@ static BUCKETS: [AtomicPtr<Entry>; BUCKET_COUNT] =
 
 impl Interned {
     /// `None` if there is no memory.
-    pub fn new(message: Message) -> Option<Self> {
+    pub(super) fn new(message: Message) -> Option<Self> {
         /// Bounds the time taken by a program that registers millions of strings.
         const SEARCH_DEPTH: usize = 32;
         let text = message.checked();
@@ -123,21 +123,21 @@ impl Interned {
         unsafe { self.0.as_ref() }
     }
 
-    pub fn message(self) -> Message {
+    pub(super) fn message(self) -> Message {
         Message(self.0.as_ptr().wrapping_add(1).cast())
     }
 
-    pub fn text(self) -> &'static [u8] {
+    pub(super) fn text(self) -> &'static [u8] {
         // SAFETY: the text follows the entry.
         unsafe { slice::from_raw_parts(self.message().0.cast(), self.entry().len as usize) }
     }
 
-    pub fn id(self) -> u64 {
+    pub(super) fn id(self) -> u64 {
         self.0.as_ptr() as u64
     }
 
     /// The session to which it has been named as a domain.
-    pub fn session(self) -> &'static AtomicU32 {
+    pub(super) fn session(self) -> &'static AtomicU32 {
         &self.entry().session
     }
 }

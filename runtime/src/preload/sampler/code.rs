@@ -36,12 +36,12 @@ static DESTRUCTOR: extern "C" fn() = {
     at_exit
 };
 
-pub fn announce_at_start() {
+pub(super) fn announce_at_start() {
     MAY_LIST.store(true, Relaxed);
     LASTING_OBJECTS.store(announce(), Relaxed);
 }
 
-pub fn announce_fork() {
+pub(super) fn announce_fork() {
     MAY_LIST.store(false, Relaxed);
     writer::emit(Kind::CodeInherited, [], &[]);
 }

@@ -15,7 +15,7 @@ const SAVED_RSP: usize = 15;
 
 /// The start of a timer's `siginfo_t`.
 #[repr(C)]
-pub struct Information {
+pub(super) struct Information {
     _signal_and_errno: [i32; 2],
     pub code: i32,
     _padding_and_timer: [i32; 2],
@@ -25,14 +25,18 @@ pub struct Information {
 
 /// The start of a `ucontext_t`.
 #[repr(C)]
-pub struct Context {
+pub(super) struct Context {
     _flags_link_and_stack: [usize; 5],
     registers: [u64; 32],
     pub mask: u64,
 }
 
 /// Ends in a jump when it passes a signal on, so the program's handler may unwind.
-pub unsafe extern "C" fn on_signal(signal: i32, about: *mut Information, context: *mut Context) {
+pub(super) unsafe extern "C" fn on_signal(
+    signal: i32,
+    about: *mut Information,
+    context: *mut Context,
+) {
     // SAFETY: the kernel passes both, for the length of this call.
     let (information, interrupted) = unsafe { (&*about, &*context) };
     let is_sender = |schedule| ptr::from_ref(schedule) as usize == information.value;

@@ -46,7 +46,7 @@ impl Schedule {
 }
 
 /// The sampler's part of a [`Thread`]. Starts as zeros.
-pub struct Sampled {
+pub(super) struct Sampled {
     pub writer: Writer,
     /// By clock, one more than the id of each timer, or 0.
     timers: [Cell<usize>; 2],
@@ -57,7 +57,7 @@ pub struct Sampled {
 }
 
 /// Runs as the library's constructor, or sooner if another constructor starts a thread.
-pub fn start() {
+pub(super) fn start() {
     if HAS_STARTED.swap(true, Relaxed) {
         return;
     }
@@ -156,7 +156,7 @@ impl Sampled {
     }
 
     /// Timers belong to the process, and would outlive their thread.
-    pub fn stop(&self) {
+    pub(super) fn stop(&self) {
         (0..self.timers.len()).for_each(|clock| self.stop_timer(clock));
     }
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::preload::{lock::Lock, sys, thread::Thread};
 use core::{cell::UnsafeCell, ffi::c_int, mem, ptr};
 
-pub const SIGNAL: c_int = 23;
+pub(super) const SIGNAL: c_int = 23;
 const BIT: u64 = 1 << (SIGNAL - 1);
 const SIG_DFL: usize = 0;
 const SIG_IGN: usize = 1;
@@ -62,17 +62,17 @@ fn with_program_action<T>(work: impl FnOnce(&mut Action) -> T) -> T {
     sys::without_signals(|| PROGRAM.lock.hold(|| work(unsafe { &mut *PROGRAM.action.get() })))
 }
 
-pub fn forget_other_threads() {
+pub(super) fn forget_other_threads() {
     PROGRAM.lock.reset();
 }
 
-pub fn look_up() {
+pub(super) fn look_up() {
     for function in [&SIGACTION, &SET_HANDLER, &SIGPROCMASK, &PTHREAD_SIGMASK] {
         function.address();
     }
 }
 
-pub fn install() {
+pub(super) fn install() {
     with_program_action(|program| {
         // SAFETY: the type is that of `sigaction`, and the action is writable.
         unsafe { SIGACTION.get::<SetAction>()(SIGNAL, ptr::null(), program) };
@@ -90,7 +90,7 @@ fn install_beside(program: &Action) {
 }
 
 /// Unblocks the signal in a new thread, and notes whether the program has it blocked there.
-pub fn adopt_thread(creator_blocks: bool) {
+pub(super) fn adopt_thread(creator_blocks: bool) {
     let (ours, mut before) = (BIT, 0u64);
     let unblock = [SIG_UNBLOCK as usize, &raw const ours as usize, &raw mut before as usize, 8];
     // SAFETY: both masks are valid and have the length given.
@@ -102,7 +102,7 @@ pub fn adopt_thread(creator_blocks: bool) {
 ///
 /// # Safety
 /// The arguments must be those of a running handler.
-pub unsafe fn pass_on(signal: c_int, about: *mut Information, context: *mut Context) {
+pub(super) unsafe fn pass_on(signal: c_int, about: *mut Information, context: *mut Context) {
     const SI_TKILL: i32 = -6;
     // SAFETY: up to the caller. The program's handler takes three arguments or ignores two.
     unsafe {

@@ -42,7 +42,7 @@ static THREADS_CREATED: AtomicU64 = AtomicU64::new(0);
 // SAFETY: every field is an atomic, for which zero is valid.
 static HANDOVERS: [Handover; 256] = unsafe { core::mem::zeroed() };
 
-pub fn adopt_main() {
+pub(super) fn adopt_main() {
     const RLIMIT_STACK: usize = 3;
     /// The kernel keeps at least 128 MiB below the stack free of other mappings.
     const SURELY_STACK: usize = 64 << 20;
@@ -58,7 +58,7 @@ fn adopt(index: u64, high: usize, stack_len: usize, blocks_signal: bool) {
     sampled.start_timers(index);
 }
 
-pub fn forget_others() {
+pub(super) fn forget_others() {
     THREADS_CREATED.store(0, Relaxed);
     HANDOVERS.iter().for_each(|handover| handover.function.store(0, Relaxed));
 }

@@ -26,7 +26,7 @@ pub(super) fn connect() -> Option<()> {
 }
 
 /// Connects, and makes sure that the listener belongs to this user or to root.
-pub fn collector_socket(name: &[u8]) -> Option<Descriptor> {
+pub(crate) fn collector_socket(name: &[u8]) -> Option<Descriptor> {
     const AF_UNIX: usize = 1;
     const SEQPACKET_CLOEXEC: usize = 5 | 0o2000000;
     const SOL_SOCKET: usize = 1;

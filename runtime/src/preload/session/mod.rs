@@ -4,8 +4,8 @@ mod connection;
 mod restart;
 mod slots;
 
-pub use connection::collector_socket;
-pub use restart::restart;
+pub(super) use connection::collector_socket;
+pub(super) use restart::restart;
 
 use super::{
     environment, exec, gate,
@@ -33,7 +33,7 @@ const UNTRACED: u32 = 3;
 /// All of this reads as zero in the child of a `fork`, which therefore starts its own session
 /// at its first event, whatever the parent's other threads were doing.
 #[repr(C, align(4096))]
-pub struct Session {
+pub(super) struct Session {
     /// Changes whenever threads must look again at whether they record: see [`gate`].
     pub gate: AtomicU32,
     /// Sites with lower ids were named to an earlier session, or not at all.
@@ -52,10 +52,10 @@ pub struct Session {
 }
 
 // SAFETY: every field is an atomic, for which zero is valid.
-pub static SESSION: Session = unsafe { core::mem::zeroed() };
+pub(super) static SESSION: Session = unsafe { core::mem::zeroed() };
 
 /// The next id for a probe site; unlike the session, it survives a `fork`.
-pub static NEXT_SITE: AtomicU32 = AtomicU32::new(1);
+pub(super) static NEXT_SITE: AtomicU32 = AtomicU32::new(1);
 
 /// A copy of the launcher's variable, which outlives a cleared environment.
 struct SavedConfig {
@@ -78,7 +78,7 @@ static CONFIG: SavedConfig =
     SavedConfig { text: UnsafeCell::new([0; config::MAX_LEN]), len: AtomicUsize::new(0) };
 
 /// Empty until a session has been tried.
-pub fn config() -> Config<'static> {
+pub(super) fn config() -> Config<'static> {
     let len = CONFIG.len.load(Acquire);
     // SAFETY: that much of the text is not written while the session lasts.
     Config(unsafe { core::slice::from_raw_parts(CONFIG.text.get().cast(), len) })
@@ -86,7 +86,7 @@ pub fn config() -> Config<'static> {
 
 /// The session, started if need be; `None` if this process is not traced.
 #[inline]
-pub fn current() -> Option<&'static Session> {
+pub(super) fn current() -> Option<&'static Session> {
     let is_connected = match SESSION.state.load(Acquire) {
         CONNECTED => true,
         UNTRACED => false,
@@ -96,7 +96,7 @@ pub fn current() -> Option<&'static Session> {
 }
 
 /// Whether this process has found that nobody records it.
-pub fn has_ended() -> bool {
+pub(super) fn has_ended() -> bool {
     SESSION.state.load(Acquire) == UNTRACED
 }
 
@@ -146,13 +146,13 @@ fn prepare_with(text: &[u8]) {
 }
 
 impl Session {
-    pub fn header(&self) -> &Header {
+    pub(super) fn header(&self) -> &Header {
         // SAFETY: a session is handed out only once its header is mapped, which it stays.
         unsafe { &*self.header.load(Relaxed) }
     }
 
     /// The record clock, read after all that came before.
-    pub fn now(&self) -> u64 {
+    pub(super) fn now(&self) -> u64 {
         if !self.uses_tsc.load(Relaxed) {
             return sys::boot_time();
         }
@@ -164,7 +164,7 @@ impl Session {
     }
 
     /// Stops recording, until an attach starts another session.
-    pub fn close(&self) {
+    pub(super) fn close(&self) {
         self.state.store(UNTRACED, Release);
         gate::advance();
     }

@@ -7,7 +7,7 @@ use crate::{config::Config, shared::HEADER_LEN};
 use core::sync::atomic::Ordering::*;
 
 /// Call once the session before is closed and retired.
-pub fn restart(config: Config<'_>) -> Option<()> {
+pub(crate) fn restart(config: Config<'_>) -> Option<()> {
     if super::config().0.is_empty() {
         prepare_with(config.0);
     } else {
@@ -39,7 +39,7 @@ pub(super) fn take_place_of_last(header: usize) -> Option<usize> {
 
 impl Session {
     /// Whether a collector still takes this process's records.
-    pub fn is_being_read(&self) -> bool {
+    pub(crate) fn is_being_read(&self) -> bool {
         if self.state.load(Acquire) != CONNECTED || self.header().closed.load(Relaxed) != 0 {
             return false;
         }
@@ -52,7 +52,7 @@ impl Session {
 
     /// Whether the session `id` was started by an attach to this very process, and so has not
     /// lost its slots to a `fork`.
-    pub fn is_late(&self, id: u32) -> bool {
+    pub(crate) fn is_late(&self, id: u32) -> bool {
         (1..=id).contains(&self.first_late_id.load(Relaxed))
     }
 }

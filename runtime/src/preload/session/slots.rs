@@ -16,7 +16,7 @@ use core::{
 const IN_USE: usize = 1;
 
 /// Starts as zeros.
-pub struct Slots {
+pub(crate) struct Slots {
     ring_len: AtomicUsize,
     mapping_lock: Lock,
     /// The first page of the next slot, from which it is mapped with no descriptor.
@@ -33,7 +33,7 @@ impl Slots {
         self.capacity.store(capacity, Relaxed);
     }
 
-    pub fn ring_len(&self) -> usize {
+    pub(crate) fn ring_len(&self) -> usize {
         self.ring_len.load(Relaxed)
     }
 
@@ -42,7 +42,7 @@ impl Slots {
     }
 
     /// Takes a slot that no thread has. Call with signals blocked.
-    pub fn claim(&self, header: &Header) -> Option<&'static Control> {
+    pub(crate) fn claim(&self, header: &Header) -> Option<&'static Control> {
         let claim = |entry| (entry & IN_USE == 0).then_some(entry | IN_USE);
         let reused = self.mapped().find_map(|it| it.fetch_update(Acquire, Relaxed, claim).ok());
         let address = reused.or_else(|| self.mapping_lock.hold(|| self.map_next(header)))?;
@@ -68,7 +68,7 @@ impl Slots {
     }
 
     /// Says whether the slot was still one of these, and not [retired](Self::retire).
-    pub fn release(&self, control: &Control) -> bool {
+    pub(crate) fn release(&self, control: &Control) -> bool {
         let address = ptr::from_ref(control) as usize;
         self.mapped().any(|entry| {
             entry.load(Relaxed) == address | IN_USE
@@ -78,7 +78,7 @@ impl Slots {
 
     /// Frees the rings of a closed session. A thread may still be inside its writer, so a slot in
     /// use is only emptied, and left for that thread to [unmap](Self::unmap_retired).
-    pub fn retire(&self) {
+    pub(crate) fn retire(&self) {
         const MADV_REMOVE: usize = 9;
         self.mapping_lock.hold(|| {
             self.capacity.store(0, Relaxed);
@@ -103,7 +103,7 @@ impl Slots {
     }
 
     /// For the thread that had a slot when it was retired. Call with signals blocked.
-    pub fn unmap_retired(&self, control: &Control, ring_len: usize) {
+    pub(crate) fn unmap_retired(&self, control: &Control, ring_len: usize) {
         let slot = [ptr::from_ref(control) as usize, shared::slot_len(ring_len)];
         // SAFETY: the slot is the caller's alone, and the caller lets go of it.
         self.mapping_lock.hold(|| unsafe { sys::call(number::MUNMAP, slot) });
