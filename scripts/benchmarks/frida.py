@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness import PLAIN_NAMES, Bench, CannotMeasure, Command, cached, quantity
+from harness import RECORDING_ONLY, Bench, CannotMeasure, Command, cached, quantity
 
 SOURCE = "scripts/benchmarks/programs/calls_on_request.c"
 # Frida at its fastest: native callbacks, which here do nothing at all.
@@ -32,7 +32,7 @@ def run(bench: Bench) -> None:
 @contextmanager
 def started(bench: Bench, command: Command) -> Iterator[subprocess.Popen[str]]:
     """A process that is waited for, once its input has been closed."""
-    env = {**os.environ, **PLAIN_NAMES, "ROCSYS_THROTTLE": "OFF", "ROCSYS_TRACE": "OFF"}
+    env = {**os.environ, **RECORDING_ONLY, "ROCSYS_THROTTLE": "OFF"}
     env["ROCSYS_FRIDA_PYTHON"] = str(cached("venv/bin/python"))
     pipe = subprocess.PIPE
     with subprocess.Popen(

@@ -26,6 +26,8 @@ TOOLS_CACHE = Path(
 TEST_DATA = ROOT / os.environ.get("ROCSYS_TEST_DATA", "../shared/data")
 # With these settings, `-o DIR` gives DIR/perfetto-trace.proto and DIR/recording.rocsys.
 PLAIN_NAMES = {"ROCSYS_TIME_OUTPUT": "OFF", "ROCSYS_USE_PID": "OFF"}
+# Turning the trace off turns the profile on, unless that is turned off too.
+RECORDING_ONLY = PLAIN_NAMES | {"ROCSYS_TRACE": "OFF", "ROCSYS_PROFILE": "OFF"}
 
 Command = Sequence[str | Path]
 COMPILERS = {".c": "gcc", ".cpp": "g++", ".f90": "gfortran", ".hip": "clang++-19"}

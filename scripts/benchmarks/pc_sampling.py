@@ -1,13 +1,18 @@
 """The PC sample parser beside memcpy of the same input: 262,144 samples, touched output."""
 
+import subprocess
+
 from harness import ROOT, Bench
 
 EXAMPLE = "pc_sampling_speed"
 
 
-def run(bench: Bench) -> None:
+def set_up() -> None:
     build = ["cargo", "build", "--release", "--workspace", "--example", EXAMPLE]
-    bench.run([*build, "--manifest-path", ROOT / "Cargo.toml"])
+    subprocess.run(build, cwd=ROOT, check=False)
+
+
+def run(bench: Bench) -> None:
     rates: dict[tuple[str, str, str], tuple[float, float]] = {}
     for line in bench.run([bench.binary(f"examples/{EXAMPLE}")]).stdout.splitlines():
         kind, order, threads, parse_rate, copy_rate = line.split()

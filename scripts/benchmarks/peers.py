@@ -23,6 +23,7 @@ from typing import Any
 
 from harness import (
     PLAIN_NAMES,
+    RECORDING_ONLY,
     ROOT,
     TOOLS_CACHE,
     Bench,
@@ -35,7 +36,7 @@ from harness import (
 )
 
 EVENTS = 20_000_000
-ROUNDS = 2
+ROUNDS = 3
 SOURCES = ROOT / "scripts/benchmarks/peers"
 BUILT = TOOLS_CACHE / "peers"
 TRACY_PROTOCOL = 76
@@ -133,7 +134,7 @@ def our_probes(bench: Bench) -> Figures:
     copy = bench.scratch / "probed"
     rewrite: Command = [bench.binary("rocsys-instrument"), "-R", "^callee$", "-o", copy]
     bench.run([*rewrite, "--", from_c(bench, "CALLS")])
-    return ours(bench, copy, ROCSYS_THROTTLE="OFF", ROCSYS_TRACE="OFF")
+    return ours(bench, copy, ROCSYS_THROTTLE="OFF", **RECORDING_ONLY)
 
 
 def uftrace(bench: Bench) -> Figures:
@@ -297,7 +298,7 @@ def run(bench: Bench) -> None:
         {
             "floor": lambda: figures(bench.run([from_c(bench, "FLOOR"), str(EVENTS)]), 0, None),
             OURS: partial(ours, bench, ranges),
-            OURS_RAW: partial(ours, bench, ranges, ROCSYS_TRACE="OFF"),
+            OURS_RAW: partial(ours, bench, ranges, **RECORDING_ONLY),
             TRACY: partial(tracy, bench),
             LTTNG: partial(lttng, bench),
             "Perfetto SDK": partial(perfetto_sdk, bench),

@@ -4,10 +4,20 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import PLAIN_NAMES, ROOT, Bench, Command, Usage, install, quantity, tool
+from harness import (
+    PLAIN_NAMES,
+    RECORDING_ONLY,
+    ROOT,
+    Bench,
+    Command,
+    Usage,
+    install,
+    quantity,
+    tool,
+)
 
 CALLS = 5_000_000
-UNTHROTTLED = {**PLAIN_NAMES, "ROCSYS_THROTTLE": "OFF", "ROCSYS_TRACE": "OFF"}
+UNTHROTTLED = RECORDING_ONLY | {"ROCSYS_THROTTLE": "OFF"}
 
 
 def set_up() -> None:

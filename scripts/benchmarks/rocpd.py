@@ -4,11 +4,11 @@ import shutil
 import sqlite3
 from contextlib import closing
 
-from harness import PLAIN_NAMES, Bench, CannotMeasure, Command, Usage, quantity
+from harness import RECORDING_ONLY, Bench, CannotMeasure, Command, Usage, quantity
 
 STEPS = 300_000
 SLICES_PER_STEP = 3
-NO_OUTPUTS = PLAIN_NAMES | {"ROCSYS_TRACE": "OFF", "ROCSYS_PROFILE": "OFF"}
+
 DATABASE = {"ROCSYS_USE_ROCPD": "ON"}
 PROFILE = {"ROCSYS_PROFILE": "ON"}
 
@@ -31,7 +31,7 @@ def run(bench: Bench) -> None:
         usages = []
         for _ in range(repeats):
             shutil.rmtree(bench.scratch / "out", ignore_errors=True)
-            usages.append(bench.run(command, NO_OUTPUTS | outputs))
+            usages.append(bench.run(command, RECORDING_ONLY | outputs))
         if outputs == DATABASE:
             with closing(sqlite3.connect(database)) as connection:
                 (regions,) = connection.execute("SELECT COUNT(*) FROM rocpd_region").fetchone()

@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Mapping
 
-from harness import PLAIN_NAMES, Bench, Command, quantity
+from harness import RECORDING_ONLY, Bench, Command, quantity
 
 TARGET = 20  # million events per CPU second
 
@@ -13,7 +13,7 @@ def measure(
     bench: Bench, program: Command, env: Mapping[str, str] | None = None, repeats: int = 3
 ) -> tuple[float, float]:
     """Records a program. Gives its summary's million events per CPU second, and peak MiB."""
-    settings = {**PLAIN_NAMES, "ROCSYS_TRACE": "OFF", **(env or {})}
+    settings = {**RECORDING_ONLY, **(env or {})}
     bench.run([bench.binary("rocsys-run"), "-o", "out", "--", *program], settings)
     summary: Command = [bench.binary("rocsys-trace"), "summary", "out"]
     events = json.loads(bench.run([*summary, "--json"]).stdout)["trust"]["events_recorded"]

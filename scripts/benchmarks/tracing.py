@@ -4,7 +4,7 @@ import json
 import os
 from dataclasses import dataclass
 
-from harness import PLAIN_NAMES, Bench, Command, Usage, cached, quantity
+from harness import PLAIN_NAMES, RECORDING_ONLY, Bench, Command, Usage, cached, quantity
 
 EVENTS = 20_000_000
 IRREGULAR_EVENTS = 1_000_000
@@ -50,8 +50,8 @@ def measure_roctx(bench: Bench) -> None:
     program = bench.compile(f"{PROGRAMS}/roctx_events.c", roctx=True)
     ranges: Command = [program, "ranges", str(EVENTS)]
     untraced = run_loop(bench, ranges, {}, traced=False)
-    marks = repeat(bench, [program, "marks", str(EVENTS)], {"ROCSYS_TRACE": "OFF"}, traced=True)
-    recorded = repeat(bench, ranges, {"ROCSYS_TRACE": "OFF"}, traced=True)
+    marks = repeat(bench, [program, "marks", str(EVENTS)], RECORDING_ONLY, traced=True)
+    recorded = repeat(bench, ranges, RECORDING_ONLY, traced=True)
     written = repeat(bench, ranges, {}, traced=True)
     every_run = marks + recorded + written
 
@@ -71,29 +71,32 @@ def measure_roctx(bench: Bench) -> None:
         "Perfetto writing per core, tight loop", EVENTS / 1e6 / (with_file - without), 5, "M/s"
     )
 
-    loop = run_loop(bench, [program, "irregular", str(IRREGULAR_EVENTS)], {}, traced=True)
+    run_loop(bench, [program, "irregular", str(IRREGULAR_EVENTS)], {}, traced=True)
     size = (bench.scratch / "out/perfetto-trace.proto").stat().st_size
     bench.at_most("Perfetto file per event, irregular", size / IRREGULAR_EVENTS, 6, "bytes")
     export: Command = [bench.binary("rocsys-trace"), "export", "out", "-o", "again.proto"]
     rate = IRREGULAR_EVENTS / 1e6 / bench.best(export).cpu
     bench.at_least("Perfetto writing per core, irregular", rate, 5, "M/s")
 
+
+def measure_left_out(bench: Bench) -> None:
+    program = bench.compile(f"{PROGRAMS}/roctx_events.c", roctx=True)
     empty = bench.compile(f"{PROGRAMS}/empty_roctx.c", "-shared", "-fPIC", name="empty.so")
-    call = run_loop(bench, ranges, {"LD_PRELOAD": str(empty)}, traced=False)
+    call = repeat(bench, [program, "ranges", str(EVENTS)], {"LD_PRELOAD": str(empty)}, False)[0]
     bench.report("call of an empty library function", quantity(call.item_ns, "ns"))
     for what, kind, env in [
         ("paused", "paused", {}),
         ("outside the selected region", "ranges", {"ROCSYS_SELECTED_REGIONS": "Step"}),
-        ("likewise, with a name that starts alike", "ranges", {"ROCSYS_SELECTED_REGIONS": "solver/step"}),
+        ("likewise, named alike", "ranges", {"ROCSYS_SELECTED_REGIONS": "solver/step"}),
     ]:
-        loop = run_loop(bench, [program, kind, str(EVENTS)], env, traced=True)
+        loop = repeat(bench, [program, kind, str(EVENTS)], env, traced=True)[0]
         bench.at_most(f"ROCTX push or pop, {what}", loop.item_ns, 3, "ns")
 
 
 def measure_nvtx(bench: Bench) -> None:
     headers = cached("site-packages/nvidia/nvtx/include")
     program = bench.compile(f"{PROGRAMS}/nvtx_events.c", "-I", headers, "-ldl")
-    loop = repeat(bench, [program, str(EVENTS)], {"ROCSYS_TRACE": "OFF"}, traced=True)[0]
+    loop = repeat(bench, [program, str(EVENTS)], RECORDING_ONLY, traced=True)[0]
     bench.at_most("NVTX push or pop in a named domain, over the floor", loop.floors, 1.6, "x")
     bench.at_most(f"lost of {EVENTS:,} NVTX events", abs(EVENTS - loop.events_recorded), 0)
 
@@ -102,11 +105,10 @@ def measure_threads(bench: Bench) -> None:
     """CPU time, which leaves out any wait for the one collector; the rate shows that."""
     program = bench.compile(f"{PROGRAMS}/threads.c", roctx=True)
     traced: Command = [bench.binary("rocsys-run"), "-o", "out", "--", program]
-    env = PLAIN_NAMES | {"ROCSYS_TRACE": "OFF"}
     runs: dict[int, list[Usage]] = {count: [] for count in (1, 2, 4, 16)}
     for _ in range(REPEATS):
         for count, usages in runs.items():
-            usages.append(bench.run([*traced, str(count), str(EVENTS_PER_THREAD)], env))
+            usages.append(bench.run([*traced, str(count), str(EVENTS_PER_THREAD)], RECORDING_ONLY))
     costs = {count: min(float(it.stdout) for it in usages) for count, usages in runs.items()}
     cores = len(os.sched_getaffinity(0))
     for count in list(costs)[1:]:
@@ -118,7 +120,7 @@ def measure_threads(bench: Bench) -> None:
 
 def measure_hip(bench: Bench) -> None:
     command: Command = [bench.compile(f"{PROGRAMS}/hip_calls.hip"), str(HIP_CALLS)]
-    env = bench.hsa_double() | {"ROCSYS_TRACE": "OFF"}
+    env = bench.hsa_double() | RECORDING_ONLY
     untraced = repeat(bench, command, env, traced=False)[0]
     traced = repeat(bench, command, env, traced=True)[0]
     bench.report("hipGetDevice, untraced", quantity(untraced.item_ns, "ns"))
@@ -129,6 +131,7 @@ def measure_hip(bench: Bench) -> None:
 
 def run(bench: Bench) -> None:
     measure_roctx(bench)
+    measure_left_out(bench)
     measure_nvtx(bench)
     measure_threads(bench)
     measure_hip(bench)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness import PLAIN_NAMES, ROOT, Bench, CannotMeasure, Command, quantity, tool
+from harness import PLAIN_NAMES, RECORDING_ONLY, ROOT, Bench, CannotMeasure, Command, quantity, tool
 from runs import TRAIN, cuda_program, launcher, printed
 
 
@@ -91,11 +91,10 @@ def steps(bench: Bench) -> None:
 def threads(bench: Bench) -> None:
     """Needs no GPU, but many cores."""
     program = bench.compile(ROOT / "scripts/gpu/roctx_threads.c", roctx=True)
-    quiet = {"ROCSYS_TRACE": "OFF", "ROCSYS_PROFILE": "OFF"}
     cpu = {}
     for count in (1, 2, 4, 8, 16):
         command = [*rocsys(bench), program, str(count), "2000000"]
-        outputs = [bench.run(command, quiet).stdout for _ in range(3)]
+        outputs = [bench.run(command, RECORDING_ONLY).stdout for _ in range(3)]
         cpu[count], wall = (
             statistics.median(printed(it, label) for it in outputs) for label in ("cpu", "wall")
         )
