@@ -22,13 +22,15 @@ pub(crate) struct Ring {
     read: usize,
     /// Records that start at or past this offset of `chunk` are at the start of the ring instead.
     wrap: usize,
+    /// The position at which this pass ends.
+    limit: u64,
     /// Stretches that made no sense and were skipped.
     pub damage: u64,
 }
 
 impl Ring {
     pub(crate) fn new(slot: Slot) -> Self {
-        Self { slot, tail: 0, chunk: Vec::new(), read: 0, wrap: 0, damage: 0 }
+        Self { slot, tail: 0, chunk: Vec::new(), read: 0, wrap: 0, limit: 0, damage: 0 }
     }
 
     pub(crate) fn dropped(&self) -> u64 {
@@ -42,6 +44,13 @@ impl Ring {
             || shared::is_filling(used, self.slot.ring_len as u64)
     }
 
+    /// Starts a pass, and gives the time of the first record from before `now`.
+    pub(crate) fn begin_pass(&mut self, now: Ticks) -> Option<Ticks> {
+        // More than a ring's worth cannot be from before `now`, whatever it claims.
+        self.limit = self.tail.saturating_add(2 * self.slot.ring_len as u64);
+        self.read(now, |_| false)
+    }
+
     /// Offers each record from before `now` to `take`, until that declines one, whose time is then
     /// returned. It will be offered again.
     #[inline(always)]
@@ -50,8 +59,6 @@ impl Ring {
         now: Ticks,
         mut take: impl FnMut(&Record<'_>) -> bool,
     ) -> Option<Ticks> {
-        // More than a ring's worth cannot be from before `now`, whatever it claims.
-        let limit = self.tail.saturating_add(2 * self.slot.ring_len as u64);
         let mut is_fresh = false;
         loop {
             let (chunk, mut read) = (self.chunk.as_slice(), self.read);
@@ -83,7 +90,7 @@ impl Ring {
             if is_damaged {
                 self.skip_to_head();
             }
-            if is_damaged || self.tail > limit || !self.fill() {
+            if is_damaged || self.tail > self.limit || !self.fill() {
                 return None;
             }
             is_fresh = true;

@@ -41,11 +41,13 @@ macro_rules! kinds {
 }
 
 kinds! {
-    // What matters only to its own thread: see `is_thread_local`.
+    // Probes.
     /// Control came back to a frame by an exception or `longjmp`. The argument is a loop depth.
     Resync,
     Enter,
     Exit,
+
+    // Events that matter only to their own thread: see `is_thread_local`.
     /// The name.
     Push,
     Pop,
@@ -145,7 +147,7 @@ impl Kind {
     /// Whether it matters only to its own thread, so that other threads need not wait for it.
     #[inline(always)]
     pub fn is_thread_local(self) -> bool {
-        self <= Self::CallEnd
+        self == Self::Resync || (Self::Push..=Self::CallEnd).contains(&self)
     }
 
     /// The length of the body, without its padding.

@@ -33,8 +33,11 @@ impl Domains {
         Some(())
     }
 
-    pub(super) fn knows(&self, domain: u64) -> bool {
-        self.names.contains_key(&domain)
+    /// A push needs the name of its domain, which another thread may have yet to deliver.
+    #[inline(always)]
+    pub(super) fn can_take(&self, record: &Record<'_>) -> bool {
+        record.kind == Kind::DomainPop
+            || record.words().is_some_and(|([domain], _)| self.names.contains_key(&domain))
     }
 
     #[inline(always)]

@@ -26,8 +26,8 @@ pub(super) struct Image {
     root: Option<SliceId>,
     pub threads: Threads,
     started: StartedRanges,
-    domains: Domains,
-    sites: Sites,
+    pub domains: Domains,
+    pub sites: Sites,
     calls: Calls,
     mpi: Option<MpiCalls>,
     gpu: Gpu,
@@ -76,65 +76,27 @@ impl Image {
         self.started.has_dropped = true;
     }
 
-    /// Whether the record needs nothing that other threads have yet to deliver.
-    #[inline(always)]
-    pub(super) fn can_run_ahead(&self, record: &Record<'_>) -> bool {
-        match record.kind {
-            Kind::Enter | Kind::Exit => self.sites.knows(record.argument),
-            Kind::DomainPush | Kind::DomainMark => {
-                word(record).is_some_and(|domain| self.domains.knows(domain))
-            }
-            kind => kind.is_thread_local(),
-        }
-    }
-
     /// Handles a record from the ring that `owner` has, which the record may change.
-    #[inline(always)]
     pub(super) fn take(
         &mut self,
         record: &Record<'_>,
         owner: &mut Option<usize>,
-        header: &Header,
         context: &mut Context,
     ) {
         let time = context.clock.nanos_at(Ticks(record.time));
-        match (record.kind, owner.and_then(|owner| self.threads.get(owner))) {
-            (Kind::Push, Some(thread)) => {
-                self.sites.unwind(thread, record.key, time, context);
-                thread.push(record, time, context);
-            }
-            (Kind::Pop, Some(thread)) => {
-                self.sites.unwind(thread, record.key, time, context);
-                thread.pop(record, time, context);
-            }
-            (Kind::Mark, Some(thread)) => {
-                self.sites.unwind(thread, record.key, time, context);
-                thread.mark(record.body, time, context);
-            }
-            (Kind::DomainPush | Kind::DomainPop, Some(thread)) => {
-                self.sites.unwind(thread, record.key, time, context);
-                self.domains.push_or_pop(record, thread, time, context);
-            }
-            (Kind::Enter, Some(thread)) => self.sites.enter(thread, record, time, context),
-            (Kind::Exit, Some(thread)) => self.sites.exit(thread, record, time, header, context),
-            _ => {
-                if self.take_rare(*record, time, owner, context).is_none() {
-                    context.recorder.count(Incident::RingsDamaged, 1);
-                }
-            }
+        if self.try_take(record, time, owner, context).is_none() {
+            context.recorder.count(Incident::RingsDamaged, 1);
         }
     }
 
-    /// `None` if the record is malformed. It takes a copy, so that the others stay in registers.
-    #[inline(never)]
-    fn take_rare(
+    /// `None` if the record is malformed, as is a probe's that has not been taken by now.
+    fn try_take(
         &mut self,
-        record: Record<'_>,
+        record: &Record<'_>,
         time: Nanos,
         owner: &mut Option<usize>,
         context: &mut Context,
     ) -> Option<()> {
-        let record = &record;
         if record.kind == Kind::ThreadStart {
             let ([tid], name) = record.words()?;
             *owner = Some(self.threads.start(tid as u32, text(name), time, &mut context.recorder));
@@ -156,6 +118,7 @@ impl Image {
             }
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
             Kind::CallEnd => thread.end_call(time, context),
+            Kind::DomainPush => self.domains.push_or_pop(record, thread, time, context),
             Kind::DomainMark => self.domains.mark(record, thread, time, context)?,
             Kind::DomainStart => {
                 let ([domain, id], name) = record.words()?;

@@ -14,6 +14,7 @@ mod probes;
 mod selection;
 mod stacks;
 mod threads;
+mod turn;
 
 pub(crate) use liveness::Liveness;
 pub(crate) use selection::Selection;
@@ -30,6 +31,7 @@ use crate::{
 use image::Image;
 use rocsys_trace_schema::{Incident, Nanos, Recorder, Survivor};
 use std::{cmp::Reverse, collections::BinaryHeap, os::fd::BorrowedFd, sync::atomic::Ordering::*};
+use turn::Turn;
 
 /// What all processes of a run share.
 pub(crate) struct Context {
@@ -121,24 +123,16 @@ impl Traced {
             self.image.note_drops();
         }
         let is_strict = header.has_nested_writers.load(SeqCst) != 0;
-        let first_times = self.streams.iter_mut().map(|stream| stream.ring.read(now, |_| false));
+        let first_times = self.streams.iter_mut().map(|stream| stream.ring.begin_pass(now));
         let mut waiting: BinaryHeap<_> = first_times
             .zip(0..)
             .filter_map(|(time, index)| Some(Reverse((time?, index))))
             .collect();
         header.heartbeat.fetch_add(1, Relaxed);
         while let Some(Reverse((_, index))) = waiting.pop() {
-            let turn_ends = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
-            let Stream { ring, thread, .. }: &mut Stream = &mut self.streams[index];
-            let image = &mut self.image;
-            let declined = ring.read(now, |record| {
-                let is_due = record.time <= turn_ends || !is_strict && image.can_run_ahead(record);
-                if is_due {
-                    image.take(record, thread, header, context);
-                }
-                is_due
-            });
-            match declined {
+            let end = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
+            let turn = Turn { now, end, is_strict, header };
+            match turn.take(&mut self.streams[index], &mut self.image, context) {
                 Some(time) => waiting.push(Reverse((time, index))),
                 None => _ = header.heartbeat.fetch_add(1, Relaxed),
             }

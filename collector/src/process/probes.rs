@@ -9,7 +9,7 @@ use rocsys_runtime::{
     record::{MAX_SITES, Record},
     shared::{Header, LEAVING_ALL},
 };
-use rocsys_trace_schema::{Ending, Incident, Label, Nanos, SliceKind, ThrottledSite};
+use rocsys_trace_schema::{Ending, Label, Nanos, SliceKind, ThrottledSite};
 use std::sync::atomic::Ordering::Relaxed;
 
 const THROTTLE_CALLS: u64 = 100_000;
@@ -62,11 +62,7 @@ impl Sites {
         self.by_id.get_mut(id as usize)?.as_deref_mut()
     }
 
-    #[inline(always)]
-    pub(super) fn knows(&self, id: u32) -> bool {
-        self.get(id).is_some()
-    }
-
+    /// Says whether the site is known; if not, it does nothing. So does [`exit`](Self::exit).
     #[inline(always)]
     pub(super) fn enter(
         &self,
@@ -74,10 +70,8 @@ impl Sites {
         record: &Record<'_>,
         time: Nanos,
         context: &mut Context,
-    ) {
-        let Some(site) = self.get(record.argument) else {
-            return context.recorder.count(Incident::RingsDamaged, 1);
-        };
+    ) -> bool {
+        let Some(site) = self.get(record.argument) else { return false };
         let place = Place::new(record.key, site.loop_depth);
         self.follow(thread, record.key, time, context);
         close_while(thread, |frame| frame.place <= place, time, context);
@@ -89,6 +83,7 @@ impl Sites {
                 Frame { site: record.argument, is_abandoned: false, place, begin: time, slice };
             thread.stacks.frames.push(frame);
         }
+        true
     }
 
     #[inline(always)]
@@ -99,18 +94,19 @@ impl Sites {
         time: Nanos,
         header: &Header,
         context: &mut Context,
-    ) {
+    ) -> bool {
         let id = record.argument;
-        self.follow(thread, record.key, time, context);
-        let Some(site) = self.get_mut(id) else {
-            return context.recorder.count(Incident::RingsDamaged, 1);
-        };
+        if self.get(id).is_some() {
+            self.follow(thread, record.key, time, context);
+        }
+        let Some(site) = self.get_mut(id) else { return false };
         let place = Place::new(record.key, site.loop_depth);
         close_while(thread, |frame| frame.place < place, time, context);
         let Some(frame) =
             thread.stacks.frames.pop_if(|frame| frame.site == id && frame.place == place)
         else {
-            return thread.unmatched_end(context);
+            thread.unmatched_end(context);
+            return true;
         };
         thread.end(frame.slice, time, Ending::Normal, context);
         close_while(thread, |frame| frame.is_abandoned, time, context);
@@ -122,6 +118,7 @@ impl Sites {
         if is_due && site.total < site.calls * THROTTLE_MEAN {
             header.throttle_request(id).store(id, Relaxed);
         }
+        true
     }
 
     /// Closes the frames that are deeper than `key`, where the thread has just been seen.

@@ -42,6 +42,15 @@ const END: u64 = 2;
 const INSTANT: u64 = 3;
 const COUNTER: u64 = 4;
 
+const TAIL_ROOM: usize = 16;
+
+/// What follows the time stamp in a packet, for the events that differ in nothing else.
+#[derive(Clone, Copy)]
+pub(super) struct Tail {
+    bytes: [u8; TAIL_ROOM],
+    len: u8,
+}
+
 /// A run of packets with its own interned names and, for a thread, its own clock.
 #[derive(Default)]
 pub(super) struct Sequence {
@@ -65,58 +74,49 @@ pub(super) struct Extras<'a> {
 }
 
 impl Sequence {
-    /// Writes a beginning that has only a known name, and says whether it could.
-    #[inline(always)]
-    pub(super) fn try_plain_begin(
+    /// For a beginning that has only a name, which this sequence has interned.
+    pub(super) fn begin_tail(
         &mut self,
         out: &mut Vec<u8>,
-        time: Nanos,
         category: &'static str,
         name: &Name,
-    ) -> bool {
+    ) -> Option<Tail> {
         let category = self.category(out, category);
-        let ids = [(field::CATEGORY_IIDS, category), (field::NAME_IID, name.serial())];
-        self.names.contains(&name.serial()) && self.try_plain(out, time, BEGIN, ids)
+        self.tail(out, BEGIN, &[(field::CATEGORY_IIDS, category), (field::NAME_IID, name.serial())])
     }
 
-    #[inline(always)]
-    pub(super) fn try_plain_end(&mut self, out: &mut Vec<u8>, time: Nanos) -> bool {
-        self.try_plain(out, time, END, [])
+    pub(super) fn end_tail(&self, scratch: &mut Vec<u8>) -> Option<Tail> {
+        self.tail(scratch, END, &[])
     }
 
-    /// Gives the bytes that `event` would, if all numbers are short, with one test for room.
+    fn tail(&self, scratch: &mut Vec<u8>, kind: u64, ids: &[(u64, u64)]) -> Option<Tail> {
+        let (start, mut bytes) = (scratch.len(), [0; TAIL_ROOM]);
+        self.after_stamp(scratch, kind, 0, |out| {
+            ids.iter().for_each(|&(field, id)| number(out, field, id));
+        });
+        let len = scratch.len() - start;
+        let fits = bytes.get_mut(..len).map(|to| to.copy_from_slice(&scratch[start..]));
+        scratch.truncate(start);
+        fits.map(|()| Tail { bytes, len: len as u8 })
+    }
+
+    /// Gives the bytes that `event` would, with one test for room. Says whether it could.
     #[inline(always)]
-    fn try_plain<const N: usize>(
-        &mut self,
-        out: &mut Vec<u8>,
-        time: Nanos,
-        kind: u64,
-        ids: [(u64, u64); N],
-    ) -> bool {
-        const ROOM: usize = 32;
+    pub(super) fn try_plain(&mut self, out: &mut Vec<u8>, time: Nanos, tail: &Tail) -> bool {
         let Some(clock) = &mut self.clock else { return false };
-        let (stamp, id) = (time.saturating_sub(*clock), u64::from(self.id));
-        if ids.iter().fold(stamp | id, |all, id| all | id.1) >= 1 << 28 {
+        let stamp = time.saturating_sub(*clock);
+        if stamp >= 1 << 28 {
             return false;
         }
         *clock += stamp;
-        let start = out.len();
-        out.extend_from_slice(&[0; ROOM]);
-        let packet = &mut out[start..][..ROOM];
-        let number = |packet: &mut [u8], at: usize, (field, value): (u64, u64)| {
-            let (word, len) = short(value);
-            packet[at] = (field << 3) as u8;
-            packet[at + 1..at + 5].copy_from_slice(&word.to_le_bytes());
-            at + 1 + len
-        };
-        let at = number(packet, 2, (field::TIMESTAMP, stamp));
-        let event = number(packet, at, (field::SEQUENCE_ID, id));
-        let at = number(packet, event + 2, (field::TYPE, kind));
-        let len = ids.into_iter().fold(at, |at, id| number(packet, at, id));
-        (packet[0], packet[1]) = (PACKET_TAG, (len - 2) as u8);
-        packet[event] = (field::TRACK_EVENT << 3 | 2) as u8;
-        packet[event + 1] = (len - event - 2) as u8;
-        out.truncate(start + len);
+        let (stamp, stamp_len) = short(stamp);
+        let (start, len) = (out.len(), 1 + stamp_len + usize::from(tail.len));
+        out.extend_from_slice(&[0; 8 + TAIL_ROOM]);
+        let packet = &mut out[start..];
+        packet[..3].copy_from_slice(&[PACKET_TAG, len as u8, (field::TIMESTAMP << 3) as u8]);
+        packet[3..7].copy_from_slice(&stamp.to_le_bytes());
+        packet[3 + stamp_len..][..TAIL_ROOM].copy_from_slice(&tail.bytes);
+        out.truncate(start + 2 + len);
         true
     }
 
@@ -193,14 +193,25 @@ impl Sequence {
         self.clock.iter_mut().for_each(|clock| *clock += stamp);
         message(out, u64::from(PACKET_TAG >> 3), |out| {
             number(out, field::TIMESTAMP, stamp);
-            number(out, field::SEQUENCE_ID, self.id.into());
-            message(out, field::TRACK_EVENT, |out| {
-                number(out, field::TYPE, kind);
-                if track != 0 {
-                    number(out, field::TRACK_UUID, track);
-                }
-                rest(out);
-            });
+            self.after_stamp(out, kind, track, rest);
+        });
+    }
+
+    #[inline(always)]
+    fn after_stamp(
+        &self,
+        out: &mut Vec<u8>,
+        kind: u64,
+        track: u64,
+        rest: impl FnOnce(&mut Vec<u8>),
+    ) {
+        number(out, field::SEQUENCE_ID, self.id.into());
+        message(out, field::TRACK_EVENT, |out| {
+            number(out, field::TYPE, kind);
+            if track != 0 {
+                number(out, field::TRACK_UUID, track);
+            }
+            rest(out);
         });
     }
 

@@ -6,11 +6,11 @@ mod samples;
 mod stream;
 
 use crate::{
-    Ending, GpuWork, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId, SliceKind,
-    ThreadId,
+    Ending, GpuWork, NameCache, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId,
+    SliceKind, ThreadId,
     timeline::{Annotator, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations},
 };
-use events::{Extras, Sequence};
+use events::{Extras, Sequence, Tail};
 use foldhash::HashMap;
 use proto::*;
 use samples::Stacks;
@@ -74,6 +74,7 @@ impl<W: Write> PerfettoWriter<W> {
             first_flow,
             wide_flows,
             remembered_names: 0,
+            begin_tails: NameCache::default(),
         };
         sink.describe_run()?;
         Ok(sink)
@@ -117,6 +118,7 @@ struct ThreadTrack {
     pid: u32,
     tid: u32,
     sequence: Option<Box<Sequence>>,
+    end_tail: Option<Tail>,
 }
 
 struct RunSink<'a, W> {
@@ -134,6 +136,8 @@ struct RunSink<'a, W> {
     first_flow: u64,
     wide_flows: HashMap<SliceId, Range<u64>>,
     remembered_names: usize,
+    /// The latest plain beginning of each name.
+    begin_tails: NameCache<(ThreadId, SliceKind, Tail)>,
 }
 
 impl<W: Write> RunSink<'_, W> {
@@ -169,7 +173,7 @@ impl<W: Write> RunSink<'_, W> {
                 let thread = Some(ThreadDescriptor { pid, tid, thread_name });
                 self.describe(TrackDescriptor { thread, ..TrackDescriptor::default() })
             });
-            self.threads.push(ThreadTrack { uuid, pid, tid, sequence: None });
+            self.threads.push(ThreadTrack { uuid, pid, tid, sequence: None, end_tail: None });
             self.writer.stream.send_if_full()?;
         }
         self.threads.reverse();
@@ -242,6 +246,19 @@ impl<W: Write> RunSink<'_, W> {
         !slice.on_lane && !self.annotator.annotates(slice)
     }
 
+    /// For a plain slice, so that the next of its thread, kind and name is a copy.
+    #[inline(never)]
+    fn begin_and_keep_tails(&mut self, slice: &Slice) -> io::Result<()> {
+        self.begin_any(slice)?;
+        let (sequence, out) = self.sequence(slice.thread, slice.begin);
+        let begin_tail = sequence.begin_tail(out, slice.kind.category(), &slice.name);
+        self.threads[slice.thread.index()].end_tail = sequence.end_tail(out);
+        if let Some(tail) = begin_tail {
+            self.begin_tails.insert(&slice.name, (slice.thread, slice.kind, tail));
+        }
+        Ok(())
+    }
+
     #[inline(never)]
     fn begin_any(&mut self, slice: &Slice) -> io::Result<()> {
         if slice.on_lane {
@@ -304,22 +321,28 @@ fn may_cause_work(call: &str) -> bool {
 impl<W: Write> Sink for RunSink<'_, W> {
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if slice.correlation == 0 && self.is_plain(slice) {
-            let (sequence, out) = self.sequence(slice.thread, slice.begin);
-            if sequence.try_plain_begin(out, slice.begin, slice.kind.category(), &slice.name) {
-                return self.writer.stream.send_if_full();
-            }
+        if slice.correlation != 0 || !self.is_plain(slice) {
+            return self.begin_any(slice);
         }
-        self.begin_any(slice)
+        if let Some((thread, kind, tail)) = self.begin_tails.get(&slice.name)
+            && (thread, kind) == (slice.thread, slice.kind)
+            && let Some(sequence) = &mut self.threads[thread.index()].sequence
+            && sequence.try_plain(&mut self.writer.stream.block, slice.begin, &tail)
+        {
+            return self.writer.stream.send_if_full();
+        }
+        self.begin_and_keep_tails(slice)
     }
 
     #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        if ending == Ending::Normal && self.is_plain(slice) {
-            let (sequence, out) = self.sequence(slice.thread, end);
-            if sequence.try_plain_end(out, end) {
-                return self.writer.stream.send_if_full();
-            }
+        if ending == Ending::Normal
+            && self.is_plain(slice)
+            && let ThreadTrack { sequence: Some(sequence), end_tail: Some(tail), .. } =
+                &mut self.threads[slice.thread.index()]
+            && sequence.try_plain(&mut self.writer.stream.block, end, tail)
+        {
+            return self.writer.stream.send_if_full();
         }
         self.end_any(slice, end, ending)
     }
