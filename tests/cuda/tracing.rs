@@ -151,6 +151,14 @@ fn the_programs_own_profiler_gets_cupti() {
 }
 
 #[test]
+fn the_cupti_that_rocsys_loads_is_not_the_programs_to_find() {
+    let (double, scratch) = (need!(Double::new(13)), Scratch::new());
+    let command = scratch.traced(need!(double.scenarios().compile())).arg("ask");
+    command.env("LD_LIBRARY_PATH", double.cupti.parent().unwrap()).succeeds().stdout_has("0 0 0 ");
+    assert_eq!(counts(&summary_of(scratch.recording())["kernels"]), ["after:1", "before:1"]);
+}
+
+#[test]
 fn cupti_is_found_beside_the_programs_libraries() {
     let double = need!(Double::new(12));
     let program = need!(double.scenarios().compile());

@@ -1,10 +1,6 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{
-    cuda, hip, mpi,
-    objects::{self, Object},
-    roctx,
-};
+use super::{cuda, hip, mpi, roctx, sys};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
@@ -20,6 +16,7 @@ unsafe extern "C" {
     fn dlvsym(library: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
     fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
     fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
+    fn dlclose(library: *mut c_void) -> c_int;
     safe fn dlerror() -> *const c_char;
 }
 
@@ -45,24 +42,44 @@ unsafe extern "C" fn dlsym(library: *mut c_void, name: *const c_char) -> *const 
 
 unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: usize) -> Lookup {
     // SAFETY: callers of `dlsym` pass a string.
-    let symbol = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let is_by_handle = !library.is_null() && library != RTLD_NEXT;
+    let name = unsafe { CStr::from_ptr(name) };
+    let (symbol, is_by_handle) = (name.to_bytes(), !library.is_null() && library != RTLD_NEXT);
     if !is_by_handle && mpi::is_found_globally(symbol, (library == RTLD_NEXT).then_some(caller)) {
         return give_ours;
     }
-    if !is_by_handle && is_ours_alone(symbol) {
-        return look_past_ours;
+    // Libraries ask for these names to learn whether ROCm or CUPTI is there.
+    if symbol == b"hsa_init" || cuda::is_entrance(symbol) {
+        let handle = is_by_handle.then_some(Library(library));
+        match sys::keeping_errno(|| find_stood_in_for(name, handle, caller)) {
+            Found::Theirs if cuda::is_entrance(symbol) => cuda::step_aside(),
+            Found::OnlyOurs => return look_past_ours,
+            Found::Theirs | Found::Nothing => {}
+        }
     }
     cuda::note_lookup(symbol);
-    // SAFETY: as above.
-    if is_by_handle && unsafe { ours(name) }.is_some() { substitute } else { real() }
+    if is_by_handle && ours(symbol).is_some() { substitute } else { real() }
 }
 
-/// Libraries ask for these names to learn whether ROCm or CUPTI is there.
-fn is_ours_alone(symbol: &[u8]) -> bool {
-    let is_foreign = |object: &Object| !object.contains(choose as *const () as usize);
-    (symbol == b"hsa_init" || cuda::is_entrance(symbol))
-        && objects::find(|it| it.definition(&[symbol]).filter(|_| is_foreign(it))).is_none()
+enum Found {
+    Theirs,
+    OnlyOurs,
+    Nothing,
+}
+
+/// What the program's lookup of a name that we export can reach.
+fn find_stood_in_for(name: &CStr, handle: Option<Library>, caller: usize) -> Found {
+    let is_theirs = |found: *const c_void| path_at(found) != path_at(choose as *const c_void);
+    let in_own_libraries = || {
+        let (own, _) = Library::at(caller as *const c_void)?;
+        let found = own.address(name);
+        own.close();
+        found
+    };
+    match handle.map_or_else(in_own_libraries, |library| library.address(name)) {
+        Some(found) if is_theirs(found) => Found::Theirs,
+        None if handle.is_some() => Found::Nothing,
+        _ => Library::NEXT.address(name).map_or(Found::OnlyOurs, |_| Found::Theirs),
+    }
 }
 
 /// Fails as the lookup would have without us, with a message for `dlerror`.
@@ -71,27 +88,23 @@ unsafe extern "C" fn look_past_ours(_library: *mut c_void, name: *const c_char) 
     hint::black_box(unsafe { real()(RTLD_NEXT, name) })
 }
 
-unsafe fn ours(name: *const c_char) -> Option<*const c_void> {
-    // SAFETY: up to the caller.
-    let name = unsafe { CStr::from_ptr(name) }.to_bytes();
+fn ours(name: &[u8]) -> Option<*const c_void> {
     roctx::lookup(name).or_else(|| hip::lookup(name)).or_else(|| mpi::lookup(name))
 }
 
 unsafe extern "C" fn give_ours(_library: *mut c_void, name: *const c_char) -> *const c_void {
     // SAFETY: these are the arguments of a call of `dlsym`.
-    unsafe { ours(name) }.unwrap_or_default()
+    ours(unsafe { CStr::from_ptr(name) }.to_bytes()).unwrap_or_default()
 }
 
 /// Gives our function, but only where the library has one too.
 unsafe extern "C" fn substitute(library: *mut c_void, name: *const c_char) -> *const c_void {
     // SAFETY: these are the arguments of a call of `dlsym`.
-    unsafe {
-        let theirs = real()(library, name);
-        ours(name)
-            .filter(|&ours| !theirs.is_null() && hip::may_replace(theirs, ours))
-            .filter(|_| mpi::may_replace(CStr::from_ptr(name).to_bytes(), theirs))
-            .unwrap_or(theirs)
-    }
+    let (theirs, name) = unsafe { (real()(library, name), CStr::from_ptr(name).to_bytes()) };
+    ours(name)
+        .filter(|&ours| !theirs.is_null() && hip::may_replace(theirs, ours))
+        .filter(|_| mpi::may_replace(name, theirs))
+        .unwrap_or(theirs)
 }
 
 fn real() -> Lookup {
@@ -121,6 +134,12 @@ impl Library {
         // SAFETY: the path is a string.
         let handle = or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY_AND_ONLY_IF_LOADED) })?;
         Some((Self(handle.cast_mut()), path))
+    }
+
+    /// Undoes [`at`](Self::at).
+    fn close(self) {
+        // SAFETY: the handle is valid, and the library is in use, so it stays loaded.
+        unsafe { dlclose(self.0) };
     }
 
     /// Loads a library for good, without adding its symbols to the global scope.

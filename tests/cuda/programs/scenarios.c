@@ -1,4 +1,5 @@
 /* scenarios NAME: uses the CUDA double in one of several ways. */
+#define _GNU_SOURCE
 #include <cupti.h>
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
@@ -84,6 +85,14 @@ static void profile(const char *cupti) {
     launch("after", 1000);
 }
 
+/* Only asks whether CUPTI is there, which for the program it is not. */
+static void ask(void) {
+    launch("before", 1000);
+    void *scopes[] = {RTLD_DEFAULT, RTLD_NEXT, dlopen(NULL, RTLD_NOW)};
+    for (int i = 0; i < 3; i++) printf("%d ", dlsym(scopes[i], "cuptiSubscribe") != NULL);
+    launch("after", 1000);
+}
+
 int main(int argc, char **argv) {
     cuInit(0);
     if (!strcmp(argv[1], "everything")) everything();
@@ -92,5 +101,6 @@ int main(int argc, char **argv) {
     if (!strcmp(argv[1], "backlog")) backlog();
     if (!strcmp(argv[1], "endless")) launch("endless", 3600000ull * MILLISECOND);
     if (!strcmp(argv[1], "profile")) profile(argv[2]);
+    if (!strcmp(argv[1], "ask")) ask();
     puts("done");
 }

@@ -57,7 +57,8 @@ int main(int argc, char **argv) {
   printf("%d %d\n", sqlite3_open(), unw_step());
   for (const char **name = (const char *[]){"hsa_init", "cuptiSubscribe", NULL}; *name; name++) {
     void *found = dlsym(RTLD_DEFAULT, *name), *next = dlsym(RTLD_NEXT, *name);
-    printf("%s: %p %p, error %d\n", *name, found, next, dlerror() != NULL);
+    void *by_handle = dlsym(dlopen(NULL, RTLD_NOW), *name);
+    printf("%s: %p %p %p, error %d\n", *name, found, next, by_handle, dlerror() != NULL);
   }
   printf("next is libc's: %d\n", dlsym(RTLD_NEXT, "puts") == (void *)puts);
 }

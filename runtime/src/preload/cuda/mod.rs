@@ -12,7 +12,7 @@ mod other_tools;
 
 pub(super) use callback::OpenCall;
 pub(super) use flush::await_records;
-pub(super) use other_tools::is_entrance;
+pub(super) use other_tools::{is_entrance, step_aside};
 
 use super::{session, sys, thread::Thread, writer};
 use crate::{config::key, preload::environment, record::Kind};
@@ -66,9 +66,7 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
 
 /// Hears of each `dlsym` of the program's.
 pub(super) fn note_lookup(name: &[u8]) {
-    if is_entrance(name) {
-        other_tools::step_aside();
-    } else if name == b"cuGetProcAddress_v2"
+    if name == b"cuGetProcAddress_v2"
         && session::config().is_on(key::CUDA)
         && environment::variable(c"CUDA_INJECTION64_PATH").is_none()
     {

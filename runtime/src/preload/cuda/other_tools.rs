@@ -23,7 +23,7 @@ pub(super) fn have_cupti() -> bool {
     HAVE_CUPTI.load(SeqCst)
 }
 
-pub(super) fn step_aside() {
+pub(crate) fn step_aside() {
     if !Thread::current().hides_calls.get() && !HAVE_CUPTI.swap(true, SeqCst) && flush::hand_over()
     {
         writer::warn(WARNING.as_bytes());
