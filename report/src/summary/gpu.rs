@@ -12,7 +12,8 @@ use std::io;
 
 /// A gap no longer than this is of the size that launching alone can cause.
 const SHORT_GAP: Nanos = 100_000;
-/// A longer gap is early if less than one part in this many of the GPU's work was done before it.
+/// A longer gap is early if less than one part in this many of the GPU's work was done before it,
+/// both by time and by count.
 const EARLY_WORK: u64 = 10;
 /// Early gaps are start-up if they hold one part in this many of the idle time, which is far more
 /// than the first steps of an even loop do.
@@ -68,7 +69,7 @@ impl Activities {
             let gpu = &mut gpus[position];
             let sweep = sweeps[position].get_or_insert_with(|| {
                 gpu.before_ns = begin.saturating_sub(run_starts[position]);
-                Sweep { busy_until: begin, overlap_until: begin, work_done: 0 }
+                Sweep { busy_until: begin, overlap_until: begin, work_done: 0, pieces_done: 0 }
             });
             let idle_since = sweep.busy_until.min(begin);
             let gap = begin - idle_since;
@@ -101,13 +102,16 @@ struct Sweep {
     busy_until: Nanos,
     overlap_until: Nanos,
     work_done: Nanos,
+    pieces_done: u64,
 }
 
 impl Sweep {
     /// Counts the time before the next work, and says whether it is an early gap.
     fn add_gap(&self, gap: Nanos, gpu: &mut Gpu) -> bool {
         let is_short = (1..=SHORT_GAP).contains(&gap);
-        let is_early = gap > SHORT_GAP && self.work_done < gpu.work_ns / EARLY_WORK;
+        let is_early = gap > SHORT_GAP
+            && self.work_done < gpu.work_ns / EARLY_WORK
+            && self.pieces_done <= gpu.work_count.div_ceil(EARLY_WORK);
         gpu.idle_ns += gap;
         gpu.gap_count += u64::from(gap > 0);
         gpu.short_gap_count += u64::from(is_short);
@@ -123,5 +127,6 @@ impl Sweep {
         self.overlap_until = self.overlap_until.max(shared_until);
         self.busy_until = self.busy_until.max(end);
         self.work_done = self.work_done.saturating_add(end - begin);
+        self.pieces_done += 1;
     }
 }

@@ -118,6 +118,18 @@ fn the_first_steps_of_an_even_loop_are_no_start_up() {
 }
 
 #[test]
+fn an_even_loop_before_one_long_kernel_is_no_start_up() {
+    let mut run = MadeUp::new();
+    for length in [50; 200].into_iter().chain([200_000]) {
+        run.spend("load_batch", 3000);
+        let (call, now) = (run.call("hipLaunchKernel", 1), run.now);
+        run.kernel("k", call, now, now + length);
+    }
+    let summary = summarise(run.finish());
+    assert_eq!((summary.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
+}
+
+#[test]
 fn work_that_a_helper_thread_launches_is_listed_under_that_thread() {
     let mut run = MadeUp::new();
     let forward = run.range("forward", |run| run.call("hipLaunchKernel", 1));
