@@ -99,7 +99,9 @@ impl Gpu {
         }
         match role {
             Role::BeginCapture => self.captures += 1,
-            Role::EndCapture => self.captures = self.captures.saturating_sub(1),
+            // It began before an attach, and its launches were taken for failures.
+            Role::EndCapture if self.captures == 0 => self.launches_failed = 0,
+            Role::EndCapture => self.captures -= 1,
             // The handle may come back as another stream.
             Role::DestroyStream => self.streams.retain(|_, id| *id != request.stream),
             Role::Launch | Role::Work => {
@@ -226,5 +228,20 @@ impl Gpu {
                 facts.name
             ));
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn launches_into_a_capture_that_began_unseen_are_no_failures() {
+        let mut gpu = Gpu::default();
+        gpu.note_call(Role::Launch, 1, Request::default());
+        gpu.launch_failed(1);
+        assert_eq!((gpu.launches, gpu.launches_failed), (0, 1));
+        gpu.note_call(Role::EndCapture, 2, Request::default());
+        assert_eq!((gpu.launches, gpu.launches_failed), (0, 0));
     }
 }

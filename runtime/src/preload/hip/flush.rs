@@ -16,7 +16,7 @@ use crate::{
 use core::{
     ffi::c_int,
     ptr,
-    sync::atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 /// How long the GPU may finish nothing before its work is given up.
@@ -28,7 +28,7 @@ const SETTLE_TIME: u64 = 50 * MILLISECOND;
 
 /// The session in which HIP started. A child of `fork` must not touch its parent's GPU.
 static OWNER: AtomicU32 = AtomicU32::new(0);
-static CAPTURES: AtomicI64 = AtomicI64::new(0);
+static CAPTURES: AtomicU64 = AtomicU64::new(0);
 static HAS_UNCOUNTED_WORK: AtomicBool = AtomicBool::new(false);
 static LAUNCHES: AtomicU64 = AtomicU64::new(0);
 static PROMISES: AtomicU64 = AtomicU64::new(0);
@@ -49,12 +49,13 @@ pub(super) fn arrange(copy: usize) {
 }
 
 pub(super) fn note_capture(change: i64) {
-    CAPTURES.fetch_add(change, Relaxed);
+    // A capture that ends may have begun before an attach.
+    _ = CAPTURES.fetch_update(Relaxed, Relaxed, |count| count.checked_add_signed(change));
 }
 
 /// Says whether exactly one record is due for it.
 pub(super) fn note_work(role: Role) -> bool {
-    let is_counted = role == Role::Launch && CAPTURES.load(Relaxed) <= 0;
+    let is_counted = role == Role::Launch && CAPTURES.load(Relaxed) == 0;
     if is_counted {
         LAUNCHES.fetch_add(1, Relaxed);
     } else {
@@ -163,7 +164,7 @@ fn finish_work(copy: usize) -> Option<()> {
         let is_busy = |&device: &u32| set_device(device) == 0 && query(0) == NOT_READY;
         busy_streams + streams.devices_with_default().filter(is_busy).count() == 0
     });
-    if is_idle && CAPTURES.load(Relaxed) <= 0 {
+    if is_idle && CAPTURES.load(Relaxed) == 0 {
         (0..count).filter(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
     }
     set_device(current_device);
