@@ -21,7 +21,8 @@ pub(super) struct Object {
     path: *const c_char,
     segments: *const Segment,
     segment_count: u16,
-    loads: u64,
+    /// How many files the process has ever loaded.
+    pub loads: u64,
 }
 
 #[repr(C)]
@@ -108,11 +109,6 @@ pub(super) fn for_each(mut visit: impl FnMut(&Object)) {
         visit(object);
         None::<()>
     });
-}
-
-/// How many files the process has ever loaded.
-pub(super) fn load_count() -> u64 {
-    find(|object| Some(object.loads)).unwrap_or(0)
 }
 
 impl Object {

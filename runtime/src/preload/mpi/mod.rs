@@ -43,7 +43,7 @@ extern "C" fn __gmon_start__() {
 /// Looks at the files that are new. The loader must be starting one, which keeps it from
 /// loading others and means that all are relocated.
 fn attach() {
-    let loads = objects::load_count();
+    let loads = objects::find(|object| Some(object.loads)).unwrap_or(0);
     if loads == LOADS_SEEN.load(Relaxed) || !is_wanted() {
         return;
     }

@@ -59,23 +59,30 @@ unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
 
 /// Gives the number of objects, or 0 if there is nothing new to tell.
 fn announce() -> usize {
-    let is_new = |loads| LOADS_ANNOUNCED.swap(loads, Relaxed) != loads;
-    if !MAY_LIST.load(Relaxed) || !is_new(objects::load_count()) {
-        return 0;
-    }
     let (mut count, lasting) = (0, LASTING_OBJECTS.load(Relaxed));
-    objects::for_each(|object| {
-        count += 1;
-        let mut buffer = [0; 2048];
-        let Some(path) = (count > lasting).then(|| path_of(object, &mut buffer)).flatten() else {
-            return;
-        };
-        for (addresses, file_offset) in object.code() {
-            let words = [addresses.start, addresses.len(), file_offset, (lasting == 0).into()];
-            writer::emit(Kind::Code, words.map(|word| word as u64), path);
-        }
-    });
+    if MAY_LIST.load(Relaxed) {
+        // Asked under the loader's lock, so that no `dlclose` overtakes another thread's listing.
+        objects::find(|object| {
+            if count == 0 && LOADS_ANNOUNCED.swap(object.loads, Relaxed) == object.loads {
+                return Some(());
+            }
+            count += 1;
+            if count > lasting {
+                announce_code_of(object, lasting == 0);
+            }
+            None
+        });
+    }
     count
+}
+
+fn announce_code_of(object: &Object, is_lasting: bool) {
+    let mut buffer = [0; 2048];
+    let Some(path) = path_of(object, &mut buffer) else { return };
+    for (addresses, file_offset) in object.code() {
+        let words = [addresses.start, addresses.len(), file_offset, is_lasting.into()];
+        writer::emit(Kind::Code, words.map(|word| word as u64), path);
+    }
 }
 
 fn path_of<'a>(object: &'a Object, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
