@@ -13,6 +13,7 @@ use super::ptrace::{Stop, Thread};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const C_LIBRARY: [&str; 5] = ["libc.so", "libc-2", "libpthread", "libdl", "ld-"];
+const SANITIZERS: [&str; 3] = ["libasan", "libtsan", "liblsan"];
 /// What other allocators call with their locks held. Our own libraries may hold copies of them.
 const USED_BY_ALLOCATORS: [&str; 8] =
     ["[vdso]", "libm.so", "libm-2", "libstdc++", "libc++", "libgcc_s", "libunwind", "librocsys"];
@@ -81,7 +82,11 @@ impl SafePoints {
             Some(libc::SYS_futex) => (stop.registers.rax as i64) < 0,
             Some(call) => !CALLS_UNDER_LOCKS.contains(&call),
             // An allocator may come in several files, or its file may be gone.
-            None => !is_among(name, &C_LIBRARY) && !name.contains("malloc"),
+            None => {
+                !is_among(name, &C_LIBRARY)
+                    && !is_among(name, &SANITIZERS)
+                    && !name.contains("malloc")
+            }
         }
     }
 
