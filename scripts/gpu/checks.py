@@ -51,7 +51,7 @@ def known_work(bench: Bench) -> None:
         expect(bench, f"{name}: streams", run.value(streams), 4)
         check_whole(bench, name, run, [f"1 of the kernel launches of {file.name} failed"])
         timed = run.rows("select duration from kernels where name like 'timed%' order by start")
-        pairs = zip(timed, run.stdout.split(), strict=False)
+        pairs = zip(timed, run.stdout.split(), strict=True)
         worst = max((abs(ours / float(theirs) - 1) for (ours,), theirs in pairs), default=1)
         bench.at_most(f"{name}: durations against CUDA events, worst", 100 * worst, 1, "%")
         if name == "sampled":

@@ -19,8 +19,7 @@ fn build(name: &str) -> Build {
 
 /// `rocsys-instrument`, writing plainly named files into `out/`.
 fn instrument(scratch: &Scratch) -> Option<Cmd> {
-    let settings = [("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
-    let command = scratch.rocsys("rocsys-instrument").envs(settings);
+    let command = scratch.rocsys("rocsys-instrument").with_plain_names();
     Some(command.env("ROCSYS_OUTPUT_PATH", "out").env("ROCSYS_FRIDA_PYTHON", python_with("frida")?))
 }
 

@@ -1,7 +1,7 @@
 //! What is said when an attach cannot work.
 
 use crate::{Target, build, detach, instrument};
-use rocsys_test_support::{Cmd, Scratch, binary, need, python_with, tool};
+use rocsys_test_support::{Cmd, Scratch, being_root, binary, need, python_with, tool};
 
 #[test]
 fn without_frida_the_message_says_how_to_get_it() {
@@ -35,10 +35,7 @@ fn the_check_says_whether_frida_is_there_and_may_attach() {
 
 #[test]
 fn without_permission_the_message_says_how_to_get_it() {
-    if !rustix::process::geteuid().is_root() {
-        // Not a missing piece: only root can be two users.
-        return eprintln!("skipped: changing user takes root");
-    }
+    need!(being_root());
     let (scratch, setpriv) = (Scratch::new(), need!(tool("setpriv")));
     for (attacher, fix) in [
         ("--reuid=65534", "it is another user's"),

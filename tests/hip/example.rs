@@ -2,28 +2,10 @@
 
 use std::path::PathBuf;
 
+use rocsys_test_support::roctx_example::{MARKER_TABLE, legacy_table};
 use rocsys_test_support::{Build, need, query, repo_path, tool};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
-
-/// Label, count and depth, grouped by name and then by depth, each in order of first appearance.
-const MARKER_TABLE: &str = "
-    select name, count(*), depth from slice s where category = 'rocm_marker_api'
-    group by name, depth order by (select min(ts) from slice where name = s.name), min(ts)";
-
-const LEGACY_TABLE: [&str; 11] = [
-    "roctxMark_GPU_workload|1|1",
-    "roctxRangePush_run_profiling|1|1",
-    "roctxRangeStart_GPU_Compute|1|2",
-    "roctxRangeStart_GPU_Compute|1|0",
-    "roctxRangePush_HIP_Kernel|1|3",
-    "roctxRangePush_HIP_Kernel|1|1",
-    "roctxGetThreadId|1|2",
-    "roctxMark_RoctxProfilerPause_End|1|2",
-    "roctxMark_Thread_Start|1|0",
-    "roctxMark_End|1|0",
-    "roctxMark_Finished_GPU|1|1",
-];
 
 fn example() -> Option<PathBuf> {
     Build::hip("examples/roctx.hip").roctx().compile()
@@ -52,7 +34,7 @@ fn gives_the_legacy_table_and_both_kernels_with_their_flows() {
              order by ts",
         ],
     ));
-    assert_eq!(markers.lines(), LEGACY_TABLE);
+    assert_eq!(markers.lines(), legacy_table());
     assert_eq!(roots.lines(), ["roctx|0"]);
     rig.assert_kernels_as_logged(&times, 2);
     let kernel = |thread| {
@@ -77,7 +59,7 @@ fn gives_the_same_in_chrome_json() {
         rig.scratch.path("out/chrome-trace.json"),
         [WORK, MARKER_TABLE, TIMES, "select call from work"],
     ));
-    assert_eq!(markers.lines(), LEGACY_TABLE);
+    assert_eq!(markers.lines(), legacy_table());
     rig.assert_kernels_as_logged(&times, 2);
     assert_eq!(calls.lines(), ["hipLaunchKernel"; 2]);
 }

@@ -66,7 +66,7 @@ fn install_and_trace(source: &[&str], build_dir: &Path) {
         .args(["-o", "out", "--", "sh", "-c", r#"echo "$LD_PRELOAD" && exec "$0""#])
         .arg(heat)
         .env_remove("LD_LIBRARY_PATH")
-        .envs([("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")])
+        .with_plain_names()
         .env("HOME", scratch.dir())
         .succeeds();
     let runtime = Path::new(outcome.stdout.lines().next().unwrap());

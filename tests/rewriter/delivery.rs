@@ -24,9 +24,8 @@ fn install(scratch: &Scratch) -> Option<()> {
 }
 
 fn in_one_step(scratch: &Scratch, flags: &[&str]) -> Cmd {
-    let settings =
-        [("ROCSYS_OUTPUT_PATH", "out"), ("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
-    instrument(scratch).envs(settings).args(flags).args(["--", "app/bin/links_plugin", "-MI"])
+    let command = instrument(scratch).with_plain_names().env("ROCSYS_OUTPUT_PATH", "out");
+    command.args(flags).args(["--", "app/bin/links_plugin", "-MI"])
 }
 
 #[test]

@@ -4,7 +4,7 @@ use crate::{Recorded, program};
 use rocsys_test_support::{Running, Scratch, need, query, wait_until};
 use rocsys_trace_schema::{Exit, Incident, Recording};
 use rustix::process::{Pid, Signal, kill_process};
-use std::{fs, time::Instant};
+use std::fs;
 
 const UNFINISHED: &str =
     "select name from slice where extract_arg(arg_set_id, 'debug.unfinished') order by name";
@@ -146,15 +146,13 @@ fn each_signal_arrives_once_whether_sent_to_the_group_or_to_the_launcher() {
 #[test]
 fn a_detached_child_is_left_alone_and_named() {
     let scratch = Scratch::new();
-    let began = Instant::now();
-    let run =
-        scratch.traced("sh").args(["-c", "setsid sleep 600 >/dev/null 2>&1 & echo $!"]).succeeds();
+    let script = "setsid sleep 600 >/dev/null 2>&1 & \
+        until [ $(cat /proc/$!/comm) = sleep ]; do sleep 0.01; done; echo $!";
+    let run = scratch.traced("sh").args(["-c", script]).succeeds();
     let pid = Pid::from_raw(run.stdout.trim().parse().unwrap()).unwrap();
-    let state = fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).unwrap();
+    let id = pid.as_raw_nonzero();
+    let state = || fs::read_to_string(format!("/proc/{id}/stat")).unwrap();
+    wait_until("the child sleeps on", || state().contains("(sleep) S"));
     kill_process(pid, Signal::KILL).unwrap();
-    assert!(state.contains("(sleep) S") && began.elapsed().as_secs() < 60, "{state}");
-    run.stderr_has(&format!(
-        "still running, and no longer traced: sleep (pid {})",
-        pid.as_raw_nonzero()
-    ));
+    run.stderr_has(&format!("still running, and no longer traced: sleep (pid {id})"));
 }

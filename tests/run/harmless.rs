@@ -2,7 +2,7 @@
 
 use crate::{Recorded, program};
 use object::{Object, ObjectSymbol};
-use rocsys_test_support::{Build, Scratch, binary, need, tool};
+use rocsys_test_support::{Build, Scratch, being_root, binary, need, tool};
 use std::{fs, os::unix::fs::PermissionsExt};
 
 #[test]
@@ -40,8 +40,8 @@ fn the_runtime_exports_only_what_is_listed_and_needs_only_libc() {
 
 #[test]
 fn a_program_built_with_address_sanitizer_runs() {
-    let build = Build::c("tests/run/programs/markers.c").include("tests/run/programs");
-    let markers = need!(build.flags(["-pthread", "-fsanitize=address"]).roctx().compile());
+    let build = Build::c("tests/run/programs/markers.c");
+    let markers = need!(build.flags(["-fsanitize=address"]).roctx().compile());
     let scratch = Scratch::new();
     scratch.traced(markers).arg("spans").succeeds().stderr_has("9 ranges and marks");
 }
@@ -106,10 +106,7 @@ fn the_runtime_is_unpacked_only_where_nobody_else_can_replace_it() {
 
 #[test]
 fn another_user_is_turned_away() {
-    if !rustix::process::geteuid().is_root() {
-        // Not a missing piece: only root can be two users.
-        return eprintln!("skipped: changing user takes root");
-    }
+    need!(being_root());
     let scratch = Scratch::new();
     let run =
         scratch.traced(need!(tool("setpriv"))).args(["--reuid=65534", "sleep", "0"]).succeeds();

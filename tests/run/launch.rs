@@ -1,7 +1,7 @@
 //! Starting programs, naming files, and refusing what cannot work.
 
 use crate::program;
-use rocsys_test_support::{Build, Scratch, binary, need};
+use rocsys_test_support::{Build, Scratch, being_root, binary, need};
 use std::{
     fs,
     os::unix::fs::{PermissionsExt, symlink},
@@ -88,18 +88,14 @@ fn bad_input_is_refused_before_the_program_runs() {
 #[test]
 fn programs_that_cannot_load_the_runtime_run_with_a_warning() {
     let scratch = Scratch::new();
-    let build = Build::c("tests/run/programs/family.c")
-        .include("tests/run/programs")
-        .include("examples/roctx-stub");
-    let fixed =
-        need!(build.source("examples/roctx-stub/roctx.c").flags(["-static", "-pthread"]).compile());
+    let build = Build::c("tests/run/programs/family.c").include("examples/roctx-stub");
+    let fixed = need!(build.source("examples/roctx-stub/roctx.c").flags(["-static"]).compile());
     scratch.traced(fixed).args(["leaf", "x"]).succeeds().stderr_has("is statically linked");
-    if rustix::process::geteuid().is_root() {
-        fs::copy("/bin/true", scratch.path("setuid")).unwrap();
-        std::os::unix::fs::chown(scratch.path("setuid"), Some(65534), None).unwrap();
-        fs::set_permissions(scratch.path("setuid"), fs::Permissions::from_mode(0o4755)).unwrap();
-        scratch.traced("./setuid").succeeds().stderr_has("is setuid");
-    }
+    need!(being_root());
+    fs::copy("/bin/true", scratch.path("setuid")).unwrap();
+    std::os::unix::fs::chown(scratch.path("setuid"), Some(65534), None).unwrap();
+    fs::set_permissions(scratch.path("setuid"), fs::Permissions::from_mode(0o4755)).unwrap();
+    scratch.traced("./setuid").succeeds().stderr_has("is setuid");
 }
 
 #[test]

@@ -16,8 +16,7 @@ use rocsys_trace_schema::{Ending, Nanos, Recording, Run, Sink, Slice, SliceKind}
 use std::{collections::BTreeMap, io, path::PathBuf};
 
 fn program(name: &str) -> Option<PathBuf> {
-    let build = Build::c(format!("tests/run/programs/{name}.c")).include("tests/run/programs");
-    build.flags(["-pthread"]).roctx().compile()
+    Build::c(format!("tests/run/programs/{name}.c")).roctx().compile()
 }
 
 /// What the recording in `out/` holds, for checks too many or too large for the trace processor.

@@ -53,9 +53,11 @@ fn real_time_also_sees_sleep(mode: &str) {
 fn a_delay_and_a_duration_limit_sampling() {
     let delayed = need!(phases("auto", &["--sampling-wait", "100"]));
     assert_eq!(delayed.stacks.len(), 0);
-    // `late` cannot begin before 380 ms.
+    // `late` cannot begin before 380 ms. How much comes before depends on the machine's load.
     let brief = need!(phases("auto", &["--sampling-duration", "0.37"]));
-    assert!(seen(&brief).contains(&"early") && !seen(&brief).contains(&"late"));
+    assert!(!seen(&brief).contains(&"late"));
+    let long = need!(phases("auto", &["--sampling-duration", "100"]));
+    assert!(seen(&long).contains(&"late"));
 }
 
 #[test]

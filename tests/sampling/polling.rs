@@ -3,20 +3,17 @@
 use crate::profile::{Profile, program};
 use rocsys_test_support::{Cmd, Scratch, need, query};
 
+/// Waits for the recording to grow four times, as only polls keep making it.
+const AWAIT_POLLS: &str = r#"python3 -c "
+import os, time
+sizes = set()
+while len(sizes) < 5:
+    sizes.add(os.path.getsize('out/recording.rocsys'))
+    time.sleep(0.01)""#;
+
 fn with_two_gpus(scratch: &Scratch) -> Cmd {
-    for (card, busy) in [(0, "10\n"), (1, "20\n")] {
-        let files = [
-            ("gpu_busy_percent", busy),
-            ("mem_busy_percent", "5\n"),
-            ("vcn_busy_percent", "0\n"),
-            ("mem_info_vram_used", "2000000000\n"),
-            ("hwmon/hwmon2/power1_input", "300000000\n"),
-            ("hwmon/hwmon2/temp1_input", "55000\n"),
-        ];
-        for (name, contents) in files {
-            scratch.write(format!("sys/class/drm/card{card}/device/{name}"), contents);
-        }
-    }
+    scratch.add_sysfs_gpu(0, 10);
+    scratch.add_sysfs_gpu(1, 20);
     let launcher = scratch.launcher("rocsys-run").env_remove("ROCR_VISIBLE_DEVICES");
     launcher.env("ROCSYS_SYSFS_ROOT", scratch.path("sys"))
 }
@@ -24,12 +21,14 @@ fn with_two_gpus(scratch: &Scratch) -> Cmd {
 #[test]
 fn gpus_are_polled_from_the_start_under_upstreams_names() {
     let scratch = Scratch::new();
-    let script = "sleep 0.2; echo 99 1<> sys/class/drm/card0/device/gpu_busy_percent; sleep 0.2";
-    with_two_gpus(&scratch).args(["--", "sh", "-c", script]).succeeds();
+    let script = format!(
+        "{AWAIT_POLLS}; echo 99 1<> sys/class/drm/card0/device/gpu_busy_percent; {AWAIT_POLLS}"
+    );
+    with_two_gpus(&scratch).args(["--", "sh", "-c", &script]).succeeds();
     let profile = Profile::of(&scratch);
     let busy = profile.track("GPU GFX Busy [0] (S)");
     assert_eq!((busy[0].value, busy[busy.len() - 1].value), (10.0, 99.0));
-    assert!(busy.len() > 10, "{} readings", busy.len());
+    assert!(busy.len() >= 4, "{} readings", busy.len());
     let [tracks] = need!(query(
         scratch.trace(),
         ["select track.name, cast(min(value) as int) from counter
@@ -52,7 +51,7 @@ fn settings_choose_gpus_and_metrics() {
     let titles = |settings: &[(&str, &str)], flags: &[&str]| {
         let scratch = Scratch::new();
         let command = with_two_gpus(&scratch).envs(settings.iter().copied());
-        command.args(flags).args(["--", "sleep", "0.05"]).succeeds();
+        command.args(flags).args(["--", "sleep", "0.2"]).succeeds();
         let profile = Profile::of(&scratch);
         let gpus = profile.titles().into_iter().filter(|title| title.starts_with("GPU"));
         gpus.collect::<Vec<_>>().join(", ")
@@ -69,7 +68,7 @@ fn settings_choose_gpus_and_metrics() {
 fn a_chosen_gpu_that_is_not_there_gets_a_warning() {
     let warns = |flags: &[&str]| {
         let scratch = Scratch::new();
-        let run = with_two_gpus(&scratch).args(flags).args(["--", "sleep", "0.3"]).succeeds();
+        let run = with_two_gpus(&scratch).args(flags).args(["--", "sleep", "1"]).succeeds();
         run.stderr.contains("none of the GPUs chosen")
     };
     assert!(warns(&["--gpus", "5"]) && warns(&["-H", "-D", "--gpus", "5"]));

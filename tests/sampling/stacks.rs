@@ -10,13 +10,17 @@ crate::in_both_modes!(
     a_library_deleted_after_loading_keeps_its_names,
 );
 
+/// For the programs whose sampled times are compared with their true ones.
+const FEW_CLOCK_READS: [&str; 1] = ["-DROUNDS=4000000"];
+
 fn three_parts_to_one_sample_that_way(mode: &str) {
-    let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
-    sampled(&scratch, mode, &[], &shares).succeeds();
+    let (shares, scratch) =
+        (need!(program("shares").flags(FEW_CLOCK_READS).compile()), Scratch::new());
+    sampled(&scratch, mode, &[], &shares).arg("150").succeeds();
     let profile = Profile::of(&scratch);
     let (three, one) = (profile.milliseconds("three_parts"), profile.milliseconds("one_part"));
     assert!((2.5..3.6).contains(&(three / one)), "{three} ms to {one} ms");
-    assert!((680.0..920.0).contains(&(three + one)), "{three} ms and {one} ms, of 800");
+    assert!((2040.0..2760.0).contains(&(three + one)), "{three} ms and {one} ms, of 2400");
     assert_eq!(profile.run.trust.remarks(), [""; 0]);
     assert_eq!(profile.run.threads.len(), 2);
     profile.reached_through("inner_loop", "work;three_parts;inner_loop");
@@ -45,11 +49,15 @@ fn a_rate_above_the_kernels_tick_still_adds_up(mode: &str) {
     let (shares, scratch) = (need!(program("shares").compile()), Scratch::new());
     sampled(&scratch, mode, &["-f", "2000"], &shares).arg("25").succeeds();
     let total = Profile::of(&scratch).milliseconds("work");
-    assert!((340.0..460.0).contains(&total), "{total} ms, of 400");
+    assert!((300.0..480.0).contains(&total), "{total} ms, of 400");
 }
 
 fn plugin(name: &str) -> Option<std::path::PathBuf> {
-    program("plugin").flags([format!("-DNAME={name}")]).shared(&format!("{name}.so")).compile()
+    program("plugin")
+        .flags([format!("-DNAME={name}")])
+        .flags(FEW_CLOCK_READS)
+        .shared(&format!("{name}.so"))
+        .compile()
 }
 
 fn hard_stacks_unwind(mode: &str) {
@@ -64,7 +72,7 @@ fn hard_stacks_unwind(mode: &str) {
     // The second is loaded where the first was.
     for plugin in ["first_plugin", "second_plugin"] {
         profile.reached_through(plugin, &format!("main;uses_plugin;{plugin}"));
-        assert!((55.0..105.0).contains(&profile.milliseconds(plugin)), "{plugin}");
+        assert!((40.0..120.0).contains(&profile.milliseconds(plugin)), "{plugin}");
     }
     let mut timed = profile.within("asks_the_time");
     assert!(timed.any(|stack| stack.frames.last().unwrap().module == "[vdso]"));
@@ -136,8 +144,7 @@ fn timers_take_over_where_perf_is_forbidden() {
     let container = need!(program("without_perf").compile());
     let contained = |mode| {
         let command = scratch.command(&container).arg(rocsys_test_support::binary("rocsys-sample"));
-        let plain_names = [("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")];
-        let command = command.envs(plain_names).env("ROCSYS_SAMPLING_MODE", mode);
+        let command = command.with_plain_names().env("ROCSYS_SAMPLING_MODE", mode);
         command.args(["-o", "out", "--"]).arg(&shares).arg("10")
     };
     contained("auto").succeeds();

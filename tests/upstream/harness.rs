@@ -24,20 +24,9 @@ const SETTINGS: [(&str, &str); 13] = [
     ("TRACE_LEGACY", "ON"),
 ];
 
-const GPU_FILES: [(&str, &str); 6] = [
-    ("gpu_busy_percent", "87\n"),
-    ("mem_busy_percent", "12\n"),
-    ("vcn_busy_percent", "0\n"),
-    ("mem_info_vram_used", "2000000000\n"),
-    ("hwmon/hwmon2/power1_input", "300000000\n"),
-    ("hwmon/hwmon2/temp1_input", "55000\n"),
-];
-
 /// `command` as upstream's tests run it, on a machine with one GPU, writing into `out/`.
 pub(crate) fn as_upstream(scratch: &Scratch, command: Cmd) -> Cmd {
-    for (name, contents) in GPU_FILES {
-        scratch.write(format!("sys/class/drm/card0/device/{name}"), contents);
-    }
+    scratch.add_sysfs_gpu(0, 87);
     command
         .envs(SETTINGS.map(|(name, value)| (format!("ROCPROFSYS_{name}"), value)))
         .env("ROCPROFSYS_OUTPUT_PATH", scratch.path("out"))

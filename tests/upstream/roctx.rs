@@ -2,31 +2,13 @@
 
 use crate::harness::{DATABASE, FAILED, apply, as_upstream, database, validate};
 use regex::Regex;
+use rocsys_test_support::roctx_example::{MARKER_TABLE, MARKERS, legacy_table};
 use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, data, need, query, repo_path};
 use std::{fs, path::PathBuf};
 
 const FORBIDDEN: &str = "### ERROR ###|unknown-hash=|address of faulting memory reference\
     |exiting with non-zero exit code|terminate called after throwing an instance\
     |calling abort.. in |Exit code: [1-9]";
-
-/// Each label and depth. Every count is 1.
-const MARKERS: [(&str, u32); 11] = [
-    ("roctxMark_GPU_workload", 1),
-    ("roctxRangePush_run_profiling", 1),
-    ("roctxRangeStart_GPU_Compute", 2),
-    ("roctxRangeStart_GPU_Compute", 0),
-    ("roctxRangePush_HIP_Kernel", 3),
-    ("roctxRangePush_HIP_Kernel", 1),
-    ("roctxGetThreadId", 2),
-    ("roctxMark_RoctxProfilerPause_End", 2),
-    ("roctxMark_Thread_Start", 0),
-    ("roctxMark_End", 0),
-    ("roctxMark_Finished_GPU", 1),
-];
-
-const MARKER_TABLE: &str = "select name, count(*), depth from slice s
-    where category = 'rocm_marker_api' group by name, depth
-    order by (select min(ts) from slice where name = s.name), min(ts)";
 
 struct Test {
     program: PathBuf,
@@ -92,7 +74,7 @@ fn sampling() {
 
     test.check_markers();
     let [markers] = need!(query(scratch.trace(), [MARKER_TABLE]));
-    assert_eq!(markers.lines(), MARKERS.map(|(label, depth)| format!("{label}|1|{depth}")));
+    assert_eq!(markers.lines(), legacy_table());
 
     let rules = ["validation", "sdk-metrics", "amd-smi"];
     let rules = rules.map(|name| folder.join(format!("roctx/{name}-rules.json")));

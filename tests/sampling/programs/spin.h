@@ -13,6 +13,11 @@ INLINE long cpu_microseconds(void) {
     return now.tv_sec * 1000000 + now.tv_nsec / 1000;
 }
 
+/* A thread that is preempted as it asks for the time can miss its timer's tick. */
+#ifndef ROUNDS
+#define ROUNDS 500000
+#endif
+
 #define SPIN(milliseconds)                                                                  \
     for (long end = cpu_microseconds() + 1000 * (milliseconds); cpu_microseconds() < end;) \
-        for (int round = 0; round < 500000; round++) __asm__ volatile("")
+        for (int round = 0; round < ROUNDS; round++) __asm__ volatile("")

@@ -90,6 +90,11 @@ impl Cmd {
         self
     }
 
+    /// Leaves the time and the process id out of the names of output files.
+    pub fn with_plain_names(self) -> Self {
+        self.envs([("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")])
+    }
+
     /// Runs as a user who owns nothing, if the tests run as root.
     pub fn unprivileged(mut self) -> Self {
         const NOBODY: u32 = 65534;

@@ -22,6 +22,7 @@ mod command;
 mod compile;
 mod gpu;
 mod outside;
+pub mod roctx_example;
 mod scratch;
 mod trace_processor;
 
@@ -29,8 +30,8 @@ pub use command::{Cmd, Outcome, Running, wait_until};
 pub use compile::{Build, roctx_stub};
 pub use gpu::{HsaDouble, Work, WorkKind, rocm_path};
 pub use outside::{
-    binary, cached, data, legacy_roctx, nvtx_include, python, python_with, repo_path, repo_root,
-    skip, tool, tools_cache,
+    being_root, binary, cached, data, legacy_roctx, nvtx_include, python, python_with, repo_path,
+    repo_root, skip, tool, tools_cache,
 };
 pub use scratch::Scratch;
 pub use trace_processor::{Table, query};

@@ -31,6 +31,19 @@ pub fn binary(name: &str) -> PathBuf {
 /// Announces that the current test cannot run. Under `CI=true` that is a failure.
 pub fn skip(reason: &str) {
     assert!(!env::var("CI").is_ok_and(|ci| ci == "true"), "CI may not skip a test: {reason}");
+    announce_skip(reason);
+}
+
+/// For a test that acts as two users. That is no missing piece, so even CI may skip it.
+pub fn being_root() -> Option<()> {
+    let is_root = rustix::process::geteuid().is_root();
+    if !is_root {
+        announce_skip("only root can be two users");
+    }
+    is_root.then_some(())
+}
+
+fn announce_skip(reason: &str) {
     let thread = std::thread::current();
     let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
     // The test harness swallows `eprintln!`, but not a direct write.

@@ -41,6 +41,20 @@ impl Scratch {
         }
     }
 
+    /// Makes the files of an AMD GPU under `sys/`, for `ROCSYS_SYSFS_ROOT`.
+    pub fn add_sysfs_gpu(&self, card: u32, busy_percent: u64) {
+        for (name, value) in [
+            ("gpu_busy_percent", busy_percent),
+            ("mem_busy_percent", 5),
+            ("vcn_busy_percent", 0),
+            ("mem_info_vram_used", 2_000_000_000),
+            ("hwmon/hwmon2/power1_input", 300_000_000),
+            ("hwmon/hwmon2/temp1_input", 55_000),
+        ] {
+            self.write(format!("sys/class/drm/card{card}/device/{name}"), format!("{value}\n"));
+        }
+    }
+
     /// Any program, started in this directory.
     pub fn command(&self, program: impl AsRef<OsStr>) -> Cmd {
         Cmd::new(program).current_dir(self.dir())
@@ -53,9 +67,7 @@ impl Scratch {
 
     /// `rocsys-run` or `rocsys-sample`, set to write plainly named files into `out/`.
     pub fn launcher(&self, name: &str) -> Cmd {
-        self.rocsys(name)
-            .envs([("ROCSYS_TIME_OUTPUT", "OFF"), ("ROCSYS_USE_PID", "OFF")])
-            .args(["-o", "out"])
+        self.rocsys(name).with_plain_names().args(["-o", "out"])
     }
 
     /// `rocsys-run -o out -- program`; further arguments go to the program.
