@@ -100,8 +100,9 @@ def main(binaries: Path, output: Path) -> None:
         files[f"share/doc/rocsys/{page.relative_to(root)}"] = page.read_bytes()
     notices = licences.notices(licences.shipped(workspace))
     files["share/doc/rocsys/THIRD-PARTY-LICENSES"] = notices.encode()
-    for rules in sorted((root / "validation-rules").rglob("*.json")):
-        files[f"share/rocsys/{rules.relative_to(root)}"] = rules.read_bytes()
+    extras = [*(root / "validation-rules").rglob("*.json"), *(root / "examples").rglob("*.*")]
+    for extra in sorted(extras):
+        files[f"share/rocsys/{extra.relative_to(root)}"] = extra.read_bytes()
     output.mkdir(parents=True, exist_ok=True)
     print(write_tarball(output, package["version"], files))
     print(write_wheel(output, package["version"], package["description"], files))

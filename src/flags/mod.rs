@@ -61,7 +61,7 @@ fn known_flags() -> Vec<Known> {
         };
         let arg = Arg::new(&name)
             .long(&name)
-            .help(setting.about)
+            .long_help(setting.explanation())
             .help_heading("Settings")
             .hide_short_help(true);
         Some(Known { arg, takes, action: Action::SetNamesake(setting) })
@@ -114,6 +114,7 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
              mpirun -n 8 {name} --selected-regions step:100-104 ./app"
         ))
         .args_override_self(true)
+        .arg(manuals::generate_flag())
         .args(known_flags().iter().map(Known::complete_arg))
         .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets"))
         .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset"))

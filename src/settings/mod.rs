@@ -41,6 +41,25 @@ pub struct Setting {
     pub about: &'static str,
 }
 
+impl Setting {
+    /// What it is for, with its choices if it has any.
+    pub fn description(&self) -> String {
+        match self.kind {
+            Type::Choice(_) | Type::Choices(..) => {
+                format!("{} ({})", self.about, self.kind.describe())
+            }
+            _ => self.about.to_owned(),
+        }
+    }
+
+    pub(crate) fn explanation(&self) -> String {
+        match self.default {
+            "" => self.description(),
+            default => format!("{} [default: {default}]", self.description()),
+        }
+    }
+}
+
 /// Some settings with checked values: one source of them, or all sources together.
 #[derive(Clone, Debug, Default)]
 pub struct Settings {
@@ -123,6 +142,12 @@ impl Settings {
         Ok(())
     }
 
+    /// `NAME=` is how scripts unset a variable, where an empty value can mean nothing else.
+    fn set_unless_empty(&mut self, setting: &'static Setting, text: &str) -> Result<()> {
+        let is_unset = text.trim().is_empty() && setting.kind.normalise("").is_err();
+        if is_unset { Ok(()) } else { self.set(setting, text) }
+    }
+
     pub fn turn(&mut self, setting: &'static Setting, is_on: bool) {
         self.values.insert(setting.name, is_on.to_string());
     }
@@ -132,10 +157,7 @@ impl Settings {
     pub(crate) fn set_by_name(&mut self, name: &str, text: &str) -> Result<bool> {
         let bare = bare_name(name);
         if let Some(setting) = named(&bare) {
-            // `NAME=` is how scripts unset a variable, where an empty value can mean nothing else.
-            if !text.trim().is_empty() || setting.kind.normalise("").is_ok() {
-                self.set(setting, text).with_context(|| name.to_owned())?;
-            }
+            self.set_unless_empty(setting, text).with_context(|| name.to_owned())?;
             return Ok(true);
         }
         if let Some(reason) = why_absent(&bare) {

@@ -71,7 +71,15 @@ fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
         assert_eq!(counts.lines(), ["80|1"]);
         let shipped = |path: &str| scratch.read(format!("{prefix}/share/{path}"));
         assert!(shipped("man/man1/rocsys-trace-summary.1").contains(r"\-\-json"));
-        assert!(shipped("bash-completion/completions/rocsys-run").contains("--output-format"));
+        assert!(shipped("man/man1/rocsys-run.1").contains("when its ring is full (one of wait"));
+        assert!(shipped("rocsys/examples/heat.c").contains("roctx"));
+        let complete = r#"source "$0/share/bash-completion/completions/rocsys-trace"
+            COMP_WORDS=(rocsys-trace summary --js) COMP_CWORD=2
+            _rocsys__trace rocsys-trace --js summary && echo "${COMPREPLY[@]}""#;
+        assert_eq!(
+            scratch.command("bash").args(["-c", complete, prefix]).succeeds().stdout,
+            "--json\n"
+        );
         assert!(shipped("doc/rocsys/THIRD-PARTY-LICENSES").contains("rusqlite"));
     }
 }

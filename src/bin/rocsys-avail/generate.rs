@@ -2,6 +2,7 @@
 
 use crate::listing;
 use anyhow::{Result, bail, ensure};
+use clap::builder::PossibleValue;
 use rocsys::{
     messages::say,
     outputs::by_rename,
@@ -18,7 +19,7 @@ pub(crate) struct Args {
     #[arg(short = 'G', long, value_name = "FILE", num_args = 0..=1, default_missing_value = "rocprof-sys-config")]
     generate_config: Option<PathBuf>,
     /// Its formats [default: by the file's extension, or else txt]
-    #[arg(short = 'F', long, value_name = "FORMAT", num_args = 1.., value_parser = ["txt", "json", "xml"])]
+    #[arg(short = 'F', long, value_name = "FORMAT", num_args = 1.., value_parser = ["txt".into(), "json".into(), PossibleValue::new("xml").hide(true)])]
     config_format: Vec<String>,
     /// Replace the file if it exists
     #[arg(long)]

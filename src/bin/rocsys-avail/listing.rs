@@ -145,12 +145,12 @@ impl Args {
     pub(crate) fn settings(&self, settings: &Settings) -> Result<String> {
         let row = |setting: &Setting| {
             let name = format!("{}{}", prefix(), setting.name);
-            let (value, kind) = (settings.text(setting).to_owned(), setting.kind.describe());
-            let about = match kind.contains(" of ") {
-                true => format!("{} ({kind})", setting.about),
-                false => setting.about.to_owned(),
-            };
-            [name, value, setting.group.to_owned(), about]
+            [
+                name,
+                settings.text(setting).to_owned(),
+                setting.group.to_owned(),
+                setting.description(),
+            ]
         };
         let shown = [true, true, !self.brief, self.description];
         self.render(

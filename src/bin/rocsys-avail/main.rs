@@ -21,7 +21,7 @@ const EXAMPLES: &str = "Examples:
 
 /// List the settings and counters, and check what this machine can capture
 #[derive(Parser)]
-#[command(name = "rocsys-avail", version, after_help = EXAMPLES)]
+#[command(name = "rocsys-avail", version, after_help = EXAMPLES, arg = rocsys::manuals::generate_flag())]
 struct Args {
     /// Say what this machine can capture, and how to fix what it cannot
     #[arg(long)]

@@ -12,7 +12,7 @@ use clap::{CommandFactory, Parser};
 
 /// Kernel counters, the roofline and PC samples
 #[derive(Parser)]
-#[command(name = "rocsys-compute", version)]
+#[command(name = "rocsys-compute", version, arg = rocsys::manuals::generate_flag())]
 #[command(after_help = "Examples:
   rocsys-compute profile -n gemm -- ./app
   rocsys-compute analyze -p workloads/gemm/MI300X -b 2 4

@@ -12,6 +12,7 @@ use std::{io, process::ExitCode};
 
 /// Summarise, compare, export and open the runs that rocsys recorded
 #[derive(Parser)]
+#[command(arg = rocsys::manuals::generate_flag())]
 #[command(name = "rocsys-trace", version, after_help = EXAMPLE)]
 struct Arguments {
     #[command(subcommand)]

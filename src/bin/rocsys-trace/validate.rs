@@ -48,7 +48,7 @@ pub(crate) struct Arguments {
 const DATABASE: &str = "For a database";
 const TRACE: &str = "For a Perfetto trace";
 const AFTER_HELP: &str = "\
-Exit status: 0 all passed, 65 a check failed, 64 no file given, 1 any other error.
+Exit status: 0 all passed, 65 a check failed, 64 no file given, 2 a bad option, 1 any other error.
 
 Examples:
   rocsys-trace validate out/rocpd.db --rules kernels.json markers.json

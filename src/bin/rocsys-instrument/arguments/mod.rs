@@ -27,6 +27,7 @@ Examples:
 /// instruments the program and its own libraries in a cache, and runs it traced.
 /// A switch also takes true or false. A list takes words up to the next flag.
 #[derive(Parser)]
+#[command(arg = rocsys::manuals::generate_flag())]
 #[command(name = "rocsys-instrument", version, after_help = EXAMPLES, args_override_self = true)]
 #[command(
     override_usage = "rocsys-instrument [OPTIONS] -o [OUT] [--] FILE\n       rocsys-instrument [OPTIONS] [--] PROGRAM [ARGUMENTS]...\n       rocsys-instrument [OPTIONS] -p PID [--duration SECONDS]"
