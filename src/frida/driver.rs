@@ -41,7 +41,9 @@ impl Driver {
             });
         }
         let path = env::var_os("PATH").unwrap_or_default();
-        let mut pythons: Vec<PathBuf> = env::split_paths(&path)
+        // In a virtual environment, the wheel's commands lie beside its Python.
+        let own_folder = env::current_exe().ok().and_then(|it| Some(it.parent()?.to_owned()));
+        let mut pythons: Vec<PathBuf> = (own_folder.into_iter().chain(env::split_paths(&path)))
             .filter_map(|folder| {
                 ["python3", "python"]
                     .map(|name| folder.join(name))

@@ -13,10 +13,10 @@ const MAX_LEN: usize = 4 << 20;
 
 pub(super) fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
-    File::open(path)
-        .and_then(|file| {
-            DecodeReaderBytes::new(file).take(MAX_LEN as u64 + 1).read_to_string(&mut text)
-        })
+    let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
+    DecodeReaderBytes::new(file)
+        .take(MAX_LEN as u64 + 1)
+        .read_to_string(&mut text)
         .with_context(|| format!("cannot read {} as UTF-8 or UTF-16 text", path.display()))?;
     ensure!(text.len() <= MAX_LEN, "{} is over the limit of 4 MiB for settings", path.display());
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))

@@ -123,7 +123,9 @@ fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Resu
     if let Some((_, setting)) = PATHS.iter().find(|(known, _)| known.eq_ignore_ascii_case(path)) {
         let text = as_setting(value).or_else(|| enabled_members(value, setting));
         let text = text.with_context(|| format!("{file}: {path} has no value"))?;
-        return settings.set(setting, &text).with_context(|| format!("{file}: {path}"));
+        return settings
+            .set_unless_empty(setting, &text)
+            .with_context(|| format!("{file}: {path}"));
     }
     if path.eq_ignore_ascii_case("sampling.timer") {
         let timer = choose(&as_setting(value).unwrap_or_default(), &["cputime", "realtime"], &[]);
@@ -157,7 +159,7 @@ mod tests {
         let (on, off) =
             (serde_json::json!({"enabled": true}), serde_json::json!({"enabled": false}));
         let preset = serde_json::json!({
-            "sampling": {"timer": {"value": "realtime"}},
+            "sampling": {"timer": {"value": "realtime"}, "frequency_hz": null},
             "domains": {
                 "gpu": {"metrics": {"power": off}},
                 "rocm": {"api_domains": {"kernel_dispatch": on, "memory_copy": off}},

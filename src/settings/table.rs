@@ -169,5 +169,4 @@ settings! {
 }
 
 /// Variables with our prefix that belong to other commands or to the project's scripts.
-pub(super) const NOT_SETTINGS: &[&str] =
-    &["DEFAULT_MIN_INSTRUCTIONS", "TOOLS_CACHE", "TEST_*", "SOURCE"];
+pub(super) const NOT_SETTINGS: &[&str] = &["DEFAULT_MIN_INSTRUCTIONS", "TOOLS_CACHE", "TEST_*"];

@@ -23,6 +23,8 @@ fn three_parts_to_one_sample_that_way(mode: &str) {
     assert!((2040.0..2760.0).contains(&(three + one)), "{three} ms and {one} ms, of 2400");
     assert_eq!(profile.run.trust.remarks(), [""; 0]);
     assert_eq!(profile.run.threads.len(), 2);
+    let summary = scratch.rocsys("rocsys-trace").args(["summary", "out"]).succeeds();
+    summary.stdout_has(" samples recorded, none lost");
     profile.reached_through("inner_loop", "work;three_parts;inner_loop");
 
     let [threads, in_leaf, lines] = need!(query(

@@ -48,6 +48,8 @@ pub(crate) struct Statement {
     pub complete: bool,
     pub events_recorded: u64,
     pub events_dropped: u64,
+    #[serde(skip)]
+    pub samples: u64,
     pub cut_short: bool,
     pub missing_ranks: Vec<u32>,
     /// The largest estimate of the time that one thread spent in the tracer.

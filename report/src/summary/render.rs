@@ -205,7 +205,11 @@ impl Summary {
             true => ("none lost", Tone::Plain),
             false => ("but the run is INCOMPLETE", Tone::Bad),
         };
-        let mut line = format!("{} recorded, {verdict}.", counted(trust.events_recorded, "event"));
+        let mut recorded = counted(trust.events_recorded, "event");
+        if trust.samples > 0 {
+            recorded += &format!(" and {}", counted(trust.samples, "sample"));
+        }
+        let mut line = format!("{recorded} recorded, {verdict}.");
         if trust.overhead_ns > 0 {
             let share = percent(trust.overhead_ns, self.duration_ns);
             let time = duration(trust.overhead_ns);

@@ -48,6 +48,7 @@ pub(super) fn statement(recordings: &[Recording]) -> Statement {
         complete: !all.has_loss() && missing_ranks.is_empty(),
         events_recorded: all.events_recorded,
         events_dropped: all.count(Incident::EventsDropped),
+        samples: runs().map(|run| run.totals.samples).fold(0, u64::saturating_add),
         cut_short: all.cut_short,
         missing_ranks,
         overhead_ns: runs().flat_map(|run| &run.threads).map(|it| it.overhead).max().unwrap_or(0),
