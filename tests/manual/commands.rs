@@ -3,10 +3,8 @@
 //! `reader/` and [`readers_directory`] stand in for the reader's programs, GPU and cluster.
 
 use crate::pages;
-use rocsys_test_support::{
-    Build, Cmd, HsaDouble, Scratch, binary, data, need, python, repo_path, repo_root,
-};
-use std::{env, os::unix::fs::symlink, thread};
+use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, binary, data, python, repo_path};
+use std::{env, fs, os::unix::fs::symlink, thread};
 
 /// How the commands begin that cannot run here.
 const NOT_RUN: &[&str] = &[
@@ -24,13 +22,18 @@ const NOT_RUN: &[&str] = &[
 const SHOWN_PID: &str = "4242";
 
 /// Blocks marked `sh` hold only commands. In those marked `console`, each follows a prompt.
+/// Those marked `sql` are for the database that the page has made.
 fn script_of(page: &str) -> String {
     let mut script = String::new();
     for block in page.split("\n```").skip(1).step_by(2) {
         if let Some(commands) = block.strip_prefix("sh\n") {
             script += &format!("{commands}\n");
         }
-        let session = block.strip_prefix("console").unwrap_or_default();
+        if let Some(query) = block.strip_prefix("sql\n") {
+            script += &format!("sqlite3 -bail out/rocpd.db <<'END'\n{query}\nEND\n");
+        }
+        let Some(session) = block.strip_prefix("console") else { continue };
+        assert!(session.starts_with("\n$ "), "a command without its prompt: {session}");
         for exchange in session.split("\n$ ").skip(1) {
             let (command, output) = exchange.split_once('\n').unwrap_or((exchange, ""));
             if let Some(file) = command.strip_prefix("cat ") {
@@ -51,26 +54,50 @@ fn readers_directory(scratch: &Scratch) -> Option<Cmd> {
     let heat = Build::c("examples/heat.c").roctx().flags(["-lm"]).compile()?;
     for (name, file) in [
         ("app", heat.clone()),
-        ("memcopy", heat),
+        ("memcopy", heat.clone()),
         ("idle-gpu", Build::hip("examples/idle-gpu.hip").roctx().compile()?),
         ("train.py", repo_path("tests/manual/reader/train.py")),
-        ("buffer.bin", data("pc-sampling/buffer.bin")?),
-        ("objects.csv", data("pc-sampling/code_objects.csv")?),
+        ("examples", repo_path("examples")),
+        ("validation-rules", repo_path("validation-rules")),
     ] {
         symlink(file, scratch.path(name)).unwrap();
     }
+    // A copy, since one page builds it again.
+    fs::copy(heat, scratch.path("heat")).unwrap();
     let programs = [binary("rocsys-run"), python()?].map(|it| it.parent().unwrap().to_owned());
     let stand_ins = ["tests/manual/reader", "tests/profile"].map(repo_path);
     let system = env::var_os("PATH")?;
     let path = programs.into_iter().chain(stand_ins).chain(env::split_paths(&system));
     let shell = scratch.command("bash").on(&HsaDouble::new(scratch)?).with_mpi_on_this_host();
-    Some(shell.env("PATH", env::join_paths(path).ok()?).env("REPLAY_REPEATS", "1002").envs([
-        ("HOME", scratch.dir().to_owned()),
-        ("SCRATCH", scratch.dir().to_owned()),
-        ("ROCSYS_SOURCE", repo_root().to_owned()),
-        ("ROCPROFILER_METRICS_PATH", data("compute")?),
-        ("REPLAY_WORKLOAD", data("compute/workloads/vcopy_MI300X/input")?),
-    ]))
+    let shell = shell.env("PATH", env::join_paths(path).ok()?);
+    Some(shell.envs([("HOME", scratch.dir()), ("SCRATCH", scratch.dir())]))
+}
+
+/// Adds what the reader has from ROCm and from earlier runs on an AMD GPU.
+fn with_amds_data(shell: Cmd, scratch: &Scratch) -> Option<Cmd> {
+    let workload = data("compute/workloads/vcopy_MI300X/input")?;
+    fs::create_dir_all(scratch.path("workloads/solver")).unwrap();
+    for (name, file) in [
+        ("buffer.bin", data("pc-sampling/buffer.bin")?),
+        ("objects.csv", data("pc-sampling/code_objects.csv")?),
+        ("workloads/solver/MI200", data("compute/workloads/vcopy_MI200/input")?),
+        ("before", workload.clone()),
+        ("after", data("compute/workloads/vcopy_MI300X_rocpd/input")?),
+    ] {
+        symlink(file, scratch.path(name)).unwrap();
+    }
+    let shell = shell.env("ROCPROFILER_METRICS_PATH", data("compute")?);
+    Some(shell.env("REPLAY_WORKLOAD", workload).env("REPLAY_REPEATS", "1002"))
+}
+
+fn follow(script: &str) -> Option<()> {
+    let scratch = Scratch::new();
+    let mut shell = readers_directory(&scratch)?;
+    if script.contains("rocsys-compute") || script.contains("--hw-counters") {
+        shell = with_amds_data(shell, &scratch)?;
+    }
+    shell.args(["-euxc", script]).succeeds();
+    Some(())
 }
 
 #[test]
@@ -81,12 +108,7 @@ fn the_commands_shown_succeed() {
     // Some pages spend most of their time waiting.
     thread::scope(|scope| {
         for share in scripts.chunks(scripts.len().div_ceil(3)) {
-            scope.spawn(move || {
-                for script in share {
-                    let scratch = Scratch::new();
-                    need!(readers_directory(&scratch)).args(["-euxc", script]).succeeds();
-                }
-            });
+            scope.spawn(move || share.iter().for_each(|script| _ = follow(script)));
         }
     });
 }
