@@ -8,7 +8,7 @@ from statistics import median
 from harness import ROOT, Bench, CannotMeasure, Command, install, quantity, tool
 
 STEPS = 1500
-ROUNDS = 3
+ROUNDS = 7
 INPUT = ROOT / "scripts/benchmarks/programs/melt.lmp"
 # Shared memory alone, and no spinning for a rank that has no core.
 OPEN_MPI = {
@@ -59,6 +59,8 @@ def run(bench: Bench) -> None:
         ratios.append([after / before for after, before in zip(traced, plain, strict=True)])
     cpu, wall, loop = map(median, zip(*ratios, strict=True))
     bench.report("untraced, wall time", quantity(plain[1], "s"))
+    spread = sorted(ratio[0] for ratio in ratios)
+    bench.report("CPU time of single rounds", f"{spread[0]:.3g} to {quantity(spread[-1], 'x')}")
     bench.at_most("runs whose final atoms differ in any bit", len(final_states) - 1, 0)
     bench.at_most("LAMMPS's own loop time, traced over plain", loop, 1.05, "x")
     bench.at_most("CPU time with collectors and files, traced over plain", cpu, 1.05, "x")
