@@ -208,10 +208,18 @@ fn stop_as(signal: c_int) {
     }
 }
 
+/// They were meant for the program, which ended without obeying them.
+fn discard_pending_stops() {
+    let at_once = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the set and the time are valid.
+    while unsafe { libc::sigtimedwait(&set_of(STOPS), ptr::null_mut(), &at_once) } > 0 {}
+}
+
 impl Drop for Forwarder {
     fn drop(&mut self) {
         _ = rustix::process::kill_process(self.witness, rustix::process::Signal::KILL);
         _ = waitpid(Some(self.witness), WaitOptions::empty());
+        discard_pending_stops();
         mask_stops(libc::SIG_UNBLOCK);
     }
 }

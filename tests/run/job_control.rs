@@ -4,7 +4,8 @@ use rocsys_test_support::{Running, Scratch, wait_until};
 use std::fs;
 
 fn start(scratch: &Scratch, setup: &str) -> (Running, u32) {
-    let script = format!("{setup} echo $$ ready; until [ -e go ]; do sleep 0.01; done");
+    // No children: a fork of bash has the default action for a moment, even under a trap.
+    let script = format!("{setup} echo $$ ready; until [ -e go ]; do :; done");
     let mut running = scratch.traced("bash").args(["-c", &script]).spawn();
     running.wait_for_output("ready");
     let program = running.stdout().split(' ').next().unwrap().parse().unwrap();
@@ -37,4 +38,12 @@ fn a_program_that_ignores_a_stop_ends_as_usual() {
     running.signal_group(libc::SIGTSTP);
     fs::write(scratch.path("go"), "").unwrap();
     running.wait().exited_with(0);
+}
+
+#[test]
+fn a_stop_still_waiting_when_the_program_ends_does_not_stop_the_job() {
+    // The first signal keeps the command busy until the program has ended.
+    let script = "trap '' TSTP; kill -USR1 $PPID; kill -TSTP 0";
+    let scratch = Scratch::new();
+    scratch.traced("bash").args(["-c", script]).spawn().wait().exited_with(0);
 }
