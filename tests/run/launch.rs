@@ -72,7 +72,7 @@ fn bad_input_is_refused_before_the_program_runs() {
         ("--output-format xml touch ran", 2, "is not one of proto"),
         ("-f fast touch ran", 2, "is not a number"),
         ("-T --output-format rocpd -- touch ran", 2, "cannot be used with"),
-        ("-c missing.cfg touch ran", 2, "cannot read missing.cfg"),
+        ("-c missing.cfg touch ran", 2, "cannot open missing.cfg"),
         ("-o out", 2, "no program"),
     ] {
         scratch
