@@ -119,8 +119,10 @@ kinds! {
     CudaRecordsDropped,
     /// \[[`Misuse`]\]
     Misuse,
-    /// What cannot be captured, and why.
+    /// What the user should know, though nothing is missing.
     Warning,
+    /// What cannot be captured, and why.
+    Loss,
     /// \[rank\] in `MPI_COMM_WORLD`.
     MpiRank,
     /// \[start, length, whether it is for signal handlers\] of a further stack.

@@ -30,7 +30,7 @@ pub use model::{
     name::{Name, NameCache},
     run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals},
     sink::Sink,
-    trust::{Incident, Survivor, ThrottledSite, Trust},
+    trust::{Incident, Survivor, ThrottledSite, Trust, UntracedProcess},
 };
 pub use perfetto::PerfettoWriter;
 pub use recent_calls::RecentCalls;

@@ -188,6 +188,7 @@ impl Image {
             }
             Kind::Misuse => context.recorder.count(incident_of(word(record)?)?, 1),
             Kind::Warning => context.recorder.warn(text(record.body)),
+            Kind::Loss => context.recorder.report_loss(text(record.body)),
             Kind::RangeSeen => {
                 let ([is_selected], name) = record.words()?;
                 context.selection.saw(text(name), is_selected != 0);

@@ -100,7 +100,7 @@ unsafe fn start_with_runtime(
         513..=1024 => start_with_copy::<1024>,
         1025..=4096 => start_with_copy::<4096>,
         _ => {
-            writer::warn(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
+            writer::report_loss(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
             return start(environment);
         }
     };

@@ -153,8 +153,14 @@ pub(super) fn emit<const N: usize>(kind: Kind, words: [u64; N], text: &[u8]) -> 
     write(Draft::with_body(kind, &words, text))
 }
 
+/// Says what the user should know, though nothing is missing.
 pub(super) fn warn(warning: &[u8]) {
     emit(Kind::Warning, [], warning);
+}
+
+/// Says what cannot be captured, and why, which makes the run incomplete.
+pub(super) fn report_loss(loss: &[u8]) {
+    emit(Kind::Loss, [], loss);
 }
 
 /// The slow path.

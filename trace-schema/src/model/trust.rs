@@ -15,8 +15,12 @@ pub struct Trust {
     pub incidents: BTreeMap<Incident, u64>,
     /// Processes that outlived the recording.
     pub still_running: Vec<Survivor>,
+    /// Processes of the run that were not traced.
+    pub untraced: Vec<UntracedProcess>,
+    /// Whatever else is missing and cannot be counted, each with its likely cause.
+    pub losses: Vec<String>,
     pub throttled: Vec<ThrottledSite>,
-    /// What could not be captured, each with its likely cause.
+    /// What the user should know, though nothing is missing because of it.
     pub warnings: Vec<String>,
 }
 
@@ -27,7 +31,10 @@ impl Trust {
 
     /// Whether anything that was to be recorded is missing.
     pub fn has_loss(&self) -> bool {
-        self.cut_short || self.incidents.keys().any(|incident| incident.is_loss())
+        let Self { cut_short, incidents, still_running, untraced, losses, .. } = self;
+        *cut_short
+            || incidents.keys().any(|incident| incident.is_loss())
+            || !(still_running.is_empty() && untraced.is_empty() && losses.is_empty())
     }
 
     /// One sentence for each thing that is wrong or left out; none if the recording is whole.
@@ -48,6 +55,18 @@ impl Trust {
             let names = self.still_running.iter().map(|it| format!("{} (pid {})", it.name, it.pid));
             remarks.push(format!("still running, and no longer traced: {}", some_of(names)));
         }
+        let mut by_cause = BTreeMap::<&str, Vec<String>>::new();
+        for UntracedProcess { pid, name, cause } in &self.untraced {
+            by_cause.entry(cause).or_default().push(format!("{name} (pid {pid})"));
+        }
+        for (cause, names) in by_cause {
+            let subject = match names.len() {
+                1 => "1 process was".to_owned(),
+                count => format!("{count} processes were"),
+            };
+            remarks.push(format!("{subject} not traced ({cause}): {}", some_of(names.into_iter())));
+        }
+        remarks.extend(self.losses.iter().cloned());
         if !self.throttled.is_empty() {
             let names = self.throttled.iter().map(|site| {
                 let mean = site.total_ns / site.calls.max(1);
@@ -78,8 +97,21 @@ pub enum Incident {
 }
 
 impl Incident {
-    fn is_loss(self) -> bool {
-        self <= Self::RingsDamaged
+    /// Whether something that was to be recorded is missing because of it.
+    pub fn is_loss(self) -> bool {
+        match self {
+            Self::EventsDropped
+            | Self::GpuRecordsMissing
+            | Self::GpuRecordsDropped
+            | Self::SamplesLost
+            | Self::RingsDamaged => true,
+            Self::RangesUnfinished
+            | Self::StrayPops
+            | Self::UnknownStops
+            | Self::NullNames
+            | Self::InvalidNames
+            | Self::NamesCut => false,
+        }
     }
 
     fn describe(self, count: u64) -> String {
@@ -107,10 +139,50 @@ pub struct Survivor {
     pub name: String,
 }
 
+/// A process of the run whose events are missing.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UntracedProcess {
+    pub pid: u32,
+    pub name: String,
+    /// Why, and what to do about it. Processes with the same text are named in one line.
+    pub cause: String,
+}
+
 /// A function or loop that stopped recording, with what was seen of it until then.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ThrottledSite {
     pub name: String,
     pub calls: u64,
     pub total_ns: Nanos,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn untraced_processes_are_a_loss_and_take_one_line_for_each_cause() {
+        let process = |pid, name: &str, cause: &str| UntracedProcess {
+            pid,
+            name: name.into(),
+            cause: cause.into(),
+        };
+        let untraced =
+            vec![process(7, "a", "static"), process(8, "b", "setuid"), process(9, "c", "static")];
+        let trust = Trust { untraced, ..Trust::default() };
+        assert!(trust.has_loss());
+        let expected = [
+            "1 process was not traced (setuid): b (pid 8)",
+            "2 processes were not traced (static): a (pid 7), c (pid 9)",
+        ];
+        assert_eq!(trust.remarks(), expected);
+    }
+
+    #[test]
+    fn survivors_and_uncounted_losses_are_a_loss_and_warnings_are_not() {
+        let still_running = vec![Survivor { pid: 7, name: "daemon".into() }];
+        assert!(Trust { still_running, ..Trust::default() }.has_loss());
+        assert!(Trust { losses: vec!["gone".into()], ..Trust::default() }.has_loss());
+        assert!(!Trust { warnings: vec!["odd".into()], ..Trust::default() }.has_loss());
+    }
 }

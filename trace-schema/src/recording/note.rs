@@ -3,7 +3,7 @@
 use super::block;
 use crate::{
     Counter, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread, ThreadId,
-    ThrottledSite,
+    ThrottledSite, UntracedProcess,
 };
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
@@ -22,7 +22,9 @@ pub(super) enum Note {
     Counter(Counter),
     Incident(Incident, u64),
     Warning(String),
+    Loss(String),
     StillRunning(Survivor),
+    Untraced(UntracedProcess),
     Throttled(ThrottledSite),
     /// Slices that turned out not to nest.
     Lanes(Vec<u64>),
@@ -50,6 +52,8 @@ impl Note {
                 *total = total.saturating_add(count);
             }
             Self::Warning(warning) => run.trust.warnings.push(warning),
+            Self::Loss(loss) => run.trust.losses.push(loss),
+            Self::Untraced(process) => run.trust.untraced.push(process),
             Self::StillRunning(survivor) => run.trust.still_running.push(survivor),
             Self::Throttled(site) => run.trust.throttled.push(site),
             Self::Lanes(slices) => lanes.extend(slices),
@@ -100,6 +104,12 @@ impl Notebook {
     pub(super) fn warn(&mut self, warning: String) {
         if self.warnings.insert(warning.clone()) {
             self.notes.push(Note::Warning(warning));
+        }
+    }
+
+    pub(super) fn report_loss(&mut self, loss: String) {
+        if self.warnings.insert(loss.clone()) {
+            self.notes.push(Note::Loss(loss));
         }
     }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Arg, Counter, CounterId, Ending, Exit, Frame, GpuWork, Incident, Nanos, Operation, Origin,
     Process, ProcessId, Reading, SampleClock, SliceId, SliceKind, Survivor, Thread, ThreadId,
-    ThrottledSite,
+    ThrottledSite, UntracedProcess,
 };
 use std::{
     io::{self, Write},
@@ -116,9 +116,19 @@ impl Recorder {
         self.notes.count(incident, count);
     }
 
-    /// Says what could not be captured, and why. Repeats are left out.
+    /// Says what the user should know, though nothing is missing. Repeats are left out.
     pub fn warn(&mut self, warning: impl Into<String>) {
         self.notes.warn(warning.into());
+    }
+
+    /// Says what is missing, and why, which makes the run incomplete. Repeats are left out.
+    pub fn report_loss(&mut self, loss: impl Into<String>) {
+        self.notes.report_loss(loss.into());
+    }
+
+    /// Names a process of the run that was not traced, which makes the run incomplete.
+    pub fn untraced(&mut self, process: UntracedProcess) {
+        self.notes.push(Note::Untraced(process));
     }
 
     /// Names a process that outlives the recording.

@@ -190,6 +190,7 @@ pub(crate) fn trust_annotations<'a>(run: &Run, remarks: &'a str) -> Vec<Annotati
         ("ranges_unfinished", trust.count(Incident::RangesUnfinished)),
         ("gpu_records_missing", trust.count(Incident::GpuRecordsMissing)),
         ("processes_still_running", trust.still_running.len() as u64),
+        ("processes_untraced", trust.untraced.len() as u64),
         ("sites_throttled", trust.throttled.len() as u64),
         ("cut_short", trust.cut_short.into()),
         ("largest_overhead_percent", run.threads.iter().map(share).max().unwrap_or(0)),
