@@ -126,11 +126,15 @@ class Bench:
         self._execute([*command, source, *flags])
         return output
 
-    def hsa_double(self) -> dict[str, str]:
-        """The variables that run a HIP program on the HSA double."""
-        first, *rest = sorted((ROOT / "tests/hsa-double").glob("*.c"))
-        flags = ("-shared", "-fPIC", "-idirafter", cached("hip-6.3.3/include"))
-        return {"LD_PRELOAD": str(self.compile(first, *rest, *flags, name="libhsa-double.so"))}
+    def kfd_double(self) -> dict[str, str]:
+        """The variables that run a HIP program over the stand-in for AMD's driver."""
+        folder, topology = ROOT / "tests/kfd-double", self.scratch / "topology"
+        first, *rest = sorted(folder.glob("*.c"))
+        flags = ("-shared", "-fPIC", "-I", folder)
+        library = self.compile(first, *rest, *flags, name="libkfd-double.so")
+        if not topology.exists():
+            self._execute([folder / "make-topology", topology])
+        return {"LD_PRELOAD": str(library), "KFD_DOUBLE_ROOT": str(topology)}
 
     def run(self, command: Command, env: Mapping[str, str] | None = None) -> Usage:
         """Runs a command once in the scratch directory; it must succeed."""

@@ -35,6 +35,6 @@ def run(bench: Bench) -> None:
     bench.at_most("memory, 10 M different names", peak, 128, "MiB")
 
     launches = bench.compile("scripts/benchmarks/programs/summary_launches.hip", roctx=True)
-    rate, peak = measure(bench, [launches, "1000000"], bench.hsa_double())
+    rate, peak = measure(bench, [launches, "1000000"], bench.kfd_double())
     bench.at_least("1 M kernel launches, events per CPU second", rate, TARGET, "M")
     bench.report("memory, 1 M kernel launches", quantity(peak, "MiB"))

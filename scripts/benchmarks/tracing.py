@@ -120,7 +120,7 @@ def measure_threads(bench: Bench) -> None:
 
 def measure_hip(bench: Bench) -> None:
     command: Command = [bench.compile(f"{PROGRAMS}/hip_calls.hip"), str(HIP_CALLS)]
-    env = bench.hsa_double() | RECORDING_ONLY
+    env = bench.kfd_double() | RECORDING_ONLY
     untraced = repeat(bench, command, env, traced=False)[0]
     traced = repeat(bench, command, env, traced=True)[0]
     bench.report("hipGetDevice, untraced", quantity(untraced.item_ns, "ns"))

@@ -4,7 +4,9 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
-use rocsys_test_support::{Build, legacy_roctx, need, python_with, query, repo_path, rocm_path};
+use rocsys_test_support::{
+    Build, also_on_hip_7, legacy_roctx, need, python_with, query, repo_path, rocm_path,
+};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss, times};
 
@@ -19,7 +21,7 @@ fn hip_library() -> Option<PathBuf> {
 #[test]
 fn two_copies_of_hip_loaded_late_and_called_through_get_proc_address_are_both_traced() {
     let rig = need!(Rig::new());
-    let late = need!(Build::c("tests/hip/programs/late.c").include("tests/hsa-double").compile());
+    let late = need!(Build::c("tests/hip/programs/late.c").loads_hip().compile());
     let library = need!(hip_library());
     let copy = rig.scratch.path(library.file_name().unwrap());
     fs::copy(&library, &copy).unwrap();
@@ -39,6 +41,7 @@ fn two_copies_of_hip_loaded_late_and_called_through_get_proc_address_are_both_tr
     let expected = [1001, 1002].map(|ns| format!("{ns}|loaded|hipModuleLaunchKernel|(128,1,1)"));
     assert_eq!(kernels.lines(), expected);
 }
+also_on_hip_7!(two_copies_of_hip_loaded_late_and_called_through_get_proc_address_are_both_traced);
 
 #[test]
 fn amds_python_bindings_are_traced() {

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use rocsys_test_support::roctx_example::{MARKER_TABLE, legacy_table};
-use rocsys_test_support::{Build, need, query, repo_path, tool};
+use rocsys_test_support::{Build, also_on_hip_7, need, query, repo_path, tool};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
 
@@ -49,6 +49,7 @@ fn gives_the_legacy_table_and_both_kernels_with_their_flows() {
         [&["hipGetDevice", "hipStreamCreate"][..], &workload, &workload, &["hipStreamDestroy"]];
     assert_eq!(calls.lines(), expected.concat());
 }
+also_on_hip_7!(gives_the_legacy_table_and_both_kernels_with_their_flows);
 
 #[test]
 fn gives_the_same_in_chrome_json() {

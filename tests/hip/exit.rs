@@ -1,6 +1,6 @@
 //! HIP holds records back, and may deliver them after the program has begun to exit.
 
-use rocsys_test_support::{need, query};
+use rocsys_test_support::{also_on_hip_7, need, query};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
 
@@ -15,6 +15,7 @@ fn exit_straight_after_400_launches_loses_none_and_adds_no_calls() {
     rig.assert_kernels_as_logged(&times, 400);
     assert_eq!(calls.lines(), ["hipLaunchKernel|400"]);
 }
+also_on_hip_7!(exit_straight_after_400_launches_loses_none_and_adds_no_calls);
 
 #[test]
 fn records_that_arrive_after_exit_begins_are_waited_for() {
@@ -23,12 +24,14 @@ fn records_that_arrive_after_exit_begins_are_waited_for() {
     let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
     rig.assert_kernels_as_logged(&times, 7 + 2 + 400);
 }
+also_on_hip_7!(records_that_arrive_after_exit_begins_are_waited_for);
 
 #[test]
 fn records_lost_to_a_sudden_exit_are_counted() {
     let rig = need!(Rig::with(|gpu| gpu.handler_delay_ns(10_000_000_000)));
     need!(rig.scenario(&["unsynchronised", "_exit"])).succeeds().stderr_has("400 GPU records");
 }
+also_on_hip_7!(records_lost_to_a_sudden_exit_are_counted);
 
 #[test]
 fn launches_that_fail_are_named_and_are_no_loss() {
@@ -39,6 +42,7 @@ fn launches_that_fail_are_named_and_are_no_loss() {
     let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
     rig.assert_kernels_as_logged(&times, 2);
 }
+also_on_hip_7!(launches_that_fail_are_named_and_are_no_loss);
 
 #[test]
 fn synchronised_work_is_kept_by_endings_that_run_no_exit_handlers() {
@@ -48,6 +52,7 @@ fn synchronised_work_is_kept_by_endings_that_run_no_exit_handlers() {
         run.stderr_has("400 kernels").stderr_has("nothing lost");
     }
 }
+also_on_hip_7!(synchronised_work_is_kept_by_endings_that_run_no_exit_handlers);
 
 /// Either could crash the program at exit.
 #[test]
@@ -62,6 +67,7 @@ fn the_flush_neither_touches_destroyed_streams_nor_starts_an_unused_gpu() {
     }
     assert!(hip_log.contains("Created SWq"), "HIP no longer logs new queues in these words");
 }
+also_on_hip_7!(the_flush_neither_touches_destroyed_streams_nor_starts_an_unused_gpu);
 
 #[test]
 fn a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows() {
@@ -79,3 +85,4 @@ fn a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows() {
     rig.assert_kernels_as_logged(&times, 3);
     assert_eq!(pids.ints("pid"), rig.gpu.kernels().iter().map(|k| k.pid).collect::<Vec<_>>());
 }
+also_on_hip_7!(a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows);

@@ -1,4 +1,4 @@
-//! HIP and ROCTX, on the real HIP runtime over the HSA double.
+//! HIP and ROCTX, on the real HIP and ROCr over the stand-in for the driver.
 
 mod clients;
 mod double;

@@ -1,6 +1,6 @@
 //! What these tests share: a traced scenario, and the queries that compare it with the log.
 
-use rocsys_test_support::{Build, Cmd, HsaDouble, Outcome, Scratch, Table, Work};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Outcome, Scratch, Table, Work};
 
 /// Defines `work`: each kernel, copy and fill, with its track and the call that it flows from.
 pub(crate) const WORK: &str = "
@@ -26,7 +26,7 @@ pub(crate) fn times(log: &[Work]) -> Vec<String> {
 /// A scratch directory with a GPU.
 pub(crate) struct Rig {
     pub scratch: Scratch,
-    pub gpu: HsaDouble,
+    pub gpu: KfdDouble,
 }
 
 impl Rig {
@@ -34,9 +34,9 @@ impl Rig {
         Self::with(|gpu| gpu)
     }
 
-    pub(crate) fn with(configure: impl FnOnce(HsaDouble) -> HsaDouble) -> Option<Self> {
+    pub(crate) fn with(configure: impl FnOnce(KfdDouble) -> KfdDouble) -> Option<Self> {
         let scratch = Scratch::new();
-        let gpu = configure(HsaDouble::new(&scratch)?);
+        let gpu = configure(KfdDouble::new(&scratch)?);
         Some(Self { scratch, gpu })
     }
 
@@ -59,7 +59,7 @@ impl Rig {
 /// Demands that neither the tracer nor the double had anything to complain of.
 #[track_caller]
 pub(crate) fn assert_nothing_amiss(outcome: &Outcome) {
-    for word in ["warning", "missing", "dropped", "hsa-double"] {
+    for word in ["warning", "missing", "dropped", "kfd-double"] {
         assert!(!outcome.stderr.contains(word), "{outcome}");
     }
 }

@@ -1,6 +1,6 @@
 //! Kernels, copies and fills: each at its logged time, on the right track, with its cause.
 
-use rocsys_test_support::{WorkKind, need, query};
+use rocsys_test_support::{WorkKind, also_on_hip_7, need, query};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
 
@@ -21,6 +21,7 @@ fn two_gpus_and_four_threads_give_all_twenty_thousand_kernels() {
     rig.assert_kernels_as_logged(&times, 20_000);
     assert_eq!(threads.lines(), [1000, 1001, 1002, 1003].map(|ns| format!("{ns}|5000|1|1|5000")));
 }
+also_on_hip_7!(two_gpus_and_four_threads_give_all_twenty_thousand_kernels);
 
 #[test]
 fn every_way_to_launch_gives_the_name_grid_block_and_stream() {
@@ -51,6 +52,7 @@ fn every_way_to_launch_gives_the_name_grid_block_and_stream() {
     );
     assert_eq!(tracks.lines(), ["rocm_hip_stream|HIP Activity Stream 1|1"]);
 }
+also_on_hip_7!(every_way_to_launch_gives_the_name_grid_block_and_stream);
 
 #[test]
 fn a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none() {
@@ -73,6 +75,7 @@ fn a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none() {
     assert_eq!(launches.lines(), expected);
     assert_eq!(tracks.lines(), ["work(unsigned long)|HIP Activity Stream 1"]);
 }
+also_on_hip_7!(a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none);
 
 /// HIP's own records give 0 bytes or the wrong direction for several of these.
 #[test]
@@ -116,8 +119,12 @@ fn copies_and_fills_have_their_size_and_direction() {
         ]
     );
     // HIP may count the barrier before a copy as part of it.
-    let logged: Vec<_> =
-        rig.gpu.log().into_iter().filter(|w| w.kind != WorkKind::Barrier).collect();
+    let logged: Vec<_> = rig
+        .gpu
+        .log()
+        .into_iter()
+        .filter(|w| matches!(w.kind, WorkKind::Kernel | WorkKind::Copy))
+        .collect();
     assert_eq!(logged.iter().map(|w| w.end_ns).collect::<Vec<_>>(), times.ints("end"));
     assert!(logged.iter().zip(times.ints("ts")).all(|(work, begin)| begin <= work.begin_ns));
 }
@@ -140,6 +147,7 @@ fn markers_of_events_and_waits_are_not_shown_as_work() {
         ]
     );
 }
+also_on_hip_7!(markers_of_events_and_waits_are_not_shown_as_work);
 
 /// The device index in each kernel's track name, by the kernel's duration.
 const DEVICES: &str = "select dur, substr(track, 1, instr(track, ']')) from work order by dur";
@@ -152,6 +160,7 @@ fn gpus_are_counted_from_zero_and_not_by_the_drivers_node_number() {
     let expected = [0, 1, 2].map(|gpu| format!("100{gpu}|GPU Kernel Dispatch [{gpu}]"));
     assert_eq!(devices.lines(), expected);
 }
+also_on_hip_7!(gpus_are_counted_from_zero_and_not_by_the_drivers_node_number);
 
 #[test]
 fn hip_visible_devices_leaves_each_gpu_its_index_and_its_name() {
@@ -170,6 +179,7 @@ fn hip_visible_devices_leaves_each_gpu_its_index_and_its_name() {
         ]
     );
 }
+also_on_hip_7!(hip_visible_devices_leaves_each_gpu_its_index_and_its_name);
 
 #[test]
 fn a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks() {
@@ -206,3 +216,4 @@ fn a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks() {
     let launch = "hipLaunchKernel";
     assert_eq!(calls.lines(), [launch, launch, launch, "hipDeviceSynchronize"]);
 }
+also_on_hip_7!(a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks);

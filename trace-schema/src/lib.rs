@@ -24,8 +24,8 @@ pub use excerpt::{Census, Excerpt, Thinning};
 pub use model::{
     CounterId, Nanos, ProcessId, ThreadId,
     event::{
-        Arg, Direction, Ending, Extent, FILL_NAME, Frame, GpuWork, KernelShape, Launch, Operation,
-        Reading, Sample, SampleClock, Slice, SliceId, SliceKind, Value,
+        Arg, Direction, Ending, Extent, FILL_NAME, Frame, GpuWork, KernelResources, KernelShape,
+        Launch, Operation, Reading, Sample, SampleClock, Slice, SliceId, SliceKind, Value,
     },
     name::{Name, NameCache},
     run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals},

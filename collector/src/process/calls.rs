@@ -124,8 +124,7 @@ fn read<'a>(
     let word = || Some(u64::from_le_bytes(*raw.first_chunk()?));
     let half = |index: usize| Some(u32::from_le_bytes(*raw.get(4 * index..)?.first_chunk()?));
     let extent = || Some(Extent([half(0)?, half(1)?, half(2)?].map(u64::from)));
-    let empty =
-        KernelShape { grid: Extent::default(), workgroup: Extent::default(), shared_bytes: 0 };
+    let empty = KernelShape::default();
     Some(match meaning {
         Type::Int => Value::Signed((half(0)? as i32).into()),
         Type::Flags => Value::Unsigned(half(0)?.into()),

@@ -42,7 +42,8 @@ pub(super) fn work(
 fn kernel<'a>(record: &Record<'a>) -> Option<What<'a>> {
     let ([.., a, b, c, d, e, f, shared_bytes], symbol) = record.words::<12>()?;
     let grid = Extent([(a, d), (b, e), (c, f)].map(|(count, len)| count.saturating_mul(len)));
-    let shape = Some(KernelShape { grid, workgroup: Extent([d, e, f]), shared_bytes });
+    let shape =
+        Some(KernelShape { grid, workgroup: Extent([d, e, f]), shared_bytes, resources: None });
     Some(What::Kernel { symbol, shape })
 }
 

@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 
+use crate::hip_version::loader_flags;
 use crate::outside::profile_dir;
 use crate::{Cmd, cached, repo_path, rocm_path, tool};
 
@@ -24,6 +25,7 @@ pub struct Build {
     libraries: Vec<PathBuf>,
     flags: Vec<OsString>,
     hip: bool,
+    loads_hip: bool,
     roctx: bool,
 }
 
@@ -39,6 +41,7 @@ impl Build {
             libraries: Vec::new(),
             flags: Vec::new(),
             hip: false,
+            loads_hip: false,
             roctx: false,
         }
     }
@@ -58,7 +61,14 @@ impl Build {
     /// A HIP program for gfx90a, linked to the real runtime. There are no device libraries: use
     /// `__builtin_amdgcn_workitem_id_x()` for `threadIdx.x`.
     pub fn hip(source: impl AsRef<Path>) -> Self {
-        Self { hip: true, ..Self::with("clang++-19", source) }
+        Self { hip: true, ..Self::with("clang++-19", source) }.loads_hip()
+    }
+
+    /// For a program that reaches HIP or ROCr through `dlopen` or another library. On HIP 7 it
+    /// needs the loader and the C library of that HIP.
+    pub fn loads_hip(mut self) -> Self {
+        self.loads_hip = true;
+        self.include("tests/kfd-double")
     }
 
     /// The output's file name, by default the first source's without its extension.
@@ -128,13 +138,15 @@ impl Build {
         let mut arguments: Vec<OsString> = ["-O1", "-g", "-pthread"].map(Into::into).into();
         if self.hip {
             self.includes.push(cached("libamdhip64-dev/usr/include")?);
-            self.includes.push(repo_path("tests/hsa-double"));
             self.libraries.push(rocm_path()?.join("lib/libamdhip64.so"));
             let device = ["-x", "hip", "--offload-arch=gfx90a", "-nogpulib", "-nogpuinc"];
             let host = ["-no-hip-rt", "-D__HIP_PLATFORM_AMD__", "-w"];
             arguments.extend(device.into_iter().chain(host).map(Into::into));
             // HIP needs the newer libstdc++ beside it, which only the loader will see.
             arguments.push("-Wl,--allow-shlib-undefined".into());
+        }
+        if self.loads_hip {
+            arguments.extend(loader_flags()?);
         }
         for directory in &self.includes {
             arguments.extend(["-I".into(), directory.into()]);

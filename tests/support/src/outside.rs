@@ -43,7 +43,7 @@ pub fn being_root() -> Option<()> {
     is_root.then_some(())
 }
 
-fn announce_skip(reason: &str) {
+pub(crate) fn announce_skip(reason: &str) {
     let thread = std::thread::current();
     let line = format!("SKIPPED {}: {reason}\n", thread.name().unwrap_or("a test"));
     // The test harness swallows `eprintln!`, but not a direct write.

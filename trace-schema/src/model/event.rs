@@ -220,12 +220,23 @@ pub enum Operation<Text = Name> {
 }
 
 /// The sizes with which a kernel was launched.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KernelShape {
     /// In work-items, not blocks.
     pub grid: Extent,
     pub workgroup: Extent,
     pub shared_bytes: u64,
+    pub resources: Option<KernelResources>,
+}
+
+/// What a kernel's code needs of the GPU. Two kernels with one symbol may differ in this.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct KernelResources {
+    pub scalar_registers: u32,
+    pub vector_registers: u32,
+    pub accumulator_registers: u32,
+    /// For each work-item.
+    pub scratch_bytes: u32,
 }
 
 stored_enum! {

@@ -2,9 +2,9 @@
 
 use super::{op, operation_tag, skip, value_tag};
 use crate::{
-    Arg, CounterId, Direction, Ending, Extent, Frame, GpuWork, KernelShape, Launch, Name, Nanos,
-    Operation, ProcessId, Reading, Run, Sample, SampleClock, Sink, Slice, SliceId, SliceKind,
-    ThreadId, Value,
+    Arg, CounterId, Direction, Ending, Extent, Frame, GpuWork, KernelResources, KernelShape,
+    Launch, Name, Nanos, Operation, ProcessId, Reading, Run, Sample, SampleClock, Sink, Slice,
+    SliceId, SliceKind, ThreadId, Value,
     varint::{take, unzigzag},
 };
 use std::{collections::BTreeMap, io, rc::Rc};
@@ -215,14 +215,25 @@ impl<'a> Decoder<'a> {
         };
         let operation = match *bytes.split_off_first()? {
             operation_tag::KERNEL => Operation::Kernel { symbol: self.name(bytes)?, shape: None },
-            operation_tag::SHAPED_KERNEL => Operation::Kernel {
-                symbol: self.name(bytes)?,
-                shape: Some(KernelShape {
-                    grid: extent(bytes)?,
-                    workgroup: extent(bytes)?,
-                    shared_bytes: take(bytes)?,
-                }),
-            },
+            tag @ (operation_tag::SHAPED_KERNEL | operation_tag::KERNEL_WITH_RESOURCES) => {
+                Operation::Kernel {
+                    symbol: self.name(bytes)?,
+                    shape: Some(KernelShape {
+                        grid: extent(bytes)?,
+                        workgroup: extent(bytes)?,
+                        shared_bytes: take(bytes)?,
+                        resources: match tag {
+                            operation_tag::SHAPED_KERNEL => None,
+                            _ => Some(KernelResources {
+                                scalar_registers: small(bytes)?,
+                                vector_registers: small(bytes)?,
+                                accumulator_registers: small(bytes)?,
+                                scratch_bytes: small(bytes)?,
+                            }),
+                        },
+                    }),
+                }
+            }
             operation_tag::COPY => Operation::Copy {
                 direction: Direction::from_code(*bytes.split_off_first()?)?,
                 bytes: take(bytes)?,

@@ -125,11 +125,18 @@ impl Encoder {
                 self.put_text(symbol);
             }
             Operation::Kernel { symbol, shape: Some(shape) } => {
-                self.pending.push(operation_tag::SHAPED_KERNEL);
+                self.pending.push(match shape.resources {
+                    None => operation_tag::SHAPED_KERNEL,
+                    Some(_) => operation_tag::KERNEL_WITH_RESOURCES,
+                });
                 self.put_text(symbol);
                 self.put_numbers(shape.grid.0);
                 self.put_numbers(shape.workgroup.0);
                 self.put_numbers([shape.shared_bytes]);
+                if let Some(it) = shape.resources {
+                    self.put_numbers([it.scalar_registers, it.vector_registers].map(u64::from));
+                    self.put_numbers([it.accumulator_registers, it.scratch_bytes].map(u64::from));
+                }
             }
             &Operation::Copy { direction, bytes, source, destination } => {
                 self.put_tagged(operation_tag::COPY, [direction as u64, bytes, source, destination])

@@ -49,4 +49,5 @@ mod operation_tag {
     pub(super) const SHAPED_KERNEL: u8 = 1;
     pub(super) const COPY: u8 = 2;
     pub(super) const FILL: u8 = 3;
+    pub(super) const KERNEL_WITH_RESOURCES: u8 = 4;
 }

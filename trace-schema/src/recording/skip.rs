@@ -30,6 +30,10 @@ pub(super) fn gpu_work(bytes: &[u8]) -> Option<&[u8]> {
     match numbers.peek()? {
         operation_tag::KERNEL | operation_tag::FILL => numbers.skip::<2>()?,
         operation_tag::SHAPED_KERNEL => numbers.skip::<9>()?,
+        operation_tag::KERNEL_WITH_RESOURCES => {
+            numbers.skip::<9>()?;
+            numbers.skip::<4>()?
+        }
         operation_tag::COPY => numbers.skip::<5>()?,
         _ => return None,
     }

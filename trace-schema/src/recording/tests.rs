@@ -154,7 +154,9 @@ proptest! {
             let values = [Value::Signed(a as i64), Value::Pointer(b), Value::Extent(grid), Value::Text("text")];
             let args = values.map(|value| Arg { name, value });
             let call = recorder.begin_with_args(thread, 1, SliceKind::HipCall, name, b, &args);
-            let shape = KernelShape { grid, workgroup: grid, shared_bytes: c };
+            let resources = crate::KernelResources { scratch_bytes: a as u32, ..Default::default() };
+            let resources = (b % 2 == 0).then_some(resources);
+            let shape = KernelShape { grid, workgroup: grid, shared_bytes: c, resources };
             let launches = [None, Some(Launch { thread, call, begin: 1, ordinal: 0 })];
             let operations = [
                 Operation::Kernel { symbol: name, shape: None },

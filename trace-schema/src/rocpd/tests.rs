@@ -84,7 +84,7 @@ fn gpu_program(recorder: &mut Recorder, thread: ThreadId) {
     call(recorder, 40, "hipFree", &[pointer]);
     recorder.end(thread, step, 50, Ending::Unfinished);
     let (grid, workgroup) = (Extent([512, 2, 1]), Extent([256, 1, 1]));
-    let shape = Some(KernelShape { grid, workgroup, shared_bytes: 8 });
+    let shape = Some(KernelShape { grid, workgroup, shared_bytes: 8, resources: None });
     let kernel = Operation::Kernel { symbol: "_Z1kv", shape };
     // Long enough that their squares overflow an integer, and drown the variance in a real.
     recorder.gpu_work(&GpuWork { launch, ..work("k()", kernel.clone(), [100, 4_000_000_098]) });

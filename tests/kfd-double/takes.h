@@ -1,11 +1,11 @@
-/* Lets a test program say how long a launch lasts on the HSA double:
+/* Lets a test program say how long a launch lasts on the KFD double:
  *
  *     __global__ void work(uint64_t duration, float *data) {}
  *     work<<<1, 64>>>(takes_ns(250000), data);
  *
  * It must be the kernel's first argument. */
-#ifndef HSA_DOUBLE_TAKES_H
-#define HSA_DOUBLE_TAKES_H
+#ifndef KFD_DOUBLE_TAKES_H
+#define KFD_DOUBLE_TAKES_H
 
 #include <stdint.h>
 
