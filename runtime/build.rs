@@ -14,6 +14,8 @@ fn main() {
         .args(["-Ccodegen-units=1", "-Cforce-unwind-tables", "-Cstrip=debuginfo"])
         // With every symbol required, a reachable panic fails the link: see `preload/mod.rs`.
         .args(["-Clink-arg=-Wl,-z,defs", "-Clink-arg=-Wl,-z,nodelete"])
+        // The runtime imports no function from these, and finds what it needs in them itself.
+        .arg("-Clink-arg=-Wl,--no-as-needed,-l:libc.so.6,-l:libdl.so.2,-l:libpthread.so.0")
         .args(["-Clink-arg=-Wl,-Bsymbolic", "--target"])
         .arg(variable("TARGET"))
         .arg("-o")

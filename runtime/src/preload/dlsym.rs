@@ -1,24 +1,21 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{cuda, hip, mpi, roctx, sys};
+use super::{
+    cuda, hip,
+    libc::{dladdr, dlclose, dlerror, dlopen},
+    mpi,
+    next::Next,
+    roctx, sys,
+};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
     hint, mem, ptr,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
 };
 
 type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
 
 const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
-
-unsafe extern "C" {
-    fn dlvsym(library: *mut c_void, name: *const c_char, version: *const c_char) -> *mut c_void;
-    fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
-    fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void;
-    fn dlclose(library: *mut c_void) -> c_int;
-    safe fn dlerror() -> *const c_char;
-}
 
 /// Leaves by a jump, so that the real function still sees who is asking for `RTLD_NEXT`.
 #[unsafe(naked)]
@@ -108,14 +105,9 @@ unsafe extern "C" fn substitute(library: *mut c_void, name: *const c_char) -> *c
 }
 
 fn real() -> Lookup {
-    static REAL: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
-    // SAFETY: every glibc for x86-64 has this version of `dlsym`.
-    unsafe {
-        if REAL.load(Relaxed).is_null() {
-            REAL.store(dlvsym(RTLD_NEXT, c"dlsym".as_ptr(), c"GLIBC_2.2.5".as_ptr()), Relaxed);
-        }
-        mem::transmute::<*mut c_void, Lookup>(REAL.load(Relaxed))
-    }
+    static DLSYM: Next = Next::new(c"dlsym");
+    // SAFETY: that is the type of `dlsym`, which glibc has.
+    unsafe { DLSYM.get() }
 }
 
 /// A loaded library, with those that it depends on.
@@ -158,7 +150,7 @@ impl Library {
     /// `F` must be the type of that function.
     pub(super) unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: up to the caller.
+        // SAFETY: the address is that of a function of type `F`, and the two have one size.
         Some(unsafe { mem::transmute_copy(&self.address(name)?) })
     }
 }
@@ -175,7 +167,8 @@ pub(super) fn path_at(address: *const c_void) -> Option<&'static CStr> {
 /// The program's next `dlerror` must not report a failure of ours.
 fn or_clear_error(result: *const c_void) -> Option<*const c_void> {
     if result.is_null() {
-        dlerror();
+        // SAFETY: it takes no arguments.
+        unsafe { dlerror() };
         return None;
     }
     Some(result)

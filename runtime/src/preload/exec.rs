@@ -40,9 +40,6 @@ static OWN_PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// For the constructor, once the session has read the environment.
 pub(super) fn start() {
-    [&EXECVE, &EXECVPE, &FEXECVE, &SPAWN, &SPAWNP, &EXIT]
-        .iter()
-        .for_each(|next| _ = next.address());
     let environment = environment::current();
     // SAFETY: the environment is a list, and no other thread runs yet.
     unsafe {

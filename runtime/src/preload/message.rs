@@ -1,6 +1,7 @@
 //! The names that programs pass to ROCTX and NVTX, which may be null or far too long.
 
 use super::{
+    string_functions::strnlen,
     sys,
     thread::Thread,
     writer::{self, FAST_LEN, Reservation},
@@ -18,7 +19,7 @@ use core::{
 
 const PEEK_LEN: usize = 32;
 
-/// A null pointer or a C string, as the functions here require of their callers.
+/// A null pointer or a C string: from [`new`](Self::new), or an argument that the program passed.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub(super) struct Message(pub *const c_char);
@@ -101,9 +102,6 @@ impl Message {
 
     /// The name as it is recorded, and what was wrong with it.
     pub(super) fn read(&self) -> (&[u8], Option<Misuse>) {
-        unsafe extern "C" {
-            fn strnlen(text: *const c_char, limit: usize) -> usize;
-        }
         if self.0.is_null() {
             return (b"(null)", Some(Misuse::NullName));
         }

@@ -2,7 +2,8 @@
 //!
 //! Any of it can be entered from a signal handler, from inside an allocator, before this
 //! library's constructor or after a thread's destructors. So it never allocates, takes no lock
-//! that a signal could interrupt, leaves `errno` alone and cannot panic.
+//! that a signal could interrupt, leaves `errno` alone and cannot panic. It imports no function,
+//! since the program could replace it: see `libc.rs` and `string_functions.rs`.
 
 mod attach;
 mod cuda;
@@ -11,6 +12,7 @@ mod environment;
 mod exec;
 mod gate;
 mod hip;
+mod libc;
 mod lock;
 mod message;
 mod mpi;
@@ -20,9 +22,11 @@ mod objects;
 mod probe;
 mod roctx;
 mod sampler;
+mod sanitizer;
 mod selection;
 mod session;
 mod stacks;
+mod string_functions;
 mod sys;
 mod thread;
 mod writer;
@@ -31,7 +35,7 @@ mod writer;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
-        stacks::look_up_definitions();
+        sanitizer::stop_hiding();
         // Before the program can change its environment, close descriptors or drop privileges.
         sampler::start();
         if session::current().is_some() {
@@ -42,12 +46,6 @@ static CONSTRUCTOR: extern "C" fn() = {
     }
     start
 };
-
-/// AddressSanitizer ends a program in which any library comes before its own, unless told not to.
-#[unsafe(no_mangle)]
-extern "C" fn __asan_default_options() -> *const core::ffi::c_char {
-    c"verify_asan_link_order=0".as_ptr()
-}
 
 /// The symbol is defined nowhere, so this library links only if no panic is reachable.
 #[cfg(preload)]

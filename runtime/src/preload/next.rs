@@ -1,14 +1,14 @@
 //! The definitions that ours stand in front of.
 
-use super::{dlsym::Library, sys};
+use super::objects;
 use core::{
     ffi::CStr,
     mem,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-/// A function of libc's, or of a library between ours and libc. Look it up in the constructor:
-/// its first caller may be a signal handler, or a child of `vfork`.
+/// A function of libc's, or of a library between ours and libc. Its lookup takes no lock and
+/// calls nothing, so its first caller may be a signal handler, an allocator or a child of `vfork`.
 pub(super) struct Next {
     name: &'static CStr,
     address: AtomicUsize,
@@ -21,8 +21,8 @@ impl Next {
 
     pub(super) fn address(&self) -> usize {
         if self.address.load(Relaxed) == 0 {
-            let found = sys::keeping_errno(|| Library::NEXT.address(self.name));
-            self.address.store(found.map_or(0, |address| address as usize), Relaxed);
+            let found = objects::definition_after_runtime(self.name.to_bytes());
+            self.address.store(found.unwrap_or(0), Relaxed);
         }
         self.address.load(Relaxed)
     }
@@ -31,7 +31,7 @@ impl Next {
     /// `F` must be the type of that function, which libc must have.
     pub(super) unsafe fn get<F: Copy>(&self) -> F {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
-        // SAFETY: up to the caller.
+        // SAFETY: the address is that of a function of type `F`, and the two have one size.
         unsafe { mem::transmute_copy(&self.address()) }
     }
 }

@@ -3,7 +3,7 @@
 //! The loader's own lookups will not do here: a failed `dlsym` allocates, and a `dlopen` from
 //! inside another would run constructors out of order.
 
-use super::sys;
+use super::{libc::dl_iterate_phdr, sys};
 use crate::shared::PAGE_LEN;
 use core::{
     ffi::{CStr, c_char, c_int, c_void},
@@ -25,6 +25,7 @@ pub(super) struct Object {
     pub loads: u64,
 }
 
+#[derive(Default)]
 #[repr(C)]
 struct Segment {
     kind: u32,
@@ -53,8 +54,10 @@ mod tag {
     pub(super) const RELOCATIONS: usize = 7;
     pub(super) const RELOCATIONS_LEN: usize = 8;
     pub(super) const STRINGS_LEN: usize = 10;
+    pub(super) const SONAME: usize = 14;
     pub(super) const CALLS: usize = 23;
     pub(super) const GNU_HASH: usize = 0x6fff_fef5;
+    pub(super) const VERSIONS: usize = 0x6fff_fff0;
     pub(super) const RELATIVE_COUNT: usize = 0x6fff_fff9;
 }
 
@@ -81,10 +84,72 @@ pub(super) struct Reference {
     is_call: bool,
 }
 
-type Visit = extern "C" fn(&Object, usize, *mut c_void) -> c_int;
+pub(super) type Visit = extern "C" fn(&Object, usize, *mut c_void) -> c_int;
 
+/// The start of a `link_map`.
+#[repr(C)]
+struct LinkMap {
+    base: usize,
+    path: *const c_char,
+    dynamic: usize,
+    next: *const LinkMap,
+}
+
+/// The start of an `r_debug`.
+#[repr(C)]
+struct LoaderState {
+    _version: c_int,
+    first: *const LinkMap,
+}
+
+#[link(name = "c")]
 unsafe extern "C" {
-    fn dl_iterate_phdr(visit: Visit, data: *mut c_void) -> c_int;
+    static _r_debug: LoaderState;
+    /// This library's own dynamic section.
+    static _DYNAMIC: u8;
+}
+
+/// The loader's list, read without its lock. Only the files that were loaded with the program or
+/// with the runtime are sure to stay, so stop at one of those.
+fn link_maps() -> impl Iterator<Item = &'static LinkMap> {
+    // SAFETY: the loader has made the list before it runs any code, and links only whole entries.
+    unsafe { core::iter::successors(_r_debug.first.as_ref(), |map| map.next.as_ref()) }
+}
+
+impl LinkMap {
+    /// The list has no segments, so this takes the file to reach from its base upwards.
+    fn with_object<T>(&self, work: impl FnOnce(&Object) -> T) -> T {
+        let up_from = |kind, start: usize| Segment {
+            kind,
+            address: start.wrapping_sub(self.base),
+            len: usize::MAX - start,
+            ..Segment::default()
+        };
+        let segments = [up_from(segment::DYNAMIC, self.dynamic), up_from(segment::LOAD, self.base)];
+        let (base, path) = (self.base, self.path);
+        work(&Object { base, path, segments: segments.as_ptr(), segment_count: 2, loads: 0 })
+    }
+}
+
+/// What glibc itself defines as `name`. Before 2.34 it came as several files.
+pub(super) fn definition_in_libc(name: &[u8]) -> Option<usize> {
+    const FILES: [&[u8]; 3] = [b"libc.so.6", b"libpthread.so.0", b"libdl.so.2"];
+    link_maps().find_map(|map| {
+        map.with_object(|it| FILES.contains(&it.soname()?).then(|| it.definition(&[name]))?)
+    })
+}
+
+/// What `dlsym(RTLD_NEXT)` would give for a function of libc's. A runtime that was loaded late
+/// stands in front of nothing, and gets libc's own.
+pub(super) fn definition_after_runtime(name: &[u8]) -> Option<usize> {
+    let own = &raw const _DYNAMIC as usize;
+    let is_libc = |it: &Object| it.soname() == Some(b"libc.so.6");
+    let mut maps = link_maps();
+    let first = maps.find(|map| map.dynamic == own || map.with_object(is_libc))?;
+    if first.dynamic != own {
+        return definition_in_libc(name);
+    }
+    maps.find_map(|map| map.with_object(|it| it.definition(&[name])))
 }
 
 /// The first answer of `visit`, which is asked about each file in the order of loading.
@@ -162,17 +227,26 @@ impl Object {
         table.unwrap_or_default().split(|&byte: &u8| byte == 0)
     }
 
-    /// The address of the symbol that this file exports under the parts of `name`, joined.
+    fn soname(&self) -> Option<&[u8]> {
+        let (strings, offset) = (self.table::<c_char>(tag::STRINGS)?, self.value(tag::SONAME)?);
+        // SAFETY: the offset is that of a string in the table.
+        Some(unsafe { CStr::from_ptr(strings.add(offset)) }.to_bytes())
+    }
+
+    /// The address of the symbol that this file exports under the parts of `name`, joined. Of
+    /// several versions, it is the default one.
     pub(super) fn definition(&self, name: &[&[u8]]) -> Option<usize> {
         let name = || name.iter().copied().flatten().copied();
         let symbols = self.table::<Symbol>(tag::SYMBOLS)?;
         let strings = self.table::<c_char>(tag::STRINGS)?;
+        let versions = self.table::<i16>(tag::VERSIONS);
         // SAFETY: these are the tables that the loader itself searches, read as it reads them.
         unsafe {
             let defined = |index: u32| {
                 let symbol = &*symbols.add(index as usize);
                 let found = CStr::from_ptr(strings.add(symbol.name as usize)).to_bytes();
-                let is_match = symbol.section != 0 && found.iter().copied().eq(name());
+                let is_old = versions.is_some_and(|it| *it.add(index as usize) < 0);
+                let is_match = symbol.section != 0 && !is_old && found.iter().copied().eq(name());
                 is_match.then(|| self.base + symbol.value)
             };
             if let Some(table) = self.table::<u32>(tag::GNU_HASH) {

@@ -5,14 +5,18 @@ use super::{
     next::Next,
     session::{self, NEXT_SITE},
     sys,
+    thread::Thread,
     writer::{self, Draft},
 };
 use crate::{record::Kind, shared::LEAVING_ALL};
-use core::{arch::naked_asm, sync::atomic::Ordering::Relaxed};
+use core::{
+    arch::naked_asm,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+};
 
 /// A `stack_t`.
 #[repr(C)]
-struct Stack {
+pub(super) struct Stack {
     start: u64,
     flags: u32,
     len: u64,
@@ -26,6 +30,9 @@ struct UserContext {
 }
 
 static MAKECONTEXT: Next = Next::new(c"makecontext");
+/// The stacks of all contexts lie between these.
+static CONTEXTS_START: AtomicUsize = AtomicUsize::new(usize::MAX);
+static CONTEXTS_END: AtomicUsize = AtomicUsize::new(0);
 
 /// Leaves by a jump, as it takes any number of integer arguments.
 #[unsafe(naked)]
@@ -48,6 +55,9 @@ unsafe extern "C" fn makecontext() {
 }
 
 extern "C" fn note_context(context: &UserContext) -> usize {
+    let Stack { start, len, .. } = context.stack;
+    CONTEXTS_START.fetch_min(start as usize, Relaxed);
+    CONTEXTS_END.fetch_max(start.wrapping_add(len) as usize, Relaxed);
     announce(&context.stack, false);
     MAKECONTEXT.address()
 }
@@ -56,23 +66,38 @@ static SIGALTSTACK: Next = Next::new(c"sigaltstack");
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn sigaltstack(new: *const Stack, old: *mut Stack) -> i32 {
-    const DISABLE: u32 = 2;
     type Real = unsafe extern "C" fn(*const Stack, *mut Stack) -> i32;
     // SAFETY: every libc has the function, and the kernel has read `new` if it succeeds.
     unsafe {
         let result = SIGALTSTACK.get::<Real>()(new, old);
-        if let Some(stack) = new.as_ref().filter(|stack| result == 0 && stack.flags & DISABLE == 0)
-        {
-            announce(stack, true);
+        if let Some(stack) = new.as_ref().filter(|_| result == 0) {
+            note_signal_stack(stack);
         }
         result
     }
 }
 
-/// Done at start-up, since a lookup is not safe in a signal handler.
-pub(super) fn look_up_definitions() {
-    MAKECONTEXT.address();
-    SIGALTSTACK.address();
+/// Whether the frames at these two addresses may be on different stacks of the program's making.
+/// The kernel does not report a signal stack while it is disarmed, nor any context's.
+pub(super) fn may_differ(thread: &Thread, lower: usize, higher: usize) -> bool {
+    /// No stack that is in use has this little room left below a frame.
+    const SURELY_SAME_STACK: usize = 1024;
+    let (start, len) = thread.signal_stack.get();
+    let contexts = CONTEXTS_START.load(Relaxed)..CONTEXTS_END.load(Relaxed);
+    let is_in_context = contexts.contains(&lower) || contexts.contains(&higher);
+    higher.wrapping_sub(start) < len
+        || is_in_context && higher - lower > SURELY_SAME_STACK
+        || sys::is_on_alternate_stack()
+}
+
+/// Call when the kernel has accepted `stack` as this thread's for signal handlers.
+pub(super) fn note_signal_stack(stack: &Stack) {
+    const DISABLE: u32 = 2;
+    if stack.flags & DISABLE != 0 {
+        return Thread::current().signal_stack.set((0, 0));
+    }
+    Thread::current().signal_stack.set((stack.start as usize, stack.len as usize));
+    announce(stack, true);
 }
 
 fn announce(stack: &Stack, is_for_signals: bool) {

@@ -1,11 +1,10 @@
 //! System calls made directly, so that they leave `errno` alone, are no cancellation points and
-//! cannot be replaced by the program; and the few functions that are needed from libc.
+//! cannot be replaced by the program.
 
-use core::{
-    arch::asm,
-    ffi::{c_int, c_void},
-    sync::atomic::AtomicU32,
-};
+pub(super) use super::libc::{__cxa_atexit, __register_atfork};
+
+use super::libc::{__errno_location, clock_gettime};
+use core::{arch::asm, ffi::c_int, sync::atomic::AtomicU32};
 
 pub(super) mod number {
     pub(crate) const READ: usize = 0;
@@ -49,24 +48,6 @@ pub(super) mod number {
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
 
-#[link(name = "c")]
-#[link(name = "dl")]
-#[link(name = "pthread")]
-unsafe extern "C" {
-    fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    pub(super) safe fn __errno_location() -> *mut c_int;
-    pub(super) safe fn pthread_self() -> usize;
-    pub(super) fn __cxa_atexit(handler: extern "C" fn(usize), _: usize, _: *const c_void) -> c_int;
-    pub(super) fn pthread_key_create(key: *mut u32, destructor: extern "C" fn(usize)) -> c_int;
-    pub(super) fn pthread_setspecific(key: u32, value: usize) -> c_int;
-    pub(super) fn __register_atfork(
-        prepare: Option<extern "C" fn()>,
-        parent: Option<extern "C" fn()>,
-        child: Option<extern "C" fn()>,
-        library: *const c_void,
-    ) -> c_int;
-}
-
 /// Makes a system call; `None` if it fails.
 ///
 /// # Safety
@@ -75,7 +56,7 @@ unsafe extern "C" {
 pub(super) unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
     let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
     let result: isize;
-    // SAFETY: up to the caller; the kernel changes no register but those named.
+    // SAFETY: the arguments are valid for the call, and the kernel changes no register but those named.
     unsafe {
         asm!("syscall", inlateout("rax") number => result,
             in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
@@ -92,6 +73,14 @@ fn id(number: usize) -> u32 {
 
 pub(super) fn thread_id() -> u32 {
     id(number::GETTID)
+}
+
+/// What `pthread_self` gives, which on x86-64 is the thread pointer.
+pub(super) fn pthread_self() -> usize {
+    let pointer;
+    // SAFETY: the ABI keeps the thread pointer at this address.
+    unsafe { asm!("mov {}, qword ptr fs:[0]", out(reg) pointer, options(readonly, nostack)) };
+    pointer
 }
 
 pub(super) fn process_id() -> u32 {
@@ -210,7 +199,7 @@ impl Descriptor {
         arguments: [usize; N],
     ) -> Option<Self> {
         const RLIMIT_NOFILE: usize = 7;
-        // SAFETY: up to the caller, and the arrays have the layout of an `rlimit`.
+        // SAFETY: the arguments are valid for the call, and the arrays have the layout of an `rlimit`.
         unsafe {
             let set =
                 |to: [usize; 2]| call(number::SETRLIMIT, [RLIMIT_NOFILE, to.as_ptr() as usize]);

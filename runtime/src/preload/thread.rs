@@ -5,9 +5,10 @@
 
 use super::{
     cuda::OpenCall,
+    libc,
     nvtx::OpenDomains,
     sampler::Sampled,
-    session, sys,
+    session,
     writer::{self, Writer},
 };
 use crate::record::Kind;
@@ -46,6 +47,8 @@ pub(super) struct Thread {
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP or CUDA calls of its own.
     pub hides_calls: Cell<bool>,
+    /// The start and the length of the stack that the program last gave for signal handlers.
+    pub signal_stack: Cell<(usize, usize)>,
     pub sampled: Sampled,
     pub cuda_call: Cell<OpenCall>,
     pub nvtx_domains: OpenDomains,
@@ -89,7 +92,7 @@ pub(super) fn watch_exits() {
     const STATIC_KEYS: u32 = 32;
     let mut key = 0;
     // SAFETY: the key is writable.
-    if unsafe { sys::pthread_key_create(&mut key, on_exit) } == 0 && key < STATIC_KEYS {
+    if unsafe { libc::pthread_key_create(&mut key, on_exit) } == 0 && key < STATIC_KEYS {
         EXIT_KEY.store(key + 1, Relaxed);
     }
 }
@@ -97,7 +100,7 @@ pub(super) fn watch_exits() {
 fn set_exit_round(round: usize) {
     if let Some(key) = EXIT_KEY.load(Relaxed).checked_sub(1) {
         // SAFETY: the key exists.
-        unsafe { sys::pthread_setspecific(key, round) };
+        unsafe { libc::pthread_setspecific(key, round) };
     }
 }
 

@@ -6,7 +6,7 @@
 
 use super::{
     session::{self, Session},
-    sys,
+    stacks, sys,
     thread::Thread,
 };
 use crate::{
@@ -172,14 +172,15 @@ pub(super) fn write(draft: Draft<'_>) -> bool {
     let stack = sys::stack_pointer();
     // A probe has saved kilobytes of registers by now, so its function is what counts.
     let frame = if draft.kind <= Kind::Exit { draft.stack } else { stack };
-    let written = thread.writers.iter().find(|writer| writer.is_free(frame)).and_then(|writer| {
-        writer.busy.set(stack);
-        compiler_fence(SeqCst);
-        let written = writer.append(thread, session, draft);
-        compiler_fence(SeqCst);
-        writer.busy.set(0);
-        written
-    });
+    let written =
+        thread.writers.iter().find(|writer| writer.is_free(thread, frame)).and_then(|writer| {
+            writer.busy.set(stack);
+            compiler_fence(SeqCst);
+            let written = writer.append(thread, session, draft);
+            compiler_fence(SeqCst);
+            writer.busy.set(0);
+            written
+        });
     if written.is_none() && draft.kind.is_event() && !session::has_ended() {
         session.header().dropped.fetch_add(1, Relaxed);
     }
@@ -189,8 +190,9 @@ pub(super) fn write(draft: Draft<'_>) -> bool {
 impl Writer {
     /// A frame at or above the busy one cannot be interrupting it, unless it is on another stack:
     /// the busy one was left by `siglongjmp`, before it published anything.
-    fn is_free(&self, stack: usize) -> bool {
-        self.busy.get() == 0 || stack >= self.busy.get() && !sys::is_on_alternate_stack()
+    fn is_free(&self, thread: &Thread, stack: usize) -> bool {
+        let busy = self.busy.get();
+        busy == 0 || stack >= busy && !stacks::may_differ(thread, busy, stack)
     }
 
     /// Says whether the record fitted; `None` if there is no slot.
@@ -342,14 +344,7 @@ impl Writer {
         unsafe {
             at.cast::<[u64; 2]>().write(head);
             ptr::copy_nonoverlapping(words.as_ptr(), at.add(2), words.len());
-            let to = at.add(2 + words.len()).cast::<u8>();
-            if matches!(kind, Kind::Sample | Kind::StackTop) {
-                // A sanitizer's `memcpy` would end the program for reading between its variables.
-                asm!("rep movsb", inout("rsi") text.as_ptr() => _,
-                    inout("rdi") to => _, inout("rcx") text.len() => _, options(nostack));
-            } else {
-                ptr::copy_nonoverlapping(text.as_ptr(), to, text.len());
-            }
+            ptr::copy_nonoverlapping(text.as_ptr(), at.add(2 + words.len()).cast(), text.len());
         }
         self.publish(control, self.head.get() + draft.len());
     }

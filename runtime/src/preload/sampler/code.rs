@@ -6,6 +6,7 @@
 use super::{Next, uses_timers};
 use crate::{
     preload::{
+        libc::getauxval,
         objects::{self, Object},
         sys, writer,
     },
@@ -15,10 +16,6 @@ use core::{
     ffi::{c_int, c_void},
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
-
-unsafe extern "C" {
-    safe fn getauxval(key: u64) -> u64;
-}
 
 static DLCLOSE: Next = Next::new(c"dlclose");
 /// How many objects were loaded at the start, and so stay; 0 until they have been counted.

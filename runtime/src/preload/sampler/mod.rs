@@ -61,8 +61,6 @@ pub(super) fn start() {
     if HAS_STARTED.swap(true, Relaxed) {
         return;
     }
-    // Their first use may be in a signal handler, where nothing can be looked up.
-    signals::look_up();
     let config = session::current().map(|_| session::config());
     let Some(config) = config.filter(|config| config.is_on(key::FOLLOW_FORKS)) else { return };
     gate::announce_standing_pauses();

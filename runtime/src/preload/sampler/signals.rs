@@ -66,12 +66,6 @@ pub(super) fn forget_other_threads() {
     PROGRAM.lock.reset();
 }
 
-pub(super) fn look_up() {
-    for function in [&SIGACTION, &SET_HANDLER, &SIGPROCMASK, &PTHREAD_SIGMASK] {
-        function.address();
-    }
-}
-
 pub(super) fn install() {
     with_program_action(|program| {
         // SAFETY: the type is that of `sigaction`, and the action is writable.

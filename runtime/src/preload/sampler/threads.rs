@@ -2,7 +2,11 @@
 
 use super::{Next, signals, uses_timers};
 use crate::{
-    preload::{sys, thread::Thread},
+    preload::{
+        libc::{ThreadAttributes as Attributes, pthread_attr_getstacksize, pthread_attr_init},
+        sys,
+        thread::Thread,
+    },
     shared::PAGE_LEN,
 };
 use core::{
@@ -12,13 +16,10 @@ use core::{
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
 
-type Attributes = [u64; 7];
 type Create = unsafe extern "C" fn(*mut c_void, *const Attributes, usize, usize) -> c_int;
 
 unsafe extern "C" {
-    static __libc_stack_end: usize;
-    fn pthread_attr_init(attributes: *mut Attributes) -> c_int;
-    fn pthread_attr_getstacksize(attributes: *const Attributes, len: *mut usize) -> c_int;
+    static __libc_stack_end: *const usize;
 }
 
 /// What a thread is to run, on its way from the creator.
@@ -47,7 +48,7 @@ pub(super) fn adopt_main() {
     /// The kernel keeps at least 128 MiB below the stack free of other mappings.
     const SURELY_STACK: usize = 64 << 20;
     // SAFETY: the variable never changes.
-    let high = unsafe { __libc_stack_end };
+    let high = unsafe { __libc_stack_end }.addr();
     adopt(0, high, sys::limits(RLIMIT_STACK)[0].min(SURELY_STACK), false);
 }
 

@@ -19,9 +19,8 @@ use crate::{
 use connection::connect;
 use core::{
     arch::x86_64::{_mm_lfence, _rdtsc},
-    cell::UnsafeCell,
     ptr,
-    sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, Ordering::*},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, Ordering::*},
 };
 use slots::Slots;
 
@@ -59,29 +58,27 @@ pub(super) static NEXT_SITE: AtomicU32 = AtomicU32::new(1);
 
 /// A copy of the launcher's variable, which outlives a cleared environment.
 struct SavedConfig {
-    text: UnsafeCell<[u8; config::MAX_LEN]>,
-    len: AtomicUsize,
+    len: usize,
+    text: [u8; config::MAX_LEN],
 }
 
-// SAFETY: the text is written only while `len` is 0, by the one thread that starts a session.
-unsafe impl Sync for SavedConfig {}
+/// A copy is never changed or freed, since any thread may be reading it when an attach brings
+/// the next one.
+static CONFIG: AtomicPtr<SavedConfig> = AtomicPtr::new(ptr::null_mut());
 
-impl SavedConfig {
-    fn replace(&self, text: &[u8]) {
-        self.len.store(0, SeqCst);
-        // SAFETY: see above. No session is running, so nothing has a reason to read the text.
-        self.len.store(sys::copy_prefix(unsafe { &mut *self.text.get() }, text), Release);
-    }
+fn save_config(text: &[u8]) -> Option<()> {
+    // SAFETY: the mapping is new, long enough and aligned, and zero is valid for every field.
+    let saved = unsafe { &mut *sys::map(size_of::<SavedConfig>())?.cast::<SavedConfig>() };
+    saved.len = sys::copy_prefix(&mut saved.text, text);
+    CONFIG.store(saved, Release);
+    Some(())
 }
-
-static CONFIG: SavedConfig =
-    SavedConfig { text: UnsafeCell::new([0; config::MAX_LEN]), len: AtomicUsize::new(0) };
 
 /// Empty until a session has been tried.
 pub(super) fn config() -> Config<'static> {
-    let len = CONFIG.len.load(Acquire);
-    // SAFETY: that much of the text is not written while the session lasts.
-    Config(unsafe { core::slice::from_raw_parts(CONFIG.text.get().cast(), len) })
+    // SAFETY: the pointer is null, or to a whole copy that stays as it is.
+    let saved = unsafe { CONFIG.load(Acquire).as_ref() };
+    Config(saved.and_then(|saved| saved.text.get(..saved.len)).unwrap_or_default())
 }
 
 /// The session, started if need be; `None` if this process is not traced.
@@ -120,19 +117,19 @@ fn prepare() -> Option<()> {
         prepare_with(
             environment::variable(config::VARIABLE)
                 .or_else(|| environment::variable(exec::CARRIED))?,
-        );
+        )?;
     }
     Some(())
 }
 
 /// Does what children of `fork` inherit.
-fn prepare_with(text: &[u8]) {
+fn prepare_with(text: &[u8]) -> Option<()> {
     const MADV_WIPEONFORK: usize = 18;
     extern "C" fn wipe() {
         // SAFETY: the child has one thread, and zero is valid for every field.
         unsafe { ptr::write_bytes((&raw const SESSION).cast_mut(), 0, 1) };
     }
-    CONFIG.replace(text);
+    save_config(text)?;
     // SAFETY: the session is whole pages of anonymous memory. Kernels before 4.14 and some
     // sandboxes cannot wipe them, and get a handler instead.
     unsafe {
@@ -143,12 +140,16 @@ fn prepare_with(text: &[u8]) {
     }
     thread::watch_exits();
     gate::configure(config());
+    Some(())
 }
 
 impl Session {
+    /// Before there is shared memory, this is a header that nobody reads.
     pub(super) fn header(&self) -> &Header {
-        // SAFETY: a session is handed out only once its header is mapped, which it stays.
-        unsafe { &*self.header.load(Relaxed) }
+        // SAFETY: every field is an atomic, for which zero is valid.
+        static UNSHARED: Header = unsafe { core::mem::zeroed() };
+        // SAFETY: the pointer is null, or to a header that stays mapped in this process.
+        unsafe { self.header.load(Relaxed).as_ref() }.unwrap_or(&UNSHARED)
     }
 
     /// The record clock, read after all that came before.

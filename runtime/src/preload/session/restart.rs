@@ -2,16 +2,16 @@
 //!
 //! So the next header takes the address of the last, which such a thread may still read.
 
-use super::{CONFIG, CONNECTED, SESSION, Session, connect, gate, prepare_with, sys};
+use super::{CONNECTED, SESSION, Session, connect, gate, prepare_with, save_config, sys};
 use crate::{config::Config, shared::HEADER_LEN};
 use core::sync::atomic::Ordering::*;
 
 /// Call once the session before is closed and retired.
 pub(crate) fn restart(config: Config<'_>) -> Option<()> {
     if super::config().0.is_empty() {
-        prepare_with(config.0);
+        prepare_with(config.0)?;
     } else {
-        CONFIG.replace(config.0);
+        save_config(config.0)?;
         gate::configure(super::config());
     }
     SESSION.stalled_at.store(0, Relaxed);
