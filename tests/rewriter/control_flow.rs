@@ -51,6 +51,17 @@ fn a_stripped_program_gives_the_same_slices_under_made_up_names() {
 }
 
 #[test]
+fn a_branch_to_an_empty_cold_part_does_not_join_two_functions() {
+    let build = Build::c(source("empty_cold_part.c")).flags(["-O1", "-fno-pic", "-no-pie", "-s"]);
+    let (tally, _) = same_output(&Scratch::new(), &need!(build.compile()));
+    let functions = tally.counts.iter().filter(|(name, _)| !name.contains('/'));
+    let mut counts: Vec<_> = functions.map(|it| *it.1).filter(|&count| count > 1).collect();
+    counts.sort_unstable();
+    assert_eq!(counts, [7, 11], "{}", tally.log);
+    assert_eq!(tally.log.matches("it shares code with another").count(), 2, "{}", tally.log);
+}
+
+#[test]
 fn flags_scratch_registers_and_vectors_survive() {
     let program = need!(Build::c(source("machine_state.c")).compile());
     let (tally, _) = same_output(&Scratch::new(), &program);

@@ -180,7 +180,12 @@ impl Sites {
         let site = self.get_mut(id)?;
         if !std::mem::replace(&mut site.is_throttled, true) {
             let (name, calls, total_ns) = (site.name.as_str().to_owned(), site.calls, site.total);
-            context.recorder.throttled(ThrottledSite { name, calls, total_ns });
+            context.recorder.throttled(ThrottledSite {
+                name,
+                calls,
+                total_ns,
+                ..ThrottledSite::default()
+            });
         }
         for thread in threads {
             thread.stacks.all_frames().for_each(|frame| frame.is_abandoned |= frame.site == id);

@@ -101,6 +101,22 @@ impl<'a> Frames<'a> {
         row.is_ok_and(|row| self.cfa(row.cfa()) == Some(Cfa::AT_ENTRY))
     }
 
+    /// Where the frame lies at an address of the FDE at an offset.
+    pub(crate) fn cfa_at(
+        &self,
+        offset: usize,
+        address: u64,
+        context: &mut UnwindContext<usize>,
+    ) -> Option<Cfa> {
+        let fde = self.fde(offset).ok()?;
+        let row = fde.unwind_info_for_address(&self.section, &self.bases, context, address).ok()?;
+        self.cfa(row.cfa())
+    }
+
+    fn fde(&self, offset: usize) -> gimli::Result<Fde<'a>> {
+        self.section.fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset)
+    }
+
     /// Appends the rows of the FDE at an offset.
     pub(crate) fn describe(
         &self,
@@ -109,10 +125,7 @@ impl<'a> Frames<'a> {
         out: &mut Rows,
     ) -> Result<Description, Hazard> {
         let unreadable = |_| Hazard::UnwindRules;
-        let fde = self
-            .section
-            .fde_from_offset(&self.bases, EhFrameOffset(offset), EhFrame::cie_from_offset)
-            .map_err(unreadable)?;
+        let fde = self.fde(offset).map_err(unreadable)?;
         if fde.is_signal_trampoline() || fde.cie().return_address_register().0 != RETURN_ADDRESS {
             return Err(Hazard::Convention);
         }

@@ -148,12 +148,19 @@ pub struct UntracedProcess {
     pub cause: String,
 }
 
-/// A function or loop that stopped recording, with what was seen of it until then.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A function or loop that stopped recording slices.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ThrottledSite {
     pub name: String,
+    /// The count and the time of its slices.
     pub calls: u64,
     pub total_ns: Nanos,
+    /// How often it ran after that.
+    #[serde(default)]
+    pub unrecorded_calls: u64,
+    /// An estimate of how long those runs took; `None` if they were neither counted nor timed.
+    #[serde(default)]
+    pub unrecorded_ns: Option<Nanos>,
 }
 
 #[cfg(test)]

@@ -102,6 +102,7 @@ fn a_function_throttled_in_every_rank_is_named_once() {
             name,
             calls: 10,
             total_ns: 50,
+            ..Default::default()
         });
         run.finish()
     });

@@ -1,6 +1,7 @@
 //! Joins cold parts to the functions they were split from, with or without symbols.
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
+use gimli::UnwindContext;
 
 use super::references::Links;
 use super::{Group, Survey, TableKind};
@@ -11,6 +12,8 @@ use crate::error::Hazard;
 #[derive(Clone, Copy)]
 struct Jump {
     from: usize,
+    /// The address of the instruction.
+    at: u64,
     to: usize,
     at_start: bool,
 }
@@ -18,19 +21,20 @@ struct Jump {
 impl Survey<'_> {
     pub(super) fn group_units(&mut self, links: &Links) {
         let mut sets = Sets::new(self.units.len());
-        let jumps = links.jumps.iter().filter_map(|&(from, target)| {
+        let jumps = links.jumps.iter().filter_map(|&(from, at, target)| {
             let to = self.unit_at(target)?;
-            Some(Jump { from, to, at_start: self.units[to].start == target })
+            Some(Jump { from, at, to, at_start: self.units[to].start == target })
         });
-        let jumps: Vec<_> = jumps.collect();
-        for &Jump { from, to, at_start } in &jumps {
+        let mut jumps: Vec<_> = jumps.collect();
+        self.drop_jumps_to_empty_parts(&mut jumps);
+        for &Jump { from, to, at_start, .. } in &jumps {
             if !at_start || self.units[to].is_fragment {
                 sets.join(from, to);
             }
         }
         let mut continued = self.join_cold_cases(links, &mut sets);
 
-        for &Jump { from, to, at_start } in &jumps {
+        for &Jump { from, to, at_start, .. } in &jumps {
             if sets.find(from) != sets.find(to) {
                 self.units[from].may_return = true;
             } else if at_start {
@@ -51,6 +55,31 @@ impl Survey<'_> {
         }
         self.groups.sort_unstable_by_key(|group| group.entry);
         self.refuse_shared_cold_parts(&jumps, &mut sets);
+    }
+
+    /// A branch that cannot be taken may lead to an empty cold part, which has the address of the
+    /// next function's. It shows in that the two ends disagree about the stack frame.
+    fn drop_jumps_to_empty_parts(&self, jumps: &mut Vec<Jump>) {
+        let to_fragment = |jump: &Jump| self.units[jump.to].is_fragment;
+        let mut sole_sources = HashMap::default();
+        for jump in jumps.iter().filter(|jump| to_fragment(jump)) {
+            let source = sole_sources.entry(jump.to).or_insert(Some(jump.from));
+            *source = source.filter(|&source| source == jump.from);
+        }
+        let mut context = UnwindContext::new();
+        let mut cfa =
+            |unit: usize, address| self.frames.cfa_at(self.units[unit].fde?, address, &mut context);
+        let is_contested = |jump: &Jump| to_fragment(jump) && sole_sources[&jump.to].is_none();
+        let mut agreeing = HashSet::default();
+        for jump in jumps.iter().filter(|jump| is_contested(jump)) {
+            let ends = cfa(jump.from, jump.at).zip(cfa(jump.to, self.units[jump.to].start));
+            if !jump.at_start || ends.is_none_or(|(here, there)| here == there) {
+                agreeing.insert((jump.from, jump.to));
+            }
+        }
+        // Where no source agrees, it is the unwind rules that are wrong.
+        let owned: HashSet<_> = agreeing.iter().map(|&(_, to)| to).collect();
+        jumps.retain(|jump| !owned.contains(&jump.to) || agreeing.contains(&(jump.from, jump.to)));
     }
 
     /// Joins the cold cases of switches, which only a table may lead to, and returns them.
@@ -84,11 +113,12 @@ impl Survey<'_> {
     fn add_groups(&mut self, joined: &[usize], continued: &HashSet<usize>) {
         let units = || joined.iter().copied();
         let may_return = units().any(|unit| self.units[unit].may_return);
-        let mut entries: Vec<_> = units().filter(|&unit| self.units[unit].is_entered).collect();
-        if entries.is_empty() {
-            entries
-                .extend(units().filter(|u| !self.units[*u].is_fragment && !continued.contains(u)));
-        }
+        // Without relocations, a pointer to a function in the data cannot be seen.
+        let is_entry = |index: &usize| {
+            let unit = &self.units[*index];
+            unit.is_entered || !unit.is_fragment && !continued.contains(index)
+        };
+        let mut entries: Vec<_> = units().filter(is_entry).collect();
         let hazard = match entries[..] {
             [entry] if !self.units[entry].is_fragment => {
                 units().find_map(|unit| self.units[unit].hazard)

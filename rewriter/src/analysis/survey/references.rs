@@ -11,7 +11,8 @@ use crate::error::Hazard;
 /// References between units, as (unit, address), kept until they are grouped.
 #[derive(Default)]
 pub(super) struct Links {
-    pub jumps: Vec<(usize, u64)>,
+    /// With the address of the jump itself in between.
+    pub jumps: Vec<(usize, u64, u64)>,
     pub labels: Vec<(usize, u64)>,
     /// Data that units with an indirect jump refer to.
     pub possible_tables: Vec<(usize, u64)>,
@@ -67,7 +68,7 @@ impl Survey<'_> {
                     if !range.contains(&target) =>
                 {
                     match (unit, self.unit_at(target)) {
-                        (Some(unit), Some(_)) => links.jumps.push((unit, target)),
+                        (Some(unit), Some(_)) => links.jumps.push((unit, instruction.ip(), target)),
                         _ => {
                             may_return = true;
                             self.note_entry(target);
