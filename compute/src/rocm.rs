@@ -1,10 +1,53 @@
-//! Finds files in the machine's ROCm installation.
+//! Finds files in the machine's ROCm installation, whether it came from packages or from wheels.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// A path under `$ROCM_PATH`, or under `/opt/rocm` if that is unset, if it exists.
+use crate::profile::search_paths::{
+    entries_starting_with, find_program, site_packages, site_packages_below,
+};
+
+/// Each of ROCm's wheels unpacks a part of an installation into a folder that starts with this, such
+/// as `_rocm_sdk_core` or `_rocm_profiler`.
+const WHEEL_PREFIX: &str = "_rocm_";
+
+/// `root`, and the folders of the other wheels if it is a wheel's.
+fn with_other_wheels(root: &Path) -> Vec<PathBuf> {
+    let is_wheel =
+        root.file_name().is_some_and(|name| name.to_string_lossy().starts_with(WHEEL_PREFIX));
+    let packages = root.parent().filter(|_| is_wheel);
+    let others = packages.map(|folder| entries_starting_with(folder, WHEEL_PREFIX));
+    [root.to_owned()].into_iter().chain(others.unwrap_or_default()).collect()
+}
+
+fn wheels_in(packages: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = PathBuf> {
+    packages.flat_map(|folder| entries_starting_with(&folder, WHEEL_PREFIX))
+}
+
+/// The folders of the installation that one of ROCm's programs belongs to. That of a wheel is a
+/// script in the environment's `bin`, which starts the real one.
+pub(crate) fn roots_of(program: &Path) -> Vec<PathBuf> {
+    let program = program.canonicalize().unwrap_or_default();
+    let Some(prefix) = program.ancestors().nth(2) else { return Vec::new() };
+    with_other_wheels(prefix).into_iter().chain(wheels_in(site_packages_below(prefix))).collect()
+}
+
+/// `$ROCM_PATH` if that is set. Else the installation of the `rocprofv3` on `PATH`, then the wheels
+/// of the Python environment, then `/opt/rocm`.
+pub(crate) fn roots() -> Vec<PathBuf> {
+    if let Some(root) = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty()) {
+        return with_other_wheels(root.as_ref());
+    }
+    let of_tool = find_program("rocprofv3".as_ref()).map(|tool| roots_of(&tool));
+    let wheels = wheels_in(site_packages());
+    of_tool.into_iter().flatten().chain(wheels).chain(["/opt/rocm".into()]).collect()
+}
+
+/// A path below the first of the [`roots`] that has it.
 pub(crate) fn find(relative: &str) -> Option<PathBuf> {
-    let root = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty());
-    let root = PathBuf::from(root.unwrap_or_else(|| "/opt/rocm".into()));
-    Some(root.join(relative)).filter(|path| path.exists())
+    roots().iter().map(|root| root.join(relative)).find(|path| path.exists())
+}
+
+/// The libraries whose file names start with `name`, in the order of the [`roots`].
+pub(crate) fn libraries(name: &str) -> Vec<PathBuf> {
+    roots().iter().flat_map(|root| entries_starting_with(&root.join("lib"), name)).collect()
 }

@@ -78,7 +78,8 @@ fn an_nvidia_workload_has_a_roofline_and_its_names_stay_text() {
 
     let shown = analyze(&scratch, &input, "--roofline r.svg").succeeds().stdout;
     assert!(verdict_of(&shown).ends_with("VALU F64 compute 20000 25000 GFLOP/s 80.0% bound by it"));
-    assert!(shown.contains(&format!("{LEFT_OUT}tensor cores and F16.")), "{shown}");
+    // This workload has no counters of the tensor cores.
+    assert!(shown.contains(&format!("{LEFT_OUT}VALU F16, Tensor F64, Tensor TF32")), "{shown}");
     let svg = scratch.read("r.svg");
     assert!(
         svg.contains("=k&lt;a&amp;b&gt;")

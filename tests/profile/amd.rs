@@ -80,9 +80,9 @@ fn every_panel_is_collected_as_it_was_recorded() {
 }
 
 #[test]
-fn both_layouts_and_old_tools_give_the_same_table() {
+fn both_layouts_give_the_same_table() {
     let scratch = Scratch::new();
-    let table = |name: &str, layout, setting| {
+    let table = |name: &str, layout| {
         profile(&scratch, "vcopy_MI200")?
             .args([
                 "-b",
@@ -95,16 +95,14 @@ fn both_layouts_and_old_tools_give_the_same_table() {
                 "--",
                 "true",
             ])
-            .env(setting, "1")
             .succeeds();
         analyze(&scratch, name, &format!("{name}-out")).succeeds();
         Some(rows(scratch.path(format!("{name}-out/2.1_System_Speed-of-Light.csv"))))
     };
-    let wide = need!(table("wide", "csv", "UNUSED"));
+    let wide = need!(table("wide", "csv"));
     let occupancy = wide.iter().find(|row| row["Metric"] == "Wavefront Occupancy").unwrap();
     assert!(occupancy["Avg"].parse::<f64>().unwrap() > 0.0);
-    assert_eq!(need!(table("long", "rocpd", "UNUSED")), wide);
-    assert_eq!(need!(table("old", "csv", "REPLAY_OLD")), wide);
+    assert_eq!(need!(table("long", "rocpd")), wide);
 }
 
 #[test]

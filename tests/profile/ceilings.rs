@@ -1,14 +1,14 @@
-//! The ceilings' kernels, compiled by the real hiprtc and launched by the real HIP runtime. The HSA
-//! double runs no code, so this checks everything but what the kernels achieve.
+//! The ceilings' kernels, compiled by the real hiprtc and launched by the real HIP runtime. The
+//! stand-in driver runs no code, so this checks everything but what the kernels achieve.
 
-use rocsys_test_support::{HsaDouble, Scratch, need};
+use rocsys_test_support::{KfdDouble, Scratch, need};
 
 use crate::{RATES, analyze, column, profile, rows};
 
 #[test]
 fn a_ceiling_is_the_work_of_the_fastest_kernel_over_its_time() {
     let scratch = Scratch::new();
-    let gpu = need!(HsaDouble::new(&scratch)).gpus(2);
+    let gpu = need!(KfdDouble::new(&scratch)).gpus(2);
     let gpu = gpu.kernel_ns("copy_2", 3_000_000).kernel_ns("copy_", 30_000_000);
     let run = need!(profile(&scratch, "vcopy_MI200"))
         .args(["-b", "4.1.8", "-p", "w", "--device", "1", "--", "true"])
@@ -37,7 +37,7 @@ fn the_kernels_compile_for_other_architectures() {
         let scratch = Scratch::new();
         let run = need!(profile(&scratch, recording))
             .args(["-b", "0", "-p", "w", "--", "true"])
-            .on(&need!(HsaDouble::new(&scratch)))
+            .on(&need!(KfdDouble::new(&scratch)))
             .succeeds();
         // The double is a gfx90a, so the code gets as far as being refused by it.
         assert!(!run.stderr.contains("hiprtc"), "{run}");

@@ -1,104 +1,158 @@
-// Stands in for both NVIDIA's driver and CUPTI: the calls that `profile` makes, with structures of
-// the real sizes. `double_launch` plays a kernel that takes `n` microseconds and whose every
-// counter reads 1000 n. With CUDA_DOUBLE_DENY set, counters are refused as for an ordinary user.
+// Stands in for both NVIDIA's driver and CUPTI, by NVIDIA's own headers. Which counters a chip has,
+// and how many passes they take, is left to the real CUPTI, which can tell that without a GPU.
+// `double_launch` plays a kernel that takes `n` microseconds and whose counters read 1000 n.
+//
+// CUDA_DOUBLE_CUPTI       the path of the real library
+// CUDA_DOUBLE_CHIP        such as GH100, with CUDA_DOUBLE_CAPABILITY such as 90
+// CUDA_DOUBLE_TENSOR      the tensor instructions that kernels use, such as "hmma imma"
+// CUDA_DOUBLE_DENY        if set, counters are refused as for an ordinary user
 
+#define _GNU_SOURCE
+#include <cuda.h>
+#include <cupti.h>
+#include <cupti_profiler_host.h>
+#include <cupti_range_profiler.h>
+#include <cupti_target.h>
 #include <dlfcn.h>
-#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
-typedef uint64_t word;
-enum { INVALID_PARAMETER = 1, MAX_LIMIT_REACHED = 12, INSUFFICIENT_PRIVILEGES = 35 };
+static CUpti_CallbackFunc on_call;
+static CUpti_BuffersCallbackRequestFunc lend;
+static CUpti_BuffersCallbackCompleteFunc receive;
+static CUpti_ActivityKernel10 records[64];
+static unsigned recorded, is_counting, ranges, last;
 
-static void (*on_call)(void*, unsigned, unsigned, void*);
-static void (*lend)(char**, size_t*, size_t*);
-static void (*receive)(void*, unsigned, char*, size_t, size_t);
-static struct Record {
-    uint32_t kind, registers_above_16, unused[2];
-    word start, end, completed;
-    uint32_t device, context, stream, grid[3], block[3], memory[4], correlation;
-    word grid_id;
-    const char* symbol;
-    word more[5];
-    uint32_t limit, graph;
-} records[64];
-static unsigned recorded, is_counting, ranges, last, passes;
-
-int cuInit(unsigned flags) {
+CUresult cuInit(unsigned flags) {
     const char* path = getenv("CUDA_INJECTION64_PATH");
     if (path) ((int (*)(void))dlsym(dlopen(path, RTLD_NOW), "InitializeInjection"))();
     return flags;
 }
-int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
-int cuDeviceGetName(char* name) { return strcpy(name, "NVIDIA H200"), 0; }
-int cuDeviceGetAttribute(int* value, int which) { return *value = which == 75 ? 9 : which == 76 ? 0 : 32, 0; }
-int cuCtxGetDevice(int* device) { return *device = 0, 0; }
-int cuStreamIsCapturing(word stream, int* status) { return *status = stream == 7, 0; }
+CUresult cuDriverGetVersion(int* version) { return *version = 13000, 0; }
+CUresult cuDeviceGetCount(int* count) { return *count = 1, 0; }
+CUresult cuDeviceGetName(char* name, int length, CUdevice device) {
+    return strncpy(name, "NVIDIA H200", length), device;
+}
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute which, CUdevice device) {
+    int capability = atoi(getenv("CUDA_DOUBLE_CAPABILITY"));
+    *value = which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR   ? capability / 10
+             : which == CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR ? capability % 10
+                                                                     : 32;
+    return device;
+}
+CUresult cuCtxGetDevice(CUdevice* device) { return *device = 0, 0; }
+CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus* status) {
+    return *status = stream == (CUstream)7, 0;
+}
 
-int cuptiGetResultString(int status, const char** text) { return *text = status ? "REFUSED" : "", 0; }
-int cuptiSubscribe(void* handle, void* callback) { return on_call = callback, !handle; }
-int cuptiEnableCallback(void) { return 0; }
-int cuptiActivityRegisterCallbacks(void* first, void* second) { return lend = first, receive = second, 0; }
-int cuptiActivityEnable(int kind) { return kind != 3; }
-int cuptiActivityGetNumDroppedRecords(void) { return 0; }
-int cuptiActivityGetNextRecord(char* buffer, size_t used, char** record) {
-    *record = *record ? *record + sizeof *records : buffer;
-    return *record < buffer + used ? 0 : MAX_LIMIT_REACHED;
+// For the ceilings: no code runs, and every kernel takes a millisecond.
+#define SUCCEEDS(name) __asm__(".globl " #name "\n.set " #name ", succeed");
+__attribute__((used)) static int succeed(void) { return 0; }
+SUCCEEDS(cuDevicePrimaryCtxRetain) SUCCEEDS(cuDevicePrimaryCtxRelease_v2) SUCCEEDS(cuCtxSetCurrent)
+SUCCEEDS(cuMemAlloc_v2) SUCCEEDS(cuMemsetD8_v2) SUCCEEDS(cuMemFree_v2) SUCCEEDS(cuLaunchKernel)
+SUCCEEDS(cuEventCreate) SUCCEEDS(cuEventRecord) SUCCEEDS(cuEventSynchronize)
+SUCCEEDS(cuModuleLoadData) SUCCEEDS(cuModuleGetFunction)
+SUCCEEDS(cuptiEnableCallback) SUCCEEDS(cuptiActivityGetNumDroppedRecords)
+CUresult cuMemGetInfo(size_t* free, size_t* total) { return *free = *total = 8ull << 30, 0; }
+// NVRTC asks any driver that it finds for its cache.
+CUresult cuGetExportTable(const void** table, const CUuuid* id) {
+    return *table = NULL, id ? CUDA_ERROR_NOT_FOUND : CUDA_ERROR_INVALID_VALUE;
+}
+#undef cuEventElapsedTime
+CUresult cuEventElapsedTime(float* milliseconds) { return *milliseconds = 1, 0; }
+
+CUptiResult cuptiGetResultString(CUptiResult status, const char** text) {
+    return *text = status ? "REFUSED" : "", 0;
+}
+CUptiResult cuptiSubscribe(CUpti_SubscriberHandle* handle, CUpti_CallbackFunc callback, void* user) {
+    return on_call = callback, !handle || user;
+}
+CUptiResult cuptiActivityRegisterCallbacks(CUpti_BuffersCallbackRequestFunc first,
+                                           CUpti_BuffersCallbackCompleteFunc second) {
+    return lend = first, receive = second, 0;
+}
+CUptiResult cuptiActivityEnable(CUpti_ActivityKind kind) { return kind != CUPTI_ACTIVITY_KIND_KERNEL; }
+CUptiResult cuptiActivityGetNextRecord(uint8_t* buffer, size_t used, CUpti_Activity** record) {
+    uint8_t* next = *record ? (uint8_t*)*record + sizeof *records : buffer;
+    *record = (CUpti_Activity*)next;
+    return next < buffer + used ? 0 : CUPTI_ERROR_MAX_LIMIT_REACHED;
 }
 // Records arrive in no promised order, so these go backwards.
-int cuptiActivityFlushAll(void) {
-    char* buffer;
+CUptiResult cuptiActivityFlushAll(uint32_t flags) {
+    uint8_t* buffer;
     size_t size, most;
     lend(&buffer, &size, &most);
-    for (unsigned i = 0; i < recorded; i++) ((struct Record*)buffer)[i] = records[recorded - 1 - i];
+    for (unsigned i = 0; i < recorded; i++)
+        ((CUpti_ActivityKernel10*)buffer)[i] = records[recorded - 1 - i];
     receive(0, 0, buffer, size, recorded * sizeof *records);
-    return 0;
+    return flags != CUPTI_ACTIVITY_FLAG_FLUSH_FORCED;
 }
 
-#define CUPTI(name, size, action)                                                                  \
-    int cupti##name(word* field) {                                                                 \
-        if (field[0] != size) return INVALID_PARAMETER;                                            \
+static CUptiResult ask_real(const char* name, void* parameters) {
+    void* real = dlopen(getenv("CUDA_DOUBLE_CUPTI"), RTLD_NOW | RTLD_DEEPBIND);
+    return ((CUptiResult(*)(void*))dlsym(real, name))(parameters);
+}
+
+static double reading(const char* counter) {
+    const char* used = getenv("CUDA_DOUBLE_TENSOR");
+    if (!strstr(counter, "inst_executed_pipe_tensor")) return 1000.0 * last;
+    char family[5] = {0};
+    memcpy(family, strstr(counter, "mma") - 1, 4);
+    // As on an A100 or H100, even a kernel without matrices has some vector F16 instructions here.
+    int capability = atoi(getenv("CUDA_DOUBLE_CAPABILITY"));
+    int others = *family == 'h' && (capability == 80 || capability == 90);
+    return others + (!strstr(counter, "hfma2") && used && strstr(used, family));
+}
+
+#define CUPTI(name, Structure, action)                                                             \
+    CUptiResult cupti##name(CUpti_##Structure##_Params* p) {                                       \
+        if (p->structSize != CUpti_##Structure##_Params_STRUCT_SIZE || p->pPriv)                   \
+            return CUPTI_ERROR_INVALID_PARAMETER;                                                  \
         action;                                                                                    \
         return 0;                                                                                  \
     }
-CUPTI(ProfilerInitialize, 16, if (getenv("CUDA_DOUBLE_DENY")) return INSUFFICIENT_PRIVILEGES)
-CUPTI(DeviceGetChipName, 32, field[3] = (word) "GH100")
-CUPTI(ProfilerGetCounterAvailability, 40, field[3] = 8)
-CUPTI(ProfilerHostInitialize, 48, passes = 0)
-CUPTI(ProfilerHostDeinitialize, 24, )
-CUPTI(ProfilerHostConfigAddMetrics, 40, passes++)
-CUPTI(ProfilerHostGetConfigImageSize, 32, field[3] = 8)
-CUPTI(ProfilerHostGetConfigImage, 40, )
-CUPTI(ProfilerHostGetNumOfPasses, 40, field[4] = passes)
-CUPTI(RangeProfilerEnable, 32, )
-CUPTI(RangeProfilerDisable, 24, )
-CUPTI(RangeProfilerGetCounterDataSize, 64, field[7] = 8)
-CUPTI(RangeProfilerCounterDataImageInitialize, 40, ranges = 0)
-CUPTI(RangeProfilerSetConfig, 90, )
-CUPTI(RangeProfilerStart, 24, is_counting = 1)
-CUPTI(RangeProfilerStop, 41, is_counting = 0)
-CUPTI(RangeProfilerDecodeData, 32, )
-CUPTI(RangeProfilerGetCounterDataInfo, 40, field[4] = ranges)
-CUPTI(ProfilerHostEvaluateToGpuValues, 72,
-      for (word i = 0; i < field[7]; i++)((double*)field[8])[i] = 1000.0 * last)
+#define REAL(name, first) CUPTI(ProfilerHost##name, Profiler_Host_##name, first; return ask_real(__func__, p))
+#define RANGE(name, action) CUPTI(RangeProfiler##name, RangeProfiler_##name, action)
+CUPTI(ProfilerInitialize, Profiler_Initialize,
+      if (getenv("CUDA_DOUBLE_DENY")) return CUPTI_ERROR_INSUFFICIENT_PRIVILEGES)
+CUPTI(DeviceGetChipName, Device_GetChipName, p->pChipName = getenv("CUDA_DOUBLE_CHIP"))
+CUPTI(ProfilerGetCounterAvailability, Profiler_GetCounterAvailability,
+      p->counterAvailabilityImageSize = 8)
+REAL(Initialize, p->pCounterAvailabilityImage = NULL)
+REAL(Deinitialize, )
+REAL(ConfigAddMetrics, )
+REAL(GetConfigImageSize, )
+REAL(GetConfigImage, )
+REAL(GetNumOfPasses, )
+CUPTI(ProfilerHostEvaluateToGpuValues, Profiler_Host_EvaluateToGpuValues,
+      for (size_t i = 0; i < p->numMetrics; i++) p->pMetricValues[i] = reading(p->ppMetricNames[i]))
+RANGE(Enable, )
+RANGE(Disable, )
+RANGE(GetCounterDataSize, p->counterDataSize = 8)
+CUPTI(RangeProfilerCounterDataImageInitialize, RangeProfiler_CounterDataImage_Initialize, ranges = 0)
+RANGE(SetConfig, if (p->range != CUPTI_AutoRange || p->replayMode != CUPTI_KernelReplay ||
+                     p->minNestingLevel != 1 || p->passIndex) return CUPTI_ERROR_INVALID_PARAMETER)
+RANGE(Start, is_counting = 1)
+RANGE(Stop, is_counting = 0)
+RANGE(DecodeData, )
+RANGE(GetCounterDataInfo, p->numTotalRanges = ranges)
 
 // `how` is 'r' to run, 'f' to fail, or 'g' to be captured into a graph, which then runs.
 void double_launch(const char* symbol, unsigned n, char how) {
-    struct {
-        word function;
-        uint32_t grid[3], block[3], shared;
-        word stream;
-    } arguments = {0, {4, 2, 1}, {64, 1, 1}, 0, how == 'g' ? 7 : 0};
-    int result = how == 'f';
-    word call[] = {0, (word) "cuLaunchKernel", (word)&arguments, (word)&result, (word)symbol, 1};
-    if (on_call) on_call(0, 1, 307, call);
+    cuLaunchKernel_params arguments = {0, 4, 2, 1, 64, 1, 1, .hStream = how == 'g' ? (CUstream)7 : 0};
+    CUresult result = how == 'f';
+    CUpti_CallbackData call = {CUPTI_API_ENTER, "cuLaunchKernel", &arguments, &result, symbol,
+                               .context = (CUcontext)1};
+    CUpti_CallbackId id = CUPTI_DRIVER_TRACE_CBID_cuLaunchKernel;
+    if (on_call) on_call(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &call);
     if (is_counting && how == 'r') ranges++, last = n;
-    call[0] = 1;
-    if (on_call) on_call(0, 1, 307, call);
+    call.callbackSite = CUPTI_API_EXIT;
+    if (on_call) on_call(0, CUPTI_CB_DOMAIN_DRIVER_API, id, &call);
     if (how == 'f') return;
-    word start = 1800000000000000001 + recorded * 1000000;
-    records[recorded] = (struct Record){3, .start = start, .end = start + 1000 * n,
-                                        .grid = {4, 2, 1}, .block = {64, 1, 1},
-                                        .correlation = recorded, .symbol = symbol, .graph = how == 'g'};
+    uint64_t start = 1800000000000000001 + recorded * 1000000;
+    records[recorded] = (CUpti_ActivityKernel10){
+        CUPTI_ACTIVITY_KIND_KERNEL, .start = start, .end = start + 1000 * n,
+        .gridX = 4, .gridY = 2, .gridZ = 1, .blockX = 64, .blockY = 1, .blockZ = 1,
+        .correlationId = recorded, .name = symbol, .graphId = how == 'g'};
     recorded++;
 }

@@ -2,7 +2,9 @@
 
 mod amd;
 mod ceilings;
+mod flags;
 mod nvidia;
+mod releases;
 
 use std::collections::BTreeMap;
 use std::path::Path;

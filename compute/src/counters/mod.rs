@@ -30,6 +30,7 @@ mod instance;
 mod plan;
 mod set;
 
+pub(crate) use definitions::Schema;
 pub use definitions::{Definition, Definitions, Source};
 pub use device::{Device, Extent};
 pub use expression::Expression;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 
 use super::device::block_slots;
-use super::{CounterError, CounterSet, Device};
+use super::{CounterError, CounterSet, Device, Schema};
 
 const ACCUMULATOR_SUFFIX: &str = "_ACCUM";
 
@@ -40,6 +40,13 @@ impl Needs {
         self.levels.values_mut().for_each(|companions| companions.retain(&mut keep));
         removed
     }
+
+    /// Removes, and returns, the counters that need [`Pass::extra_definitions`].
+    pub(crate) fn remove_channels_and_levels(&mut self) -> BTreeSet<String> {
+        let is_extra = |name: &String| channel_of(name).is_some() || level_of(name).is_some();
+        let levels = std::mem::take(&mut self.levels).into_keys();
+        self.counters.extract_if(.., is_extra).chain(levels).collect()
+    }
 }
 
 /// The counters of one run of the application.
@@ -55,7 +62,7 @@ pub struct Pass {
 }
 
 impl Pass {
-    /// The content of `perfmon/<name>.txt`, which `rocprofv3 -i` reads.
+    /// The content of `perfmon/<name>.txt`, in the text form of `rocprofv3 -i`.
     pub fn input_file(&self) -> String {
         format!("pmc: {}\n\ngpu:\nrange:\nkernel:\n", self.counters.join(" "))
     }
@@ -63,6 +70,11 @@ impl Pass {
     /// A definitions file for this pass's channels and accumulator, which ROCm's own file lacks;
     /// `None` if it has neither.
     pub fn extra_definitions(&self, device: &Device) -> Option<String> {
+        self.definitions_in(Schema::Listed, device)
+    }
+
+    pub(crate) fn definitions_in(&self, schema: Schema, device: &Device) -> Option<String> {
+        let architecture = device.architecture();
         let per_die = device.channels_per_die();
         let mut entries = String::new();
         for name in &self.counters {
@@ -75,14 +87,24 @@ impl Pass {
             } else {
                 continue;
             };
-            let _ = write!(
-                entries,
-                "  - name: \"{name}\"\n    description: \"{expression}\"\n    properties: []\n    \
-                 definitions:\n    - architectures: [{}]\n      expression: \"{expression}\"\n",
-                device.architecture()
-            );
+            let _ = match schema {
+                Schema::Listed => write!(
+                    entries,
+                    "  - name: \"{name}\"\n    description: \"{expression}\"\n    properties: []\n    \
+                     definitions:\n    - architectures: [{architecture}]\n      \
+                     expression: \"{expression}\"\n"
+                ),
+                Schema::Keyed => write!(
+                    entries,
+                    "\"{name}\":\n  architectures:\n    {architecture}:\n      \
+                     expression: \"{expression}\"\n  description: \"{expression}\"\n"
+                ),
+            };
         }
-        let head = "rocprofiler-sdk:\n  counters-schema-version: 1\n  counters:\n";
+        let head = match schema {
+            Schema::Listed => "rocprofiler-sdk:\n  counters-schema-version: 1\n  counters:\n",
+            Schema::Keyed => "",
+        };
         (!entries.is_empty()).then(|| format!("{head}{entries}"))
     }
 

@@ -1,5 +1,7 @@
 //! What differs between GPU architectures, as data, and the work that the roofline counts on each.
 
+use super::nvidia::Capability;
+
 /// How the L2 cache's counters tell the sizes of reads from memory.
 #[derive(Clone, Copy)]
 pub(crate) enum ReadSizes {
@@ -110,9 +112,6 @@ const INSTINCT: [Instinct; 4] = [
         roofline_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::Counted },
     },
 ];
-
-/// NVIDIA's workloads have the rows of this architecture, so that `4.1.9` is HBM Bandwidth.
-const ROWS_FOR_NVIDIA: &Instinct = &INSTINCT[2];
 
 pub(crate) const TIME: &str = "(End_Timestamp - Start_Timestamp)";
 pub(crate) const L2_REQUESTS: &str = "(TCP_TCC_READ_REQ_sum + TCP_TCC_WRITE_REQ_sum \
@@ -260,32 +259,8 @@ impl Instinct {
     }
 }
 
-/// What CUPTI counts for a row of table 4.1, by the row's label.
-fn nvidia_work(label: &str) -> Option<String> {
-    let operations = |precision: char| {
-        let [add, multiply, fused] = ["add", "mul", "fma"].map(|name| {
-            format!("smsp__sass_thread_inst_executed_op_{precision}{name}_pred_on.sum")
-        });
-        format!("{add} + {multiply} + 2 * {fused}")
-    };
-    match label {
-        "VALU F32" => Some(operations('f')),
-        "VALU F64" => Some(operations('d')),
-        "HBM" => Some("dram__bytes_read.sum + dram__bytes_write.sum".into()),
-        "L2" => Some("lts__t_bytes.sum".into()),
-        _ => None,
-    }
-}
-
 /// The rows of table 4.1 for an Instinct architecture, or for NVIDIA's `sm_<n>`.
 pub(crate) fn roofline_rates(architecture: &str) -> Option<Vec<Rate>> {
-    if !architecture.starts_with("sm_") {
-        return Instinct::named(architecture).map(Instinct::rates);
-    }
-    let for_nvidia = |rate: Rate| Rate {
-        work: nvidia_work(&rate.label),
-        nominal_ceiling: "None".into(),
-        ..rate
-    };
-    Some(ROWS_FOR_NVIDIA.rates().into_iter().map(for_nvidia).collect())
+    let instinct = || Instinct::named(architecture).map(Instinct::rates);
+    Capability::of(architecture).map(Capability::rates).or_else(instinct)
 }

@@ -8,6 +8,7 @@ mod block_id;
 mod built_in;
 pub(crate) mod evaluate;
 pub(crate) mod formula;
+pub(crate) mod nvidia;
 pub(crate) mod panel;
 mod panel_file;
 pub(crate) mod program;

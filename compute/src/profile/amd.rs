@@ -6,29 +6,30 @@ use std::process::Command;
 use std::time::Instant;
 
 use super::Run;
-use super::application::{files_ending_in, find_program, read_output, scratch_directory};
+use super::application::{files_ending_in, read_output, scratch_directory};
 use super::pass_table::PassTable;
+use super::rocprofv3::Rocprofv3;
 use super::rocprofv3_agents::Agent;
 use super::rocprofv3_output::read_pass;
 use super::system::Gpu;
-use crate::counters::{CounterSet, Definitions, Device, Needs, Pass, plan_passes};
+use crate::counters::{CounterSet, Definitions, Device, Needs, Pass, Schema, plan_passes};
 use crate::metrics::Panels;
 use crate::pc_sampling::Method;
 use crate::workload::format::SAMPLES;
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 /// Every GPU has these, and analysis checks and normalises by them.
 const BASIC_COUNTERS: [&str; 2] = ["GRBM_GUI_ACTIVE", "SQ_WAVES"];
 const BUILT_IN_ARCHITECTURES: [&str; 4] = ["gfx908", "gfx90a", "gfx950", "gfx942"];
 
 pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
-    let tool = find_program("rocprofv3".as_ref()).or_else(|| rocm::find("bin/rocprofv3"));
-    let tool = tool.ok_or_else(|| {
-        Error::new(
-            "found neither an NVIDIA GPU nor rocprofv3; on an AMD GPU, install ROCm 6.2 or later \
-             and put rocprofv3 on PATH or set ROCM_PATH",
-        )
-    })?;
+    let tool = Rocprofv3::find()?;
+    if run.options.wants_pc_samples() {
+        tool.require("--pc-sampling-method", "PC sampling", "6.4")?;
+        if run.options.sampling_method == Some(Method::Stochastic) {
+            tool.require("--agent-index", "stochastic PC sampling", "7.0")?;
+        }
+    }
     // A plan depends on the GPU. Where the driver does not settle which that is, a first pass does.
     let mut agent = None;
     let device = match only_kind_of_gpu() {
@@ -40,7 +41,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
             agent.insert(count(run, &tool, &first, None)?).device.clone()
         }
     };
-    let mut passes = plan(run, &tool, &device)?;
+    let (mut passes, schema) = plan(run, &tool, &device)?;
     let unleveled = passes.iter_mut().filter(|pass| pass.accumulator.is_none());
     unleveled.zip(run.passes.len()..).for_each(|(pass, n)| pass.name = format!("pmc_perf_{n}"));
 
@@ -50,7 +51,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         let size = pass.counters.len();
         let plural = if size == 1 { "" } else { "s" };
         announce(run, total, &format!("{}, {size} counter{plural}", pass.name), since);
-        agent = Some(count(run, &tool, pass, Some(&device))?);
+        agent = Some(count(run, &tool, pass, Some((&device, schema)))?);
     }
     let gpu = agent.ok_or_else(|| run.no_launch_error())?.gpu;
     if run.options.wants_pc_samples() {
@@ -83,16 +84,18 @@ fn same_kind(one: &Device, other: &Device) -> bool {
     (one.architecture(), one.dies()) == (other.architecture(), other.dies())
 }
 
-fn needs(run: &Run, architecture: &str, l2_channels: u64) -> Result<Needs> {
-    let panels = Panels::load(architecture, run.options.config_dir.as_deref())?;
-    panels.needs(&run.options.blocks, l2_channels as u32)
-}
-
-/// Refuses, before any run, ids that no architecture has.
+/// Refuses, before any run, ids and sets that no architecture has.
 fn check_blocks(run: &Run) -> Result<()> {
+    let check = |architecture| {
+        let panels = Panels::load(architecture, run.options.config_dir.as_deref())?;
+        match run.options.set {
+            Some(set) => set.resolve(&panels).map(drop),
+            None => panels.needs(&run.options.blocks, 1).map(drop),
+        }
+    };
     let mut outcome = Ok(());
     for architecture in BUILT_IN_ARCHITECTURES {
-        outcome = needs(run, architecture, 1).map(drop);
+        outcome = check(architecture);
         if outcome.is_ok() {
             break;
         }
@@ -100,37 +103,32 @@ fn check_blocks(run: &Run) -> Result<()> {
     outcome
 }
 
-fn plan(run: &Run, tool: &Path, device: &Device) -> Result<Vec<Pass>> {
-    let mut needs = needs(run, device.architecture(), device.dies() * device.channels_per_die())?;
+/// The passes, and the schema in which the tool reads further definitions.
+fn plan(run: &mut Run, tool: &Rocprofv3, device: &Device) -> Result<(Vec<Pass>, Schema)> {
+    let panels = run.choose_blocks(device.architecture())?;
+    let mut needs =
+        panels.needs(&run.blocks, (device.dies() * device.channels_per_die()) as u32)?;
     needs.counters.extend(BASIC_COUNTERS.map(String::from));
     for pass in &run.passes {
         needs.counters.retain(|name| !pass.counters.contains(name));
     }
-    let beside_tool = tool.with_file_name("../share/rocprofiler-sdk/counter_defs.yaml");
-    let path =
-        Definitions::installed_path().ok().or(Some(beside_tool).filter(|path| path.exists()));
     // Without definitions that can be read, rocprofv3 is the judge of what exists.
-    let available = path.and_then(|path| {
-        let set = Definitions::load(&path).and_then(|all| CounterSet::new(&all, device));
-        set.inspect_err(|error| run.warn(format!("planning without counter definitions: {error}")))
-            .ok()
+    let mut schema = if tool.has("--agent-index") { Schema::Listed } else { Schema::Keyed };
+    let available = tool.definitions_path().and_then(|path| {
+        let definitions = Definitions::load(&path)?;
+        schema = definitions.schema();
+        CounterSet::new(&definitions, device)
     });
+    let available = available
+        .inspect_err(|error| run.warn(format!("planning without counter definitions: {error}")))
+        .ok();
     if let Some(available) = &available {
-        warn_of_missing(run, "this ROCm does not define", needs.remove_unavailable(available));
+        run.warn_of_missing("this ROCm does not define", needs.remove_unavailable(available));
     }
-    Ok(plan_passes(&needs, available.as_ref())?)
-}
-
-fn warn_of_missing(run: &Run, cause: &str, names: impl IntoIterator<Item = String>) {
-    let names: Vec<String> = names.into_iter().collect();
-    if !names.is_empty() {
-        let list = names.join(", ");
-        let list = crate::table::shorten(&list, 200);
-        run.warn(format!(
-            "{cause} {} counters, so their metrics will be empty: {list}",
-            names.len()
-        ));
+    if !tool.has("--extra-counters") {
+        run.warn_of_missing("ROCm before 6.4 cannot read", needs.remove_channels_and_levels());
     }
+    Ok((plan_passes(&needs, available.as_ref())?, schema))
 }
 
 fn execute(run: &Run, pass: &str, command: &mut Command, output: &Path) -> Result<()> {
@@ -140,16 +138,25 @@ fn execute(run: &Run, pass: &str, command: &mut Command, output: &Path) -> Resul
 }
 
 /// Runs and keeps one pass. Returns the first GPU that ran a kernel.
-fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) -> Result<Agent> {
+fn count(
+    run: &mut Run,
+    tool: &Rocprofv3,
+    pass: &Pass,
+    planned_for: Option<(&Device, Schema)>,
+) -> Result<Agent> {
     let scratch = scratch_directory()?;
     let write = |name: &str, text: &str| {
         let path = scratch.path().join(name);
         fs::write(&path, text).map_err(|error| Error::in_file(&path, error)).map(|()| path)
     };
-    let mut command = Command::new(tool);
+    let mut command = tool.command();
     let request = pass.input_file();
-    command.args(["-A", "absolute", "-i"]).arg(write(&format!("{}.txt", pass.name), &request)?);
-    if let Some(definitions) = planned_for.and_then(|device| pass.extra_definitions(device)) {
+    match tool.has("--pmc") {
+        true => command.arg("--pmc").args(&pass.counters),
+        false => command.arg("-i").arg(write(&format!("{}.txt", pass.name), &request)?),
+    };
+    let definitions = planned_for.and_then(|(device, schema)| pass.definitions_in(schema, device));
+    if let Some(definitions) = definitions {
         command.arg("--extra-counters").arg(write("extra_counters.yaml", &definitions)?);
     }
     if let Some(pattern) = run.options.kernel_pattern() {
@@ -170,7 +177,7 @@ fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) 
             false => Error::new(format!("pass {} failed: rocprofv3 wrote no counters", pass.name)),
         });
     };
-    let expected = planned_for.unwrap_or(&agent.device);
+    let expected = planned_for.map_or(&agent.device, |(device, _)| device);
     if let Some(other) = output.agents.values().find(|other| !same_kind(&other.device, expected)) {
         return Err(Error::new(format!(
             "kernels ran on GPUs of two kinds, {} and {}; choose one with HIP_VISIBLE_DEVICES",
@@ -179,7 +186,7 @@ fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) 
         )));
     }
     let missing = pass.counters.iter().filter(|name| !output.counters.contains(name)).cloned();
-    warn_of_missing(run, "rocprofv3 did not return", missing);
+    run.warn_of_missing("rocprofv3 did not return", missing);
     let (name, accumulator) = (pass.name.clone(), pass.accumulator.clone());
     let table =
         PassTable { name, request, accumulator, counters: output.counters, rows: output.rows };
@@ -187,8 +194,9 @@ fn count(run: &mut Run, tool: &Path, pass: &Pass, planned_for: Option<&Device>) 
     Ok(agent)
 }
 
-fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
-    let can_snapshot = !matches!(&*gpu.architecture, "gfx908" | "gfx90a");
+fn sample(run: &Run, tool: &Rocprofv3, gpu: &Gpu) -> Result<()> {
+    let can_snapshot =
+        !matches!(&*gpu.architecture, "gfx908" | "gfx90a") && tool.has("--agent-index");
     let usual = if can_snapshot { Method::Stochastic } else { Method::HostTrap };
     let method = run.options.sampling_method.unwrap_or(usual);
     // Both give each compute unit one or two thousand samples a second.
@@ -198,7 +206,7 @@ fn sample(run: &Run, tool: &Path, gpu: &Gpu) -> Result<()> {
     };
     let interval = run.options.sampling_interval.unwrap_or(usual).to_string();
     let scratch = scratch_directory()?;
-    let mut command = Command::new(tool);
+    let mut command = tool.command();
     command.args(["--pc-sampling-beta-enabled", "--pc-sampling-method", method.name()]);
     command.args(["--pc-sampling-unit", unit, "--pc-sampling-interval", &interval]);
     command.args(["-o", "ps_file_%pid%"]);

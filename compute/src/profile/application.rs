@@ -1,15 +1,15 @@
 //! Runs the application, the same way each time.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Seek, SeekFrom};
 use std::os::fd::AsFd;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
 
+use super::search_paths::find_program;
 use crate::{Error, Result};
 
 pub(super) struct Application<'a> {
@@ -49,18 +49,6 @@ impl<'a> Application<'a> {
             Err(error) => Err(Error::new(format!("cannot run {program}: {error}"))),
         }
     }
-}
-
-/// Where a shell would find a program.
-pub(super) fn find_program(name: &OsStr) -> Option<PathBuf> {
-    let is_executable = |path: &PathBuf| {
-        path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
-    };
-    if name.as_encoded_bytes().contains(&b'/') {
-        return Some(name.into()).filter(is_executable);
-    }
-    let folders = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
-    std::env::split_paths(&folders).map(|folder| folder.join(name)).find(is_executable)
 }
 
 /// A private directory for one run's raw output.

@@ -10,11 +10,14 @@ use serde_json::json;
 use super::options::{JoinType, Layout, Options};
 use super::pass_table::{Joined, Launch, PassTable};
 use super::system::{self, Gpu};
+use crate::metrics::BlockId;
 use crate::workload::format::{
     ACCUMULATOR, BLOCKS_KEY, CONFIGURATION, COUNTERS, LAUNCH_COLUMNS, REQUESTS, SAMPLES, SYSTEM,
     VERSION, VERSION_KEY,
 };
 use crate::{Error, Result};
+
+const MODEL_PLACEHOLDER: &str = "%gpumodel%";
 
 /// Refuses a path that holds anything, unless that is a workload and may be overwritten.
 pub(super) fn check(path: &Path, overwrite: bool) -> Result<()> {
@@ -58,15 +61,25 @@ fn remove_workload(path: &Path) -> io::Result<()> {
 pub(super) struct Directory(PathBuf);
 
 impl Directory {
+    /// The path, unless it depends on the GPU.
+    pub(super) fn known_path(options: &Options) -> Option<&Path> {
+        options.path.as_deref().filter(|path| !path.to_string_lossy().contains(MODEL_PLACEHOLDER))
+    }
+
     pub(super) fn path_for(options: &Options, gpu: &Gpu) -> PathBuf {
-        let default = || Path::new("workloads").join(&options.name).join(&gpu.model);
-        options.path.clone().unwrap_or_else(default)
+        match (Self::known_path(options), &options.path) {
+            (Some(path), _) => path.into(),
+            (None, Some(path)) => {
+                path.to_string_lossy().replace(MODEL_PLACEHOLDER, &gpu.model).into()
+            }
+            (None, None) => Path::new("workloads").join(&options.name).join(&gpu.model),
+        }
     }
 
     pub(super) fn create(options: &Options, gpu: &Gpu) -> Result<Self> {
         let path = Self::path_for(options, gpu);
-        // A given path was checked before the first run, and the application may have written there.
-        if options.path.is_none() {
+        // A known path was checked before the first run, and the application may have written there.
+        if Self::known_path(options).is_none() {
             check(&path, options.overwrite)?;
         }
         let is_replaced = options.overwrite && path.join(SYSTEM).exists();
@@ -76,8 +89,11 @@ impl Directory {
         let directory = Self(path);
         let (titles, values): (Vec<_>, Vec<_>) = system::describe(options, gpu).into_iter().unzip();
         directory.write_rows(SYSTEM, [titles.into_iter().map(String::from).collect(), values])?;
-        directory.write_text(CONFIGURATION, &configuration(options))?;
         Ok(directory)
+    }
+
+    pub(super) fn write_configuration(&self, options: &Options, blocks: &[BlockId]) -> Result<()> {
+        self.write_text(CONFIGURATION, &configuration(options, blocks))
     }
 
     pub(super) fn path(&self) -> &Path {
@@ -197,7 +213,7 @@ fn cell(value: f64) -> String {
 }
 
 /// The values are JSON, which YAML includes.
-fn configuration(options: &Options) -> String {
+fn configuration(options: &Options, blocks: &[BlockId]) -> String {
     fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
         items.into_iter().map(|item| item.to_string()).collect()
     }
@@ -205,7 +221,7 @@ fn configuration(options: &Options) -> String {
         (VERSION_KEY, json!(VERSION)),
         ("name", json!(options.name)),
         ("remaining", json!(texts(options.command.iter().map(|word| word.display())))),
-        (BLOCKS_KEY, json!(texts(&options.blocks))),
+        (BLOCKS_KEY, json!(texts(blocks))),
         ("dispatch", json!(texts(&options.dispatches))),
         ("kernel", json!(options.kernels)),
         ("no_roof", json!(options.no_roof)),

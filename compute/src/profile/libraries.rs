@@ -2,10 +2,10 @@
 #![allow(unsafe_code)]
 
 use std::env;
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
 
-use super::application::find_program;
+use super::search_paths::{entries_starting_with, prefix_of, site_packages};
 use crate::{Error, Result};
 
 /// Where CUDA's libraries lie below a toolkit, a conda environment or Python's packages.
@@ -20,25 +20,13 @@ const CUDA_FOLDERS: [&str; 8] = [
     "nvidia/cuda_nvrtc/lib",
 ];
 
-fn entries_starting_with(folder: &Path, start: &str) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten();
-    let matching = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(start));
-    matching.map(|entry| entry.path()).collect()
-}
-
 /// The folders that can hold a library of the CUDA toolkit, the likeliest first.
 pub fn cuda_folders() -> Vec<PathBuf> {
-    let above =
-        |program: &str| Some(find_program(program.as_ref())?.parent()?.parent()?.to_owned());
     let named =
         ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(|v| env::var_os(v).map(PathBuf::from));
-    let mut roots: Vec<PathBuf> = named.into_iter().flatten().chain(above("nvcc")).collect();
+    let mut roots: Vec<PathBuf> = named.into_iter().flatten().chain(prefix_of("nvcc")).collect();
     roots.push("/usr/local/cuda".into());
-    for python in [env::var_os("VIRTUAL_ENV").map(PathBuf::from), above("python3")].iter().flatten()
-    {
-        let versions = entries_starting_with(&python.join("lib"), "python3");
-        roots.extend(versions.iter().map(|version| version.join("site-packages")));
-    }
+    roots.extend(site_packages());
     roots.push("/usr".into());
     let loader_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     env::split_paths(&loader_path)
@@ -89,70 +77,116 @@ impl Library {
         Err(first_error.unwrap_or_else(|| Error::new("no library was named")))
     }
 
-    /// # Safety
-    /// The function takes only integers and pointers, at most eleven, and `arguments` are valid for
-    /// it. The calling convention lets it ignore the rest.
-    pub(super) unsafe fn call(self, name: &str, arguments: &[usize]) -> Result<()> {
-        type U = usize;
-        type Function = unsafe extern "C" fn(U, U, U, U, U, U, U, U, U, U, U) -> c_int;
-        let [a, b, c, d, e, f, g, h, i, j, k] =
-            std::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0));
-        // SAFETY: the caller's promise.
-        let status = unsafe {
-            self.0.get::<Function>(name.as_bytes()).map_err(Error::new)?(
-                a, b, c, d, e, f, g, h, i, j, k,
-            )
-        };
-        if status == 0 {
-            Ok(())
-        } else {
-            Err(Error::new(format!("{name} failed with status {status}")))
-        }
-    }
-
-    /// Calls a function that writes its result through its first argument.
+    /// Calls a function, and turns any status but success into an error.
     ///
     /// # Safety
-    /// As for [`call`](Self::call), and the result is a `T`.
-    pub(super) unsafe fn get<T: Default>(self, name: &str, arguments: &[usize]) -> Result<T> {
-        let mut result = T::default();
-        // SAFETY: the caller's promise.
-        unsafe { self.call(name, &[&[&raw mut result as usize], arguments].concat())? };
-        Ok(result)
+    /// `F` is the type of the function `name`.
+    pub(super) unsafe fn call<F: Copy>(
+        self,
+        name: &str,
+        call: impl FnOnce(F) -> c_int,
+    ) -> Result<()> {
+        // SAFETY: the symbol has that type, and the library is never unloaded.
+        match call(*unsafe { self.0.get::<F>(name.as_bytes()) }.map_err(Error::new)?) {
+            0 => Ok(()),
+            status => Err(Error::new(format!("{name} failed with status {status}"))),
+        }
     }
+}
+
+/// Declares a library's functions as the methods of a type. Where two vendors have the same
+/// function under different names, the type's second field is the position of the name to use.
+macro_rules! functions {
+    (
+        $(#[$about:meta])*
+        $visibility:vis struct $api:ident;
+        $(fn $method:ident($($argument:ident: $type:ty),* $(,)?) = $names:expr;)*
+    ) => {
+        $(#[$about])*
+        #[derive(Clone, Copy)]
+        $visibility struct $api($visibility Library, $visibility usize);
+
+        impl $api {$(
+            /// # Safety
+            /// The handles are live, and the pointers are valid for what the header says of them.
+            #[allow(clippy::too_many_arguments)]
+            $visibility unsafe fn $method(self, $($argument: $type),*) -> Result<()> {
+                type Function = unsafe extern "C" fn($($type),*) -> std::ffi::c_int;
+                // SAFETY: the declaration gives the types that the header has for this name.
+                unsafe { self.0.call($names[self.1], |call: Function| call($($argument),*)) }
+            }
+        )*}
+    };
+}
+pub(super) use functions;
+
+/// Values of `CUdevice_attribute`.
+#[repr(i32)]
+#[derive(Clone, Copy)]
+pub(super) enum Attribute {
+    MaxBlockThreads = 1,
+    WarpSize = 10,
+    ClockKhz = 13,
+    Multiprocessors = 16,
+    MemoryClockKhz = 36,
+    L2Bytes = 38,
+    MaxMultiprocessorThreads = 39,
+    CapabilityMajor = 75,
+    CapabilityMinor = 76,
+}
+
+functions! {
+    /// From `cuda.h`.
+    struct Driver;
+    fn initialize(flags: u32) = ["cuInit"];
+    fn version(version: &mut c_int) = ["cuDriverGetVersion"];
+    fn attribute(value: &mut u32, which: Attribute, device: c_int) = ["cuDeviceGetAttribute"];
+    fn name(name: *mut u8, length: c_int, device: c_int) = ["cuDeviceGetName"];
+}
+
+functions! {
+    /// From `cupti_version.h`.
+    struct Cupti;
+    fn version(version: &mut u32) = ["cuptiGetVersion"];
 }
 
 /// NVIDIA's driver, initialised. Asking it about devices creates no context on them.
 #[derive(Clone, Copy)]
 pub(super) struct CudaDriver {
-    pub library: Library,
-    pub major_version: c_int,
+    functions: Driver,
+    version: c_int,
 }
 
 impl CudaDriver {
     pub(super) fn open() -> Result<Self> {
-        let library = Library::open(["libcuda.so.1".into()])?;
-        // SAFETY: as `cuda.h` declares them.
-        let version: c_int = unsafe {
-            library.call("cuInit", &[0])?;
-            library.get("cuDriverGetVersion", &[])?
-        };
-        Ok(Self { library, major_version: version / 1000 })
+        let (functions, mut version) = (Driver(Library::open(["libcuda.so.1".into()])?, 0), 0);
+        // SAFETY: neither takes a handle or a raw pointer.
+        unsafe {
+            functions.initialize(0)?;
+            functions.version(&mut version)?;
+        }
+        Ok(Self { functions, version })
     }
 
-    /// A `CUdevice_attribute`.
-    pub(super) fn attribute(self, device: u64, attribute: usize) -> Result<u64> {
-        // SAFETY: as `cuda.h` declares it.
-        let value: u32 =
-            unsafe { self.library.get("cuDeviceGetAttribute", &[attribute, device as usize])? };
+    pub(super) fn library(self) -> Library {
+        self.functions.0
+    }
+
+    pub(super) fn major_version(self) -> c_int {
+        self.version / 1000
+    }
+
+    pub(super) fn attribute(self, device: u64, which: Attribute) -> Result<u64> {
+        let mut value = 0;
+        // SAFETY: the driver checks the device's number.
+        unsafe { self.functions.attribute(&mut value, which, device as c_int)? };
         Ok(value.into())
     }
 
     pub(super) fn name(self, device: u64) -> Result<String> {
-        let mut name = [0_u8; 256];
-        let arguments = [name.as_mut_ptr().cast::<c_char>() as usize, name.len(), device as usize];
-        // SAFETY: as `cuda.h` declares it.
-        unsafe { self.library.call("cuDeviceGetName", &arguments)? };
+        let mut name = [0; 256];
+        // SAFETY: the buffer has the length that is passed.
+        unsafe { self.functions.name(name.as_mut_ptr(), name.len() as c_int, device as c_int)? };
         Ok(CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned())
     }
 }
@@ -160,12 +194,13 @@ impl CudaDriver {
 /// The newest CUDA that NVIDIA's driver can run, as 1000 times the major version plus 10 times the
 /// minor one.
 pub fn cuda_driver_version() -> Result<u32> {
-    // SAFETY: as `cuda.h` declares it.
-    unsafe { CudaDriver::open()?.library.get("cuDriverGetVersion", &[]) }
+    Ok(CudaDriver::open()?.version as u32)
 }
 
 /// What a CUPTI library gives as its `CUPTI_API_VERSION`.
 pub fn cupti_version(path: &Path) -> Result<u32> {
-    // SAFETY: as `cupti_version.h` declares it.
-    unsafe { Library::open([path.to_owned()])?.get("cuptiGetVersion", &[]) }
+    let mut version = 0;
+    // SAFETY: it takes no handle or raw pointer.
+    unsafe { Cupti(Library::open([path.to_owned()])?, 0).version(&mut version)? };
+    Ok(version)
 }

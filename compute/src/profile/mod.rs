@@ -15,16 +15,21 @@ mod pass_table;
 #[allow(clippy::duplicate_mod)]
 #[path = "injection/protocol.rs"]
 mod protocol;
+mod rocprofv3;
 mod rocprofv3_agents;
 mod rocprofv3_output;
+pub(crate) mod search_paths;
+mod sets;
 mod system;
 
 use std::path::{Path, PathBuf};
 
 pub use libraries::{cuda_driver_version, cuda_folders, cupti_version};
 pub use options::{DispatchRange, JoinType, Layout, Options, Vendor};
+pub use sets::MetricSet;
 
 use crate::counters::Device;
+use crate::metrics::{BlockId, Panels};
 use crate::workload::format::CEILINGS;
 use crate::{Error, Result};
 use application::Application;
@@ -49,11 +54,12 @@ pub trait Host {
 /// After each pass the directory is a whole workload of the passes so far, and it stays so when a
 /// later pass fails.
 pub fn collect(options: &Options, host: &dyn Host) -> Result<PathBuf> {
-    if let Some(path) = &options.path {
+    if let Some(path) = Directory::known_path(options) {
         directory::check(path, options.overwrite)?;
     }
     let application = Application::new(&options.command)?;
-    let mut run = Run { options, host, application, directory: None, passes: Vec::new() };
+    let blocks = options.blocks.clone();
+    let mut run = Run { options, host, application, blocks, directory: None, passes: Vec::new() };
     let has_amd = || Device::discover(Path::new(Device::TOPOLOGY)).is_ok_and(|all| !all.is_empty());
     let collected = match options.vendor {
         Some(Vendor::Nvidia) => nvidia::collect(&mut run),
@@ -79,6 +85,8 @@ struct Run<'a> {
     options: &'a Options,
     host: &'a dyn Host,
     application: Application<'a>,
+    /// Those of the options, or the metrics of their set once the GPU is known.
+    blocks: Vec<BlockId>,
     /// Made once the GPU is known, since its default name has the model in it.
     directory: Option<Directory>,
     passes: Vec<PassTable>,
@@ -93,6 +101,36 @@ impl Run<'_> {
         self.host.warn(text.as_ref());
     }
 
+    fn warn_of_missing(&self, cause: &str, names: impl IntoIterator<Item = String>) {
+        let names: Vec<String> = names.into_iter().collect();
+        if !names.is_empty() {
+            let list = names.join(", ");
+            let list = crate::table::shorten(&list, 200);
+            self.warn(format!(
+                "{cause} {} counters, so their metrics will be empty: {list}",
+                names.len()
+            ));
+        }
+    }
+
+    /// Loads an architecture's panels, and settles which of their metrics are collected.
+    fn choose_blocks(&mut self, architecture: &str) -> Result<Panels> {
+        let panels = Panels::load(architecture, self.options.config_dir.as_deref())?;
+        if let Some(set) = self.options.set {
+            let absent;
+            (self.blocks, absent) = set.resolve(&panels)?;
+            if !absent.is_empty() && !architecture.starts_with("sm_") {
+                self.warn(format!(
+                    "--set {} lacks its metrics of tables {}, which come from --config-dir or \
+                     $ROCM_PATH",
+                    set.name,
+                    absent.join(" and ")
+                ));
+            }
+        }
+        Ok(panels)
+    }
+
     fn directory(&self) -> Result<&Directory> {
         self.directory.as_ref().ok_or_else(|| Error::new("no pass has finished"))
     }
@@ -103,6 +141,7 @@ impl Run<'_> {
             Some(directory) => directory,
             none => none.insert(Directory::create(self.options, gpu)?),
         };
+        directory.write_configuration(self.options, &self.blocks)?;
         directory.write_pass(&pass)?;
         self.passes.push(pass);
         let joined = pass_table::join(&self.passes, self.options.join_type);

@@ -1,7 +1,8 @@
 //! Passes on NVIDIA GPUs, through a library that the driver loads into the application.
 //!
 //! The first pass only times kernels: counting floating-point operations rewrites a kernel and slows
-//! it. That pass also decides which launches the filters select.
+//! it. That pass also decides which launches the filters select. Each later run counts as many of
+//! the counters that are left as CUPTI can read at once.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
@@ -16,12 +17,12 @@ use rocsys_trace_schema::demangle;
 
 use super::application::{files_ending_in, scratch_directory};
 use super::directory::{self, Directory};
-use super::libraries::{CudaDriver, cuda_library};
+use super::libraries::{Attribute, CudaDriver, cuda_library};
 use super::options::Vendor;
 use super::pass_table::{Launch, PassTable};
 use super::system::{Gpu, model_name};
 use super::{Run, protocol};
-use crate::metrics::Panels;
+use crate::metrics::nvidia::{Capability, Gate};
 use crate::{Error, Result};
 
 /// The shared library that counts inside a CUDA application.
@@ -43,39 +44,66 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     })?;
     let first_gpu = describe(driver, 0)?;
     directory::check(&Directory::path_for(run.options, &first_gpu), run.options.overwrite)?;
-    let panels = Panels::load(&first_gpu.architecture, run.options.config_dir.as_deref())?;
-    // Counters of rewritten code and those of the hardware each fit one pass, but not together.
-    let (rewritten, hardware): (Vec<String>, Vec<String>) = panels
-        .needs(&run.options.blocks, 0)?
-        .counters
-        .into_iter()
-        .partition(|c| c.contains("_sass_"));
-    let groups: Vec<_> =
-        [hardware, rewritten].into_iter().filter(|group| !group.is_empty()).collect();
+    let panels = run.choose_blocks(&first_gpu.architecture)?;
+    let mut needs = panels.needs(&run.blocks, 0)?.counters;
     let injection = run.host.unpack_library("librocsys-counters", INJECTION_LIBRARY);
     let mut session = Session {
         injection: injection.map_err(Error::new)?,
-        libraries: cuda_library("libcupti", "libnvperf_", driver.major_version)?,
+        libraries: cuda_library("libcupti", "libnvperf_", driver.major_version())?,
         names: HashMap::default(),
+        runs: 1,
     };
 
-    // The passes differ too much in length for one to predict the next.
-    let total = groups.len() + 1;
-    run.progress(format!("pass 1 of {total}: durations"));
+    // How many passes there will be depends on the GPU and on what the kernels do.
+    run.progress("pass 1: durations");
     let (rows, launches) = session.time(run, pattern.as_ref())?;
     let gpu = describe(driver, rows.first().ok_or_else(|| run.no_launch_error())?.gpu)?;
-    let selected = rows.len();
-    run.keep(&gpu, table(0, Vec::new(), rows))?;
-    for counters in groups {
-        let mut pass = table(run.passes.len(), counters, Vec::new());
-        let (number, counters) = (run.passes.len() + 1, pass.counters.len());
-        run.progress(format!(
-            "pass {number} of {total}: {counters} counters of {selected} launches"
-        ));
-        pass.rows = session.count(run, &pass, &launches)?;
-        run.keep(&gpu, pass)?;
+    if gpu.architecture != first_gpu.architecture {
+        needs = run.choose_blocks(&gpu.architecture)?.needs(&run.blocks, 0)?.counters;
     }
+    run.keep(&gpu, table(0, Vec::new(), rows))?;
+
+    // Counting in rewritten code changes what the hardware does, so the two never share a run.
+    let (rewritten, hardware): (Vec<_>, Vec<_>) =
+        needs.iter().cloned().partition(|name| name.contains("_sass_"));
+    let (tensor, mut first): (Vec<_>, Vec<_>) =
+        hardware.into_iter().partition(|name| name.contains("_ops_path_tensor_"));
+    // Most tensor counters take a run each. Their gates fit into the first, and can spare the rest.
+    let capability = Capability::of(&gpu.architecture).filter(|_| tensor.len() > 1);
+    let gate_of = |name: &str| capability?.gate_of(name);
+    let gates = tensor.iter().filter_map(|name| gate_of(name));
+    let gates = gates.flat_map(|gate| [gate.instructions].into_iter().chain(gate.others));
+    first.extend(gates.collect::<BTreeSet<_>>());
+
+    let mut lacking = session.count_all(run, &gpu, "bytes and instructions", first, &launches)?;
+    lacking.extend(session.count_all(run, &gpu, "vector operations", rewritten, &launches)?);
+    let (unused, used): (Vec<_>, Vec<_>) = tensor
+        .into_iter()
+        .partition(|name| gate_of(name).is_some_and(|gate| is_closed(&gate, &run.passes)));
+    if !unused.is_empty() {
+        let zeros = |launch: &Launch| Launch {
+            times: None,
+            values: vec![0.0; unused.len()],
+            ..launch.clone()
+        };
+        // The gates were in the first pass that counted.
+        let rows = run.passes[1].rows.iter().map(zeros).collect();
+        run.keep(&gpu, table(run.passes.len(), unused, rows))?;
+    }
+    lacking.extend(session.count_all(run, &gpu, "tensor operations", used, &launches)?);
+    run.warn_of_missing("this GPU cannot read", lacking.into_iter().filter(|c| needs.contains(c)));
     Ok(gpu)
+}
+
+/// Whether the first pass that counted shows that no launch had an instruction behind `gate`.
+fn is_closed(gate: &Gate, passes: &[PassTable]) -> bool {
+    let Some(pass) = passes.get(1) else { return false };
+    let total = |name: &String| {
+        let column = pass.counters.iter().position(|counter| counter == name)?;
+        Some(pass.rows.iter().map(|launch| launch.values[column]).sum::<f64>())
+    };
+    let others = gate.others.as_ref().map_or(Some(0.0), total);
+    others.is_some() && total(&gate.instructions) == others
 }
 
 fn table(number: usize, counters: Vec<String>, rows: Vec<Launch>) -> PassTable {
@@ -84,14 +112,18 @@ fn table(number: usize, counters: Vec<String>, rows: Vec<Launch>) -> PassTable {
 }
 
 pub(super) fn describe(driver: CudaDriver, device: u64) -> Result<Gpu> {
-    // The numbers are those of `CUdevice_attribute`.
-    let attribute = |number| driver.attribute(device, number);
-    let (major, minor, warp) = (attribute(75)?, attribute(76)?, attribute(10)?);
-    let (clock, memory_clock) = (attribute(13)? / 1000, attribute(36)? / 1000);
+    let attribute = |which| driver.attribute(device, which);
+    let (major, minor, warp) = (
+        attribute(Attribute::CapabilityMajor)?,
+        attribute(Attribute::CapabilityMinor)?,
+        attribute(Attribute::WarpSize)?,
+    );
+    let (clock, memory_clock) =
+        (attribute(Attribute::ClockKhz)? / 1000, attribute(Attribute::MemoryClockKhz)? / 1000);
     let details = [
         ("wave_size", warp),
-        ("workgroup_max_size", attribute(1)?),
-        ("max_waves_per_cu", attribute(39)? / warp.max(1)),
+        ("workgroup_max_size", attribute(Attribute::MaxBlockThreads)?),
+        ("max_waves_per_cu", attribute(Attribute::MaxMultiprocessorThreads)? / warp.max(1)),
         ("max_sclk", clock),
         ("cur_sclk", clock),
         ("max_mclk", memory_clock),
@@ -103,8 +135,8 @@ pub(super) fn describe(driver: CudaDriver, device: u64) -> Result<Gpu> {
         vendor: Vendor::Nvidia,
         model: model_name(&driver.name(device)?, &architecture),
         architecture,
-        compute_units: attribute(16)?,
-        l2_kib: attribute(38)? / 1024,
+        compute_units: attribute(Attribute::Multiprocessors)?,
+        l2_kib: attribute(Attribute::L2Bytes)? / 1024,
         details: details.map(|(title, value)| (title, value.to_string())).into(),
     })
 }
@@ -122,6 +154,8 @@ struct Session {
     libraries: Vec<PathBuf>,
     /// Demangled, by symbol.
     names: HashMap<String, Arc<str>>,
+    /// How often the application has been started.
+    runs: usize,
 }
 
 impl Session {
@@ -214,15 +248,49 @@ impl Session {
         Ok((rows, launches_file(selected)))
     }
 
-    fn count(&mut self, run: &Run, pass: &PassTable, launches: &str) -> Result<Vec<Launch>> {
-        let reports = self.reports(run, &pass.name, &pass.counters, launches)?;
-        let row = |line| {
-            let (launch, _, cells) = self.launch(line)?;
-            let values: Vec<f64> = cells.map(|cell| cell.parse().ok()).collect::<Option<_>>()?;
-            (values.len() == pass.counters.len()).then_some(Launch { values, ..launch })
-        };
-        let counted = reports.iter().flat_map(|report| lines(report, protocol::COUNTED));
-        counted.map(row).collect::<Option<_>>().ok_or_else(damaged)
+    /// Runs the application until every counter is read. Returns those that the GPU lacks.
+    fn count_all(
+        &mut self,
+        run: &mut Run,
+        gpu: &Gpu,
+        what: &str,
+        mut left: Vec<String>,
+        launches: &str,
+    ) -> Result<BTreeSet<String>> {
+        let mut lacking = BTreeSet::new();
+        while !left.is_empty() {
+            self.runs += 1;
+            let (number, selected, size) = (self.runs, run.passes[0].rows.len(), left.len());
+            run.progress(format!(
+                "pass {number}: {what} (launches: {selected}, counters left: {size})"
+            ));
+            let name = format!("pmc_perf_{}", run.passes.len());
+            let reports = self.reports(run, &name, &left, launches)?;
+            let all = |kind| reports.iter().flat_map(move |report| lines(report, kind));
+            let choices: BTreeSet<&str> = all(protocol::CHOSEN).collect();
+            if choices.len() > 1 {
+                return Err(Error::new(
+                    "kernels ran on GPUs of two kinds; choose one with CUDA_VISIBLE_DEVICES",
+                ));
+            }
+            let chosen = choices.iter().flat_map(|line| line.split_terminator('\t'));
+            let mut pass = table(run.passes.len(), chosen.map(String::from).collect(), Vec::new());
+            let row = |line| {
+                let (launch, _, cells) = self.launch(line)?;
+                let values: Vec<f64> =
+                    cells.map(|cell| cell.parse().ok()).collect::<Option<_>>()?;
+                (values.len() == pass.counters.len()).then_some(Launch { values, ..launch })
+            };
+            pass.rows =
+                all(protocol::COUNTED).map(row).collect::<Option<_>>().ok_or_else(damaged)?;
+            lacking.extend(all(protocol::UNAVAILABLE).map(String::from));
+            left.retain(|name| !pass.counters.contains(name) && !lacking.contains(name));
+            // A run that launched none of the kernels chose nothing, and `keep` reports it.
+            if !pass.counters.is_empty() || left.len() == size {
+                run.keep(gpu, pass)?;
+            }
+        }
+        Ok(lacking)
     }
 }
 

@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use super::MetricSet;
 use crate::metrics::BlockId;
 use crate::metrics::panel::PC_SAMPLING_PANEL;
 use crate::pc_sampling::Method;
@@ -15,7 +16,7 @@ use crate::{Error, Result};
 pub struct Options {
     /// The workload's name.
     pub name: String,
-    /// Its directory; by default `workloads/<name>/<GPU model>`.
+    /// Its directory; by default `workloads/<name>/%gpumodel%`, with the GPU's model filled in.
     pub path: Option<PathBuf>,
     /// Whether an earlier workload in that directory may be replaced.
     pub overwrite: bool,
@@ -23,6 +24,8 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// The panels, tables or metrics to collect for; none means all but PC sampling.
     pub blocks: Vec<BlockId>,
+    /// Metrics to collect in place of `blocks`.
+    pub set: Option<MetricSet>,
     /// Where further panels are defined.
     pub config_dir: Option<PathBuf>,
     /// The launches to keep; none means all.
@@ -105,7 +108,9 @@ impl FromStr for DispatchRange {
             (Ok(0), Ok(_)) => "launches are counted from 1 for each kernel",
             (Ok(first), Ok(last)) if first <= last => return Ok(Self { first, last }),
             (Ok(_), Ok(_)) => "the range ends before it starts",
-            _ => "expected a launch such as 7, or a range such as 2-1001",
+            _ => {
+                "expected a launch such as 7, or a range such as 2-1001; a directory takes --output-directory"
+            }
         };
         Err(Error::new(problem))
     }

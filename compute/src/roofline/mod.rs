@@ -58,10 +58,8 @@ impl Formulas {
                 (add(&format!("SUM({work}) / SUM{TIME}"))?, add(&rate.nominal_ceiling)?);
             formulas.push((rate, value, nominal));
         }
-        let uncounted = match Instinct::named(architecture) {
-            Some(instinct) => (!instinct.counts_instruction_mix).then_some("compute"),
-            None => Some("tensor cores and F16"),
-        };
+        let instinct = Instinct::named(architecture);
+        let uncounted = instinct.filter(|gpu| !gpu.counts_instruction_mix).map(|_| "compute");
         Ok(Some(Self { rates: formulas, uncounted }))
     }
 

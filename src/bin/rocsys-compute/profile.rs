@@ -3,11 +3,15 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
-use rocsys::messages::{say, shell_word, warn};
+use anyhow::{Context, Result, ensure};
+use rocsys::messages::{print, say, shell_word, warn};
+use rocsys::output_names::Placeholders;
+use rocsys::settings::Settings;
 use rocsys_compute::metrics::BlockId;
 use rocsys_compute::pc_sampling::Method;
-use rocsys_compute::profile::{self, DispatchRange, Host, JoinType, Layout, Options, Vendor};
+use rocsys_compute::profile::{
+    self, DispatchRange, Host, JoinType, Layout, MetricSet, Options, Vendor,
+};
 
 use crate::one_of;
 
@@ -27,14 +31,24 @@ pub(crate) struct Args {
     /// The workload's directory [default: ./workloads/NAME/GPU_MODEL]
     #[arg(short, long, value_name = "DIR")]
     path: Option<PathBuf>,
+    /// The same, with %hostname%, %gpumodel%, %rank% and %env{NAME}% filled in
+    #[arg(long, value_name = "DIR", conflicts_with = "path")]
+    output_directory: Option<String>,
     /// Replace a workload that is already in that directory
     #[arg(long)]
     overwrite: bool,
     /// Collect only what these panels (4), tables (4.1) or metrics (4.1.9) need; 21 is PC sampling
     #[arg(short, long, value_name = "ID", num_args = 1.., value_delimiter = ',')]
     block: Vec<BlockId>,
+    /// Collect a set of related metrics, in few runs
+    #[arg(long, conflicts_with_all = ["block", "roof_only"])]
+    set: Option<MetricSet>,
+    /// Show the sets
+    #[arg(long)]
+    list_sets: bool,
     /// Keep these launches, counted from 1 for each kernel: 7, 2-1001 or 2:1001
     #[arg(short, long, value_name = "RANGE", num_args = 1.., value_delimiter = ',')]
+    #[arg(visible_alias = "kernel-iteration-range")]
     dispatch: Vec<DispatchRange>,
     /// Keep the kernels whose names contain one of these regular expressions
     #[arg(short, long, value_name = "REGEX", num_args = 1..)]
@@ -69,9 +83,75 @@ pub(crate) struct Args {
     /// stochastic [default: 1048576]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
     pc_sampling_interval: Option<u64>,
+    #[command(flatten)]
+    unused: UnusedArgs,
     /// The application and its arguments
-    #[arg(last = true, required = true, value_name = "COMMAND")]
+    #[arg(last = true, required_unless_present = "list_sets", value_name = "COMMAND")]
     command: Vec<OsString>,
+}
+
+/// Flags of AMD's tool that would not change the workload. Commands that have them still run.
+#[derive(clap::Args)]
+struct UnusedArgs {
+    #[arg(long, hide = true)]
+    kernel_names: bool,
+    #[arg(short = 'R', long, hide = true, num_args = 1.., value_name = "TYPE")]
+    #[arg(value_parser = ["FP4", "FP6", "FP8", "FP16", "BF16", "FP32", "FP64", "I8", "I32", "I64"])]
+    roofline_data_type: Vec<String>,
+    #[arg(short, long, hide = true, num_args = 1.., value_name = "LEVEL")]
+    #[arg(value_parser = ["HBM", "L2", "vL1D", "LDS"])]
+    mem_level: Vec<String>,
+    #[arg(long, hide = true, num_args = 0..=1, value_name = "POLICY")]
+    #[arg(value_parser = ["kernel", "kernel_launch_params"])]
+    iteration_multiplexing: Option<Option<String>>,
+}
+
+impl UnusedArgs {
+    fn explain(&self) {
+        for (flag, is_given, content) in [
+            ("--kernel-names", self.kernel_names, "the kernels' names"),
+            (
+                "--roofline-data-type",
+                !self.roofline_data_type.is_empty(),
+                "each data type that the kernels use",
+            ),
+            ("--mem-level", !self.mem_level.is_empty(), "each memory level"),
+        ] {
+            if is_given {
+                say(format_args!(
+                    "{flag} is not needed: `analyze --roofline FILE.svg` draws the roofline, with \
+                     {content}"
+                ));
+            }
+        }
+        if self.iteration_multiplexing.is_some() {
+            warn(
+                "rocsys has no --iteration-multiplexing: it runs the application once for each \
+                 pass, and reads every counter of every launch. For fewer runs, use --set or -b",
+            );
+        }
+    }
+}
+
+/// Fills in the placeholders of `--output-directory` but `%gpumodel%`, which is known only later.
+/// Unlike in a trace's name, a variable may stand for several folders, as in AMD's tool.
+fn output_directory(pattern: &str) -> Result<PathBuf> {
+    let settings = Settings::default();
+    let placeholders = Placeholders::new(&settings, &[], std::process::id());
+    let mut text = pattern.to_owned();
+    for placeholder in ["%hostname%", "%rank%"] {
+        text = text.replace(placeholder, &placeholders.expand(placeholder));
+    }
+    let mut pieces = text.split("%env{");
+    let mut path = OsString::from(pieces.next().unwrap_or_default());
+    for piece in pieces {
+        let (name, rest) =
+            piece.split_once("}%").context("--output-directory: %env{ lacks its }%")?;
+        let value = std::env::var_os(name).filter(|value| !value.is_empty());
+        path.push(value.with_context(|| format!("--output-directory: {name} is not set"))?);
+        path.push(rest);
+    }
+    Ok(path.into())
 }
 
 struct Terminal;
@@ -93,18 +173,25 @@ impl Host for Terminal {
 }
 
 pub(crate) fn run(args: Args) -> Result<()> {
+    if args.list_sets {
+        let lines = MetricSet::ALL.map(|set| format!("{:22} {}\n", set.name, set.description));
+        return print(&lines.concat());
+    }
+    args.unused.explain();
+    let path = args.output_directory.as_deref().map(output_directory).transpose()?.or(args.path);
     let program = args.command.first().and_then(|program| Path::new(program).file_name());
     let name = args.name.unwrap_or_else(|| program.unwrap_or_default().to_string_lossy().into());
     ensure!(
-        args.path.is_some() || !(matches!(&*name, "" | "." | "..") || name.contains('/')),
+        path.is_some() || !(matches!(&*name, "" | "." | "..") || name.contains('/')),
         "--name \"{name}\" cannot name a directory; change it, or give --path"
     );
     let options = Options {
         name,
-        path: args.path,
+        path,
         overwrite: args.overwrite,
         command: args.command,
         blocks: if args.roof_only { vec!["4".parse()?] } else { args.block },
+        set: args.set,
         config_dir: args.config_dir,
         dispatches: args.dispatch,
         kernels: args.kernel,

@@ -1,5 +1,6 @@
 //! The launches that measure each ceiling, and the work that each launch does.
 
+use super::tensor;
 use crate::profile::options::Vendor;
 use crate::profile::system::Gpu;
 
@@ -85,13 +86,18 @@ pub(super) fn for_gpu(gpu: &Gpu, buffer_bytes: u64) -> Vec<Benchmark> {
     for (ceiling, _, operations) in matrix_instructions(&gpu.architecture) {
         all.push(looped(ceiling, ceiling, 0, 1000, 2 * operations / 64));
     }
+    all.extend(tensor::benchmarks(gpu));
     all
 }
 
-/// The lines that define this architecture's matrix kernels, each named after its ceiling.
+/// The lines that define this architecture's matrix kernels. AMD's are named after their ceilings.
 pub(super) fn matrix_source(architecture: &str) -> String {
     let line = |(ceiling, arguments, _)| format!("MATRIX({ceiling}, {arguments})\n");
-    matrix_instructions(architecture).into_iter().map(line).collect()
+    matrix_instructions(architecture)
+        .into_iter()
+        .map(line)
+        .chain([tensor::source(architecture)])
+        .collect()
 }
 
 /// A ceiling, the arguments of `MATRIX`, and the operations of one instruction: 2 m n k.

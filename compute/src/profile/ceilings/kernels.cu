@@ -128,4 +128,42 @@ typedef Vector<__bf16, 8> BF16x8;
 #endif
 #else
 KERNEL(fp32) { multiply_add<float>(in, out, rounds); }
+
+// The tensor kernels multiply zeros, which `mask` is. That draws the least power, so the clock
+// stays at least as high as it does for any real product.
+
+// Each warp issues 16 instructions a round, in 4 independent chains. The arguments after `SUMS`
+// are those of an `asm` statement, with operands `x` and accumulators `sum`.
+#define WARP_MATRIX(name, Operand, Sum, SUMS, ...)                                                 \
+    KERNEL(name) {                                                                                 \
+        Operand x = mask;                                                                          \
+        Sum chains[4][SUMS];                                                                       \
+        _Pragma("unroll") for (int i = 0; i < 4 * SUMS; i++) chains[i % 4][i / 4] = mask * i;      \
+        for (unsigned round = 0; round < rounds; round++) {                                        \
+            _Pragma("unroll") for (int i = 0; i < 16; i++) {                                       \
+                Sum* sum = chains[i % 4];                                                          \
+                asm volatile(__VA_ARGS__);                                                         \
+            }                                                                                      \
+        }                                                                                          \
+        if (in->x == 0.5f) *(Sum*)out = chains[0][0] + chains[1][0] + chains[2][0] + chains[3][0]; \
+    }
+
+// The same for Hopper's groups of four warps, in one chain. `x` describes a matrix in shared
+// memory: its address, and the 128 and 256 bytes between its tiles, all in units of 16 bytes.
+#define WARP_GROUP_MATRIX(name, Operand, Sum, SUMS, ...)                                           \
+    KERNEL(name) {                                                                                 \
+        __shared__ __align__(128) unsigned matrix[2048];                                           \
+        for (int i = 0; i < 8; i++) matrix[threadIdx.x + 256 * i] = mask;                          \
+        asm volatile("fence.proxy.async.shared::cta;" ::: "memory");                               \
+        __syncthreads();                                                                           \
+        Operand x = (__cvta_generic_to_shared(matrix) & 0x3ffff) >> 4 | 8 << 16 | 16ull << 32;     \
+        Sum sum[SUMS] = {};                                                                        \
+        for (unsigned round = 0; round < rounds; round++) {                                        \
+            asm volatile("wgmma.fence.sync.aligned;" ::: "memory");                                \
+            _Pragma("unroll") for (int i = 0; i < 16; i++) asm volatile(__VA_ARGS__);              \
+            asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");                         \
+            asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");                         \
+        }                                                                                          \
+        if (in->x == 0.5f) *(Sum*)out = sum[0];                                                    \
+    }
 #endif

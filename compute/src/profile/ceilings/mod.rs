@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod runtime;
+mod tensor;
 
 use super::system::Gpu;
 use super::{Host, nvidia};

@@ -2,11 +2,12 @@
 //! in name.
 #![allow(unsafe_code)]
 
-use std::ffi::{CString, c_int};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::PathBuf;
+use std::ptr::null;
 
 use super::benchmarks::{Benchmark, GROUP_THREADS};
-use crate::profile::libraries::{CudaDriver, Library, cuda_library};
+use crate::profile::libraries::{CudaDriver, Library, cuda_library, functions};
 use crate::profile::options::Vendor;
 use crate::{Error, Result, rocm};
 
@@ -14,99 +15,166 @@ const MAX_BUFFER_BYTES: usize = 2 << 30;
 /// Below this, a copy would measure the caches.
 const MIN_BUFFER_BYTES: usize = 512 << 20;
 
-pub(super) struct Runtime {
-    pub cuda: Option<CudaDriver>,
-    library: Library,
-    compiler: Library,
+/// The positions of the vendors' names in the declarations below.
+const HIP: usize = 0;
+const CUDA: usize = 1;
+
+macro_rules! handles {
+    ($($name:ident),*) => {$(
+        #[repr(transparent)]
+        #[derive(Clone, Copy, Default)]
+        pub(super) struct $name(usize);
+    )*};
+}
+handles!(Buffer, Context, Event, Kernel, Module, Program, Stream);
+
+functions! {
+    /// From `hip_runtime_api.h` and `cuda.h`.
+    struct Api;
+    fn device_count(count: &mut u32) = ["hipGetDeviceCount", "cuDeviceGetCount"];
+    fn memory(free: &mut usize, total: &mut usize) = ["hipMemGetInfo", "cuMemGetInfo_v2"];
+    fn allocate(buffer: &mut Buffer, bytes: usize) = ["hipMalloc", "cuMemAlloc_v2"];
+    fn fill(buffer: Buffer, value: u8, bytes: usize) = ["hipMemsetD8", "cuMemsetD8_v2"];
+    fn free(buffer: Buffer) = ["hipFree", "cuMemFree_v2"];
+    fn create_event(event: &mut Event, flags: u32) = ["hipEventCreateWithFlags", "cuEventCreate"];
+    fn record(event: Event, stream: Stream) = ["hipEventRecord", "cuEventRecord"];
+    fn wait(event: Event) = ["hipEventSynchronize", "cuEventSynchronize"];
+    fn elapsed(milliseconds: &mut f32, start: Event, end: Event)
+        = ["hipEventElapsedTime", "cuEventElapsedTime"];
+    fn load(module: &mut Module, image: *const u8) = ["hipModuleLoadData", "cuModuleLoadData"];
+    fn find(kernel: &mut Kernel, module: Module, name: *const c_char)
+        = ["hipModuleGetFunction", "cuModuleGetFunction"];
+    fn launch(
+        kernel: Kernel, groups_x: u32, groups_y: u32, groups_z: u32,
+        threads_x: u32, threads_y: u32, threads_z: u32, shared_bytes: u32, stream: Stream,
+        arguments: *const *const c_void, extra: *const *const c_void,
+    ) = ["hipModuleLaunchKernel", "cuLaunchKernel"];
 }
 
+functions! {
+    /// What only HIP has.
+    struct HipDevices;
+    fn select(device: u32) = ["hipSetDevice"];
+}
+
+functions! {
+    /// What only CUDA's driver has.
+    struct CudaContexts;
+    fn retain(context: &mut Context, device: u32) = ["cuDevicePrimaryCtxRetain"];
+    fn select(context: Context) = ["cuCtxSetCurrent"];
+    fn release(device: u32) = ["cuDevicePrimaryCtxRelease_v2"];
+}
+
+functions! {
+    /// From `hiprtc.h` and `nvrtc.h`.
+    struct Compiler;
+    fn create(
+        program: &mut Program, source: *const c_char, name: *const c_char,
+        header_count: c_int, headers: *const *const c_char, header_names: *const *const c_char,
+    ) = ["hiprtcCreateProgram", "nvrtcCreateProgram"];
+    fn compile(program: Program, count: c_int, options: *const *const c_char)
+        = ["hiprtcCompileProgram", "nvrtcCompileProgram"];
+    fn code_size(program: Program, size: &mut usize) = ["hiprtcGetCodeSize", "nvrtcGetCUBINSize"];
+    fn code(program: Program, code: *mut u8) = ["hiprtcGetCode", "nvrtcGetCUBIN"];
+    fn log_size(program: Program, size: &mut usize)
+        = ["hiprtcGetProgramLogSize", "nvrtcGetProgramLogSize"];
+    fn log(program: Program, log: *mut u8) = ["hiprtcGetProgramLog", "nvrtcGetProgramLog"];
+    fn destroy(program: &mut Program) = ["hiprtcDestroyProgram", "nvrtcDestroyProgram"];
+}
+
+pub(super) struct Runtime {
+    pub cuda: Option<CudaDriver>,
+    api: Api,
+    compiler: Compiler,
+}
+
+/// Wheels have no link without a version, and the version changes with ROCm's.
 fn rocm_library(name: &str) -> Result<Library> {
-    let names = ["", ".7", ".6"].map(|version| format!("{name}.so{version}"));
-    let installed = names.iter().filter_map(|name| rocm::find(&format!("lib/{name}")));
-    Library::open(installed.chain(names.iter().map(PathBuf::from)))
+    let names = ["", ".7", ".6"].map(|version| PathBuf::from(format!("{name}.so{version}")));
+    Library::open(rocm::libraries(&format!("{name}.so")).into_iter().chain(names))
         .map_err(|error| Error::new(format!("{error}; set ROCM_PATH")))
 }
 
 impl Runtime {
     pub(super) fn open(vendor: Vendor) -> Result<Self> {
         if vendor == Vendor::Amd {
-            let (library, compiler) = (rocm_library("libamdhip64")?, rocm_library("libhiprtc")?);
-            return Ok(Self { cuda: None, library, compiler });
+            let (api, compiler) = (rocm_library("libamdhip64")?, rocm_library("libhiprtc")?);
+            return Ok(Self { cuda: None, api: Api(api, HIP), compiler: Compiler(compiler, HIP) });
         }
         let driver = CudaDriver::open()?;
-        let mut paths = cuda_library("libnvrtc", "libnvrtc-builtins.so", driver.major_version)?;
-        let compiler = Library::open(paths.pop())?;
+        let mut paths = cuda_library("libnvrtc", "libnvrtc-builtins.so", driver.major_version())?;
+        let compiler = Compiler(Library::open(paths.pop())?, CUDA);
         Library::open(paths).ok();
-        Ok(Self { cuda: Some(driver), library: driver.library, compiler })
-    }
-
-    fn name<'a>(&self, hip: &'a str, cuda: &'a str) -> &'a str {
-        if self.cuda.is_some() { cuda } else { hip }
+        Ok(Self { cuda: Some(driver), api: Api(driver.library(), CUDA), compiler })
     }
 
     pub(super) fn device_count(&self) -> Result<u32> {
-        // SAFETY: both write an `int`.
-        unsafe { self.library.get(self.name("hipGetDeviceCount", "cuDeviceGetCount"), &[]) }
+        let mut count = 0;
+        // SAFETY: it takes no handle or raw pointer.
+        unsafe { self.api.device_count(&mut count)? };
+        Ok(count)
     }
 
     /// Compiles to the device's machine code.
     pub(super) fn compile(&self, source: &str, architecture: &str) -> Result<Vec<u8>> {
         let text = |text: &str| CString::new(text).map_err(Error::new);
-        let target = self.name("--offload-arch", "--gpu-architecture");
-        let (source, target) = (text(source)?, text(&format!("{target}={architecture}"))?);
+        let target = text(&match (self.cuda, architecture) {
+            (None, _) => format!("--offload-arch={architecture}"),
+            // Only this target has Hopper's fastest matrix instructions.
+            (Some(_), "sm_90") => "--gpu-architecture=sm_90a".into(),
+            (Some(_), _) => format!("--gpu-architecture={architecture}"),
+        })?;
         let options = [target.as_ptr(), c"-std=c++17".as_ptr(), c"-O3".as_ptr()];
         // NVRTC always optimises, and has no flag for it.
-        let options = &options[..if self.cuda.is_some() { 2 } else { 3 }];
-        let name = |function: &str| format!("{}{function}", self.name("hiprtc", "nvrtc"));
-        // SAFETY: as `hiprtc.h` and `nvrtc.h` declare them; each output has the size just asked for.
+        let count = if self.cuda.is_some() { 2 } else { 3 };
+        let (compiler, source, name) = (self.compiler, text(source)?, c"ceilings.cu");
+        let (mut program, mut size) = (Program::default(), 0);
+        // SAFETY: the texts outlive the program, and each output has the size just asked for.
         unsafe {
-            let arguments = [source.as_ptr() as usize, c"ceilings.cu".as_ptr() as usize];
-            let mut program: usize = self.compiler.get(&name("CreateProgram"), &arguments)?;
-            let output = move |what: &str| {
-                let mut size = 0_usize;
-                self.compiler
-                    .call(&name(&format!("Get{what}Size")), &[program, &raw mut size as usize])?;
-                let mut bytes = vec![0_u8; size + 1];
-                self.compiler
-                    .call(&name(&format!("Get{what}")), &[program, bytes.as_mut_ptr() as usize])?;
-                Ok::<_, Error>(bytes)
-            };
-            let arguments = [program, options.len(), options.as_ptr() as usize];
-            let code = match self.compiler.call(&name("CompileProgram"), &arguments) {
-                Ok(()) => output(self.name("Code", "CUBIN")),
+            compiler.create(&mut program, source.as_ptr(), name.as_ptr(), 0, null(), null())?;
+            let code = match compiler.compile(program, count, options.as_ptr()) {
+                Ok(()) => {
+                    compiler.code_size(program, &mut size)?;
+                    let mut code = vec![0; size];
+                    compiler.code(program, code.as_mut_ptr()).map(|()| code)
+                }
                 Err(error) => {
-                    let log = output("ProgramLog").unwrap_or_default();
-                    let log = String::from_utf8_lossy(&log);
+                    compiler.log_size(program, &mut size)?;
+                    let mut log = vec![0; size + 1];
+                    compiler.log(program, log.as_mut_ptr())?;
+                    let log =
+                        CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
                     let cause = log.lines().find(|line| line.contains("error")).unwrap_or_default();
                     Err(Error::new(format!("{error} for {architecture}: {cause}")))
                 }
             };
-            self.compiler.call(&name("DestroyProgram"), &[&raw mut program as usize])?;
+            compiler.destroy(&mut program)?;
             code
         }
     }
 
     /// Makes a device current, and allocates what the benchmarks use.
-    pub(super) fn open_device(&self, index: u32) -> Result<OpenDevice<'_>> {
-        let library = self.library;
+    pub(super) fn open_device(&self, index: u32) -> Result<OpenDevice> {
+        let api = self.api;
         let mut device = OpenDevice {
-            runtime: self,
-            index,
+            api,
+            retained: None,
             buffers: Vec::new(),
             buffer_bytes: 0,
-            events: [0; 2],
+            events: Default::default(),
         };
-        // SAFETY: as `hip_runtime_api.h` and `cuda.h` declare them.
+        let (mut context, mut free, mut total) = (Context::default(), 0, 0);
+        // SAFETY: each handle was made just before, and each buffer has the size that is filled.
         unsafe {
             if self.cuda.is_some() {
-                let context: usize = library.get("cuDevicePrimaryCtxRetain", &[index as usize])?;
-                library.call("cuCtxSetCurrent", &[context])?;
+                let contexts = CudaContexts(api.0, 0);
+                contexts.retain(&mut context, index)?;
+                device.retained = Some((contexts, index));
+                contexts.select(context)?;
             } else {
-                library.call("hipSetDevice", &[index as usize])?;
+                HipDevices(api.0, 0).select(index)?;
             }
-            let mut total = 0_usize;
-            let free: usize = library
-                .get(self.name("hipMemGetInfo", "cuMemGetInfo_v2"), &[&raw mut total as usize])?;
+            api.memory(&mut free, &mut total)?;
             device.buffer_bytes = 1 << (free / 3).clamp(1, MAX_BUFFER_BYTES).ilog2();
             if device.buffer_bytes < MIN_BUFFER_BYTES {
                 let needed = (3 * MIN_BUFFER_BYTES) >> 20;
@@ -116,79 +184,73 @@ impl Runtime {
                 )));
             }
             for event in &mut device.events {
-                *event =
-                    library.get(self.name("hipEventCreateWithFlags", "cuEventCreate"), &[0])?;
+                api.create_event(event, 0)?;
             }
             for _ in 0..2 {
-                let bytes = device.buffer_bytes;
-                let buffer = library.get(self.name("hipMalloc", "cuMemAlloc_v2"), &[bytes])?;
+                let mut buffer = Buffer::default();
+                api.allocate(&mut buffer, device.buffer_bytes)?;
                 device.buffers.push(buffer);
-                library.call(self.name("hipMemsetD8", "cuMemsetD8_v2"), &[buffer, 1, bytes])?;
+                api.fill(buffer, 1, device.buffer_bytes)?;
             }
         }
         Ok(device)
     }
 }
 
-pub(super) struct OpenDevice<'a> {
-    runtime: &'a Runtime,
-    index: u32,
-    buffers: Vec<usize>,
+pub(super) struct OpenDevice {
+    api: Api,
+    /// The CUDA device whose primary context has to be released.
+    retained: Option<(CudaContexts, u32)>,
+    buffers: Vec<Buffer>,
     pub buffer_bytes: usize,
-    events: [usize; 2],
+    events: [Event; 2],
 }
 
-/// Loaded code. It stays for the life of the device's context.
-#[derive(Clone, Copy)]
-pub(super) struct Module(usize);
-
-impl OpenDevice<'_> {
-    /// `code` comes from [`Runtime::compile`].
+impl OpenDevice {
+    /// `code` comes from [`Runtime::compile`]. It stays loaded as long as the device is open.
     pub(super) fn load(&self, code: &[u8]) -> Result<Module> {
-        let name = self.runtime.name("hipModuleLoadData", "cuModuleLoadData");
-        // SAFETY: it takes the address of a compiled image.
-        unsafe { self.runtime.library.get(name, &[code.as_ptr() as usize]).map(Module) }
+        let mut module = Module::default();
+        // SAFETY: a compiled image says how long it is.
+        unsafe { self.api.load(&mut module, code.as_ptr())? };
+        Ok(module)
     }
 
     /// Launches a benchmark once, and returns the seconds that it took on the device.
     pub(super) fn time(&self, module: Module, benchmark: &Benchmark) -> Result<f64> {
-        let (library, [start, end]) = (self.runtime.library, self.events);
-        let name = |hip, cuda| self.runtime.name(hip, cuda);
-        let kernel = CString::new(benchmark.kernel).map_err(Error::new)?;
-        let (mask, rounds) = (benchmark.mask as c_int, benchmark.rounds as c_int);
-        let arguments = [
-            &raw const self.buffers[0] as usize,
-            &raw const self.buffers[1] as usize,
-            &raw const mask as usize,
-            &raw const rounds as usize,
+        let (api, [start, end], stream) = (self.api, self.events, Stream::default());
+        let name = CString::new(benchmark.kernel).map_err(Error::new)?;
+        let (mask, rounds) = (benchmark.mask as u32, benchmark.rounds as u32);
+        let arguments: [*const c_void; 4] = [
+            (&raw const self.buffers[0]).cast(),
+            (&raw const self.buffers[1]).cast(),
+            (&raw const mask).cast(),
+            (&raw const rounds).cast(),
         ];
-        let (groups, threads) = (benchmark.groups as usize, GROUP_THREADS as usize);
-        // SAFETY: as the headers declare them. Every kernel takes these four arguments, and its
-        // benchmark keeps it inside the buffers.
+        let (groups, threads) = (benchmark.groups as u32, GROUP_THREADS as u32);
+        let (mut kernel, mut milliseconds) = (Kernel::default(), 0.0);
+        // SAFETY: the module and the events are this device's. Every kernel takes these four
+        // arguments, and its benchmark keeps it inside the buffers.
         unsafe {
-            let find = name("hipModuleGetFunction", "cuModuleGetFunction");
-            let function = library.get(find, &[module.0, kernel.as_ptr() as usize])?;
-            let launch = [function, groups, 1, 1, threads, 1, 1, 0, 0, arguments.as_ptr() as usize];
-            library.call(name("hipEventRecord", "cuEventRecord"), &[start])?;
-            library.call(name("hipModuleLaunchKernel", "cuLaunchKernel"), &launch)?;
-            library.call(name("hipEventRecord", "cuEventRecord"), &[end])?;
-            library.call(name("hipEventSynchronize", "cuEventSynchronize"), &[end])?;
-            let elapsed = name("hipEventElapsedTime", "cuEventElapsedTime");
-            Ok(f64::from(library.get::<f32>(elapsed, &[start, end])?) / 1000.0)
+            api.find(&mut kernel, module, name.as_ptr())?;
+            api.record(start, stream)?;
+            api.launch(kernel, groups, 1, 1, threads, 1, 1, 0, stream, arguments.as_ptr(), null())?;
+            api.record(end, stream)?;
+            api.wait(end)?;
+            api.elapsed(&mut milliseconds, start, end)?;
         }
+        Ok(f64::from(milliseconds) / 1000.0)
     }
 }
 
-impl Drop for OpenDevice<'_> {
+impl Drop for OpenDevice {
     fn drop(&mut self) {
-        let Runtime { library, cuda, .. } = self.runtime;
         // SAFETY: the buffers and the context are this value's, and are not used again.
         unsafe {
             for &buffer in &self.buffers {
-                let _ = library.call(self.runtime.name("hipFree", "cuMemFree_v2"), &[buffer]);
+                let _ = self.api.free(buffer);
             }
-            if cuda.is_some() {
-                let _ = library.call("cuDevicePrimaryCtxRelease_v2", &[self.index as usize]);
+            if let Some((contexts, device)) = self.retained {
+                let _ = contexts.release(device);
             }
         }
     }

@@ -2,11 +2,15 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::{c_char, c_int};
+use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
-use super::cupti::{call, text};
-use super::protocol::COUNTED;
+use super::cupti::{
+    ApiCall, Context, Stream, Subscriber, cuStreamIsCapturing, cuptiEnableCallback, cuptiSubscribe,
+};
+use super::ffi::text;
+use super::plan::Chip;
+use super::protocol::{CHOSEN, COUNTED, UNAVAILABLE};
 use super::session::Session;
 use super::{Result, report, report_failure};
 
@@ -17,26 +21,21 @@ const CONTEXT_DESTROY_STARTING: u32 = 2;
 const LAUNCHES: [u32; 3] = [307, 477, 652];
 /// The same for their forms in which stream 0 is the thread's own.
 const PER_THREAD_LAUNCHES: [u32; 3] = [442, 478, 653];
-const PER_THREAD_STREAM: usize = 2;
 
-/// The start of `CUpti_CallbackData`.
-#[repr(C)]
-struct ApiCall {
-    is_exit: u32,
-    function: *const c_char,
-    parameters: *const usize,
-    result: *const c_int,
-    symbol: *const c_char,
-    context: usize,
-}
-
-/// `CUlaunchConfig`'s start. The other launch functions have the same after their first argument.
+/// `CUlaunchConfig`'s start.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Shape {
     grid_and_block: [u32; 6],
     shared_bytes: u32,
-    stream: usize,
+    stream: Stream,
+}
+
+/// The start of the arguments of `cuLaunchKernel` and `cuLaunchCooperativeKernel`.
+#[repr(C)]
+struct LaunchArguments {
+    function: usize,
+    shape: Shape,
 }
 
 struct Kernel {
@@ -46,7 +45,9 @@ struct Kernel {
 }
 
 struct State {
-    counters: Vec<String>,
+    candidates: Vec<String>,
+    /// The candidates that fit this run, as the chip names them, once a launch is to be counted.
+    chosen: Option<Vec<String>>,
     kernels: HashMap<String, Kernel>,
     session: Option<Session>,
 }
@@ -66,24 +67,23 @@ pub(super) fn start(counters: &str, launches: &str) -> Result<()> {
         let wanted = numbers.split('\t').filter_map(|number| number.parse().ok()).collect();
         Some((symbol.into(), Kernel { launched: 0, wanted }))
     });
-    let counters = counters.lines().map(String::from).collect();
-    let _ = STATE.set(Mutex::new(State { counters, kernels: kernels.collect(), session: None }));
+    let (candidates, kernels) = (counters.lines().map(String::from).collect(), kernels.collect());
+    let _ = STATE.set(Mutex::new(State { candidates, chosen: None, kernels, session: None }));
     let launches = LAUNCHES.into_iter().chain(PER_THREAD_LAUNCHES).map(|id| (DRIVER_DOMAIN, id));
-    let mut subscriber = 0_usize;
-    // SAFETY: the arguments are as CUPTI declares them.
+    let mut subscriber = Subscriber::default();
+    // SAFETY: the library is never unloaded, and the subscriber is never removed.
     unsafe {
-        call(
-            c"cuptiSubscribe",
-            &[&raw mut subscriber as usize, callback as *const () as usize, 0],
-        )?;
+        cuptiSubscribe(&mut subscriber, callback, 0)?;
         for (domain, id) in launches.chain([(RESOURCE_DOMAIN, CONTEXT_DESTROY_STARTING)]) {
-            call(c"cuptiEnableCallback", &[1, subscriber, domain as usize, id as usize])?;
+            cuptiEnableCallback(1, subscriber, domain, id)?;
         }
     }
     Ok(())
 }
 
-unsafe extern "C" fn callback(_: usize, domain: u32, id: u32, data: *const ApiCall) {
+/// # Safety
+/// `data` is what CUPTI gives for one of the callbacks that `start` enables.
+unsafe extern "C" fn callback(_: usize, domain: u32, id: u32, data: *const c_void) {
     let Some(state) = STATE.get() else { return };
     let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
     let _ = LAUNCHING.try_with(|launching| {
@@ -91,11 +91,11 @@ unsafe extern "C" fn callback(_: usize, domain: u32, id: u32, data: *const ApiCa
         let Ok(mut launching) = launching.try_borrow_mut() else { return };
         if domain == RESOURCE_DOMAIN && launching.is_none() {
             // SAFETY: `CUpti_ResourceData` starts with the context.
-            let context = unsafe { *data.cast::<usize>() };
+            let context = unsafe { *data.cast::<Context>() };
             lock().session.take_if(|session| session.context == context);
         } else if domain == DRIVER_DOMAIN {
-            // SAFETY: this domain's data.
-            let api = unsafe { &*data };
+            // SAFETY: this domain's data is a `CUpti_CallbackData`, valid during the callback.
+            let api = unsafe { &*data.cast::<ApiCall>() };
             if api.is_exit == 0 && launching.is_none() {
                 let mut state = lock();
                 // SAFETY: only launches are enabled.
@@ -127,24 +127,25 @@ impl State {
     /// # Safety
     /// `api` describes a call of the launch function `id`.
     unsafe fn shape(id: u32, api: &ApiCall) -> Option<Shape> {
-        // SAFETY: the caller's promise. A null configuration is the application's error.
+        // SAFETY: `cuLaunchKernelEx` has the address of a configuration first, which is null only
+        // by the application's error. The other functions have `LaunchArguments`.
         let shape = unsafe {
             match id == LAUNCHES[2] || id == PER_THREAD_LAUNCHES[2] {
-                true => *(*api.parameters as *const Shape).as_ref()?,
-                false => *api.parameters.add(1).cast::<Shape>(),
+                true => *(*api.parameters.cast::<*const Shape>()).as_ref()?,
+                false => (*api.parameters.cast::<LaunchArguments>()).shape,
             }
         };
-        let is_own = shape.stream == 0 && PER_THREAD_LAUNCHES.contains(&id);
-        let (stream, mut capture) = (if is_own { PER_THREAD_STREAM } else { shape.stream }, 0_u32);
-        // SAFETY: it takes a stream and the address of a status.
-        let asked = unsafe { call(c"cuStreamIsCapturing", &[stream, &raw mut capture as usize]) };
+        let is_own = shape.stream == Stream::NULL && PER_THREAD_LAUNCHES.contains(&id);
+        let (stream, mut capture) = (if is_own { Stream::PER_THREAD } else { shape.stream }, 0);
+        // SAFETY: the application is about to give the driver this same stream.
+        let asked = unsafe { cuStreamIsCapturing(stream, &mut capture) };
         (asked.is_err() || capture == 0).then_some(shape)
     }
 
     /// # Safety
-    /// As for [`Self::shape`].
+    /// `api` describes the entry of the launch function `id`, on this thread.
     unsafe fn before_launch(&mut self, id: u32, api: &ApiCall) -> Result<Option<String>> {
-        // SAFETY: the caller's promise.
+        // SAFETY: for a launch, CUPTI gives the arguments, and the symbol as a C string or null.
         let (symbol, shape) = unsafe { (text(api.symbol), Self::shape(id, api)) };
         let (Some(kernel), Some(shape)) = (self.kernels.get_mut(&symbol), shape) else {
             return Ok(None);
@@ -154,19 +155,49 @@ impl State {
             return Ok(None);
         }
         self.session.take_if(|session| session.context != api.context);
-        let session = match &mut self.session {
-            Some(session) => session,
-            none => none.insert(Session::new(api.context, &self.counters)?),
-        };
+        if self.session.is_none() {
+            // SAFETY: a launch runs in the thread's current context.
+            self.session = unsafe { self.open_session(api.context)? };
+        }
+        let Some(session) = &mut self.session else { return Ok(None) };
         session.begin()?;
         let threads = shape.grid_and_block.map(u64::from).into_iter().fold(1, u64::wrapping_mul);
         Ok(Some(format!("{COUNTED}\t{symbol}\t{}\t{threads}", session.device)))
     }
 
+    /// `None` if the GPU has none of the counters.
+    ///
+    /// # Safety
+    /// `context` is the thread's current context.
+    unsafe fn open_session(&mut self, context: Context) -> Result<Option<Session>> {
+        // SAFETY: the context is current.
+        let chip = unsafe { Chip::of(context)? };
+        let chosen = match &mut self.chosen {
+            Some(chosen) => chosen,
+            none => {
+                let choice = chip.choose(&self.candidates)?;
+                let lacking =
+                    choice.unavailable.iter().map(|name| format!("{UNAVAILABLE}\t{name}\n"));
+                report(&lacking.collect::<String>());
+                report(&format!("{CHOSEN}\t{}\n", choice.chosen.join("\t")));
+                none.insert(choice.native)
+            }
+        };
+        if chosen.is_empty() {
+            self.kernels.clear();
+            return Ok(None);
+        }
+        let plan = chip.plan(chosen)?;
+        let plan =
+            plan.ok_or("kernels ran on GPUs of two kinds; choose one with CUDA_VISIBLE_DEVICES")?;
+        // SAFETY: the chip is this context's, and `callback` drops the session before the context.
+        unsafe { Session::new(context, chip.device, plan).map(Some) }
+    }
+
     /// # Safety
     /// `api` describes the exit of a launch.
     unsafe fn after_launch(&mut self, line: Option<String>, api: &ApiCall) -> Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: on exit, CUPTI gives the symbol as on entry, and points to the call's result.
         let (symbol, failed) = unsafe { (text(api.symbol), *api.result != 0) };
         // A refused launch has no timing record, so it must not take a number here.
         if failed && let Some(kernel) = self.kernels.get_mut(&symbol) {

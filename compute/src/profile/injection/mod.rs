@@ -7,6 +7,8 @@
 
 mod counting;
 mod cupti;
+mod ffi;
+mod plan;
 #[allow(dead_code, reason = "each side uses a part")]
 mod protocol;
 mod session;
@@ -42,7 +44,7 @@ fn start(directory: &Path) -> Result<()> {
     let read = |name: &str| {
         fs::read_to_string(directory.join(name)).map_err(|error| format!("{name}: {error}"))
     };
-    cupti::load(&read(protocol::LIBRARIES_FILE)?)?;
+    ffi::load(&read(protocol::LIBRARIES_FILE)?)?;
     match read(protocol::COUNTERS_FILE)?.as_str() {
         "" => timing::start(),
         counters => counting::start(counters, &read(protocol::LAUNCHES_FILE)?),

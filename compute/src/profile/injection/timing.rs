@@ -3,13 +3,17 @@
 use std::ffi::{c_char, c_int};
 use std::fmt::Write;
 
-use super::cupti::{call, status, text};
+use super::cupti::{
+    Context, cuptiActivityEnable, cuptiActivityFlushAll, cuptiActivityGetNextRecord,
+    cuptiActivityGetNumDroppedRecords, cuptiActivityRegisterCallbacks,
+};
+use super::ffi::text;
 use super::protocol::{COMPLETE, TIMED};
 use super::{Result, is_reporting_process, report, report_failure};
 
 /// Kernels run one at a time, as they do under the counters.
 const SERIAL_KERNEL: u32 = 3;
-const FORCED_FLUSH: usize = 1;
+const FORCED_FLUSH: u32 = 1;
 const BUFFER_BYTES: usize = 1 << 20;
 
 unsafe extern "C" {
@@ -48,11 +52,10 @@ struct Kernel {
 const _: () = assert!(std::mem::offset_of!(Kernel, symbol) == 104 && size_of::<Kernel>() == 160);
 
 pub(super) fn start() -> Result<()> {
-    let callbacks = [lend as *const () as usize, receive as *const () as usize];
-    // SAFETY: the callbacks have the signatures that CUPTI declares.
+    // SAFETY: the library is never unloaded, so the three functions stay callable.
     unsafe {
-        call(c"cuptiActivityRegisterCallbacks", &callbacks)?;
-        call(c"cuptiActivityEnable", &[SERIAL_KERNEL as usize])?;
+        cuptiActivityRegisterCallbacks(lend, receive)?;
+        cuptiActivityEnable(SERIAL_KERNEL)?;
         atexit(finish);
     }
     Ok(())
@@ -60,33 +63,39 @@ pub(super) fn start() -> Result<()> {
 
 extern "C" fn finish() {
     if is_reporting_process() {
-        // SAFETY: it takes a flag.
-        match unsafe { call(c"cuptiActivityFlushAll", &[FORCED_FLUSH]) } {
+        // SAFETY: it takes no handle and no pointer.
+        match unsafe { cuptiActivityFlushAll(FORCED_FLUSH) } {
             Ok(()) => report(&format!("{COMPLETE}\n")),
             Err(message) => report_failure(&message),
         }
     }
 }
 
-unsafe extern "C" fn lend(buffer: *mut *mut u8, size: *mut usize, most_records: *mut usize) {
-    // SAFETY: CUPTI passes three places to write. It takes a null buffer as a refusal.
-    unsafe { (*buffer, *size, *most_records) = (calloc(BUFFER_BYTES, 1), BUFFER_BYTES, 0) };
+extern "C" fn lend(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
+    // SAFETY: `calloc` has no conditions. CUPTI takes a null buffer as a refusal.
+    (*buffer, *size, *most_records) = (unsafe { calloc(BUFFER_BYTES, 1) }, BUFFER_BYTES, 0);
 }
 
-unsafe extern "C" fn receive(context: usize, stream: u32, buffer: *mut u8, _: usize, used: usize) {
-    let (mut record, mut dropped, mut lines) = (std::ptr::null::<Kernel>(), 0_usize, String::new());
-    // SAFETY: the buffer is one that `lend` gave. CUPTI aligns its records, and each starts with
-    // its kind.
+/// # Safety
+/// `buffer` is one that `lend` gave, with `used` bytes of CUPTI's records, and is not used again.
+unsafe extern "C" fn receive(
+    context: Context,
+    stream: u32,
+    buffer: *mut u8,
+    _: usize,
+    used: usize,
+) {
+    let (mut record, mut dropped, mut lines) = (std::ptr::null(), 0, String::new());
+    // SAFETY: CUPTI aligns its records, each starts with its kind, and a kernel's name is a C string.
     unsafe {
-        let next = [buffer as usize, used, &raw mut record as usize];
-        while status(c"cuptiActivityGetNextRecord", &next) == Ok(0) {
-            if *record.cast::<u32>() == SERIAL_KERNEL {
-                describe(&*record, &text((*record).symbol), &mut lines);
+        while cuptiActivityGetNextRecord(buffer, used, &mut record).is_ok() {
+            if *record == SERIAL_KERNEL {
+                let kernel = &*record.cast::<Kernel>();
+                describe(kernel, &text(kernel.symbol), &mut lines);
             }
         }
         free(buffer);
-        let ask = [context, stream as usize, &raw mut dropped as usize];
-        let _ = status(c"cuptiActivityGetNumDroppedRecords", &ask);
+        let _ = cuptiActivityGetNumDroppedRecords(context, stream, &mut dropped);
     }
     report(&lines);
     if dropped > 0 {
