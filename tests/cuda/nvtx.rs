@@ -1,7 +1,7 @@
 //! NVTX, through NVIDIA's own headers and Python package.
 
 use crate::{counts, double::build, summary_of};
-use rocsys_test_support::{Scratch, need, nvtx_include, python_with, query, repo_path};
+use rocsys_test_support::{Scratch, cached, need, nvtx_include, python_with, query, repo_path};
 
 #[test]
 fn every_form_of_mark_and_range_is_recorded() {
@@ -38,6 +38,37 @@ fn every_form_of_mark_and_range_is_recorded() {
     assert_eq!(slices.lines(), expected);
     assert!(crossing.rows.iter().all(|row| row[0] == "1"), "{crossing:?}");
     assert_eq!(threads.lines(), ["leader", "stopper"]);
+}
+
+#[test]
+fn ranges_with_payloads_share_their_stacks_with_plain_ones() {
+    let header = need!(cached("site-packages/nvidia/cu13/include/nvtx3/nvToolsExtPayload.h"));
+    let include = header.ancestors().nth(2).unwrap().to_owned();
+    let program = need!(build("programs/nvtx_payloads.c", &[include]).compile());
+    let scratch = Scratch::new();
+    let outcome = scratch.traced(&program).succeeds().stderr_has("nothing lost");
+    assert_eq!(outcome.stdout, "0 0 1 1 0 1\n");
+    assert!(!outcome.stderr.contains("warning"), "{outcome}");
+    let [slices] = need!(query(
+        scratch.trace(),
+        [
+            "select s.name, extract_arg(s.arg_set_id, 'debug.domain'), nullif(p.name, 'nvtx_payloads') \
+          from slice s left join slice p on p.id = s.parent_id \
+          where s.category = 'rocm_marker_api' order by s.ts"
+        ]
+    ));
+    let expected = [
+        "init|library|",
+        "send|library|",
+        "reduce|library|send",
+        "schema name|library|reduce",
+        "größe 🚀||",
+        "(unnamed)|library|",
+        "started||",
+    ];
+    assert_eq!(slices.lines(), expected);
+    let deferred = scratch.traced(&program).arg("submit").succeeds();
+    deferred.stderr_has("nvtxEventSubmit").stderr_has("SOME DATA IS LOST");
 }
 
 #[test]

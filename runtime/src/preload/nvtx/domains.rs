@@ -49,7 +49,9 @@ impl Domain {
     fn new_stack(self, thread: &Thread) -> Option<&Stack> {
         let stack = thread.nvtx_domains.0.iter().find(|stack| stack.depth.get() == 0);
         if stack.is_none() {
-            writer::warn(b"a thread had ranges open in 12 NVTX domains; those of more are missing");
+            writer::report_loss(
+                b"a thread had ranges open in 12 NVTX domains; those of more are missing",
+            );
         }
         stack.inspect(|stack| stack.domain.set(self.0.id()))
     }

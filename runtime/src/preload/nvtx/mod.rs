@@ -3,7 +3,15 @@
 //!
 //! The default domain is ROCTX under other names.
 
+macro_rules! slots {
+    ($($slot:literal => $function:expr),* $(,)?) => {
+        &[$(($slot, $function as *const c_void)),*]
+    };
+}
+
 mod domains;
+mod payloads;
+mod schemas;
 mod text;
 
 pub(super) use domains::OpenDomains;
@@ -37,12 +45,6 @@ trait Name: Copy {
 }
 
 type Ex<'a> = Option<&'a Attributes>;
-
-macro_rules! slots {
-    ($($slot:literal => $function:expr),* $(,)?) => {
-        &[$(($slot, $function as *const c_void)),*]
-    };
-}
 
 /// Slots that are left alone do nothing.
 #[unsafe(no_mangle)]
@@ -91,7 +93,7 @@ extern "C" fn InitializeInjectionNvtx2(
     fill(
         with_domains,
         slots! {
-            1 => mark_in, 2 => start_in, 3 => stop_in, 4 => push_in, 5 => pop_in,
+            1 => mark_in::<Ex>, 2 => start_in::<Ex>, 3 => stop_in, 4 => push_in::<Ex>, 5 => pop_in,
             10 => register::<Message>, 11 => register::<Wide>,
             12 => create_domain::<Message>, 13 => create_domain::<Wide>,
         },
@@ -111,11 +113,11 @@ extern "C" fn push<N: Name>(name: N) -> i32 {
     name.with(|name| roctx::roctxRangePushA(name))
 }
 
-extern "C" fn mark_in(domain: Option<Domain>, text: Ex<'_>) {
+extern "C" fn mark_in<N: Name>(domain: Option<Domain>, text: N) {
     domain.map_or_else(|| mark(text), |domain| text.with(|text| domain.mark(text)));
 }
 
-extern "C" fn start_in(domain: Option<Domain>, name: Ex<'_>) -> u64 {
+extern "C" fn start_in<N: Name>(domain: Option<Domain>, name: N) -> u64 {
     domain.map_or_else(|| start(name), |domain| name.with(|name| domain.start(name)))
 }
 
@@ -123,7 +125,7 @@ extern "C" fn stop_in(_: Option<Domain>, id: u64) {
     roctx::roctxRangeStop(id);
 }
 
-extern "C" fn push_in(domain: Option<Domain>, name: Ex<'_>) -> i32 {
+extern "C" fn push_in<N: Name>(domain: Option<Domain>, name: N) -> i32 {
     domain.map_or_else(|| push(name), |domain| name.with(|name| domain.push(name)))
 }
 

@@ -12,6 +12,8 @@ use core::{
     sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::*},
 };
 
+pub(super) const UNNAMED: Message = Message(c"(unnamed)".as_ptr());
+
 impl Name for Message {
     #[inline(always)]
     fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
@@ -30,19 +32,30 @@ impl Name for Wide {
         if self.0.is_null() {
             return work(Message(ptr::null()));
         }
-        // Longer than any name, so that one that is cut is seen to be.
-        let mut text = [0; MAX_NAME_LEN + 2];
         // SAFETY: see the type.
         let codes = (0..).map(|index| unsafe { *self.0.add(index) }).take_while(|&code| code != 0);
-        let bytes = codes.flat_map(|code| {
-            let mut bytes = [0; 4];
-            let character = char::from_u32(code).unwrap_or(char::REPLACEMENT_CHARACTER);
-            let len = character.encode_utf8(&mut bytes).len();
-            bytes.into_iter().take(len)
-        });
-        text[..=MAX_NAME_LEN].iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
-        work(Message(text.as_ptr().cast()))
+        with_characters(codes.map(char::from_u32), work)
     }
+}
+
+/// `None` stands for a code that is no character.
+pub(super) fn with_characters<T>(
+    characters: impl Iterator<Item = Option<char>>,
+    work: impl FnOnce(Message) -> T,
+) -> T {
+    let bytes = characters.flat_map(|character| {
+        let mut bytes = [0; 4];
+        let len = character.unwrap_or(char::REPLACEMENT_CHARACTER).encode_utf8(&mut bytes).len();
+        bytes.into_iter().take(len)
+    });
+    with_bytes(bytes, work)
+}
+
+pub(super) fn with_bytes<T>(bytes: impl Iterator<Item = u8>, work: impl FnOnce(Message) -> T) -> T {
+    // Longer than any name, so that one that is cut is seen to be.
+    let mut text = [0; MAX_NAME_LEN + 2];
+    text[..=MAX_NAME_LEN].iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
+    work(Message(text.as_ptr().cast()))
 }
 
 #[repr(C)]
@@ -67,7 +80,7 @@ impl Name for Option<&Attributes> {
             // The handle of a registered string is the address of our copy.
             Some((NARROW | REGISTERED, text)) => work(Message(text.cast())),
             Some((WIDE, text)) => Wide(text.cast()).with(work),
-            _ => work(Message(c"(unnamed)".as_ptr())),
+            _ => work(UNNAMED),
         }
     }
 }
