@@ -46,7 +46,7 @@ pub fn write(
             let mut census = Census::default();
             excerpts.iter().try_for_each(|excerpt| excerpt.count(&mut census, progress))?;
             let room = max_events.saturating_sub(NOTICE_EVENTS + excerpts.len() as u64);
-            thinning = census.thinning(room).filter(|_| census.events() > max_events);
+            thinning = (census.events() > max_events).then(|| census.thinning(room)).flatten();
             omission = thinning.as_ref().map(|it| describe(it, max_events));
             omission.iter().for_each(|text| excerpts[0].add_notice(text.clone()));
         }
@@ -92,7 +92,7 @@ fn write_as(
 
 fn describe(thinning: &Thinning, max_events: u64) -> String {
     let some_of = |(some, all), what: String| {
-        (some > 0).then(|| format!("{} of {} {what}", count(some), count(all)))
+        (some > 0).then(|| format!("about {} of {} {what}", count(some), count(all)))
     };
     let longest = duration(thinning.longest_left_out());
     let parts = [
@@ -100,8 +100,8 @@ fn describe(thinning: &Thinning, max_events: u64) -> String {
         some_of(thinning.points_left_out(), "samples and polled values".to_owned()),
     ];
     format!(
-        "{} are left out to stay within --max-events {}; the recording keeps everything, and \
-         rocsys-trace export --from, --to or --range gives any part in full",
+        "{} are left out to stay within --max-events {}; rare names are all there, the recording \
+         keeps everything, and rocsys-trace export --from, --to or --range gives any part in full",
         parts.into_iter().flatten().collect::<Vec<_>>().join(" and "),
         count(max_events)
     )

@@ -1,6 +1,7 @@
-//! Replays a part of a recording, or all but its shortest slices.
+//! Replays a part of a recording, or all but the shortest slices of its frequent names.
 
 mod occurrences;
+mod rarity;
 mod sieve;
 #[cfg(test)]
 mod tests;

@@ -4,7 +4,7 @@
 //! until something inside it stays.
 
 use super::{Excerpt, Thinning};
-use crate::{Ending, GpuWork, Nanos, Reading, Sample, Sink, Slice, SliceId, SliceKind};
+use crate::{Ending, GpuWork, Name, Nanos, Reading, Sample, Sink, Slice, SliceId, SliceKind};
 use std::{collections::BTreeSet, io, ops::Range};
 
 /// Work that arrives after this many later calls have stayed loses its flow.
@@ -30,9 +30,10 @@ pub(super) struct Sieve<'a, S: ?Sized> {
 impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
     pub(super) fn new(
         excerpt: &'a Excerpt<'a>,
-        thinning: Option<&'a mut Thinning>,
+        mut thinning: Option<&'a mut Thinning>,
         sink: &'a mut S,
     ) -> Self {
+        thinning.iter_mut().for_each(|it| it.start_replay());
         let stacks = vec![Stack::default(); excerpt.recording.run().threads.len()];
         Self { excerpt, thinning, sink, stacks, open_count: 0, kept_calls: BTreeSet::new() }
     }
@@ -41,8 +42,8 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
         self.excerpt.bounds(self.excerpt.process_of(slice.thread))
     }
 
-    fn keeps(&mut self, len: Nanos, is_begun: bool) -> bool {
-        self.thinning.as_mut().is_none_or(|it| it.keeps(len, is_begun, self.open_count))
+    fn keeps(&mut self, name: &Name, len: Nanos, is_begun: bool) -> bool {
+        self.thinning.as_mut().is_none_or(|it| it.keeps(name, len, is_begun, self.open_count))
     }
 
     fn keeps_point(&mut self) -> bool {
@@ -68,7 +69,11 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
     }
 
     fn end_on_lane(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        if !self.excerpt.shown_len(slice, end).is_some_and(|len| self.keeps(len, false)) {
+        if !self
+            .excerpt
+            .shown_len(slice, end)
+            .is_some_and(|len| self.keeps(&slice.name, len, false))
+        {
             return Ok(());
         }
         let bounds = self.bounds(slice);
@@ -119,7 +124,7 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
         let is_begun = *begun == open.len();
         self.open_count -= 1;
         let len = self.excerpt.shown_len(slice, end);
-        let is_kept = len.is_some_and(|len| self.keeps(len, is_begun)) || is_begun;
+        let is_kept = len.is_some_and(|len| self.keeps(&slice.name, len, is_begun)) || is_begun;
         if is_kept {
             self.begin_held(slice)?;
         }
@@ -132,7 +137,7 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
-        if !self.excerpt.has_work(work) || !self.keeps(work.end - work.begin, false) {
+        if !self.excerpt.has_work(work) || !self.keeps(&work.name, work.end - work.begin, false) {
             return Ok(());
         }
         // A flow needs its call, at the time that the work knows it by.

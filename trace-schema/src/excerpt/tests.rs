@@ -113,3 +113,31 @@ fn slices_of_one_length_are_kept_from_all_over_the_run() {
     let kept = spans(&excerpt, census.thinning(20).as_mut());
     assert_eq!(kept.keys().map(|id| id.0 / 100).collect::<Vec<_>>(), Vec::from_iter(0..10));
 }
+
+#[test]
+fn rare_names_stay_with_what_is_around_them_however_short() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut recorder = Recorder::new(file.reopen().unwrap(), Origin::default()).unwrap();
+    let process = recorder.add_process(&Process::default());
+    let thread = recorder.add_thread(&Thread { process, ..Thread::default() });
+    let mut rare = Vec::new();
+    for step in 0..20_000 {
+        let now = 100 * step;
+        let outer = recorder.begin(thread, now, SliceKind::PushedRange, "op");
+        // Every one of these names is used once, and none is rare for that.
+        recorder.instant(thread, now, SliceKind::Mark, format!("step {step}").as_str(), &[]);
+        if step % 2000 == 1999 {
+            let inner = recorder.begin(thread, now + 2, SliceKind::PushedRange, "checkpoint");
+            recorder.end(thread, inner, now + 2, Ending::Normal);
+            rare.extend([outer, inner]);
+        }
+        recorder.end(thread, outer, now + 10 + step % 50, Ending::Normal);
+    }
+    recorder.finish(None).unwrap();
+    let recording = Recording::open(file.path()).unwrap();
+    let (excerpt, mut census) = (Excerpt::new(&recording), Census::default());
+    excerpt.count(&mut census, &mut |_| {}).unwrap();
+    let kept = spans(&excerpt, census.thinning(2000).as_mut());
+    assert!(rare.iter().all(|slice| kept.contains_key(slice)));
+    assert!((500..=1000).contains(&kept.len()), "{}", kept.len());
+}
