@@ -9,12 +9,15 @@ use std::{
 
 const PERFETTO: &str = "Origin: https://ui.perfetto.dev\r\n";
 
-fn serve(command: Cmd) -> (Running, u16) {
+/// Gives the port, and the secret of the link.
+fn serve(command: Cmd) -> (Running, u16, String) {
     let mut server = command.args(["--port", "0"]).spawn();
     server.wait_for_output("?url=");
     let stdout = server.stdout();
     let port = stdout.split_once(" on 127.0.0.1:").unwrap().1.split_once(',').unwrap().0;
-    (server, port.parse().unwrap())
+    let secret = stdout.split_once("127.0.0.1:9001/").unwrap().1.split_once('/').unwrap().0;
+    assert_eq!(secret.len(), 32);
+    (server, port.parse().unwrap(), secret.to_owned())
 }
 
 /// The head and the body of the response.
@@ -28,38 +31,43 @@ fn request(port: u16, line: &str, headers: &str) -> (String, Vec<u8>) {
 }
 
 #[test]
-fn only_the_right_origin_gets_the_file_and_no_other_path_gives_anything() {
+fn only_the_right_origin_and_secret_get_the_file_and_no_other_request_ends_the_server() {
     let scratch = Scratch::new();
     record_plain(&scratch, "out/recording-7.rocsys", &[("step", 1)]);
     let trace: Vec<u8> = (0..3_000_000u32).map(|it| (it % 251) as u8).collect();
     scratch.write("out/perfetto-trace-7.proto", &trace);
-    let (server, port) = serve(trace_command(&scratch, "open out"));
+    let (server, port, secret) = serve(trace_command(&scratch, "open out"));
     let _silent = TcpStream::connect(("127.0.0.1", port)).unwrap();
 
-    let get = "GET /perfetto-trace-7.proto";
+    let [get, options, post] = ["GET", "OPTIONS", "POST"]
+        .map(|method| format!("{method} /{secret}/perfetto-trace-7.proto"));
+    let (get, options, post) = (&*get, &*options, &*post);
+    let guessed = get.replace(&secret, &"0".repeat(32));
     for (line, headers, status) in [
         (get, "", "403"),
         (get, "Origin: null\r\n", "403"),
         (get, "Origin: http://ui.perfetto.dev\r\n", "403"),
         (get, "Origin: https://ui.perfetto.dev.example\r\n", "403"),
-        ("OPTIONS /perfetto-trace-7.proto", "Origin: https://other.example\r\n", "403"),
+        (options, "Origin: https://other.example\r\n", "403"),
         ("GET /", PERFETTO, "404"),
+        ("GET /perfetto-trace-7.proto", PERFETTO, "404"),
+        (&guessed, PERFETTO, "404"),
         ("GET /recording-7.rocsys", PERFETTO, "404"),
         ("GET /../out/perfetto-trace-7.proto", PERFETTO, "404"),
         ("POST /status", PERFETTO, "404"),
-        ("POST /perfetto-trace-7.proto", PERFETTO, "405"),
+        (post, PERFETTO, "405"),
     ] {
         let (head, body) = request(port, line, headers);
         assert!(head.starts_with(&format!("HTTP/1.1 {status}")), "{line} {headers}: {head}");
         assert!(body.is_empty() && !head.contains("Access-Control"), "{line} {headers}");
     }
-    let (head, body) = request(port, "OPTIONS /perfetto-trace-7.proto", PERFETTO);
+    let (head, body) = request(port, options, PERFETTO);
     assert!(head.contains("Allow-Private-Network: true") && body.is_empty());
     let (head, body) = request(port, get, PERFETTO);
     assert!(head.contains("Access-Control-Allow-Origin: https://ui.perfetto.dev\r\n"), "{head}");
     assert!(body == trace);
-    let link = "https://ui.perfetto.dev/#!/?url=http://127.0.0.1:9001/perfetto-trace-7.proto\n";
-    server.wait().exited_with(0).stdout_has(link);
+    let link = format!("https://ui.perfetto.dev/#!/?url=http://127.0.0.1:9001{}\n", &get[4..]);
+    server.wait().exited_with(0).stdout_has(&link);
 }
 
 #[test]
@@ -67,10 +75,10 @@ fn over_ssh_it_gives_the_port_forward_and_any_file_name_makes_a_link() {
     let scratch = Scratch::new();
     scratch.write("my trace#1.json", "{}");
     let command = trace_command(&scratch, "open").arg("my trace#1.json");
-    let (server, port) = serve(command.env("SSH_TTY", "/dev/pts/0").env("USER", "user"));
-    assert_eq!(request(port, "GET /my_trace_1.json", PERFETTO).1, b"{}");
+    let (server, port, secret) = serve(command.env("SSH_TTY", "/dev/pts/0").env("USER", "user"));
+    assert_eq!(request(port, &format!("GET /{secret}/my_trace_1.json"), PERFETTO).1, b"{}");
     let forward = format!("ssh -N -L 9001:127.0.0.1:{port} user@");
-    server.wait().exited_with(0).stdout_has(&forward).stdout_has(":9001/my_trace_1.json\n");
+    server.wait().exited_with(0).stdout_has(&forward).stdout_has("/my_trace_1.json\n");
 }
 
 #[test]
@@ -86,8 +94,11 @@ fn ranks_without_a_common_trace_get_one() {
             Exit::Code(0),
         );
     }
-    let (server, port) = serve(trace_command(&scratch, "open out"));
-    let trace = scratch.write("got.proto", request(port, "GET /perfetto-trace.proto", PERFETTO).1);
+    let (server, port, secret) = serve(trace_command(&scratch, "open out"));
+    let trace = scratch.write(
+        "got.proto",
+        request(port, &format!("GET /{secret}/perfetto-trace.proto"), PERFETTO).1,
+    );
     server.wait().exited_with(0);
     let [names] = need!(query(
         trace,

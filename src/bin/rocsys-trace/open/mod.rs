@@ -9,6 +9,7 @@ use rocsys::{
     messages::{say, warn},
     runs,
 };
+use rustix::rand::{GetRandomFlags, getrandom};
 use server::{ORIGIN, Offer};
 use std::{
     env,
@@ -48,7 +49,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let port = listener.local_addr()?.port();
     let base_name = name.file_name().unwrap_or_default().to_string_lossy();
     let needs_escape = |c: char| !c.is_ascii_alphanumeric() && !"-._".contains(c);
-    let url_path = format!("/{}", base_name.replace(needs_escape, "_"));
+    let url_path = format!("/{}/{}", secret()?, base_name.replace(needs_escape, "_"));
     let link = format!("{ORIGIN}/#!/?url=http://127.0.0.1:{UI_PORT}{url_path}");
 
     let mut text = format!("Serving {} on 127.0.0.1:{port}, to {ORIGIN} alone.\n", name.display());
@@ -63,9 +64,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     }
     writeln!(io::stdout(), "{text}Open this link:\n  {link}")?;
 
-    let deliveries = server::start(listener, Offer { file, url_path });
     let has_desktop = ["DISPLAY", "WAYLAND_DISPLAY"].into_iter().any(is_set);
-    if has_desktop && io::stdout().is_terminal() && !needs_forward && !arguments.no_browser {
+    let starts_browser =
+        has_desktop && io::stdout().is_terminal() && !needs_forward && !arguments.no_browser;
+    // Every user can read the browser's command line, and with it the link.
+    let only_user = starts_browser.then(|| rustix::process::geteuid().as_raw());
+    let deliveries = server::start(listener, Offer { file, url_path, only_user });
+    if starts_browser {
         // If this fails, the link is there to be clicked.
         let _ =
             Command::new("xdg-open").arg(link).stdout(Stdio::null()).stderr(Stdio::null()).spawn();
@@ -74,6 +79,13 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         say("the browser has the trace");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+/// Other users of the machine can reach the port and claim any origin, but cannot guess this.
+fn secret() -> Result<String> {
+    let mut bytes = [0; 16];
+    getrandom(&mut bytes, GetRandomFlags::empty()).context("cannot make a secret for the link")?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(bytes)))
 }
 
 fn is_set(variable: &str) -> bool {
