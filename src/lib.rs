@@ -14,6 +14,7 @@ pub mod output_names;
 pub mod outputs;
 mod ranks;
 pub mod runs;
+pub mod secrets;
 pub mod session;
 pub mod settings;
 pub mod stored_settings;

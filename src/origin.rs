@@ -4,7 +4,7 @@ use crate::{
     ranks,
     settings::{Settings, table},
 };
-use rocsys_trace_schema::{Host, Origin};
+use rocsys_trace_schema::{Host, Origin, redaction};
 use std::{env, ffi::OsString, fs, time::SystemTime};
 
 pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
@@ -12,7 +12,7 @@ pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
     let (rank, rank_count) = ranks::rank();
     let environment = env::vars_os().map(|(name, value)| (text(&name), text(&value)));
     let since_1970 = SystemTime::now().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-    Origin {
+    let mut origin = Origin {
         start: rocsys_collector::boot_time(),
         start_realtime: since_1970.as_nanos() as u64,
         version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -25,7 +25,13 @@ pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
             .iter()
             .map(|it| (it.name.to_owned(), settings.text(it).to_owned()))
             .collect(),
+    };
+    // The program also gets what config files set for it.
+    origin.environment.extend(settings.exports.clone());
+    if !settings.switch(table::RECORD_SECRETS) {
+        redaction::redact_origin(&mut origin);
     }
+    origin
 }
 
 fn host() -> Host {

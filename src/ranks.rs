@@ -1,6 +1,7 @@
 //! The place of this process in a parallel job, as launchers tell it.
 
 use crate::settings::{Settings, table::*};
+use anyhow::{Result, ensure};
 use std::env;
 
 struct Launcher {
@@ -72,9 +73,27 @@ pub(crate) fn rank() -> (Option<u32>, Option<u32>) {
         .map_or((None, None), |it| (number(it.rank), it.count.iter().find_map(|name| number(name))))
 }
 
-/// Whether this process is to be traced.
-pub(crate) fn writes(settings: &Settings) -> bool {
-    rank().0.is_none_or(|rank| settings.ids(RANK_FILTER_OUTPUT).contains(rank))
+/// Whether this process is to be traced. A filter that no rank of its job passes is an error.
+pub(crate) fn writes(settings: &Settings) -> Result<bool> {
+    let (rank, count) = match rank() {
+        (Some(rank), count) => (rank, count.map(|count| count.max(rank.saturating_add(1)))),
+        (None, _) => (0, Some(1)),
+    };
+    let job = match count {
+        Some(1) => "this is the only rank, 0".to_owned(),
+        Some(count) => format!("this job has ranks 0-{}", count - 1),
+        None => "ranks count from 0".to_owned(),
+    };
+    for (filter, may_be_empty) in [(RANK_FILTER_OUTPUT, false), (RANK_FILTER_LOGS, true)] {
+        let lowest = settings.ids(filter).lowest();
+        ensure!(
+            lowest.map_or(may_be_empty, |lowest| count.is_none_or(|count| lowest < count)),
+            "{}={} matches no rank: {job}; name one of them, or unset it",
+            filter.name,
+            settings.text(filter)
+        );
+    }
+    Ok(settings.ids(RANK_FILTER_OUTPUT).contains(rank))
 }
 
 /// Whether this process is to print more than errors and losses.

@@ -3,12 +3,15 @@
 //! A run is one recording, or one for each rank of a job. An output directory can hold many
 //! runs, in time-stamped subdirectories or side by side under different process ids.
 
-use crate::messages::{say, warn};
+use crate::{
+    messages::{say, warn},
+    secrets,
+};
 use anyhow::{Context, Result, bail};
-use rocsys_trace_schema::{Origin, Recording};
+use rocsys_trace_schema::{Incident, Origin, Recording, redaction};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
+    fs::{self, File, TryLockError},
     path::{Path, PathBuf},
 };
 
@@ -28,8 +31,26 @@ impl RunFiles {
 
     /// Opens them all; one that cannot be read is an error.
     pub fn open(&self) -> Result<Vec<Recording>> {
-        Ok(self.0.iter().map(Recording::open).collect::<Result<_, _>>()?)
+        self.0.iter().map(|path| open(path)).collect()
     }
+}
+
+/// Opens a recording as it is to be shown. What an older release recorded beyond today's rules is
+/// left out, unless the settings ask for it.
+pub fn open(path: &Path) -> Result<Recording> {
+    // Asked first, since the run can end while it is being read.
+    let is_locked = |file: File| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock));
+    let is_being_written = File::open(path).is_ok_and(is_locked);
+    let mut recording = Recording::open(path)?;
+    let run = recording.run_mut();
+    if is_being_written && run.trust.cut_short {
+        (run.trust.cut_short, run.trust.in_progress) = (false, true);
+        run.trust.incidents.remove(&Incident::RangesUnfinished);
+    }
+    if run.origin.switch(redaction::SETTING).is_none() && !secrets::are_recorded()? {
+        redaction::redact_run(run);
+    }
+    Ok(recording)
 }
 
 /// The run at `path` that started last. If there are others, it says so on stderr.

@@ -35,6 +35,8 @@ pub struct Options {
     /// How long to wait for other processes once the program has ended.
     pub linger: Nanos,
     pub throttle: bool,
+    /// Whether command lines are recorded whole.
+    pub records_secrets: bool,
     pub filter: Filter,
     /// The names of the selected regions, each with its first ordinal.
     pub selected_regions: Vec<(String, u64)>,

@@ -8,6 +8,8 @@ use std::ops::Range;
 pub struct Filter {
     /// Only what begins in this part of the run is kept, and is then kept whole.
     pub window: Range<Nanos>,
+    /// Whether each process records nothing until it resumes.
+    pub starts_paused: bool,
     pub hidden_kinds: Vec<SliceKind>,
     /// Which calls of GPU runtimes are kept; `None` keeps none, here and below.
     pub calls: Option<NameFilter>,
@@ -21,6 +23,7 @@ impl Default for Filter {
     fn default() -> Self {
         Self {
             window: 0..Nanos::MAX,
+            starts_paused: false,
             hidden_kinds: Vec::new(),
             calls: Some(NameFilter::default()),
             compiler_calls: false,

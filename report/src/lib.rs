@@ -9,6 +9,7 @@ pub mod call_tree;
 pub mod diff;
 #[cfg(test)]
 mod made_up;
+pub mod names;
 mod page;
 mod sorter;
 pub mod summary;

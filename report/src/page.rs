@@ -1,6 +1,9 @@
 //! Lays out paragraphs and tables within the width of a terminal.
 
-use crate::text::{self, printable, shorten};
+use crate::{
+    names::shorten_names,
+    text::{self, printable, shorten},
+};
 use unicode_width::UnicodeWidthStr;
 
 /// Text columns are never squeezed below this.
@@ -114,6 +117,9 @@ impl Page {
             *cell = printable(cell).into_owned();
         }
         let columns = self.columns(&table);
+        let names: Vec<&str> = table.rows.iter().map(|(cells, _)| &*cells[0]).collect();
+        let names = shorten_names(&names, columns[0].width);
+        table.rows.iter_mut().zip(names).for_each(|((cells, _), name)| cells[0] = name);
         self.gap();
         for (cells, tone) in &table.rows {
             let mut line = String::new();

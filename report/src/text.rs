@@ -72,13 +72,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     spelled.into()
 }
 
+/// The length in bytes of those of `chars` that fit into `room` terminal cells.
+fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
+    let fits = |c: &char| room.checked_sub(c.width().unwrap_or(1)).map(|it| room = it).is_some();
+    chars.take_while(fits).map(char::len_utf8).sum()
+}
+
+/// Where the beginning of `text` that fits into `width` terminal cells ends.
+pub(crate) fn end_fitting(text: &str, width: usize) -> usize {
+    fitting(text.chars(), width)
+}
+
 /// `text` in at most `width` terminal cells. The middle goes, since long names differ at both ends.
 pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
-    fn fitting(chars: impl Iterator<Item = char>, mut room: usize) -> usize {
-        let fits =
-            |c: &char| room.checked_sub(c.width().unwrap_or(1)).map(|it| room = it).is_some();
-        chars.take_while(fits).map(char::len_utf8).sum()
-    }
     if text.width() <= width {
         return text.into();
     }

@@ -22,7 +22,7 @@ use environment::Environment;
 use preparation::Hold;
 use process::{Held, Image};
 use program::CannotRun;
-use rocsys_trace_schema::Exit;
+use rocsys_trace_schema::{Exit, redaction};
 use signals::Forwarder;
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -68,7 +68,7 @@ pub fn run_prepared(
 ) -> Result<ExitCode> {
     introduce(&settings);
     let mut environment = Environment::new(&settings);
-    if !settings.switch(ENABLED) || !ranks::writes(&settings) {
+    if !settings.switch(ENABLED) || !ranks::writes(&settings)? {
         drop(preparation);
         let error = Image::new(path, command, &environment.0)?.exec();
         return Err(CannotRun::from_exec(path, &error).into());
@@ -122,8 +122,10 @@ fn introduce(settings: &Settings) {
     }
     settings.remarks.iter().for_each(warn);
     if settings.verbosity() >= 1 {
+        let is_whole = settings.switch(RECORD_SECRETS);
+        let shown = |value| if is_whole { value } else { redaction::setting(value) };
         let given: Vec<_> =
-            settings.given().map(|(name, value)| format!("{name}={value}")).collect();
+            settings.given().map(|(name, value)| format!("{name}={}", shown(value))).collect();
         say(format_args!("settings: {}", given.join(" ")));
     }
 }

@@ -3,9 +3,13 @@
 use crate::{
     launch::process::{group_id, session_id},
     ranks,
-    settings::{self, Settings, table::TIME_FORMAT},
+    settings::{
+        self, Settings,
+        table::{RECORD_SECRETS, TIME_FORMAT},
+    },
 };
 use md5::{Digest, Md5};
+use rocsys_trace_schema::redaction::{self, LEFT_OUT};
 use rustix::process;
 use std::{env, ffi::OsString, fs, path::Path};
 
@@ -36,15 +40,21 @@ pub const PLACEHOLDERS: &[(&str, &str)] = &[
 pub struct Placeholders<'a> {
     pub(super) settings: &'a Settings,
     command: Vec<String>,
+    /// The same, as it may appear in names.
+    shown_command: Vec<String>,
     pub(super) pid: u32,
     pub(super) time: String,
 }
 
 impl<'a> Placeholders<'a> {
     pub fn new(settings: &'a Settings, command: &[OsString], pid: u32) -> Self {
+        let command: Vec<String> = command.iter().map(|it| it.to_string_lossy().into()).collect();
+        let redacted = redaction::command(&command, Path::new("."));
+        let words = command.iter().zip(&redacted);
         Self {
             settings,
-            command: command.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
+            shown_command: words.map(|(word, redacted)| shown(settings, word, redacted)).collect(),
+            command,
             pid,
             time: jiff::Zoned::now().strftime(settings.text(TIME_FORMAT)).to_string(),
         }
@@ -86,13 +96,13 @@ impl<'a> Placeholders<'a> {
 
     fn value(&self, key: &str) -> Option<String> {
         let (program, arguments) =
-            self.command.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
+            self.shown_command.split_first().map_or(("", &[][..]), |it| (it.0, it.1));
         let tag = Path::new(program).file_name().unwrap_or_default().to_string_lossy().into_owned();
         let parent = process::Pid::as_raw(process::getppid());
         let (rank, rank_count) = ranks::rank();
         Some(match key {
             "tag" => tag,
-            "argv" => self.command.join("_"),
+            "argv" => self.shown_command.join("_"),
             "argt" => [&[tag], arguments].concat().join("_"),
             "args" => arguments.join("_"),
             "pid" => self.pid.to_string(),
@@ -117,16 +127,26 @@ impl<'a> Placeholders<'a> {
         let braced = |kind| key.strip_prefix(kind)?.strip_prefix('{')?.strip_suffix('}');
         Some(if let Some(name) = braced("env") {
             let exported = self.settings.exports.get(name).cloned();
-            exported.or_else(|| env::var(name).ok()).unwrap_or_default()
+            let value = exported.or_else(|| env::var(name).ok()).unwrap_or_default();
+            shown(self.settings, &value, redaction::variable(name, &value))
         } else if let Some(name) = braced("cfg") {
             self.settings.text(settings::named(&settings::bare_name(name))?).to_owned()
         } else if let Some(hashed) = key.strip_suffix("_hash") {
-            format!("{:x}", Md5::digest(self.value(hashed)?))
+            let whole = Self { shown_command: self.command.clone(), ..self.clone() };
+            format!("{:x}", Md5::digest(whole.value(hashed)?))
         } else {
             let index: usize = key.strip_prefix("arg")?.parse().ok()?;
-            self.command.get(index).cloned().unwrap_or_default()
+            self.shown_command.get(index).cloned().unwrap_or_default()
         })
     }
+}
+
+/// A few digits of a hash stand for what is left out, so that runs that differ in it stay apart.
+fn shown(settings: &Settings, whole: &str, redacted: &str) -> String {
+    if settings.switch(RECORD_SECRETS) || whole == redacted {
+        return whole.to_owned();
+    }
+    redacted.replace(LEFT_OUT, &format!("{:x}", Md5::digest(whole))[..6]).replace(' ', "_")
 }
 
 #[cfg(test)]
@@ -135,7 +155,8 @@ mod tests {
 
     #[test]
     fn placeholders_become_parts_of_one_name() {
-        let settings = Settings::default();
+        let mut settings = Settings::default();
+        settings.turn(RECORD_SECRETS, true);
         let values =
             Placeholders::new(&settings, &["/bin/app", "in/x", "abc"].map(OsString::from), 42);
         for (pattern, name) in [
@@ -148,5 +169,13 @@ mod tests {
             assert_eq!(values.expand(pattern), name);
         }
         assert!(PLACEHOLDERS.iter().all(|(key, _)| values.expand(key) != *key));
+    }
+
+    #[test]
+    fn arguments_that_are_not_recorded_stay_out_of_names() {
+        let (settings, words) =
+            (Settings::default(), ["app", "-n", "4", "abc"].map(OsString::from));
+        let name = Placeholders::new(&settings, &words, 42).expand("%argt%|%arg3_hash%");
+        assert_eq!(name, "app_-n_4_900150|900150983cd24fb0d6963f7d28e17f72");
     }
 }

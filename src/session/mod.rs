@@ -23,9 +23,8 @@ use rocsys_trace_schema::{Exit, Recorder};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use std::{
     ffi::OsString,
-    fs::{self, File},
-    io,
-    path::{Path, PathBuf},
+    fs,
+    path::PathBuf,
     time::{Duration, Instant},
 };
 
@@ -75,9 +74,8 @@ impl Session {
         let origin = origin::describe(command, &settings);
         let start = origin.start;
         let options = options::for_collector(&settings, pid, start, uses_tsc);
-        let path = names.recording();
         let recorder =
-            create(&path).and_then(|file| Recorder::new(file, origin)).with_context(|| {
+            names.create_recording().and_then(|file| Recorder::new(file, origin)).with_context(|| {
                 format!(
                     "cannot write to the output directory {}; choose another with -o or ROCSYS_OUTPUT_PATH",
                     names.directory.display()
@@ -94,13 +92,6 @@ impl Session {
         let further_config = observing::runtime_fields(&settings, start, ready);
         Ok(Recording { settings, names, controller, collector, further_config })
     }
-}
-
-/// A new file, so that whoever is reading an earlier recording of that name can go on.
-fn create(path: &Path) -> io::Result<File> {
-    fs::create_dir_all(path.parent().unwrap_or(path))?;
-    _ = fs::remove_file(path);
-    File::create_new(path)
 }
 
 fn run_collector(

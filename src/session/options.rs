@@ -17,7 +17,7 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     let switches = [
         (key::TSC, uses_tsc),
         (key::NEVER_WAIT, settings.text(RING_FULL) == "drop"),
-        (key::START_PAUSED, !settings.switch(INIT_ENABLED)),
+        (key::START_PAUSED, filter.starts_paused),
         (key::HIP, wants(SliceKind::HipCall)),
         (key::CUDA, wants(SliceKind::CudaCall)),
         (key::CUDA_QUERIES, filter.compiler_calls),
@@ -47,6 +47,7 @@ pub(super) fn for_collector(
         uses_tsc,
         linger: settings.nanos(LINGER),
         throttle: settings.switch(THROTTLE),
+        records_secrets: settings.switch(RECORD_SECRETS),
         filter: filter(settings),
         sampling: super::observing::sampling(settings, start),
         polling: super::observing::polling(settings),
@@ -91,6 +92,7 @@ fn filter(settings: &Settings) -> Filter {
     let duration = Some(settings.nanos(TRACE_DURATION)).filter(|&duration| duration > 0);
     Filter {
         window: delay..duration.map_or(Nanos::MAX, |duration| delay + duration),
+        starts_paused: !settings.switch(INIT_ENABLED),
         hidden_kinds: kinds.into_iter().filter(|kind| !kind.1).map(|kind| kind.0).collect(),
         calls: is_traced(&["hip_api", "hip_runtime_api"], &["rocm_hip_api", "cuda_api"]).then(
             || names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),

@@ -78,7 +78,8 @@ settings! {
         USE_ROCPD: Switch, "false", "Write a rocpd database";
         PROFILE: Switch, "false", "Write call-tree profiles; on by default when TRACE is off";
         PERFETTO_FILE: Text, "perfetto-trace.proto", "The name of the Perfetto trace; an absolute one is used as it is";
-        MAX_EVENTS: Integer(0, 1_000_000_000_000), "10000000", "Past this many events a trace leaves out the shortest slices; 0 is no limit";
+        MAX_EVENTS: Integer(0, 1_000_000_000_000), "10000000", "Past this many events a trace leaves out the shortest slices of frequent names; 0 is no limit";
+        RECORD_SECRETS: Switch, "false", "Record every variable and argument as it is, passwords and tokens included";
         PERFETTO_ANNOTATIONS: Switch, "true", "Attach arguments and ids to slices";
         ROCM_GROUP_BY_QUEUE: Switch, "false", "Give GPU work a track per queue instead of per stream";
     }

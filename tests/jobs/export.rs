@@ -1,7 +1,7 @@
 //! Parts of a run, and traces that would be too big.
 
 use crate::{trace_command, visible};
-use rocsys_test_support::{Build, HsaDouble, Scratch, need, query};
+use rocsys_test_support::{Build, KfdDouble, Scratch, need, query};
 use rocsys_trace_schema::{Ending, Origin, Process, Recorder, SliceKind, Thread};
 use std::fs::{self, File};
 
@@ -77,7 +77,7 @@ fn past_the_limit_the_shortest_slices_go_and_the_trace_says_so() {
 fn chosen_steps_come_with_their_late_kernels_and_a_thinned_trace_has_valid_flows() {
     let program = need!(Build::hip("tests/jobs/programs/steps.hip").roctx().compile());
     let scratch = Scratch::new();
-    let gpu = need!(HsaDouble::new(&scratch));
+    let gpu = need!(KfdDouble::new(&scratch));
     let run = scratch.traced(program).env("ROCSYS_MAX_EVENTS", "3000").on(&gpu);
     run.succeeds().stderr_has("left out to stay within --max-events 3,000");
     let launches = "select count(*), sum(o.name = 'hipLaunchKernel' and i.name like 'work%' and \

@@ -96,3 +96,17 @@ fn filters_choose_who_writes_and_who_speaks() {
         run_job(2, |it| rank(&scratch, PMI, it, 2).args(["--rank-filter-logs", "1", "true"]));
     assert!(said.contains("recording-1.rocsys") && !said.contains("recording-0"), "{said}");
 }
+
+#[test]
+fn a_filter_that_matches_no_rank_is_an_error_before_the_program_starts() {
+    let scratch = Scratch::new();
+    let (output, logs) = ("--rank-filter-output", "--rank-filter-logs");
+    for flags in [[output, "4-7"], [output, "none"], [logs, "9"]] {
+        let run = rank(&scratch, PMI, 1, 4).args(flags).args(["--", "touch", "ran"]).run();
+        run.exited_with(2).stderr_has("matches no rank: this job has ranks 0-3");
+    }
+    let alone = scratch.launcher("rocsys-run").args([output, "3", "--", "touch", "ran"]).run();
+    alone.exited_with(2).stderr_has("matches no rank");
+    assert!(visible(scratch.dir()).is_empty());
+    rank(&scratch, PMI, 1, 4).args([output, "3-7", logs, "none", "--", "true"]).succeeds();
+}

@@ -1,6 +1,7 @@
 //! Arguments, exit statuses and errors, on recordings with known figures.
 
 use super::*;
+use rocsys_trace_schema::UntracedProcess;
 
 #[test]
 fn a_directory_stands_for_its_latest_run_with_all_ranks() {
@@ -88,6 +89,44 @@ fn a_run_that_crashed_early_does_not_pass_the_gate() {
     trace_command(&scratch, line).succeeds().stderr_has("ended by a signal");
     let gate = trace_command(&scratch, line).arg("--fail-above=5").run();
     gate.exited_with(2).stderr_has("could hide a regression");
+}
+
+#[test]
+fn a_run_that_is_incomplete_or_failed_does_not_pass_the_gate() {
+    let scratch = Scratch::new();
+    record_plain(&scratch, "good.rocsys", &[("solve", 100)]);
+    record(&scratch, "failed.rocsys", Origin::default(), &[("solve", 1)], Exit::Code(1));
+    let file = File::create(scratch.path("untraced.rocsys")).unwrap();
+    let mut recorder = Recorder::new(file, Origin::default()).unwrap();
+    recorder.untraced(UntracedProcess { pid: 7, name: "worker".into(), cause: "static".into() });
+    recorder.finish(Some(Exit::Code(0))).unwrap();
+    assert_eq!(summary_json(&scratch, "untraced.rocsys")["trust"]["complete"], false);
+    for (run, reason) in [("untraced", "worker (pid 7)"), ("failed", "exit status was")] {
+        let line = format!("diff --base good.rocsys --new {run}.rocsys");
+        trace_command(&scratch, &line).succeeds().stderr_has(reason);
+        let gate = trace_command(&scratch, &line).arg("--fail-above=5").run();
+        gate.exited_with(2).stderr_has(reason).stderr_has("could hide a regression");
+    }
+}
+
+#[test]
+fn a_run_that_is_still_going_is_called_so() {
+    let scratch = Scratch::new();
+    let (input, writer) = std::io::pipe().unwrap();
+    let mut run = scratch.traced("sh").args(["-c", "echo started; cat"]).stdin(input).spawn();
+    run.wait_for_output("started");
+    let text = trace_command(&scratch, "summary out").succeeds().stdout_has("is still going");
+    assert!(!text.stdout.contains("cut short"), "{text}");
+    let trust = summary_json(&scratch, "out")["trust"].take();
+    assert_eq!(
+        ["in_progress", "cut_short", "complete"].map(|key| &trust[key]),
+        [true, false, false]
+    );
+    std::fs::copy(scratch.recording(), scratch.path("copy.rocsys")).unwrap();
+    trace_command(&scratch, "summary copy.rocsys").succeeds().stdout_has("cut short");
+    drop(writer);
+    run.wait().exited_with(0);
+    assert_eq!(summary_json(&scratch, "out")["trust"]["complete"], true);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod commands;
 mod open;
 mod planted;
+mod secrets;
 
 use rocsys_test_support::{Cmd, Scratch};
 use rocsys_trace_schema::{Ending, Exit, Origin, Process, Recorder, SliceKind, Thread};

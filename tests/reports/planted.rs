@@ -1,7 +1,7 @@
 //! Programs with a known cause of lost time. The summary must name it, with the double's figures.
 
 use super::*;
-use rocsys_test_support::{Build, HsaDouble, Work, WorkKind, binary, need, tool};
+use rocsys_test_support::{Build, KfdDouble, Work, WorkKind, binary, need, tool};
 
 fn number(value: &Value) -> i64 {
     value.as_i64().expect("a number")
@@ -22,7 +22,7 @@ fn total(work: &[Work]) -> i64 {
 fn summarise(scenario: &str) -> Option<(Value, Vec<Work>)> {
     let program = Build::hip("tests/reports/programs/planted.hip").roctx().compile()?;
     let scratch = Scratch::new();
-    let double = HsaDouble::new(&scratch)?;
+    let double = KfdDouble::new(&scratch)?;
     scratch.traced(&program).arg(scenario).on(&double).succeeds();
     let summary = summary_json(&scratch, "out");
     assert_eq!(summary["trust"]["complete"], true, "{:#}", summary["trust"]);
@@ -100,6 +100,23 @@ fn graphs_that_finish_after_their_step() {
 }
 
 #[test]
+fn time_in_a_pause_or_outside_the_selected_regions_is_neither_busy_nor_idle() {
+    let program = need!(Build::hip("tests/reports/programs/planted.hip").roctx().compile());
+    for (scenario, regions) in [("paused", ""), ("stretches", "wanted")] {
+        let scratch = Scratch::new();
+        let double = need!(KfdDouble::new(&scratch));
+        let run = scratch.traced(&program).arg(scenario).env("ROCSYS_SELECTED_REGIONS", regions);
+        run.on(&double).succeeds();
+        let (summary, kernels) = (summary_json(&scratch, "out"), double.kernels());
+        let [busy, idle, unrecorded] =
+            ["busy_ns", "idle_ns", "unrecorded_ns"].map(|key| number(&summary["gpus"][0][key]));
+        assert_eq!(busy, total(&kernels[3..6]) + total(&kernels[9..]));
+        assert_eq!(busy + idle + unrecorded, kernels[11].end_ns - kernels[3].begin_ns);
+        assert!(unrecorded >= total(&kernels[6..9]), "{summary:#}");
+    }
+}
+
+#[test]
 fn a_deadlock_that_is_killed() {
     let program = need!(Build::c("tests/reports/programs/deadlock.c").roctx().compile());
     let scratch = Scratch::new();
@@ -128,7 +145,7 @@ fn a_run_on_a_terminal_ends_with_its_findings() {
 fn the_example_of_the_manual_is_traced_to_its_line() {
     let program = need!(Build::hip("examples/idle-gpu.hip").roctx().compile());
     let scratch = Scratch::new();
-    let double = need!(HsaDouble::new(&scratch));
+    let double = need!(KfdDouble::new(&scratch));
     scratch.launcher("rocsys-sample").arg("--").arg(&program).on(&double).succeeds();
     let summary = summary_json(&scratch, "out");
     let parts = named(&summary["gpus"][0]["idle_by"], "load_batch")["parts"].as_array().unwrap();

@@ -56,28 +56,6 @@ fn an_existing_preload_is_kept_after_ours() {
 }
 
 #[test]
-fn secrets_stay_out_of_every_file() {
-    let scratch = Scratch::new();
-    let run = scratch.launcher("rocsys-run").args([
-        "--use-rocpd",
-        "sh",
-        "-c",
-        "",
-        "-",
-        "--api-key=hunter2",
-        "--token",
-        "hunter2",
-    ]);
-    run.envs([("HF_TOKEN", "hunter2"), ("DB", "mysql://me:hunter2@db"), ("PLAIN", "kept-value")])
-        .succeeds();
-    for name in ["recording.rocsys", "metadata.json", "rocpd.db"] {
-        let text = String::from_utf8_lossy(&fs::read(scratch.path("out").join(name)).unwrap())
-            .into_owned();
-        assert!(text.contains("kept-value") && !text.contains("hunter2"), "{name}");
-    }
-}
-
-#[test]
 fn the_runtime_is_unpacked_only_where_nobody_else_can_replace_it() {
     let scratch = Scratch::new();
     let preload = |directory: &str| {

@@ -14,6 +14,7 @@ mod model;
 mod perfetto;
 mod recent_calls;
 mod recording;
+pub mod redaction;
 mod rocpd;
 mod timeline;
 mod varint;
@@ -28,7 +29,7 @@ pub use model::{
         Launch, Operation, Reading, Sample, SampleClock, Slice, SliceId, SliceKind, Value,
     },
     name::{Name, NameCache},
-    run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals},
+    run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals, Unrecorded},
     sink::Sink,
     trust::{Incident, Survivor, ThrottledSite, Trust, UntracedProcess},
 };

@@ -11,14 +11,15 @@ use super::{
     mpi::{MpiCalls, is_mpi_call},
     probes::Sites,
     threads::Threads,
+    unrecorded::UnrecordedTime,
 };
 use crate::clock::Ticks;
 use rocsys_runtime::{
     record::{Kind, Misuse, Record},
     shared::Header,
 };
-use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, SliceId, SliceKind};
-use std::sync::atomic::Ordering::Relaxed;
+use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, SliceId, SliceKind, redaction};
+use std::{fs, sync::atomic::Ordering::Relaxed};
 
 pub(super) struct Image {
     id: ProcessId,
@@ -31,6 +32,7 @@ pub(super) struct Image {
     calls: Calls,
     mpi: Option<MpiCalls>,
     gpu: Gpu,
+    unrecorded: UnrecordedTime,
 }
 
 impl Image {
@@ -38,7 +40,12 @@ impl Image {
         let bytes = header.command.iter().take(header.command_len.load(Relaxed) as usize);
         let bytes: Vec<u8> = bytes.map(|byte| byte.load(Relaxed)).collect();
         let command = String::from_utf8_lossy(&bytes);
-        let command: Vec<String> = command.split_terminator('\0').map(str::to_owned).collect();
+        let mut command: Vec<String> = command.split_terminator('\0').map(str::to_owned).collect();
+        if !context.options.records_secrets {
+            // A process that has ended was most likely where the run began.
+            let directory = fs::read_link(format!("/proc/{pid}/cwd")).unwrap_or_default();
+            command = redaction::command(&command, &directory);
+        }
         let name =
             command.first().and_then(|path| path.rsplit('/').next()).filter(|it| !it.is_empty());
         let facts = Process {
@@ -52,7 +59,9 @@ impl Image {
         let recorder = &mut context.recorder;
         let id = recorder.add_process(&facts);
         context.observers.process_began(id, &facts);
-        let threads = Threads::new(id, &facts, header.pid.load(Relaxed), recorder);
+        let own_pid = header.pid.load(Relaxed);
+        let unrecorded = UnrecordedTime::new(id, own_pid, start, &context.options, recorder);
+        let threads = Threads::new(id, &facts, own_pid, recorder);
         let is_shown = !context.options.filter.hidden_kinds.contains(&SliceKind::Root);
         let root = is_shown.then(|| {
             recorder.begin(threads.main().id, start, SliceKind::Root, facts.name.as_str())
@@ -68,6 +77,7 @@ impl Image {
             calls: Calls::default(),
             mpi: None,
             gpu: Gpu::default(),
+            unrecorded,
         }
     }
 
@@ -143,9 +153,15 @@ impl Image {
                 self.sites.throttled(word(record)? as u32, self.threads.live(), time, context)?;
             }
             Kind::Stack => self.sites.define_stack(record.words()?.0, self.threads.live()),
-            Kind::Pause
-            | Kind::PausedFromStart
-            | Kind::Sample
+            Kind::Pause | Kind::PausedFromStart => {
+                let ([subject, is_paused], _) = record.words()?;
+                match is_paused {
+                    0 => self.unrecorded.resume(subject, time, &self.facts, &mut context.recorder),
+                    _ => self.unrecorded.pause(subject, time),
+                }
+                context.observers.take(record, time, &self.facts, thread.tid())?
+            }
+            Kind::Sample
             | Kind::StackTop
             | Kind::Code
             | Kind::CodeUnloaded
@@ -224,6 +240,7 @@ impl Image {
         }
         self.gpu.finish(&self.facts, &mut context.recorder);
         self.facts.end = has_ended.then_some(end);
+        self.unrecorded.finish(&self.facts, &mut context.recorder);
         context.recorder.update_process(self.id, &self.facts);
         context.observers.process_ended(&self.facts, self.threads, end);
     }

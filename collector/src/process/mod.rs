@@ -15,6 +15,7 @@ mod selection;
 mod stacks;
 mod threads;
 mod turn;
+mod unrecorded;
 
 pub(crate) use liveness::Liveness;
 pub(crate) use selection::Selection;

@@ -21,7 +21,11 @@ impl Profiles<'_> {
         let (cpu, real) = (&self.on_cpu, &self.in_real_time);
         let all = [
             (&WALL_CLOCK, &self.traced),
-            (&SAMPLING_WALL_CLOCK, if real.is_empty() { cpu } else { real }),
+            if real.is_empty() {
+                (&SAMPLING_WALL_CLOCK_ON_CPU, cpu)
+            } else {
+                (&SAMPLING_WALL_CLOCK, real)
+            },
             (&SAMPLING_CPU_CLOCK, cpu),
             (&SAMPLING_PERCENT, if cpu.is_empty() { real } else { cpu }),
         ];
@@ -47,6 +51,10 @@ const SAMPLING_WALL_CLOCK: Metric = Metric {
     name: "sampling_wall_clock",
     description: "Real time that the samples stand for",
     is_share: false,
+};
+const SAMPLING_WALL_CLOCK_ON_CPU: Metric = Metric {
+    description: "Real time on a CPU, without waiting (--sample realtime has both)",
+    ..SAMPLING_WALL_CLOCK
 };
 const SAMPLING_CPU_CLOCK: Metric = Metric {
     name: "sampling_cpu_clock",
@@ -107,7 +115,18 @@ impl Profile<'_> {
 
     /// What a reader must know before believing the rows.
     pub(super) fn remarks(&self) -> Vec<String> {
-        self.run.trust.remarks().into_iter().chain(self.tree.remarks()).collect()
+        let mut remarks = self.run.trust.remarks();
+        remarks.extend(self.tree.remarks());
+        remarks.extend(self.partial_names().map(|name| {
+            format!("the rows of {name} are partial: they lack the calls after it was throttled")
+        }));
+        remarks
+    }
+
+    /// The functions and loops whose rows lack calls. Samples lack none.
+    pub(super) fn partial_names(&self) -> impl Iterator<Item = &str> {
+        let sites = self.run.trust.throttled.iter().filter(|_| self.name() == WALL_CLOCK.name);
+        sites.map(|site| &*site.name)
     }
 }
 

@@ -55,8 +55,10 @@ impl Profile<'_> {
         let (all, scale) = (&node.inclusive, section.scale);
         let number = |nanoseconds: f64| format!("{:.6}", nanoseconds * scale);
         let own_share = if all.sum == 0 { 1.0 } else { node.exclusive.sum as f64 / all.sum as f64 };
+        let name = self.tree.name_of(node);
+        let mark = if self.partial_names().any(|it| it == name) { " (partial)" } else { "" };
         [
-            section.label(node.depth(), &printable(self.tree.name_of(node))),
+            section.label(node.depth(), &printable(name)) + mark,
             all.count.to_string(),
             node.depth().to_string(),
             self.metric.name.to_owned(),

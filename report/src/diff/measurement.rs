@@ -1,6 +1,6 @@
 //! What is compared of one run.
 
-use crate::summary::Summary;
+use crate::summary::{Accuracy, Summary};
 use rocsys_trace_schema::{Exit, Incident, Nanos, Recording, RecordingError};
 use std::collections::BTreeMap;
 
@@ -15,6 +15,9 @@ const ALL_KERNELS: (&str, &str) = ("run", "(all kernels)");
 pub struct Measurement {
     /// Time and count.
     pub(super) totals: BTreeMap<Key, (f64, f64)>,
+    /// The totals that are not exact.
+    pub(super) accuracies: BTreeMap<Key, Accuracy>,
+    exit_status: i32,
     flaw: Option<&'static str>,
     remarks: Vec<String>,
 }
@@ -44,26 +47,35 @@ impl Measurement {
         }
         let had = |incident| summary.trust.incidents.contains_key(&incident);
         let flaw = match summary.exit {
+            _ if summary.trust.in_progress => Some("is still going"),
             _ if summary.trust.cut_short => Some("was cut short"),
             Some(Exit::Signal(_)) => Some("was ended by a signal"),
             _ if had(Incident::EventsDropped) || had(Incident::RingsDamaged) => {
                 Some("dropped events")
             }
             _ if had(Incident::GpuRecordsDropped) => Some("dropped GPU records"),
+            _ if !summary.trust.complete => Some("is incomplete"),
             _ => None,
         };
+        let inexact = summary.regions.iter().filter(|it| it.accuracy != Accuracy::Exact);
+        let accuracies =
+            inexact.map(|it| ((it.kind.word(), it.name.clone()), it.accuracy)).collect();
+        let exit_status = if let Some(Exit::Code(code)) = summary.exit { code } else { 0 };
         let mut remarks = summary.trust.remarks;
-        if let Some(Exit::Code(code)) = summary.exit
-            && code != 0
-        {
-            remarks.push(format!("the program's exit status was {code}"));
+        if exit_status != 0 {
+            remarks.push(format!("the program's exit status was {exit_status}"));
         }
-        Ok(Self { totals, flaw, remarks })
+        Ok(Self { totals, accuracies, exit_status, flaw, remarks })
     }
 
     /// Why its totals are too small to be compared, as in "the run was cut short".
     pub fn flaw(&self) -> Option<&'static str> {
         self.flaw
+    }
+
+    /// The program's exit status; 0 if it has none.
+    pub fn exit_status(&self) -> i32 {
+        self.exit_status
     }
 
     /// What else is amiss with the run.

@@ -8,6 +8,7 @@ mod tests;
 
 pub use measurement::Measurement;
 
+use crate::summary::Accuracy;
 use measurement::{Key, WHOLE_RUN};
 use rocsys_trace_schema::Nanos;
 use serde::Serialize;
@@ -22,6 +23,8 @@ const RISK: f64 = 0.04;
 const MATTERS: f64 = 0.01;
 /// With one run a side, noise is taken to be this many percent.
 const ASSUMED_NOISE_PERCENT: f64 = 5.0;
+/// The time of throttled calls is estimated by counting the ticks of a clock with this period.
+const TICK_NS: f64 = 1e6;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -35,6 +38,8 @@ enum Verdict {
     WithinNoise,
     /// The difference is too small to matter to the whole run.
     Same,
+    /// A part of a total is missing, so the difference is not known.
+    Unknown,
 }
 
 /// One name in both sets. Times and counts are means over the runs.
@@ -45,9 +50,11 @@ struct Change {
     verdict: Verdict,
     base_ns: Nanos,
     new_ns: Nanos,
+    base_accuracy: Accuracy,
+    new_accuracy: Accuracy,
     base_count: f64,
     new_count: f64,
-    /// `None` where the base took no time.
+    /// `None` where the base took no time, or the verdict is unknown.
     percent: Option<f64>,
     /// Where the true change lies, in percent, given repeated runs.
     interval: Option<[f64; 2]>,
@@ -83,6 +90,11 @@ impl Diff {
         Self { version: VERSION, base_runs, new_runs, limit_percent, changes }
     }
 
+    /// The names whose change is not known, because a total is partial.
+    pub fn unknown(&self) -> impl Iterator<Item = &str> {
+        self.changes.iter().filter(|it| it.verdict == Verdict::Unknown).map(|it| &*it.name)
+    }
+
     /// Whether anything is slower by more than the limit.
     pub fn has_regression(&self) -> bool {
         self.changes.iter().any(|change| change.past_limit)
@@ -94,13 +106,23 @@ struct Series {
     times: Vec<f64>,
     time: f64,
     count: f64,
+    /// The worst among the runs.
+    accuracy: Accuracy,
 }
 
 impl Series {
     fn of(runs: &[Measurement], key: &Key) -> Self {
         let totals = runs.iter().map(|run| run.totals.get(key).copied().unwrap_or_default());
         let (times, counts): (Vec<f64>, Vec<f64>) = totals.unzip();
-        Self { time: mean(&times), count: mean(&counts), times }
+        let accuracy = runs.iter().filter_map(|run| run.accuracies.get(key)).max();
+        let accuracy = accuracy.copied().unwrap_or_default();
+        Self { time: mean(&times), count: mean(&counts), times, accuracy }
+    }
+
+    /// The variance that estimating adds to the mean time.
+    fn estimate_variance(&self) -> f64 {
+        let is_estimated = self.accuracy == Accuracy::Estimated;
+        if is_estimated { self.time * TICK_NS / self.times.len() as f64 } else { 0.0 }
     }
 }
 
@@ -125,7 +147,7 @@ impl Judge {
             (size >= self.matters).then(|| margin(&base.times, &new.times, risk)).flatten();
         let verdict = self.verdict(base, new, margin);
         let of_base = |time: f64| (base.time > 0.0).then(|| 100.0 * time / base.time);
-        let percent = of_base(new.time - base.time);
+        let percent = of_base(new.time - base.time).filter(|_| verdict != Verdict::Unknown);
         let interval = percent.zip(margin.and_then(of_base));
         let beyond = |limit| percent.is_none_or(|percent| percent > limit);
         Change {
@@ -134,6 +156,8 @@ impl Judge {
             verdict,
             base_ns: base.time.round() as Nanos,
             new_ns: new.time.round() as Nanos,
+            base_accuracy: base.accuracy,
+            new_accuracy: new.accuracy,
             base_count: base.count,
             new_count: new.count,
             percent,
@@ -145,7 +169,17 @@ impl Judge {
     fn verdict(&self, base: &Series, new: &Series, margin: Option<f64>) -> Verdict {
         let assumed_percent = self.limit_percent.unwrap_or(f64::MAX).min(ASSUMED_NOISE_PERCENT);
         let noise = margin.unwrap_or(assumed_percent / 100.0 * base.time);
+        let noise = noise.max(3.0 * (base.estimate_variance() + new.estimate_variance()).sqrt());
+        // A partial total is a lower bound, so it can only show that its own side is the slower.
+        let (lesser, greater) = if new.time > base.time { (base, new) } else { (new, base) };
         match (new.time - base.time).abs() {
+            _ if lesser.accuracy == Accuracy::Partial => Verdict::Unknown,
+            difference
+                if greater.accuracy == Accuracy::Partial
+                    && difference <= noise.max(self.matters) =>
+            {
+                Verdict::Unknown
+            }
             difference if difference < self.matters => Verdict::Same,
             difference if difference <= noise => Verdict::WithinNoise,
             _ if base.count == 0.0 => Verdict::Added,

@@ -2,8 +2,9 @@
 
 use super::{Change, Diff, Verdict, WHOLE_RUN};
 use crate::{
+    names::shorten_names,
     page::{Page, Style, Table, Tone},
-    text::{count, counted, duration, shorten},
+    text::{count, counted, duration},
 };
 
 impl Diff {
@@ -39,16 +40,17 @@ impl Diff {
     fn conclusion(&self) -> (String, Tone) {
         let with = |verdict| self.changes.iter().filter(|it| it.verdict == verdict).count();
         let failed: Vec<_> = self.changes.iter().filter(|change| change.past_limit).collect();
-        let tallies = [Verdict::Slower, Verdict::Faster, Verdict::Added, Verdict::Removed]
-            .into_iter()
-            .filter(|&verdict| with(verdict) > 0)
-            .map(|verdict| format!("{} {}", with(verdict), words(verdict).0));
+        let tallies =
+            [Verdict::Slower, Verdict::Faster, Verdict::Added, Verdict::Removed, Verdict::Unknown]
+                .into_iter()
+                .filter(|&verdict| with(verdict) > 0)
+                .map(|verdict| format!("{} {}", with(verdict), words(verdict).0));
         let tallies = tallies.collect::<Vec<_>>().join(", ");
         match self.limit_percent {
             Some(limit) if !failed.is_empty() => {
-                let names: Vec<_> = failed.iter().take(5).map(|it| shorten(&it.name, 40)).collect();
+                let names: Vec<_> = failed.iter().take(5).map(|it| &*it.name).collect();
                 let more = if failed.len() > names.len() { " and more" } else { "" };
-                let names = names.join(", ");
+                let names = shorten_names(&names, 40).join(", ");
                 (format!("Regression past the limit of {limit}%: {names}{more}."), Tone::Bad)
             }
             _ if tallies.is_empty() => ("No change found.".to_owned(), Tone::Good),
@@ -65,6 +67,7 @@ fn words(verdict: Verdict) -> (&'static str, Tone) {
         Verdict::Added => ("added", Tone::Notable),
         Verdict::Removed => ("removed", Tone::Notable),
         Verdict::WithinNoise => ("within noise", Tone::Plain),
+        Verdict::Unknown => ("unknown", Tone::Notable),
         Verdict::Same => ("same", Tone::Plain),
     }
 }
@@ -75,8 +78,8 @@ fn add_row(table: &mut Table, change: &Change) {
     let cells = [
         change.name.clone(),
         change.kind.to_owned(),
-        duration(change.base_ns),
-        duration(change.new_ns),
+        change.base_accuracy.sign().to_owned() + &duration(change.base_ns),
+        change.new_accuracy.sign().to_owned() + &duration(change.new_ns),
         change.percent.map(|percent| format!("{percent:+.1}%")).unwrap_or_default(),
         change.interval.map(|[low, high]| format!("{low:+.1}% to {high:+.1}%")).unwrap_or_default(),
         if before == after { after } else { format!("{before} -> {after}") },

@@ -103,3 +103,32 @@ fn a_run_whose_gpu_records_were_dropped_is_flawed() {
     let measurement = Measurement::of(&run.finish().recordings).unwrap();
     assert_eq!(measurement.flaw(), Some("dropped GPU records"));
 }
+
+/// A run of 10 s whose function `hot` was throttled after 1 ms.
+fn throttled_run(unrecorded_ms: Option<u64>) -> [Measurement; 1] {
+    let mut run = MadeUp::new();
+    run.within(rocsys_trace_schema::SliceKind::Function, "hot", |run| run.now += 1000);
+    run.spend("rest", 9_999_000);
+    run.recorder.throttled(rocsys_trace_schema::ThrottledSite {
+        name: "hot".into(),
+        calls: 1,
+        total_ns: 1_000_000,
+        unrecorded_calls: 9,
+        unrecorded_ns: unrecorded_ms.map(|it| it * 1_000_000),
+    });
+    [Measurement::of(&run.finish().recordings).unwrap()]
+}
+
+#[test]
+fn a_throttled_total_is_compared_only_as_far_as_it_is_known() {
+    for (base, new, verdict) in [
+        (Some(100), Some(900), Verdict::Slower),
+        (Some(4000), Some(4220), Verdict::WithinNoise),
+        (None, None, Verdict::Unknown),
+        (Some(900), None, Verdict::Unknown),
+        (None, Some(900), Verdict::Unknown),
+    ] {
+        let diff = Diff::between(&throttled_run(base), &throttled_run(new), Some(5.0));
+        assert_eq!(change(&diff, "hot").verdict, verdict, "{base:?} {new:?}");
+    }
+}

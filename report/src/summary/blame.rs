@@ -68,6 +68,8 @@ struct Walk<'a> {
     launched: Nanos,
     launched_outside: Nanos,
     thread: u64,
+    /// From when its time in the current call has not been counted as waiting.
+    waiting_since: Nanos,
     /// From its first moment on, if it has any. Those of later threads follow.
     moments: Option<Cursor<'a, 5>>,
     /// The GPUs that wait for it, and until when.
@@ -152,7 +154,9 @@ impl Walk<'_> {
                 let account = ledger.settle(account);
                 self.awaited.push((account, launch));
                 if context.call.is_some() {
-                    ledger.add_gap_in_call(Cause::before_launch(account, context), length);
+                    let waited = self.now.saturating_sub(self.waiting_since);
+                    ledger.add_gap_in_call(Cause::before_launch(account, context), waited, length);
+                    self.waiting_since = self.now;
                 }
             }
         }
@@ -163,8 +167,8 @@ impl Walk<'_> {
         let (mut context, mut region_slice) = self.nested_context();
         if kind.is_region() {
             (context, region_slice) = (Context { region: Some(row), call: None }, slice);
-        } else if kind.is_call() {
-            context.call.get_or_insert(row);
+        } else if kind.is_call() && context.call.is_none() {
+            (context.call, self.waiting_since) = (Some(row), self.now);
         }
         let outermost = rows[row].enter(|| self.open.iter().rev().any(|it| it.row == row));
         let launched_before = self.launched;
@@ -280,7 +284,11 @@ impl Sink for Pass<'_, '_> {
             walk.enter(id, row, kind, self.rows);
         }
         while let Some(work) = self.launches.next_if(|work| work[0] <= id)? {
-            walk.launch(Launched::unpack(work), row, &mut self.ledger);
+            let work = Launched::unpack(work);
+            if slice.name.contains("Graph") {
+                self.ledger.add_graph_work(work.account);
+            }
+            walk.launch(work, row, &mut self.ledger);
         }
         Ok(())
     }

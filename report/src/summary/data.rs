@@ -1,7 +1,7 @@
 //! What a summary says. The field names are the JSON keys, which `docs/summary.md` explains.
 
 use super::Kind;
-use rocsys_trace_schema::{Exit, Incident, Nanos, Survivor, ThrottledSite};
+use rocsys_trace_schema::{Exit, Incident, Nanos, Survivor, ThrottledSite, UntracedProcess};
 use serde::Serialize;
 use std::{cmp::Reverse, collections::BTreeMap};
 
@@ -51,11 +51,14 @@ pub(crate) struct Statement {
     #[serde(skip)]
     pub samples: u64,
     pub cut_short: bool,
+    pub in_progress: bool,
     pub missing_ranks: Vec<u32>,
     /// The largest estimate of the time that one thread spent in the tracer.
     pub overhead_ns: Nanos,
     pub incidents: BTreeMap<Incident, u64>,
     pub still_running: Vec<Survivor>,
+    pub untraced: Vec<UntracedProcess>,
+    pub losses: Vec<String>,
     pub throttled: Vec<ThrottledSite>,
     pub warnings: Vec<String>,
     /// All of the above that is amiss, in words.
@@ -90,6 +93,30 @@ pub(crate) struct Region {
     pub self_ns: Nanos,
     /// The GPU work that was launched inside it, whenever that ran.
     pub gpu_ns: Nanos,
+    pub accuracy: Accuracy,
+}
+
+/// How well a total is known, from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Accuracy {
+    #[default]
+    Exact,
+    /// Its probe was throttled, and the time of the later calls is an estimate.
+    Estimated,
+    /// Its probe was throttled, and the time of the later calls is missing.
+    Partial,
+}
+
+impl Accuracy {
+    /// What text puts before such a total.
+    pub(crate) fn sign(self) -> &'static str {
+        match self {
+            Self::Exact => "",
+            Self::Estimated => "~",
+            Self::Partial => ">",
+        }
+    }
 }
 
 /// The GPU work that the threads of one name launched outside any range or function.
@@ -139,11 +166,15 @@ pub(crate) struct Gpu {
     pub processes: u32,
     pub busy_ns: Nanos,
     pub idle_ns: Nanos,
+    /// The time between its work in which it may have run work that was not recorded.
+    pub unrecorded_ns: Nanos,
     /// The part of the idle time that is start-up.
     pub startup_ns: Nanos,
     /// How long it ran more than one piece of work at once.
     pub overlap_ns: Nanos,
     pub work_count: u64,
+    /// How many of those a graph launched.
+    pub graph_work_count: u64,
     pub work_ns: Nanos,
     pub gap_count: u64,
     pub short_gap_count: u64,
@@ -220,8 +251,10 @@ pub(crate) struct Sync {
     pub name: String,
     pub call: String,
     pub count: u64,
-    /// The idle time that followed.
+    /// The most idle time that not waiting there could save.
     pub ns: Nanos,
+    /// All the idle time that followed.
+    pub idle_after_ns: Nanos,
 }
 
 #[derive(Debug, Default, Serialize)]

@@ -4,7 +4,10 @@ use super::{
     Activity, Finding, Gpu, IdlePart, Share, Summary,
     ledger::{NO_LAUNCH, OUTSIDE},
 };
-use crate::text::{count, counted, duration, percent, shorten};
+use crate::{
+    names::shorten_names,
+    text::{count, counted, duration, percent, shorten},
+};
 use rocsys_trace_schema::{Exit, Nanos};
 use std::collections::BTreeSet;
 
@@ -14,7 +17,7 @@ fn stands_out(part: Nanos, whole: Nanos) -> bool {
 }
 
 fn quoted(name: &str) -> String {
-    format!("`{}`", shorten(name, 60))
+    format!("`{}`", shorten_names(&[name], 60).concat())
 }
 
 fn place(region: &str) -> String {
@@ -23,22 +26,38 @@ fn place(region: &str) -> String {
 
 pub(super) fn of(summary: &Summary) -> Vec<Finding> {
     let mut found = Vec::new();
-    found.extend(death(summary).map(|text| ("died", text)));
-    found.extend(late_rank(summary).map(|text| ("late_rank", text)));
+    let ending = if summary.trust.in_progress { "in_progress" } else { "died" };
+    found.extend(death(summary).map(|text| Finding { cause: ending, text }));
+    found.extend(late_rank(summary).map(|text| Finding { cause: "late_rank", text }));
     for gpu in summary.idlest_first() {
         let launch_bound = launch_bound(gpu);
         let by_host = slow_host(gpu, launch_bound.is_some());
-        found.extend(by_host.map(|text| ("slow_host", text)));
-        found.extend(sync(gpu).map(|text| ("sync", text)));
-        found.extend(launch_bound.map(|text| ("launch_bound", text)));
-        found.extend(overlap(gpu).map(|text| ("overlap", text)));
+        let mut follows_another = false;
+        // These look at the same gaps in different ways.
+        for (cause, text) in
+            [("slow_host", by_host), ("sync", sync(gpu)), ("launch_bound", launch_bound)]
+        {
+            let Some(mut text) = text.filter(|_| is_new(&found, cause)) else { continue };
+            if std::mem::replace(&mut follows_another, true) {
+                let all = duration(gpu.steady_idle_ns());
+                text += &format!(
+                    " This can overlap with the idle time above: both are parts of the same {all}, \
+                     and do not add up."
+                );
+            }
+            found.push(Finding { cause, text });
+        }
+        let overlap = overlap(gpu).filter(|_| is_new(&found, "overlap"));
+        found.extend(overlap.map(|text| Finding { cause: "overlap", text }));
     }
     let slowest_start = summary.gpus.iter().max_by_key(|gpu| gpu.startup_ns);
-    found.extend(slowest_start.and_then(startup).map(|text| ("startup", text)));
-    // The GPUs of one job mostly share their troubles, so the idlest speaks for all.
-    let mut seen = BTreeSet::new();
-    found.retain(|(cause, _)| seen.insert(*cause));
-    found.into_iter().map(|(cause, text)| Finding { cause, text }).collect()
+    found.extend(slowest_start.and_then(startup).map(|text| Finding { cause: "startup", text }));
+    found
+}
+
+/// The GPUs of one job mostly share their troubles, so the idlest speaks for all.
+fn is_new(found: &[Finding], cause: &str) -> bool {
+    found.iter().all(|finding| finding.cause != cause)
 }
 
 pub(super) fn signal_name(signal: i32) -> String {
@@ -52,6 +71,7 @@ pub(super) fn signal_name(signal: i32) -> String {
 
 fn death(summary: &Summary) -> Option<String> {
     let mut text = match summary.exit {
+        _ if summary.trust.in_progress => "The run is still going".to_owned(),
         Some(Exit::Signal(signal)) => format!("The program was ended by {}", signal_name(signal)),
         _ if summary.trust.cut_short => "The recording stops before the program did".to_owned(),
         _ => return None,
@@ -61,7 +81,8 @@ fn death(summary: &Summary) -> Option<String> {
     if !innermost.is_empty() {
         let names: Vec<String> = innermost.iter().take(3).map(|name| quoted(name)).collect();
         let more = if innermost.len() > names.len() { " and more" } else { "" };
-        text += &format!(" while inside {}{more}", names.join(", "));
+        let link = if summary.trust.in_progress { ", and was last" } else { " while" };
+        text += &format!("{link} inside {}{more}", names.join(", "));
     }
     let silence = summary.unfinished.iter().map(|thread| thread.silent_ns).min().unwrap_or(0);
     if !innermost.is_empty() && silence >= 100_000_000 && stands_out(silence, summary.duration_ns) {
@@ -150,7 +171,7 @@ fn startup(gpu: &Gpu) -> Option<String> {
 fn sync(gpu: &Gpu) -> Option<String> {
     let sync = gpu.syncs.first().filter(|sync| stands_out(sync.ns, span(gpu)))?;
     Some(format!(
-        "{} {} is a sync: it waited until {} ran out of work {}, and {} of idle time followed.",
+        "{} {} is a sync: it waited until {} ran out of work {}. Not waiting there could save up to {}.",
         sync.call,
         place(&sync.name),
         gpu.name,
@@ -165,10 +186,14 @@ fn launch_bound(gpu: &Gpu) -> Option<String> {
     let bound = gpu.short_gap_count >= 50
         && stands_out(gpu.short_gap_ns, span(gpu))
         && gpu.short_gap_ns >= gpu.busy_ns / 2;
+    let advice = match gpu.graph_work_count > gpu.work_count / 2 {
+        true => "Fuse them into fewer, longer kernels",
+        false => "Fuse them, or launch them as a graph",
+    };
     bound.then(|| {
         format!(
             "{} is launch-bound: its {} kernels and copies take {} on average, with gaps of {} \
-             between them ({} in all). Fuse them, or launch them as a graph.",
+             between them ({} in all). {advice}.",
             gpu.name,
             count(gpu.work_count),
             duration(mean_work),

@@ -4,7 +4,7 @@ use super::{
     Activity, Gpu, IdleCause, IdlePart, Sync,
     rows::{RowId, Rows},
     samples::{PlaceId, Samples},
-    schedule::Account,
+    schedule::{Account, Phase},
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::Nanos;
@@ -39,8 +39,19 @@ impl Cause {
 struct Entry {
     cause: Cause,
     idle: Nanos,
-    /// The count and whole length of the gaps that began while the thread was in the call.
-    gaps: (u64, Nanos),
+    gaps: GapsInCall,
+}
+
+/// The gaps that began while the thread was in a call.
+///
+/// Without the call, the thread would be ahead by the time that it waited there. It would use that
+/// lead up to launch sooner in the gaps that follow, and can save no more than the lead.
+#[derive(Default)]
+struct GapsInCall {
+    count: u64,
+    length: Nanos,
+    lead: Nanos,
+    saved: Nanos,
 }
 
 pub(super) struct Ledger {
@@ -51,19 +62,31 @@ pub(super) struct Ledger {
     /// For each activity, the position of the entry used last, which is mostly the next too.
     recent: [usize; Activity::Unknown as usize + 1],
     samples: HashMap<(Cause, PlaceId), u64>,
+    /// For each GPU.
+    graph_work_counts: Vec<u64>,
 }
 
 impl Ledger {
     pub(super) fn new(gpus: &[Gpu]) -> Self {
         let has_startup = gpus.iter().map(|gpu| gpu.startup_ns > 0).collect();
         let (entries, positions, recent, samples) = Default::default();
-        Self { has_startup, entries, positions, recent, samples }
+        Self {
+            has_startup,
+            entries,
+            positions,
+            recent,
+            samples,
+            graph_work_counts: vec![0; gpus.len()],
+        }
     }
 
     /// The account to use in place of the one that the sweep chose.
     #[inline]
     pub(super) fn settle(&self, account: Account) -> Account {
-        Account::new(account.gpu(), account.is_early() && self.has_startup[account.gpu()])
+        match account.is(Phase::Early) && !self.has_startup[account.gpu()] {
+            true => Account::new(account.gpu(), Phase::Steady),
+            false => account,
+        }
     }
 
     #[inline(always)]
@@ -78,7 +101,7 @@ impl Ledger {
     #[inline(never)]
     fn look_up(&mut self, cause: Cause) -> usize {
         let position = *self.positions.entry(cause).or_insert_with(|| {
-            self.entries.push(Entry { cause, idle: 0, gaps: (0, 0) });
+            self.entries.push(Entry { cause, idle: 0, gaps: GapsInCall::default() });
             self.entries.len() - 1
         });
         self.recent[cause.activity as usize] = position;
@@ -90,11 +113,21 @@ impl Ledger {
         self.entry(cause).idle += idle;
     }
 
+    /// Books a gap that began when the thread had `waited` in the call.
     #[inline]
-    pub(super) fn add_gap_in_call(&mut self, cause: Cause, length: Nanos) {
-        let (count, total) = &mut self.entry(cause).gaps;
-        *count += 1;
-        *total += length;
+    pub(super) fn add_gap_in_call(&mut self, cause: Cause, waited: Nanos, length: Nanos) {
+        let gaps = &mut self.entry(cause).gaps;
+        gaps.count += 1;
+        gaps.length += length;
+        gaps.lead = gaps.lead.saturating_add(waited);
+        let saved = gaps.lead.min(length);
+        gaps.lead -= saved;
+        gaps.saved += saved;
+    }
+
+    #[inline]
+    pub(super) fn add_graph_work(&mut self, account: Account) {
+        self.graph_work_counts[account.gpu()] += 1;
     }
 
     pub(super) fn add_sample(&mut self, cause: Cause, place: PlaceId) {
@@ -111,18 +144,29 @@ impl Ledger {
         let mut parts: BTreeMap<(usize, String), Vec<IdlePart>> = BTreeMap::new();
         for Entry { cause, idle: ns, gaps } in self.entries {
             let Cause { account, context, activity } = cause;
-            let (gpu, startup, call) = (account.gpu(), account.is_early(), context.call.map(text));
+            let (gpu, startup, call) =
+                (account.gpu(), account.is(Phase::Early), context.call.map(text));
             let nowhere = if activity == Activity::Unknown { NO_LAUNCH } else { OUTSIDE };
             let name = context.region.map_or(nowhere.to_owned(), text);
-            if let (count @ 1.., ns) = gaps
-                && let Some(call) = call.clone().filter(|call| !startup && waits_for_gpu(call))
-            {
-                gpus[gpu].syncs.push(Sync { name: name.clone(), call, count, ns });
+            let blocking_call = call.clone().filter(|call| waits_for_gpu(call));
+            if let Some(call) = blocking_call.filter(|_| activity == Activity::Call && !startup) {
+                if account.is(Phase::AfterPause) {
+                    // The thread waited for work that was launched in the pause.
+                    gpus[gpu].idle_ns -= ns;
+                    gpus[gpu].unrecorded_ns += ns;
+                    continue;
+                }
+                if gaps.count > 0 {
+                    // The time in the call after the GPU ran out of work is saved as well.
+                    let (count, idle_after_ns) = (gaps.count, gaps.length);
+                    let (name, ns) = (name.clone(), idle_after_ns.min(gaps.saved + ns));
+                    gpus[gpu].syncs.push(Sync { name, call, count, ns, idle_after_ns });
+                }
             }
             if ns > 0 {
                 let line = most_sampled.get(&cause).map(|&(_, place)| samples.place(place));
                 let part = IdlePart { activity, call, line, startup, ns };
-                parts.entry((gpu, name)).or_default().push(part);
+                add_part(parts.entry((gpu, name)).or_default(), part);
             }
         }
         for ((gpu, name), mut parts) in parts {
@@ -132,10 +176,27 @@ impl Ledger {
             let ns = parts.iter().map(|part| part.ns).sum();
             gpus[gpu].idle_by.push(IdleCause { name, ns, parts });
         }
-        for gpu in gpus {
+        for (gpu, graph_work_count) in gpus.iter_mut().zip(self.graph_work_counts) {
+            gpu.graph_work_count = graph_work_count;
             gpu.idle_by.sort_by_key(|cause| Reverse(cause.ns));
             gpu.syncs.sort_by_cached_key(|it| (Reverse(it.ns), it.name.clone(), it.call.clone()));
         }
+    }
+}
+
+/// Two accounts can have the same part.
+fn add_part(parts: &mut Vec<IdlePart>, part: IdlePart) {
+    let is_same = |it: &&mut IdlePart| {
+        (it.activity, &it.call, it.startup) == (part.activity, &part.call, part.startup)
+    };
+    match parts.iter_mut().find(is_same) {
+        Some(known) => {
+            if known.line.is_none() || part.ns > known.ns && part.line.is_some() {
+                known.line = part.line;
+            }
+            known.ns += part.ns;
+        }
+        None => parts.push(part),
     }
 }
 

@@ -22,8 +22,11 @@ mod spreadsheet;
 mod tally;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod trust;
+mod unrecorded;
 
+pub(crate) use data::Accuracy;
 pub use data::Summary;
 pub use folded::{Stacks, write_folded};
 
@@ -100,6 +103,7 @@ impl Summary {
                 collectives.waited_for(&rows).map_err(RecordingError::Output)?;
         }
         summary.list(rows);
+        throttling::add_unrecorded_calls(&mut summary.regions, &summary.trust.throttled);
         summary.findings = findings::of(&summary);
         Ok(summary)
     }
@@ -125,6 +129,7 @@ impl Summary {
                     timing,
                     self_ns,
                     gpu_ns: row.gpu,
+                    accuracy: Accuracy::Exact,
                 });
             } else if kind == Kind::Kernel {
                 self.kernels.push(Kernel { name, timing });

@@ -1,6 +1,6 @@
 //! A summary as text for a terminal.
 
-use super::{Activity, IdlePart, Kind, Region, Summary, Timing, findings::signal_name};
+use super::{Accuracy, Activity, IdlePart, Kind, Region, Summary, Timing, findings::signal_name};
 use crate::{
     page::{Page, Style, Table, Tone},
     text::{bytes, count, counted, duration, percent, shorten},
@@ -12,6 +12,7 @@ const BRIEF_ROWS: usize = 3;
 /// In a rewritten program, the chain of such callers from `main` down would fill the table.
 fn only_passes_on(region: &Region) -> bool {
     let is_probe = matches!(region.kind, Kind::Function | Kind::Loop);
+    let is_probe = is_probe && region.accuracy == Accuracy::Exact;
     is_probe && region.gpu_ns == 0 && region.self_ns < region.timing.total_ns / 100
 }
 
@@ -95,10 +96,16 @@ impl Summary {
         if code.len() > rows {
             code.sort_by_key(|region| only_passes_on(region));
         }
-        for Region { name, timing, self_ns, gpu_ns, .. } in code {
+        for Region { name, timing, self_ns, gpu_ns, accuracy, .. } in code {
             let [count, total, median, p99] = cells(timing);
+            // Only the total can be estimated; the calls without a slice add no self time.
+            let at_least = if *accuracy == Accuracy::Exact { "" } else { Accuracy::Partial.sign() };
+            let count =
+                if *accuracy == Accuracy::Partial { at_least.to_owned() + &count } else { count };
+            let total = accuracy.sign().to_owned() + &total;
+            let own = at_least.to_owned() + &duration(*self_ns);
             let gpu = duration_if_any(*gpu_ns);
-            table.push([name.clone(), count, total, duration(*self_ns), median, p99, gpu]);
+            table.push([name.clone(), count, total, own, median, p99, gpu]);
         }
         table
     }
@@ -149,15 +156,23 @@ impl Summary {
 
     fn gpu_table(&self) -> Table {
         let title = "<GPU, from first to last work";
-        let mut table =
-            Table::new([title, "Busy", "Idle", "Idle share", "Start-up", "<Idle most in"]);
+        let mut table = Table::new([
+            title,
+            "Busy",
+            "Idle",
+            "Idle share",
+            "Start-up",
+            "Not recorded",
+            "<Idle most in",
+        ]);
         for gpu in self.idlest_first() {
             let mut name = gpu.name.clone();
             name.extend((gpu.processes > 1).then(|| format!(", {} processes", gpu.processes)));
             let [busy, idle] = [gpu.busy_ns, gpu.idle_ns].map(duration);
             let share = percent(gpu.idle_ns, gpu.busy_ns + gpu.idle_ns);
             let cause = gpu.causes(|part| !part.startup).first().map_or("", |cause| cause.name);
-            table.push([name, busy, idle, share, duration_if_any(gpu.startup_ns), cause.into()]);
+            let [startup, unrecorded] = [gpu.startup_ns, gpu.unrecorded_ns].map(duration_if_any);
+            table.push([name, busy, idle, share, startup, unrecorded, cause.into()]);
         }
         table
     }
@@ -203,6 +218,7 @@ impl Summary {
         let trust = &self.trust;
         let (verdict, tone) = match trust.complete {
             true => ("none lost", Tone::Plain),
+            false if trust.in_progress => ("so far", Tone::Notable),
             false => ("but the run is INCOMPLETE", Tone::Bad),
         };
         let mut recorded = counted(trust.events_recorded, "event");

@@ -32,22 +32,33 @@ impl Offsets {
     }
 }
 
-/// Where idle time is booked. Each GPU has two: the second is for what may prove to be start-up.
+/// Where idle time is booked. Each GPU has one account for each [`Phase`].
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Account(pub u32);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    Steady,
+    /// It may prove to be start-up.
+    Early,
+    /// Work that was launched in a pause may still have been running.
+    AfterPause,
+}
+
 impl Account {
+    pub(super) const PER_GPU: u32 = 4;
+
     #[inline]
-    pub(super) fn new(gpu: usize, is_early: bool) -> Self {
-        Self(2 * gpu as u32 + u32::from(is_early))
+    pub(super) fn new(gpu: usize, phase: Phase) -> Self {
+        Self(Self::PER_GPU * gpu as u32 + phase as u32)
     }
 
     pub(super) fn gpu(self) -> usize {
-        self.0 as usize / 2
+        (self.0 / Self::PER_GPU) as usize
     }
 
-    pub(super) fn is_early(self) -> bool {
-        self.0 % 2 == 1
+    pub(super) fn is(self, phase: Phase) -> bool {
+        self.0 % Self::PER_GPU == phase as u32
     }
 }
 
@@ -88,7 +99,8 @@ impl Launched {
 
 /// Something that happened to a thread between its events.
 pub(super) enum Moment {
-    /// A GPU fell idle for `length`, and this thread began the launch of its next work at `launch`.
+    /// A GPU fell idle, and this thread began the launch of its next work at `launch`. An earlier
+    /// launch could have saved `length`.
     Gap {
         account: Account,
         launch: Nanos,

@@ -1,10 +1,10 @@
 //! A summary as one CSV table.
 
-use super::{Summary, Timing};
+use super::{Accuracy, Summary, Timing};
 use serde::Serialize;
 use std::io::{self, Write};
 
-const HEADER: [&str; 12] = [
+const HEADER: [&str; 13] = [
     "section",
     "name",
     "category",
@@ -17,6 +17,7 @@ const HEADER: [&str; 12] = [
     "gpu_ns",
     "bytes",
     "rank",
+    "accuracy",
 ];
 
 #[derive(Default, Serialize)]
@@ -33,6 +34,7 @@ struct Line {
     gpu_ns: Option<u64>,
     bytes: Option<u64>,
     rank: Option<u32>,
+    accuracy: Option<Accuracy>,
 }
 
 impl Line {
@@ -69,6 +71,7 @@ impl Summary {
     fn lines(&self) -> impl Iterator<Item = Line> {
         let regions = self.regions.iter().map(|it| Line {
             category: it.category,
+            accuracy: Some(it.accuracy),
             self_ns: Some(it.self_ns),
             gpu_ns: Some(it.gpu_ns),
             ..Line::timed(it.kind.word(), &it.name, &it.timing)
@@ -92,7 +95,9 @@ impl Summary {
         let gpus = self.gpus.iter().flat_map(|gpu| {
             let causes = gpu.idle_by.iter().map(|it| Line::new("idle_by", &it.name, it.ns));
             let times = [("busy", gpu.busy_ns), ("idle", gpu.idle_ns), ("startup", gpu.startup_ns)];
-            let times = times.into_iter().map(|(name, ns)| Line::new("gpu", name, ns));
+            let unrecorded = Some(("unrecorded", gpu.unrecorded_ns)).filter(|it| it.1 > 0);
+            let times =
+                times.into_iter().chain(unrecorded).map(|(name, ns)| Line::new("gpu", name, ns));
             times.chain(causes).map(|line| Line { gpu: gpu.name.clone(), ..line })
         });
         let late = self.ranks.waited_for.iter().map(|it| Line {

@@ -10,7 +10,7 @@ use super::{
 };
 use rocsys_trace_schema::{
     Ending, Exit, GpuWork, Nanos, Operation, Recording, RecordingError, Run, Sample, Sink, Slice,
-    SliceId, SliceKind, Thread, ThreadId,
+    SliceId, SliceKind, Thread, ThreadId, Unrecorded,
 };
 use std::io;
 
@@ -45,6 +45,9 @@ impl Tally {
         let mut pass = Pass { tally: self, run, rank, threads };
         recording.replay_with_progress(&mut pass, progress)?;
         pass.note_unfinished();
+        if let Some(activities) = &mut self.activities {
+            activities.finish_recording(run);
+        }
         Ok(())
     }
 }
@@ -75,11 +78,11 @@ impl Timeline {
     }
 }
 
-/// Whether a thread was still there when a signal or a cut ended the run.
+/// Whether a thread was still there when a signal or a cut ended the run, or is there now.
 fn died_with_the_run(thread: &Thread, run: &Run) -> bool {
     let process = run.process(thread.process);
     let later_images = &run.processes[thread.process.index() + 1..];
-    (run.trust.cut_short || matches!(run.exit, Some(Exit::Signal(_))))
+    (run.trust.cut_short || run.trust.in_progress || matches!(run.exit, Some(Exit::Signal(_))))
         && thread.end.is_none_or(|end| end >= process.end.unwrap_or(run.end))
         && (process.end.is_none() || process.pid == run.processes[0].pid)
         && later_images.iter().all(|later| later.pid != process.pid)
@@ -95,12 +98,19 @@ struct Pass<'a> {
 impl Pass<'_> {
     fn note_unfinished(self) {
         let run = self.run;
+        let is_last = |it: &&Unrecorded| it.end >= run.process(it.process).end.unwrap_or(run.end);
+        let pauses_at_end: Vec<&Unrecorded> = run.unrecorded.iter().filter(is_last).collect();
         for ((mut timeline, thread), id) in self.threads.into_iter().zip(&run.threads).zip(0..) {
             if timeline.unfinished.is_empty() && !died_with_the_run(thread, run) {
                 continue;
             }
             let process = run.process(thread.process);
             let end = timeline.unfinished_end.or(process.end).unwrap_or(run.end);
+            // Silence says nothing about a thread that was no longer being recorded.
+            let last_pauses = pauses_at_end.iter().filter(|it| {
+                it.process == thread.process && it.tid.is_none_or(|tid| tid == thread.tid)
+            });
+            let end = last_pauses.map(|it| it.begin).fold(end, Nanos::min);
             timeline.unfinished.sort_unstable();
             let last_event = timeline.last_event.max(thread.start);
             let sampled = timeline.last_sample.filter(|&(time, _)| time >= last_event);

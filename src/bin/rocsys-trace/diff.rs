@@ -43,6 +43,14 @@ fn percentage(text: &str) -> Result<f64, &'static str> {
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let is_gate = arguments.fail_above.is_some();
     let (base, new) = (measure(&arguments.base, is_gate)?, measure(&arguments.new, is_gate)?);
+    let statuses = || base.iter().chain(&new).map(Measurement::exit_status);
+    if let Some(other) = statuses().find(|&it| is_gate && it != base[0].exit_status()) {
+        bail!(
+            "the program's exit status was {} in one run and {other} in another, and a run that \
+             failed early could hide a regression; record it again, or compare without --fail-above",
+            base[0].exit_status()
+        );
+    }
     let diff = Diff::between(&base, &new, arguments.fail_above);
     let text = match arguments.json {
         true => serde_json::to_string_pretty(&diff)? + "\n",
@@ -50,6 +58,12 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     // A reader that leaves early must not turn a regression into a pass.
     messages::print(&text)?;
+    if let Some(name) = diff.unknown().next().filter(|_| is_gate && !diff.has_regression()) {
+        bail!(
+            "the total of {name} lacks its throttled calls, so it could hide a regression; record \
+             those runs again, or compare without --fail-above"
+        );
+    }
     Ok(ExitCode::from(u8::from(diff.has_regression())))
 }
 
@@ -64,6 +78,9 @@ fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
                 continue;
             }
             let measurement = Measurement::of(&run.open()?)?;
+            for remark in measurement.remarks() {
+                warn(format_args!("{name}: {remark}"));
+            }
             match measurement.flaw() {
                 Some(flaw) if is_gate => bail!(
                     "the run of {name} {flaw}, so it could hide a regression; \
@@ -71,9 +88,6 @@ fn measure(paths: &[PathBuf], is_gate: bool) -> Result<Vec<Measurement>> {
                 ),
                 Some(flaw) => warn(format_args!("{name}: the run {flaw}")),
                 None => {}
-            }
-            for remark in measurement.remarks() {
-                warn(format_args!("{name}: {remark}"));
             }
             measurements.push(measurement);
         }

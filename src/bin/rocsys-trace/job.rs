@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use rocsys::{
     messages::{say, warn},
-    runs::RunFiles,
+    runs::{self, RunFiles},
     settings::{table::RANK_FILTER_OUTPUT, value::Ids},
     terminal,
 };
@@ -41,9 +41,9 @@ impl<'a> Job<'a> {
     ) -> Result<Self> {
         let mut recordings = Vec::new();
         for path in files.paths() {
-            match Recording::open(path) {
+            match runs::open(path) {
                 Ok(recording) => recordings.push(recording),
-                Err(error) if files.paths().len() == 1 => return Err(error.into()),
+                Err(error) if files.paths().len() == 1 => return Err(error),
                 Err(error) => warn(format_args!("left out: {error}")),
             }
         }
@@ -131,6 +131,7 @@ fn early_end(run: &Run) -> Option<String> {
         Some(Exit::Signal(signal)) => Some(format!("killed by signal {signal}")),
         Some(Exit::Code(0)) => None,
         Some(Exit::Code(code)) => Some(format!("failed with status {code}")),
+        None if run.trust.in_progress => None,
         None if run.trust.cut_short => Some("killed, or still running".to_owned()),
         None => Some("killed, and so was rocsys-run".to_owned()),
     }

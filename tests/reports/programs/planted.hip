@@ -69,9 +69,21 @@ static void graphs() {
     }
 }
 
+// The GPU works in every step, and the two stretches named "wanted" are to be recorded.
+template <bool pauses> static void stretches() {
+    if (pauses) roctxProfilerPause(0);
+    for (int stretch = 0; stretch < 4; stretch++) {
+        if (pauses && stretch % 2) roctxProfilerResume(0);
+        Range range(stretch % 2 ? "wanted" : "other");
+        for (int step = 0; step < 3; step++) launch(stretch == 2 ? 100000000 : 5000000), hipDeviceSynchronize();
+        if (pauses) roctxProfilerPause(0);
+    }
+}
+
 int main(int, char **arguments) {
     const std::map<std::string, void (*)()> causes = {
         {"loader", loader}, {"sync", hidden_sync}, {"tiny", tiny}, {"overlap", overlap}, {"graphs", graphs},
+        {"paused", stretches<true>}, {"stretches", stretches<false>},
     };
     causes.at(arguments[1])();
     return hipDeviceSynchronize() != hipSuccess;

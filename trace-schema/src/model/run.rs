@@ -18,6 +18,8 @@ pub struct Run {
     pub counters: Vec<Counter>,
     pub totals: Totals,
     pub trust: Trust,
+    /// In no order.
+    pub unrecorded: Vec<Unrecorded>,
     /// How many pieces of GPU work a call caused, where that is more than one.
     pub fan_out: HashMap<SliceId, u32>,
 }
@@ -57,6 +59,17 @@ impl Run {
     }
 }
 
+/// A time in which a process or one of its threads was left out on purpose: in a pause, or outside
+/// the selected regions or the time window.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Unrecorded {
+    pub process: ProcessId,
+    /// `None` for all of its threads.
+    pub tid: Option<u32>,
+    pub begin: Nanos,
+    pub end: Nanos,
+}
+
 /// Where, when and how a run was started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -70,7 +83,7 @@ pub struct Origin {
     pub start_realtime: u64,
     pub rank: Option<u32>,
     pub rank_count: Option<u32>,
-    /// Without the values that look like secrets.
+    /// What [redaction](crate::redaction) keeps of it, as of `command`.
     pub environment: BTreeMap<String, String>,
     /// The value of every setting, by its name without a prefix.
     pub settings: BTreeMap<String, String>,

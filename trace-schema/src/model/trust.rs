@@ -12,6 +12,9 @@ pub struct Trust {
     pub events_recorded: u64,
     /// Whether the recording stops before the run did, or is damaged from some point on.
     pub cut_short: bool,
+    /// Whether it is still being written, which is not to be cut short.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_progress: bool,
     pub incidents: BTreeMap<Incident, u64>,
     /// Processes that outlived the recording.
     pub still_running: Vec<Survivor>,
@@ -33,6 +36,7 @@ impl Trust {
     pub fn has_loss(&self) -> bool {
         let Self { cut_short, incidents, still_running, untraced, losses, .. } = self;
         *cut_short
+            || self.in_progress
             || incidents.keys().any(|incident| incident.is_loss())
             || !(still_running.is_empty() && untraced.is_empty() && losses.is_empty())
     }
@@ -48,6 +52,9 @@ impl Trust {
         let mut remarks = Vec::new();
         if self.cut_short {
             remarks.push("the run was cut short: the recording stops before its end".to_owned());
+        }
+        if self.in_progress {
+            remarks.push("the run is still going: this is what it has recorded so far".to_owned());
         }
         let incidents = self.incidents.iter();
         remarks.extend(incidents.map(|(incident, count)| incident.describe(*count)));

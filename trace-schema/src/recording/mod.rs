@@ -8,7 +8,6 @@ mod nesting;
 mod note;
 mod reader;
 mod recorder;
-mod secrets;
 mod skip;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use super::block;
 use crate::{
     Counter, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread, ThreadId,
-    ThrottledSite, UntracedProcess,
+    ThrottledSite, Unrecorded, UntracedProcess,
 };
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,7 @@ pub(super) enum Note {
     StillRunning(Survivor),
     Untraced(UntracedProcess),
     Throttled(ThrottledSite),
+    Unrecorded(Unrecorded),
     /// Slices that turned out not to nest.
     Lanes(Vec<u64>),
     FanOut(Vec<(u64, u32)>),
@@ -56,6 +57,10 @@ impl Note {
             Self::Untraced(process) => run.trust.untraced.push(process),
             Self::StillRunning(survivor) => run.trust.still_running.push(survivor),
             Self::Throttled(site) => run.trust.throttled.push(site),
+            Self::Unrecorded(span) => {
+                run.processes.get(span.process.index())?;
+                run.unrecorded.push(span);
+            }
             Self::Lanes(slices) => lanes.extend(slices),
             Self::FanOut(calls) => {
                 run.fan_out.extend(calls.into_iter().map(|(call, count)| (SliceId(call), count)));

@@ -96,6 +96,11 @@ impl Recording {
         &self.run
     }
 
+    /// The same, for correcting. A replay needs its tables to keep their lengths.
+    pub fn run_mut(&mut self) -> &mut Run {
+        &mut self.run
+    }
+
     /// How many bytes a replay reads.
     pub fn byte_len(&self) -> u64 {
         self.whole_len
@@ -104,11 +109,12 @@ impl Recording {
     /// Moves every time in the run and in later replays, to put it on another host's clock.
     pub fn shift(&mut self, nanoseconds: i64) {
         self.shift += nanoseconds;
-        let Run { origin, end, processes, threads, .. } = &mut self.run;
+        let Run { origin, end, processes, threads, unrecorded, .. } = &mut self.run;
         let processes = processes.iter_mut().map(|process| (&mut process.start, &mut process.end));
         let threads = threads.iter_mut().map(|thread| (&mut thread.start, &mut thread.end));
         let spans = processes.chain(threads).flat_map(|(start, end)| end.iter_mut().chain([start]));
-        for time in spans.chain([&mut origin.start, end]) {
+        let unrecorded = unrecorded.iter_mut().flat_map(|span| [&mut span.begin, &mut span.end]);
+        for time in spans.chain(unrecorded).chain([&mut origin.start, end]) {
             *time = time.saturating_add_signed(nanoseconds);
         }
     }

@@ -6,12 +6,11 @@ use super::{
     encode::Encoder,
     nesting::Nesting,
     note::{Note, Notebook},
-    secrets,
 };
 use crate::{
     Arg, Counter, CounterId, Ending, Exit, Frame, GpuWork, Incident, Nanos, Operation, Origin,
     Process, ProcessId, Reading, SampleClock, SliceId, SliceKind, Survivor, Thread, ThreadId,
-    ThrottledSite, UntracedProcess,
+    ThrottledSite, Unrecorded, UntracedProcess,
 };
 use std::{
     io::{self, Write},
@@ -60,9 +59,7 @@ pub struct Recorder {
 
 impl Recorder {
     /// Starts a recording, and writes enough at once for it to be opened.
-    pub fn new(mut out: impl Write + 'static, mut origin: Origin) -> io::Result<Self> {
-        secrets::clean_environment(&mut origin.environment);
-        secrets::clean_command(&mut origin.command);
+    pub fn new(mut out: impl Write + 'static, origin: Origin) -> io::Result<Self> {
         out.write_all(&[&block::MAGIC[..], &block::VERSION.to_le_bytes()].concat())?;
         let mut recorder = Self {
             out: Box::new(out),
@@ -89,9 +86,7 @@ impl Recorder {
     }
 
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
-        let mut process = process.clone();
-        secrets::clean_command(&mut process.command);
-        self.notes.push(Note::Process(id, process));
+        self.notes.push(Note::Process(id, process.clone()));
     }
 
     pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
@@ -139,6 +134,11 @@ impl Recorder {
     /// Names a function or loop that has stopped recording.
     pub fn throttled(&mut self, site: ThrottledSite) {
         self.notes.push(Note::Throttled(site));
+    }
+
+    /// Notes a time that was left out on purpose.
+    pub fn unrecorded(&mut self, span: Unrecorded) {
+        self.notes.push(Note::Unrecorded(span));
     }
 
     /// Begins a slice. A time before the thread's latest event is moved up to it.

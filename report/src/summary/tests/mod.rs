@@ -1,5 +1,7 @@
+mod findings;
 mod gpu;
 mod outputs;
+mod pauses;
 mod ranks;
 mod totals;
 

@@ -1,0 +1,74 @@
+//! Notes when a process or a thread was not being recorded, so that no report calls that idle.
+
+use crate::collect::Options;
+use foldhash::HashMap;
+use rocsys_runtime::record::OUTSIDE_SELECTION;
+use rocsys_trace_schema::{Nanos, Process, ProcessId, Recorder, Unrecorded};
+
+/// Readers keep every note in memory, and only the figures of GPUs need more than the last.
+const MAX_NOTES_WITHOUT_GPU: u64 = 1000;
+
+pub(super) struct UnrecordedTime {
+    process: ProcessId,
+    /// The process's id in its own namespace, by which it names its main thread.
+    own_pid: u32,
+    /// By the subject of each pause that is going on.
+    paused_since: HashMap<u64, Nanos>,
+    count: u64,
+}
+
+impl UnrecordedTime {
+    /// Notes the time outside the run's window, which is known from the start.
+    pub(super) fn new(
+        process: ProcessId,
+        own_pid: u32,
+        process_start: Nanos,
+        options: &Options,
+        recorder: &mut Recorder,
+    ) -> Self {
+        let (start, window) = (options.start, &options.filter.window);
+        let [from, to] = [window.start, window.end].map(|it| it.saturating_add(start));
+        for (begin, end) in [(start, from), (to, Nanos::MAX)] {
+            if begin < end {
+                recorder.unrecorded(Unrecorded { process, tid: None, begin, end });
+            }
+        }
+        let from_start = options.filter.starts_paused.then_some((0, process_start));
+        Self { process, own_pid, paused_since: from_start.into_iter().collect(), count: 0 }
+    }
+
+    pub(super) fn pause(&mut self, subject: u64, time: Nanos) {
+        self.paused_since.entry(subject).or_insert(time);
+    }
+
+    pub(super) fn resume(
+        &mut self,
+        subject: u64,
+        time: Nanos,
+        facts: &Process,
+        recorder: &mut Recorder,
+    ) {
+        // Only a change is announced, so a process that enters a selected region was outside.
+        let since_start = (subject == OUTSIDE_SELECTION).then_some(facts.start);
+        let Some(begin) = self.paused_since.remove(&subject).or(since_start) else { return };
+        self.count += 1;
+        if self.count <= MAX_NOTES_WITHOUT_GPU || !facts.devices.is_empty() {
+            recorder.unrecorded(self.span(subject, begin, time, facts));
+        }
+    }
+
+    pub(super) fn finish(&self, facts: &Process, recorder: &mut Recorder) {
+        for (&subject, &begin) in &self.paused_since {
+            recorder.unrecorded(self.span(subject, begin, facts.end.unwrap_or(Nanos::MAX), facts));
+        }
+    }
+
+    fn span(&self, subject: u64, begin: Nanos, end: Nanos, facts: &Process) -> Unrecorded {
+        let tid = match subject {
+            0 | OUTSIDE_SELECTION => None,
+            tid if tid == u64::from(self.own_pid) => Some(facts.pid),
+            tid => Some(tid as u32),
+        };
+        Unrecorded { process: self.process, tid, begin, end }
+    }
+}
