@@ -1,6 +1,6 @@
 //! How processes and the launcher reach the collector.
 
-use rocsys_trace_schema::Exit;
+use rocsys_trace_schema::{Exit, UntracedProcess};
 use rustix::{
     io::Errno,
     net::{
@@ -29,17 +29,12 @@ pub(crate) struct Caller {
     pub pid: u32,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Stranger {
-    #[error("a process of user {0} was not traced: only this user's may write to the collector")]
-    OtherUser(u32),
-    #[error("a process outside this PID namespace was not traced: start rocsys-run beside it")]
-    OtherNamespace,
-}
-
 pub(crate) enum Greeting {
     NotYet,
     Memory(OwnedFd),
+    /// It sent its memory, and the collector had no descriptor left for that.
+    MemoryLost,
+    /// It was killed as it started, or has reported for itself why it is not traced.
     HungUp,
 }
 
@@ -67,17 +62,19 @@ impl Channel {
 
     /// The next waiting process. Strangers are turned away here, since an abstract socket has no
     /// permissions of its own.
-    pub(crate) fn accept(&self) -> Option<Result<Caller, Stranger>> {
+    pub(crate) fn accept(&self) -> Option<Result<Caller, UntracedProcess>> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::accept_with(&self.listener, flags).ok()?;
         let peer = peer_of(&socket)?;
-        Some(if peer.uid != geteuid().as_raw() && Some(peer.uid) != self.guest {
-            Err(Stranger::OtherUser(peer.uid))
-        } else if peer.pid == 0 {
-            Err(Stranger::OtherNamespace)
+        let pid = peer.pid as u32;
+        let cause = if peer.uid != geteuid().as_raw() && Some(peer.uid) != self.guest {
+            format!("run by user {}, and only this user may write to the collector", peer.uid)
+        } else if pid == 0 {
+            "outside the collector's PID namespace; start rocsys-run beside it".to_owned()
         } else {
-            Ok(Caller { socket, pid: peer.pid as u32 })
-        })
+            return Some(Ok(Caller { socket, pid }));
+        };
+        Some(Err(crate::untraced::describe(pid, cause)))
     }
 }
 
@@ -105,16 +102,16 @@ impl Caller {
         let mut rights = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
         let data = &mut [IoSliceMut::new(&mut byte)];
-        if let Err(Errno::AGAIN) =
-            net::recvmsg(&self.socket, data, &mut rights, RecvFlags::CMSG_CLOEXEC)
-        {
-            return Greeting::NotYet;
+        match net::recvmsg(&self.socket, data, &mut rights, RecvFlags::CMSG_CLOEXEC) {
+            Err(Errno::AGAIN) => return Greeting::NotYet,
+            Ok(received) if received.bytes > 0 => {}
+            _ => return Greeting::HungUp,
         }
         let memory = rights.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         });
-        memory.map_or(Greeting::HungUp, Greeting::Memory)
+        memory.map_or(Greeting::MemoryLost, Greeting::Memory)
     }
 }
 

@@ -10,6 +10,7 @@ use crate::{
     process::{Context, Liveness, Selection, Traced},
     sampling::SamplingPlan,
     survivors,
+    untraced::{self, Untraced},
 };
 use rocsys_trace_schema::{Exit, Nanos, Recorder, Survivor, WriteFailure};
 use rustix::{
@@ -53,20 +54,24 @@ struct Collector {
     callers: Vec<Caller>,
     processes: Vec<Traced>,
     has_traced_any: bool,
+    untraced: Untraced,
     context: Context,
 }
 
 /// Records until the program has ended. The outer error is a failure to start.
 pub fn collect(
     channel: Channel,
+    untraced: Untraced,
     control: Control,
     recorder: Recorder,
     options: Options,
 ) -> io::Result<Result<(), WriteFailure>> {
-    // Each process takes two descriptors.
-    let mut descriptors = getrlimit(Resource::Nofile);
-    descriptors.current = descriptors.maximum;
-    _ = setrlimit(Resource::Nofile, descriptors);
+    // Each traced process takes addresses for its rings, and a descriptor if one can be spared.
+    for resource in [Resource::Nofile, Resource::As] {
+        let mut limit = getrlimit(resource);
+        limit.current = limit.maximum;
+        _ = setrlimit(resource, limit);
+    }
     let clock = Clock::new(options.uses_tsc);
     let mut collector = Collector {
         channel,
@@ -75,6 +80,7 @@ pub fn collect(
         callers: Vec::new(),
         processes: Vec::new(),
         has_traced_any: false,
+        untraced,
         control: None,
         context: Context {
             recorder,
@@ -89,13 +95,17 @@ pub fn collect(
     control.say_ready(Ready { uses_perf: collector.context.observers.uses_perf() });
     collector.control = Some(control);
     let exit = collector.run();
-    let Collector { mut context, has_traced_any, .. } = collector;
+    let Collector { mut context, has_traced_any, untraced, .. } = collector;
     context.observers.finish(&mut context.recorder);
-    if !has_traced_any {
-        context.recorder.warn(
-            "no process loaded the runtime, so no ranges, calls or kernels were recorded; static and \
-             setuid programs ignore LD_PRELOAD, and a container must be started outside \
-             rocsys-run, not by it",
+    if rocsys_debug_info::has_a_file_shrunk() {
+        context.recorder.report_loss(
+            "a program or library was overwritten during the run, so some samples lack names or callers",
+        );
+    }
+    let has_untraced = untraced.finish(&mut context.recorder);
+    if !has_traced_any && !has_untraced {
+        context.recorder.report_loss(
+            "no process loaded the runtime, so no ranges, calls or kernels were recorded",
         );
     }
     context.selection.warn_of_misses(&context.options.selected_regions, &mut context.recorder);
@@ -159,9 +169,11 @@ impl Collector {
         // Asked first: a process that has ended by now has also announced any later image.
         self.processes.iter_mut().for_each(Traced::check_liveness);
         self.admit();
+        self.untraced.drain();
         let (ticks, now) = self.context.clock.mark();
         for process in &mut self.processes {
             process.drain(&mut self.context, ticks);
+            process.free_quiet_rings(now);
         }
         for process in self.processes.extract_if(.., |process| process.ended_at().is_some()) {
             let end = process.ended_at();
@@ -175,7 +187,7 @@ impl Collector {
         while let Some(caller) = self.channel.accept() {
             match caller {
                 Ok(caller) => self.greet(caller),
-                Err(stranger) => self.context.recorder.warn(stranger.to_string()),
+                Err(refused) => self.untraced.add(refused),
             }
         }
         mem::take(&mut self.callers).into_iter().for_each(|caller| self.greet(caller));
@@ -191,9 +203,8 @@ impl Collector {
         let memory = match caller.greeting() {
             Greeting::NotYet => return self.callers.push(caller),
             Greeting::Memory(memory) => SharedMemory::open(memory, Arc::clone(&self.wake)),
-            Greeting::HungUp => Err(io::Error::other(
-                "it ended as it started, or could not make its shared memory (see ulimit -f, -n and -v)",
-            )),
+            Greeting::MemoryLost => Err(rustix::io::Errno::MFILE.into()),
+            Greeting::HungUp => return,
         };
         let context = &mut self.context;
         match memory {
@@ -207,7 +218,10 @@ impl Collector {
                 self.processes.push(Traced::new(pid, memory, context));
                 self.has_traced_any = true;
             }
-            Err(error) => context.recorder.warn(format!("process {pid} was not traced: {error}")),
+            Err(error) => {
+                let cause = format!("the collector cannot use its shared memory: {error}");
+                self.untraced.add(untraced::describe(pid, cause));
+            }
         }
     }
 

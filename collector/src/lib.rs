@@ -17,6 +17,7 @@ mod process;
 mod ring;
 mod sampling;
 mod survivors;
+mod untraced;
 
 pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
@@ -27,3 +28,4 @@ pub use polling::{GpuMetric, GpuReport, PollingPlan, check_amd_gpus, check_nvidi
 pub use sampling::{
     ClockPlan, PerfAccess, PerfUnavailable, SamplingBackend, SamplingPlan, check_perf,
 };
+pub use untraced::Untraced;

@@ -2,12 +2,12 @@
 //! seen only through atomics and copies.
 #![allow(unsafe_code)]
 
-use memmap2::{MmapOptions, MmapRaw};
 use rocsys_runtime::shared::{
     self, Control, HEADER_LEN, Header, MAX_RING_LEN, MAX_SLOTS, MIN_RING_LEN, PAGE_LEN,
 };
 use rustix::{
-    fs::{SealFlags, fcntl_get_seals},
+    fs::{SealFlags, fcntl_get_seals, fstat},
+    mm::{self, Advice, MapFlags, MremapFlags, ProtFlags},
     thread::futex,
 };
 use std::{
@@ -15,8 +15,8 @@ use std::{
         asm,
         x86_64::{__cpuid, __cpuid_count},
     },
-    fs::File,
     io,
+    ops::Range,
     os::fd::OwnedFd,
     sync::{
         Arc, LazyLock,
@@ -25,23 +25,53 @@ use std::{
     thread,
 };
 
+/// Whole pages of shared memory, which are unmapped when this is dropped.
+struct Mapping {
+    start: *mut u8,
+    len: usize,
+}
+
+// SAFETY: another process writes the memory at any time, so no use of it depends on the thread.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Splits off the first `len` bytes, which must be whole pages.
+    fn take_front(&mut self, len: usize) -> Self {
+        assert!(len < self.len);
+        let front = Self { start: self.start, len };
+        (self.start, self.len) = (self.start.wrapping_add(len), self.len - len);
+        front
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the pages are this value's alone, and nothing borrows from it any more.
+        _ = unsafe { mm::munmap(self.start.cast(), self.len) };
+    }
+}
+
 struct MappedHeader {
-    map: MmapRaw,
+    map: Mapping,
     is_released: AtomicBool,
 }
 
 impl MappedHeader {
     fn get(&self) -> &Header {
         // SAFETY: the mapping is long enough and cannot shrink, and a header is only atomics.
-        unsafe { &*self.map.as_ptr().cast() }
+        unsafe { &*self.map.start.cast() }
     }
 }
 
+/// Keeps no descriptor, so that `ulimit -n` does not limit the number of traced processes.
 pub(crate) struct SharedMemory {
-    file: File,
     header: Arc<MappedHeader>,
-    ring_len: usize,
-    slot_capacity: usize,
+    /// The first page of the next slot, which grows to become that slot.
+    frontier: Mapping,
+    /// How much of the file follows that page.
+    unmapped_len: usize,
 }
 
 impl SharedMemory {
@@ -49,23 +79,22 @@ impl SharedMemory {
     pub(crate) fn open(memory: OwnedFd, wake: Arc<OwnedFd>) -> io::Result<Self> {
         let foreign = || io::Error::other("it has the runtime of another rocsys build");
         let is_sealed = fcntl_get_seals(&memory)?.contains(SealFlags::SHRINK);
-        let file = File::from(memory);
-        let slots_len = (file.metadata()?.len() as usize).checked_sub(HEADER_LEN);
-        let slots_len = slots_len.filter(|_| is_sealed).ok_or_else(foreign)?;
-        let map = MmapOptions::new().len(HEADER_LEN).map_raw(&file)?;
+        let (len, access) = (HEADER_LEN + PAGE_LEN, ProtFlags::READ | ProtFlags::WRITE);
+        let unmapped_len = (fstat(&memory)?.st_size as usize).checked_sub(len);
+        let unmapped_len = unmapped_len.filter(|_| is_sealed).ok_or_else(foreign)?;
+        // SAFETY: the kernel chooses an address that is free.
+        let start =
+            unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, memory, 0) }?;
+        let mut frontier = Mapping { start: start.cast(), len };
+        let map = frontier.take_front(HEADER_LEN);
         let header = Arc::new(MappedHeader { map, is_released: AtomicBool::new(false) });
-        let ring_len = header.get().ring_len.load(Relaxed) as usize;
-        if header.get().magic.load(Relaxed) != shared::MAGIC
-            || !ring_len.is_power_of_two()
-            || !(MIN_RING_LEN..=MAX_RING_LEN).contains(&ring_len)
-        {
+        if header.get().magic.load(Relaxed) != shared::MAGIC {
             return Err(foreign());
         }
         let watched = Arc::clone(&header);
         // Without this thread the rings are still drained, at the slower pace of the timer.
         _ = thread::Builder::new().stack_size(64 << 10).spawn(move || watch(&watched, &wake));
-        let slot_capacity = (slots_len / shared::slot_len(ring_len)).min(MAX_SLOTS);
-        Ok(Self { file, header, ring_len, slot_capacity })
+        Ok(Self { header, frontier, unmapped_len })
     }
 
     pub(crate) fn header(&self) -> &Header {
@@ -73,18 +102,27 @@ impl SharedMemory {
     }
 
     pub(crate) fn slots_used(&self) -> usize {
-        (self.header().slots_used.load(Acquire) as usize).min(self.slot_capacity)
+        (self.header().slots_used.load(Acquire) as usize).min(MAX_SLOTS)
     }
 
-    /// Maps a slot below [`slots_used`](Self::slots_used).
-    pub(crate) fn slot(&self, index: usize) -> io::Result<Slot> {
-        assert!(index < self.slot_capacity);
-        let len = shared::slot_len(self.ring_len);
-        let map = MmapOptions::new()
-            .offset((HEADER_LEN + index * len) as u64)
-            .len(len)
-            .map_raw(&self.file)?;
-        Ok(Slot { map, ring_len: self.ring_len })
+    /// Maps the slots in order. Call only for those below [`slots_used`](Self::slots_used).
+    pub(crate) fn map_next_slot(&mut self) -> io::Result<Slot> {
+        // SAFETY: the page is mapped and within the file, and a control block is only atomics.
+        let control: &Control = unsafe { &*self.frontier.start.cast() };
+        let ring_len = control.ring_len.load(Relaxed) as usize;
+        let is_valid =
+            ring_len.is_power_of_two() && (MIN_RING_LEN..=MAX_RING_LEN).contains(&ring_len);
+        let len =
+            is_valid.then(|| shared::slot_len(ring_len)).filter(|&len| len <= self.unmapped_len);
+        let len = len.ok_or_else(|| io::Error::other("the program wrote over them"))?;
+        let Mapping { start, len: mapped_len } = &mut self.frontier;
+        // SAFETY: nothing points into the page any more, and the file is long enough.
+        *start =
+            unsafe { mm::mremap(start.cast(), PAGE_LEN, len + PAGE_LEN, MremapFlags::MAYMOVE) }?
+                .cast();
+        *mapped_len = len + PAGE_LEN;
+        self.unmapped_len -= len;
+        Ok(Slot { map: self.frontier.take_front(len), ring_len })
     }
 }
 
@@ -109,25 +147,36 @@ fn watch(header: &MappedHeader, wake: &OwnedFd) {
 }
 
 pub(crate) struct Slot {
-    map: MmapRaw,
+    map: Mapping,
     pub ring_len: usize,
 }
 
 impl Slot {
     pub(crate) fn control(&self) -> &Control {
         // SAFETY: as for the header.
-        unsafe { &*self.map.as_ptr().cast() }
+        unsafe { &*self.map.start.cast() }
+    }
+
+    /// Gives back the pages at these offsets of the ring, which then read as zeros.
+    pub(crate) fn free(&self, offsets: Range<u64>) {
+        assert!(offsets.end <= self.ring_len as u64);
+        if !offsets.is_empty() {
+            let start = self.map.start.wrapping_add(PAGE_LEN + offsets.start as usize);
+            let len = (offsets.end - offsets.start) as usize;
+            // SAFETY: the pages are within the mapping, and are only ever read by copying.
+            _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxRemove) };
+        }
     }
 
     /// Replaces the contents of `copy` with bytes of the ring and its overhang.
     pub(crate) fn read(&self, offset: usize, len: usize, copy: &mut Vec<u8>) {
-        assert!(PAGE_LEN + offset + len <= self.map.len());
+        assert!(PAGE_LEN + offset + len <= self.map.len);
         copy.clear();
         copy.reserve(len);
         // SAFETY: both ranges are in bounds. A racing write gives wrong bytes and nothing worse,
         // since only the copy is looked at.
         unsafe {
-            let start = self.map.as_ptr().add(PAGE_LEN + offset);
+            let start = self.map.start.add(PAGE_LEN + offset);
             start.copy_to_nonoverlapping(copy.as_mut_ptr(), len);
             copy.set_len(len);
             if *SHOULD_EVICT {

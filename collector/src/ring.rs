@@ -3,8 +3,9 @@
 use crate::{clock::Ticks, memory::Slot};
 use rocsys_runtime::{
     record::{ParseError, Record, padded_len},
-    shared::{self, MAX_RECORD_LEN},
+    shared::{self, MAX_ADVANCE, MAX_RECORD_LEN, PAGE_LEN},
 };
+use rocsys_trace_schema::Nanos;
 use rustix::thread::futex;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -26,11 +27,25 @@ pub(crate) struct Ring {
     limit: u64,
     /// Stretches that made no sense and were skipped.
     pub damage: u64,
+    /// The position at which the pages were last freed.
+    freed_at: u64,
+    /// A position that the ring has not gone far past, and since when.
+    quiet_since: (u64, Nanos),
 }
 
 impl Ring {
     pub(crate) fn new(slot: Slot) -> Self {
-        Self { slot, tail: 0, chunk: Vec::new(), read: 0, wrap: 0, limit: 0, damage: 0 }
+        Self {
+            slot,
+            tail: 0,
+            chunk: Vec::new(),
+            read: 0,
+            wrap: 0,
+            limit: 0,
+            damage: 0,
+            freed_at: 0,
+            quiet_since: (0, 0),
+        }
     }
 
     pub(crate) fn dropped(&self) -> u64 {
@@ -42,6 +57,37 @@ impl Ring {
         let used = control.published().wrapping_sub(self.tail);
         used > 0 && control.is_writer_waiting()
             || shared::is_filling(used, self.slot.ring_len as u64)
+    }
+
+    /// About how much memory the ring's pages take.
+    pub(crate) fn resident_len(&self) -> u64 {
+        self.tail.wrapping_sub(self.freed_at).min(self.slot.ring_len as u64)
+    }
+
+    /// Frees the pages of a ring that has taken in little or nothing for `patience`.
+    pub(crate) fn free_if_quiet(&mut self, now: Nanos, patience: Nanos) {
+        const ADVANCE: u64 = MAX_ADVANCE as u64;
+        if self.tail.wrapping_sub(self.quiet_since.0) > ADVANCE {
+            self.quiet_since = (self.tail, now);
+        }
+        let (control, ring_len) = (self.slot.control(), self.slot.ring_len as u64);
+        if now.saturating_sub(self.quiet_since.1) < patience
+            || self.resident_len() < 3 * ADVANCE
+            || control.published() != self.tail
+        {
+            return;
+        }
+        control.release(self.tail.wrapping_add(ADVANCE).wrapping_sub(ring_len));
+        // The writer may be using room that it saw before that, though only this much of it.
+        let in_use = control.published().wrapping_sub(self.tail).saturating_add(ADVANCE);
+        if in_use < ring_len {
+            let start = (self.tail % ring_len + in_use).next_multiple_of(PAGE_LEN as u64);
+            let end = (self.tail % ring_len + ring_len) / PAGE_LEN as u64 * PAGE_LEN as u64;
+            self.slot.free(start.min(ring_len)..end.min(ring_len));
+            self.slot.free(start.saturating_sub(ring_len)..end.saturating_sub(ring_len));
+        }
+        self.freed_at = self.tail;
+        self.move_tail(self.tail);
     }
 
     /// Starts a pass, and gives the time of the first record from before `now`.

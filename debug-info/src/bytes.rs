@@ -1,7 +1,7 @@
 //! Shared, immutable bytes that come from a file or from memory.
 #![allow(unsafe_code)]
 
-use memmap2::Mmap;
+use crate::mapping::Mapping;
 use std::{
     fmt,
     fs::File,
@@ -12,12 +12,12 @@ use std::{
 };
 
 /// Smaller files are copied. Generated libraries are small, and do get overwritten in place,
-/// which would end the reader of a mapping with `SIGBUS`.
+/// which a copy survives whole.
 const MAPPED_FROM: u64 = 1 << 20;
 
 enum Storage {
     Owned(Vec<u8>),
-    Mapped(Mmap),
+    Mapped(Mapping),
 }
 
 /// Cheap to clone.
@@ -31,14 +31,17 @@ impl Bytes {
     /// Reads a small file, and maps a large one.
     pub fn of_file(file: &File) -> io::Result<Self> {
         let len = file.metadata()?.len();
-        if len < MAPPED_FROM {
-            let mut contents = vec![0; len as usize];
-            file.read_exact_at(&mut contents, 0)?;
-            return Ok(contents.into());
+        if len >= MAPPED_FROM
+            && let Some(mapping) = Mapping::of(file)?
+        {
+            return Ok(Self {
+                range: 0..mapping.len(),
+                storage: Arc::new(Storage::Mapped(mapping)),
+            });
         }
-        // SAFETY: linkers and installers replace large binaries, and do not change them in place.
-        let mapping = unsafe { Mmap::map(file) }?;
-        Ok(Self { range: 0..mapping.len(), storage: Arc::new(Storage::Mapped(mapping)) })
+        let mut contents = vec![0; len as usize];
+        file.read_exact_at(&mut contents, 0)?;
+        Ok(contents.into())
     }
 
     /// Shares `part`, which must be a slice of these bytes.

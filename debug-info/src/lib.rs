@@ -3,10 +3,12 @@
 //! This is the inside of the rocsys commands, and no interface for other programs.
 
 mod bytes;
+mod mapping;
 mod origins;
 mod separate;
 
 pub use bytes::Bytes;
+pub use mapping::has_a_file_shrunk;
 pub use origins::{Origins, OriginsWriter};
 
 use gimli::{EndianReader, LittleEndian};

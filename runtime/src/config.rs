@@ -18,6 +18,11 @@ pub const MAX_REGIONS: usize = 32;
 pub mod key {
     /// The collector's socket, in the abstract namespace.
     pub const SOCKET: &str = "socket";
+    /// The id and the token of the run's [`Table`](crate::untraced::Table).
+    pub const TABLE: &str = "table";
+    pub const TABLE_TOKEN: &str = "table-token";
+    /// How many seccomp filters are known to let the runtime work.
+    pub const FILTERS: &str = "filters";
     pub const RING_LEN: &str = "ring";
     /// Stamp records with the TSC instead of `CLOCK_BOOTTIME`.
     pub const TSC: &str = "tsc";

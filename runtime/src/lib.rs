@@ -6,6 +6,7 @@
 
 pub mod config;
 pub mod cuda_calls;
+pub mod executable;
 pub mod gpu_calls;
 pub mod hip_calls;
 pub mod mpi_calls;
@@ -14,7 +15,9 @@ pub mod mpi_calls;
 mod preload;
 pub mod record;
 pub mod sampler;
+pub mod seccomp;
 pub mod shared;
+pub mod untraced;
 
 /// The preloaded library, as a file.
 #[cfg(not(preload))]

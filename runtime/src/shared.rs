@@ -8,12 +8,16 @@
 //! ```
 //!
 //! Only slots that threads have claimed are mapped, and only pages that were written cost memory.
-//! A slot has one writer at a time and is handed on when its thread ends.
+//! A slot has one writer at a time and is handed on when its thread ends. Rings can differ in
+//! length, so each slot says where the next begins.
 //!
 //! Positions in a ring count bytes since it was made; position `p` is at offset `p % ring_len`.
 //! The writer stores a whole record and then releases `head`. The collector acquires `head`,
 //! copies, and then releases `tail`. A record is never split: one that starts near the end runs
 //! on into the overhang, and the bytes that it would have taken at the start go unused.
+//!
+//! The collector frees the pages of a quiet ring. It moves `tail` back so that the writer has only
+//! [`MAX_ADVANCE`] bytes of room, frees the pages beyond those, and moves `tail` forward again.
 //!
 //! The process can scribble on any of this, so the collector copies first and checks the copy.
 
@@ -26,17 +30,17 @@ pub const HEADER_LEN: usize = 64 << 10;
 pub const MAX_SLOTS: usize = 16384;
 /// Also the length of the overhang.
 pub const MAX_RECORD_LEN: usize = 32 << 10;
+/// The most that a writer adds to its ring before it looks at `tail` again.
+pub const MAX_ADVANCE: usize = 72 << 10;
 pub const MIN_RING_LEN: usize = 64 << 10;
 pub const MAX_RING_LEN: usize = 1 << 30;
 
 /// Changes with the layout, to keep out a runtime from another build.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x02");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x03");
 
 #[repr(C)]
 pub struct Header {
     pub magic: AtomicU64,
-    /// A power of two.
-    pub ring_len: AtomicU64,
     /// When the process announced itself, on the record clock.
     pub start: AtomicU64,
     /// Events of threads that could get no slot.
@@ -108,7 +112,9 @@ pub struct Control<Position = AtomicU64, Flag = AtomicU32> {
     head: Position,
     /// Events that did not fit, since the slot was made.
     pub dropped: Position,
-    _writer_line: [u64; 14],
+    /// A power of two, which is set before the slot is counted.
+    pub ring_len: Position,
+    _writer_line: [u64; 13],
     tail: Position,
     /// A futex that is 1 while the writer sleeps on a full ring.
     pub waiting: Flag,

@@ -22,7 +22,8 @@ use environment::Environment;
 use preparation::Hold;
 use process::{Held, Image};
 use program::CannotRun;
-use rocsys_trace_schema::{Exit, redaction};
+use rocsys_runtime::untraced::Cause;
+use rocsys_trace_schema::{Exit, UntracedProcess, redaction};
 use signals::Forwarder;
 use std::{env, ffi::OsString, path::Path, process::ExitCode};
 
@@ -73,25 +74,38 @@ pub fn run_prepared(
         let error = Image::new(path, command, &environment.0)?.exec();
         return Err(CannotRun::from_exec(path, &error).into());
     }
-    if let Some(obstacle) = program::obstacle(path) {
-        ensure!(preparation.is_none(), "{} {obstacle}", path.display());
-        warn(format_args!("{} {obstacle}", path.display()));
+    let obstacle = program::obstacle(path);
+    if let Some(cause) = obstacle {
+        ensure!(preparation.is_none(), "{} is {}", path.display(), cause.text());
+        warn(format_args!("{} is {}", path.display(), cause.text()));
     }
     let keeps_stdout = settings.switch(COUT_OUTPUT) || preparation.is_some();
-    let session = Session::new(settings)?;
+    let mut session = Session::new(settings)?;
     let runtime = session.runtime.clone();
     environment.add_cuda(&runtime, &session.runtime_config);
 
     signals::block();
     let program = Held::spawn(|further_config| {
-        environment.preload(&runtime, &(session.runtime_config.clone() + further_config));
+        // Another system's loader would complain of the runtime, or refuse to start the program.
+        if obstacle != Some(Cause::Foreign) {
+            environment.preload(&runtime, &(session.runtime_config.clone() + further_config));
+        }
         Image::new(path, command, &environment.0)
     })
     .context("cannot fork")?;
     let pid = program.pid;
     _ = process::release_inherited_descriptors(keeps_stdout);
-    let recording = session.start(command, pid.as_raw_nonzero().get() as u32)?;
-    let started = Forwarder::new().context("cannot fork").and_then(|forwarder| {
+    let raw_pid = pid.as_raw_nonzero().get() as u32;
+    if let Some(cause) = obstacle {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        session.untraced.add(UntracedProcess {
+            pid: raw_pid,
+            name,
+            cause: cause.text().to_owned(),
+        });
+    }
+    let recording = session.start(command, raw_pid)?;
+    let started = Forwarder::new(pid).context("cannot fork").and_then(|forwarder| {
         let hold = preparation.map(Hold::new).transpose()?;
         let hold_field = hold.as_ref().map(Hold::runtime_field).unwrap_or_default();
         program

@@ -1,9 +1,8 @@
 //! Finds the program to run, and sees whether it can be traced.
 
-use object::{
-    Endianness, ReadCache,
-    elf::{FileHeader64, PT_INTERP},
-    read::elf::{FileHeader, ProgramHeader},
+use rocsys_runtime::{
+    executable::{self, Files},
+    untraced::Cause,
 };
 use rustix::{
     fs::{Access, access, getxattr},
@@ -11,10 +10,13 @@ use rustix::{
 };
 use std::{
     env,
-    ffi::OsStr,
+    ffi::{CStr, CString, OsStr},
     fs::File,
     io,
-    os::unix::fs::MetadataExt,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{FileExt, MetadataExt},
+    },
     path::{Path, PathBuf},
 };
 
@@ -68,23 +70,32 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf, CannotRun> {
 }
 
 /// Why the loader will not put the runtime into this program, if it will not.
-pub(super) fn obstacle(path: &Path) -> Option<&'static str> {
-    let facts = path.metadata().ok()?;
-    if facts.mode() & 0o4000 != 0 && facts.uid() != getuid().as_raw() {
-        return Some("is setuid, so the loader ignores LD_PRELOAD; trace a copy without that bit");
+pub(super) fn obstacle(path: &Path) -> Option<Cause> {
+    executable::obstacle::<System>(&CString::new(path.as_os_str().as_bytes()).ok()?)
+}
+
+struct System;
+
+fn as_path(path: &CStr) -> &Path {
+    OsStr::from_bytes(path.to_bytes()).as_ref()
+}
+
+impl Files for System {
+    type File = File;
+
+    fn open(path: &CStr) -> Option<File> {
+        as_path(path).is_file().then(|| File::open(as_path(path)).ok())?
     }
-    if facts.mode() & 0o2000 != 0 && facts.gid() != getgid().as_raw() {
-        return Some("is setgid, so the loader ignores LD_PRELOAD; trace a copy without that bit");
+
+    fn read_at(file: &File, offset: u64, buffer: &mut [u8]) {
+        _ = file.read_at(buffer, offset);
     }
-    if !getuid().is_root() && getxattr(path, "security.capability", &mut [0; 64]).is_ok() {
-        return Some("has file capabilities, so the loader ignores LD_PRELOAD; trace a copy");
+
+    fn is_privileged(path: &CStr) -> bool {
+        let Ok(facts) = as_path(path).metadata() else { return false };
+        let asks = facts.mode() & 0o4000 != 0 && facts.uid() != getuid().as_raw()
+            || facts.mode() & 0o2010 == 0o2010 && facts.gid() != getgid().as_raw()
+            || !getuid().is_root() && getxattr(path, "security.capability", &mut [0; 64]).is_ok();
+        asks && rustix::thread::no_new_privs() != Ok(true)
     }
-    let file = ReadCache::new(File::open(path).ok()?);
-    let header = FileHeader64::<Endianness>::parse(&file).ok()?;
-    let endian = header.endian().ok()?;
-    let has_loader =
-        header.program_headers(endian, &file).ok()?.iter().any(|it| it.p_type(endian) == PT_INTERP);
-    let is_loader = path.file_name()?.as_encoded_bytes().starts_with(b"ld-");
-    (!has_loader && !is_loader)
-        .then_some("is statically linked, so it cannot load the runtime; link it dynamically")
 }

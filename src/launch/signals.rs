@@ -5,7 +5,8 @@ use super::process;
 use libc::{c_int, sigset_t};
 use rocsys_trace_schema::Exit;
 use rustix::process::{
-    Pid, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions, setrlimit, waitid, waitpid,
+    Pid, PidfdFlags, Resource, Rlimit, WaitId, WaitIdOptions, WaitOptions, pidfd_open,
+    pidfd_send_signal, setrlimit, waitid, waitpid,
 };
 use std::{
     io::{self, Read, Write},
@@ -107,6 +108,9 @@ fn wait_for(signals: &sigset_t) -> Arrival {
 
 /// A signal does not say whether it was sent to one process or to its whole group, where the
 /// program has had it already. An idle member of the group can tell: it gets only the second kind.
+///
+/// That witness also passes on SIGKILL, the one signal that this process cannot: it kills the
+/// program if this process dies first.
 pub(crate) struct Forwarder {
     witness: Pid,
     line: UnixStream,
@@ -115,7 +119,9 @@ pub(crate) struct Forwarder {
 }
 
 impl Forwarder {
-    pub(crate) fn new() -> io::Result<Self> {
+    pub(crate) fn new(program: Pid) -> io::Result<Self> {
+        // Unlike the id, this cannot come to mean another process. Kernels before 5.3 have none.
+        let handle = pidfd_open(program, PidfdFlags::empty());
         let (line, mut far_end) = UnixStream::pair()?;
         mask_stops(libc::SIG_BLOCK);
         if let Some(witness) = process::fork()? {
@@ -133,6 +139,10 @@ impl Forwarder {
             };
             _ = far_end.write_all(&[u8::from(got > 0)]);
         }
+        _ = match handle {
+            Ok(handle) => pidfd_send_signal(handle, rustix::process::Signal::KILL),
+            Err(_) => rustix::process::kill_process(program, rustix::process::Signal::KILL),
+        };
         process::exit_now(0)
     }
 

@@ -17,7 +17,11 @@ use crate::{
 };
 use anyhow::{Context, Result};
 use rocsys_collector::{
-    Channel, Control, Controller, Options, collect, control_pair, is_tsc_reliable,
+    Channel, Control, Controller, Options, Untraced, collect, control_pair, is_tsc_reliable,
+};
+use rocsys_runtime::{
+    config::{Field, key},
+    seccomp,
 };
 use rocsys_trace_schema::{Exit, Recorder};
 use rustix::process::{Pid, Signal, kill_process, setsid};
@@ -32,6 +36,8 @@ use std::{
 pub struct Session {
     settings: Settings,
     channel: Channel,
+    /// The processes that are known not to be traced.
+    pub untraced: Untraced,
     uses_tsc: bool,
     /// The library that it must load.
     pub runtime: PathBuf,
@@ -57,8 +63,12 @@ impl Session {
             unpack::library("librocsys", rocsys_runtime::LIBRARY, first_choice.as_deref())?;
         let channel = Channel::bind().context("cannot open the collector's socket")?;
         let uses_tsc = settings.text(CLOCK) == "auto" && is_tsc_reliable();
-        let runtime_config = options::for_runtime(&settings, channel.name(), uses_tsc);
-        Ok(Self { settings, channel, uses_tsc, runtime, runtime_config })
+        let untraced = Untraced::create();
+        let filters = seccomp::filter_count(fs::read("/proc/self/status").into_iter().flatten());
+        let runtime_config = options::for_runtime(&settings, channel.name(), uses_tsc)
+            + &untraced.runtime_fields()
+            + &Field(key::FILTERS, filters).to_string();
+        Ok(Self { settings, channel, untraced, uses_tsc, runtime, runtime_config })
     }
 
     /// Also takes records from the processes of `user`, for an attach by root.
@@ -69,7 +79,7 @@ impl Session {
     /// Starts the collector for the process `pid`. The caller must have one thread, with the
     /// signals of [`signals::block`] blocked.
     pub fn start(self, command: &[OsString], pid: u32) -> Result<Recording> {
-        let Self { settings, channel, uses_tsc, .. } = self;
+        let Self { settings, channel, untraced, uses_tsc, .. } = self;
         let names = OutputNames::claim(&settings, command, pid);
         let origin = origin::describe(command, &settings);
         let start = origin.start;
@@ -84,7 +94,8 @@ impl Session {
         let (controller, control) = control_pair()?;
         let Some(collector) = process::fork().context("cannot start the collector")? else {
             drop(controller);
-            let is_whole = run_collector(channel, control, recorder, options, &settings, &names);
+            let is_whole =
+                run_collector(channel, untraced, control, recorder, options, &settings, &names);
             process::exit_now(i32::from(!is_whole));
         };
         drop(control);
@@ -96,6 +107,7 @@ impl Session {
 
 fn run_collector(
     channel: Channel,
+    untraced: Untraced,
     control: Control,
     recorder: Recorder,
     options: Options,
@@ -104,7 +116,7 @@ fn run_collector(
 ) -> bool {
     _ = setsid();
     _ = rustix::thread::set_name(c"rocsys-collect");
-    match collect(channel, control, recorder, options) {
+    match collect(channel, untraced, control, recorder, options) {
         Ok(Ok(())) => {}
         Ok(Err(failure)) => {
             warn(format_args!("cannot write {}: {failure}", names.recording().display()))

@@ -1,7 +1,7 @@
 //! A program that only just fits its limits fits them when traced too.
 
-use crate::{Recorded, program};
-use rocsys_test_support::{Outcome, Scratch, binary, need, skip, tool};
+use crate::{Recorded, namespaces, program};
+use rocsys_test_support::{Outcome, Scratch, binary, need};
 
 fn run_after(scratch: &Scratch, setup: &str, case: &str) -> Option<Outcome> {
     let shell = scratch.traced("bash").args(["-c", &format!(r#"{setup} exec "$@""#), "-"]);
@@ -15,11 +15,40 @@ fn scarce_stack_descriptors_addresses_and_locked_memory_suffice() {
         ("", "descriptors", "child|10"),
         ("", "locked", "thread|64"),
         ("ulimit -v 400000;", "crowd", "thread|64"),
+        ("ulimit -v 4200000;", "throng", "thread|2000"),
     ] {
         let scratch = Scratch::new();
         need!(run_after(&scratch, setup, case));
         assert_eq!(Recorded::of(&scratch).lines(), [expected], "{case}");
     }
+}
+
+#[test]
+fn more_processes_are_traced_than_the_collector_has_descriptors() {
+    let scratch = Scratch::new();
+    let shell = scratch.command("bash").args(["-c", r#"ulimit -n 128; exec "$@""#, "-"]);
+    let launcher =
+        shell.with_plain_names().arg(binary("rocsys-run")).args(["--strict", "-o", "out"]);
+    launcher.arg(need!(program("confined"))).arg("workers").succeeds();
+    assert_eq!(Recorded::of(&scratch).lines(), ["worker|400"]);
+}
+
+#[test]
+fn a_child_with_no_descriptor_to_spare_is_named() {
+    let scratch = Scratch::new();
+    need!(run_after(&scratch, "ulimit -n 32;", "descriptors"))
+        .stderr_has("not traced (short of descriptors");
+}
+
+/// The program waits until its rings have been freed, and then fills them again.
+#[test]
+fn idle_threads_give_their_rings_back_and_lose_nothing() {
+    let scratch = Scratch::new();
+    let launcher =
+        scratch.launcher("rocsys-run").args(["--strict", "--trace=off", "--profile=off"]);
+    launcher.arg(need!(program("confined"))).arg("idle").succeeds();
+    let recorded = Recorded::of(&scratch);
+    assert_eq!(recorded.counts.into_values().collect::<Vec<_>>(), [2 * 12 * 5000]);
 }
 
 #[test]
@@ -43,14 +72,9 @@ fn an_environment_of_any_size_reaches_a_child_as_it_was_given() {
 #[test]
 fn a_run_in_a_pid_namespace_is_traced_and_named() {
     let scratch = Scratch::new();
-    let contained = || {
-        let options = ["--map-root-user", "--pid", "--fork", "--mount-proc"];
-        Some(scratch.command(tool("unshare")?).args(options))
-    };
-    if !need!(contained()).arg("true").run().status.success() {
-        return skip("this user may not make namespaces");
-    }
-    need!(contained())
+    scratch
+        .command(need!(namespaces(&scratch)))
+        .args(["--map-root-user", "--pid", "--fork", "--mount-proc"])
         .arg(binary("rocsys-run"))
         .args(["--time-output=off", "--use-pid=off", "-o", "in-%pgid%-%psid%", "--"])
         .args([need!(program("markers")).as_os_str(), "spans".as_ref()])

@@ -74,6 +74,17 @@ fn a_kill_of_the_whole_group_leaves_the_collector_to_finish() {
 }
 
 #[test]
+fn a_kill_of_the_launcher_alone_ends_the_program() {
+    let scratch = Scratch::new();
+    let running = need!(start_waiting(&scratch, &[]));
+    running.signal(9);
+    wait_until("the files are written", || scratch.path("out/metadata.json").exists());
+    running.wait().killed_by(9);
+    let run = Recorded::of(&scratch).run;
+    assert!(run.processes[0].end.is_some() && !run.trust.has_loss(), "{:?}", run.trust);
+}
+
+#[test]
 fn with_everything_killed_the_recording_is_whole_up_to_then() {
     let scratch = Scratch::new();
     let running = need!(start_waiting(&scratch, &[]));
@@ -148,7 +159,8 @@ fn a_detached_child_is_left_alone_and_named() {
     let scratch = Scratch::new();
     let script = "setsid sleep 600 >/dev/null 2>&1 & \
         until [ $(cat /proc/$!/comm) = sleep ]; do sleep 0.01; done; echo $!";
-    let run = scratch.traced("sh").args(["-c", script]).succeeds();
+    let run =
+        scratch.launcher("rocsys-run").args(["--strict", "sh", "-c", script]).run().exited_with(3);
     let pid = Pid::from_raw(run.stdout.trim().parse().unwrap()).unwrap();
     let id = pid.as_raw_nonzero();
     let state = || fs::read_to_string(format!("/proc/{id}/stat")).unwrap();

@@ -21,7 +21,7 @@ fn a_program_sees_the_same_with_and_without_rocsys() {
 }
 
 #[test]
-fn the_runtime_exports_only_what_is_listed_and_needs_only_libc() {
+fn the_runtime_exports_only_what_is_listed_and_imports_no_function_of_libc() {
     let library = object::File::parse(rocsys_runtime::LIBRARY).unwrap();
     let symbols = |is_defined| {
         library
@@ -32,18 +32,37 @@ fn the_runtime_exports_only_what_is_listed_and_needs_only_libc() {
     let mut exports: Vec<_> = symbols(true).collect();
     exports.sort_unstable();
     assert_eq!(exports, include_str!("exports.txt").lines().collect::<Vec<_>>());
-    assert!(
-        symbols(false)
-            .all(|name| !name.contains("alloc") && !name.contains("printf") && name != "write")
-    );
+    // An import goes to whichever file defines it first, which can be the program.
+    let variables = ["__libc_stack_end", "_r_debug", "environ"];
+    let never_called = ["_ITM_deregisterTMCloneTable", "_ITM_registerTMCloneTable"];
+    let is_allowed = |name: &&str| {
+        variables.contains(name) || never_called.contains(name) || ["", "hipApiName"].contains(name)
+    };
+    assert_eq!(symbols(false).filter(|name| !is_allowed(name)).collect::<Vec<_>>(), [""; 0]);
 }
 
 #[test]
-fn a_program_built_with_address_sanitizer_runs() {
-    let build = Build::c("tests/run/programs/markers.c");
-    let markers = need!(build.flags(["-fsanitize=address"]).roctx().compile());
-    let scratch = Scratch::new();
-    scratch.traced(markers).arg("spans").succeeds().stderr_has("9 ranges and marks");
+fn functions_that_the_program_replaces_are_never_called_and_the_earliest_event_is_kept() {
+    let build = Build::c("tests/run/programs/replaced.c").flags(["-rdynamic"]);
+    let replaced = need!(build.roctx().compile());
+    let name = |len: usize| (0..len).map(|at| char::from(b'a' + ((len + at) % 26) as u8)).collect();
+    let mut expected: Vec<String> = (1..=700).map(name).chain(["early".into()]).collect();
+    expected.sort();
+    for flags in [&[][..], &["-S", "--sampling-mode=timer"]] {
+        let scratch = Scratch::new();
+        scratch.launcher("rocsys-run").args(flags).arg(&replaced).succeeds();
+        assert_eq!(Recorded::of(&scratch).counts.into_keys().collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+fn a_program_built_with_address_sanitizer_runs_with_its_own_options() {
+    for linking in ["-shared-libgcc", "-static-libasan"] {
+        let build = Build::c("tests/run/programs/sanitized.c");
+        let sanitized = need!(build.flags(["-fsanitize=address", linking]).roctx().compile());
+        let scratch = Scratch::new();
+        scratch.traced(sanitized).succeeds().stderr_has("3 ranges and marks");
+    }
 }
 
 #[test]
@@ -89,6 +108,6 @@ fn another_user_is_turned_away() {
     let run =
         scratch.traced(need!(tool("setpriv"))).args(["--reuid=65534", "sleep", "0"]).succeeds();
     assert!(!run.stderr.contains("ld.so"), "{run}");
-    run.stderr_has("a process of user 65534 was not traced");
+    run.stderr_has("1 process was not traced (run by user 65534");
     assert!(Recorded::of(&scratch).run.processes.iter().all(|process| process.name == "setpriv"));
 }

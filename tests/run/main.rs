@@ -10,13 +10,25 @@ mod markers;
 mod settings;
 mod stress;
 mod trees;
+mod untraced;
 
-use rocsys_test_support::{Build, Scratch};
+use rocsys_test_support::{Build, Scratch, skip, tool};
 use rocsys_trace_schema::{Ending, Nanos, Recording, Run, Sink, Slice, SliceKind};
 use std::{collections::BTreeMap, io, path::PathBuf};
 
 fn program(name: &str) -> Option<PathBuf> {
     Build::c(format!("tests/run/programs/{name}.c")).roctx().compile()
+}
+
+/// The `unshare` command, if this user may make namespaces.
+fn namespaces(scratch: &Scratch) -> Option<PathBuf> {
+    let unshare = tool("unshare")?;
+    let command = scratch.command(&unshare).args(["-Urnipf", "--mount-proc", "true"]);
+    if !command.run().status.success() {
+        skip("this user may not make namespaces");
+        return None;
+    }
+    Some(unshare)
 }
 
 /// What the recording in `out/` holds, for checks too many or too large for the trace processor.

@@ -73,3 +73,15 @@ fn jumping_out_of_the_writer_does_not_block_it() {
     assert_eq!(recorded.count("afterwards"), 1000);
     assert_eq!((recorded.counts.len(), recorded.run.trust.remarks()), (2, vec![]));
 }
+
+#[test]
+fn a_handler_on_a_stack_that_the_kernel_does_not_report_gets_a_ring_of_its_own() {
+    let scratch = Scratch::new();
+    for case in ["disarmed", "context"] {
+        assert_eq!(need!(account(&scratch, &["--trace=off", "--profile=off"], &[case])), 0);
+        assert_eq!(
+            Recorded::of(&scratch).counts.into_keys().collect::<Vec<_>>(),
+            ["handler", "work"]
+        );
+    }
+}

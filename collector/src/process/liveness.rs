@@ -2,22 +2,27 @@
 
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
-    process::{Pid, PidfdFlags, pidfd_open},
+    io::Errno,
+    process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open},
 };
 use std::{
     fs,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
 };
 
 pub(crate) struct Liveness {
     pid: u32,
-    /// Kernels before 5.3 have none, and nor has a process that is already gone.
+    /// Kernels before 5.3 have none, and nor has a process that is already gone, or one
+    /// that came when the collector was short of descriptors.
     descriptor: Option<OwnedFd>,
 }
 
 impl Liveness {
     pub(crate) fn of(pid: u32) -> Self {
-        let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok();
+        // The lowest free number is given out, so this leaves half of them for everything else.
+        let spare = getrlimit(Resource::Nofile).current.map_or(u64::MAX, |limit| limit / 2);
+        let is_spare = |descriptor: &OwnedFd| (descriptor.as_raw_fd() as u64) < spare;
+        let open = |pid| pidfd_open(pid, PidfdFlags::empty()).ok().filter(is_spare);
         Self { pid, descriptor: Pid::from_raw(pid as i32).and_then(open) }
     }
 
@@ -32,9 +37,12 @@ impl Liveness {
             return poll(&mut [PollFd::new(descriptor, PollFlags::IN)], at_once) == Ok(1);
         }
         // A main thread that has ended shows as a zombie while the other threads go on.
-        fs::read(format!("/proc/{}/status", self.pid)).map_or(true, |status| {
-            let status = String::from_utf8_lossy(&status);
-            status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
-        })
+        match fs::read(format!("/proc/{}/status", self.pid)) {
+            Ok(status) => {
+                let status = String::from_utf8_lossy(&status);
+                status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
+            }
+            Err(error) => Errno::from_io_error(&error) != Some(Errno::MFILE),
+        }
     }
 }

@@ -141,19 +141,30 @@ impl Traced {
         self.count_losses(&mut context.recorder);
     }
 
+    /// Gives back the memory of rings that have gone quiet. A thread that resumes pays a page fault
+    /// for every 4 KiB, so this is done soon only where the rings of a process add up to much.
+    pub(crate) fn free_quiet_rings(&mut self, now: Nanos) {
+        const MUCH: u64 = 32 << 20;
+        let resident: u64 = self.streams.iter().map(|stream| stream.ring.resident_len()).sum();
+        let patience = if resident > MUCH { 50_000_000 } else { 1_000_000_000 };
+        self.streams.iter_mut().for_each(|stream| stream.ring.free_if_quiet(now, patience));
+    }
+
     fn map_new_slots(&mut self, context: &mut Context) {
-        for index in self.streams.len()..self.memory.slots_used() {
-            match self.memory.slot(index) {
+        for _ in self.streams.len()..self.memory.slots_used() {
+            match self.memory.map_next_slot() {
                 Ok(slot) => self.streams.push(Stream {
                     ring: Ring::new(slot),
                     thread: None,
                     dropped_so_far: 0,
                 }),
                 Err(error) => {
-                    let name = &self.image.facts.name;
-                    let warning =
-                        format!("threads of {name} are missing: cannot map their rings: {error}");
-                    return context.recorder.warn(warning);
+                    // Otherwise the thread would wait for good on a ring that nobody reads.
+                    self.memory.header().closed.store(1, SeqCst);
+                    return context.recorder.report_loss(format!(
+                        "tracing of {} stopped early, since the collector cannot map its rings: {error}",
+                        self.image.facts.name
+                    ));
                 }
             }
         }

@@ -1,6 +1,9 @@
-//! Reads the program's environment, and the lists that it gives to its children.
+//! Reads the program's environment, and edits the lists that it gives to its children.
 
-use core::ffi::{CStr, c_char};
+use core::{
+    ffi::{CStr, c_char, c_int},
+    ptr,
+};
 
 unsafe extern "C" {
     static environ: List;
@@ -41,5 +44,70 @@ pub(super) fn variable(name: &CStr) -> Option<&'static [u8]> {
     unsafe {
         let initial = || __libc_stack_end.add(*__libc_stack_end + 2).cast();
         lookup(if current().is_null() { initial() } else { current() }, name).next()
+    }
+}
+
+/// Takes text piece by piece.
+type Write<'a> = &'a mut dyn FnMut(&[u8]);
+
+/// A change to the environment of a child.
+pub(super) struct Edit<'a> {
+    pub keeps: &'a dyn Fn(&[u8]) -> bool,
+    /// Writes at most two new entries, each followed by a zero. It must write the same each time.
+    pub write_added: &'a dyn Fn(Write<'_>),
+}
+
+impl Edit<'_> {
+    /// Calls `start` with an edited copy of `list`; `None` if that would be too large.
+    ///
+    /// The copy lies on the stack, since whatever a child of `vfork` maps stays in its parent. That
+    /// stack may be a small thread's or a signal handler's, so take little more than is needed.
+    ///
+    /// # Safety
+    /// `list` must be a [`List`].
+    pub(super) unsafe fn apply(&self, list: List, start: &dyn Fn(List) -> c_int) -> Option<c_int> {
+        // SAFETY: it is a list.
+        let pointers = unsafe { entries(list) }.count() + 3;
+        let mut text_len = 0;
+        (self.write_added)(&mut |part| text_len += part.len());
+        let apply_within = match pointers + text_len.div_ceil(size_of::<usize>()) {
+            ..=128 => Self::apply_within::<128>,
+            129..=256 => Self::apply_within::<256>,
+            257..=512 => Self::apply_within::<512>,
+            513..=1024 => Self::apply_within::<1024>,
+            1025..=4096 => Self::apply_within::<4096>,
+            _ => return None,
+        };
+        // SAFETY: it is a list.
+        unsafe { apply_within(self, list, pointers, start) }
+    }
+
+    /// The copy has room for that many `pointers`, the null included, and then for the added text.
+    ///
+    /// # Safety
+    /// `list` must be a [`List`].
+    #[inline(never)]
+    unsafe fn apply_within<const WORDS: usize>(
+        &self,
+        list: List,
+        pointers: usize,
+        start: &dyn Fn(List) -> c_int,
+    ) -> Option<c_int> {
+        let mut space: [*const c_char; WORDS] = [ptr::null(); _];
+        let (copy, rest) = space.split_at_mut_checked(pointers)?;
+        // SAFETY: any bytes are valid in a raw pointer, and these are never read as one.
+        let text: &mut [u8] =
+            unsafe { core::slice::from_raw_parts_mut(rest.as_mut_ptr().cast(), size_of_val(rest)) };
+        let mut bytes = text.iter_mut();
+        (self.write_added)(&mut |part| {
+            part.iter().zip(&mut bytes).for_each(|(from, to)| *to = *from)
+        });
+        let added = text.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty());
+        // SAFETY: it is a list, whose entries are strings.
+        let kept =
+            unsafe { entries(list).filter(|&it| (self.keeps)(CStr::from_ptr(it).to_bytes())) };
+        let all = kept.chain(added.map(|entry| entry.as_ptr().cast()));
+        copy.split_last_mut()?.1.iter_mut().zip(all).for_each(|(to, from)| *to = from);
+        Some(start(copy.as_ptr()))
     }
 }

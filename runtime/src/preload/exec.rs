@@ -1,19 +1,28 @@
-//! Follows a program into children that it gives an environment without the runtime, as `env -i`
-//! and `LD_PRELOAD=other ./app` do.
+//! Follows a program into its children, and reports those that cannot be traced.
 //!
-//! Two entries are added at the end of such an environment, where the loader takes them over any
-//! earlier ones. The child's runtime removes them before `main`, so the child sees what it was given.
+//! A child may be given an environment without the runtime, as by `env -i` or
+//! `LD_PRELOAD=other ./app`. Two entries are then added at its end, where the loader takes them
+//! over any earlier ones. The child's runtime removes them before `main`, so the child sees what it
+//! was given. Where loading the runtime would fail or do harm, it is taken out of the environment.
 //!
 //! `exec` and `_exit` run no exit handlers, so they also wait here for GPU records on their way.
 
 use super::{
+    child_program::Program,
     cuda, dlsym,
-    environment::{self, List},
+    environment::{self, Edit, List},
     hip,
     next::Next,
-    session, sys, writer,
+    sandbox,
+    session::{self, NEXT_SITE},
+    sys,
+    thread::Thread,
+    untraced,
 };
-use crate::config;
+use crate::{
+    config::{self, Config, key},
+    untraced::Cause,
+};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_char, c_int, c_void},
@@ -58,105 +67,252 @@ pub(super) fn start() {
     OWN_PATH.store(path.map_or(ptr::null(), CStr::as_ptr).cast_mut(), Relaxed);
 }
 
-/// Calls `start` with `environment`, or with a copy that loads the runtime.
-unsafe fn traced(environment: List, start: &dyn Fn(List) -> c_int) -> c_int {
+fn own_path() -> Option<&'static CStr> {
+    let path = OWN_PATH.load(Relaxed);
+    // SAFETY: the loader keeps the path for as long as the library, which stays.
+    (!path.is_null()).then(|| unsafe { CStr::from_ptr(path) })
+}
+
+/// Why no child can load the runtime safely from here.
+fn local_obstacle(own_path: &CStr) -> Option<Cause> {
+    const R_OK: usize = 4;
+    if !sandbox::spares_new_image() {
+        return Some(Cause::Sandbox);
+    }
+    (!sys::can_access(own_path, R_OK)).then_some(Cause::RuntimeOutOfReach)
+}
+
+/// The `LD_PRELOAD` that the loader would take from `environment`, and whether that environment
+/// loads and configures the runtime.
+///
+/// # Safety
+/// `environment` must be a [`List`] that outlives the result.
+unsafe fn preload_in<'a>(environment: List) -> (&'a [u8], Option<Config<'a>>) {
     const OURS: &[u8] = config::FILE_PREFIX.as_bytes();
-    let is_ours = |preload: &[u8]| preload.windows(OURS.len()).any(|part| part == OURS);
-    // SAFETY: the caller passes a list or null, and the path is a string that stays.
-    unsafe {
+    // SAFETY: the environment is a list.
+    let (preload, config) = unsafe {
         let preload = environment::lookup(environment, c"LD_PRELOAD").last().unwrap_or_default();
-        let is_whole =
-            is_ours(preload) && environment::lookup(environment, config::VARIABLE).next().is_some();
-        let own_path = OWN_PATH.load(Relaxed);
-        // After `chroot` the file is out of reach, and the loader would complain.
-        let is_readable = || sys::call(sys::number::ACCESS, [own_path as usize, 4]).is_some();
-        if is_whole || own_path.is_null() || session::has_ended() || !is_readable() {
-            return start(environment);
-        }
-        let new_preload =
-            [b"LD_PRELOAD=", CStr::from_ptr(own_path).to_bytes(), b":", preload, b"\0"];
-        let carried = [CARRIED.to_bytes(), b"=", session::config().0, b"\0"];
-        start_with_runtime(environment, [&new_preload, &carried], start)
-    }
+        (preload, environment::lookup(environment, config::VARIABLE).next())
+    };
+    let has_ours = preload.windows(OURS.len()).any(|part| part == OURS);
+    (preload, config.filter(|_| has_ours).map(Config))
 }
 
-/// The copy lies on the stack, since whatever a child of `vfork` maps stays in its parent. That
-/// stack may be a small thread's or a signal handler's, so take little more than is needed.
-unsafe fn start_with_runtime(
-    environment: List,
-    added: [&[&[u8]]; 2],
-    start: &dyn Fn(List) -> c_int,
-) -> c_int {
-    // SAFETY: the caller passes a list or null.
-    let count = unsafe { environment::entries(environment) }.count();
-    let text_len: usize = added.iter().copied().flatten().map(|part| part.len()).sum();
-    let copy_and_start = match count + 3 + text_len.div_ceil(size_of::<Text>()) {
-        ..=128 => start_with_copy::<128>,
-        129..=256 => start_with_copy::<256>,
-        257..=512 => start_with_copy::<512>,
-        513..=1024 => start_with_copy::<1024>,
-        1025..=4096 => start_with_copy::<4096>,
-        _ => {
-            writer::report_loss(b"a child was not traced: its environment lacks the runtime and is too large to add it to");
-            return start(environment);
+fn libraries(preload: &[u8]) -> impl Iterator<Item = &[u8]> {
+    preload.split(|byte| b": ".contains(byte)).filter(|library| !library.is_empty())
+}
+
+/// Starts a child with the environment that it gets, and reports it if there is a cause.
+type Start<'a> = &'a dyn Fn(List, Option<Cause>) -> c_int;
+
+/// Calls `start` with `environment`, or with a copy that has the runtime added or removed.
+///
+/// # Safety
+/// `environment` must be a [`List`].
+unsafe fn prepare_child(program: Program<'_>, environment: List, start: Start<'_>) -> c_int {
+    let Some(own_path) = own_path() else { return start(environment, None) };
+    let own = own_path.to_bytes();
+    let cause = local_obstacle(own_path).or_else(|| program.obstacle());
+    let cause = cause.or_else(|| untraced::is_cut_off().then_some(Cause::CollectorOutOfReach));
+    // SAFETY: the environment is a list.
+    let (preload, config) = unsafe { preload_in(environment) };
+    let filters = sandbox::known_count();
+    let is_whole = config.is_some_and(|it| it.number(key::FILTERS).unwrap_or(0) >= filters);
+    let mut digits = [0; 20];
+    let filters = sys::decimal(filters, &mut digits);
+    let edit = if matches!(cause, Some(Cause::Sandbox | Cause::RuntimeOutOfReach | Cause::Foreign))
+    {
+        Edit {
+            // CUDA and NVTX are given the runtime's path in variables of their own.
+            keeps: &|entry| !entry.starts_with(b"LD_PRELOAD=") && !entry.ends_with(own),
+            write_added: &|write| {
+                let mut prefix: &[u8] = b"LD_PRELOAD=";
+                for library in libraries(preload).filter(|&library| library != own) {
+                    [core::mem::replace(&mut prefix, b":"), library]
+                        .into_iter()
+                        .for_each(&mut *write);
+                }
+                write(if prefix == b":" { b"\0" } else { b"" });
+            },
+        }
+    } else if is_whole || session::has_ended() {
+        return start(environment, cause);
+    } else {
+        Edit {
+            keeps: &|_| true,
+            write_added: &|write| {
+                [b"LD_PRELOAD=", own, b":", preload, b"\0"].into_iter().for_each(&mut *write);
+                let field = [key::FILTERS.as_bytes(), b"=", filters, b","];
+                [CARRIED.to_bytes(), b"="].into_iter().chain(field).for_each(&mut *write);
+                [session::config().0, b"\0"].into_iter().for_each(write);
+            },
         }
     };
-    // SAFETY: there is room for the entries, the two added, a null and the texts.
-    unsafe { copy_and_start(environment, count, added, start) }
+    // SAFETY: the environment is a list.
+    unsafe { edit.apply(environment, &|copy| start(copy, cause)) }
+        .unwrap_or_else(|| start(environment, cause.or(Some(Cause::EnvironmentTooLarge))))
 }
 
-#[inline(never)]
-unsafe fn start_with_copy<const WORDS: usize>(
+/// # Safety
+/// `environment` must be a [`List`].
+unsafe fn replace_image(
+    program: Program<'_>,
     environment: List,
-    count: usize,
-    added: [&[&[u8]]; 2],
-    start: &dyn Fn(List) -> c_int,
+    exec: &dyn Fn(List) -> c_int,
 ) -> c_int {
-    let mut space: [Text; WORDS] = [ptr::null(); _];
-    let list = space.as_mut_ptr();
-    // SAFETY: up to the caller.
-    unsafe {
-        for (index, entry) in environment::entries(environment).take(count).enumerate() {
-            list.add(index).write(entry);
-        }
-        let mut text = list.add(count + 3).cast::<u8>();
-        for (index, parts) in added.into_iter().enumerate() {
-            list.add(count + index).write(text.cast_const().cast());
-            for part in parts {
-                ptr::copy_nonoverlapping(part.as_ptr(), text, part.len());
-                text = text.add(part.len());
-            }
-        }
-    }
-    start(list)
+    hip::await_records();
+    let start = |environment, cause: Option<Cause>| {
+        let report = |cause| untraced::report_child(sys::process_id(), program.name(), cause);
+        let ticket = cause.and_then(report);
+        let failure = exec(environment);
+        ticket.into_iter().for_each(untraced::withdraw);
+        failure
+    };
+    // SAFETY: the environment is a list.
+    unsafe { prepare_child(program, environment, &start) }
 }
 
-macro_rules! stand_in {
-    ($name:ident($($parameter:ident: $type:ty),*) = $next:ident as $signature:ty, ($($passed:ident),*), $environment:expr) => {
+/// # Safety
+/// `environment` must be a [`List`], and `pid` null or writable.
+unsafe fn spawn_child(
+    program: Program<'_>,
+    pid: *mut c_int,
+    environment: List,
+    spawn: &dyn Fn(*mut c_int, List) -> c_int,
+) -> c_int {
+    let mut unwanted = 0;
+    let pid = if pid.is_null() { &raw mut unwanted } else { pid };
+    let start = |environment, cause: Option<Cause>| {
+        let error = spawn(pid, environment);
+        if let Some(cause) = cause.filter(|_| error == 0) {
+            // SAFETY: a spawn that succeeds has written the pid.
+            untraced::report_child(unsafe { *pid } as u32, program.name(), cause);
+        }
+        error
+    };
+    // SAFETY: the environment is a list.
+    unsafe { prepare_child(program, environment, &start) }
+}
+
+/// A null path is left for libc to refuse.
+///
+/// # Safety
+/// `text` must be null or a string that outlives the result.
+unsafe fn string<'a>(text: Text) -> &'a CStr {
+    // SAFETY: it is a string unless it is null.
+    if text.is_null() { c"" } else { unsafe { CStr::from_ptr(text) } }
+}
+
+macro_rules! exec_stand_in {
+    ($name:ident($file:ident: $type:ty $(, $given:ident)?) = $next:ident, $program:expr, $environment:expr) => {
         #[unsafe(no_mangle)]
-        unsafe extern "C" fn $name($($parameter: $type),*) -> c_int {
-            if !stringify!($name).starts_with("posix_spawn") {
-                hip::await_records();
+        unsafe extern "C" fn $name($file: $type, words: List $(, $given: List)?) -> c_int {
+            // SAFETY: these are the program's own arguments, for the function that it meant.
+            unsafe {
+                replace_image($program, $environment, &|list| $next.get::<Exec<$type>>()($file, words, list))
             }
-            // SAFETY: these are the caller's own arguments, for the function that it meant.
-            unsafe { traced($environment, &|environment| $next.get::<$signature>()($($passed,)* environment)) }
         }
     };
 }
 
-stand_in!(execve(path: Text, words: List, given: List) = EXECVE as Exec<Text>, (path, words), given);
-stand_in!(execvpe(name: Text, words: List, given: List) = EXECVPE as Exec<Text>, (name, words), given);
-stand_in!(fexecve(file: c_int, words: List, given: List) = FEXECVE as Exec<c_int>, (file, words), given);
-stand_in!(execv(path: Text, words: List) = EXECVE as Exec<Text>, (path, words), environment::current());
-stand_in!(execvp(name: Text, words: List) = EXECVPE as Exec<Text>, (name, words), environment::current());
-stand_in!(
-    posix_spawn(pid: *mut c_int, path: Text, actions: *const c_void, options: *const c_void, words: List, given: List)
-        = SPAWN as Spawn, (pid, path, actions, options, words), given
-);
-stand_in!(
-    posix_spawnp(pid: *mut c_int, name: Text, actions: *const c_void, options: *const c_void, words: List, given: List)
-        = SPAWNP as Spawn, (pid, name, actions, options, words), given
-);
+exec_stand_in!(execve(path: Text, given) = EXECVE, Program::Path(string(path)), given);
+exec_stand_in!(execvpe(name: Text, given) = EXECVPE, Program::Name(string(name)), given);
+exec_stand_in!(fexecve(file: c_int, given) = FEXECVE, Program::Descriptor(file), given);
+exec_stand_in!(execv(path: Text) = EXECVE, Program::Path(string(path)), environment::current());
+exec_stand_in!(execvp(name: Text) = EXECVPE, Program::Name(string(name)), environment::current());
+
+macro_rules! spawn_stand_in {
+    ($name:ident = $next:ident, $program:path) => {
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(
+            pid: *mut c_int,
+            file: Text,
+            actions: *const c_void,
+            options: *const c_void,
+            words: List,
+            given: List,
+        ) -> c_int {
+            // SAFETY: these are the program's own arguments, for the function that it meant.
+            unsafe {
+                let spawn =
+                    |pid, list| $next.get::<Spawn>()(pid, file, actions, options, words, list);
+                spawn_child($program(string(file)), pid, given, &spawn)
+            }
+        }
+    };
+}
+
+spawn_stand_in!(posix_spawn = SPAWN, Program::Path);
+spawn_stand_in!(posix_spawnp = SPAWNP, Program::Name);
+
+static SYSTEM: Next = Next::new(c"system");
+static POPEN: Next = Next::new(c"popen");
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn system(command: Text) -> c_int {
+    if !command.is_null() {
+        prepare_shell();
+    }
+    // SAFETY: this is the program's own argument, for the function that it meant.
+    unsafe { SYSTEM.get::<unsafe extern "C" fn(Text) -> c_int>()(command) }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn popen(command: Text, mode: Text) -> *mut c_void {
+    prepare_shell();
+    // SAFETY: these are the program's own arguments, for the function that it meant.
+    unsafe { POPEN.get::<unsafe extern "C" fn(Text, Text) -> *mut c_void>()(command, mode) }
+}
+
+/// libc starts these shells by itself, with the process's own environment. Nothing can be added to
+/// that safely, but a runtime that no child can load any more can be struck out of it.
+#[inline(never)]
+fn prepare_shell() -> Option<()> {
+    let own_path = own_path()?;
+    // SAFETY: the environment is a list.
+    let (preload, config) = unsafe { preload_in(environment::current()) };
+    let mut cause = local_obstacle(own_path);
+    // The shell would not know that the filters installed since are harmless.
+    if config.is_some_and(|it| it.number(key::FILTERS).unwrap_or(0) < sandbox::known_count()) {
+        cause = cause.or(Some(Cause::Sandbox));
+    }
+    if cause.is_some() {
+        let ours = libraries(preload).filter(|&library| library == own_path.to_bytes());
+        for (start, len) in ours.map(|library| (library.as_ptr().cast_mut(), library.len())) {
+            // SAFETY: text that names our file was made at run time, so it is writable.
+            unsafe { ptr::write_bytes(start, b':', len) };
+        }
+    }
+    let cause = cause.or(config.is_none().then_some(Cause::ShellWithoutRuntime))?;
+    untraced::report_child(sys::process_id(), b"sh, a child of the process", cause);
+    Some(())
+}
+
+static VFORK: Next = Next::new(c"vfork");
+
+/// Leaves by a jump, since the real function returns twice.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vfork() -> c_int {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rax; .cfi_adjust_cfa_offset 8",
+        "call {prepare}",
+        "pop rcx; .cfi_adjust_cfa_offset -8",
+        "jmp rax",
+        ".cfi_endproc",
+        prepare = sym prepare_vfork,
+    )
+}
+
+/// A child of `vfork` shares its parent's memory. If it recorded first, the parent's session would
+/// be started in the child's name, and end with it.
+extern "C" fn prepare_vfork() -> usize {
+    if NEXT_SITE.load(Relaxed) > 1 || Thread::current().session.get() != 0 {
+        session::current();
+    }
+    VFORK.address()
+}
 
 /// How the workers of Python's `multiprocessing` end.
 #[unsafe(no_mangle)]

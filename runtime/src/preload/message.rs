@@ -22,9 +22,21 @@ const PEEK_LEN: usize = 32;
 /// A null pointer or a C string: from [`new`](Self::new), or an argument that the program passed.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
-pub(super) struct Message(pub *const c_char);
+pub(super) struct Message(*const c_char);
 
 impl Message {
+    pub(super) const NULL: Self = Self(core::ptr::null());
+
+    /// # Safety
+    /// `text` must be null, or a C string that stays as it is while the result is in use.
+    pub(super) const unsafe fn new(text: *const c_char) -> Self {
+        Self(text)
+    }
+
+    pub(super) fn as_ptr(self) -> *const c_char {
+        self.0
+    }
+
     /// The 32 bytes at `offset`, which must be within the string, and a bit for each zero in them.
     #[inline(always)]
     fn peek(self, offset: usize) -> Option<([__m128i; 2], u32)> {

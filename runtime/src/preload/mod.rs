@@ -6,6 +6,7 @@
 //! since the program could replace it: see `libc.rs` and `string_functions.rs`.
 
 mod attach;
+mod child_program;
 mod cuda;
 mod dlsym;
 mod environment;
@@ -22,6 +23,7 @@ mod objects;
 mod probe;
 mod roctx;
 mod sampler;
+mod sandbox;
 mod sanitizer;
 mod selection;
 mod session;
@@ -29,6 +31,7 @@ mod stacks;
 mod string_functions;
 mod sys;
 mod thread;
+mod untraced;
 mod writer;
 
 #[used]

@@ -3,67 +3,110 @@
 
 pub(super) use super::libc::{__cxa_atexit, __register_atfork};
 
-use super::libc::{__errno_location, clock_gettime};
-use core::{arch::asm, ffi::c_int, sync::atomic::AtomicU32};
+use super::{
+    libc::{__errno_location, clock_gettime},
+    sandbox,
+};
+use core::{
+    arch::asm,
+    ffi::{CStr, c_int},
+    sync::atomic::AtomicU32,
+};
 
-pub(super) mod number {
-    pub(crate) const READ: usize = 0;
-    pub(crate) const CLOSE: usize = 3;
-    pub(crate) const MMAP: usize = 9;
-    pub(crate) const MPROTECT: usize = 10;
-    pub(crate) const MUNMAP: usize = 11;
-    pub(crate) const SIGPROCMASK: usize = 14;
-    pub(crate) const ACCESS: usize = 21;
-    pub(crate) const MREMAP: usize = 25;
-    pub(crate) const MADVISE: usize = 28;
-    pub(crate) const NANOSLEEP: usize = 35;
-    pub(crate) const GETPID: usize = 39;
-    pub(crate) const SOCKET: usize = 41;
-    pub(crate) const CONNECT: usize = 42;
-    pub(crate) const SENDMSG: usize = 46;
-    pub(crate) const SETSOCKOPT: usize = 54;
-    pub(crate) const GETSOCKOPT: usize = 55;
-    pub(crate) const KILL: usize = 62;
-    pub(crate) const FCNTL: usize = 72;
-    pub(crate) const FTRUNCATE: usize = 77;
-    pub(crate) const GETCWD: usize = 79;
-    pub(crate) const READLINK: usize = 89;
-    pub(crate) const GETRLIMIT: usize = 97;
-    pub(crate) const GETEUID: usize = 107;
-    pub(crate) const GETPPID: usize = 110;
-    pub(crate) const SIGALTSTACK: usize = 131;
-    pub(crate) const MUNLOCK: usize = 150;
-    pub(crate) const PRCTL: usize = 157;
-    pub(crate) const SETRLIMIT: usize = 160;
-    pub(crate) const GETTID: usize = 186;
-    pub(crate) const TKILL: usize = 200;
-    pub(crate) const FUTEX: usize = 202;
-    pub(crate) const TIMER_CREATE: usize = 222;
-    pub(crate) const TIMER_SETTIME: usize = 223;
-    pub(crate) const TIMER_DELETE: usize = 226;
-    pub(crate) const TGKILL: usize = 234;
-    pub(crate) const OPENAT: usize = 257;
-    pub(crate) const MEMFD_CREATE: usize = 319;
+macro_rules! numbers {
+    ($($name:ident = $number:literal,)*) => {
+        pub(super) mod number {
+            $(pub(crate) const $name: usize = $number;)*
+            /// Every system call that the runtime makes.
+            pub(crate) const ALL: &[usize] = &[$($name,)*];
+        }
+    };
 }
+
+numbers! {
+    READ = 0,
+    CLOSE = 3,
+    MMAP = 9,
+    MPROTECT = 10,
+    MUNMAP = 11,
+    SIGPROCMASK = 14,
+    PREAD = 17,
+    ACCESS = 21,
+    MREMAP = 25,
+    MADVISE = 28,
+    SHMAT = 30,
+    SHMCTL = 31,
+    NANOSLEEP = 35,
+    GETPID = 39,
+    SOCKET = 41,
+    CONNECT = 42,
+    SENDMSG = 46,
+    SETSOCKOPT = 54,
+    GETSOCKOPT = 55,
+    KILL = 62,
+    SHMDT = 67,
+    FCNTL = 72,
+    FTRUNCATE = 77,
+    GETCWD = 79,
+    READLINK = 89,
+    GETRLIMIT = 97,
+    GETUID = 102,
+    GETGID = 104,
+    GETEUID = 107,
+    GETPPID = 110,
+    SIGALTSTACK = 131,
+    MUNLOCK = 150,
+    PRCTL = 157,
+    SETRLIMIT = 160,
+    GETTID = 186,
+    GETXATTR = 191,
+    TKILL = 200,
+    FUTEX = 202,
+    TIMER_CREATE = 222,
+    TIMER_SETTIME = 223,
+    TIMER_DELETE = 226,
+    TGKILL = 234,
+    OPENAT = 257,
+    NEWFSTATAT = 262,
+    MEMFD_CREATE = 319,
+}
+
+pub(super) const AT_FDCWD: usize = -100_isize as usize;
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
 
-/// Makes a system call; `None` if it fails.
+/// Makes a system call; `None` if it fails, or if the program's sandbox forbids it.
 ///
 /// # Safety
-/// The arguments must be valid for that call.
+/// The arguments must be valid for that call. Those that are left out are 0.
 #[inline]
 pub(super) unsafe fn call<const N: usize>(number: usize, arguments: [usize; N]) -> Option<usize> {
-    let argument = |index: usize| arguments.get(index).copied().unwrap_or(0);
+    // SAFETY: the arguments are valid for the call.
+    unsafe { try_call(number, padded(arguments)) }.ok()
+}
+
+fn padded<const N: usize>(arguments: [usize; N]) -> [usize; 6] {
+    core::array::from_fn(|index| arguments.get(index).copied().unwrap_or(0))
+}
+
+/// [`call`], with the error's number.
+///
+/// # Safety
+/// As for [`call`].
+unsafe fn try_call(number: usize, arguments: [usize; 6]) -> Result<usize, isize> {
+    const EPERM: isize = 1;
+    if !sandbox::allows(number, arguments.map(Some)) {
+        return Err(EPERM);
+    }
     let result: isize;
     // SAFETY: the arguments are valid for the call, and the kernel changes no register but those named.
     unsafe {
         asm!("syscall", inlateout("rax") number => result,
-            in("rdi") argument(0), in("rsi") argument(1), in("rdx") argument(2),
-            in("r10") argument(3), in("r8") argument(4), in("r9") argument(5),
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2],
+            in("r10") arguments[3], in("r8") arguments[4], in("r9") arguments[5],
             lateout("rcx") _, lateout("r11") _, options(nostack));
     }
-    (!(-4095..0).contains(&result)).then_some(result as usize)
+    if (-4095..0).contains(&result) { Err(-result) } else { Ok(result as usize) }
 }
 
 fn id(number: usize) -> u32 {
@@ -93,6 +136,16 @@ pub(super) fn parent_id() -> u32 {
 
 pub(super) fn user_id() -> u32 {
     id(number::GETEUID)
+}
+
+/// The real user and group.
+pub(super) fn real_ids() -> (u32, u32) {
+    (id(number::GETUID), id(number::GETGID))
+}
+
+pub(super) fn can_access(path: &CStr, mode: usize) -> bool {
+    // SAFETY: the path is a string.
+    unsafe { call(number::ACCESS, [path.as_ptr() as usize, mode]) }.is_some()
 }
 
 /// `CLOCK_BOOTTIME` in nanoseconds.
@@ -136,12 +189,14 @@ pub(super) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
     const SET_MASK: usize = 2;
     let (all, mut before) = (u64::MAX, 0u64);
     // SAFETY: both masks are valid and have the length given.
-    unsafe {
-        call(number::SIGPROCMASK, [SET_MASK, &raw const all as _, &raw mut before as _, 8]);
-    }
+    let blocked = unsafe {
+        call(number::SIGPROCMASK, [SET_MASK, &raw const all as _, &raw mut before as _, 8])
+    };
     let result = work();
     // SAFETY: as above.
-    unsafe { call(number::SIGPROCMASK, [SET_MASK, &raw const before as _, 0, 8]) };
+    blocked.and_then(|_| unsafe {
+        call(number::SIGPROCMASK, [SET_MASK, &raw const before as _, 0, 8])
+    });
     result
 }
 
@@ -199,6 +254,7 @@ impl Descriptor {
         arguments: [usize; N],
     ) -> Option<Self> {
         const RLIMIT_NOFILE: usize = 7;
+        const EMFILE: isize = 24;
         // SAFETY: the arguments are valid for the call, and the arrays have the layout of an `rlimit`.
         unsafe {
             let set =
@@ -210,8 +266,24 @@ impl Descriptor {
                 set([soft, hard]);
                 opened
             };
-            call(opener, arguments).or_else(past_the_limit).map(Self)
+            match try_call(opener, padded(arguments)) {
+                Err(EMFILE) => past_the_limit().map(Self),
+                opened => opened.ok().map(Self),
+            }
         }
+    }
+
+    pub(super) fn to_read(path: &CStr) -> Option<Self> {
+        const READ_ONLY_CLOEXEC: usize = 0o2000000;
+        // SAFETY: the path is a string.
+        unsafe { Self::open(number::OPENAT, [AT_FDCWD, path.as_ptr() as usize, READ_ONLY_CLOEXEC]) }
+    }
+
+    /// Gives how much was read, which is 0 after an error too.
+    pub(super) fn read_at(&self, offset: u64, buffer: &mut [u8]) -> usize {
+        let arguments = [self.0, buffer.as_mut_ptr() as usize, buffer.len(), offset as usize];
+        // SAFETY: the buffer is writable for the length given.
+        unsafe { call(number::PREAD, arguments) }.unwrap_or(0)
     }
 }
 
@@ -225,6 +297,23 @@ impl Drop for Descriptor {
 /// Copies as much of `from` as fits to the start of `to`, and gives that length.
 pub(super) fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
     to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
+}
+
+/// Copies as much of `parts` as fits to the start of `buffer`, and gives that much of it.
+pub(super) fn join<'a>(buffer: &'a mut [u8], parts: &[&[u8]]) -> &'a [u8] {
+    let bytes = parts.iter().copied().flatten();
+    let len = buffer.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count();
+    buffer.get(..len).unwrap_or_default()
+}
+
+/// Writes `number` at the end of `digits`, and gives that part.
+pub(super) fn decimal(mut number: u64, digits: &mut [u8; 20]) -> &[u8] {
+    for digit in digits.iter_mut().rev() {
+        *digit = b'0' + (number % 10) as u8;
+        number /= 10;
+    }
+    let zeros = digits.iter().take(19).take_while(|&&digit| digit == b'0').count();
+    digits.get(zeros..).unwrap_or_default()
 }
 
 /// Maps zeroed memory, which stays.

@@ -18,7 +18,7 @@ use core::{
     cell::Cell,
     hint::cold_path,
     ptr,
-    sync::atomic::{Ordering::*, compiler_fence},
+    sync::atomic::{Ordering::*, compiler_fence, fence},
 };
 
 /// How much the fast path may write at any position before the limit.
@@ -27,6 +27,10 @@ pub(super) const FAST_LEN: usize = 256;
 pub(super) const PREFETCH_DISTANCE: usize = 768;
 /// The longest text of any record, whatever words come before it.
 pub(super) const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
+/// The limit is set this far ahead, and up to a page more.
+const STEP_LEN: usize = 32 << 10;
+const _: () = assert!(MAX_RECORD_LEN + STEP_LEN + PAGE_LEN + 4 * FAST_LEN <= shared::MAX_ADVANCE);
+const _: () = assert!(crate::sampler::MAX_STACK_LEN + PAGE_LEN <= shared::MAX_ADVANCE);
 /// How long the collector may make no progress before events are dropped.
 const PATIENCE: u64 = 2000 * sys::MILLISECOND;
 
@@ -217,7 +221,7 @@ impl Writer {
         self.store(control, time, draft);
         if session.uses_tsc.load(Relaxed) {
             // Uneven steps, so that throttling gets to see every site of a regular program.
-            let step = (32 << 10) + (time.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52);
+            let step = STEP_LEN as u64 + (time.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 52);
             let room = self.room(control).saturating_sub(FAST_LEN as u64);
             self.limit.set(self.head.get() + step.min(room));
         }
@@ -233,8 +237,9 @@ impl Writer {
         stack: &[u8],
     ) {
         let header = session.header();
-        let len = (stack.len() + 2 * FAST_LEN + size_of_val(words)) as u64;
         let control = self.control.get().or_else(|| self.claim(thread, session));
+        let stack = stack.get(..(self.mask.get() as usize + 1) / 8).unwrap_or(stack);
+        let len = (stack.len() + 2 * FAST_LEN + size_of_val(words)) as u64;
         if header.closed.load(Relaxed) != 0 {
             return session.close();
         }
@@ -264,8 +269,7 @@ impl Writer {
     #[cold]
     fn claim(&self, thread: &Thread, session: &Session) -> Option<&'static Control> {
         sys::without_signals(|| {
-            let ring_len = session.slots.ring_len();
-            let control = session.slots.claim(session.header())?;
+            let (control, ring_len) = session.slots.claim(session.header())?;
             if thread.session.get() != session.id.load(SeqCst) {
                 session.slots.release(control);
                 return None;
@@ -289,6 +293,8 @@ impl Writer {
 
     /// Gives the room, and wakes the collector if that is short.
     fn room_for(&self, header: &Header, control: &Control, len: u64) -> u64 {
+        // Either this sees the collector take room back, or the collector sees all that is written.
+        fence(SeqCst);
         let room = self.room(control);
         let ring_len = self.mask.get() + 1;
         let is_due = room < len || shared::is_filling(ring_len - room, ring_len);

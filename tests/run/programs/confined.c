@@ -63,19 +63,69 @@ static void *stay(void *unused) {
   return unused;
 }
 
-static void crowd(void) {
-  pthread_barrier_init(&all_live, NULL, THREADS + 1);
-  for (int index = 0; index < THREADS; index++) start_small(stay);
+static void crowd(int count) {
+  pthread_barrier_init(&all_live, NULL, count + 1);
+  for (int index = 0; index < count; index++) start_small(stay);
   pthread_barrier_wait(&all_live);
 }
 
 static void locked(void) {
   char line[256];
   CHECK(mlockall(MCL_CURRENT | MCL_FUTURE) == 0);
-  crowd();
+  crowd(THREADS);
   FILE *status = fopen("/proc/self/status", "r");
   while (fgets(line, sizeof line, status))
     if (!strncmp(line, "VmLck:", 6)) CHECK(atol(line + 6) < 8 << 10);
+}
+
+static void workers(void) {
+  enum { WORKERS = 200 };
+  pthread_barrier_t *met = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  pthread_barrierattr_t shared;
+  pthread_barrierattr_init(&shared);
+  pthread_barrierattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+  pthread_barrier_init(met, &shared, WORKERS);
+  for (int index = 0; index < WORKERS; index++) {
+    if (fork() != 0) continue;
+    ranges("worker", 1);
+    pthread_barrier_wait(met);
+    /* Lets the collector see them all alive. */
+    usleep(200000);
+    ranges("worker", 1);
+    _exit(0);
+  }
+  for (int index = 0; index < WORKERS; index++) reap();
+}
+
+static long shared_kibibytes(void) {
+  char line[256];
+  long found = -1;
+  FILE *status = fopen("/proc/self/status", "r");
+  while (fgets(line, sizeof line, status)) sscanf(line, "RssShmem: %ld", &found);
+  fclose(status);
+  return found;
+}
+
+static void *fill_ring_twice(void *name) {
+  for (int round = 0; round < 2; round++) {
+    ranges(name, 5000);
+    pthread_barrier_wait(&all_live);
+    pthread_barrier_wait(&all_live);
+  }
+  return NULL;
+}
+
+static void idle(void) {
+  enum { POOL = 12 };
+  static char name[1000];
+  pthread_barrier_init(&all_live, NULL, POOL + 1);
+  memset(name, 'n', sizeof name - 1);
+  for (int index = 0; index < POOL; index++) start(fill_ring_twice, name);
+  for (int round = 0; round < 2; round++) {
+    pthread_barrier_wait(&all_live);
+    while (shared_kibibytes() > POOL * 400) usleep(10000);
+    pthread_barrier_wait(&all_live);
+  }
 }
 
 int main(int argc, char **argv) {
@@ -85,8 +135,14 @@ int main(int argc, char **argv) {
   CASE("stacks") small_stacks();
   CASE("descriptors") no_descriptors();
   CASE("locked") locked();
+  CASE("workers") workers();
+  CASE("idle") idle();
+  CASE("throng") {
+    crowd(2000);
+    CHECK(mmap(NULL, 3500L << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+  }
   CASE("crowd") {
-    crowd();
+    crowd(THREADS);
     CHECK(mmap(NULL, 300 << 20, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
   }
 }

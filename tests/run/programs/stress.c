@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <sys/mman.h>
 #include <sys/time.h>
+#include <ucontext.h>
 
 static atomic_long *emitted;
 static _Atomic roctx_range_id_t handed;
@@ -63,6 +64,38 @@ static void *slow(void *unused) {
 static sigjmp_buf escape;
 static void jump_out(int signal) { siglongjmp(escape, signal); }
 
+enum { STACK_LEN = 128 << 10, SS_AUTODISARM = 1U << 31 };
+static ucontext_t in_handler, elsewhere;
+
+static void record_elsewhere(void) {
+  for (;; swapcontext(&elsewhere, &in_handler)) on_timer(1);
+}
+
+static void switch_context(int signal) { CHECK(signal && swapcontext(&in_handler, &elsewhere) == 0); }
+
+/* The stack is the main thread's, and so lies above this one's. */
+static void *interrupted(void *stack) {
+  if (stack) CHECK(sigaltstack(&(stack_t){stack, SS_AUTODISARM, STACK_LEN}, NULL) == 0);
+  sigset_t none;
+  sigemptyset(&none);
+  pthread_sigmask(SIG_SETMASK, &none, NULL);
+  while (*emitted < 400) ranges("work", 1000), handed += 2000;
+  block_timer();
+  return NULL;
+}
+
+static void interrupt_from(char *stack, int is_context) {
+  block_timer();
+  getcontext(&elsewhere);
+  elsewhere.uc_stack = (stack_t){stack, 0, STACK_LEN};
+  if (is_context) makecontext(&elsewhere, record_elsewhere, 0);
+  void (*handler)(int) = is_context ? switch_context : on_timer;
+  start_timer(handler);
+  sigaction(SIGALRM, &(struct sigaction){.sa_handler = handler, .sa_flags = SA_ONSTACK}, NULL);
+  pthread_join(start(interrupted, is_context ? NULL : stack), NULL);
+  *emitted += handed;
+}
+
 int main(int argc, char **argv) {
   emitted = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   CASE("mix") {
@@ -79,6 +112,9 @@ int main(int argc, char **argv) {
     pthread_join(thread, NULL);
     *emitted = 2000010;
   }
+  char stack[STACK_LEN];
+  CASE("disarmed") interrupt_from(stack, 0);
+  CASE("context") interrupt_from(stack, 1);
   CASE("jumps") {
     static volatile int jumps;
     if (sigsetjmp(escape, 1) == 0) start_timer(jump_out);

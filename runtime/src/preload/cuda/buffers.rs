@@ -41,7 +41,7 @@ pub(super) extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limi
 /// # Safety
 /// The buffer was lent, and is no longer in use.
 pub(super) unsafe fn take_back(buffer: *mut u8, used: usize) {
-    // SAFETY: up to the caller.
+    // SAFETY: the buffer is one of ours, and nothing uses it any more.
     unsafe { push(buffer) };
     BYTES_RETURNED.fetch_add(used, Relaxed);
     LENT.fetch_sub(1, Relaxed);

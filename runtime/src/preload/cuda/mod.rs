@@ -15,7 +15,12 @@ pub(super) use flush::await_records;
 pub(super) use other_tools::{is_entrance, step_aside};
 
 use super::{session, sys, thread::Thread, writer};
-use crate::{config::key, preload::environment, record::Kind};
+use crate::{
+    config::{FILE_PREFIX, key},
+    executable::file_name,
+    preload::environment,
+    record::Kind,
+};
 use core::{
     ffi::c_int,
     sync::atomic::{AtomicBool, Ordering::*},
@@ -28,7 +33,7 @@ extern "C" fn InitializeInjection() -> c_int {
     static HAS_TRIED: AtomicBool = AtomicBool::new(false);
     let is_wanted = session::current().is_some() && session::config().is_on(key::CUDA);
     if is_wanted && !HAS_TRIED.swap(true, AcqRel) {
-        unseen(|| attach().unwrap_or_else(|reason| writer::warn(reason.as_bytes())));
+        unseen(|| attach().unwrap_or_else(|reason| writer::report_loss(reason.as_bytes())));
     }
     1
 }
@@ -66,15 +71,19 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
 
 /// Hears of each `dlsym` of the program's.
 pub(super) fn note_lookup(name: &[u8]) {
-    if name == b"cuGetProcAddress_v2"
-        && session::config().is_on(key::CUDA)
-        && environment::variable(c"CUDA_INJECTION64_PATH").is_none()
-    {
-        // The CUDA runtime is opening the driver, which will not call in.
-        writer::warn(
+    if name != b"cuGetProcAddress_v2" || !session::config().is_on(key::CUDA) {
+        return;
+    }
+    // The CUDA runtime is opening the driver, which calls in only if this names our file.
+    match environment::variable(c"CUDA_INJECTION64_PATH").map(file_name) {
+        None => writer::report_loss(
             b"CUDA and NVTX are missing for a process that was started with a cleared \
               environment; pass CUDA_INJECTION64_PATH and NVTX_INJECTION64_PATH on to it",
-        );
+        ),
+        Some(tool) if !tool.starts_with(FILE_PREFIX.as_bytes()) => writer::report_loss(
+            b"CUDA calls and GPU work are missing: CUDA_INJECTION64_PATH gives them to another tool",
+        ),
+        Some(_) => {}
     }
 }
 

@@ -26,7 +26,7 @@ pub(super) fn have_cupti() -> bool {
 pub(crate) fn step_aside() {
     if !Thread::current().hides_calls.get() && !HAVE_CUPTI.swap(true, SeqCst) && flush::hand_over()
     {
-        writer::warn(WARNING.as_bytes());
+        writer::report_loss(WARNING.as_bytes());
     }
 }
 

@@ -59,7 +59,7 @@ pub(super) unsafe fn add(mpi: Mpi, handle: Handle, birth: Option<[u64; 2]>) -> O
     let entry = places(&TABLE, handle as u64)
         .find(|entry| entry.handle.fetch_update(AcqRel, Acquire, claim).is_ok())?;
     entry.size.store(0, Relaxed);
-    // SAFETY: up to the caller.
+    // SAFETY: the handle is a valid communicator.
     let (size, members) = unsafe { mpi.members(handle) }?;
     let members = members.iter().fold(size.into(), |hash, &rank| mix(hash, rank as u64));
     let id = match birth {

@@ -109,7 +109,7 @@ impl Mpi {
     /// # Safety
     /// `address` must be null or point to a handle.
     pub(super) unsafe fn handle_at(self, address: usize) -> Option<Handle> {
-        // SAFETY: up to the caller.
+        // SAFETY: the address is null or that of a handle, which has this size in each library.
         unsafe {
             match self.is_open_mpi {
                 true => (address as *const usize).as_ref().copied(),
@@ -127,7 +127,7 @@ impl Mpi {
         if !is_type || datatype == 0 || datatype == null {
             return None;
         }
-        // SAFETY: up to the caller.
+        // SAFETY: the program passes this datatype to MPI itself, and it is not the null one.
         u64::try_from(unsafe { ask::<i64>(Question::TypeSize, datatype) }?).ok()
     }
 
@@ -179,7 +179,7 @@ unsafe fn call<const N: usize>(question: Question, arguments: [usize; N]) -> Opt
 /// The function must take `handle` and a pointer to its answer, which fits a `T`.
 unsafe fn ask<T: Default>(question: Question, handle: Handle) -> Option<T> {
     let mut answer = T::default();
-    // SAFETY: up to the caller.
+    // SAFETY: the function takes the handle, and writes no more than a `T` to the answer.
     let status = unsafe { call(question, [handle, &raw mut answer as usize]) }?;
     (status as c_int == 0).then_some(answer)
 }

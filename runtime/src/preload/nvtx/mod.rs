@@ -134,7 +134,7 @@ extern "C" fn pop_in(domain: Option<Domain>) -> i32 {
 }
 
 extern "C" fn register<N: Name>(_: Option<Domain>, text: N) -> Message {
-    text.with(Interned::new).map_or(Message(ptr::null()), Interned::message)
+    text.with(Interned::new).map_or(Message::NULL, Interned::message)
 }
 
 extern "C" fn create_domain<N: Name>(name: N) -> Option<Domain> {

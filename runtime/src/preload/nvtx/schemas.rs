@@ -199,10 +199,10 @@ pub(super) extern "C" fn register(domain: Option<Domain>, attributes: Option<&At
     let words = [field.offset, field.unit, field.max_units, field.is_pointer.into()];
     schema.field.iter().zip(words).for_each(|(to, word)| to.store(word, Relaxed));
     if has_name
-        && !attributes.name.0.is_null()
+        && !attributes.name.as_ptr().is_null()
         && let Some(name) = Interned::new(attributes.name)
     {
-        schema.name.store(name.message().0.cast_mut(), Relaxed);
+        schema.name.store(name.message().as_ptr().cast_mut(), Relaxed);
     }
     schema.domain.store(id_of(domain), Relaxed);
     schema.id.store(id, Release);
@@ -232,7 +232,8 @@ pub(super) fn with_name<T>(
                 schema.field.each_ref().map(|it| it.load(Relaxed));
             field = Field { offset, unit, max_units, is_pointer: pointer != 0 };
             let name = schema.name.load(Relaxed);
-            fallback = if name.is_null() { fallback } else { Message(name) };
+            // SAFETY: a schema's name is an interned string, which stays.
+            fallback = if name.is_null() { fallback } else { unsafe { Message::new(name) } };
         }
         if let Some((start, max_units)) = field.locate(payload) {
             return Units { start, size: field.unit, max_count: max_units }.with(work);

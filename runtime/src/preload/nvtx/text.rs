@@ -12,7 +12,8 @@ use core::{
     sync::atomic::{AtomicPtr, AtomicU32, AtomicUsize, Ordering::*},
 };
 
-pub(super) const UNNAMED: Message = Message(c"(unnamed)".as_ptr());
+// SAFETY: the literal is a string that stays.
+pub(super) const UNNAMED: Message = unsafe { Message::new(c"(unnamed)".as_ptr()) };
 
 impl Name for Message {
     #[inline(always)]
@@ -30,7 +31,7 @@ impl Name for Wide {
     #[inline(never)]
     fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
         if self.0.is_null() {
-            return work(Message(ptr::null()));
+            return work(Message::NULL);
         }
         // SAFETY: see the type.
         let codes = (0..).map(|index| unsafe { *self.0.add(index) }).take_while(|&code| code != 0);
@@ -55,7 +56,8 @@ pub(super) fn with_bytes<T>(bytes: impl Iterator<Item = u8>, work: impl FnOnce(M
     // Longer than any name, so that one that is cut is seen to be.
     let mut text = [0; MAX_NAME_LEN + 2];
     text[..=MAX_NAME_LEN].iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
-    work(Message(text.as_ptr().cast()))
+    // SAFETY: the last byte is zero, and the text outlives `work`.
+    work(unsafe { Message::new(text.as_ptr().cast()) })
 }
 
 #[repr(C)]
@@ -78,7 +80,8 @@ impl Name for Option<&Attributes> {
         let whole = self.filter(|it| usize::from(it.size) >= size_of::<Attributes>());
         match whole.map(|it| (it.message_type, it.message)) {
             // The handle of a registered string is the address of our copy.
-            Some((NARROW | REGISTERED, text)) => work(Message(text.cast())),
+            // SAFETY: with either type, the field is null or a string for the length of the call.
+            Some((NARROW | REGISTERED, text)) => work(unsafe { Message::new(text.cast()) }),
             Some((WIDE, text)) => Wide(text.cast()).with(work),
             _ => work(UNNAMED),
         }
@@ -137,12 +140,13 @@ impl Interned {
     }
 
     pub(super) fn message(self) -> Message {
-        Message(self.0.as_ptr().wrapping_add(1).cast())
+        // SAFETY: the text and a zero follow the entry, which is never freed.
+        unsafe { Message::new(self.0.as_ptr().wrapping_add(1).cast()) }
     }
 
     pub(super) fn text(self) -> &'static [u8] {
         // SAFETY: the text follows the entry.
-        unsafe { slice::from_raw_parts(self.message().0.cast(), self.entry().len as usize) }
+        unsafe { slice::from_raw_parts(self.message().as_ptr().cast(), self.entry().len as usize) }
     }
 
     pub(super) fn id(self) -> u64 {

@@ -110,7 +110,7 @@ impl Sampled {
         let now = sys::boot_time();
         for timer in Timer::all(session::config()) {
             if timer.covers(thread_index) && now < timer.end && self.arm(&timer, now).is_none() {
-                writer::warn(
+                writer::report_loss(
                     b"some threads were not sampled, since no timer could be made for them; \
                       raise `ulimit -i`",
                 );

@@ -98,7 +98,8 @@ pub(super) fn adopt_thread(creator_blocks: bool) {
 /// The arguments must be those of a running handler.
 pub(super) unsafe fn pass_on(signal: c_int, about: *mut Information, context: *mut Context) {
     const SI_TKILL: i32 = -6;
-    // SAFETY: up to the caller. The program's handler takes three arguments or ignores two.
+    // SAFETY: the kernel keeps both pointers valid while the handler runs.
+    // The program's handler takes three arguments or ignores two.
     unsafe {
         if Thread::current().sampled.blocks_signal.get() {
             (*context).mask |= BIT;
@@ -172,8 +173,11 @@ unsafe extern "C" fn pthread_sigmask(how: c_int, new: *const Set, old: *mut Set)
 
 /// Thread pools often block every signal. Ours stays open, or they would go unsampled, and
 /// their `sigwait` would be handed our signal.
+///
+/// # Safety
+/// `new` and `old` must each be null or point to a signal set.
 unsafe fn set_mask(real: SetMask, how: c_int, new: *const Set, old: *mut Set) -> c_int {
-    // SAFETY: up to the caller. Only the first word of a set means anything to Linux.
+    // SAFETY: each set is null or valid. Only the first word of a set means anything to Linux.
     unsafe {
         if !uses_timers() {
             return real(how, new, old);

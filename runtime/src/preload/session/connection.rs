@@ -5,24 +5,28 @@ use crate::{
     config::key,
     preload::sys::{self, Descriptor, number},
     shared::{self, HEADER_LEN, Header, MAX_SLOTS, MIN_RING_LEN, PAGE_LEN},
+    untraced::Cause,
 };
 use core::sync::atomic::Ordering::Relaxed;
 
-pub(super) fn connect() -> Option<()> {
+pub(super) fn connect() -> Result<(), Cause> {
     let config = super::config();
-    let socket = collector_socket(config.value(key::SOCKET)?)?;
+    let socket = config.value(key::SOCKET).and_then(collector_socket);
+    let socket = socket.ok_or(Cause::CollectorOutOfReach)?;
     SESSION.uses_tsc.store(config.is_on(key::TSC), Relaxed);
     SESSION.never_waits.store(config.is_on(key::NEVER_WAIT), Relaxed);
     SESSION.first_site.store(NEXT_SITE.load(Relaxed), Relaxed);
-    let memory = create_memory(config.number(key::RING_LEN)? as usize)?;
+    let Some(memory) = config.number(key::RING_LEN).and_then(|len| create_memory(len as usize))
+    else {
+        return Err(Cause::NoResources);
+    };
     let header = SESSION.header();
     header.magic.store(shared::MAGIC, Relaxed);
-    header.ring_len.store(SESSION.slots.ring_len() as u64, Relaxed);
     header.start.store(SESSION.now(), Relaxed);
     header.pid.store(sys::process_id(), Relaxed);
     header.parent_pid.store(sys::parent_id(), Relaxed);
     header.command_len.store(read_command(header).unwrap_or(0) as u32, Relaxed);
-    send(&socket, &memory)
+    send(&socket, &memory).ok_or(Cause::CollectorOutOfReach)
 }
 
 /// Connects, and makes sure that the listener belongs to this user or to root.
@@ -50,7 +54,6 @@ pub(crate) fn collector_socket(name: &[u8]) -> Option<Descriptor> {
 
 fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     const RLIMIT_FSIZE: usize = 1;
-    const RLIMIT_AS: usize = 9;
     const CLOEXEC_AND_SEALING: usize = 3;
     const F_ADD_SEALS: usize = 1033;
     const SEAL_SIZE: usize = 7;
@@ -60,18 +63,16 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     const MADV_DONTDUMP: usize = 16;
     // Growing even a memfd past `ulimit -f` raises SIGXFSZ, so trade ring length for threads.
     let room = sys::limits(RLIMIT_FSIZE)[0].checked_sub(HEADER_LEN + PAGE_LEN)?;
-    // Under `ulimit -v`, what the rings take is denied to the program.
-    let spare_addresses = sys::limits(RLIMIT_AS)[0] / 16;
-    while ring_len > MIN_RING_LEN && room.min(spare_addresses) / 256 < ring_len {
+    while ring_len > MIN_RING_LEN && room / 256 < ring_len {
         ring_len /= 2;
     }
-    let capacity = room.checked_div(shared::slot_len(ring_len))?.min(MAX_SLOTS);
+    let capacity = room.min(MAX_SLOTS * shared::slot_len(ring_len));
     let mapped_len = HEADER_LEN + PAGE_LEN;
     // SAFETY: these act only on the descriptor and the mapping made here.
     unsafe {
         let name = c"rocsys".as_ptr() as usize;
         let memory = Descriptor::open(number::MEMFD_CREATE, [name, CLOEXEC_AND_SEALING])?;
-        let file_len = mapped_len + capacity * shared::slot_len(ring_len);
+        let file_len = mapped_len + capacity;
         sys::call(number::FTRUNCATE, [memory.0, file_len])?;
         sys::call(number::FCNTL, [memory.0, F_ADD_SEALS, SEAL_SIZE])?;
         let header = sys::call(number::MMAP, [0, mapped_len, READ_WRITE, MAP_SHARED, memory.0])?;
@@ -84,13 +85,9 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
 }
 
 fn read_command(header: &Header) -> Option<usize> {
-    const READ_ONLY_CLOEXEC: usize = 0o2000000;
-    let (path, command) = (c"/proc/self/cmdline".as_ptr() as usize, &header.command);
-    // SAFETY: the path is a string, and the buffer is writable for the length given.
-    unsafe {
-        let file = Descriptor::open(number::OPENAT, [0, path, READ_ONLY_CLOEXEC])?;
-        sys::call(number::READ, [file.0, command.as_ptr() as usize, command.len()])
-    }
+    let (file, command) = (Descriptor::to_read(c"/proc/self/cmdline")?, &header.command);
+    // SAFETY: the buffer is writable for the length given.
+    unsafe { sys::call(number::READ, [file.0, command.as_ptr() as usize, command.len()]) }
 }
 
 fn send(socket: &Descriptor, memory: &Descriptor) -> Option<()> {

@@ -8,13 +8,14 @@ pub(super) use connection::collector_socket;
 pub(super) use restart::restart;
 
 use super::{
-    environment, exec, gate,
+    environment, exec, gate, sandbox,
     sys::{self, number},
-    thread,
+    thread, untraced,
 };
 use crate::{
-    config::{self, Config},
+    config::{self, Config, key},
     shared::Header,
+    untraced::Cause,
 };
 use connection::connect;
 use core::{
@@ -101,7 +102,7 @@ pub(super) fn has_ended() -> bool {
 fn start() -> bool {
     sys::without_signals(|| {
         if SESSION.state.compare_exchange(UNSTARTED, STARTING, Acquire, Relaxed).is_ok() {
-            let is_connected = sys::keeping_errno(|| prepare().and_then(|()| connect())).is_some();
+            let is_connected = sys::keeping_errno(begin).is_some();
             SESSION.id.store(gate::advance(), Relaxed);
             SESSION.state.store(if is_connected { CONNECTED } else { UNTRACED }, Release);
         }
@@ -112,14 +113,30 @@ fn start() -> bool {
     SESSION.state.load(Acquire) == CONNECTED
 }
 
-fn prepare() -> Option<()> {
+/// Connects, or reports why this process is not traced.
+fn begin() -> Option<()> {
+    let mut given = None;
     if config().0.is_empty() {
-        prepare_with(
-            environment::variable(config::VARIABLE)
-                .or_else(|| environment::variable(exec::CARRIED))?,
-        )?;
+        let texts = [config::VARIABLE, exec::CARRIED].map(environment::variable);
+        let counts = texts.iter().filter_map(|text| Config((*text)?).number(key::FILTERS));
+        counts.for_each(sandbox::trust);
+        given = Some(texts.into_iter().flatten().next()?);
     }
-    Some(())
+    // This comes first, since the loader has made the same calls and any other may be fatal.
+    if sandbox::has_unknown_filter() {
+        untraced::report_self(Cause::Sandbox);
+        return None;
+    }
+    if let Some(text) = given {
+        untraced::attach(Config(text));
+        prepare_with(text)?;
+    }
+    let blame = |cause| match cause {
+        _ if !sandbox::spares_new_image() => Cause::Sandbox,
+        _ if sys::Descriptor::to_read(c"/").is_none() => Cause::NoResources,
+        cause => cause,
+    };
+    connect().map_err(|cause| untraced::report_self(blame(cause))).ok()
 }
 
 /// Does what children of `fork` inherit.

@@ -2,7 +2,7 @@
 //!
 //! So the next header takes the address of the last, which such a thread may still read.
 
-use super::{CONNECTED, SESSION, Session, connect, gate, prepare_with, save_config, sys};
+use super::{CONNECTED, SESSION, Session, connect, gate, prepare_with, sandbox, save_config, sys};
 use crate::{config::Config, shared::HEADER_LEN};
 use core::sync::atomic::Ordering::*;
 
@@ -18,7 +18,9 @@ pub(crate) fn restart(config: Config<'_>) -> Option<()> {
     let id = gate::advance();
     _ = SESSION.first_late_id.compare_exchange(0, id, Relaxed, Relaxed);
     SESSION.id.store(id, SeqCst);
-    connect()?;
+    // The attaching tool has got this far under the filters that the process has now.
+    sandbox::trust(sandbox::count());
+    connect().ok()?;
     SESSION.state.store(CONNECTED, SeqCst);
     // Threads that looked in between took themselves for untraced.
     gate::advance();
