@@ -13,6 +13,7 @@ use super::{
 };
 use crate::{seccomp, untraced::Cause};
 use core::{
+    arch::naked_asm,
     ffi::c_int,
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
@@ -38,7 +39,7 @@ struct Program {
 static PRCTL: Next = Next::new(c"prctl");
 static SYSCALL: Next = Next::new(c"syscall");
 
-/// Like libc's, this and `syscall` read as many arguments as any caller passes.
+/// Like libc's, this reads as many arguments as any caller passes.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize) -> c_int {
     type Real = unsafe extern "C" fn(c_int, ...) -> c_int;
@@ -52,26 +53,50 @@ unsafe extern "C" fn prctl(option: c_int, a: usize, b: usize, c: usize, d: usize
     }
 }
 
+/// Leaves by a jump, so that a wait on a futex shows no frame of ours, and `clone` finds its
+/// caller's stack as it was.
+#[unsafe(naked)]
 #[unsafe(no_mangle)]
-unsafe extern "C" fn syscall(
+unsafe extern "C" fn syscall() {
+    naked_asm!(
+        ".cfi_startproc",
+        ".irp register, rdi, rsi, rdx, rcx, r8, r9, rax",
+        "push \\register; .cfi_adjust_cfa_offset 8",
+        ".endr",
+        "call {choose}",
+        "mov r11, rax",
+        ".irp register, rax, r9, r8, rcx, rdx, rsi, rdi",
+        "pop \\register; .cfi_adjust_cfa_offset -8",
+        ".endr",
+        "jmp r11",
+        ".cfi_endproc",
+        choose = sym choose_syscall,
+    )
+}
+
+extern "C" fn choose_syscall(call: usize) -> usize {
+    match call {
+        SYS_SECCOMP | number::PRCTL | number::SIGALTSTACK => watched_syscall as *const () as usize,
+        _ => SYSCALL.address(),
+    }
+}
+
+/// # Safety
+/// These must be the arguments of a call of `syscall`.
+unsafe extern "C" fn watched_syscall(
     call: usize,
     a: usize,
     b: usize,
     c: usize,
     d: usize,
     e: usize,
-    f: usize,
 ) -> isize {
     const SET_MODE_STRICT: u32 = 0;
     const SET_MODE_FILTER: u32 = 1;
     // SAFETY: these are the program's own arguments, which the kernel has checked if it succeeds.
     unsafe {
-        let real =
-            || SYSCALL.get::<unsafe extern "C" fn(usize, ...) -> isize>()(call, a, b, c, d, e, f);
-        if !matches!(call, SYS_SECCOMP | number::PRCTL | number::SIGALTSTACK) {
-            return real();
-        }
-        let result = real();
+        let result =
+            SYSCALL.get::<unsafe extern "C" fn(usize, ...) -> isize>()(call, a, b, c, d, e);
         match (call, a as u32) {
             _ if result < 0 => {}
             (SYS_SECCOMP, SET_MODE_STRICT) => stop_tracing(),
