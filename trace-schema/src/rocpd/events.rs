@@ -11,6 +11,7 @@ use crate::{
     SliceId, SliceKind, Value,
 };
 use foldhash::HashMap;
+use serde_json::json;
 use std::{fmt::Write, io};
 
 /// Takes the events of one run into a [`RocpdWriter`].
@@ -44,6 +45,14 @@ impl<'a> Event<'a, '_> {
     pub(super) fn new(category: &'a str, stack_id: u64, parent_stack_id: u64) -> Self {
         Self { category, stack_id, parent_stack_id, call_stack: "{}", line_info: "{}", extra: "{}" }
     }
+}
+
+/// The `extdata` of a region with these facts. If it has any, `rocpd convert` demands a message and
+/// an operation too, and names the region after the message.
+pub(super) fn region_extra(name: &str, mut facts: serde_json::Value) -> String {
+    facts["message"] = name.into();
+    facts["operation"] = "".into();
+    facts.to_string()
 }
 
 impl<'a> RocpdSink<'a> {
@@ -139,7 +148,8 @@ impl Sink for RocpdSink<'_> {
             open.pop();
             parent = open.last().copied().unwrap_or(0);
         }
-        let remark = ending.remark().map(|remark| format!(r#"{{"ending":"{remark}"}}"#));
+        let remark =
+            ending.remark().map(|remark| region_extra(&slice.name, json!({"ending": remark})));
         let event = self.add_event(Event {
             extra: remark.as_deref().unwrap_or("{}"),
             ..Event::new(slice.kind.category(), self.stack_id(slice.id), parent)

@@ -2,11 +2,12 @@
 
 use super::{
     RocpdSink,
+    agents::UNKNOWN_GPU,
     events::Event,
     places::Place,
     store::{Id, Table, row},
 };
-use crate::{GpuWork, KernelShape, Name, Nanos, Operation, ProcessId, Slice};
+use crate::{GpuWork, KernelResources, KernelShape, Name, Nanos, Operation, Slice};
 use foldhash::HashMap;
 use serde_json::json;
 use std::io;
@@ -17,9 +18,15 @@ const MAX_SYMBOLS: usize = 1 << 16;
 #[derive(Default)]
 pub(super) struct State {
     code_objects: HashMap<Id, Id>,
-    /// By agent and the serial of the symbol's name.
-    symbols: HashMap<(Id, u64), Id>,
-    dispatch_counts: HashMap<ProcessId, u64>,
+    symbols: HashMap<Kernel, Id>,
+}
+
+/// What tells kernels apart. The symbol cannot: HIP 7 gives it mangled only within a graph.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kernel {
+    agent: Id,
+    name: Id,
+    resources: Option<KernelResources>,
 }
 
 /// The columns that kernels and copies have in common.
@@ -67,15 +74,17 @@ impl RocpdSink<'_> {
             self.add_common(work, "rocm_kernel_dispatch")?;
         let gpu = self.places.agent(&mut self.writer.store, work.process, Some(work.device))?;
         let queue = self.places.queue(self.writer, work.process, work.device, work.queue)?;
-        let kernel = self.kernel_symbol(place, gpu, symbol, &work.name)?;
-        let dispatch = self.gpu.dispatch_counts.entry(work.process).or_default();
-        *dispatch += 1;
+        let resources = shape.and_then(|shape| shape.resources);
+        let kernel = Kernel { agent: gpu, name, resources };
+        let kernel = self.kernel_symbol(place, kernel, symbol, &work.name)?;
+        let launched = work.launch.map_or(work.begin, |launch| launch.begin);
+        let scratch = resources.map(|resources| resources.scratch_bytes);
         let shared = shape.map(|shape| shape.shared_bytes);
         let (group, grid) = shape.map(|it| (it.workgroup.0, it.grid.0)).unwrap_or_default();
         let (Place { node, process, thread }, start, end) = (place, work.begin, work.end);
         let row = row![
-            node, process, thread, start, end, queue, stream, name, event, gpu, kernel, *dispatch,
-            shared, group[0], group[1], group[2], grid[0], grid[1], grid[2]
+            node, process, thread, start, end, queue, stream, name, event, gpu, kernel, launched,
+            shared, scratch, group[0], group[1], group[2], grid[0], grid[1], grid[2]
         ];
         self.writer.store.add(Table::Dispatch, row).map(drop)
     }
@@ -100,9 +109,16 @@ impl RocpdSink<'_> {
         self.writer.store.add(Table::Copy, row).map(drop)
     }
 
-    fn kernel_symbol(&mut self, at: Place, agent: Id, symbol: &Name, name: &str) -> io::Result<Id> {
-        let (State { code_objects, symbols, .. }, store) = (&mut self.gpu, &mut self.writer.store);
-        if let Some(&id) = symbols.get(&(agent, symbol.serial())) {
+    fn kernel_symbol(
+        &mut self,
+        at: Place,
+        kernel: Kernel,
+        symbol: &str,
+        name: &str,
+    ) -> io::Result<Id> {
+        let Kernel { agent, resources, .. } = kernel;
+        let (State { code_objects, symbols }, store) = (&mut self.gpu, &mut self.writer.store);
+        if let Some(&id) = symbols.get(&kernel) {
             return Ok(id);
         }
         let code = match code_objects.get(&agent) {
@@ -112,12 +128,16 @@ impl RocpdSink<'_> {
         code_objects.insert(agent, code);
         let extra = json!({"formatted_kernel_name": name, "demangled_kernel_name": name});
         let extra = extra.to_string();
-        let row = row![at.node, at.process, code, &**symbol, name, &extra];
+        let scalar = resources.map(|it| it.scalar_registers);
+        let vector = resources.map(|it| it.vector_registers);
+        let accumulators = resources.map(|it| it.accumulator_registers);
+        let row =
+            row![at.node, at.process, code, symbol, name, scalar, vector, accumulators, &extra];
         let id = store.add(Table::KernelSymbol, row)?;
         if symbols.len() == MAX_SYMBOLS {
             symbols.clear();
         }
-        symbols.insert((agent, symbol.serial()), id);
+        symbols.insert(kernel, id);
         Ok(id)
     }
 
@@ -127,8 +147,8 @@ impl RocpdSink<'_> {
         self.places.stream(self.writer, self.run.thread(call.thread).process, stream)
     }
 
-    /// Adds a row if `call` allocates or frees memory. Arguments are taken as a call begins, so
-    /// an allocation has no address yet, and a free no size.
+    /// Adds a row if `call` allocates or frees memory. A free has no size, and an allocation has an
+    /// address only if the call's result was recorded.
     pub(super) fn add_allocation(
         &mut self,
         call: &Slice,
@@ -136,19 +156,21 @@ impl RocpdSink<'_> {
         parent: u64,
     ) -> io::Result<()> {
         let has_word = |words: &[&str]| words.iter().any(|word| call.name.contains(word));
-        let pointer = call.number("ptr").or_else(|| call.number("dev_ptr"));
-        let (kind, address, size) = match (call.number("size"), pointer) {
-            (Some(size), _) if has_word(&["Malloc", "Alloc"]) => ("ALLOC", None, size),
-            (None, Some(1..)) if has_word(&["Free"]) => ("FREE", pointer, 0),
+        let address = call.number("address");
+        let freed = address.or_else(|| call.number("ptr")).or_else(|| call.number("dev_ptr"));
+        let (kind, address, size) = match (call.number("size"), freed) {
+            (_, Some(1..)) if has_word(&["Free", "free"]) => ("FREE", freed, 0),
+            (Some(size), _) if has_word(&["Alloc", "alloc"]) => ("ALLOC", address, size),
             _ => return Ok(()),
         };
         let (owner, store) = (self.run.thread(call.thread).process, &mut self.writer.store);
-        // The call does not name its device, so only a sole GPU is certain.
-        let agent = match &self.run.process(owner).devices[..] {
-            _ if call.name.contains("Host") => Some(self.places.agent(store, owner, None)?),
-            [only] => Some(self.places.agent(store, owner, Some(only.index))?),
-            _ => None,
+        let agent = match (call.number("device"), &self.run.process(owner).devices[..]) {
+            _ if call.name.contains("Host") => Some(None),
+            (Some(device), _) => Some(Some(device.min(UNKNOWN_GPU.into()) as u32)),
+            (None, [only]) => Some(Some(only.index)),
+            (None, _) => (kind == "ALLOC").then_some(Some(UNKNOWN_GPU)),
         };
+        let agent = agent.map(|gpu| self.places.agent(store, owner, gpu)).transpose()?;
         let event =
             self.add_event(Event::new("rocm_memory_allocate", self.stack_id(call.id), parent))?;
         let Place { node, process, thread } = self.places.thread(call.thread);

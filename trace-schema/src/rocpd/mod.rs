@@ -1,5 +1,6 @@
-//! The rocpd database, schema 3. `docs/rocpd.md` says what goes into which table.
+//! The rocpd database, schema 3.0.0. `docs/rocpd.md` says what goes into which table.
 
+mod agents;
 mod events;
 mod gpu;
 mod places;
@@ -16,6 +17,8 @@ use places::Claims;
 use serde_json::json;
 use std::{io, path::Path};
 use store::{Store, Table, row};
+
+const SCHEMA_VERSION: [&str; 3] = ["3", "0", "0"];
 
 /// Writes one database from any number of recordings, in bounded memory.
 ///
@@ -36,7 +39,10 @@ impl RocpdWriter {
         let guid = format!("{:x}", Md5::digest(identity));
         let store = Store::create(path, &guid)?;
         let mut writer = Self { store, claims: Claims::default(), last_stack_id: 0 };
-        writer.add_metadata("schema_version", "3")?;
+        writer.add_metadata("schema_version", &SCHEMA_VERSION.join("."))?;
+        for (part, number) in ["major", "minor", "patch"].into_iter().zip(SCHEMA_VERSION) {
+            writer.add_metadata(&format!("schema_version_{part}"), number)?;
+        }
         writer.add_metadata("uuid", &format!("_{guid}"))?;
         writer.add_metadata("guid", &guid)?;
         writer.add_metadata("rocsys_version", env!("CARGO_PKG_VERSION"))?;

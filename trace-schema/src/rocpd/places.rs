@@ -1,10 +1,10 @@
 //! The rows that say where events happened: hosts, processes, threads, agents, queues and streams.
 
 use super::{
-    RocpdWriter,
+    RocpdWriter, agents,
     store::{Id, Store, Table, row},
 };
-use crate::{Device, Host, ProcessId, Run, Thread, ThreadId};
+use crate::{Host, ProcessId, Run, Thread, ThreadId};
 use foldhash::{HashMap, HashSet};
 use md5::{Digest, Md5};
 use serde_json::json;
@@ -101,7 +101,10 @@ impl<'a> Places<'a> {
         for (process, id) in run.processes.iter().zip(&mut places.processes).rev() {
             *id = claims.processes.claim(process.pid.into());
             let (start, end) = (process.start, process.end.unwrap_or(run.end));
-            let command = process.command.join(" ");
+            // `rocpd convert` takes the first word without looking whether there is one.
+            let commands = [process.command.join(" "), process.name.clone()];
+            let command = commands.into_iter().find(|it| !it.trim().is_empty());
+            let command = command.unwrap_or_else(|| process.pid.to_string());
             let extra = json!({"name": process.name, "rank": run.rank_of(process)}).to_string();
             let (node, parent, pid) = (places.node, process.parent_pid, process.pid);
             let row =
@@ -161,30 +164,8 @@ impl<'a> Places<'a> {
         if let Some(&agent) = self.agents.get(&(id, gpu)) {
             return Ok(agent);
         }
-        let process = self.run.process(id);
-        // A GPU that was only polled has no known node; drivers number GPUs after the CPUs.
-        let node = process.host_node.saturating_add(gpu.map_or(0, |index| index.saturating_add(1)));
-        let undescribed = Device { index: gpu.unwrap_or(0), node, ..Device::default() };
-        let Device { index, node, architecture, product, uuid, label } =
-            gpu.and_then(|index| process.device(index)).unwrap_or(&undescribed);
-        let kind = if gpu.is_some() { "GPU" } else { "CPU" };
-        let name = if architecture.is_empty() { kind } else { architecture };
-        let extra = json!({"uuid": uuid}).to_string();
-        let (host, owner, label) = (self.node, self.processes[id.index()], label.as_ref());
-        let row = row![
-            host,
-            owner,
-            kind,
-            *node,
-            *node,
-            *index,
-            name,
-            architecture,
-            product,
-            label,
-            &extra
-        ];
-        let agent = store.add(Table::Agent, row)?;
+        let owners = [self.node, self.processes[id.index()]];
+        let agent = agents::add(store, owners, self.run.process(id), gpu)?;
         self.agents.insert((id, gpu), agent);
         Ok(agent)
     }

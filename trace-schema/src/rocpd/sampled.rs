@@ -2,11 +2,11 @@
 
 use super::{
     RocpdSink,
-    events::Event,
+    events::{Event, region_extra},
     places::Place,
     store::{Cell, Id, Table, row},
 };
-use crate::{Frame, Nanos, Reading, Sample, SampleClock, ThreadId};
+use crate::{Frame, Nanos, ProcessId, Reading, Sample, SampleClock, ThreadId};
 use foldhash::HashMap;
 use serde_json::json;
 use std::{io, rc::Rc};
@@ -22,13 +22,15 @@ pub(super) struct State {
     /// The row of each counter, and that of its track.
     counters: Vec<(Id, Id)>,
     /// The time and event of each GPU's latest poll.
-    polls: HashMap<u32, (Nanos, Id)>,
+    polls: HashMap<(ProcessId, u32), (Nanos, Id)>,
 }
 
 struct DescribedFrame {
     name: Id,
     call_stack: String,
     line_info: String,
+    /// What follows the depth in its `extdata`.
+    end_of_extra: String,
 }
 
 impl RocpdSink<'_> {
@@ -43,7 +45,7 @@ impl RocpdSink<'_> {
             let event = self.add_event(Event {
                 call_stack: &frame.call_stack,
                 line_info: &frame.line_info,
-                extra: &format!(r#"{{"depth":{depth}}}"#),
+                extra: &format!(r#"{{"depth":{depth},{}"#, frame.end_of_extra),
                 ..Event::new("timer_sampling", self.writer.last_stack_id, parent)
             })?;
             parent = self.writer.last_stack_id;
@@ -86,12 +88,14 @@ impl RocpdSink<'_> {
             name: self.writer.store.string(function)?,
             call_stack: json!({"name": function, "pc": address, "file": module}).to_string(),
             line_info: line_info.to_string(),
+            end_of_extra: region_extra(function, json!({})).split_off(1),
         });
         if *described_bytes > MAX_DESCRIBED_BYTES {
             frames.clear();
             *described_bytes = 0;
         }
         *described_bytes += described.call_stack.len() + described.line_info.len();
+        *described_bytes += described.end_of_extra.len();
         frames.insert(serial, Rc::clone(&described));
         Ok(described)
     }
@@ -115,11 +119,11 @@ impl RocpdSink<'_> {
         let counter = self.run.counter(reading.counter);
         let event = match counter.device {
             None => self.add_event(Event::new(&counter.name, 0, 0))?,
-            Some(gpu) => match self.sampled.polls.get(&gpu) {
+            Some(gpu) => match self.sampled.polls.get(&(counter.process, gpu)) {
                 Some(&(time, event)) if time == reading.time => event,
                 _ => {
                     let event = self.add_event(Event::new("amd_smi", 0, 0))?;
-                    self.sampled.polls.insert(gpu, (reading.time, event));
+                    self.sampled.polls.insert((counter.process, gpu), (reading.time, event));
                     event
                 }
             },

@@ -54,7 +54,7 @@ ORDER BY total DESC;"#;
 pub(super) fn create(connection: &Connection, guid: &str) -> rusqlite::Result<()> {
     const TABLES: &str = include_str!("tables.sql");
     let keys = format!(
-        "id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,\n    guid TEXT NOT NULL DEFAULT '{guid}'"
+        "id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,\n    guid TEXT NOT NULL DEFAULT \"{guid}\""
     );
     connection
         .execute_batch(&TABLES.replace("$suffix", &format!("_{guid}")).replace("$keys", &keys))?;

@@ -11,6 +11,13 @@ const ROWS_PER_STATEMENT: usize = 64;
 const SETUP: &str = "PRAGMA page_size = 16384; PRAGMA cache_size = -16384;
     PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF; BEGIN";
 
+/// Kernels arrive in no order, so until the end `dispatch_id` holds the time of the launch.
+const NUMBER_DISPATCHES: &str = "UPDATE rocpd_kernel_dispatch$suffix AS kernel
+    SET dispatch_id = ordered.number
+    FROM (SELECT id, row_number() OVER (PARTITION BY pid ORDER BY dispatch_id, start, id) AS number
+          FROM rocpd_kernel_dispatch$suffix ORDER BY id) AS ordered
+    WHERE ordered.id = kernel.id";
+
 /// The id of a row.
 pub(super) type Id = i64;
 
@@ -38,7 +45,8 @@ tables! {
         value_type, is_constant, is_derived",
     CodeObject = "info_code_object": "nid, pid, agent_id",
     KernelSymbol = "info_kernel_symbol":
-        "nid, pid, code_object_id, kernel_name, display_name, extdata",
+        "nid, pid, code_object_id, kernel_name, display_name, sgpr_count, arch_vgpr_count, \
+        accum_vgpr_count, extdata",
     Track = "track": "nid, pid, tid, name_id",
     Event = "event":
         "category_id, stack_id, parent_stack_id, correlation_id, call_stack, line_info, extdata",
@@ -48,7 +56,8 @@ tables! {
     Sample = "sample": "track_id, timestamp, event_id",
     Dispatch = "kernel_dispatch": "nid, pid, tid, start, end, queue_id, stream_id, \
         region_name_id, event_id, agent_id, kernel_id, dispatch_id, group_segment_size, \
-        workgroup_size_x, workgroup_size_y, workgroup_size_z, grid_size_x, grid_size_y, grid_size_z",
+        private_segment_size, workgroup_size_x, workgroup_size_y, workgroup_size_z, \
+        grid_size_x, grid_size_y, grid_size_z",
     Copy = "memory_copy": "nid, pid, tid, start, end, queue_id, stream_id, region_name_id, \
         event_id, name_id, dst_agent_id, dst_address, src_agent_id, src_address, size",
     Allocation = "memory_allocate":
@@ -167,6 +176,7 @@ pub(super) struct Store {
     add_string: String,
     find_string: String,
     last_string: Id,
+    number_dispatches: String,
 }
 
 impl Store {
@@ -190,6 +200,7 @@ impl Store {
             ),
             find_string: format!("SELECT id FROM rocpd_string_{guid} WHERE string = ?"),
             last_string: 0,
+            number_dispatches: NUMBER_DISPATCHES.replace("$suffix", &format!("_{guid}")),
         })
     }
 
@@ -235,6 +246,7 @@ impl Store {
         for batch in &mut self.batches {
             batch.write(&self.connection).map_err(io_error)?;
         }
+        self.connection.execute_batch(&self.number_dispatches).map_err(io_error)?;
         self.connection.execute_batch("COMMIT").map_err(io_error)?;
         self.connection.close().map_err(|(_, error)| io_error(error))
     }

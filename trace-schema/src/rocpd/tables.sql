@@ -1,4 +1,5 @@
--- The tables of rocpd schema 3. The writer fills in the suffix, and the keys `id` and `guid`.
+-- The tables of rocpd schema 3.0.0. The writer fills in the suffix, and the keys `id` and `guid`.
+-- AMD's tool compares them with its own, down to the quotes of defaults and the order of references.
 
 CREATE TABLE rocpd_metadata$suffix (
     id INTEGER NOT NULL PRIMARY KEY AUTOINCREMENT,
@@ -33,8 +34,8 @@ CREATE TABLE rocpd_info_process$suffix (
     start BIGINT,
     "end" BIGINT,
     command TEXT,
-    environment JSONB NOT NULL DEFAULT '{}',
-    extdata JSONB NOT NULL DEFAULT '{}'
+    environment JSONB NOT NULL DEFAULT "{}",
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_thread$suffix (
@@ -46,7 +47,7 @@ CREATE TABLE rocpd_info_thread$suffix (
     name TEXT,
     start BIGINT,
     "end" BIGINT,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_agent$suffix (
@@ -63,7 +64,7 @@ CREATE TABLE rocpd_info_agent$suffix (
     vendor_name TEXT,
     product_name TEXT,
     user_name TEXT,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_queue$suffix (
@@ -71,7 +72,7 @@ CREATE TABLE rocpd_info_queue$suffix (
     nid INTEGER NOT NULL REFERENCES rocpd_info_node$suffix (id) ON UPDATE CASCADE,
     pid INTEGER NOT NULL REFERENCES rocpd_info_process$suffix (id) ON UPDATE CASCADE,
     name TEXT,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_stream$suffix (
@@ -79,7 +80,7 @@ CREATE TABLE rocpd_info_stream$suffix (
     nid INTEGER NOT NULL REFERENCES rocpd_info_node$suffix (id) ON UPDATE CASCADE,
     pid INTEGER NOT NULL REFERENCES rocpd_info_process$suffix (id) ON UPDATE CASCADE,
     name TEXT,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_pmc$suffix (
@@ -93,15 +94,15 @@ CREATE TABLE rocpd_info_pmc$suffix (
     name TEXT NOT NULL,
     symbol TEXT NOT NULL,
     description TEXT,
-    long_description TEXT DEFAULT '',
+    long_description TEXT DEFAULT "",
     component TEXT,
-    units TEXT DEFAULT '',
+    units TEXT DEFAULT "",
     value_type TEXT CHECK (value_type IN ('ABS', 'ACCUM', 'RELATIVE')),
     block TEXT,
     expression TEXT,
     is_constant INTEGER,
     is_derived INTEGER,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_code_object$suffix (
@@ -114,7 +115,7 @@ CREATE TABLE rocpd_info_code_object$suffix (
     load_size BIGINT,
     load_delta BIGINT,
     storage_type TEXT CHECK (storage_type IN ('FILE', 'MEMORY')),
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_info_kernel_symbol$suffix (
@@ -132,7 +133,7 @@ CREATE TABLE rocpd_info_kernel_symbol$suffix (
     sgpr_count INTEGER,
     arch_vgpr_count INTEGER,
     accum_vgpr_count INTEGER,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_track$suffix (
@@ -141,7 +142,7 @@ CREATE TABLE rocpd_track$suffix (
     pid INTEGER REFERENCES rocpd_info_process$suffix (id) ON UPDATE CASCADE,
     tid INTEGER REFERENCES rocpd_info_thread$suffix (id) ON UPDATE CASCADE,
     name_id INTEGER REFERENCES rocpd_string$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_event$suffix (
@@ -150,9 +151,9 @@ CREATE TABLE rocpd_event$suffix (
     stack_id INTEGER,
     parent_stack_id INTEGER,
     correlation_id INTEGER,
-    call_stack JSONB NOT NULL DEFAULT '{}',
-    line_info JSONB NOT NULL DEFAULT '{}',
-    extdata JSONB NOT NULL DEFAULT '{}'
+    call_stack JSONB NOT NULL DEFAULT "{}",
+    line_info JSONB NOT NULL DEFAULT "{}",
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_arg$suffix (
@@ -162,15 +163,16 @@ CREATE TABLE rocpd_arg$suffix (
     type TEXT NOT NULL,
     name TEXT NOT NULL,
     value TEXT,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_pmc_event$suffix (
     $keys,
-    event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
+    event_id INTEGER,
     pmc_id INTEGER NOT NULL REFERENCES rocpd_info_pmc$suffix (id) ON UPDATE CASCADE,
     value REAL DEFAULT 0.0,
-    extdata JSONB DEFAULT '{}'
+    extdata JSONB DEFAULT "{}",
+    FOREIGN KEY (event_id) REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE
 );
 
 CREATE TABLE rocpd_region$suffix (
@@ -182,7 +184,7 @@ CREATE TABLE rocpd_region$suffix (
     "end" BIGINT NOT NULL,
     name_id INTEGER NOT NULL REFERENCES rocpd_string$suffix (id) ON UPDATE CASCADE,
     event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_sample$suffix (
@@ -190,7 +192,7 @@ CREATE TABLE rocpd_sample$suffix (
     track_id INTEGER NOT NULL REFERENCES rocpd_track$suffix (id) ON UPDATE CASCADE,
     timestamp BIGINT NOT NULL,
     event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_kernel_dispatch$suffix (
@@ -215,7 +217,7 @@ CREATE TABLE rocpd_kernel_dispatch$suffix (
     grid_size_z INTEGER NOT NULL,
     region_name_id INTEGER REFERENCES rocpd_string$suffix (id) ON UPDATE CASCADE,
     event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    extdata JSONB NOT NULL DEFAULT "{}"
 );
 
 CREATE TABLE rocpd_memory_copy$suffix (
@@ -231,11 +233,14 @@ CREATE TABLE rocpd_memory_copy$suffix (
     src_agent_id INTEGER REFERENCES rocpd_info_agent$suffix (id) ON UPDATE CASCADE,
     src_address INTEGER,
     size INTEGER NOT NULL,
-    queue_id INTEGER REFERENCES rocpd_info_queue$suffix (id) ON UPDATE CASCADE,
+    queue_id INTEGER,
     stream_id INTEGER REFERENCES rocpd_info_stream$suffix (id) ON UPDATE CASCADE,
-    region_name_id INTEGER REFERENCES rocpd_string$suffix (id) ON UPDATE CASCADE,
-    event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    region_name_id INTEGER,
+    event_id INTEGER,
+    extdata JSONB NOT NULL DEFAULT "{}",
+    FOREIGN KEY (queue_id) REFERENCES rocpd_info_queue$suffix (id) ON UPDATE CASCADE,
+    FOREIGN KEY (region_name_id) REFERENCES rocpd_string$suffix (id) ON UPDATE CASCADE,
+    FOREIGN KEY (event_id) REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE
 );
 
 CREATE TABLE rocpd_memory_allocate$suffix (
@@ -250,8 +255,10 @@ CREATE TABLE rocpd_memory_allocate$suffix (
     "end" BIGINT NOT NULL,
     address INTEGER,
     size INTEGER NOT NULL,
-    queue_id INTEGER REFERENCES rocpd_info_queue$suffix (id) ON UPDATE CASCADE,
+    queue_id INTEGER,
     stream_id INTEGER REFERENCES rocpd_info_stream$suffix (id) ON UPDATE CASCADE,
-    event_id INTEGER REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE,
-    extdata JSONB NOT NULL DEFAULT '{}'
+    event_id INTEGER,
+    extdata JSONB NOT NULL DEFAULT "{}",
+    FOREIGN KEY (queue_id) REFERENCES rocpd_info_queue$suffix (id) ON UPDATE CASCADE,
+    FOREIGN KEY (event_id) REFERENCES rocpd_event$suffix (id) ON UPDATE CASCADE
 );

@@ -102,11 +102,11 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
     assert_eq!(
         database.rows(
             "SELECT k.name, k.pid, k.tid, agent_abs_index, queue, stream, stream_id, grid_x, \
-             workgroup_x, call.name, around.name, around.extdata FROM kernels k \
+             workgroup_x, call.name, around.name, around.extdata ->> 'ending' FROM kernels k \
              JOIN regions call USING (stack_id) \
              JOIN regions around ON around.stack_id = k.parent_stack_id"
         ),
-        [r#"k()|70|71|2|Queue 0|Stream 1|1|512|256|hipLaunchKernel|step|{"ending":"unfinished"}"#]
+        ["k()|70|71|2|Queue 0|Stream 1|1|512|256|hipLaunchKernel|step|unfinished"]
     );
     assert_eq!(database.rows("SELECT * FROM top_kernels"), ["k()|3|12000000|4000000|100"]);
     assert_eq!(
@@ -226,4 +226,88 @@ fn samples_and_readings_have_tracks_and_times() {
         ]
     );
     assert_eq!(database.rows("SELECT count(*) FROM pmc_info"), ["3"]);
+}
+
+#[test]
+fn kernels_are_numbered_in_the_order_of_their_launches_and_keep_one_id() {
+    let recording = record("a", |recorder, _| {
+        let plain = call(recorder, 10, "hipLaunchKernel", &[]);
+        let graph = call(recorder, 20, "hipGraphLaunch", &[]);
+        let kernel = |symbol, vector_registers| {
+            let resources = Some(KernelResources {
+                scalar_registers: 16,
+                vector_registers,
+                accumulator_registers: 4,
+                scratch_bytes: 48,
+            });
+            let shape = Some(KernelShape { resources, ..KernelShape::default() });
+            Operation::Kernel { symbol, shape }
+        };
+        for (launch, operation, begin) in [
+            (None, kernel("_Z1kv", 64), 400),
+            (Some(graph), kernel("_Z1kv", 8), 200),
+            (Some(Launch { ordinal: 1, ..graph }), kernel("_Z1kv", 8), 100),
+            (Some(plain), kernel("k()", 8), 300),
+        ] {
+            recorder.gpu_work(&GpuWork { launch, ..work("k()", operation, [begin, begin + 1]) });
+        }
+    });
+    assert_eq!(
+        Database::of(&[recording]).rows(
+            "SELECT dispatch_id, start, kernel_id, sgpr_count, arch_vgpr_count, accum_vgpr_count, \
+             d.private_segment_size FROM rocpd_kernel_dispatch d \
+             JOIN rocpd_info_kernel_symbol s ON s.id = kernel_id ORDER BY 1"
+        ),
+        ["1|300|2|16|8|4|48", "2|100|2|16|8|4|48", "3|200|2|16|8|4|48", "4|400|1|16|64|4|48"]
+    );
+}
+
+#[test]
+fn every_allocation_has_an_agent_among_several_gpus() {
+    let recording = record("a", |recorder, _| {
+        let gpu = |index| Device { index, node: index + 1, ..Device::default() };
+        let process = Process { pid: 70, devices: vec![gpu(0), gpu(1)], ..Process::default() };
+        recorder.update_process(ProcessId(0), &process);
+        let args = [("size", 64), ("address", 4096), ("device", 1)];
+        let args = args.map(|(name, value)| Arg { name, value: Value::Unsigned(value) });
+        call(recorder, 10, "hipMalloc", &args);
+        call(recorder, 20, "hipMalloc", &args[..1]);
+    });
+    assert_eq!(
+        Database::of(&[recording])
+            .rows("SELECT address, agent_name, agent_type_index = 1 FROM memory_allocations"),
+        ["4096|GPU|1", "null|unknown GPU|0"]
+    );
+}
+
+/// These demands were read in the source of AMD's `rocpd convert`.
+#[test]
+fn what_amds_converter_reads_is_there() {
+    let recording = record("a", |recorder, thread| {
+        gpu_program(recorder, thread);
+        let frame = Rc::new(Frame { function: HOSTILE.into(), ..Frame::default() });
+        recorder.sample(thread, 500, 100, SampleClock::CpuTime, &[frame]);
+    });
+    let database = Database::of(&[recording]);
+    assert_eq!(
+        database.rows("SELECT value FROM rocpd_metadata WHERE tag GLOB 'schema_version*'"),
+        ["3.0.0", "3", "0", "0"]
+    );
+    assert_eq!(
+        database.rows(
+            "SELECT extdata ->> 'type', extdata ->> 'node_id', extdata ->> 'logical_node_type_id', \
+             extdata ->> 'name', extdata ->> '$.fw_version.uCode', \
+             (SELECT count(*) FROM json_each(extdata)) FROM rocpd_info_agent"
+        ),
+        ["1|0|0|CPU|0|59", "2|2|0|gfx90a|0|59"]
+    );
+    assert_eq!(
+        database.rows(
+            "SELECT extdata ->> 'message', json_type(extdata, '$.operation'), extdata ->> 'depth' \
+             FROM regions WHERE length(extdata) > 2"
+        ),
+        ["step|text|null".to_owned(), format!("{HOSTILE}|text|0")]
+    );
+    assert_eq!(database.rows("SELECT command FROM processes"), ["70"]);
+    assert_eq!(database.rows("SELECT DISTINCT extdata, length(guid) FROM rocpd_region"), ["{}|32"]);
 }
