@@ -1,10 +1,15 @@
-use crate::double::build;
+use crate::double::{Double, build};
 use rocsys_test_support::{Scratch, cached, need, query};
+use std::path::PathBuf;
+
+fn nvml() -> Option<PathBuf> {
+    let headers = [cached("site-packages/nvidia/cu13/include")?];
+    build("double/nvml.c", &headers).shared("libnvidia-ml.so.1").compile()
+}
 
 #[test]
 fn counters_follow_the_numbering_of_cuda() {
-    let headers = [need!(cached("site-packages/nvidia/cu13/include"))];
-    let nvml = need!(build("double/nvml.c", &headers).shared("libnvidia-ml.so.1").compile());
+    let nvml = need!(nvml());
     let scratch = Scratch::new();
     let environment = [
         ("LD_LIBRARY_PATH", nvml.parent().unwrap().as_os_str()),
@@ -29,4 +34,25 @@ fn counters_follow_the_numbering_of_cuda() {
         "GPU UMC Busy [1] (S)|300",
     ];
     assert_eq!(counters.lines(), expected);
+}
+
+/// The stand-in for CUDA ignores the variable, and so orders the GPUs otherwise than the collector.
+#[test]
+fn the_programs_own_numbering_wins_over_the_collectors() {
+    let (nvml, cuda, scratch) = (need!(nvml()), need!(Double::new(13)), Scratch::new());
+    cuda.install_cupti(&scratch, "toolkit/extras/CUPTI/lib64");
+    let command = scratch.traced("sh").args(["-c", "\"$0\" everything && sleep 0.5"]);
+    command
+        .arg(need!(cuda.scenarios().compile()))
+        .env("CUDA_HOME", scratch.path("toolkit"))
+        .env("LD_LIBRARY_PATH", nvml.parent().unwrap())
+        .env("CUDA_VISIBLE_DEVICES", "2,0")
+        .env("ROCSYS_SYSFS_ROOT", scratch.dir())
+        .succeeds();
+    let [busy] = need!(query(
+        scratch.trace(),
+        ["select distinct cast(value as int) from counter c \
+          join counter_track t on t.id = c.track_id where t.name = 'GPU GFX Busy [0] (S)'"]
+    ));
+    assert_eq!(busy.lines(), ["90"]);
 }

@@ -1,7 +1,7 @@
 //! Counters of the host and its GPUs.
 
 use crate::profile::{Profile, program};
-use rocsys_test_support::{Cmd, Scratch, need, query};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, also_on_hip_7, need, query};
 
 /// Waits for the recording to grow four times, as only polls keep making it.
 const AWAIT_POLLS: &str = r#"python3 -c "
@@ -63,6 +63,39 @@ fn settings_choose_gpus_and_metrics() {
     assert_eq!(titles(&[], &["-H"]), "");
     assert_eq!(titles(&[power], &["-H", "-D", "--gpus", "0"]), "GPU Current Power [0] (S)");
 }
+
+#[test]
+fn counters_belong_to_the_gpu_that_a_binding_script_gives_the_program() {
+    let (program, scratch) = (Build::hip("examples/roctx.hip").roctx(), Scratch::new());
+    let gpu = need!(KfdDouble::new(&scratch)).gpus(3);
+    gpu.write_topology(scratch.path("machine"));
+    for card in 0..3 {
+        let file = format!("machine/sys/class/drm/card{card}/device/gpu_busy_percent");
+        scratch.write(file, format!("{}\n", 10 + card));
+    }
+    // The collector's own environment hides the GPU that the program gets.
+    let script = format!("ROCR_VISIBLE_DEVICES=2 \"$0\" && {AWAIT_POLLS}");
+    let command = scratch.traced("sh").args(["-c", &script]).arg(need!(program.compile()));
+    command
+        .on(&gpu)
+        .env("ROCSYS_SYSFS_ROOT", scratch.path("machine/sys"))
+        .env("ROCR_VISIBLE_DEVICES", "0,1")
+        .succeeds();
+    assert_eq!(gpu.kernels()[0].gpu, 2);
+    let [tracks] = need!(query(
+        scratch.trace(),
+        ["select distinct process.name, track.name, cast(value as int) from counter
+          join process_counter_track track on track.id = track_id join process using (upid)
+          order by 3"],
+    ));
+    let expected = [
+        "sh|GPU GFX Busy [0000:41:00.0] (S)|10",
+        "sh|GPU GFX Busy [1] (S)|11",
+        "roctx|GPU GFX Busy [0] (S)|12",
+    ];
+    assert_eq!(tracks.lines(), expected);
+}
+also_on_hip_7!(counters_belong_to_the_gpu_that_a_binding_script_gives_the_program);
 
 #[test]
 fn a_chosen_gpu_that_is_not_there_gets_a_warning() {

@@ -83,6 +83,12 @@ impl Observers {
         }
     }
 
+    pub(crate) fn process_changed(&mut self, id: ProcessId, facts: &Process) {
+        if let Some(poller) = &mut self.poller {
+            poller.describe_gpus(id, &facts.devices);
+        }
+    }
+
     pub(crate) fn process_ended(
         &mut self,
         facts: &Process,
@@ -151,7 +157,7 @@ impl Observers {
     pub(crate) fn finish(mut self, recorder: &mut Recorder) {
         self.poller.iter_mut().for_each(Poller::stop);
         if let Some(warning) = self.perf.as_mut().and_then(Sampler::stop) {
-            recorder.warn(warning);
+            recorder.report_loss(warning);
         }
         if let Some(timers) = &mut self.timers {
             timers.flush();

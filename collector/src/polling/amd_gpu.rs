@@ -2,16 +2,16 @@
 
 use super::{
     GpuMetric, MEGABYTE, PollingPlan, Quantity, Source, Subject, Value,
+    amd_topology::{self, numbered, text},
     gpu::{GFX_BUSY, MEDIA_BUSY, MEMORY_BUSY, MEMORY_USAGE, POWER, TEMPERATURE},
+    gpu_numbers::PolledGpu,
     reread, reread_number,
 };
 use std::{
-    env,
-    fs::{self, File},
+    fs::File,
     path::{Path, PathBuf},
 };
 
-const AMD_VENDOR: &str = "0x1002";
 /// What the driver puts in a field of `gpu_metrics` that the chip lacks.
 const NOT_SUPPORTED: u16 = 0xffff;
 
@@ -107,18 +107,18 @@ impl Sensor {
 }
 
 struct Gpu {
-    index: u32,
+    is_polled: bool,
     /// One read of it gives most quantities, where each file would ask the firmware again.
     table: Option<File>,
     sensors: Vec<(&'static Sensor, Vec<File>)>,
 }
 
 impl Gpu {
-    fn open(index: u32, device: &Path, metrics: &[GpuMetric]) -> Self {
+    fn open(device: &Path, metrics: &[GpuMetric]) -> Self {
         let wanted = SENSORS.iter().filter(|sensor| metrics.contains(&sensor.metric));
         let open = |sensor: &Sensor| (sensor.files)(device).iter().flat_map(File::open).collect();
         let sensors = wanted.map(|sensor| (sensor, open(sensor))).collect();
-        Self { index, table: File::open(device.join("gpu_metrics")).ok(), sensors }
+        Self { is_polled: false, table: File::open(device.join("gpu_metrics")).ok(), sensors }
     }
 
     fn read(&self) -> impl Iterator<Item = (&'static Quantity, Option<f64>)> {
@@ -126,29 +126,47 @@ impl Gpu {
         let len = self.table.as_ref().and_then(|it| reread(it, &mut table)).map_or(0, <[u8]>::len);
         self.sensors.iter().map(move |(sensor, files)| {
             let in_files = || Some(files.iter().find_map(reread_number)? / sensor.divisor);
-            (sensor.quantity, sensor.in_table(&table[..len]).or_else(in_files))
+            let value = sensor.in_table(&table[..len]).or_else(in_files);
+            // The second die of an MI250 gives 0 W, and the first the power of both.
+            (sensor.quantity, value.filter(|&it| it != 0.0 || sensor.metric != GpuMetric::Power))
         })
     }
 }
 
-pub(super) struct AmdGpus(Vec<Gpu>);
+pub(super) struct AmdGpus {
+    gpus: Vec<Gpu>,
+    found: Vec<PolledGpu>,
+}
 
 impl AmdGpus {
     pub(super) fn find(plan: &PollingPlan) -> Option<Self> {
-        let gpus: Vec<_> = visible_devices(&plan.sysfs_root)
-            .filter(|(index, _)| plan.gpus.contains(*index) && !plan.gpu_metrics.is_empty())
-            .map(|(index, device)| Gpu::open(index, &device, &plan.gpu_metrics))
-            .collect();
-        (!gpus.is_empty()).then_some(Self(gpus))
+        if plan.gpus.is_empty() || plan.gpu_metrics.is_empty() {
+            return None;
+        }
+        let open = |(gpu, folder): (PolledGpu, PathBuf)| {
+            let is_polled = gpu.is_chosen_by_default(&plan.gpus);
+            (Gpu { is_polled, ..Gpu::open(&folder, &plan.gpu_metrics) }, gpu)
+        };
+        let (gpus, found): (Vec<_>, _) =
+            amd_topology::find(&plan.sysfs_root).into_iter().map(open).unzip();
+        (!gpus.is_empty()).then_some(Self { gpus, found })
     }
 }
 
 impl Source for AmdGpus {
     fn poll(&mut self, values: &mut Vec<Value>) {
-        for gpu in &self.0 {
-            let subject = Subject::Gpu(gpu.index);
+        for (position, gpu) in self.gpus.iter().enumerate().filter(|(_, gpu)| gpu.is_polled) {
+            let subject = Subject::Gpu(position);
             values.extend(gpu.read().filter_map(|(quantity, it)| Some((quantity, subject, it?))));
         }
+    }
+
+    fn take_found_gpus(&mut self) -> Vec<PolledGpu> {
+        std::mem::take(&mut self.found)
+    }
+
+    fn poll_gpu_too(&mut self, position: usize) {
+        self.gpus[position].is_polled = true;
     }
 }
 
@@ -163,70 +181,18 @@ pub struct GpuReport {
 
 /// Reads every AMD GPU once.
 pub fn check_amd_gpus(sysfs_root: &Path) -> Vec<GpuReport> {
-    let check = |(index, directory): (u32, PathBuf)| {
+    let mut reports = Vec::new();
+    for (gpu, directory) in amd_topology::find(sysfs_root) {
         let (mut readable, mut missing) = (Vec::new(), Vec::new());
-        for (quantity, value) in Gpu::open(index, &directory, &GpuMetric::ALL).read() {
+        for (quantity, value) in Gpu::open(&directory, &GpuMetric::ALL).read() {
             if value.is_some() { &mut readable } else { &mut missing }.push(quantity.name);
         }
-        GpuReport { index, directory, readable, missing }
-    };
-    visible_devices(sysfs_root).map(check).collect()
-}
-
-/// Numbers the GPUs as the program's runtime does, so that counters and kernels agree.
-fn visible_devices(sysfs_root: &Path) -> impl Iterator<Item = (u32, PathBuf)> {
-    let chosen = env::var("ROCR_VISIBLE_DEVICES").ok();
-    (0..).zip(choose(devices(sysfs_root), chosen.as_deref()))
-}
-
-fn choose(devices: Vec<PathBuf>, list: Option<&str>) -> Vec<PathBuf> {
-    let Some(list) = list.filter(|list| !list.trim().is_empty()) else { return devices };
-    let find = |entry: &str| match entry.trim().strip_prefix("GPU-") {
-        Some(id) => devices.iter().find(|device| {
-            text(&device.join("unique_id")).is_some_and(|it| it.starts_with(&id.to_lowercase()))
-        }),
-        None => devices.get(entry.trim().parse::<usize>().ok()?),
-    };
-    list.split(',').map_while(find).cloned().collect()
-}
-
-/// In the compute driver's order, which need not be that of the cards.
-fn devices(sysfs_root: &Path) -> Vec<PathBuf> {
-    let drm = sysfs_root.join("class/drm");
-    let cards = numbered(&drm, "card", "").into_iter().map(|(_, card)| card.join("device"));
-    let cards: Vec<_> = cards.filter(|device| is_amd_gpu(device)).collect();
-    let nodes = numbered(&sysfs_root.join("devices/virtual/kfd/kfd/topology/nodes"), "", "");
-    // A node that the job may not use cannot be read, and its runtime does not count it either.
-    let of_node = |(_, node): (u32, PathBuf)| {
-        let properties = text(&node.join("properties"))?;
-        let minor = properties.lines().find_map(|line| line.strip_prefix("drm_render_minor "))?;
-        let name = format!("renderD{}", minor.trim());
-        let direct = Some(drm.join(&name).join("device")).filter(|device| device.is_dir());
-        direct.or_else(|| cards.iter().find(|card| card.join("drm").join(&name).exists()).cloned())
-    };
-    let in_node_order: Vec<_> = nodes.into_iter().filter_map(of_node).collect();
-    if in_node_order.is_empty() { cards } else { in_node_order }
-}
-
-fn is_amd_gpu(device: &Path) -> bool {
-    let files = ["gpu_metrics", "gpu_busy_percent", "mem_info_vram_used"];
-    text(&device.join("vendor")).is_none_or(|vendor| vendor == AMD_VENDOR)
-        && files.into_iter().any(|file| device.join(file).exists())
-}
-
-/// The entries named by a number between a prefix and a suffix, in order of number.
-fn numbered(directory: &Path, prefix: &str, suffix: &str) -> Vec<(u32, PathBuf)> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        Some((name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()?, entry.path()))
-    });
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort();
-    entries
-}
-
-fn text(path: &Path) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+        let report = GpuReport { index: 0, directory, readable, missing };
+        let indices = gpu.default_indices().into_iter();
+        reports.extend(indices.map(|index| GpuReport { index, ..report.clone() }));
+    }
+    reports.sort_by_key(|report| report.index);
+    reports
 }
 
 #[cfg(test)]
@@ -297,9 +263,12 @@ mod tests {
     }
 
     #[test]
-    fn the_visible_devices_end_at_the_first_bad_entry() {
-        let devices = || ["a", "b", "c"].map(PathBuf::from).to_vec();
-        assert_eq!(choose(devices(), Some("2, 0,7,1")), ["c", "a"].map(PathBuf::from));
-        assert_eq!(choose(devices(), None), devices());
+    fn a_die_that_gives_no_power_gets_no_track_for_it() {
+        let mut second_die = table(1, 3);
+        second_die[16..18].fill(0);
+        second_die[22..24].fill(0);
+        let readings = polled(&[("class/drm/card0/device/gpu_metrics", &second_die)]);
+        assert_eq!(readings[0], "GPU GFX Busy [0] (S) = 0");
+        assert!(readings.iter().all(|line| !line.contains("Power")), "{readings:?}");
     }
 }

@@ -4,8 +4,11 @@
 //! To add one, implement [`Source`] and list it in [`PollingPlan::sources`].
 
 mod amd_gpu;
+mod amd_topology;
+mod counters;
 mod cpu_frequency;
 mod gpu;
+mod gpu_numbers;
 mod nvml;
 mod process;
 
@@ -14,9 +17,10 @@ pub use gpu::GpuMetric;
 pub use nvml::check_nvidia_gpus;
 
 use crate::{Ids, boot_time};
+use counters::Counters;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
-use foldhash::HashMap;
-use rocsys_trace_schema::{Counter, CounterId, Nanos, ProcessId, Reading, Recorder};
+use gpu_numbers::PolledGpu;
+use rocsys_trace_schema::{Device, Nanos, ProcessId, Recorder};
 use std::{
     fs::File,
     io,
@@ -89,7 +93,8 @@ struct Quantity {
 enum Subject {
     Process(ProcessId),
     Cpu(u32),
-    Gpu(u32),
+    /// By its position among [`Source::take_found_gpus`].
+    Gpu(usize),
 }
 
 type Value = (&'static Quantity, Subject, f64);
@@ -100,15 +105,35 @@ trait Source: Send {
 
     /// Hears that a process has begun. It replaces an earlier one with that pid.
     fn watch(&mut self, _process: ProcessId, _pid: u32) {}
+
+    /// All GPUs that it could poll. It gives them once, before or with their first values.
+    fn take_found_gpus(&mut self) -> Vec<PolledGpu> {
+        Vec::new()
+    }
+
+    /// Hears that a process numbers this GPU as one of the chosen.
+    fn poll_gpu_too(&mut self, _position: usize) {}
+}
+
+/// What the drain loop tells the polling thread.
+enum Request {
+    Watch(ProcessId, u32),
+    PollGpu(usize),
+}
+
+struct Poll {
+    time: Nanos,
+    found_gpus: Vec<PolledGpu>,
+    values: Vec<Value>,
 }
 
 /// The polling thread, as the drain loop sees it.
 pub(crate) struct Poller {
-    new_processes: Option<Sender<(ProcessId, u32)>>,
-    polls: Receiver<(Nanos, Vec<Value>)>,
-    /// The machine's counters are shown under the first process.
-    first_process: Option<ProcessId>,
-    counters: HashMap<(&'static Quantity, Subject), CounterId>,
+    requests: Option<Sender<Request>>,
+    polls: Receiver<Poll>,
+    chosen_gpus: Ids,
+    /// Made when the first process begins, under which the machine's counters are shown.
+    counters: Option<Counters>,
     poll_count: u64,
 }
 
@@ -119,77 +144,82 @@ impl Poller {
         if sources.is_empty() {
             return Ok(None);
         }
-        let ((new_processes, news), (results, polls)) = (unbounded(), unbounded());
-        let work = move || run(&plan, sources, &news, &results);
+        let ((requests, inbox), (results, polls)) = (unbounded(), unbounded());
+        let chosen_gpus = plan.gpus.clone();
+        let work = move || run(&plan, sources, &inbox, &results);
         thread::Builder::new().name("poller".to_owned()).spawn(work)?;
-        let (new_processes, (first_process, counters, poll_count)) =
-            (Some(new_processes), Default::default());
-        Ok(Some(Self { new_processes, polls, first_process, counters, poll_count }))
+        Ok(Some(Self {
+            requests: Some(requests),
+            polls,
+            chosen_gpus,
+            counters: None,
+            poll_count: 0,
+        }))
     }
 
     pub(crate) fn watch(&mut self, process: ProcessId, pid: u32) {
-        self.first_process.get_or_insert(process);
-        if let Some(sender) = &self.new_processes {
-            let _ = sender.send((process, pid));
+        self.counters.get_or_insert_with(|| Counters::new(process));
+        if let Some(requests) = &self.requests {
+            let _ = requests.send(Request::Watch(process, pid));
         }
     }
 
+    /// Hears which GPUs a process has, and how it numbers them.
+    pub(crate) fn describe_gpus(&mut self, process: ProcessId, devices: &[Device]) {
+        self.counters.iter_mut().for_each(|counters| counters.describe_gpus(process, devices));
+    }
+
     pub(crate) fn has_process(&self) -> bool {
-        self.first_process.is_some()
+        self.counters.is_some()
     }
 
     /// Whether any GPU would have given a value by now, which NVIDIA's do from the second poll.
     pub(crate) fn has_found_no_gpu(&self) -> bool {
-        self.poll_count >= 2 && !self.counters.keys().any(|key| matches!(key.1, Subject::Gpu(_)))
+        self.poll_count >= 2 && !self.counters.as_ref().is_some_and(Counters::has_gpu)
     }
 
     /// Polls no more. What has been polled can still be recorded.
     pub(crate) fn stop(&mut self) {
-        self.new_processes = None;
+        self.requests = None;
     }
 
     pub(crate) fn record(&mut self, recorder: &mut Recorder) {
-        let Some(first_process) = self.first_process else { return };
-        for (time, values) in self.polls.try_iter() {
-            self.poll_count += 1;
-            for (quantity, subject, value) in values {
-                let counter = *(self.counters.entry((quantity, subject))).or_insert_with(|| {
-                    recorder.add_counter(counter(quantity, subject, first_process))
-                });
-                recorder.reading(Reading { counter, time, value });
+        let Some(counters) = &mut self.counters else { return };
+        let renumber = |counters: &mut Counters, recorder: &mut Recorder| {
+            for position in counters.renumber(&self.chosen_gpus, recorder) {
+                self.requests.iter().for_each(|it| _ = it.send(Request::PollGpu(position)));
             }
+        };
+        renumber(counters, recorder);
+        for Poll { time, found_gpus, values } in self.polls.try_iter() {
+            self.poll_count += 1;
+            counters.add_gpus(found_gpus);
+            renumber(counters, recorder);
+            values.into_iter().for_each(|value| counters.record(time, value, recorder));
         }
     }
-}
-
-fn counter(quantity: &Quantity, subject: Subject, first_process: ProcessId) -> Counter {
-    let (process, number, device) = match subject {
-        Subject::Process(process) => (process, String::new(), None),
-        Subject::Cpu(cpu) => (first_process, format!(" [{cpu}]"), None),
-        Subject::Gpu(gpu) => (first_process, format!(" [{gpu}]"), Some(gpu)),
-    };
-    let title = format!("{}{number} (S)", quantity.title);
-    Counter { process, device, name: quantity.name.into(), title, unit: quantity.unit.into() }
 }
 
 fn run(
     plan: &PollingPlan,
     mut sources: Vec<Box<dyn Source>>,
-    news: &Receiver<(ProcessId, u32)>,
-    results: &Sender<(Nanos, Vec<Value>)>,
+    requests: &Receiver<Request>,
+    results: &Sender<Poll>,
 ) {
     let Some(first) = Instant::now().checked_add(plan.delay) else { return };
     let mut due = first;
     while plan.duration.is_none_or(|duration| due - first <= duration) {
-        match news.recv_deadline(due) {
-            Ok((process, pid)) => sources.iter_mut().for_each(|it| it.watch(process, pid)),
+        match requests.recv_deadline(due) {
+            Ok(Request::Watch(id, pid)) => sources.iter_mut().for_each(|it| it.watch(id, pid)),
+            Ok(Request::PollGpu(gpu)) => sources.iter_mut().for_each(|it| it.poll_gpu_too(gpu)),
             Err(RecvTimeoutError::Disconnected) => return,
             Err(RecvTimeoutError::Timeout) => {
                 let (began, time) = (Instant::now(), boot_time());
                 let mut values = Vec::new();
                 sources.iter_mut().for_each(|source| source.poll(&mut values));
                 values.retain(|(quantity, ..)| !plan.hidden.contains(&quantity.name));
-                let _ = results.send((time, values));
+                let found_gpus = sources.iter_mut().flat_map(|it| it.take_found_gpus()).collect();
+                let _ = results.send(Poll { time, found_gpus, values });
                 // Slow sources lower the rate, so that polling never takes a whole core.
                 let Some(next) = due.checked_add(plan.interval) else { return };
                 due = next.max(Instant::now() + began.elapsed());
@@ -233,8 +263,5 @@ fn test_plan(sysfs_root: &std::path::Path, files: &[(&str, &[u8])]) -> PollingPl
 fn poll_as_text(mut source: impl Source) -> Vec<String> {
     let mut values = Vec::new();
     source.poll(&mut values);
-    let describe = |(quantity, subject, value)| {
-        format!("{} = {value}", counter(quantity, subject, ProcessId(0)).title)
-    };
-    values.into_iter().map(describe).collect()
+    Counters::as_text(source.take_found_gpus(), values)
 }

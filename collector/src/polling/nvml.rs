@@ -4,6 +4,7 @@
 use super::{
     GpuMetric, MEGABYTE, PollingPlan, Quantity, Source, Subject, Value,
     gpu::{GFX_BUSY, MEMORY_BUSY, MEMORY_USAGE, POWER, TEMPERATURE},
+    gpu_numbers::{Part, PolledGpu},
 };
 use crate::Ids;
 use libloading::Library;
@@ -64,8 +65,8 @@ impl Nvml {
         unsafe { self.call(name, [subject, &raw mut result as usize, 0]) }.map(|()| result)
     }
 
-    /// Starts NVML, and gives the GPUs in the order of their numbers in CUDA.
-    fn start(&self) -> Option<Vec<Handle>> {
+    /// Starts NVML, and gives the GPUs with their UUIDs.
+    fn start(&self) -> Option<Vec<(Handle, String)>> {
         let mut count = 0u32;
         // SAFETY: as `nvml.h` declares them.
         let gpus = unsafe {
@@ -74,8 +75,7 @@ impl Nvml {
             // A GPU that the job may not use has no handle, and CUDA does not count it either.
             (0..count as usize).filter_map(|it| self.get("nvmlDeviceGetHandleByIndex_v2", it, 0))
         };
-        let gpus = gpus.map(|gpu| (gpu, self.text("nvmlDeviceGetUUID", gpu))).collect();
-        Some(visible(gpus, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref()))
+        Some(gpus.map(|gpu| (gpu, self.text("nvmlDeviceGetUUID", gpu))).collect())
     }
 
     fn text(&self, name: &'static str, gpu: Handle) -> String {
@@ -114,8 +114,9 @@ impl Nvml {
 }
 
 /// Applies `CUDA_VISIBLE_DEVICES`, a list of numbers or starts of UUIDs that ends at a bad entry.
-fn visible(gpus: Vec<(Handle, String)>, list: Option<&str>) -> Vec<Handle> {
-    let Some(list) = list else { return gpus.into_iter().map(|gpu| gpu.0).collect() };
+/// CUDA may order the GPUs otherwise, so this holds only until a process describes its own.
+fn visible(gpus: &[(Handle, String)], list: Option<&str>) -> Vec<Handle> {
+    let Some(list) = list else { return gpus.iter().map(|gpu| gpu.0).collect() };
     let find = |entry: &str| match entry.parse::<usize>() {
         Ok(number) => gpus.get(number),
         Err(_) => gpus.iter().find(|gpu| !entry.is_empty() && gpu.1.starts_with(entry)),
@@ -127,8 +128,9 @@ pub(super) struct NvidiaGpus {
     nvml: Nvml,
     wanted: Ids,
     sensors: Vec<&'static Sensor>,
-    /// Found at the first poll, since NVML can take seconds to start.
-    gpus: Option<Vec<Handle>>,
+    /// Each with whether it is polled. Found at the first poll, as NVML can take seconds to start.
+    gpus: Option<Vec<(Handle, bool)>>,
+    found: Vec<PolledGpu>,
     due: Instant,
 }
 
@@ -137,7 +139,22 @@ impl NvidiaGpus {
         let sensors: Vec<_> =
             SENSORS.iter().filter(|sensor| plan.gpu_metrics.contains(&sensor.metric)).collect();
         let nvml = (!sensors.is_empty() && !plan.gpus.is_empty()).then(Nvml::load)??;
-        Some(Self { nvml, wanted: plan.gpus.clone(), sensors, gpus: None, due: Instant::now() })
+        let wanted = plan.gpus.clone();
+        Some(Self { nvml, wanted, sensors, gpus: None, found: Vec::new(), due: Instant::now() })
+    }
+
+    fn start(&mut self) -> Vec<(Handle, bool)> {
+        let gpus = self.nvml.start().unwrap_or_default();
+        let visible = visible(&gpus, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
+        let add = |(handle, uuid): (Handle, String)| {
+            let default_index = visible.iter().position(|&it| it == handle).map(|it| it as u32);
+            let parts = vec![Part { uuid: Some(uuid.clone()), node: None, default_index }];
+            let gpu = PolledGpu { address: uuid, is_partitioned: false, parts };
+            let is_polled = gpu.is_chosen_by_default(&self.wanted);
+            self.found.push(gpu);
+            (handle, is_polled)
+        };
+        gpus.into_iter().map(add).collect()
     }
 }
 
@@ -145,18 +162,26 @@ impl Source for NvidiaGpus {
     fn poll(&mut self, values: &mut Vec<Value>) {
         let Some(gpus) = &self.gpus else {
             // The time of this poll will be long past, so it gets no values.
-            self.gpus = Some(self.nvml.start().unwrap_or_default());
+            self.gpus = Some(self.start());
             return;
         };
         if Instant::now() < self.due {
             return;
         }
         self.due = Instant::now() + SHORTEST_INTERVAL;
-        for (index, &gpu) in (0..).zip(gpus).filter(|gpu| self.wanted.contains(gpu.0)) {
+        for (position, &(gpu, _)) in gpus.iter().enumerate().filter(|(_, gpu)| gpu.1) {
             values.extend(self.sensors.iter().filter_map(|sensor| {
-                Some((sensor.quantity, Subject::Gpu(index), (sensor.read)(&self.nvml, gpu)?))
+                Some((sensor.quantity, Subject::Gpu(position), (sensor.read)(&self.nvml, gpu)?))
             }));
         }
+    }
+
+    fn take_found_gpus(&mut self) -> Vec<PolledGpu> {
+        std::mem::take(&mut self.found)
+    }
+
+    fn poll_gpu_too(&mut self, position: usize) {
+        self.gpus.iter_mut().for_each(|gpus| gpus[position].1 = true);
     }
 }
 
@@ -168,7 +193,8 @@ pub fn check_nvidia_gpus() -> Option<Vec<(String, Vec<&'static str>)>> {
         let readable = SENSORS.iter().filter(|sensor| (sensor.read)(&nvml, gpu).is_some());
         (nvml.text("nvmlDeviceGetName", gpu), readable.map(|it| it.quantity.name).collect())
     };
-    let gpus = nvml.start()?.into_iter().map(check).collect();
+    let gpus = visible(&nvml.start()?, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
+    let gpus = gpus.into_iter().map(check).collect();
     // Once started, it has threads of its own.
     std::mem::forget(nvml);
     Some(gpus)
@@ -180,9 +206,9 @@ mod tests {
 
     #[test]
     fn gpus_are_numbered_as_cuda_numbers_them() {
-        let gpus = || vec![(10, "GPU-aa".into()), (11, "GPU-b1".into()), (12, "GPU-c2".into())];
-        assert_eq!(visible(gpus(), None), [10, 11, 12]);
-        assert_eq!(visible(gpus(), Some("2, GPU-b,-1,0")), [12, 11]);
-        assert_eq!(visible(gpus(), Some("")), [0; 0]);
+        let gpus = || [(10, "GPU-aa".into()), (11, "GPU-b1".into()), (12, "GPU-c2".into())];
+        assert_eq!(visible(&gpus(), None), [10, 11, 12]);
+        assert_eq!(visible(&gpus(), Some("2, GPU-b,-1,0")), [12, 11]);
+        assert_eq!(visible(&gpus(), Some("")), [0; 0]);
     }
 }

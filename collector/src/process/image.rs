@@ -171,6 +171,7 @@ impl Image {
             _ => {
                 if self.take_for_process(record, context)? {
                     context.recorder.update_process(self.id, &self.facts);
+                    context.observers.process_changed(self.id, &self.facts);
                 }
             }
         }

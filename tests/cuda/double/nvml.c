@@ -12,7 +12,9 @@ nvmlReturn_t nvmlDeviceGetHandleByIndex_v2(unsigned index, nvmlDevice_t *device)
 }
 
 nvmlReturn_t nvmlDeviceGetUUID(nvmlDevice_t device, char *text, unsigned len) {
-    return snprintf(text, len, "GPU-a%u", INDEX(device)), 0;
+    /* As in cuda.c, where each byte is 0xa0 plus the GPU's number. */
+    unsigned long bytes = 0x010101010101ul * (0xa0 + INDEX(device)), pair = bytes >> 32;
+    return snprintf(text, len, "GPU-%lx-%lx-%lx-%lx-%lx", bytes >> 16, pair, pair, pair, bytes), 0;
 }
 
 nvmlReturn_t nvmlDeviceGetName(nvmlDevice_t device, char *text, unsigned len) {

@@ -176,7 +176,7 @@ pub struct Device {
 }
 
 impl Device {
-    pub(crate) fn is_nvidia(&self) -> bool {
+    pub fn is_nvidia(&self) -> bool {
         self.architecture.starts_with("sm_")
     }
 }

@@ -2,8 +2,8 @@
 
 use super::block;
 use crate::{
-    Counter, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread, ThreadId,
-    ThrottledSite, Unrecorded, UntracedProcess,
+    Counter, CounterId, Exit, Incident, Origin, Process, ProcessId, Run, SliceId, Survivor, Thread,
+    ThreadId, ThrottledSite, Unrecorded, UntracedProcess,
 };
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ pub(super) enum Note {
     Process(ProcessId, Process),
     Thread(ThreadId, Thread),
     Counter(Counter),
+    /// Replaces the description of a counter, for all of its readings.
+    CounterChanged(CounterId, Counter),
     Incident(Incident, u64),
     Warning(String),
     Loss(String),
@@ -47,6 +49,10 @@ impl Note {
             Self::Counter(counter) => {
                 run.processes.get(counter.process.index())?;
                 run.counters.push(counter);
+            }
+            Self::CounterChanged(id, counter) => {
+                run.processes.get(counter.process.index())?;
+                *run.counters.get_mut(id.index())? = counter;
             }
             Self::Incident(incident, count) => {
                 let total = run.trust.incidents.entry(incident).or_default();

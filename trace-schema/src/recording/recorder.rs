@@ -106,6 +106,11 @@ impl Recorder {
         CounterId(self.counter_count - 1)
     }
 
+    /// Describes a counter anew, for its earlier readings too.
+    pub fn update_counter(&mut self, id: CounterId, counter: Counter) {
+        self.notes.push(Note::CounterChanged(id, counter));
+    }
+
     /// Adds `count` to the statement of trust.
     pub fn count(&mut self, incident: Incident, count: u64) {
         self.notes.count(incident, count);
