@@ -1,7 +1,7 @@
 //! What is recorded, and that the program's output stays the same.
 
 use crate::{Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Build, HsaDouble, Scratch, need, query, tool};
+use rocsys_test_support::{Build, KfdDouble, Scratch, need, query, tool};
 use std::{fs::File, path::Path};
 
 fn plain_output(scratch: &Scratch, program: &Path, input: &str) -> String {
@@ -98,7 +98,7 @@ fn a_started_program_runs_from_its_own_path() {
 fn hip_shows_its_kernels_whether_or_not_it_had_started() {
     let program = need!(Build::hip("tests/frida/programs/commanded.hip").compile());
     let scratch = Scratch::new();
-    let gpu = need!(HsaDouble::new(&scratch)).kernel_ns("step", 50_000);
+    let gpu = need!(KfdDouble::new(&scratch)).kernel_ns("step", 50_000);
     for kernels_before in [0, 3] {
         let mut target = Target::start(scratch.command(&program).on(&gpu));
         if kernels_before > 0 {

@@ -3,7 +3,7 @@
 //! `reader/` and [`readers_directory`] stand in for the reader's programs, GPU and cluster.
 
 use crate::pages;
-use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, binary, data, python, repo_path};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, binary, data, python, repo_path};
 use std::{env, fs, os::unix::fs::symlink, thread};
 
 /// How the commands begin that cannot run here.
@@ -68,7 +68,7 @@ fn readers_directory(scratch: &Scratch) -> Option<Cmd> {
     let stand_ins = ["tests/manual/reader", "tests/profile"].map(repo_path);
     let system = env::var_os("PATH")?;
     let path = programs.into_iter().chain(stand_ins).chain(env::split_paths(&system));
-    let shell = scratch.command("bash").on(&HsaDouble::new(scratch)?).with_mpi_on_this_host();
+    let shell = scratch.command("bash").on(&KfdDouble::new(scratch)?).with_mpi_on_this_host();
     let shell = shell.env("PATH", env::join_paths(path).ok()?);
     Some(shell.envs([("HOME", scratch.dir()), ("SCRATCH", scratch.dir())]))
 }

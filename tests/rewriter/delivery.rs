@@ -1,7 +1,7 @@
 //! Libraries, HIP programs, and running a program in one step.
 
 use crate::support::{EVERYTHING, Tally, instrument, recorded, rewrite, same_output, source};
-use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, need, query, tool};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, need, query, tool};
 use std::{fs, path::PathBuf};
 
 fn plugin() -> Option<PathBuf> {
@@ -134,7 +134,7 @@ fn huge_static_arrays_need_a_fixed_address() {
 fn functions_ranges_and_hip_calls_nest_and_kernels_still_run() {
     let (scratch, program) =
         (Scratch::new(), need!(Build::hip(source("launches.hip")).roctx().compile()));
-    let gpu = need!(HsaDouble::new(&scratch));
+    let gpu = need!(KfdDouble::new(&scratch));
     let (copy, _) = rewrite(&scratch, program, &["-e", "-l", "-I", "^step$", "--fill-old-bodies"]);
     assert_eq!(scratch.traced(copy).on(&gpu).succeeds().stdout, "stepped\n".repeat(2));
     let [kernels, ancestors] = need!(query(

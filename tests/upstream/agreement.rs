@@ -1,7 +1,7 @@
 //! Every output of one run tells the same story.
 
 use crate::harness::{count, database, profile_rows, row_name, validate};
-use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, need, query};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, need, query};
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -73,7 +73,7 @@ fn profile_totals(scratch: &Scratch, metric: &str, keeps: fn(&&Value) -> bool) -
 fn counts_and_durations_are_equal_to_the_nanosecond() {
     let program = need!(Build::hip("tests/upstream/programs/transpose.hip").roctx().compile());
     let scratch = Scratch::new();
-    let gpu = need!(HsaDouble::new(&scratch)).kernel_ns("transpose", 12_345);
+    let gpu = need!(KfdDouble::new(&scratch)).kernel_ns("transpose", 12_345);
     let command = with_every_output(&scratch, "rocsys-sample").env("ROCSYS_SAMPLING_DELAY", "0");
     // Stacks in HIP's start-up can nest the profile's tree deeper than serde_json reads.
     let command = command.env("ROCSYS_TREE_OUTPUT", "OFF");

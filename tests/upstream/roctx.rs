@@ -3,7 +3,7 @@
 use crate::harness::{DATABASE, FAILED, apply, as_upstream, database, validate};
 use regex::Regex;
 use rocsys_test_support::roctx_example::{MARKER_TABLE, MARKERS, legacy_table};
-use rocsys_test_support::{Build, Cmd, HsaDouble, Scratch, data, need, query, repo_path};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, data, need, query, repo_path};
 use std::{fs, path::PathBuf};
 
 const FORBIDDEN: &str = "### ERROR ###|unknown-hash=|address of faulting memory reference\
@@ -13,14 +13,14 @@ const FORBIDDEN: &str = "### ERROR ###|unknown-hash=|address of faulting memory 
 struct Test {
     program: PathBuf,
     scratch: Scratch,
-    gpu: HsaDouble,
+    gpu: KfdDouble,
 }
 
 impl Test {
     fn new() -> Option<Self> {
         let program = Build::hip("examples/roctx.hip").roctx().compile()?;
         let scratch = Scratch::new();
-        let gpu = HsaDouble::new(&scratch)?;
+        let gpu = KfdDouble::new(&scratch)?;
         Some(Self { program, scratch, gpu })
     }
 

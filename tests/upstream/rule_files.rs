@@ -1,7 +1,7 @@
 //! Upstream's rule files for its other example programs.
 
 use crate::harness::{DATABASE, FAILED, apply, as_upstream, count, failures, validate};
-use rocsys_test_support::{Build, HsaDouble, Scratch, data, need};
+use rocsys_test_support::{Build, KfdDouble, Scratch, data, need};
 
 #[test]
 fn transpose_passes_all_but_the_rules_for_hsa() {
@@ -10,7 +10,7 @@ fn transpose_passes_all_but_the_rules_for_hsa() {
     as_upstream(&scratch, scratch.rocsys("rocsys-sample"))
         .env_remove("ROCPROFSYS_ROCM_DOMAINS")
         .env("ROCPROFSYS_USE_ROCPD", "ON")
-        .on(&need!(HsaDouble::new(&scratch)))
+        .on(&need!(KfdDouble::new(&scratch)))
         .arg("--")
         .arg(program)
         .succeeds();

@@ -29,7 +29,7 @@ mod trace_processor;
 
 pub use command::{Cmd, Outcome, Running, wait_until};
 pub use compile::{Build, roctx_stub};
-pub use gpu::{KfdDouble, KfdDouble as HsaDouble, Work, WorkKind};
+pub use gpu::{KfdDouble, Work, WorkKind};
 pub use hip_version::{is_hip_7, on_hip_7, rocm_path};
 pub use outside::{
     being_root, binary, cached, data, legacy_roctx, nvtx_include, python, python_with, repo_path,
