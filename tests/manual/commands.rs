@@ -58,6 +58,7 @@ fn readers_directory(scratch: &Scratch) -> Option<Cmd> {
         ("idle-gpu", Build::hip("examples/idle-gpu.hip").roctx().compile()?),
         ("train.py", repo_path("tests/manual/reader/train.py")),
         ("examples", repo_path("examples")),
+        ("tests", repo_path("tests")),
         ("validation-rules", repo_path("validation-rules")),
     ] {
         symlink(file, scratch.path(name)).unwrap();
