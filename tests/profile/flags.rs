@@ -14,8 +14,8 @@ fn a_course_command_runs_and_says_which_flags_change_nothing() {
     need!(command())
         .envs([("PLACE", "a/b"), ("OMPI_COMM_WORLD_RANK", "3"), ("REPLAY_REPEATS", "9")])
         .succeeds()
-        .stderr_has("--kernel-names is not needed: `analyze --roofline")
-        .stderr_has("--roofline-data-type is not needed")
+        .stderr_has("--kernel-names is not needed")
+        .stderr_has("analyze -p a/b/MI300X-3 --roofline roofline.svg -R FP32 BF16\n")
         .stderr_has("no --iteration-multiplexing");
     assert_eq!(rows(scratch.path("a/b/MI300X-3/pmc_perf.csv")).len(), 4);
 }

@@ -54,7 +54,7 @@ fn counters_meet_the_durations_of_the_same_launches() {
     let rates = column(&rows(scratch.path("out").join(RATES)), "Value");
     assert_eq!(rates[..3], ["8.00", "4.00", "4.00"]);
     assert_eq!(rates[3..9], ["0.00"; 6]);
-    assert_eq!(rates[9..11], ["2.00", "1.00"]);
+    assert_eq!(rates[9..11], ["2.00", "32.00"]);
 }
 
 #[test]

@@ -30,4 +30,9 @@ for scale in 1, 0:
 heads = torch.randn(1, SIZE // 256, SIZE, 128, device="cuda", dtype=torch.float16)
 with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.FLASH_ATTENTION):
     torch.nn.functional.scaled_dot_product_attention(heads, heads, heads)
+
+# The fastest products that were found on an H100: their tiles fill 132 multiprocessors evenly.
+for dtype in [torch.bfloat16, torch.float16] * 2:
+    operand = torch.zeros(16896, 16896, device="cuda", dtype=dtype)
+    operand @ operand.T
 torch.cuda.synchronize()

@@ -2,6 +2,10 @@
 
 use super::architecture::{Rate, WorkKind, peak};
 
+/// The column of the bytes that kernels ask of the L2 cache. CUPTI's own total also has the traffic
+/// between the cache's halves, which the ceiling does not.
+pub(crate) const L2_BYTES: &str = "L2_Requested_Bytes";
+
 /// The instructions of a tensor core. One cheap counter for each family says whether any ran.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Family {
@@ -123,7 +127,7 @@ impl Capability {
                 ("HBM", "HBM Bandwidth", "between the L2 cache and memory"),
                 Some("dram__bytes_read.sum + dram__bytes_write.sum"),
             ),
-            (("L2", "L2 Cache Bandwidth", "requested of the L2 cache"), Some("lts__t_bytes.sum")),
+            (("L2", "L2 Cache Bandwidth", "requested of the L2 cache"), Some(L2_BYTES)),
             (("L1", "L1 Cache Bandwidth", "requested of the L1 caches"), None),
             (("LDS", "LDS Bandwidth", "moved by shared memory"), None),
         ];

@@ -22,11 +22,14 @@ use super::options::Vendor;
 use super::pass_table::{Launch, PassTable};
 use super::system::{Gpu, model_name};
 use super::{Run, protocol};
-use crate::metrics::nvidia::{Capability, Gate};
+use crate::metrics::nvidia::{Capability, Gate, L2_BYTES};
 use crate::{Error, Result};
 
 /// The shared library that counts inside a CUDA application.
 const INJECTION_LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocsys-counters.so"));
+
+/// What CUPTI counts for [`L2_BYTES`], and the size of each.
+const L2_SECTORS: (&str, f64) = ("lts__t_sectors_srcunit_tex.sum", 32.0);
 
 pub(super) fn is_present() -> bool {
     CudaDriver::open().is_ok()
@@ -171,7 +174,7 @@ impl Session {
         let libraries: Vec<_> = self.libraries.iter().map(|path| path.to_string_lossy()).collect();
         for (name, text) in [
             (protocol::LIBRARIES_FILE, libraries.join("\n").as_str()),
-            (protocol::COUNTERS_FILE, counters.join("\n").as_str()),
+            (protocol::COUNTERS_FILE, counters.join("\n").replace(L2_BYTES, L2_SECTORS.0).as_str()),
             (protocol::LAUNCHES_FILE, launches),
         ] {
             let path = scratch.path().join(name);
@@ -274,7 +277,8 @@ impl Session {
                 ));
             }
             let chosen = choices.iter().flat_map(|line| line.split_terminator('\t'));
-            let mut pass = table(run.passes.len(), chosen.map(String::from).collect(), Vec::new());
+            let chosen = chosen.map(|name| name.replace(L2_SECTORS.0, L2_BYTES)).collect();
+            let mut pass = table(run.passes.len(), chosen, Vec::new());
             let row = |line| {
                 let (launch, _, cells) = self.launch(line)?;
                 let values: Vec<f64> =
@@ -283,7 +287,11 @@ impl Session {
             };
             pass.rows =
                 all(protocol::COUNTED).map(row).collect::<Option<_>>().ok_or_else(damaged)?;
-            lacking.extend(all(protocol::UNAVAILABLE).map(String::from));
+            if let Some(column) = pass.counters.iter().position(|name| name == L2_BYTES) {
+                pass.rows.iter_mut().for_each(|launch| launch.values[column] *= L2_SECTORS.1);
+            }
+            let unavailable = all(protocol::UNAVAILABLE);
+            lacking.extend(unavailable.map(|name| name.replace(L2_SECTORS.0, L2_BYTES)));
             left.retain(|name| !pass.counters.contains(name) && !lacking.contains(name));
             // A run that launched none of the kernels chose nothing, and `keep` reports it.
             if !pass.counters.is_empty() || left.len() == size {

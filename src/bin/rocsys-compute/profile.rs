@@ -90,7 +90,7 @@ pub(crate) struct Args {
     command: Vec<OsString>,
 }
 
-/// Flags of AMD's tool that would not change the workload. Commands that have them still run.
+/// Flags of AMD's tool that do not change the workload. Commands that have them still run.
 #[derive(clap::Args)]
 struct UnusedArgs {
     #[arg(long, hide = true)]
@@ -108,27 +108,27 @@ struct UnusedArgs {
 
 impl UnusedArgs {
     fn explain(&self) {
-        for (flag, is_given, content) in [
-            ("--kernel-names", self.kernel_names, "the kernels' names"),
-            (
-                "--roofline-data-type",
-                !self.roofline_data_type.is_empty(),
-                "each data type that the kernels use",
-            ),
-            ("--mem-level", !self.mem_level.is_empty(), "each memory level"),
-        ] {
-            if is_given {
-                say(format_args!(
-                    "{flag} is not needed: `analyze --roofline FILE.svg` draws the roofline, with \
-                     {content}"
-                ));
-            }
+        if self.kernel_names {
+            say(
+                "--kernel-names is not needed: the picture of `analyze --roofline` names the kernels",
+            );
         }
         if self.iteration_multiplexing.is_some() {
             warn(
                 "rocsys has no --iteration-multiplexing: it runs the application once for each \
                  pass, and reads every counter of every launch. For fewer runs, use --set or -b",
             );
+        }
+    }
+
+    /// The flags for `analyze` to draw the roofline as these ask. AMD's `profile` used to draw it.
+    fn for_analyze(&self) -> String {
+        let choices = [("-R", &self.roofline_data_type), ("-m", &self.mem_level)];
+        let given = choices.into_iter().filter(|(_, values)| !values.is_empty());
+        let flags: String = given.map(|(flag, all)| format!(" {flag} {}", all.join(" "))).collect();
+        match flags.is_empty() && !self.kernel_names {
+            true => flags,
+            false => format!(" --roofline roofline.svg{flags}"),
         }
     }
 }
@@ -204,6 +204,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         sampling_interval: args.pc_sampling_interval,
     };
     let path = shell_word(&profile::collect(&options, &Terminal)?);
-    say(format_args!("wrote {path}; see it with: rocsys-compute analyze -p {path}"));
+    let flags = args.unused.for_analyze();
+    say(format_args!("wrote {path}; see it with: rocsys-compute analyze -p {path}{flags}"));
     Ok(())
 }

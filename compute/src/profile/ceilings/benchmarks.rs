@@ -31,6 +31,17 @@ pub(super) const CEILINGS: [&str; 20] = [
     "MFMAI8Ops",
 ];
 
+/// Which time of a benchmark's launches its ceiling is taken from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Timing {
+    Mean,
+    /// For tensor cores, which draw so much power that the clock sinks and recovers by a tenth. A
+    /// product that meets a better moment would beat the mean.
+    Fastest,
+    /// The fastest of all such benchmarks, which take the same number of cycles.
+    FastestOfAll,
+}
+
 /// One way to approach a ceiling. Where there are several, the fastest counts.
 pub(super) struct Benchmark {
     pub ceiling: &'static str,
@@ -40,6 +51,7 @@ pub(super) struct Benchmark {
     pub rounds: u64,
     /// Bytes or operations of one launch.
     pub work: u64,
+    pub timing: Timing,
 }
 
 /// For two buffers of `buffer_bytes`, a power of two.
@@ -52,6 +64,7 @@ pub(super) fn for_gpu(gpu: &Gpu, buffer_bytes: u64) -> Vec<Benchmark> {
         mask: 0,
         rounds: 0,
         work: 2 * buffer_bytes,
+        timing: Timing::Mean,
     });
     let groups = 128 * gpu.compute_units;
     let looped = |ceiling, kernel, mask, rounds, per_thread_and_round: u64| Benchmark {
@@ -61,6 +74,7 @@ pub(super) fn for_gpu(gpu: &Gpu, buffer_bytes: u64) -> Vec<Benchmark> {
         mask,
         rounds,
         work: groups * GROUP_THREADS * rounds * per_thread_and_round,
+        timing: Timing::Mean,
     };
     let read = |ceiling, kernel, bytes: u64, rounds| {
         let quads = 1 << (bytes.min(buffer_bytes) / QUAD_BYTES).max(1).ilog2();

@@ -129,8 +129,8 @@ typedef Vector<__bf16, 8> BF16x8;
 #else
 KERNEL(fp32) { multiply_add<float>(in, out, rounds); }
 
-// The tensor kernels multiply zeros, which `mask` is. That draws the least power, so the clock
-// stays at least as high as it does for any real product.
+// The tensor kernels multiply zeros, which `mask` is. That draws the least power, and so
+// allows the highest clock.
 
 // Each warp issues 16 instructions a round, in 4 independent chains. The arguments after `SUMS`
 // are those of an `asm` statement, with operands `x` and accumulators `sum`.

@@ -7,7 +7,7 @@ mod tensor;
 use super::system::Gpu;
 use super::{Host, nvidia};
 use crate::{Error, Result};
-use benchmarks::{Benchmark, CEILINGS};
+use benchmarks::{Benchmark, CEILINGS, Timing};
 use runtime::{Module, OpenDevice, Runtime};
 
 const KERNELS: &str = include_str!("kernels.cu");
@@ -15,10 +15,10 @@ const MAX_LAUNCHES: usize = 100;
 /// A slow kernel, such as FP64 on a consumer card, stops after this long and this many launches.
 const ENOUGH: (f64, usize) = (1.0, 5);
 
-/// A mean rate in billions a second, and the half-width of its 95 % confidence interval.
+/// A rate in billions a second and, if it is a mean, the half-width of its 95 % confidence interval.
 #[derive(Clone, Copy, Default)]
 struct Rate {
-    mean: f64,
+    value: f64,
     margin: f64,
 }
 
@@ -59,7 +59,7 @@ pub(super) fn measure(gpu: &Gpu, only: Option<u32>, host: &dyn Host) -> Result<V
         match measure_device(&runtime, index, gpu, &code, has_matrix) {
             Ok(rates) => {
                 let bounds =
-                    rates.iter().flat_map(|r| [r.mean, r.mean - r.margin, r.mean + r.margin]);
+                    rates.iter().flat_map(|r| [r.value, r.value - r.margin, r.value + r.margin]);
                 let cells = bounds.map(|rate| (rate as f32).to_string());
                 rows.push([index.to_string()].into_iter().chain(cells).collect());
             }
@@ -80,31 +80,65 @@ fn measure_device(
     let module = device.load(code)?;
     let mut all = benchmarks::for_gpu(gpu, device.buffer_bytes as u64);
     all.retain(|benchmark| has_matrix || !benchmark.ceiling.starts_with("MFMA"));
-    let best = |ceiling: &&str| {
-        all.iter().filter(|benchmark| benchmark.ceiling == *ceiling).try_fold(
-            Rate::default(),
-            |best, benchmark| {
-                let rate = repeat(&device, module, benchmark)?;
-                Ok(if rate.mean > best.mean { rate } else { best })
-            },
-        )
+    let times: Vec<Vec<f64>> =
+        all.iter().map(|benchmark| repeat(&device, module, benchmark)).collect::<Result<_>>()?;
+    let rates = rates(&all, &times);
+    let best = |ceiling: &str| {
+        let own = all.iter().zip(&rates).filter(|(benchmark, _)| benchmark.ceiling == ceiling);
+        own.map(|(_, rate)| *rate).max_by(|a, b| a.value.total_cmp(&b.value)).unwrap_or_default()
     };
-    CEILINGS.iter().map(best).collect()
+    Ok(CEILINGS.map(best).into())
 }
 
-fn repeat(device: &OpenDevice, module: Module, benchmark: &Benchmark) -> Result<Rate> {
+/// The seconds that each launch took.
+fn repeat(device: &OpenDevice, module: Module, benchmark: &Benchmark) -> Result<Vec<f64>> {
     let _warm_up = device.time(module, benchmark)?;
-    let (mut rates, mut spent) = (Vec::new(), 0.0);
-    while rates.len() < MAX_LAUNCHES && (spent < ENOUGH.0 || rates.len() < ENOUGH.1) {
+    let (mut times, mut spent) = (Vec::new(), 0.0);
+    while times.len() < MAX_LAUNCHES && (spent < ENOUGH.0 || times.len() < ENOUGH.1) {
         let seconds = device.time(module, benchmark)?;
         if seconds <= 0.0 {
             return Err(Error::new("the device's timer does not advance"));
         }
-        rates.push(benchmark.work as f64 / seconds / 1e9);
+        times.push(seconds);
         spent += seconds;
     }
-    let count = rates.len() as f64;
-    let mean = rates.iter().sum::<f64>() / count;
-    let variance = rates.iter().map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
-    Ok(Rate { mean, margin: 1.96 * (variance / count).sqrt() })
+    Ok(times)
+}
+
+/// Each benchmark's rate, from the times of its launches.
+fn rates(all: &[Benchmark], times: &[Vec<f64>]) -> Vec<Rate> {
+    let shortest = |times: &Vec<f64>| times.iter().copied().fold(f64::INFINITY, f64::min);
+    let alike = all.iter().zip(times).filter(|(it, _)| it.timing == Timing::FastestOfAll);
+    let shortest_of_all = shortest(&alike.map(|(_, times)| shortest(times)).collect());
+    let rate = |(benchmark, times): (&Benchmark, &Vec<f64>)| {
+        let rate = |seconds: f64| benchmark.work as f64 / seconds / 1e9;
+        match benchmark.timing {
+            Timing::Fastest => Rate { value: rate(shortest(times)), margin: 0.0 },
+            Timing::FastestOfAll => Rate { value: rate(shortest_of_all), margin: 0.0 },
+            Timing::Mean => {
+                let (rates, count) = (times.iter().copied().map(rate), times.len() as f64);
+                let mean = rates.clone().sum::<f64>() / count;
+                let variance = rates.map(|rate| (rate - mean).powi(2)).sum::<f64>() / (count - 1.0);
+                Rate { value: mean, margin: 1.96 * (variance / count).sqrt() }
+            }
+        }
+    };
+    all.iter().zip(times).map(rate).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tensor_ceiling_is_taken_at_the_best_clock() {
+        let benchmark = |timing| {
+            let work = 8_000_000_000;
+            Benchmark { ceiling: "", kernel: "", groups: 1, mask: 0, rounds: 1, work, timing }
+        };
+        let all = [Timing::Mean, Timing::Fastest, Timing::FastestOfAll, Timing::FastestOfAll];
+        let times = [vec![1.0, 2.0], vec![8.0, 4.0], vec![4.0, 8.0], vec![8.0, 2.0]];
+        let values = rates(&all.map(benchmark), &times).into_iter().map(|rate| rate.value);
+        assert_eq!(values.collect::<Vec<_>>(), [6.0, 2.0, 4.0, 4.0]);
+    }
 }

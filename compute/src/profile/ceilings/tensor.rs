@@ -1,6 +1,6 @@
 //! The kernels that measure NVIDIA's tensor cores: chains of each format's fastest instruction.
 
-use super::benchmarks::{Benchmark, GROUP_THREADS};
+use super::benchmarks::{Benchmark, GROUP_THREADS, Timing};
 use crate::profile::system::Gpu;
 
 /// As the macros of `kernels.cu` have it.
@@ -115,10 +115,14 @@ pub(super) fn benchmarks(gpu: &Gpu) -> impl Iterator<Item = Benchmark> {
     let groups = 4 * gpu.compute_units;
     instructions(&gpu.architecture).into_iter().map(move |instruction| {
         let Instruction { ceiling, kernel, shape, .. } = instruction;
-        let rounds = if instruction.threads() == 128 { 256 } else { 2048 };
+        // Each `wgmma` here takes 128 cycles, whatever its format.
+        let (rounds, timing) = match instruction.threads() {
+            128 => (256, Timing::FastestOfAll),
+            _ => (2048, Timing::Fastest),
+        };
         let issued =
             groups * GROUP_THREADS / instruction.threads() * rounds * INSTRUCTIONS_PER_ROUND;
         let work = issued * 2 * shape.iter().product::<u64>();
-        Benchmark { ceiling, kernel, groups, mask: 0, rounds, work }
+        Benchmark { ceiling, kernel, groups, mask: 0, rounds, work, timing }
     })
 }
