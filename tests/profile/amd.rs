@@ -167,6 +167,19 @@ fn the_advice_can_be_pasted_and_any_command_line_can_be_read_back() {
 }
 
 #[test]
+fn a_password_reaches_the_application_but_not_the_workload() {
+    let scratch = Scratch::new();
+    need!(profile(&scratch, "vcopy_MI200"))
+        .args(["-b", "0", "--no-roof", "-p", "w", "--", "echo", "--password", "hunter2"])
+        .succeeds()
+        .stdout_has("hunter2");
+    for name in ["w/sysinfo.csv", "w/profiling_config.yaml"] {
+        let text = scratch.read(name);
+        assert!(text.contains("--password") && !text.contains("hunter2"), "{text}");
+    }
+}
+
+#[test]
 fn every_pass_reads_the_same_input_file() {
     let scratch = Scratch::new();
     let input = fs::File::open(scratch.write("input", "line\n")).unwrap();

@@ -220,7 +220,7 @@ fn configuration(options: &Options, blocks: &[BlockId]) -> String {
     let settings = [
         (VERSION_KEY, json!(VERSION)),
         ("name", json!(options.name)),
-        ("remaining", json!(texts(options.command.iter().map(|word| word.display())))),
+        ("remaining", json!(options.recorded_command)),
         (BLOCKS_KEY, json!(texts(blocks))),
         ("dispatch", json!(texts(&options.dispatches))),
         ("kernel", json!(options.kernels)),

@@ -22,6 +22,8 @@ pub struct Options {
     pub overwrite: bool,
     /// The application and its arguments.
     pub command: Vec<OsString>,
+    /// What the workload may store of them: the same, without secrets.
+    pub recorded_command: Vec<String>,
     /// The panels, tables or metrics to collect for; none means all but PC sampling.
     pub blocks: Vec<BlockId>,
     /// Metrics to collect in place of `blocks`.

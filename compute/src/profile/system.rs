@@ -71,7 +71,6 @@ fn entry(path: &str, key: &str) -> String {
 
 /// Each column's title and value.
 pub(super) fn describe(options: &Options, gpu: &Gpu) -> Vec<(&'static str, String)> {
-    let command: Vec<_> = options.command.iter().map(|word| word.to_string_lossy()).collect();
     let blocks = match gpu.vendor {
         Vendor::Amd if options.no_roof => "SQ|LDS|SQC|TA|TD|TCP|TCC|SPI|CPC|CPF",
         Vendor::Amd => "SQ|LDS|SQC|TA|TD|TCP|TCC|SPI|CPC|CPF|roofline",
@@ -79,7 +78,7 @@ pub(super) fn describe(options: &Options, gpu: &Gpu) -> Vec<(&'static str, Strin
     };
     let mut columns = vec![
         ("workload_name", options.name.clone()),
-        ("command", command.join(" ")),
+        ("command", options.recorded_command.join(" ")),
         ("ip_blocks", blocks.into()),
         ("timestamp", format!("{:.0}", jiff::Timestamp::now())),
         // The generation of this layout, as AMD's tools number it.

@@ -189,6 +189,7 @@ pub(crate) fn run(args: Args) -> Result<()> {
         name,
         path,
         overwrite: args.overwrite,
+        recorded_command: rocsys::secrets::recorded_command(&args.command)?,
         command: args.command,
         blocks: if args.roof_only { vec!["4".parse()?] } else { args.block },
         set: args.set,
