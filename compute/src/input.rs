@@ -7,6 +7,7 @@ use std::io::{BufRead, BufReader, Cursor, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use flate2::read::MultiGzDecoder;
 
 use crate::table::shorten;
 use crate::{Error, Result};
@@ -16,37 +17,67 @@ const MAX_TEXT_BYTES: u64 = 64 << 20;
 const MAX_LINES_BEFORE_HEADER: u64 = 50;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
-fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
+pub(crate) fn is_gzipped(path: &Path) -> bool {
+    path.extension().is_some_and(|ending| ending == "gz")
+}
+
+/// A file's text as UTF-8, unpacked if its name ends in `.gz`.
+pub(crate) fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
     let file = File::open(path).map_err(|error| Error::in_file(path, error))?;
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file))
+    let bytes: Box<dyn Read + Send> =
+        if is_gzipped(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
+fn read_error(path: &Path, error: impl Display) -> Error {
+    let cause = if is_gzipped(path) { "; the gzip file is cut off or damaged" } else { "" };
+    Error::in_file(path, format_args!("{error}{cause}"))
+}
+
+/// Replaces non-breaking spaces and full-width characters by their ASCII forms, and drops
+/// zero-width ones. Unicode's NFKC would also rewrite the `™` and `µ` of titles and units.
+pub(crate) fn fold_to_ascii(text: &str) -> Cow<'_, str> {
+    const FULL_WIDTH_OFFSET: u32 = '\u{ff01}' as u32 - '!' as u32;
+    let fold = |character: char| match character {
+        '\u{ff01}'..='\u{ff5e}' => char::from_u32(character as u32 - FULL_WIDTH_OFFSET),
+        '\u{200b}' | '\u{2060}' | '\u{feff}' => None,
+        _ if !character.is_ascii() && character.is_whitespace() => Some(' '),
+        _ => Some(character),
+    };
+    if text.is_ascii() { text.into() } else { text.chars().filter_map(fold).collect() }
+}
+
+fn folded(bytes: &[u8]) -> String {
+    fold_to_ascii(&String::from_utf8_lossy(bytes)).into_owned()
 }
 
 /// A whole text file of up to 64 MiB, in UTF-8 or, with a byte-order mark, UTF-16.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     let read = open_decoded(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| Error::in_file(path, error))? as u64 > MAX_TEXT_BYTES {
+    if read.map_err(|error| read_error(path, error))? as u64 > MAX_TEXT_BYTES {
         return Err(Error::in_file(path, "is larger than the limit of 64 MiB"));
     }
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(folded(&bytes))
 }
 
-/// The first line that has the cell `key_column`, and how many lines came before it.
-fn find_header(file: &mut impl BufRead, path: &Path, key_column: &str) -> Result<(Vec<u8>, u64)> {
+/// The first line that has one of `keys` as a cell, and how many lines came before it.
+fn find_header(file: &mut impl BufRead, path: &Path, keys: &[&str]) -> Result<(Vec<u8>, u64)> {
     let mut line = Vec::new();
     let mut lines_before_header = 0;
     loop {
         let read = file.by_ref().take(MAX_HEADER_BYTES).read_until(b'\n', &mut line);
-        if read.map_err(|error| Error::in_file(path, error))? == 0 && lines_before_header == 0 {
+        if read.map_err(|error| read_error(path, error))? == 0 && lines_before_header == 0 {
             return Err(Error::in_file(path, "the file is empty"));
         }
-        let mut cells = line.split(|byte| b",;\t\r\"".contains(byte));
-        if cells.any(|cell| cell.trim_ascii().eq_ignore_ascii_case(key_column.as_bytes())) {
+        let text = folded(&line);
+        let mut cells = text.split([',', ';', '\t', '\r', '"']).map(str::trim);
+        if cells.any(|cell| keys.iter().any(|key| cell.eq_ignore_ascii_case(key))) {
             return Ok((line, lines_before_header));
         }
         lines_before_header += 1;
         if lines_before_header > MAX_LINES_BEFORE_HEADER {
-            let message = format!("found no header line with a column {key_column}");
+            let message = format!("found no header line with a column {}", keys[0]);
             return Err(Error::in_file(path, message));
         }
         line.clear();
@@ -65,6 +96,14 @@ pub(crate) fn whole_number(text: &str) -> Option<u64> {
     })
 }
 
+/// The number that up to 19 digits give, with or without `.0` after them. Tools write most
+/// numbers so, and this reads them much faster than a float parser.
+pub(crate) fn plain_digits(text: &[u8]) -> Option<u64> {
+    let digits = text.strip_suffix(b".0").unwrap_or(text);
+    let is_plain = (1..=19).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit);
+    is_plain.then(|| digits.iter().fold(0, |value, digit| value * 10 + u64::from(digit - b'0')))
+}
+
 /// A CSV file, streamed row by row. Commas, semicolons or tabs may separate its cells.
 pub(crate) struct CsvFile {
     path: PathBuf,
@@ -80,8 +119,20 @@ pub(crate) struct CsvFile {
 impl CsvFile {
     /// Opens a file whose header is the first line that has the cell `key_column`.
     pub(crate) fn open(path: &Path, key_column: &str) -> Result<Self> {
+        Self::open_renamed(path, key_column, &[])
+    }
+
+    /// Like [`open`](Self::open), for a file whose columns may have other titles. In each pair, a
+    /// column with the first title gets the second, unless the file has that one too.
+    pub(crate) fn open_renamed(
+        path: &Path,
+        key_column: &str,
+        renames: &[(&str, &str)],
+    ) -> Result<Self> {
+        let other_keys = renames.iter().filter(|pair| pair.1 == key_column).map(|pair| pair.0);
+        let keys: Vec<&str> = [key_column].into_iter().chain(other_keys).collect();
         let mut rest = BufReader::new(open_decoded(path)?);
-        let (line, lines_before_header) = find_header(&mut rest, path, key_column)?;
+        let (line, lines_before_header) = find_header(&mut rest, path, &keys)?;
         let titles = line.split(|&byte| byte == b'\r').next().unwrap_or_default();
         let uses = |delimiter: &u8| memchr::memchr_iter(*delimiter, titles).count();
         let delimiter = [b'\t', b';', b','].into_iter().max_by_key(uses).unwrap_or(b',');
@@ -93,9 +144,15 @@ impl CsvFile {
             .flexible(true)
             .buffer_capacity(1 << 16)
             .from_reader(Box::new(Cursor::new(line).chain(rest)) as Box<dyn Read + Send>);
-        let titles = reader.byte_headers().map_err(|error| Error::in_file(path, error))?;
-        let header: Vec<String> =
-            titles.iter().map(|title| String::from_utf8_lossy(title).trim().into()).collect();
+        let titles = reader.byte_headers().map_err(|error| read_error(path, error))?;
+        let mut header: Vec<String> =
+            titles.iter().map(|title| folded(title).trim().into()).collect();
+        for &(other, title) in renames {
+            let find = |name| header.iter().position(|known| known.eq_ignore_ascii_case(name));
+            if let (Some(position), None) = (find(other), find(title)) {
+                header[position] = title.into();
+            }
+        }
         let positions = header
             .iter()
             .enumerate()
@@ -141,8 +198,14 @@ impl CsvFile {
     pub(crate) fn next_row(&mut self) -> Result<Option<Row<'_>>> {
         loop {
             let read = self.reader.read_byte_record(&mut self.record);
-            if !read.map_err(|error| Error::in_file(&self.path, error))? {
+            if !read.map_err(|error| read_error(&self.path, error))? {
                 return Ok(None);
+            }
+            // Cell by cell, so that a full-width comma in a remark separates nothing.
+            if !self.record.as_slice().is_ascii() {
+                let position = self.record.position().cloned();
+                self.record = self.record.iter().map(folded).collect();
+                self.record.set_position(position);
             }
             if !self.record.as_slice().trim_ascii().is_empty() {
                 break;
@@ -233,16 +296,11 @@ impl<'a> Row<'a> {
         self.number(column)
     }
 
-    /// The title of the first column that is empty in this row.
-    pub(crate) fn first_gap(&self) -> Option<&'a str> {
-        let mut titles = self.file.header.iter().enumerate();
-        let gap =
-            titles.find(|(column, title)| !title.is_empty() && self.bytes(*column).is_empty());
-        gap.map(|(_, title)| title.as_str())
-    }
-
     /// A cell as a [`whole_number`]. `8.1E+14`, which has lost digits, is none.
     pub(crate) fn integer(&self, column: usize) -> Result<u64> {
+        if let Some(number) = plain_digits(self.bytes(column)) {
+            return Ok(number);
+        }
         let text = self.text(column);
         whole_number(&text).ok_or_else(|| match self.number(column) {
             Ok(Some(_)) if text.contains(['e', 'E']) => self.cell_error(
@@ -272,6 +330,12 @@ mod tests {
     #[test]
     fn a_title_that_mentions_the_key_column_is_not_the_header() {
         assert_eq!(rows_of("Each id and its n\n\"ID\";n\na;1\n"), [(3, 1)]);
+    }
+
+    #[test]
+    fn non_breaking_spaces_and_full_width_characters_read_as_ascii() {
+        assert_eq!(rows_of("ｉｄ\u{a0},\u{3000}ｎ\u{200b}\n甲，乙,\u{202f}４２\n"), [(2, 42)]);
+        assert_eq!(fold_to_ascii("Fabric™\u{a0}（µs）"), "Fabric™ (µs)");
     }
 
     #[test]

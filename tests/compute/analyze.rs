@@ -61,6 +61,8 @@ fn the_screen_lists_the_first_kernels_and_text_files_repeat_it() {
     analyze(&scratch, &input, "-b 2 --max-stat-num 3 --output-format txt --output-name v1.2")
         .succeeds();
     assert_eq!(scratch.read("v1.2.txt"), screen);
+    analyze(&scratch, &input, "--metric 2 --max-kernel-num 3 -o report").succeeds();
+    assert_eq!(scratch.read("report"), screen);
     let listed = analyze(&scratch, &input, "--list-stats").succeeds().stdout;
     assert_eq!(listed.matches("benchmark_func").count(), 2 * 166);
     analyze(&scratch, &input, "-b 0 --output-format csv").succeeds().stdout_has("rocprof_compute_");

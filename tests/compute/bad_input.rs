@@ -22,7 +22,18 @@ fn each_number(mut rows: Rows, change: impl Fn(&str, f64) -> String) -> Rows {
     rows
 }
 
-const RESAVES: [(&str, Resave); 9] = [
+const RESAVES: [(&str, Resave); 11] = [
+    ("non-breaking spaces in and around cells", |mut rows| {
+        let spaced = |cell: &str| format!("\u{a0}{}\u{202f}", cell.replace(' ', "\u{a0}"));
+        rows.iter_mut().flatten().for_each(|cell| *cell = spaced(cell));
+        plain(&rows).into()
+    }),
+    ("full-width letters and digits", |rows| {
+        let widen = |c: char| {
+            char::from_u32(c as u32 + 0xfee0).filter(|_| c.is_alphanumeric()).unwrap_or(c)
+        };
+        plain(&rows).chars().map(widen).collect::<String>().into()
+    }),
     ("a title that has the words of the header", |rows| {
         format!("Kernel_Name and gpu_arch for each device\n{}", plain(&rows)).into()
     }),
@@ -141,7 +152,6 @@ fn unusable_counters_are_refused_with_their_place() {
     let (original, scratch) = (need!(recorded("vcopy_MI200")), Scratch::new());
     for (title, text, message) in [
         ("GRBM_GUI_ACTIVE", "0", "GRBM_GUI_ACTIVE is 0 for dispatch 0"),
-        ("SQ_WAVES", "", "line 2: SQ_WAVES is empty, and no row is without empty cells"),
         ("SQ_INSTS", "inf", "line 2: SQ_INSTS is \"inf\", which no counter can reach"),
         ("SQ_INSTS", "1,234", "line 2: SQ_INSTS is \"1,234\""),
     ] {
@@ -153,7 +163,7 @@ fn unusable_counters_are_refused_with_their_place() {
     fs::write(&counters, to_csv(&read_rows(&counters), WriterBuilder::new().delimiter(b';')))
         .unwrap();
     analyze(&scratch, &scratch.path("bad"), "").fails().stderr_has("ambiguous");
-    analyze(&scratch, scratch.dir(), "").fails().stderr_has("has no pmc_perf.csv; did you mean");
+    analyze(&scratch, scratch.dir(), "").fails().stderr_has("no files of passes; did you mean");
 }
 
 #[test]
@@ -209,8 +219,8 @@ fn a_bad_formula_is_reported_with_its_file_and_line() {
         ("MEAN(SQ_WAVES)", "MEAN is not a function"),
         ("$wave_sise", "unknown variable $wave_sise"),
         ("SQ_WAVES", "a value for each dispatch"),
-        ("a: b", "not valid YAML"),
     ] {
-        run(formula).fails().stderr_has("own.yaml, line 10: ").stderr_has(message);
+        run(formula).succeeds().stderr_has("own.yaml, line 10: ").stderr_has(message);
     }
+    run("a: b").fails().stderr_has("own.yaml, line 10: not valid YAML");
 }

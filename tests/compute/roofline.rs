@@ -36,7 +36,7 @@ fn filters_do_not_move_a_kernels_points() {
 }
 
 #[test]
-fn a_verdict_names_the_nearest_ceiling_and_flags_a_value_above_it() {
+fn a_verdict_names_the_nearest_ceiling_but_rests_on_no_value_above_it() {
     let (copying, mixed) = (need!(recorded("vcopy_MI200")), need!(recorded("mixbench_MI200")));
     let scratch = Scratch::new();
     let below = analyze(&scratch, &copying, "-b 4").succeeds();
@@ -46,7 +46,8 @@ fn a_verdict_names_the_nearest_ceiling_and_flags_a_value_above_it() {
     let above = analyze(&scratch, &mixed, "-b 4 -d 2").succeeds().stdout_has("ABOVE PEAK");
     let above = above.stderr_has("4.1.8 HBM Bandwidth is above its ceiling");
     assert!(
-        verdict_of(&above.stdout).ends_with("1446 1407 GB/s 102.8% bound by it, ABOVE THE CEILING")
+        verdict_of(&above.stdout)
+            .ends_with("1446 1407 GB/s 102.8% none: the value is ABOVE THE CEILING")
     );
 
     let unmeasured = analyze(&scratch, &need!(recorded("vcopy_MI100")), "-b 4").succeeds();
@@ -113,4 +114,27 @@ fn the_picture_gets_its_folder_and_never_replaces_another_kind_of_file() {
     assert!(
         scratch.read("a/r.svg").contains("<svg") && scratch.read("b/t.txt").contains("vecCopy")
     );
+}
+
+#[test]
+fn the_picture_keeps_to_the_chosen_types_and_memory_levels() {
+    let (input, scratch) = (need!(recorded("mixbench_MI200")), Scratch::new());
+    let labels = [
+        "VALU F32 2",
+        "MFMA F32 4",
+        "VALU F64 2",
+        "MFMA BF16 1",
+        "MFMA F16 1",
+        "HBM 1407",
+        "of L2",
+    ];
+    let drawn = |flags: &str| {
+        analyze(&scratch, &input, &format!("-b 0 --roofline r.svg {flags}")).succeeds();
+        let svg = scratch.read("r.svg");
+        labels.map(|label| u8::from(svg.contains(label)))
+    };
+    assert_eq!(drawn("--kernel-names"), [1; 7]);
+    assert_eq!(drawn("--roofline-data-type FP32"), [1, 1, 0, 0, 0, 1, 1]);
+    assert_eq!(drawn("-R FP64 BF16 --mem-level HBM"), [0, 0, 1, 1, 0, 1, 0]);
+    analyze(&scratch, &input, "--gui").fails().stderr_has("use --roofline FILE.svg");
 }

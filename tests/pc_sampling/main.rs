@@ -2,6 +2,7 @@
 
 mod buffer;
 mod command;
+mod json;
 mod multi_gpu;
 mod parser;
 mod plain_decoder;

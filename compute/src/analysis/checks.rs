@@ -3,13 +3,13 @@
 use super::selection::Selection;
 use crate::metrics::formula::{ColumnName, DURATION};
 use crate::metrics::program::Program;
-use crate::workload::format::{ACCUMULATOR, COUNTERS};
+use crate::workload::format::ACCUMULATOR;
 use crate::workload::{Recorded, Workload};
 use crate::{Error, Result};
 
-pub(super) const ACTIVE_CYCLES: &str = "GRBM_GUI_ACTIVE";
+const ACTIVE_CYCLES: &str = "GRBM_GUI_ACTIVE";
 
-/// Nearly every metric divides by the active cycles, and a kernel that ran cannot have none.
+/// A kernel that ran cannot have no active cycles, by which many metrics divide.
 pub(super) fn check_activity(
     workload: &Workload,
     program: &Program,
@@ -27,14 +27,14 @@ pub(super) fn check_activity(
             "{ACTIVE_CYCLES} is 0 for dispatch {id}, so its counters were not collected; \
              profile again, or leave it out with --dispatch or --kernel"
         );
-        return Err(Error::in_file(&workload.directory.join(COUNTERS), message));
+        return Err(Error::in_file(&workload.directory, message));
     }
     Ok(())
 }
 
 pub(super) fn missing_specifications(workload: &Workload, program: &Program) -> Option<String> {
     let variables = program.graph.variables.iter().map(String::as_str);
-    let missing: Vec<&str> = variables.filter(|name| workload.lacks(name)).collect();
+    let missing: Vec<&str> = variables.filter(|name| workload.system.lacks(name)).collect();
     Some(format!(
         "sysinfo.csv gives no {}, so some values are empty or wrong; use --specs-correction {}:VALUE",
         missing.join(" or "),

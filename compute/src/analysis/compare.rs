@@ -48,6 +48,7 @@ pub(super) fn side_by_side(base: &ResultTable, others: &[Option<&ResultTable>]) 
         rows: rows.iter().map(blank).collect(),
         title: base.title.clone(),
         heading: base.heading.clone(),
+        warnings: Vec::new(),
         ..*base
     };
     for (column, title) in base.columns.iter().enumerate() {

@@ -12,7 +12,8 @@ mod tables;
 
 use std::path::PathBuf;
 
-use checks::{ACTIVE_CYCLES, check_activity, missing_counters, missing_specifications};
+pub use crate::roofline::Drawn;
+use checks::{check_activity, missing_counters, missing_specifications};
 pub use options::{Input, Options, TimeUnit};
 pub use report::{Report, Style};
 use results::ResultTable;
@@ -20,7 +21,6 @@ use selection::Selection;
 use tables::{PerKernel, Sources};
 
 use crate::metrics::panel::Chosen;
-use crate::metrics::program::Program;
 use crate::metrics::{BlockId, Panels};
 use crate::roofline::{Formulas, Roofline};
 use crate::workload::Workload;
@@ -58,7 +58,7 @@ impl Analysis {
         let workload = Workload::open(&input.path, &options.corrections)?;
         let architecture = workload.fact("gpu_arch").to_lowercase();
         let panels = panels_for(&architecture, options)?;
-        let mut warnings = Vec::new();
+        let mut warnings = workload.system.warnings.clone();
         let blocks = match baseline {
             Some(baseline) => baseline.blocks_on(&panels),
             None if options.blocks.is_empty() => default_blocks(&workload, &panels, &mut warnings)?,
@@ -70,13 +70,14 @@ impl Analysis {
             |baseline| baseline.roofline.is_some(),
         );
         let variables = |name: &str| workload.variable(name);
-        let mut program = Program::compile(chosen, options.normal_unit, &variables)?;
+        let mut program = panels.compile(&blocks, options.normal_unit, &variables)?;
+        warnings.append(&mut program.warnings);
         let table_columns = program.graph.columns.len();
         let formulas = match has_whole_roofline || options.force_roofline {
             true => Formulas::add_to(&mut program, &architecture, &workload)?,
             false => None,
         };
-        program.formula(ACTIVE_CYCLES, None, &variables).map_err(Error::new)?;
+        program.graph.variables.iter().try_for_each(|name| workload.check_variable(name))?;
 
         let mut recorded = workload.read(&program.graph.columns)?;
         let selection = Selection::new(&recorded, input)?;
@@ -97,6 +98,7 @@ impl Analysis {
             let files = workload.sample_files();
             pc_samples::table(&files, input, kernels, !blocks.is_empty(), &mut warnings)
         })?;
+        warnings.extend(tables.iter().flat_map(|table| table.warnings.iter().cloned()));
         let per_kernel = sources.per_kernel();
         let roofline = formulas.map(|formulas| sources.roofline(formulas));
         Ok(Self { path: input.path.clone(), blocks, tables, per_kernel, roofline, warnings })
@@ -128,11 +130,12 @@ fn default_blocks(
     panels: &Panels,
     warnings: &mut Vec<String>,
 ) -> Result<Vec<BlockId>> {
+    let profiled = workload.profiled_blocks()?.into_iter().map(|block| panels.nearest(block));
     let (mut known, unknown): (Vec<_>, Vec<_>) =
-        workload.profiled_blocks()?.into_iter().partition(|&block| panels.has_table_of(block));
+        profiled.partition(|&block| panels.has_table_of(block));
     for block in unknown {
         warnings.push(format!("block {block} was profiled, but its panel needs --config-dir"));
-        known.push("0".parse()?);
+        known.push(BlockId::of_panel(0));
     }
     Ok(known)
 }

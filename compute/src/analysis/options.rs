@@ -7,7 +7,7 @@ use crate::metrics::{BlockId, NormalUnit};
 /// A workload directory, and which of its dispatches to analyse. An empty filter keeps all.
 #[derive(Debug)]
 pub struct Input {
-    /// The directory that holds `pmc_perf.csv`.
+    /// The directory that `profile` wrote.
     pub path: PathBuf,
     /// Values of `Dispatch_ID`.
     pub dispatches: Vec<u64>,

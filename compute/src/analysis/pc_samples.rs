@@ -28,7 +28,7 @@ pub(super) fn table(
     }
     let mut counter = Counter::new(Grouping::Kernel);
     for file in files {
-        counter.add_csv(file, &KernelTrace::read_if_any(KernelTrace::beside(file).as_deref())?)?;
+        counter.add_file(file, &KernelTrace::read_if_any(KernelTrace::beside(file).as_deref())?)?;
     }
     let mut report = counter.report(usize::MAX);
     warnings.append(&mut report.warnings);

@@ -10,7 +10,7 @@ use super::results::{Cell, Kind, ResultRow, ResultTable};
 use super::{Analysis, PerKernel, compare};
 use crate::metrics::BlockId;
 use crate::metrics::panel::ROOFLINE_PANEL;
-use crate::roofline::Roofline;
+use crate::roofline::{Drawn, Roofline};
 use crate::table::{Align, Table, shorten};
 use crate::{Error, Result};
 
@@ -114,8 +114,8 @@ impl Report {
     }
 
     /// An SVG roofline for each workload; none if the roofline was not chosen.
-    pub fn pictures(&self, style: Style) -> Vec<String> {
-        self.rooflines.iter().map(|roofline| roofline.svg(style.max_rows)).collect()
+    pub fn pictures(&self, style: Style, drawn: &Drawn) -> Vec<String> {
+        self.rooflines.iter().map(|roofline| roofline.svg(style.max_rows, drawn)).collect()
     }
 
     /// Writes a file for each table that has rows, and returns their paths.

@@ -76,11 +76,13 @@ pub(super) struct ResultTable {
     pub kind: Kind,
     pub columns: Vec<String>,
     pub rows: Vec<ResultRow>,
+    pub warnings: Vec<String>,
 }
 
 impl ResultTable {
     pub(super) fn new(kind: Kind, columns: Vec<String>, rows: Vec<ResultRow>) -> Self {
-        Self { id: 0, title: String::new(), heading: String::new(), kind, columns, rows }
+        let (title, heading, warnings) = Default::default();
+        Self { id: 0, title, heading, kind, columns, rows, warnings }
     }
 
     pub(super) fn named(self, spec: &TableSpec, panels: &Panels) -> Self {

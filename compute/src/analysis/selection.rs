@@ -99,13 +99,13 @@ impl Selection {
         let rows = self.listed.iter().map(|&row| {
             let Dispatch { id, kernel, gpu, .. } = recorded.dispatches[row];
             let name = Cell::Text(recorded.kernels[kernel].clone());
-            ResultRow {
-                label: String::new(),
-                cells: vec![Cell::Integer(id), name, Cell::Integer(gpu)],
-            }
+            let mut cells = vec![Cell::Integer(id), name, Cell::Integer(gpu)];
+            cells.extend(recorded.ranks.get(row).map(|&rank| Cell::Integer(rank)));
+            ResultRow { label: String::new(), cells }
         });
-        let columns = ["Dispatch_ID", "Kernel_Name", "GPU_ID"].map(String::from);
-        ResultTable::new(Kind::Dispatches, columns.into(), rows.collect())
+        let mut columns = Vec::from(["Dispatch_ID", "Kernel_Name", "GPU_ID"].map(String::from));
+        columns.extend((!recorded.ranks.is_empty()).then(|| "Rank".into()));
+        ResultTable::new(Kind::Dispatches, columns, rows.collect())
     }
 }
 

@@ -73,12 +73,13 @@ impl Sources<'_> {
 
     fn values(&self) -> Inputs<'_> {
         let Program { graph, variables, .. } = self.program;
-        Inputs { graph, columns: &self.recorded.columns, variables }
+        let Recorded { columns, columns_with_gaps, .. } = self.recorded;
+        Inputs { graph, columns, columns_with_gaps, variables }
     }
 }
 
 fn system_info(workload: &Workload) -> ResultTable {
-    let rows = workload.system.iter().map(|fact| ResultRow {
+    let rows = workload.system.facts.iter().map(|fact| ResultRow {
         label: String::new(),
         cells: vec![Cell::Text(fact.name.clone()), Cell::Text(fact.text.clone())],
     });
@@ -94,6 +95,7 @@ fn metrics(
     let id = BlockId::of_table(table.spec.id);
     let TimeUnit { symbol, ns } = time_unit;
     let mut evaluator = Evaluator::new(values, rows);
+    let mut clamped = Vec::new();
     let row = |(position, sources): &(u32, Vec<CellSource>)| {
         let is_time =
             sources[1..].iter().any(|s| matches!(s, CellSource::Text(unit) if unit == "ns"));
@@ -105,8 +107,18 @@ fn metrics(
             }
         };
         let cells = sources.iter().map(cell).collect();
+        let label = format!("{id}.{position}");
+        clamped.extend(evaluator.has_clamped.then(|| label.clone()));
         evaluator.forget();
-        ResultRow { label: format!("{id}.{position}"), cells }
+        ResultRow { label, cells }
     };
-    ResultTable::new(Kind::Metrics, table.columns.clone(), table.rows.iter().map(row).collect())
+    let rows = table.rows.iter().map(row).collect();
+    let mut result = ResultTable::new(Kind::Metrics, table.columns.clone(), rows);
+    if !clamped.is_empty() {
+        result.warnings.push(format!(
+            "in {}, negative counts are taken as 0: the passes disagree by more than 1%",
+            clamped.join(", ")
+        ));
+    }
+    result
 }

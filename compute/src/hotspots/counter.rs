@@ -5,6 +5,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 
+use super::json::{Flag, SampleFile, is_json};
 use super::kernel_trace::KernelTrace;
 use super::ranking::{Counted, Ranking};
 use super::report::Report;
@@ -151,13 +152,48 @@ impl Counter {
             };
             let dispatch = (sample.dispatch != Dispatch::default()).then_some(sample.dispatch.id);
             let (code_object, offset) = (sample.location.code_object, sample.location.offset);
-            self.add(dispatch, kernels, Site::Address { code_object, offset }, outcome);
+            self.add(dispatch, kernels, Site::Address { code_object, offset }, outcome, 1);
         }
+    }
+
+    /// Counts a file of `rocprofv3`. A JSON file names its own kernels.
+    pub(crate) fn add_file(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
+        if is_json(path) { self.add_json(path) } else { self.add_csv(path, kernels) }
+    }
+
+    fn add_json(&mut self, path: &Path) -> Result<()> {
+        for process in SampleFile::read(path)?.processes {
+            let kernels = KernelTrace::of(process.dispatches().map(|(id, name, ..)| (id, name)));
+            for (sample, count) in process.samples() {
+                let record = &sample.record;
+                let site = match process.listing(sample) {
+                    Some((instruction, source)) => Site::Listed {
+                        source: self.texts.index(source),
+                        instruction: self.texts.index(instruction),
+                    },
+                    None => Site::Address {
+                        code_object: record.pc.code_object_id,
+                        offset: record.pc.code_object_offset,
+                    },
+                };
+                let reason = record.snapshot.as_ref().and_then(|state| state.stall_reason.as_ref());
+                let outcome = match record.wave_issued {
+                    None => Outcome::Unknown,
+                    Some(Flag::Number(0) | Flag::Boolean(false)) => {
+                        self.stalled(reason.map_or("", |text| &text.0))
+                    }
+                    Some(_) => self.issued(record.inst_type.as_ref().map_or("", |text| &text.0)),
+                };
+                let dispatch = Some(record.dispatch_id).filter(|&id| id != 0);
+                self.add(dispatch, &kernels, site, outcome, count);
+            }
+        }
+        Ok(())
     }
 
     /// Counts a `pc_sampling_host_trap.csv` or `pc_sampling_stochastic.csv` of `rocprofv3`.
     /// After an error, the rows before it stay counted.
-    pub(crate) fn add_csv(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
+    fn add_csv(&mut self, path: &Path, kernels: &KernelTrace) -> Result<()> {
         let mut file = CsvFile::open(path, "Dispatch_Id")?;
         let (dispatch, instruction) = (file.require("Dispatch_Id")?, file.require("Instruction")?);
         let (source, time) =
@@ -178,7 +214,7 @@ impl Counter {
             let dispatch = Some(row.integer(dispatch)?).filter(|&id| id != 0);
             let source = self.texts.index(&row.text(source));
             let instruction = self.texts.index(&row.text(instruction));
-            self.add(dispatch, kernels, Site::Listed { source, instruction }, outcome);
+            self.add(dispatch, kernels, Site::Listed { source, instruction }, outcome, 1);
             if during_trace != Some(true)
                 && let (Some(span), Some(column)) = (&kernels.span, time)
                 && let Ok(Some(time)) = row.number(column)
@@ -197,29 +233,38 @@ impl Counter {
     }
 
     fn outcome(&mut self, row: Row<'_>, [issued, kind, reason]: [usize; 3]) -> Result<Outcome> {
-        let mut name = |column: usize, prefix: &str| {
-            let text = row.text(column);
-            self.texts.index(text.rsplit(prefix).next().unwrap_or_default())
-        };
         match row.bytes(issued) {
-            b"0" | b"0.0" | b"FALSE" | b"False" | b"false" => {
-                Ok(Outcome::Stalled(name(reason, "_NOT_ISSUED_REASON_")))
-            }
-            b"1" | b"1.0" | b"TRUE" | b"True" | b"true" => {
-                Ok(Outcome::Issued(name(kind, "_INSTRUCTION_TYPE_")))
-            }
+            b"0" | b"0.0" | b"FALSE" | b"False" | b"false" => Ok(self.stalled(&row.text(reason))),
+            b"1" | b"1.0" | b"TRUE" | b"True" | b"true" => Ok(self.issued(&row.text(kind))),
             _ => Err(row.cell_error(issued, "which is neither 0 nor 1")),
         }
     }
 
-    fn add(&mut self, dispatch: Option<u64>, kernels: &KernelTrace, site: Site, outcome: Outcome) {
+    fn stalled(&mut self, reason: &str) -> Outcome {
+        Outcome::Stalled(
+            self.texts.index(reason.rsplit("_NOT_ISSUED_REASON_").next().unwrap_or(reason)),
+        )
+    }
+
+    fn issued(&mut self, kind: &str) -> Outcome {
+        Outcome::Issued(self.texts.index(kind.rsplit("_INSTRUCTION_TYPE_").next().unwrap_or(kind)))
+    }
+
+    fn add(
+        &mut self,
+        dispatch: Option<u64>,
+        kernels: &KernelTrace,
+        site: Site,
+        outcome: Outcome,
+        samples: u64,
+    ) {
         let kernel = dispatch.and_then(|id| kernels.kernel(id)).map(|name| self.texts.index(name));
         let owner = match (dispatch, kernel) {
             (_, Some(kernel)) if self.grouping == Grouping::Kernel => Owner::Kernel(kernel),
             (Some(id), _) => Owner::Dispatch(id, kernel),
             (None, _) => Owner::Nobody,
         };
-        self.unmatched += u64::from(dispatch.is_none());
+        self.unmatched += if dispatch.is_none() { samples } else { 0 };
         let size = self.cells.len() + self.owners.0.len() + self.sites.0.len();
         let has_room = size < MAX_ENTRIES;
         let numbers = self.owners.number(owner, has_room).zip(self.sites.number(site, has_room));
@@ -228,7 +273,7 @@ impl Counter {
             Some(cell) => self.cells.get_mut(&cell),
             None => None,
         };
-        *count.unwrap_or_else(|| self.unlisted.entry(outcome).or_default()) += 1;
+        *count.unwrap_or_else(|| self.unlisted.entry(outcome).or_default()) += samples;
     }
 
     pub(super) fn warn(&mut self, warning: impl Display) {

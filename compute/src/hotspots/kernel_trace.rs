@@ -20,7 +20,15 @@ impl KernelTrace {
     /// The trace that `rocprofv3` wrote beside this sample file, if it is there.
     pub(crate) fn beside(samples: &Path) -> Option<PathBuf> {
         let (prefix, _) = samples.file_name()?.to_str()?.rsplit_once("pc_sampling_")?;
-        Some(samples.with_file_name(format!("{prefix}kernel_trace.csv"))).filter(|p| p.is_file())
+        let names = ["csv", "csv.gz"].map(|ending| format!("{prefix}kernel_trace.{ending}"));
+        names.iter().map(|name| samples.with_file_name(name)).find(|path| path.is_file())
+    }
+
+    /// A trace of these dispatches and their kernels.
+    pub(super) fn of<'a>(dispatches: impl Iterator<Item = (u64, &'a str)>) -> Self {
+        let mut distinct: HashMap<&str, Arc<str>> = HashMap::default();
+        let shared = |(id, name)| (id, distinct.entry(name).or_insert_with(|| name.into()).clone());
+        Self { names: dispatches.map(shared).collect(), span: None }
     }
 
     /// The trace at `path`, or an empty one.

@@ -2,6 +2,7 @@
 //! table 21.1.
 
 mod counter;
+mod json;
 mod kernel_trace;
 mod ranking;
 mod raw;
@@ -12,6 +13,7 @@ use std::path::PathBuf;
 
 pub(crate) use counter::Counter;
 pub use counter::Grouping;
+pub(crate) use json::{SampleFile, is_json};
 pub(crate) use kernel_trace::KernelTrace;
 pub use raw::RawBuffer;
 pub use report::Report;
@@ -22,7 +24,7 @@ use crate::{Error, Result};
 #[derive(Debug)]
 pub struct Options {
     pub file: PathBuf,
-    /// `None` for a CSV file of `rocprofv3`.
+    /// `None` for a CSV or JSON file of `rocprofv3`.
     pub raw: Option<RawBuffer>,
     /// By default, the one beside `file`.
     pub kernel_trace: Option<PathBuf>,
@@ -42,10 +44,11 @@ pub fn rank(options: &Options) -> Result<Report> {
             raw.protect([file.as_path()].into_iter().chain(trace.as_deref()))?;
             raw.count(file, &kernels, &mut counter)
         }
-        None => counter.add_csv(file, &kernels),
+        None => counter.add_file(file, &kernels),
     };
     let report = counter.report(options.top);
-    let may_be_raw = raw.is_none() && file.extension() != Some("csv".as_ref()) && file.is_file();
+    let is_text = file.extension().is_some_and(|end| end == "csv" || end == "json" || end == "gz");
+    let may_be_raw = raw.is_none() && !is_text && file.is_file();
     match outcome {
         Ok(()) => Ok(report),
         Err(error) if report.sample_count() > 0 => Ok(Report { damage: Some(error), ..report }),

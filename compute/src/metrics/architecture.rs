@@ -44,40 +44,42 @@ pub(crate) struct Instinct {
     names: &'static [&'static str],
     /// Whether it counts instructions by type and precision.
     pub counts_instruction_mix: bool,
+    /// Of its main products; `None` if a GPU is a single die.
+    pub compute_units_per_die: Option<u32>,
     /// Each matrix format, with its peak operations per cycle and compute unit.
     matrix_peaks: &'static [(&'static str, u32)],
+    /// The line of the vector L1 cache, which is also what it requests of the L2 cache.
     pub l1_access_bytes: u32,
     pub l2_request_bytes: u32,
     pub l2_channel_bytes_per_cycle: u32,
-    /// Table 2.1 and the roofline count memory traffic differently, as AMD's panels do.
-    pub speed_of_light_fabric: Fabric,
-    roofline_fabric: Fabric,
+    pub fabric: Fabric,
 }
 
 const INSTINCT: [Instinct; 4] = [
     Instinct {
         names: &["gfx908"],
         counts_instruction_mix: false,
+        compute_units_per_die: None,
         matrix_peaks: &[("BF16", 512), ("F16", 1024), ("F32", 256), ("F64", 256), ("I8", 1024)],
         l1_access_bytes: 64,
         l2_request_bytes: 64,
         l2_channel_bytes_per_cycle: 64,
-        speed_of_light_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::Two },
-        roofline_fabric: Fabric { prefix: "TCC_EA", reads: ReadSizes::Two },
+        fabric: Fabric { prefix: "TCC_EA", reads: ReadSizes::Two },
     },
     Instinct {
         names: &["gfx90a"],
         counts_instruction_mix: true,
+        compute_units_per_die: None,
         matrix_peaks: &[("BF16", 1024), ("F16", 1024), ("F32", 256), ("F64", 256), ("I8", 1024)],
         l1_access_bytes: 64,
         l2_request_bytes: 128,
         l2_channel_bytes_per_cycle: 64,
-        speed_of_light_fabric: Fabric { prefix: "TCC_EA", reads: ReadSizes::Two },
-        roofline_fabric: Fabric { prefix: "TCC_EA", reads: ReadSizes::Two },
+        fabric: Fabric { prefix: "TCC_EA", reads: ReadSizes::Two },
     },
     Instinct {
         names: &["gfx942", "gfx940", "gfx941"],
         counts_instruction_mix: true,
+        compute_units_per_die: Some(38),
         matrix_peaks: &[
             ("F8", 4096),
             ("BF16", 2048),
@@ -89,27 +91,25 @@ const INSTINCT: [Instinct; 4] = [
         l1_access_bytes: 128,
         l2_request_bytes: 128,
         l2_channel_bytes_per_cycle: 128,
-        speed_of_light_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::WithBubble },
-        roofline_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::WithBubble },
+        fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::WithBubble },
     },
     Instinct {
         names: &["gfx950"],
         counts_instruction_mix: true,
+        compute_units_per_die: Some(32),
         matrix_peaks: &[
             ("F8", 8192),
             ("BF16", 4096),
             ("F16", 4096),
             ("F32", 256),
             ("F64", 128),
-            // Probably meant as 16384, but this is the figure that AMD's panel reports.
-            ("F6F4", 16834),
+            ("F6F4", 16384),
             ("I8", 8192),
         ],
         l1_access_bytes: 128,
         l2_request_bytes: 128,
         l2_channel_bytes_per_cycle: 128,
-        speed_of_light_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::WithBubble },
-        roofline_fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::Counted },
+        fabric: Fabric { prefix: "TCC_EA0", reads: ReadSizes::Counted },
     },
 ];
 
@@ -223,7 +223,7 @@ impl Instinct {
         let mut matrix: Vec<Rate> = self.matrix_rates().collect();
         let order = ["F64", "F32", "F16", "BF16", "F8", "F6F4", "I8"].map(|f| format!("MFMA {f}"));
         matrix.sort_by_key(|rate| order.iter().position(|label| *label == rate.label));
-        let fabric = self.roofline_fabric;
+        let fabric = self.fabric;
         let memory = [
             (
                 ("HBM", "HBM Bandwidth", "between the L2 cache and memory"),
@@ -232,12 +232,12 @@ impl Instinct {
             ),
             (
                 ("L2", "L2 Cache Bandwidth", "requested of the L2 cache"),
-                format!("64 * {L2_REQUESTS}"),
+                format!("{} * {L2_REQUESTS}", self.l1_access_bytes),
                 peak(self.l2_request_bytes, "total_l2_chan"),
             ),
             (
                 ("L1", "L1 Cache Bandwidth", "requested of the vector L1 caches"),
-                format!("64 * {L1_ACCESSES}"),
+                format!("{} * {L1_ACCESSES}", self.l1_access_bytes),
                 peak(self.l1_access_bytes, "cu_per_gpu"),
             ),
             (

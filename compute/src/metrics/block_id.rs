@@ -5,6 +5,28 @@ use std::str::FromStr;
 
 use crate::{Error, Result};
 
+/// The names that AMD's tool has for its panels.
+const PANEL_ALIASES: [(&str, u32); 18] = [
+    ("topstats", 0),
+    ("sysinfo", 1),
+    ("sol", 2),
+    ("memchart", 3),
+    ("roof", 4),
+    ("cpc", 5),
+    ("spi", 6),
+    ("wavefront", 7),
+    ("cu_ins", 10),
+    ("cu_pipe", 11),
+    ("lds", 12),
+    ("ins_cache", 13),
+    ("sl1d", 14),
+    ("tatd", 15),
+    ("vl1d", 16),
+    ("l2", 17),
+    ("l2_per_channel", 18),
+    ("pc_sampling", 21),
+];
+
 /// A panel (`4`), a table (`4.1`) or a metric (`4.1.9`), as given to `-b`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct BlockId {
@@ -19,13 +41,18 @@ impl BlockId {
         self.panel
     }
 
-    pub(super) fn of_panel(panel: u32) -> Self {
+    pub(crate) fn of_panel(panel: u32) -> Self {
         Self { panel, table: None, metric: None }
     }
 
     /// This table's metric at `position`.
     pub(super) fn with_metric(self, position: u32) -> Self {
         Self { metric: Some(position), ..self }
+    }
+
+    /// The table that this metric is part of; a table or panel stays as it is.
+    pub(crate) fn whole_table(self) -> Self {
+        Self { metric: None, ..self }
     }
 
     pub(super) fn metric(self) -> Option<u32> {
@@ -49,6 +76,9 @@ impl FromStr for BlockId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        if let Some(&(_, panel)) = PANEL_ALIASES.iter().find(|alias| alias.0 == text.trim()) {
+            return Ok(Self::of_panel(panel));
+        }
         let numbers: Option<Vec<u32>> = text.trim().split('.').map(|n| n.parse().ok()).collect();
         match numbers.as_deref() {
             Some(&[panel, ref rest @ ..]) if rest.len() <= 2 => {

@@ -4,6 +4,7 @@ use super::architecture::{
     self, INTEGER_OPERATIONS, INTENSITY_LEVELS, Instinct, L1_ACCESSES, L2_REQUESTS, LDS_CYCLES,
     Rate, TIME, WorkKind, lds_bytes, peak, vector_operations,
 };
+use super::formula::{WAVES_PER_CYCLE, active_compute_units, percent_of_peak};
 use super::panel::{
     Content, Metric, MetricTable, PC_SAMPLING_PANEL, Panel, ROOFLINE_PANEL, TableSpec,
 };
@@ -45,7 +46,7 @@ fn table(columns: &[&str], metrics: Vec<Metric>) -> Content {
 
 fn metric(name: &str, description: &str, cells: &[&str]) -> Metric {
     let cells = cells.iter().map(|&cell| (cell.into(), Place::default())).collect();
-    Metric { name: name.into(), description: description.into(), level: None, cells }
+    Metric { name: name.into(), description: description.into(), level: None, cells: Ok(cells) }
 }
 
 fn roofline(rates: &[Rate]) -> Panel {
@@ -82,24 +83,23 @@ fn roofline(rates: &[Rate]) -> Panel {
     panel(ROOFLINE_PANEL, "Roofline", tables)
 }
 
-/// A row of table 2.1: the mean of a value per dispatch, against its peak.
-fn mean(name: &str, description: &str, per_dispatch: &str, unit: &str, peak: &str) -> Metric {
-    let value = format!("AVG({per_dispatch})");
-    metric(name, description, &[&value, unit, peak, &format!("100 * {value} / ({peak})")])
+/// A row of table 2.1: a value over all chosen dispatches, against its peak.
+fn row(name: &str, description: &str, value: &str, unit: &str, peak: &str) -> Metric {
+    metric(name, description, &[value, unit, peak, &percent_of_peak(value, peak)])
+}
+
+/// A ratio of totals, so that a dispatch weighs as much as its share of the divisor.
+fn ratio(dividend: &str, divisor: &str) -> String {
+    format!("SUM({dividend}) / SUM({divisor}) if SUM({divisor}) != 0 else None")
 }
 
 fn throughput(name: &str, description: &str, work: &str, unit: &str, peak: &str) -> Metric {
-    mean(name, description, &format!("({work}) / {TIME}"), unit, peak)
-}
-
-/// A ratio that leaves out the dispatches whose divisor is 0.
-fn ratio(dividend: &str, divisor: &str) -> String {
-    format!("({dividend}) / ({divisor}) if ({divisor}) != 0 else None")
+    row(name, description, &ratio(work, TIME), unit, peak)
 }
 
 fn hit_rate(name: &str, cache: &str, hits: &str, misses: &str) -> Metric {
     let rate = ratio(&format!("100 * {hits}"), &format!("{hits} + {misses}"));
-    mean(name, &format!("The share of requests that the {cache} served."), &rate, "Pct", "100")
+    row(name, &format!("The share of requests that the {cache} served."), &rate, "Pct", "100")
 }
 
 fn speed_of_light(gpu: &Instinct) -> Panel {
@@ -134,7 +134,13 @@ fn compute_metrics(gpu: &Instinct) -> Vec<Metric> {
         throughput(&rate.name, &rate.description, work, rate.kind.unit(), &rate.nominal_ceiling)
     }));
     let about = "An estimate of how many compute units had work.";
-    metrics.push(mean("Active CUs", about, "$numActiveCUs", "CUs", "$cu_per_gpu"));
+    metrics.push(row(
+        "Active CUs",
+        about,
+        &active_compute_units(WAVES_PER_CYCLE),
+        "CUs",
+        "$cu_per_gpu",
+    ));
     let pipelines = [
         ("SALU", "scalar units", "SQ_ACTIVE_INST_SCA"),
         ("VALU", "vector units", "SQ_ACTIVE_INST_VALU"),
@@ -143,33 +149,33 @@ fn compute_metrics(gpu: &Instinct) -> Vec<Metric> {
         ("Branch", "branch units", if_counted("SQ_ACTIVE_INST_MISC")),
     ];
     metrics.extend(pipelines.map(|(name, units, busy)| {
-        mean(
+        row(
             &format!("{name} Utilization"),
             &format!("The share of the kernel's cycles in which the {units} were busy."),
-            &format!("100 * ({busy}) / ({CYCLES} * $cu_per_gpu)"),
+            &ratio(&format!("100 * ({busy})"), &format!("{CYCLES} * $cu_per_gpu")),
             "Pct",
             "100",
         )
     }));
-    let occupancy = mean(
+    let occupancy = row(
         "Wavefront Occupancy",
         "Waves resident on the GPU, averaged over the kernel's cycles.",
-        &format!("SQ_ACCUM_PREV_HIRES / {CYCLES}"),
+        &ratio("SQ_ACCUM_PREV_HIRES", CYCLES),
         "Wavefronts",
         "$max_waves_per_cu * $cu_per_gpu",
     );
     metrics.extend([
-        mean(
+        row(
             "VALU Active Threads",
             "Lanes at work per vector instruction; divergent branches lower it.",
             &ratio("SQ_THREAD_CYCLES_VALU", "SQ_ACTIVE_INST_VALU"),
             "Threads",
             "$wave_size",
         ),
-        mean(
+        row(
             "IPC",
             "Instructions per busy cycle of a compute unit.",
-            "SQ_INSTS / SQ_BUSY_CU_CYCLES",
+            &ratio("SQ_INSTS", "SQ_BUSY_CU_CYCLES"),
             "Instr/cycle",
             "5",
         ),
@@ -182,10 +188,10 @@ fn memory_metrics(gpu: &Instinct) -> Vec<Metric> {
     let bandwidth = |name: &str, route: &str, bytes: &str, peak: &str| {
         throughput(name, &format!("Bytes per second {route}."), bytes, "GB/s", peak)
     };
-    let fabric = gpu.speed_of_light_fabric;
+    let fabric = gpu.fabric;
     let fabric_latency = |direction: &str, request: &str| {
         let counter = format!("{}_{request}", fabric.prefix);
-        mean(
+        row(
             &format!("L2-Fabric {direction} Latency"),
             "Cycles from the L2 cache's request to memory's answer.",
             &ratio(&format!("{counter}_LEVEL_sum"), &format!("{counter}_sum")),
@@ -193,10 +199,10 @@ fn memory_metrics(gpu: &Instinct) -> Vec<Metric> {
             NONE,
         )
     };
-    let fetch_latency = mean(
+    let fetch_latency = row(
         "L1I Fetch Latency",
         "Cycles that an instruction fetch takes.",
-        "SQ_ACCUM_PREV_HIRES / SQ_IFETCH",
+        &ratio("SQ_ACCUM_PREV_HIRES", "SQ_IFETCH"),
         "Cycles",
         NONE,
     );
@@ -208,14 +214,14 @@ fn memory_metrics(gpu: &Instinct) -> Vec<Metric> {
             &lds_bytes(),
             &peak(128, "cu_per_gpu"),
         ),
-        mean(
+        row(
             "LDS Bank Conflicts/Access",
             "Cycles lost to bank conflicts per useful cycle of the local data share.",
             &ratio("SQ_LDS_BANK_CONFLICT", LDS_CYCLES),
             "Conflicts/access",
             "32",
         ),
-        mean(
+        row(
             "vL1D Cache Hit Rate",
             "The share of vector L1 accesses that did not go on to the L2 cache.",
             &format!("100 - ({})", ratio(&format!("100 * {L2_REQUESTS}"), L1_ACCESSES)),

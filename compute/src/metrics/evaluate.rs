@@ -11,8 +11,13 @@ use super::formula::{Aggregate, Graph, Node, NodeId, Operator};
 pub(crate) struct Inputs<'a> {
     pub graph: &'a Graph,
     pub columns: &'a [Option<Vec<f64>>],
+    /// The positions, rising, of the columns that some dispatches lack.
+    pub columns_with_gaps: &'a [usize],
     pub variables: &'a [f64],
 }
+
+/// `NOISE_CLAMP` hides no more than this share of its second argument without saying so.
+const NOISE: f64 = 0.01;
 
 #[derive(Clone)]
 enum Value<'a> {
@@ -41,21 +46,44 @@ pub(crate) struct Evaluator<'a> {
     /// The chosen dispatches' rows, rising.
     rows: &'a [usize],
     known: HashMap<NodeId, Value<'a>>,
+    /// Whether `NOISE_CLAMP` has made 0 of a difference that is too large to be noise.
+    pub has_clamped: bool,
 }
 
 impl<'a> Evaluator<'a> {
     pub(crate) fn new(inputs: &'a Inputs<'a>, rows: &'a [usize]) -> Self {
-        Self { inputs, rows, known: HashMap::default() }
+        Self { inputs, rows, known: HashMap::default(), has_clamped: false }
     }
 
-    /// The value of a formula that is not per dispatch; NaN if it has none.
+    /// The value of a formula that is not per dispatch; NaN if it has none. Dispatches that lack
+    /// any of its columns are left out of all its parts, so that both totals of a ratio cover the
+    /// same dispatches.
     pub(crate) fn number(&mut self, id: NodeId) -> f64 {
+        let Inputs { graph, columns, columns_with_gaps, .. } = *self.inputs;
+        let mut gapped =
+            if columns_with_gaps.is_empty() { Vec::new() } else { graph.columns_of(id) };
+        gapped.retain(|position| columns_with_gaps.binary_search(position).is_ok());
+        if gapped.is_empty() {
+            return self.single(id);
+        }
+        let mut rows = self.rows.to_vec();
+        for values in gapped.iter().filter_map(|&position| columns[position].as_ref()) {
+            rows.retain(|&row| !values[row].is_nan());
+        }
+        let mut complete = Evaluator::new(self.inputs, &rows);
+        let number = complete.single(id);
+        self.has_clamped |= complete.has_clamped;
+        number
+    }
+
+    fn single(&mut self, id: NodeId) -> f64 {
         self.value(id).values().first().copied().unwrap_or(f64::NAN)
     }
 
     /// Frees the intermediate columns. The cells of one metric share them; few others do.
     pub(crate) fn forget(&mut self) {
         self.known.clear();
+        self.has_clamped = false;
     }
 
     fn value(&mut self, id: NodeId) -> Value<'a> {
@@ -73,15 +101,24 @@ impl<'a> Evaluator<'a> {
                 Some(all) => Value::per_dispatch(self.rows.iter().map(|&row| all[row])),
             },
             Node::Binary(operator, left, right) => {
-                binary(operator, self.value(left), self.value(right))
+                let pair = (self.value(left), self.value(right));
+                if operator == Operator::Clamp {
+                    let excess = each(pair.clone(), |a, b| f64::from(a < -NOISE * b.abs()));
+                    self.has_clamped |= excess.values().contains(&1.0);
+                }
+                binary(operator, pair)
             }
             Node::Aggregate(how, inner) => match self.value(inner) {
                 Value::Missing => Value::Missing,
+                // A number stands for itself in each dispatch, so `SUM($denom)` counts them.
+                Value::Single(one) if how == Aggregate::Sum => {
+                    Value::Single(one * self.rows.len() as f64)
+                }
                 inner => Value::Single(aggregate(how, inner.values())),
             },
             Node::Quantile(inner, fraction) => match self.value(inner) {
                 Value::Missing => Value::Missing,
-                inner => Value::Single(quantile(inner.values(), self.number(fraction))),
+                inner => Value::Single(quantile(inner.values(), self.single(fraction))),
             },
             Node::If { condition, then, otherwise } => {
                 choose([condition, then, otherwise].map(|id| self.value(id)))
@@ -105,8 +142,7 @@ fn choose<'a>(operands: [Value<'a>; 3]) -> Value<'a> {
     }
 }
 
-fn binary<'a>(operator: Operator, left: Value<'a>, right: Value<'a>) -> Value<'a> {
-    let pair = (left, right);
+fn binary<'a>(operator: Operator, pair: (Value<'a>, Value<'a>)) -> Value<'a> {
     let either_nan = |a: f64, b: f64| a.is_nan() || b.is_nan();
     match operator {
         Operator::Add => each(pair, |a, b| a + b),
@@ -133,6 +169,7 @@ fn binary<'a>(operator: Operator, left: Value<'a>, right: Value<'a>) -> Value<'a
             let scale = 10f64.powi(decimals as i32);
             (a * scale).round_ties_even() / scale
         }),
+        Operator::Clamp => each(pair, |a, _| if a < 0.0 { 0.0 } else { a }),
         Operator::Truncate => each(pair, |a, _| a.trunc()),
     }
 }
@@ -190,18 +227,27 @@ mod tests {
 
     use super::*;
 
-    /// Evaluates with X = 1, 2, 4, 9, Z = 0, 0, 2, 3 and no other column.
+    /// Evaluates with X = 1, 2, 4, 9, Z = 0, 0, 2, 3, G = 3, none, 7, none and no other column.
     fn value_of(formula: &str) -> Result<f64, String> {
-        let mut graph = Graph::default();
-        let root = graph.parse(formula, None)?;
+        let definitions = [("twice", "2 * X"), ("total", "SUM($twice)"), ("own", "$own + $own")];
+        let definitions = definitions.iter().map(|&(name, text)| (name.into(), text.into()));
+        let mut graph = Graph::new(Default::default(), definitions.collect());
+        let root = graph.parse(formula, None, &|_| true)?;
         let column = |name: &str| match name {
             "X" => Some(vec![1.0, 2.0, 4.0, 9.0]),
             "Z" => Some(vec![0.0, 0.0, 2.0, 3.0]),
+            "G" => Some(vec![3.0, f64::NAN, 7.0, f64::NAN]),
             _ => None,
         };
+        let gaps = Vec::from_iter(graph.columns.iter().position(|c| c.name == "G"));
         let columns: Vec<_> = graph.columns.iter().map(|c| column(&c.name)).collect();
         let variables = vec![1.0; graph.variables.len()];
-        let inputs = Inputs { graph: &graph, columns: &columns, variables: &variables };
+        let inputs = Inputs {
+            graph: &graph,
+            columns: &columns,
+            columns_with_gaps: &gaps,
+            variables: &variables,
+        };
         Ok(Evaluator::new(&inputs, &[0, 1, 2, 3]).number(root))
     }
 
@@ -221,6 +267,11 @@ mod tests {
             ("TO_INT(-2.7)", -2.0),
             ("MOD(-7, 3) * 10 + MOD(7, -3)", 18.0),
             ("1e3 + .5", 1000.5),
+            ("SUM(NOISE_CLAMP(X - 3, X))", 7.0),
+            ("SUM(X) / SUM($denom)", 4.0),
+            ("SUM(G) / SUM(X)", 2.0),
+            ("SUM(G) / SUM($denom)", 5.0),
+            ("$total + MAX($twice)", 50.0),
         ] {
             assert_eq!(value_of(formula), Ok(expected), "{formula}");
         }
@@ -235,7 +286,9 @@ mod tests {
 
     #[test]
     fn endless_nesting_and_chains_are_refused() {
-        for formula in ["(".repeat(100_000), "-".repeat(100_000), "X+".repeat(100_000)] {
+        for formula in
+            ["(".repeat(100_000), "-".repeat(100_000), "X+".repeat(100_000), "$own".into()]
+        {
             assert!(value_of(&formula).unwrap_err().contains("more than 400"));
         }
     }

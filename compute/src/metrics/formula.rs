@@ -3,25 +3,43 @@
 use foldhash::HashMap;
 
 use crate::scanner::{Parsed, Scanner};
+use crate::workload::format::{ACCUMULATOR, ACCUMULATOR_SUFFIX};
 
 /// The column that stands for `End_Timestamp - Start_Timestamp`, which is subtracted exactly.
 pub(crate) const DURATION: &str = "(duration)";
 
 /// Variables that are shorthand for a formula.
-const DERIVED_VARIABLES: [(&str, &str); 6] = [
+const DERIVED_VARIABLES: [(&str, &str); 5] = [
     ("GRBM_GUI_ACTIVE_PER_XCD", "GRBM_GUI_ACTIVE / $num_xcd"),
     ("GRBM_COUNT_PER_XCD", "GRBM_COUNT / $num_xcd"),
     ("GRBM_SPI_BUSY_PER_XCD", "GRBM_SPI_BUSY / $num_xcd"),
-    (
-        "numActiveCUs",
-        "TO_INT(MIN(ROUND(AVG(4 * SQ_BUSY_CU_CYCLES / $GRBM_GUI_ACTIVE_PER_XCD), 0) \
-         / $max_waves_per_cu * 8 \
-         + MIN(MOD(ROUND(AVG(4 * SQ_BUSY_CU_CYCLES / $GRBM_GUI_ACTIVE_PER_XCD), 0), \
-         $max_waves_per_cu), 8), $cu_per_gpu))",
-    ),
     ("kernelBusyCycles", "ROUND(AVG((End_Timestamp - Start_Timestamp) / 1000 * $max_sclk), 0)"),
     ("hbmBandwidth", "$max_mclk / 1000 * 32 * $num_hbm_channels"),
 ];
+
+/// The formula that each `$name` stands for, beside [`DERIVED_VARIABLES`] or in place of one.
+pub(crate) type Definitions = HashMap<String, String>;
+
+/// What the number of active compute units is estimated from, as a ratio of totals.
+pub(super) const WAVES_PER_CYCLE: &str =
+    "SUM(4 * SQ_BUSY_CU_CYCLES) / SUM($GRBM_GUI_ACTIVE_PER_XCD)";
+/// The same as a mean over dispatches, which the panels of ROCm 7.13 and earlier mean.
+pub(super) const MEAN_WAVES_PER_CYCLE: &str =
+    "AVG(4 * SQ_BUSY_CU_CYCLES / $GRBM_GUI_ACTIVE_PER_XCD)";
+
+/// The formula of `$numActiveCUs`.
+pub(super) fn active_compute_units(waves_per_cycle: &str) -> String {
+    let waves = format!("ROUND({waves_per_cycle}, 0)");
+    format!(
+        "TO_INT(MIN({waves} / $max_waves_per_cu * 8 + MIN(MOD({waves}, $max_waves_per_cu), 8), \
+         $cu_per_gpu))"
+    )
+}
+
+/// A formula that is empty where the peak is unknown.
+pub(super) fn percent_of_peak(value: &str, peak: &str) -> String {
+    format!("100 * ({value}) / ({peak}) if ({peak}) > 0 else None")
+}
 
 /// What counts are divided by: the meaning of `$denom`.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -85,6 +103,20 @@ pub(crate) enum Node {
     },
 }
 
+impl Node {
+    fn operands(self) -> impl Iterator<Item = NodeId> {
+        let operands = match self {
+            Self::Number(_) | Self::Column(_) | Self::Variable(_) => [None; 3],
+            Self::Aggregate(_, inner) => [Some(inner), None, None],
+            Self::Binary(_, left, right) | Self::Quantile(left, right) => {
+                [Some(left), Some(right), None]
+            }
+            Self::If { condition, then, otherwise } => [condition, then, otherwise].map(Some),
+        };
+        operands.into_iter().flatten()
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Operator {
     Add,
@@ -101,6 +133,8 @@ pub(crate) enum Operator {
     Larger,
     Remainder,
     Round,
+    /// Makes a negative difference 0. The second operand tells how large it is in proportion.
+    Clamp,
     /// Ignores its second operand.
     Truncate,
 }
@@ -139,22 +173,50 @@ pub(crate) struct Graph {
     pub columns: Vec<ColumnName>,
     pub variables: Vec<String>,
     normal_unit: NormalUnit,
+    definitions: Definitions,
+    /// The variables whose formulas have been parsed.
+    expanded: HashMap<String, NodeId>,
     entries: Vec<Entry>,
     ids: HashMap<Node, NodeId>,
     column_positions: HashMap<ColumnName, usize>,
 }
 
 impl Graph {
-    pub(crate) fn new(normal_unit: NormalUnit) -> Self {
-        Self { normal_unit, ..Self::default() }
+    pub(crate) fn new(normal_unit: NormalUnit, definitions: Definitions) -> Self {
+        Self { normal_unit, definitions, ..Self::default() }
     }
 
-    /// Adds a formula whose columns are those of `level`'s pass, or of `pmc_perf.csv`.
-    pub(crate) fn parse(&mut self, formula: &str, level: Option<&str>) -> Parsed<NodeId> {
-        let mut parser = Parser { graph: self, scanner: Scanner::new(formula, "#"), level };
-        let root = parser.conditional(0)?;
-        parser.scanner.expect_end()?;
-        Ok(root)
+    /// Adds a formula whose columns are those of `level`'s pass, or of any. `is_variable` tells
+    /// which variables the workload has. A formula with a fault adds nothing.
+    pub(crate) fn parse(
+        &mut self,
+        formula: &str,
+        level: Option<&str>,
+        is_variable: &dyn Fn(&str) -> bool,
+    ) -> Parsed<NodeId> {
+        let (entries, columns, variables) =
+            (self.entries.len(), self.columns.len(), self.variables.len());
+        let scanner = Scanner::new(formula, "#");
+        Parser { graph: self, scanner, level, is_variable }.whole(0).inspect_err(|_| {
+            self.entries.drain(entries..).for_each(|entry| _ = self.ids.remove(&entry.node));
+            self.columns.drain(columns..).for_each(|c| _ = self.column_positions.remove(&c));
+            self.variables.truncate(variables);
+            self.expanded.clear();
+        })
+    }
+
+    /// The positions of the columns that a formula reads.
+    pub(crate) fn columns_of(&self, root: NodeId) -> Vec<usize> {
+        let (mut pending, mut seen) = (vec![root], foldhash::HashSet::default());
+        let mut columns = Vec::new();
+        while let Some(id) = pending.pop() {
+            match self.node(id) {
+                _ if !seen.insert(id) => {}
+                Node::Column(position) => columns.push(position),
+                node => pending.extend(node.operands()),
+            }
+        }
+        columns
     }
 
     pub(crate) fn node(&self, id: NodeId) -> Node {
@@ -174,17 +236,11 @@ impl Graph {
         if let Some(&id) = self.ids.get(&node) {
             return id;
         }
-        let operands: &[NodeId] = match node {
-            Node::Number(_) | Node::Column(_) | Node::Variable(_) => &[],
-            Node::Aggregate(_, inner) => &[inner],
-            Node::Binary(_, left, right) | Node::Quantile(left, right) => &[left, right],
-            Node::If { condition, then, otherwise } => &[condition, then, otherwise],
-        };
-        let depth = operands.iter().map(|id| self.entries[id.0 as usize].depth + 1).max();
+        let depth = node.operands().map(|id| self.entries[id.0 as usize].depth + 1).max();
         let per_dispatch = match node {
             Node::Column(_) => true,
             Node::Aggregate(..) | Node::Quantile(..) => false,
-            _ => operands.iter().any(|&id| self.is_per_dispatch(id)),
+            _ => node.operands().any(|id| self.is_per_dispatch(id)),
         };
         let id = NodeId(self.entries.len() as u32);
         self.entries.push(Entry { node, depth: depth.unwrap_or(0), per_dispatch });
@@ -193,7 +249,10 @@ impl Graph {
     }
 
     fn column(&mut self, level: Option<&str>, name: String) -> NodeId {
-        let column = ColumnName { level: level.map(String::from), name };
+        let column = match name.strip_suffix(ACCUMULATOR_SUFFIX) {
+            Some(level) => ColumnName { level: Some(level.into()), name: ACCUMULATOR.into() },
+            None => ColumnName { level: level.map(String::from), name },
+        };
         let position = *self.column_positions.entry(column).or_insert_with_key(|column| {
             self.columns.push(column.clone());
             self.columns.len() - 1
@@ -210,9 +269,22 @@ struct Parser<'a> {
     graph: &'a mut Graph,
     scanner: Scanner<'a>,
     level: Option<&'a str>,
+    is_variable: &'a dyn Fn(&str) -> bool,
 }
 
 impl Parser<'_> {
+    fn whole(mut self, depth: usize) -> Parsed<NodeId> {
+        let root = self.conditional(depth)?;
+        self.scanner.expect_end()?;
+        Ok(root)
+    }
+
+    /// Parses the formula that a variable stands for.
+    fn expand(&mut self, formula: &str, level: Option<&str>, depth: usize) -> Parsed<NodeId> {
+        let scanner = Scanner::new(formula, "#");
+        Parser { graph: self.graph, scanner, level, is_variable: self.is_variable }.whole(depth)
+    }
+
     fn add(&mut self, node: Node) -> Parsed<NodeId> {
         let id = self.graph.add(node);
         self.scanner.deeper(self.graph.entries[id.0 as usize].depth)?;
@@ -265,7 +337,7 @@ impl Parser<'_> {
             return Err(self.scanner.error("expected a number, a counter, a $variable or `(`"));
         };
         if is_variable {
-            self.variable(name)
+            self.variable(name, depth)
         } else if name == "None" {
             Ok(self.graph.number(f64::NAN))
         } else if self.scanner.eat("(") {
@@ -279,12 +351,26 @@ impl Parser<'_> {
         }
     }
 
-    fn variable(&mut self, name: &str) -> Parsed<NodeId> {
+    fn variable(&mut self, name: &str, depth: usize) -> Parsed<NodeId> {
         if name == "denom" {
-            return self.graph.parse(self.graph.normal_unit.divisor(), self.level);
+            return self.expand(self.graph.normal_unit.divisor(), self.level, depth);
         }
-        if let Some((_, formula)) = DERIVED_VARIABLES.iter().find(|known| known.0 == name) {
-            return self.graph.parse(formula, None);
+        if let Some(&id) = self.graph.expanded.get(name) {
+            return Ok(id);
+        }
+        let derived = || DERIVED_VARIABLES.iter().find(|known| known.0 == name).map(|k| k.1.into());
+        if let Some(formula) = self.graph.definitions.get(name).cloned().or_else(derived) {
+            // Only the innermost variable is named, since one that uses itself nests to the limit.
+            let explain = |problem: String| match problem.starts_with("in $") {
+                true => problem,
+                false => format!("in ${name}: {problem}"),
+            };
+            let id = self.expand(&formula, None, depth).map_err(explain)?;
+            self.graph.expanded.insert(name.into(), id);
+            return Ok(id);
+        }
+        if !(self.is_variable)(name) {
+            return Err(format!("unknown variable ${name}"));
         }
         let variables = &mut self.graph.variables;
         let position = variables.iter().position(|known| known == name).unwrap_or_else(|| {
@@ -310,12 +396,13 @@ impl Parser<'_> {
             ("MIN", Some(second)) => Node::Binary(Operator::Smaller, first, second),
             ("MAX", Some(second)) => Node::Binary(Operator::Larger, first, second),
             ("MOD", Some(second)) => Node::Binary(Operator::Remainder, first, second),
+            ("NOISE_CLAMP", Some(second)) => Node::Binary(Operator::Clamp, first, second),
             ("ROUND", Some(second)) => Node::Binary(Operator::Round, first, second),
             _ => {
                 return Err(self.scanner.error(format!(
                     "{function} is not a function, or has the wrong arguments (there are AVG(x), \
                      SUM(x), MIN(x), MAX(x), MEDIAN(x), STD(x), TO_INT(x), MIN(a, b), MAX(a, b), \
-                     MOD(a, b), ROUND(x, n) and QUANTILE(x, q))"
+                     MOD(a, b), NOISE_CLAMP(a, b), ROUND(x, n) and QUANTILE(x, q))"
                 )));
             }
         };

@@ -1,11 +1,14 @@
 //! Panels, their tables and metrics, and what a choice among them needs.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::architecture::Instinct;
-use super::formula::{DURATION, NormalUnit};
-use super::program::Program;
+use super::formula::{
+    DURATION, Definitions, MEAN_WAVES_PER_CYCLE, NormalUnit, active_compute_units,
+};
+use super::panel_file::{Fault, PanelFiles};
+use super::program::{Program, Variables};
 use super::{BlockId, built_in, panel_file};
 use crate::counters::Needs;
 use crate::table::{Align, Table};
@@ -61,8 +64,8 @@ pub(crate) struct Metric {
     pub description: String,
     /// The level counter from whose pass the columns are read.
     pub level: Option<String>,
-    /// The formula or text of each column after the first.
-    pub cells: Vec<(String, Place)>,
+    /// The formula or text of each column after the first, or why these cannot be read.
+    pub cells: Result<Vec<(String, Place)>>,
 }
 
 /// A table that was asked for, whole or in part.
@@ -77,7 +80,19 @@ pub(crate) struct Chosen<'a> {
 pub struct Panels {
     architecture: String,
     panels: BTreeMap<u32, Panel>,
+    definitions: Definitions,
+    faults: Vec<Fault>,
     has_files: bool,
+}
+
+impl MetricTable {
+    /// A name or formula in the `index`-th repetition.
+    pub(super) fn fill(&self, text: &str, index: u32) -> String {
+        match &self.repeat {
+            Some(repeat) => text.replace(&repeat.placeholder, &index.to_string()),
+            None => text.into(),
+        }
+    }
 }
 
 impl TableSpec {
@@ -100,7 +115,7 @@ impl Chosen<'_> {
 impl Panels {
     /// Only the built-in panels, for an architecture such as `gfx942` or `sm_90`.
     pub fn built_in(architecture: &str) -> Result<Self> {
-        Self::assemble(architecture, Vec::new(), false)
+        Self::assemble(architecture, PanelFiles::default(), false)
     }
 
     /// The built-in panels and those in `config_dir`, the folder that holds `gfx942/` and its
@@ -108,12 +123,12 @@ impl Panels {
     /// installation, if there is one, supplies the panels that are not built in.
     pub fn load(architecture: &str, config_dir: Option<&Path>) -> Result<Self> {
         let Some(config_dir) = config_dir else {
-            let installed = rocm::find(INSTALLED_PANELS).map(|folder| folder.join(architecture));
+            let installed = rocm::find(INSTALLED_PANELS).map(|all| folder_of(&all, architecture));
             let files =
                 installed.filter(|folder| folder.is_dir()).map(|f| panel_file::load_all(&f));
             return Self::assemble(architecture, files.transpose()?.unwrap_or_default(), false);
         };
-        let folder = config_dir.join(architecture);
+        let folder = folder_of(config_dir, architecture);
         if folder.is_dir() {
             Self::assemble(architecture, panel_file::load_all(&folder)?, true)
         } else if architecture.starts_with("sm_") && config_dir.is_dir() {
@@ -125,8 +140,9 @@ impl Panels {
         }
     }
 
-    fn assemble(architecture: &str, files: Vec<Panel>, files_win: bool) -> Result<Self> {
-        let has_files = !files.is_empty();
+    fn assemble(architecture: &str, files: PanelFiles, files_win: bool) -> Result<Self> {
+        let PanelFiles { panels: files, mut definitions, mut faults } = files;
+        let has_files = !files.is_empty() || !faults.is_empty();
         let mut own = built_in::metric_panels(architecture).unwrap_or_default();
         if own.is_empty() && !has_files {
             return Err(Error::new(format!(
@@ -135,9 +151,14 @@ impl Panels {
             )));
         }
         own.extend(built_in::common_panels());
+        let is_replaced = |id: BlockId| !files_win && own.iter().any(|p| p.number == id.panel());
+        faults.retain(|fault| !fault.block.is_some_and(is_replaced));
+        definitions
+            .entry("numActiveCUs".into())
+            .or_insert_with(|| active_compute_units(MEAN_WAVES_PER_CYCLE));
         let (losers, winners) = if files_win { (own, files) } else { (files, own) };
         let panels = losers.into_iter().chain(winners).map(|panel| (panel.number, panel)).collect();
-        Ok(Self { architecture: architecture.into(), panels, has_files })
+        Ok(Self { architecture: architecture.into(), panels, definitions, faults, has_files })
     }
 
     /// The panels, tables and metrics of `blocks`, or all for none, in order. A table with a row
@@ -170,8 +191,7 @@ impl Panels {
     /// The counters that `blocks` need under any normal unit; no blocks means all.
     /// `l2_channels` is the device's total, for the tables that have a row per channel.
     pub fn needs(&self, blocks: &[BlockId], l2_channels: u32) -> Result<Needs> {
-        let variable =
-            |name: &str| Some(if name == "total_l2_chan" { l2_channels.into() } else { f64::NAN });
+        let variable = |name: &str| without_workload(name, l2_channels);
         let mut needs = Needs::default();
         for unit in [NormalUnit::PerWave, NormalUnit::PerCycle] {
             let chosen = self.choose(blocks)?;
@@ -179,7 +199,7 @@ impl Panels {
             let integer_work = Instinct::named(&self.architecture)
                 .filter(|_| chosen.iter().any(Chosen::is_whole_roofline_table))
                 .and_then(|instinct| instinct.integer_rate().work);
-            let mut program = Program::compile(chosen, unit, &variable)?;
+            let mut program = Program::compile(chosen, unit, &self.definitions, &variable)?;
             if let Some(work) = integer_work {
                 program.formula(&work, None, &variable).map_err(Error::new)?;
             }
@@ -197,6 +217,28 @@ impl Panels {
         Ok(needs)
     }
 
+    /// A line for each file, table and metric of `blocks` that cannot be read, and so is left out.
+    pub fn unreadable(&self, blocks: &[BlockId]) -> Vec<String> {
+        let program =
+            self.compile(blocks, NormalUnit::PerKernel, &|name| without_workload(name, 1));
+        program.map(|program| program.warnings).unwrap_or_default()
+    }
+
+    /// The formulas of `blocks`, with a warning for each part of them that cannot be read.
+    pub(crate) fn compile(
+        &self,
+        blocks: &[BlockId],
+        unit: NormalUnit,
+        variables: Variables,
+    ) -> Result<Program<'_>> {
+        let mut program =
+            Program::compile(self.choose(blocks)?, unit, &self.definitions, variables)?;
+        let is_chosen = |id| blocks.is_empty() || blocks.iter().any(|block| block.overlaps(id));
+        let faults = self.faults.iter().filter(|fault| fault.block.is_none_or(is_chosen));
+        program.warnings.splice(..0, faults.map(Fault::to_string));
+        Ok(program)
+    }
+
     /// A table's title or, if it has none, its panel's.
     pub(crate) fn title_of<'a>(&'a self, table: &'a TableSpec) -> &'a str {
         let panel = self.panels.get(&(table.id / 100)).filter(|_| table.title.is_empty());
@@ -207,18 +249,33 @@ impl Panels {
         self.panels.values().flat_map(|panel| &panel.tables)
     }
 
-    /// Whether the panel or table that `block` names, or is part of, exists.
+    /// Whether the panel or table that `block` names, or is part of, exists, readable or not.
     pub(crate) fn has_table_of(&self, block: BlockId) -> bool {
         self.tables().any(|table| table.is_touched_by(block))
+            || self.faults.iter().any(|fault| fault.block.is_some_and(|id| id.overlaps(block)))
+    }
+
+    /// `block`, or its table if that has no such metric, as when another release numbered it.
+    pub(crate) fn nearest(&self, block: BlockId) -> BlockId {
+        let is_too_short = |table: &TableSpec| match (&table.content, block.metric()) {
+            (Content::Metrics(MetricTable { metrics, repeat: None, .. }), Some(position)) => {
+                table.is_touched_by(block) && metrics.len() <= position as usize
+            }
+            _ => false,
+        };
+        if self.tables().any(is_too_short) { block.whole_table() } else { block }
     }
 
     /// Panel 0 is always chosen, and so is everything if `blocks` is empty.
     pub(crate) fn choose<'a>(&'a self, blocks: &[BlockId]) -> Result<Vec<Chosen<'a>>> {
         if let Some(&block) = blocks.iter().find(|&&block| !self.has_table_of(block)) {
             let architecture = &self.architecture;
-            let advice = match self.has_files || self.panels.contains_key(&block.panel()) {
-                true => format!("`analyze --list-metrics {architecture}` shows the ids"),
-                false => "panels that are not built in come from --config-dir or $ROCM_PATH".into(),
+            let advice = match self.faults.iter().find(|fault| fault.block.is_none()) {
+                Some(fault) => fault.to_string(),
+                None if self.has_files || self.panels.contains_key(&block.panel()) => {
+                    format!("`analyze --list-metrics {architecture}` shows the ids")
+                }
+                None => "panels that are not built in come from --config-dir or $ROCM_PATH".into(),
             };
             return Err(Error::new(format!("unknown id {block} for {architecture}; {advice}")));
         }
@@ -231,4 +288,19 @@ impl Panels {
         };
         Ok(self.tables().filter_map(choose).collect())
     }
+}
+
+/// An architecture's folder of panels. The RDNA 3.5 chips share one.
+fn folder_of(config_dir: &Path, architecture: &str) -> PathBuf {
+    let own = config_dir.join(architecture);
+    if architecture.starts_with("gfx115") && !own.is_dir() {
+        config_dir.join("gfx115x")
+    } else {
+        own
+    }
+}
+
+/// Every variable exists, and only the one that decides which counters are read has a value.
+fn without_workload(variable: &str, l2_channels: u32) -> Option<f64> {
+    Some(if variable == "total_l2_chan" { l2_channels.into() } else { f64::NAN })
 }

@@ -1,11 +1,12 @@
 //! Turns the chosen tables into rows of parsed formulas, before any counter is read.
 
 use super::BlockId;
-use super::formula::{Aggregate, Graph, Node, NodeId, NormalUnit};
+use super::formula::{Aggregate, Definitions, Graph, Node, NodeId, NormalUnit};
 use super::panel::{Chosen, Content, Metric, MetricTable, Repeat, TableSpec};
 use crate::{Error, Result};
 
-const TEXT_COLUMNS: [&str; 6] = ["Unit", "Units", "Xfer", "Coherency", "Type", "Transaction"];
+const TEXT_COLUMNS: [&str; 7] =
+    ["Unit", "Units", "Xfer", "Coherency", "Type", "Transaction", "Description"];
 const BOX_COLUMNS: [&str; 5] = ["Min", "Q1", "Median", "Q3", "Max"];
 const MAX_REPEATS: f64 = 4096.0;
 
@@ -30,6 +31,8 @@ pub(crate) struct Program<'a> {
     /// The value of each of the graph's variables.
     pub variables: Vec<f64>,
     pub tables: Vec<CompiledTable<'a>>,
+    /// A line for each metric that is left empty because it cannot be read.
+    pub warnings: Vec<String>,
     normal_unit: NormalUnit,
 }
 
@@ -37,10 +40,12 @@ impl<'a> Program<'a> {
     pub(crate) fn compile(
         chosen: Vec<Chosen<'a>>,
         normal_unit: NormalUnit,
+        definitions: &Definitions,
         variables: Variables,
     ) -> Result<Self> {
-        let graph = Graph::new(normal_unit);
-        let mut program = Self { graph, variables: Vec::new(), tables: Vec::new(), normal_unit };
+        let graph = Graph::new(normal_unit, definitions.clone());
+        let (tables, warnings) = (Vec::new(), Vec::new());
+        let mut program = Self { graph, variables: Vec::new(), tables, warnings, normal_unit };
         for chosen in chosen {
             let table = program.table(&chosen, variables)?;
             program.tables.push(table);
@@ -57,11 +62,29 @@ impl<'a> Program<'a> {
             if content.is_box {
                 table.columns.splice(1.., BOX_COLUMNS.map(String::from));
             }
-            let repeats = content.repeat.as_ref().map_or(Ok(1), |r| repeat_count(r, variables))?;
+            let id = BlockId::of_table(spec.id);
+            let repeats =
+                match content.repeat.as_ref().map_or(Ok(1), |r| repeat_count(r, variables)) {
+                    Ok(repeats) => repeats,
+                    Err(fault) => {
+                        self.warnings.push(format!("table {id} is left out: {fault}"));
+                        return Ok(table);
+                    }
+                };
+            // A metric that is repeated for each channel has the same fault in each.
+            let mut is_reported = vec![false; content.metrics.len()];
             for index in 0..repeats {
-                for metric in &content.metrics {
+                for (metric, is_reported) in content.metrics.iter().zip(&mut is_reported) {
                     if chosen.is_whole || chosen.metrics.contains(&row_count) {
-                        table.rows.push((row_count, self.row(content, metric, index, variables)?));
+                        let cells =
+                            self.row(content, metric, index, variables).unwrap_or_else(|fault| {
+                                if !std::mem::replace(is_reported, true) {
+                                    self.warnings
+                                        .push(format!("{id}.{row_count} is left empty: {fault}"));
+                                }
+                                self.empty_row(content.fill(&metric.name, index), &table.columns)
+                            });
+                        table.rows.push((row_count, cells));
                     }
                     row_count += 1;
                 }
@@ -83,11 +106,10 @@ impl<'a> Program<'a> {
         level: Option<&str>,
         variables: Variables,
     ) -> Result<NodeId, String> {
-        let root = self.graph.parse(if text.is_empty() { "None" } else { text }, level)?;
-        for name in &self.graph.variables[self.variables.len()..] {
-            self.variables
-                .push(variables(name).ok_or_else(|| format!("unknown variable ${name}"))?);
-        }
+        let text = if text.is_empty() { "None" } else { text };
+        let root = self.graph.parse(text, level, &|name| variables(name).is_some())?;
+        let new = &self.graph.variables[self.variables.len()..];
+        self.variables.extend(new.iter().map(|name| variables(name).unwrap_or(f64::NAN)));
         Ok(root)
     }
 
@@ -98,13 +120,12 @@ impl<'a> Program<'a> {
         index: u32,
         variables: Variables,
     ) -> Result<Vec<CellSource>> {
-        let fill = |text: &str| match &table.repeat {
-            Some(repeat) => text.replace(&repeat.placeholder, &index.to_string()),
-            None => text.into(),
-        };
+        let fill = |text: &str| table.fill(text, index);
         let name = fill(&metric.name);
         let mut cells = vec![CellSource::Text(name.clone())];
-        for (column, (text, place)) in table.columns[1..].iter().zip(&metric.cells) {
+        for (column, (text, place)) in
+            table.columns[1..].iter().zip(metric.cells.as_ref().map_err(Error::clone)?)
+        {
             if TEXT_COLUMNS.contains(&column.as_str()) {
                 cells.push(CellSource::Text(self.spell_unit(&fill(text))));
                 continue;
@@ -128,6 +149,15 @@ impl<'a> Program<'a> {
             }
         }
         Ok(cells)
+    }
+
+    fn empty_row(&mut self, name: String, columns: &[String]) -> Vec<CellSource> {
+        let none = self.graph.number(f64::NAN);
+        let cell = |column: &String| match TEXT_COLUMNS.contains(&column.as_str()) {
+            true => CellSource::Text(String::new()),
+            false => CellSource::Formula(none),
+        };
+        [CellSource::Text(name)].into_iter().chain(columns[1..].iter().map(cell)).collect()
     }
 
     /// `(Req + $normUnit)` reads "Req per wave".

@@ -3,6 +3,8 @@
 mod picture;
 mod verdicts;
 
+pub use picture::Drawn;
+
 use crate::metrics::architecture::{self, Instinct, Rate, TIME, WorkKind};
 use crate::metrics::evaluate::{Evaluator, Inputs};
 use crate::metrics::formula::NodeId;
@@ -54,6 +56,7 @@ impl Formulas {
         let mut formulas = Vec::new();
         for rate in rates {
             let Some(work) = &rate.work else { continue };
+            workload.check_ceiling(&rate.ceiling)?;
             let (value, nominal) =
                 (add(&format!("SUM({work}) / SUM{TIME}"))?, add(&rate.nominal_ceiling)?);
             formulas.push((rate, value, nominal));

@@ -17,6 +17,31 @@ const LINE_HEIGHT: f64 = 17.0;
 const INK: &str = "#222";
 const ALARM: &str = "#d00000";
 
+/// Which ceilings and points the picture has. An empty list means all.
+#[derive(Debug, Default)]
+pub struct Drawn {
+    /// Formats of floating-point numbers, as ceilings' labels end: `F32` or `BF16`.
+    pub formats: Vec<&'static str>,
+    /// `HBM`, `L2`, `L1` or `LDS`.
+    pub memory_levels: Vec<&'static str>,
+}
+
+impl Drawn {
+    fn has_level(&self, level: &str) -> bool {
+        self.memory_levels.is_empty() || self.memory_levels.contains(&level)
+    }
+
+    fn has(&self, ceiling: &Ceiling) -> bool {
+        let label = &ceiling.rate.label;
+        match ceiling.rate.kind {
+            WorkKind::Bytes => self.has_level(label),
+            _ => {
+                self.formats.is_empty() || label.split(' ').any(|word| self.formats.contains(&word))
+            }
+        }
+    }
+}
+
 /// The colour and marker of a memory level. The colours stay apart for colour-blind readers.
 fn level_style(level: &str) -> (&'static str, &'static str) {
     match level {
@@ -82,18 +107,24 @@ struct Picture<'a> {
     x: Axis,
     y: Axis,
     named: usize,
+    chosen: &'a Drawn,
 }
 
 impl Roofline {
     /// The picture, in which the `named` longest kernels are numbered and listed.
-    pub(crate) fn svg(&self, named: usize) -> String {
-        let plotted: Vec<Plotted> = self.kernels.iter().filter_map(|k| self.plot(k)).collect();
+    pub(crate) fn svg(&self, named: usize, chosen: &Drawn) -> String {
+        let plotted: Vec<Plotted> =
+            self.kernels.iter().filter_map(|k| self.plot(k, chosen)).collect();
         let any_measured = self.ceilings.iter().any(|ceiling| ceiling.is_measured);
         let drawn = |kind| -> Vec<&Ceiling> {
             let is_drawn = |&(position, ceiling): &(usize, &Ceiling)| {
                 let is_used = plotted.iter().any(|point| point.kernel.rates[position] > 0.0);
-                let matters = ceiling.is_measured || is_used || !any_measured;
-                ceiling.rate.kind == kind && is_positive(ceiling.value) && matters
+                let is_named = kind == WorkKind::FloatingPoint && !chosen.formats.is_empty();
+                let matters = ceiling.is_measured || is_used || is_named || !any_measured;
+                ceiling.rate.kind == kind
+                    && is_positive(ceiling.value)
+                    && matters
+                    && chosen.has(ceiling)
             };
             let mut all: Vec<_> =
                 self.ceilings.iter().enumerate().filter(is_drawn).map(|c| c.1).collect();
@@ -113,13 +144,14 @@ impl Roofline {
         let heights =
             flats.iter().map(|flat| flat.value).chain(plotted.iter().map(|p| p.performance));
         let y = Axis::covering(heights.chain(starts).chain(ends), (BOTTOM, TOP));
-        Picture { roofline: self, plotted, slopes, flats, x, y, named }.to_string()
+        Picture { roofline: self, plotted, slopes, flats, x, y, named, chosen }.to_string()
     }
 
-    fn plot<'a>(&'a self, kernel: &'a Kernel) -> Option<Plotted<'a>> {
+    fn plot<'a>(&'a self, kernel: &'a Kernel, chosen: &Drawn) -> Option<Plotted<'a>> {
         let performance = self.performance(kernel);
         let pairs = self.ceilings.iter().zip(&kernel.rates);
         let levels = pairs.filter(|(ceiling, _)| INTENSITY_LEVELS.contains(&&*ceiling.rate.label));
+        let levels = levels.filter(|(ceiling, _)| chosen.has(ceiling));
         let intensities = levels.map(|(ceiling, rate)| (ceiling, performance / rate));
         let intensities: Vec<_> = intensities.filter(|&(_, value)| is_positive(value)).collect();
         (!intensities.is_empty()).then_some(Plotted { kernel, performance, intensities })
@@ -186,7 +218,7 @@ impl Display for Picture<'_> {
         self.points(out)?;
         self.numbers(out)?;
         let mut at = (LEFT + 5.0, BOTTOM + 68.0);
-        for level in INTENSITY_LEVELS {
+        for level in INTENSITY_LEVELS.into_iter().filter(|level| self.chosen.has_level(level)) {
             marker(out, at, level, level)?;
             text(out, (at.0 + 12.0, at.1 + 4.0), "", &format!("per byte of {level}"))?;
             at.0 += 150.0;
@@ -326,7 +358,8 @@ impl Picture<'_> {
         let absent = self.roofline.kernels.len() - self.plotted.len();
         if absent > 0 {
             captions.push(format!(
-                "Kernels not plotted, having no counted floating-point work: {absent}."
+                "Kernels not plotted, having no counted floating-point work or no traffic at \
+                 these memory levels: {absent}."
             ));
         }
         if self.slopes.is_empty() && self.flats.is_empty() {

@@ -12,7 +12,7 @@ const NEAR: f64 = 0.7;
 
 fn verdict(share: f64, has_blind_spot: bool) -> &'static str {
     match share {
-        _ if share > 1.0 => "bound by it, ABOVE THE CEILING",
+        _ if share > 1.0 => "none: the value is ABOVE THE CEILING",
         NEAR.. => "bound by it",
         FAR.. if has_blind_spot => "below it; what is left out may bind",
         FAR.. => "below it, with room",
@@ -67,7 +67,8 @@ impl Roofline {
         if let Some((rank, ceiling, share)) = above.iter().max_by(|a, b| a.2.total_cmp(&b.2)) {
             notes.push(format!(
                 "Kernels above a ceiling: {}. The highest is kernel {rank}, at {:.1}% of {}.\n\
-                 A few percent over beats the benchmark; more suggests a cache, or wrong data.",
+                 A few percent over a measured ceiling means that the kernel beat the benchmark. \
+                 More suggests a cache, or a wrong ceiling or counter.",
                 above.len(),
                 100.0 * share,
                 ceiling.name()

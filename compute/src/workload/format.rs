@@ -18,6 +18,8 @@ pub(crate) const SAMPLES: &str = "pc_sampling";
 
 /// What a level pass's file calls the accumulated value of its level counter.
 pub(crate) const ACCUMULATOR: &str = "SQ_ACCUM_PREV_HIRES";
+/// What newer tools append to a level counter's name for that value.
+pub(crate) const ACCUMULATOR_SUFFIX: &str = "_ACCUM";
 
 /// The columns that describe a launch, before its counters. No pass has to count them.
 pub(crate) const LAUNCH_COLUMNS: [&str; 12] = [

@@ -1,27 +1,49 @@
-//! What both layouts read from a row: which dispatch it is about, and its counters.
+//! What every CSV layout reads from a row: which dispatch it is about, and its counters.
 
 use std::path::Path;
 
-use foldhash::HashMap;
-
-use super::Dispatch;
-use super::format::ACCUMULATOR;
+use super::format::{ACCUMULATOR, ACCUMULATOR_SUFFIX};
 use super::timestamps::Timestamps;
-use crate::input::{CsvFile, Row};
+use super::{Dispatch, Recorded};
+use crate::Result;
+use crate::input::{CsvFile, Row, plain_digits};
 use crate::metrics::formula::ColumnName;
-use crate::{Error, Result};
 
-pub(super) const KEY_COLUMN: &str = "Kernel_Name";
+const KEY_COLUMN: &str = "Kernel_Name";
+pub(super) const SHAPE_COLUMNS: [&str; 3] = ["Grid_Size", "Workgroup_Size", "LDS_Per_Workgroup"];
+
+/// The titles of Omniperf 1.x and of `rocprofv3`, and the ones that formulas use.
+const OTHER_TITLES: [(&str, &str); 16] = [
+    ("Index", "Dispatch_ID"),
+    ("KernelName", KEY_COLUMN),
+    ("gpu-id", "GPU_ID"),
+    ("grd", "Grid_Size"),
+    ("wgr", "Workgroup_Size"),
+    ("lds", "LDS_Per_Workgroup"),
+    ("scr", "Scratch_Per_Workitem"),
+    ("vgpr", "Arch_VGPR"),
+    ("BeginNs", "Start_Timestamp"),
+    ("EndNs", "End_Timestamp"),
+    ("Agent_Id", "GPU_ID"),
+    ("LDS_Block_Size", "LDS_Per_Workgroup"),
+    ("Scratch_Size", "Scratch_Per_Workitem"),
+    ("VGPR_Count", "Arch_VGPR"),
+    ("Accum_VGPR_Count", "Accum_VGPR"),
+    ("SGPR_Count", "SGPR"),
+];
+
+/// Opens a file that has rows about dispatches.
+pub(super) fn open(path: &Path) -> Result<CsvFile> {
+    CsvFile::open_renamed(path, KEY_COLUMN, &OTHER_TITLES)
+}
 
 /// Reads from each row which dispatch it is about.
 pub(super) struct DispatchReader {
     id: usize,
     kernel: usize,
-    gpu: usize,
+    gpu: Option<usize>,
+    shape: [Option<usize>; 3],
     timestamps: Timestamps,
-    kernel_positions: HashMap<Vec<u8>, usize>,
-    has_complete_row: bool,
-    first_gap: Option<Error>,
 }
 
 impl DispatchReader {
@@ -29,43 +51,42 @@ impl DispatchReader {
         Ok(Self {
             id: file.require("Dispatch_ID")?,
             kernel: file.require(KEY_COLUMN)?,
-            gpu: file.require("GPU_ID")?,
+            gpu: file.column("GPU_ID"),
+            shape: SHAPE_COLUMNS.map(|title| file.column(title)),
             timestamps: Timestamps::of(file)?,
-            kernel_positions: HashMap::default(),
-            has_complete_row: false,
-            first_gap: None,
         })
     }
 
-    pub(super) fn read(&mut self, row: Row, kernels: &mut Vec<String>) -> Result<Dispatch> {
-        if !self.has_complete_row {
-            match row.first_gap() {
-                None => self.has_complete_row = true,
-                Some(title) => drop(self.first_gap.get_or_insert_with(|| {
-                    row.error(format!(
-                        "{title} is empty, and no row is without empty cells; profile again"
-                    ))
-                })),
-            }
-        }
-        let name = row.bytes(self.kernel);
-        let kernel = self.kernel_positions.get(name).copied().unwrap_or_else(|| {
-            self.kernel_positions.insert(name.into(), kernels.len());
-            kernels.push(row.text(self.kernel).into());
-            kernels.len() - 1
-        });
-        let (id, gpu) = (row.integer(self.id)?, row.integer(self.gpu)?);
-        Ok(Dispatch { id, kernel, gpu, duration: self.timestamps.duration(row)? })
+    /// The columns that it reads. Rows that agree in them are about the same launch.
+    pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
+        let optional = self.shape.into_iter().chain([self.gpu]).flatten();
+        [self.id, self.kernel].into_iter().chain(self.timestamps.columns).chain(optional)
     }
 
-    pub(super) fn finish(self, path: &Path) -> Result<()> {
-        if !self.has_complete_row {
-            return Err(self
-                .first_gap
-                .unwrap_or_else(|| Error::in_file(path, "has no dispatches")));
-        }
-        self.timestamps.check(path)
+    pub(super) fn read(&mut self, row: Row, recorded: &mut Recorded) -> Result<Dispatch> {
+        let gpu = |column| {
+            let agent = row.bytes(column).strip_prefix(b"Agent ").and_then(plain_digits);
+            agent.map_or_else(|| row.integer(column), Ok)
+        };
+        Ok(Dispatch {
+            id: row.integer(self.id)?,
+            kernel: recorded.kernel(row.bytes(self.kernel)),
+            gpu: self.gpu.map_or(Ok(0), gpu)?,
+            duration: self.timestamps.duration(row)?,
+            shape: self.shape.map(|column| size(row, column)),
+        })
     }
+
+    pub(super) fn finish(self, path: &Path, recorded: &Recorded) -> Result<()> {
+        if recorded.dispatches.is_empty() { Ok(()) } else { self.timestamps.check(path) }
+    }
+}
+
+/// A size that only tells launches apart, so a cell that is no number is no error.
+pub(super) fn size(row: Row, column: Option<usize>) -> u64 {
+    let read =
+        |column| plain_digits(row.bytes(column)).or_else(|| Some(row.number(column).ok()?? as u64));
+    column.and_then(read).unwrap_or(0)
 }
 
 /// Reads counters, and notices the first that a spreadsheet has shortened.
@@ -78,9 +99,7 @@ pub(super) struct CounterReader {
 impl CounterReader {
     pub(super) fn read(&mut self, row: Row, column: usize) -> Result<f64> {
         let text = row.bytes(column);
-        let digits = text.strip_suffix(b".0").unwrap_or(text);
-        if (1..=15).contains(&digits.len()) && digits.iter().all(u8::is_ascii_digit) {
-            let value = digits.iter().fold(0, |value, digit| value * 10 + i64::from(digit - b'0'));
+        if let Some(value) = plain_digits(text) {
             return Ok(value as f64);
         }
         let value = row.count(column)?.unwrap_or(f64::NAN);
@@ -96,10 +115,19 @@ impl CounterReader {
     }
 }
 
-/// Newer tools give each level counter's accumulator a name of its own.
-pub(super) fn own_name(column: &ColumnName) -> String {
-    match &column.level {
-        Some(level) if column.name == ACCUMULATOR => format!("{level}_ACCUM"),
-        _ => column.name.clone(),
-    }
+/// The names that a column may have in a pass which accumulates `level`, the usual one first.
+pub(super) fn names_of(column: &ColumnName, level: Option<&str>) -> Vec<String> {
+    let (usual, other) = match column.level.as_deref() {
+        // Older tools have one name for every accumulator, which only the file's name explains.
+        Some(own) if column.name == ACCUMULATOR => {
+            (format!("{own}{ACCUMULATOR_SUFFIX}"), (level == Some(own)).then(|| ACCUMULATOR.into()))
+        }
+        // Some releases number the one memory interface of gfx908.
+        _ => {
+            let numbered =
+                column.name.strip_prefix("TCC_EA_").map(|rest| format!("TCC_EA0_{rest}"));
+            (column.name.clone(), numbered)
+        }
+    };
+    [usual].into_iter().chain(other).collect()
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::input::{CsvFile, Row, whole_number};
+use crate::input::{CsvFile, Row, plain_digits, whole_number};
 use crate::{Error, Result};
 
 /// The significant digits that a spreadsheet keeps.
@@ -11,7 +11,7 @@ const ADVICE: &str = "as happens when a spreadsheet saves the file; use the orig
 
 /// The two timestamp columns of a file, and what has been seen in them.
 pub(super) struct Timestamps {
-    columns: [usize; 2],
+    pub columns: [usize; 2],
     rows: u64,
     /// Whether any timestamp is short enough for a spreadsheet, or more precise than it can be.
     some_intact: bool,
@@ -38,23 +38,28 @@ impl Timestamps {
     /// A row's duration in ns; NaN if a timestamp is empty.
     pub(super) fn duration(&mut self, row: Row) -> Result<f64> {
         let [start, end] = self.columns;
-        let (Some(from), Some(to)) = (row.number(start)?, row.number(end)?) else {
-            return Ok(f64::NAN);
-        };
-        self.inspect(row, start, from)?;
-        self.inspect(row, end, to)?;
-        // A timestamp may be too long for an `f64`.
-        let exact = |column| whole_number(&row.text(column)).map(i128::from);
-        let duration = match (exact(start), exact(end)) {
-            (Some(from), Some(to)) => (to - from) as f64,
-            _ => to - from,
+        let duration = match self.columns.map(|column| plain_digits(row.bytes(column))) {
+            // Once a timestamp is known to be intact, plain ones have nothing more to show.
+            [Some(from), Some(to)] if self.some_intact => {
+                (i128::from(to) - i128::from(from)) as f64
+            }
+            _ => {
+                let (Some(from), Some(to)) = (row.number(start)?, row.number(end)?) else {
+                    return Ok(f64::NAN);
+                };
+                self.inspect(row, start, from)?;
+                self.inspect(row, end, to)?;
+                // A timestamp may be too long for an `f64`.
+                let exact = |column| whole_number(&row.text(column)).map(i128::from);
+                exact(start).zip(exact(end)).map_or(to - from, |(from, to)| (to - from) as f64)
+            }
         };
         if duration < 0.0 || !duration.is_finite() {
             return Err(row.cell_error(end, "before the start; the file is cut off or damaged"));
         }
         self.rows += 1;
         self.some_nonzero_duration |= duration > 0.0;
-        self.some_duration_off_tick |= duration % 40.0 != 0.0;
+        self.some_duration_off_tick = self.some_duration_off_tick || duration % 40.0 != 0.0;
         self.first.get_or_insert_with(|| (row.line(), row.text(start).into()));
         Ok(duration)
     }

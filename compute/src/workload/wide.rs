@@ -1,4 +1,4 @@
-//! The layout with a row for each dispatch, and a file beside it for each level counter's pass.
+//! The files with a row for each dispatch and a column for each counter.
 
 use std::path::Path;
 
@@ -6,7 +6,8 @@ use foldhash::HashMap;
 
 use super::Recorded;
 use super::format::COUNTERS;
-use super::rows::{CounterReader, DispatchReader, KEY_COLUMN, own_name};
+use super::join::{Pass, Timing};
+use super::rows::{self, CounterReader, DispatchReader, names_of};
 use super::timestamps::Timestamps;
 use crate::input::{CsvFile, Row};
 use crate::metrics::formula::{ColumnName, DURATION};
@@ -20,13 +21,16 @@ struct WideColumns {
 }
 
 impl WideColumns {
-    fn new(file: &CsvFile, level: Option<&str>, wanted: &[ColumnName]) -> Self {
-        let mut found = Vec::new();
-        for (slot, column) in wanted.iter().enumerate().filter(|(_, c)| c.level.as_deref() == level)
-        {
-            let position = file.column(&column.name).or_else(|| file.column(&own_name(column)));
-            found.extend(position.map(|position| (slot, position, Vec::new())));
-        }
+    fn new<'a>(
+        file: &CsvFile,
+        level: Option<&str>,
+        wanted: impl Iterator<Item = (usize, &'a ColumnName)>,
+    ) -> Self {
+        let find = |(slot, column)| {
+            let position = names_of(column, level).iter().find_map(|name| file.column(name))?;
+            Some((slot, position, Vec::new()))
+        };
+        let mut found: Vec<_> = wanted.filter_map(find).collect();
         found.sort_by_key(|&(_, position, _)| position);
         Self { found, counters: CounterReader::default() }
     }
@@ -39,38 +43,44 @@ impl WideColumns {
     }
 }
 
-fn duration_slot(wanted: &[ColumnName], level: Option<&str>) -> Option<usize> {
-    wanted.iter().position(|column| column.name == DURATION && column.level.as_deref() == level)
+pub(super) fn read(mut file: CsvFile, level: Option<&str>, wanted: &[ColumnName]) -> Result<Pass> {
+    let mut recorded = Recorded::new(wanted.len());
+    let mut dispatches = DispatchReader::new(&file)?;
+    let mut columns = WideColumns::new(&file, level, wanted.iter().enumerate());
+    while let Some(row) = file.next_row()? {
+        let dispatch = dispatches.read(row, &mut recorded)?;
+        recorded.dispatches.push(dispatch);
+        columns.read(row)?;
+    }
+    dispatches.finish(file.path(), &recorded)?;
+    recorded.warnings.extend(columns.counters.rounded);
+    for (slot, _, values) in columns.found {
+        recorded.columns[slot] = Some(values);
+    }
+    let timings = (0..).zip(&recorded.dispatches);
+    let timings =
+        timings.map(|(row, d)| Timing { row, duration: d.duration, counters: 1 }).collect();
+    Ok(Pass { recorded, timings, level: level.map(String::from), is_long: false })
 }
 
 impl Recorded {
-    pub(super) fn read_wide(&mut self, mut file: CsvFile, wanted: &[ColumnName]) -> Result<()> {
-        let mut dispatches = DispatchReader::new(&file)?;
-        let mut columns = WideColumns::new(&file, None, wanted);
-        while let Some(row) = file.next_row()? {
-            self.dispatches.push(dispatches.read(row, &mut self.kernels)?);
-            columns.read(row)?;
-        }
-        dispatches.finish(file.path())?;
-        self.warnings.extend(columns.counters.rounded);
-        for (slot, _, values) in columns.found {
-            self.columns[slot] = Some(values);
-        }
-        if let Some(slot) = duration_slot(wanted, None) {
-            self.columns[slot] = Some(self.dispatches.iter().map(|d| d.duration).collect());
-        }
-        Ok(())
-    }
-
+    /// Reads the file of a level counter's pass beside a merged file. It gives the columns that
+    /// are wanted from that pass, and those that the merged file lacks.
     pub(super) fn read_level(
         &mut self,
         path: &Path,
         level: &str,
         wanted: &[ColumnName],
     ) -> Result<()> {
-        let mut file = CsvFile::open(path, KEY_COLUMN)?;
-        let mut columns = WideColumns::new(&file, Some(level), wanted);
-        let duration_slot = duration_slot(wanted, Some(level));
+        let mut file = rows::open(path)?;
+        let is_wanted = |&(slot, column): &(usize, &ColumnName)| match &column.level {
+            Some(own) => own == level,
+            None => self.columns[slot].is_none(),
+        };
+        let mut columns =
+            WideColumns::new(&file, Some(level), wanted.iter().enumerate().filter(is_wanted));
+        let duration_slot =
+            wanted.iter().position(|c| c.name == DURATION && c.level.as_deref() == Some(level));
         let mut timestamps = duration_slot.map(|_| Timestamps::of(&file)).transpose()?;
         let id_column = file.require("Dispatch_ID")?;
         let (mut ids, mut durations) = (Vec::new(), Vec::new());

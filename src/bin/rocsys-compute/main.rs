@@ -19,7 +19,7 @@ use clap::{CommandFactory, Parser};
   rocsys-compute pc-samples out_pc_sampling_host_trap.csv")]
 enum Command {
     Profile(profile::Args),
-    Analyze(analyze::Args),
+    Analyze(Box<analyze::Args>),
     PcSamples(pc_samples::Args),
 }
 
@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     rocsys::manuals::answer_generate(Command::command);
     let outcome = match Command::parse() {
         Command::Profile(args) => profile::run(args),
-        Command::Analyze(args) => analyze::run(args),
+        Command::Analyze(args) => analyze::run(*args),
         Command::PcSamples(args) => pc_samples::run(args),
     };
     let Err(error) = outcome else { return ExitCode::SUCCESS };

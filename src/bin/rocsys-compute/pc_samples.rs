@@ -19,7 +19,7 @@ Examples:
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
-    /// A PC-sampling CSV file of rocprofv3, or a raw buffer (with --arch and --method)
+    /// A PC-sampling CSV or JSON file of rocprofv3, or a raw buffer (with --arch and --method)
     file: PathBuf,
     /// The GPU that wrote a raw buffer, such as gfx90a, gfx942, gfx950 or gfx1201
     #[arg(long, requires = "method")]
