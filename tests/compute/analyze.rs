@@ -120,3 +120,18 @@ fn durations_are_exact_beyond_the_precision_of_a_float() {
     edit_column(&counters, "End_Timestamp", |_, _| "1700000000000000104".into());
     assert_eq!(tables(analyze(&scratch, &input, "-b 0"))[TOP_KERNELS][1][3], "103.00");
 }
+
+#[test]
+fn a_stored_command_line_is_shown_without_its_secrets() {
+    let scratch = Scratch::new();
+    let input = copy(&need!(recorded("vcopy_MI200")), &scratch, "w");
+    edit_column(&input.join("sysinfo.csv"), "command", |_, _| "./app -n 4 --token hunter2".into());
+    let shown = |setting| {
+        let command = analyze(&scratch, &input, "-b 1").env("ROCSYS_RECORD_SECRETS", setting);
+        cell(&tables(command)["1.1.csv"], "command", "Info").to_owned()
+    };
+    assert_eq!(
+        ["OFF", "ON"].map(shown),
+        ["./app -n 4 --token (left out)", "./app -n 4 --token hunter2"]
+    );
+}

@@ -41,12 +41,18 @@ fn a_file_for_each_pass_gives_the_tables_of_a_merged_one() {
     let expected = merged_tables(&scratch);
     let [first, second] = PASSES.map(wide);
     let level = renamed(first.clone(), &[("SQ_LEVEL_WAVES_ACCUM", "SQ_ACCUM_PREV_HIRES")]);
+    let untimed = |rows: &Rows| rows.iter().map(|row| [&row[..4], &row[6..]].concat()).collect();
     let mut reversed = second.clone();
     reversed[1..].reverse();
     // This pass happened to launch the two kernels in the other order.
     let mut swapped = second.clone();
     (swapped[1][0], swapped[2][0]) = ("1".into(), "0".into());
-    let layouts: [&[(&str, Rows)]; 7] = [
+    let layouts: [&[(&str, Rows)]; 8] = [
+        &[
+            ("pmc_perf_0.csv", untimed(&first)),
+            ("pmc_perf_1.csv", untimed(&second)),
+            ("timestamps.csv", wide(&[])),
+        ],
         &[("pmc_perf.csv.gz", long(&wide(&all_counters())))],
         &[("results_pmc_perf_0.csv", long(&first)), ("results_pmc_perf_1.csv", long(&swapped))],
         &[

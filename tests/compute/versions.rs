@@ -15,7 +15,7 @@ fn a_version_1_workload_gives_what_was_profiled() {
     let ours = tables(analyze(&scratch, &repo_path(VERSION_1), ""));
     assert_eq!(cell(&ours[TOP_KERNELS], "copy(float*, float*)", "Sum(ns)"), "10000.00");
     assert_eq!(cell(&ours[TOP_KERNELS], "fill(float*)", "Sum(ns)"), "5000.00");
-    let occupancy = ["Wavefront Occupancy", "600.00", "Wavefronts", "3328.00", "18.03"];
+    let occupancy = ["Wavefront Occupancy", "666.67", "Wavefronts", "3328.00", "20.03"];
     assert_eq!(ours[SPEED_OF_LIGHT][1..], [occupancy]);
     assert_eq!(ours[RATES][1..], [["HBM Bandwidth", "640.00", "GB/s", "1396.17"]]);
     let samples = &ours["21.1_PC_Sampling.csv"];

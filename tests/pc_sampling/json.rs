@@ -46,7 +46,10 @@ fn a_workload_of_only_json_samples_has_kernels_and_hotspots_of_every_process() {
     assert!(scratch.read("t/0.1_Top_Kernels.csv").contains("\nfill,1,500.00,"));
     let hotspots = scratch.read("t/21.1_PC_Sampling.csv");
     let rows: Vec<&str> = hotspots.lines().skip(1).collect();
-    assert_eq!(rows[0], "s_waitcnt vmcnt(0),/src/a.hip:12,3,60.00,0.00,WAITCNT 100%,copy(float*)");
+    assert_eq!(
+        rows[0],
+        "s_waitcnt vmcnt(0),/src/a.hip:12,3,60.00,0.00,WAITCNT 100.0%,copy(float*)"
+    );
     assert!(rows.contains(&"code object 2 + 0x3c,,1,20.00,100.00,,fill"), "{hotspots}");
     assert_eq!(rows.len(), 3);
 

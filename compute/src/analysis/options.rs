@@ -47,6 +47,8 @@ pub struct Options {
     pub config_dir: Option<PathBuf>,
     /// For how many of the longest kernels the text report gives their own roofline tables.
     pub roofline_kernels: usize,
+    /// Show the profiled command as it was stored, though it may hold secrets.
+    pub shows_secrets: bool,
     /// Work out the roofline even if `blocks` leaves out panel 4.
     pub force_roofline: bool,
 }

@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rocsys_report::names::shorten_names;
 use rocsys_report::text::printable;
 
 use super::results::{Cell, Kind, ResultRow, ResultTable};
@@ -184,8 +185,14 @@ fn write_table(out: &mut String, table: &ResultTable, style: Style) -> fmt::Resu
     let label = label_title.map(|title| (title, Align::Left));
     let flag = has_flags.then_some(("Note", Align::Left));
     let mut text = Table::new(label.into_iter().chain(titles).chain(flag));
-    for row in &shown {
-        let cells = row.cells.iter().map(|cell| match cell {
+    let kernel_column = table.columns.iter().position(|title| title == "Kernel_Name");
+    let kernels: Vec<String> =
+        shown.iter().filter_map(|row| Some(row.cells[kernel_column?].format(0))).collect();
+    let kernels =
+        shorten_names(&Vec::from_iter(kernels.iter().map(String::as_str)), style.name_width);
+    for (position, row) in shown.iter().enumerate() {
+        let cells = row.cells.iter().enumerate().map(|(column, cell)| match cell {
+            _ if Some(column) == kernel_column => kernels[position].clone(),
             Cell::Text(name) => shorten(name, style.name_width).into_owned(),
             cell => cell.format(style.decimals),
         });

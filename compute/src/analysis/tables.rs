@@ -1,5 +1,9 @@
 //! Fills the chosen tables from a workload that has been read.
 
+use std::path::Path;
+
+use rocsys_trace_schema::redaction;
+
 use super::results::{Cell, Kind, ResultRow, ResultTable};
 use super::selection::Selection;
 use super::{Options, TimeUnit};
@@ -39,7 +43,7 @@ impl Sources<'_> {
             let content = match &table.spec.content {
                 Content::TopKernels => selection.top_kernels(recorded, time_unit),
                 Content::Dispatches => selection.dispatch_list(recorded),
-                Content::SystemInfo => system_info(self.workload),
+                Content::SystemInfo => system_info(self.workload, self.options.shows_secrets),
                 Content::PcSamples => {
                     pc_samples(&self.kernels().map(|(_, name, _)| name).collect::<Vec<_>>())?
                 }
@@ -78,10 +82,19 @@ impl Sources<'_> {
     }
 }
 
-fn system_info(workload: &Workload) -> ResultTable {
-    let rows = workload.system.facts.iter().map(|fact| ResultRow {
-        label: String::new(),
-        cells: vec![Cell::Text(fact.name.clone()), Cell::Text(fact.text.clone())],
+fn system_info(workload: &Workload, shows_secrets: bool) -> ResultTable {
+    let rows = workload.system.facts.iter().map(|fact| {
+        let mut text = fact.text.clone();
+        // AMD's tool and rocsys 0.1.0 store the whole command line.
+        let is_command = fact.name.eq_ignore_ascii_case("command");
+        if is_command && !shows_secrets && !text.contains(redaction::LEFT_OUT) {
+            let words: Vec<String> = text.split_whitespace().map(String::from).collect();
+            text = redaction::command(&words, Path::new(".")).join(" ");
+        }
+        ResultRow {
+            label: String::new(),
+            cells: vec![Cell::Text(fact.name.clone()), Cell::Text(text)],
+        }
     });
     ResultTable::new(Kind::Facts, ["Name", "Info"].map(String::from).into(), rows.collect())
 }

@@ -1,9 +1,10 @@
 //! Says in a table what bounds each kernel.
 
+use rocsys_report::names::shorten_names;
 use rocsys_report::text::printable;
 
 use super::{Kernel, Roofline, rounded};
-use crate::table::{Align, Table, shorten};
+use crate::table::{Align, Table};
 
 /// Below this share of its nearest ceiling, no ceiling explains a kernel's time.
 const FAR: f64 = 0.2;
@@ -33,9 +34,9 @@ impl Roofline {
             ("Share", right),
             ("Verdict", left),
         ]);
-        for kernel in self.kernels.iter().take(max_kernels) {
-            let mut cells =
-                vec![kernel.rank.to_string(), shorten(&kernel.name, name_width.min(56)).into()];
+        let names: Vec<&str> = self.kernels.iter().take(max_kernels).map(|k| &*k.name).collect();
+        for (kernel, name) in self.kernels.iter().zip(shorten_names(&names, name_width.min(56))) {
+            let mut cells = vec![kernel.rank.to_string(), name];
             match self.bound(kernel) {
                 None => cells.push("unknown".into()),
                 Some((ceiling, rate)) => {

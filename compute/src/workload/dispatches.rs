@@ -9,7 +9,7 @@ use std::thread;
 
 use super::format::CEILINGS;
 use super::join::{Join, Matching, Pass};
-use super::layout::{Layout, PassFile, Run, sample_files};
+use super::layout::{Layout, PassFile, Run, find_csv, sample_files};
 use super::long::LongRows;
 use super::rows::names_of;
 use super::{Dispatch, Recorded, Workload, database, long, process_files, rows, wide};
@@ -90,6 +90,11 @@ impl Workload {
                     wanted,
                 )?);
             }
+        }
+        if join.lacks_times() {
+            let missing = || Error::in_file(source, "has no column Start_Timestamp");
+            let path = find_csv(&run.directory, "timestamps").ok_or_else(missing)?;
+            join.add(read_csv(&path, None, wanted)?);
         }
         let recorded = join.finish().filter(|recorded| !recorded.dispatches.is_empty());
         let mut recorded = recorded.ok_or_else(|| Error::in_file(source, "has no dispatches"))?;

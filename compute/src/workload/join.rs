@@ -113,6 +113,12 @@ impl<'a> Join<'a> {
         }
     }
 
+    /// Whether there are dispatches, but no pass has told how long any took.
+    pub(super) fn lacks_times(&self) -> bool {
+        let timings = self.total.as_ref().map_or(&[][..], |total| &total.timings);
+        !timings.is_empty() && timings.iter().all(|timing| timing.duration.is_nan())
+    }
+
     /// `None` if there was no pass. The long layout's dispatches and GPUs are numbered from 0.
     pub(super) fn finish(self) -> Option<Recorded> {
         let Pass { mut recorded, mut timings, is_long, .. } = self.total?;

@@ -73,11 +73,14 @@ fn level_of(stem: &str) -> Option<&str> {
     is_level.then(|| name.trim_end_matches("_ACCUM"))
 }
 
-/// Whether a file is a pass of its own. `pmc_perf_old.csv` is someone's copy.
-fn is_pass(stem: &str, prefix: &str) -> bool {
-    stem.strip_prefix(prefix).is_some_and(|name| {
-        name.trim_start_matches("pmc_perf_").parse::<u32>().is_ok() || level_of(name).is_some()
-    })
+fn is_results_file(stem: &str) -> bool {
+    stem.starts_with("results_")
+}
+
+/// `pmc_perf_old.csv` is someone's copy of a merged file, and no pass.
+fn is_pmc_perf_file(stem: &str) -> bool {
+    let name = stem.strip_prefix("pmc_perf_");
+    name.is_some_and(|name| name.parse::<u32>().is_ok() || level_of(name).is_some())
 }
 
 impl Layout {
@@ -95,8 +98,8 @@ impl Layout {
         if let Some(file) = find_csv(directory, COUNTERS.trim_end_matches(".csv")) {
             return Some(Self::Merged { file, levels: files(&|stem| level_of(stem).is_some()) });
         }
-        for prefix in ["results_", "pmc_perf_"] {
-            let mut passes = files(&|stem| is_pass(stem, prefix));
+        for is_pass in [is_results_file, is_pmc_perf_file] {
+            let mut passes = files(&is_pass);
             if !passes.is_empty() {
                 passes.extend(files(&|stem| stem.starts_with("SQ") && level_of(stem).is_some()));
                 return Some(Self::PassFiles(passes));

@@ -43,24 +43,29 @@ pub(super) struct DispatchReader {
     kernel: usize,
     gpu: Option<usize>,
     shape: [Option<usize>; 3],
-    timestamps: Timestamps,
+    /// The passes of `rocprof` 1 have none.
+    timestamps: Option<Timestamps>,
 }
 
 impl DispatchReader {
     pub(super) fn new(file: &CsvFile) -> Result<Self> {
+        let has_times = file.column("Start_Timestamp").or(file.column("End_Timestamp")).is_some();
         Ok(Self {
             id: file.require("Dispatch_ID")?,
             kernel: file.require(KEY_COLUMN)?,
             gpu: file.column("GPU_ID"),
             shape: SHAPE_COLUMNS.map(|title| file.column(title)),
-            timestamps: Timestamps::of(file)?,
+            timestamps: has_times.then(|| Timestamps::of(file)).transpose()?,
         })
     }
 
     /// The columns that it reads. Rows that agree in them are about the same launch.
     pub(super) fn columns(&self) -> impl Iterator<Item = usize> {
         let optional = self.shape.into_iter().chain([self.gpu]).flatten();
-        [self.id, self.kernel].into_iter().chain(self.timestamps.columns).chain(optional)
+        [self.id, self.kernel]
+            .into_iter()
+            .chain(self.timestamps.iter().flat_map(|times| times.columns))
+            .chain(optional)
     }
 
     pub(super) fn read(&mut self, row: Row, recorded: &mut Recorded) -> Result<Dispatch> {
@@ -72,13 +77,14 @@ impl DispatchReader {
             id: row.integer(self.id)?,
             kernel: recorded.kernel(row.bytes(self.kernel)),
             gpu: self.gpu.map_or(Ok(0), gpu)?,
-            duration: self.timestamps.duration(row)?,
+            duration: self.timestamps.as_mut().map_or(Ok(f64::NAN), |times| times.duration(row))?,
             shape: self.shape.map(|column| size(row, column)),
         })
     }
 
     pub(super) fn finish(self, path: &Path, recorded: &Recorded) -> Result<()> {
-        if recorded.dispatches.is_empty() { Ok(()) } else { self.timestamps.check(path) }
+        let timestamps = self.timestamps.filter(|_| !recorded.dispatches.is_empty());
+        timestamps.map_or(Ok(()), |times| times.check(path))
     }
 }
 
@@ -122,12 +128,19 @@ pub(super) fn names_of(column: &ColumnName, level: Option<&str>) -> Vec<String> 
         Some(own) if column.name == ACCUMULATOR => {
             (format!("{own}{ACCUMULATOR_SUFFIX}"), (level == Some(own)).then(|| ACCUMULATOR.into()))
         }
-        // Some releases number the one memory interface of gfx908.
-        _ => {
-            let numbered =
-                column.name.strip_prefix("TCC_EA_").map(|rest| format!("TCC_EA0_{rest}"));
-            (column.name.clone(), numbered)
-        }
+        // A formula that does not say whose accumulator it means gets none.
+        None if column.name == ACCUMULATOR && level.is_some() => return Vec::new(),
+        _ => (column.name.clone(), older_name(&column.name)),
     };
     [usual].into_iter().chain(other).collect()
+}
+
+/// What other releases store in place of a counter.
+fn older_name(counter: &str) -> Option<String> {
+    match counter.strip_prefix("TCC_EA_") {
+        // Some releases number the one memory interface of gfx908.
+        Some(rest) => Some(format!("TCC_EA0_{rest}")),
+        // rocsys 0.1.0 has only this one, which also counts traffic between the cache's halves.
+        None => (counter == "L2_Requested_Bytes").then(|| "lts__t_bytes.sum".into()),
+    }
 }

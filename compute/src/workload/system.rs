@@ -94,6 +94,11 @@ impl System {
         for (name, text) in corrections {
             system.correct(name, text)?;
         }
+        if system.text("gpu_arch").is_empty() {
+            return Err(
+                row.error("gpu_arch is empty; the row after the header must describe the GPU")
+            );
+        }
         dies::reconcile(&mut system);
         Ok(system)
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 use foldhash::HashMap;
 
 use super::Recorded;
-use super::format::COUNTERS;
+use super::format::{ACCUMULATOR, COUNTERS};
 use super::join::{Pass, Timing};
 use super::rows::{self, CounterReader, DispatchReader, names_of};
 use super::timestamps::Timestamps;
@@ -92,6 +92,11 @@ impl Recorded {
         let order = self.match_rows(path, &ids)?;
         timestamps.map_or(Ok(()), |times| times.check(path))?;
         self.warnings.extend(columns.counters.rounded);
+        // A metric of this pass takes none of its columns from another.
+        for (values, column) in self.columns.iter_mut().zip(wanted) {
+            values
+                .take_if(|_| column.level.as_deref() == Some(level) && column.name != ACCUMULATOR);
+        }
         let found = columns.found.into_iter().map(|(slot, _, values)| (slot, values));
         for (slot, values) in found.chain(duration_slot.map(|slot| (slot, durations))) {
             self.columns[slot] = Some(order.iter().map(|&row| values[row]).collect());

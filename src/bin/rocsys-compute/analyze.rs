@@ -51,7 +51,7 @@ pub(crate) struct Args {
     /// Draw only the compute ceilings of these types [default: all]
     #[arg(short = 'R', long, value_name = "TYPE", num_args = 1.., value_delimiter = ',')]
     #[arg(alias = "roofline-data-types", value_parser = one_of(DATA_TYPES))]
-    roofline_data_type: Vec<&'static str>,
+    roofline_data_type: Vec<&'static [&'static str]>,
     /// Draw only the ceilings and points of these memory levels [default: all]
     #[arg(short, long, value_name = "LEVEL", num_args = 1.., value_delimiter = ',')]
     #[arg(alias = "mem-levels", value_parser = one_of(MEMORY_LEVELS))]
@@ -140,19 +140,19 @@ const NORMAL_UNITS: [(&str, NormalUnit); 4] = [
     ("per_second", NormalUnit::PerSecond),
 ];
 
-/// AMD's names, and the word for each in the labels of ceilings.
-const DATA_TYPES: [(&str, &str); 11] = [
-    ("FP4", "F6F4"),
-    ("FP6", "F6F4"),
-    ("FP8", "F8"),
-    ("MXFP8", "F8"),
-    ("FP16", "F16"),
-    ("BF16", "BF16"),
-    ("FP32", "F32"),
-    ("FP64", "F64"),
-    ("I8", INTEGER),
-    ("I32", INTEGER),
-    ("I64", INTEGER),
+/// AMD's names, and the words for each in the labels of ceilings.
+const DATA_TYPES: [(&str, &[&str]); 11] = [
+    ("FP4", &["F6F4", "F4"]),
+    ("FP6", &["F6F4"]),
+    ("FP8", &["F8"]),
+    ("MXFP8", &["F8"]),
+    ("FP16", &["F16"]),
+    ("BF16", &["BF16"]),
+    ("FP32", &["F32", "TF32"]),
+    ("FP64", &["F64"]),
+    ("I8", &[INTEGER]),
+    ("I32", &[INTEGER]),
+    ("I64", &[INTEGER]),
 ];
 const INTEGER: &str = "integer";
 
@@ -197,7 +197,7 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
     if args.list_stats {
         (style.max_rows, style.name_width, args.block) = (usize::MAX, 400, vec!["0".parse()?]);
     }
-    let report = analyze(&args.filters.inputs(&args.path)?, &options(&args))?;
+    let report = analyze(&args.filters.inputs(&args.path)?, &options(&args)?)?;
     let mut pictures = args.roofline.clone();
     if args.output_format == Format::Stdout {
         print(&report.text(style))?;
@@ -217,8 +217,9 @@ pub(crate) fn run(mut args: Args) -> Result<()> {
     Ok(())
 }
 
-fn options(args: &Args) -> Options {
-    Options {
+fn options(args: &Args) -> Result<Options> {
+    Ok(Options {
+        shows_secrets: rocsys::secrets::are_recorded()?,
         blocks: args.block.clone(),
         normal_unit: args.normal_unit,
         time_unit: args.time_unit,
@@ -226,7 +227,7 @@ fn options(args: &Args) -> Options {
         config_dir: args.config_dir.clone(),
         roofline_kernels: if args.output_format == Format::Csv { 0 } else { args.max_stat_num },
         force_roofline: args.roofline.is_some(),
-    }
+    })
 }
 
 /// Returns where the picture belongs.
@@ -271,12 +272,13 @@ fn write_tables(report: &Report, args: &Args, style: Style) -> Result<PathBuf> {
 
 /// The second workload's picture is `NAME-2.svg`, and so on.
 fn write_pictures(report: &Report, first: &Path, style: Style, args: &Args) -> Result<()> {
-    if args.roofline_data_type.contains(&INTEGER) {
+    let formats = args.roofline_data_type.concat();
+    if formats.contains(&INTEGER) {
         warn("the picture shows floating-point work only; the verdicts weigh integer work too");
     }
     let memory_levels =
         if args.mem_level.contains(&"ALL") { Vec::new() } else { args.mem_level.clone() };
-    let drawn = Drawn { formats: args.roofline_data_type.clone(), memory_levels };
+    let drawn = Drawn { formats, memory_levels };
     let pictures = report.pictures(style, &drawn);
     ensure!(
         args.roofline.is_none() || !pictures.is_empty(),
