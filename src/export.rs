@@ -100,7 +100,7 @@ fn describe(thinning: &Thinning, max_events: u64) -> String {
         some_of(thinning.points_left_out(), "samples and polled values".to_owned()),
     ];
     format!(
-        "{} are left out to stay within --max-events {}; rare names are all there, the recording \
+        "{} are left out to stay within --max-events {}; the rarest names stay whole, the recording \
          keeps everything, and rocsys-trace export --from, --to or --range gives any part in full",
         parts.into_iter().flatten().collect::<Vec<_>>().join(" and "),
         count(max_events)

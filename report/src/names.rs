@@ -1,7 +1,7 @@
 //! Fits the names of kernels and functions into a column, so that they can still be told apart.
 
 use crate::text::{end_fitting, shorten};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 use unicode_width::UnicodeWidthStr;
 
 /// Each of `names` in at most `width` terminal cells. Those that differ still do, given room.
@@ -32,7 +32,10 @@ pub fn shorten_names(names: &[&str], width: usize) -> Vec<String> {
             let shared = differing.map(|it| shared_len(first, it)).min().unwrap_or(0);
             let from = start_of_word(first, shared, width / 4);
             for &index in group.iter().filter(|&&index| is_long(names[index])) {
-                short[index] = join(&plain[index], &source(index)[from..], width);
+                let head = fit(&plain[index], width * 3 / 5);
+                let head = head.trim_end_matches('.');
+                let part = cut(&source(index)[from..], width.saturating_sub(head.width() + 3));
+                short[index] = shorten(&format!("{head}...{part}"), width).into();
             }
         }
     }
@@ -60,10 +63,13 @@ fn simplify(name: &str) -> String {
     for part in parts {
         if part.starts_with(is_word_character) {
             let scope = result.trim_end_matches(is_word_character).len();
-            // A class says more than its member, such as `Gemm::run`, and is kept.
-            match result[scope..].starts_with(char::is_lowercase) {
-                true => result.truncate(scope),
-                false => result += "::",
+            // The class of the function itself says much, as in `Gemm::run`, and is kept.
+            let is_class =
+                result[scope..].starts_with(char::is_uppercase) && &result[scope..] != "Impl";
+            match is_class && !result.contains('<') {
+                true => result = format!("{}::", &result[scope..]),
+                false if result.contains('<') => result.truncate(scope),
+                false => result.clear(),
             }
         }
         result += part;
@@ -75,24 +81,44 @@ fn is_word_character(character: char) -> bool {
     character.is_alphanumeric() || character == '_'
 }
 
-/// A template's first named argument mostly says what it does, as in `elementwise<4, AddFunctor>`.
+/// Keeps the name of a template and its [`subject`].
 fn fit(name: &str, width: usize) -> String {
-    let Some(open) = name.find('<').filter(|_| name.width() > width) else {
+    let template = name.find('<').filter(|_| name.width() > width);
+    let Some((open, subject)) = template.and_then(|open| Some((open, subject(name, open)?))) else {
         return shorten(name, width).into();
     };
-    let named = name[open..].find(char::is_alphabetic).map_or(open, |at| open + at);
-    let end = name[named..].find(|it| !is_word_character(it)).map_or(name.len(), |at| named + at);
-    match name[..end].width() + 3 <= width {
-        true => cut(name, width),
-        false => join(name, &name[named..], width),
+    if name[..subject.end].width() + 3 <= width {
+        return cut(name, width);
     }
+    let head = &name[..=open];
+    let subject = shorten(&name[subject], width.saturating_sub(3 + head.width().min(width / 4)));
+    let head = &head[..end_fitting(head, width.saturating_sub(3 + subject.width()))];
+    shorten(&format!("{head}...{subject}"), width).into()
 }
 
-/// The beginning of `name`, and as much of `part` as leaves that a third of the room.
-fn join(name: &str, part: &str, width: usize) -> String {
-    let part = cut(part, width.saturating_sub(3 + width / 3));
-    let head = &name[..end_fitting(name, width.saturating_sub(3 + part.width()))];
-    shorten(&format!("{head}...{part}"), width).into()
+/// What a generic kernel does is its first argument that is no plain type, or the same within that,
+/// as `MulFunctor` is in `elementwise<4, BinaryFunctor<float, MulFunctor<float>>, array<char*, 3>>`.
+fn subject(name: &str, open: usize) -> Option<Range<usize>> {
+    #[rustfmt::skip]
+    const PLAIN: &[&str] = &[
+        "void", "bool", "true", "false", "const", "signed", "unsigned", "char", "short", "int", "long",
+        "float", "double", "complex", "Half", "__half", "BFloat16", "__nv_bfloat16", "hip_bfloat16",
+        "array", "Array", "tuple", "TensorListMetadata", "HIP", "Cuda",
+    ];
+    let (mut found, mut found_depth, mut depth, mut start) = (None, 0, 0, open);
+    for (at, separator) in name.match_indices(|it| !is_word_character(it)).filter(|it| it.0 >= open)
+    {
+        let word = &name[start..at];
+        if word.starts_with(|it: char| !it.is_numeric()) && !PLAIN.contains(&word) {
+            (found, found_depth) = (Some(start..at), depth);
+        }
+        depth += i32::from(separator == "<") - i32::from(separator == ">");
+        if found.is_some() && depth <= found_depth {
+            break;
+        }
+        start = at + separator.len();
+    }
+    found
 }
 
 fn cut(text: &str, width: usize) -> String {
@@ -132,7 +158,23 @@ mod tests {
             short(80),
             "unrolled_elementwise_kernel<direct_copy_kernel_cuda, array<char*, 2ul>, 4>"
         );
-        assert_eq!(short(40), "unrolled_elem...direct_copy_kernel_cu...");
+        assert_eq!(short(40), "unrolled_eleme...direct_copy_kernel_cuda");
+        for (name, subject) in [
+            (
+                "void at::vectorized_kernel<4, at::Binary<float, float, at::MulFunctor<float> >, int>()",
+                "MulFunctor",
+            ),
+            (
+                "void at::elementwise_kernel<128, 2, at::kernel_impl_nocast<at::direct_copy(int)> >()",
+                "direct_copy",
+            ),
+            (
+                "void Kokkos::Impl::launch_constant<Kokkos::Impl::ParallelFor<md::PairLJ<Kokkos::HIP> > >()",
+                "PairLJ",
+            ),
+        ] {
+            assert!(shorten_names(&[name], 30)[0].contains(subject), "{name}");
+        }
     }
 
     #[test]

@@ -108,6 +108,17 @@ fn ranks_without_a_common_trace_get_one() {
 }
 
 #[test]
+fn the_trace_of_an_earlier_run_is_not_served() {
+    let scratch = Scratch::new();
+    let stale = File::create(scratch.write("out/perfetto-trace.proto", "")).unwrap();
+    stale.set_modified(std::time::UNIX_EPOCH).unwrap();
+    record_plain(&scratch, "out/recording.rocsys", &[("step", 1)]);
+    let (server, port, secret) = serve(trace_command(&scratch, "open out"));
+    assert!(!request(port, &format!("GET /{secret}/perfetto-trace.proto"), PERFETTO).1.is_empty());
+    server.wait().exited_with(0).stderr_has("making a trace");
+}
+
+#[test]
 fn a_port_in_use_is_an_error_with_a_way_out() {
     let scratch = Scratch::new();
     scratch.write("trace.proto", "x");

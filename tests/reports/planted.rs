@@ -29,7 +29,14 @@ fn summarise(scenario: &str) -> Option<(Value, Vec<Work>)> {
     let gpu = &summary["gpus"][0];
     let blamed = gpu["idle_by"].as_array().unwrap().iter().map(|it| number(&it["ns"]));
     assert_eq!(blamed.sum::<i64>(), number(&gpu["idle_ns"]));
-    Some((summary, double.log().into_iter().filter(|it| it.kind != WorkKind::Barrier).collect()))
+    Some((
+        summary,
+        double
+            .log()
+            .into_iter()
+            .filter(|it| matches!(it.kind, WorkKind::Kernel | WorkKind::Copy))
+            .collect(),
+    ))
 }
 
 /// For a scenario with nothing but plain launches, whose times HIP passes on unchanged.
@@ -114,6 +121,17 @@ fn time_in_a_pause_or_outside_the_selected_regions_is_neither_busy_nor_idle() {
         assert_eq!(busy + idle + unrecorded, kernels[11].end_ns - kernels[3].begin_ns);
         assert!(unrecorded >= total(&kernels[6..9]), "{summary:#}");
     }
+}
+
+#[test]
+fn kernels_that_a_filter_leaves_out_are_not_idle_time() {
+    let program = need!(Build::hip("tests/reports/programs/planted.hip").roctx().compile());
+    let scratch = Scratch::new();
+    let double = need!(KfdDouble::new(&scratch));
+    let run = scratch.traced(&program).arg("sync").on(&double);
+    run.env("ROCSYS_ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE", "work").succeeds();
+    let gpu = summary_json(&scratch, "out")["gpus"][0].take();
+    assert!(gpu["idle_ns"] == 0 && number(&gpu["unrecorded_ns"]) > 0, "{gpu:#}");
 }
 
 #[test]

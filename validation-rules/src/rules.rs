@@ -164,7 +164,15 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for PlainKeys<A> {
         seed: K,
     ) -> Result<Option<K::Value>, A::Error> {
         let key = self.0.next_key::<String>()?;
-        key.map(|key| seed.deserialize(plain_word(&key).into_deserializer())).transpose()
+        let Some(key) = key.as_deref().map(plain_word) else { return Ok(None) };
+        // Unknown keys are ignored, so a slip in one of these would pass a check unseen.
+        let is_meant = |known: &&str| (1..=3).contains(&strsim::damerau_levenshtein(&key, known));
+        match ["validation_queries", "min_rows", "comparison"].into_iter().find(is_meant) {
+            Some(known) => {
+                Err(de::Error::custom(format!("unknown key `{key}`; did you mean `{known}`?")))
+            }
+            None => seed.deserialize(key.into_deserializer()).map(Some),
+        }
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
@@ -216,6 +224,11 @@ mod tests {
             ("\"expected_result\": 0,", "", "r.json:5: missing field `expected_result`"),
             ("\"min_rows\": 2,", "\"min_rows\": 2,,", "r.json:2: not valid JSON: key must be"),
             ("2,", "\"many\",", "r.json:2: `min_rows` must be a whole number, not \"many\""),
+            (
+                "validation_queries",
+                "validation_query",
+                "r.json:3: unknown key `validation_query`; did",
+            ),
             ("_comment", "name_prefix", "r.json:5: a rule needs exactly one of"),
             ("required_tables", "tables", "r.json:5: missing field `required_tables`"),
         ] {

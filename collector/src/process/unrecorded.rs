@@ -1,6 +1,6 @@
 //! Notes when a process or a thread was not being recorded, so that no report calls that idle.
 
-use crate::collect::Options;
+use crate::{collect::Options, filter::Filter};
 use foldhash::HashMap;
 use rocsys_runtime::record::OUTSIDE_SELECTION;
 use rocsys_trace_schema::{Nanos, Process, ProcessId, Recorder, Unrecorded};
@@ -18,7 +18,7 @@ pub(super) struct UnrecordedTime {
 }
 
 impl UnrecordedTime {
-    /// Notes the time outside the run's window, which is known from the start.
+    /// Notes what the filters leave out, which is known from the start.
     pub(super) fn new(
         process: ProcessId,
         own_pid: u32,
@@ -28,6 +28,8 @@ impl UnrecordedTime {
     ) -> Self {
         let (start, window) = (options.start, &options.filter.window);
         let [from, to] = [window.start, window.end].map(|it| it.saturating_add(start));
+        // Any gap may hold a kernel that a filter left out.
+        let to = if hides_kernels_among_work(&options.filter) { start } else { to };
         for (begin, end) in [(start, from), (to, Nanos::MAX)] {
             if begin < end {
                 recorder.unrecorded(Unrecorded { process, tid: None, begin, end });
@@ -70,5 +72,13 @@ impl UnrecordedTime {
             tid => Some(tid as u32),
         };
         Unrecorded { process: self.process, tid, begin, end }
+    }
+}
+
+/// Whether some GPU work is recorded, but not every kernel.
+fn hides_kernels_among_work(filter: &Filter) -> bool {
+    match &filter.kernels {
+        Some(names) => !(names.include.is_empty() && names.exclude.is_empty()),
+        None => filter.transfers.is_some(),
     }
 }

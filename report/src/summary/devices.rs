@@ -35,10 +35,21 @@ impl Devices {
 
     #[cold]
     fn identify(&mut self, run: &Run, process: ProcessId, index: u32) -> usize {
-        let device = run.process(process).device(index).cloned().unwrap_or_default();
+        let mut device = run.process(process).device(index).cloned().unwrap_or_default();
+        // ROCr gives this to every GPU that has no unique id.
+        if device.uuid == "GPU-XX" {
+            device.uuid.clear();
+        }
         let host = &run.origin.host;
         let identity = match &*device.uuid {
+            "" if device.architecture.starts_with("gfx") && device.node > 0 => {
+                format!("node {}", device.node)
+            }
             "" => format!("node {} index {index}", device.node),
+            // The partitions of one AMD GPU can share an id, and each is a node of the driver's.
+            uuid if device.architecture.starts_with("gfx") => {
+                format!("{uuid} node {}", device.node)
+            }
             uuid => uuid.to_owned(),
         };
         let next = self.gpus.len();

@@ -127,7 +127,11 @@ fn span(gpu: &Gpu) -> Nanos {
 /// Such as "in `load`, mostly in hipFree, at app.c:12 (main)".
 fn whereabouts(share: &Share<'_>) -> String {
     let mut text = place(share.name);
-    text.extend(share.largest.call.as_ref().map(|call| format!(", mostly in {call}")));
+    let how_much = if share.largest.ns > share.ns / 2 { "mostly" } else { "partly" };
+    text.extend(share.largest.call.as_ref().map(|call| match share.largest.activity {
+        Activity::Call => format!(", {how_much} in {call}"),
+        _ => format!(", {how_much} with the work of {call} yet to start"),
+    }));
     text.extend(share.largest.line.as_ref().map(|line| format!(", at {}", shorten(line, 80))));
     text
 }
@@ -143,7 +147,7 @@ fn slow_host(gpu: &Gpu, launch_bound: bool) -> Option<String> {
     let explained = if launch_bound { gpu.short_gap_ns } else { 0 };
     stands_out(cause.ns.min(gpu.steady_idle_ns() - explained), span(gpu)).then(|| {
         format!(
-            "{} sat idle for {} ({} of its time{}) while the launching thread was {}.",
+            "{} sat idle for {} ({} of its time{}) before launches, while the launching thread was {}.",
             gpu.name,
             duration(cause.ns),
             percent(cause.ns, span(gpu)),
@@ -187,7 +191,7 @@ fn launch_bound(gpu: &Gpu) -> Option<String> {
         && stands_out(gpu.short_gap_ns, span(gpu))
         && gpu.short_gap_ns >= gpu.busy_ns / 2;
     let advice = match gpu.graph_work_count > gpu.work_count / 2 {
-        true => "Fuse them into fewer, longer kernels",
+        true => "Tracing widens such gaps. Fuse the kernels into fewer, longer ones",
         false => "Fuse them, or launch them as a graph",
     };
     bound.then(|| {

@@ -229,7 +229,9 @@ impl Summary {
         if trust.overhead_ns > 0 {
             let share = percent(trust.overhead_ns, self.duration_ns);
             let time = duration(trust.overhead_ns);
-            line += &format!(" Tracing cost a thread up to about {time} ({share}).");
+            line += &format!(" Tracing cost a thread up to about {time} ({share})");
+            let has_gpu = !self.gpus.is_empty();
+            line += if has_gpu { ", plus what it cost the GPU runtime." } else { "." };
         }
         page.gap();
         page.paragraph("Trust: ", &line, tone);

@@ -26,6 +26,7 @@ pub(super) fn is_secret_name(name: &str) -> bool {
         "SIGNATURE",
         "WEBHOOK",
         "DSN",
+        "LICENSE",
     ];
     name.to_uppercase().split(|it: char| !it.is_ascii_alphabetic()).any(|word| {
         WORDS.contains(&word) || WORD_ENDINGS.iter().any(|ending| word.ends_with(ending))

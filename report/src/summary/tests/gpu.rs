@@ -55,6 +55,17 @@ fn processes_that_share_a_gpu_fill_each_others_gaps() {
 }
 
 #[test]
+fn gpus_without_a_unique_id_are_not_taken_for_one() {
+    let mut run = MadeUp::new();
+    run.new_process(&["GPU-XX", "GPU-XX"]);
+    for device in 0..2 {
+        run.device = device;
+        run.kernel("k", None, 0, 10);
+    }
+    assert_eq!(summarise(run.finish()).gpus.len(), 2);
+}
+
+#[test]
 fn a_range_that_another_thread_stops_takes_only_what_fell_inside_it() {
     let mut run = MadeUp::new();
     let request = run.begin(SliceKind::StartedRange, "request");

@@ -135,6 +135,8 @@ impl Trace {
 
 fn trace_beside(recording: &Path) -> Option<PathBuf> {
     let (prefix, id) = recording.file_stem()?.to_str()?.rsplit_once("recording")?;
+    // An older trace is that of an earlier run with the same names.
+    let modified = |path: &Path| path.metadata().and_then(|it| it.modified()).ok();
     Some(recording.with_file_name(format!("{prefix}perfetto-trace{id}.proto")))
-        .filter(|it| it.is_file())
+        .filter(|it| it.is_file() && modified(it) >= modified(recording))
 }
