@@ -31,7 +31,7 @@ pub const MAX_SLOTS: usize = 16384;
 /// Also the length of the overhang.
 pub const MAX_RECORD_LEN: usize = 32 << 10;
 /// The most that a writer adds to its ring before it looks at `tail` again.
-pub const MAX_ADVANCE: usize = 72 << 10;
+pub const MAX_ADVANCE: usize = 76 << 10;
 pub const MIN_RING_LEN: usize = 64 << 10;
 pub const MAX_RING_LEN: usize = 1 << 30;
 

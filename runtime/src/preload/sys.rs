@@ -93,6 +93,7 @@ fn padded<const N: usize>(arguments: [usize; N]) -> [usize; 6] {
 ///
 /// # Safety
 /// As for [`call`].
+#[inline(never)]
 unsafe fn try_call(number: usize, arguments: [usize; 6]) -> Result<usize, isize> {
     const EPERM: isize = 1;
     if !sandbox::allows(number, arguments.map(Some)) {

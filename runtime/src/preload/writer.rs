@@ -29,8 +29,9 @@ pub(super) const PREFETCH_DISTANCE: usize = 768;
 pub(super) const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;
 /// The limit is set this far ahead, and up to a page more.
 const STEP_LEN: usize = 32 << 10;
-const _: () = assert!(MAX_RECORD_LEN + STEP_LEN + PAGE_LEN + 4 * FAST_LEN <= shared::MAX_ADVANCE);
-const _: () = assert!(crate::sampler::MAX_STACK_LEN + PAGE_LEN <= shared::MAX_ADVANCE);
+const _: () =
+    assert!(MAX_RECORD_LEN + STEP_LEN + 2 * PAGE_LEN + 4 * FAST_LEN <= shared::MAX_ADVANCE);
+const _: () = assert!(crate::sampler::MAX_STACK_LEN + 2 * PAGE_LEN <= shared::MAX_ADVANCE);
 /// How long the collector may make no progress before events are dropped.
 const PATIENCE: u64 = 2000 * sys::MILLISECOND;
 
@@ -47,6 +48,8 @@ pub(super) struct Writer {
     dropped: Cell<u32>,
     /// Whether the ring says whose it is.
     is_announced: Cell<bool>,
+    /// The position of the last fence in [`room_for`](Self::room_for).
+    fenced_at: Cell<u64>,
 }
 
 /// Room for one record of at most [`FAST_LEN`] bytes.
@@ -293,8 +296,12 @@ impl Writer {
 
     /// Gives the room, and wakes the collector if that is short.
     fn room_for(&self, header: &Header, control: &Control, len: u64) -> u64 {
-        // Either this sees the collector take room back, or the collector sees all that is written.
-        fence(SeqCst);
+        // After a fence, either this sees the collector take room back, or the collector sees all
+        // that is written. One for each page costs nothing, where one for each record would.
+        if self.head.get().wrapping_sub(self.fenced_at.get()) > PAGE_LEN as u64 {
+            fence(SeqCst);
+            self.fenced_at.set(self.head.get());
+        }
         let room = self.room(control);
         let ring_len = self.mask.get() + 1;
         let is_due = room < len || shared::is_filling(ring_len - room, ring_len);
