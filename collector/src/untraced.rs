@@ -74,7 +74,10 @@ impl Untraced {
                 "children that cannot be traced go unnoticed, for lack of System V shared memory: {error}"
             )),
         }
-        self.reported.retain(|ticket, _| !self.withdrawn.contains(ticket));
+        // A process that was turned away reports that too, and knows less of the cause.
+        let refused: BTreeSet<u32> = self.seen.iter().map(|it| it.pid).collect();
+        self.reported
+            .retain(|ticket, it| !self.withdrawn.contains(ticket) && !refused.contains(&it.pid));
         // A process is reported again at each `exec`, and keeps its last name. The shells of
         // `system` and `popen` all carry their parent's pid.
         let mut known = BTreeSet::new();

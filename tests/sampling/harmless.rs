@@ -31,3 +31,11 @@ fn waits_timers_handlers_and_masks_stay_the_programs(mode: &str) {
         profile.reached_through(function, "");
     }
 }
+
+#[test]
+fn timers_sample_the_threads_of_iso_c_and_leave_its_handlers_alone() {
+    let scratch = Scratch::new();
+    let iso_c = need!(program("iso_c").flags(["-std=c11"]).compile());
+    sampled(&scratch, "timer", &[], &iso_c).succeeds();
+    assert!(Profile::of(&scratch).within("in_c11_thread").count() > 0);
+}

@@ -41,7 +41,6 @@ struct Action {
 const DEFAULT: Action = Action { handler: SIG_DFL, mask: [0; 16], flags: 0, restorer: 0 };
 
 static SIGACTION: Next = Next::new(c"sigaction");
-static SET_HANDLER: Next = Next::new(c"signal");
 static SIGPROCMASK: Next = Next::new(c"sigprocmask");
 static PTHREAD_SIGMASK: Next = Next::new(c"pthread_sigmask");
 
@@ -144,19 +143,28 @@ unsafe extern "C" fn sigaction(number: c_int, new: *const Action, old: *mut Acti
     0
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C" fn signal(number: c_int, handler: usize) -> usize {
-    // SAFETY: the caller passes what `signal` takes.
-    unsafe {
-        if number != SIGNAL || !uses_timers() {
-            return SET_HANDLER.get::<unsafe extern "C" fn(c_int, usize) -> usize>()(
-                number, handler,
-            );
+macro_rules! handler_setters {
+    ($($name:ident = $text:literal with $flags:expr,)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(number: c_int, handler: usize) -> usize {
+            static REAL: Next = Next::new($text);
+            // SAFETY: the program passes what `signal` takes, and the type is that function's.
+            unsafe {
+                if number != SIGNAL || !uses_timers() {
+                    return REAL.get::<unsafe extern "C" fn(c_int, usize) -> usize>()(number, handler);
+                }
+                let (new, mut old) = (Action { handler, flags: $flags, ..DEFAULT }, DEFAULT);
+                sigaction(number, &new, &mut old);
+                old.handler
+            }
         }
-        let (new, mut old) = (Action { handler, flags: SA_RESTART, ..DEFAULT }, DEFAULT);
-        sigaction(number, &new, &mut old);
-        old.handler
-    }
+    )*};
+}
+
+// A program that is compiled as strict ISO C gets the second for its calls of `signal`.
+handler_setters! {
+    signal = c"signal" with SA_RESTART,
+    __sysv_signal = c"__sysv_signal" with SA_RESETHAND,
 }
 
 #[unsafe(no_mangle)]

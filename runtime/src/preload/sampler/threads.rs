@@ -39,6 +39,7 @@ struct Start {
 }
 
 static PTHREAD_CREATE: Next = Next::new(c"pthread_create");
+static THRD_CREATE: Next = Next::new(c"thrd_create");
 static THREADS_CREATED: AtomicU64 = AtomicU64::new(0);
 // SAFETY: every field is an atomic, for which zero is valid.
 static HANDOVERS: [Handover; 256] = unsafe { core::mem::zeroed() };
@@ -71,28 +72,53 @@ unsafe extern "C" fn pthread_create(
     function: usize,
     argument: usize,
 ) -> c_int {
-    super::start();
-    // SAFETY: the caller passes what `pthread_create` takes, and the type is that function's.
+    // SAFETY: the program passes what `pthread_create` takes, and the type is that function's.
     unsafe {
-        let create = PTHREAD_CREATE.get::<Create>();
-        if !uses_timers() {
-            return create(thread, attributes, function, argument);
-        }
-        let (mut defaults, mut stack_len) = (Attributes::default(), 0);
+        let real = PTHREAD_CREATE.get::<Create>();
+        create(attributes, function, argument, |entry, word| real(thread, attributes, entry, word))
+    }
+}
+
+/// glibc starts these threads without going through `pthread_create`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn thrd_create(thread: *mut c_void, function: usize, argument: usize) -> c_int {
+    // SAFETY: the program passes what `thrd_create` takes, and the type is that function's.
+    unsafe {
+        let real = THRD_CREATE.get::<unsafe extern "C" fn(*mut c_void, usize, usize) -> c_int>();
+        create(ptr::null(), function, argument, |entry, word| real(thread, entry, word))
+    }
+}
+
+/// `real` starts a thread with a function and its argument, and gives 0 if it succeeds.
+///
+/// # Safety
+/// `attributes` must be null or initialised.
+unsafe fn create(
+    attributes: *const Attributes,
+    function: usize,
+    argument: usize,
+    real: impl FnOnce(usize, usize) -> c_int,
+) -> c_int {
+    super::start();
+    if !uses_timers() {
+        return real(function, argument);
+    }
+    let (mut defaults, mut stack_len) = (Attributes::default(), 0);
+    // SAFETY: both sets of attributes are initialised when they are read.
+    unsafe {
         pthread_attr_init(&mut defaults);
         pthread_attr_getstacksize(attributes.as_ref().unwrap_or(&defaults), &mut stack_len);
-        let handover = claim_handover(function);
-        handover.argument.store(argument, Relaxed);
-        handover.index.store(THREADS_CREATED.fetch_add(1, Relaxed) + 1, Relaxed);
-        handover.stack_len.store(stack_len, Relaxed);
-        handover.blocks_signal.store(Thread::current().sampled.blocks_signal.get(), Relaxed);
-        let entry = enter as unsafe extern "C" fn(&Handover) as usize;
-        let error = create(thread, attributes, entry, ptr::from_ref(handover) as usize);
-        if error != 0 {
-            handover.function.store(0, Release);
-        }
-        error
     }
+    let handover = claim_handover(function);
+    handover.argument.store(argument, Relaxed);
+    handover.index.store(THREADS_CREATED.fetch_add(1, Relaxed) + 1, Relaxed);
+    handover.stack_len.store(stack_len, Relaxed);
+    handover.blocks_signal.store(Thread::current().sampled.blocks_signal.get(), Relaxed);
+    let error = real(enter as *const () as usize, ptr::from_ref(handover) as usize);
+    if error != 0 {
+        handover.function.store(0, Release);
+    }
+    error
 }
 
 fn claim_handover(function: usize) -> &'static Handover {
