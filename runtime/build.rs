@@ -16,6 +16,8 @@ fn main() {
         .args(["-Clink-arg=-Wl,-z,defs", "-Clink-arg=-Wl,-z,nodelete"])
         // The runtime imports no function from these, and finds what it needs in them itself.
         .arg("-Clink-arg=-Wl,--no-as-needed,-l:libc.so.6,-l:libdl.so.2,-l:libpthread.so.0")
+        // The collector also runs it as a program: see `preload/hip/layout_probe.rs`.
+        .arg("-Clink-arg=-Wl,-e,rocsys_measure_hip")
         .args(["-Clink-arg=-Wl,-Bsymbolic", "--target"])
         .arg(variable("TARGET"))
         .arg("-o")

@@ -42,12 +42,20 @@ impl Channel {
     pub fn bind() -> io::Result<Self> {
         let mut random = [0; 16];
         getrandom(&mut random, GetRandomFlags::empty())?;
-        let name = format!("rocsys-{:032x}", u128::from_le_bytes(random));
+        Self::named(format!("rocsys-{:032x}", u128::from_le_bytes(random)), None)
+    }
+
+    /// Another socket for the same users, whose name is this one's and `suffix`.
+    pub(crate) fn beside(&self, suffix: &str) -> io::Result<Self> {
+        Self::named(format!("{}{suffix}", self.name), self.guest)
+    }
+
+    fn named(name: String, guest: Option<u32>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&listener, i32::MAX)?;
-        Ok(Self { listener, name, guest: None })
+        Ok(Self { listener, name, guest })
     }
 
     /// Lets in the processes of one more user.

@@ -4,6 +4,7 @@ use crate::{
     channel::{Caller, Channel, Control, Greeting, Order, Ready},
     clock::{Clock, boot_time},
     filter::{Filter, SliceFilter},
+    hip_layouts,
     memory::SharedMemory,
     observers::Observers,
     polling::PollingPlan,
@@ -20,6 +21,7 @@ use rustix::{
 use std::{
     io, mem,
     os::fd::{AsFd, OwnedFd},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -31,6 +33,8 @@ pub struct Options {
     /// The program whose end ends the run.
     pub root_pid: u32,
     pub start: Nanos,
+    /// The runtime library, in a folder that only this user can write to.
+    pub runtime: PathBuf,
     /// Whether the runtime was told to stamp records with the TSC.
     pub uses_tsc: bool,
     /// How long to wait for other processes once the program has ended.
@@ -72,6 +76,7 @@ pub fn collect(
         limit.current = limit.maximum;
         _ = setrlimit(resource, limit);
     }
+    hip_layouts::serve(&channel, &options.runtime)?;
     let clock = Clock::new(options.uses_tsc);
     let mut collector = Collector {
         channel,

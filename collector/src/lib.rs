@@ -9,6 +9,7 @@ mod channel;
 mod clock;
 mod collect;
 mod filter;
+mod hip_layouts;
 mod ids;
 mod memory;
 mod observers;

@@ -33,8 +33,6 @@ pub mod key {
     pub const CUDA: &str = "cuda";
     /// Also trace the calls of CUDA that only ask for state.
     pub const CUDA_QUERIES: &str = "cuda-queries";
-    /// Trace the calls of a HIP version whose layout is not known.
-    pub const TRUST_HIP: &str = "trust-hip";
     /// Leave references to MPI as they are.
     pub const NO_MPI: &str = "no-mpi";
     /// Announce the child of a `fork` at once, because it is sampled or polled.
@@ -119,8 +117,8 @@ mod tests {
 
     #[test]
     fn fields_are_found_by_their_whole_key() {
-        let config = Config(b"trust-hip=,ring=65536,region=2 5 a step=1,");
-        assert!(config.is_on(key::TRUST_HIP) && !config.is_on(key::HIP));
+        let config = Config(b"cuda-queries=,ring=65536,region=2 5 a step=1,");
+        assert!(config.is_on(key::CUDA_QUERIES) && !config.is_on(key::CUDA));
         assert_eq!(config.number(key::RING_LEN), Some(65536));
         let regions: Vec<_> = config.regions().collect();
         assert_eq!(regions, [Region { name: b"a step=1", first: 2, last: 5 }]);

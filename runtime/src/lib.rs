@@ -9,6 +9,7 @@ pub mod cuda_calls;
 pub mod executable;
 pub mod gpu_calls;
 pub mod hip_calls;
+pub mod hip_layout;
 pub mod mpi_calls;
 #[cfg(any(preload, clippy))]
 #[allow(unsafe_code)]

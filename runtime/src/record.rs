@@ -55,10 +55,11 @@ kinds! {
     Mark,
     /// \[domain, level\]
     DomainPop,
+    /// Nothing, or \[address, the index of its GPU or [`HOST_AGENT`]\] of the memory allocated.
     CallEnd,
 
     // The program's other events: see `is_event`.
-    /// \[call, correlation, the start of the arguments...\]
+    /// \[call, correlation\] and, if they are known, \[its arguments...\]
     CallBegin,
     /// \[id, whether it is to be shown\] and the name.
     Start,
@@ -113,6 +114,13 @@ kinds! {
     Device,
     /// \[correlation\] of a launch that gives no kernel.
     LaunchFailed,
+    /// \[correlation, whether it may be an empty graph\] of a call, other than a plain launch, that
+    /// is to give at least one record.
+    WorkDue,
+    /// A HIP that was already loaded is traced from now on.
+    HipJoined,
+    /// HIP has reported all that it is going to.
+    HipFlushed,
     /// \[call, correlation\] of a call in a pause, whose work is left out too.
     CudaCallHidden,
     /// \[count\] that CUPTI had no room for.

@@ -124,9 +124,18 @@ def measure_hip(bench: Bench) -> None:
     untraced = repeat(bench, command, env, traced=False)[0]
     traced = repeat(bench, command, env, traced=True)[0]
     bench.report("hipGetDevice, untraced", quantity(untraced.item_ns, "ns"))
-    bench.at_most("added to a HIP call, over the floor", traced.floors - untraced.floors, 4, "x")
+    bench.at_most("added to a HIP call, over the floor", traced.floors - untraced.floors, 2, "x")
     lost = abs(2 * (HIP_CALLS + 1) - traced.events_recorded)
     bench.at_most(f"events lost of {HIP_CALLS:,} HIP calls", lost, 0)
+
+
+def measure_hip_layout(bench: Bench) -> None:
+    program = bench.compile(f"{PROGRAMS}/hip_first_call.hip")
+    traced: Command = [bench.binary("rocsys-run"), "-o", "out", "--", program]
+    env = bench.kfd_double() | RECORDING_ONLY | {"ROCSYS_TMPDIR": str(bench.scratch)}
+    first, *later = (float(bench.run(traced, env).stdout) / 1e6 for _ in range(1 + REPEATS))
+    bench.report("added to start-up by measuring HIP's layout", quantity(first, "ms"))
+    bench.at_most("added to start-up by a cached layout", min(later), 1, "ms")
 
 
 def run(bench: Bench) -> None:
@@ -135,3 +144,4 @@ def run(bench: Bench) -> None:
     measure_nvtx(bench)
     measure_threads(bench)
     measure_hip(bench)
+    measure_hip_layout(bench)

@@ -79,11 +79,11 @@ impl Session {
     /// Starts the collector for the process `pid`. The caller must have one thread, with the
     /// signals of [`signals::block`] blocked.
     pub fn start(self, command: &[OsString], pid: u32) -> Result<Recording> {
-        let Self { settings, channel, untraced, uses_tsc, .. } = self;
+        let Self { settings, channel, untraced, uses_tsc, runtime, .. } = self;
         let names = OutputNames::claim(&settings, command, pid);
         let origin = origin::describe(command, &settings);
         let start = origin.start;
-        let options = options::for_collector(&settings, pid, start, uses_tsc);
+        let options = options::for_collector(&settings, pid, start, uses_tsc, runtime);
         let recorder =
             names.create_recording().and_then(|file| Recorder::new(file, origin)).with_context(|| {
                 format!(

@@ -4,6 +4,7 @@ use crate::settings::{Region, Setting, Settings, table::*};
 use rocsys_collector::{Filter, NameFilter, Options};
 use rocsys_runtime::config::{Field, key};
 use rocsys_trace_schema::{Nanos, SliceKind};
+use std::path::PathBuf;
 
 /// The value of the runtime's variable.
 pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
@@ -22,7 +23,6 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
         (key::CUDA, wants(SliceKind::CudaCall)),
         (key::CUDA_QUERIES, filter.compiler_calls),
         (key::NO_MPI, filter.hidden_kinds.contains(&SliceKind::MpiCall)),
-        (key::TRUST_HIP, settings.switch(TRUST_HIP_LAYOUT)),
     ];
     let mut fields = format!("{}{}", Field(key::SOCKET, socket), Field(key::RING_LEN, ring_len));
     for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
@@ -40,10 +40,12 @@ pub(super) fn for_collector(
     root_pid: u32,
     start: Nanos,
     uses_tsc: bool,
+    runtime: PathBuf,
 ) -> Options {
     Options {
         root_pid,
         start,
+        runtime,
         uses_tsc,
         linger: settings.nanos(LINGER),
         throttle: settings.switch(THROTTLE),

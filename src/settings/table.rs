@@ -120,7 +120,6 @@ settings! {
         ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the kernels that match";
         ROCM_MEMORY_COPY_OPERATIONS: Patterns, "", "Keep only the copies and fills that match";
         ROCM_MEMORY_COPY_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the copies and fills that match";
-        TRUST_HIP_LAYOUT: Switch, "false", "Trace the calls of a HIP newer than rocsys knows, which can crash the program";
     }
     "sampling" {
         USE_SAMPLING: Switch, "false", "Sample call stacks";

@@ -76,6 +76,7 @@ pub(super) const ABSENT: &[(&[&str], &str)] = &[
     ),
     (&["PERFETTO_COMBINE_TRACES", "MERGE_PERFETTO_FILES"], "use rocsys-trace merge"),
     (&["CI", "CI_TIMEOUT", "CI_SKIP_PUSH_POP_CHECK"], "STRICT turns a loss into a failure"),
+    (&["TRUST_HIP_LAYOUT"], "the layout of any HIP is measured"),
     (&["OUTPUT_FILE"], "use PERFETTO_FILE"),
     (&["MODE"], "use USE_SAMPLING, or rocsys-instrument"),
     (&["ROCM_EVENTS"], "rocsys-compute reads GPU counters"),

@@ -5,7 +5,8 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 use rocsys_test_support::{
-    Build, also_on_hip_7, legacy_roctx, need, python_with, query, repo_path, rocm_path,
+    Build, Scratch, also_on_hip_7, legacy_roctx, need, python, python_with, query, repo_path,
+    rocm_path,
 };
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss, times};
@@ -103,4 +104,65 @@ fn calls_that_fail_for_want_of_a_device_are_traced() {
         ["select name from slice where category = 'rocm_hip_api' order by ts"],
     ));
     assert_eq!(calls.lines(), ["hipGetDeviceCount", "hipMalloc"]);
+}
+
+#[test]
+fn a_hip_that_is_loaded_with_deep_binding_is_traced() {
+    let rig = need!(Rig::new());
+    let late = need!(Build::c("tests/hip/programs/late.c").loads_hip().compile());
+    let library = need!(hip_library());
+    // ROCr comes first, and plainly, so that it still finds the stand-in for the driver.
+    let rocr = library.with_file_name("libhsa-runtime64.so.1");
+    let command = rig.preloading(&rocr, &late).args([need!(code_object()), library]);
+    assert_nothing_amiss(&command.env("DEEPBIND", "1").succeeds());
+    let [_, kernels] = need!(query(rig.scratch.trace(), [WORK, "select dur, call from work"]));
+    assert_eq!(kernels.lines(), ["1001|hipModuleLaunchKernel"]);
+}
+also_on_hip_7!(a_hip_that_is_loaded_with_deep_binding_is_traced);
+
+#[test]
+fn a_plugin_that_is_loaded_with_deep_binding_has_its_ranges_and_marks() {
+    let roctx = need!(legacy_roctx());
+    let plugin = Build::c("tests/hip/programs/plugin.c").shared("plugin.so").link(&roctx);
+    let (plugin, host) = (need!(plugin.compile()), Build::c("tests/hip/programs/plugin_host.c"));
+    let host = need!(host.compile());
+    for binding in ["lazy", "now"] {
+        let scratch = Scratch::new();
+        scratch.traced(&host).args([&plugin, &roctx]).arg(binding).succeeds();
+        let markers =
+            "select name, depth from slice where category = 'rocm_marker_api' order by ts";
+        let [markers] = need!(query(scratch.trace(), [markers]));
+        assert_eq!(markers.lines(), ["constructor|1", "linked|1", "looked up|2"], "{binding}");
+    }
+}
+
+#[test]
+fn rocm_in_a_folder_of_pythons_is_traced_under_any_file_names() {
+    let rig = need!(Rig::new());
+    let (folder, hip) = (rig.scratch.path("site packages"), need!(hip_library()));
+    fs::create_dir(&folder).unwrap();
+    fs::copy(&hip, folder.join("libamdhip64-1a2b3c.so")).unwrap();
+    fs::copy(need!(legacy_roctx()), folder.join("libroctx64-1a2b3c.so")).unwrap();
+    symlink(hip.with_file_name("libhsa-runtime64.so.1"), folder.join("libhsa-runtime64.so.1"))
+        .unwrap();
+    let arguments = [repo_path("tests/hip/programs/wheel.py"), need!(code_object()), folder];
+    let command = rig.scratch.traced(need!(python())).args(arguments).on(&rig.gpu);
+    assert_nothing_amiss(&command.env("LD_LIBRARY_PATH", hip.parent().unwrap()).succeeds());
+    let kernels = "select work.name, call, range.name from work
+                   join slice call on call.id = call_id join slice range on range.id = call.parent_id";
+    let [_, kernels] = need!(query(rig.scratch.trace(), [WORK, kernels]));
+    assert_eq!(kernels.lines(), ["loaded|hipModuleLaunchKernel|step"]);
+}
+
+#[test]
+fn a_gpu_that_is_open_with_nothing_recorded_is_a_loss() {
+    let rig = need!(Rig::new());
+    let program = need!(Build::c("tests/hip/programs/own_driver.c").compile());
+    let command = || rig.scratch.traced(&program).on(&rig.gpu).env("ROCSYS_STRICT", "ON");
+    command()
+        .run()
+        .exited_with(3)
+        .stderr_has("own_driver had an AMD GPU open")
+        .stderr_has("driver directly");
+    command().env("ROCSYS_USE_ROCM", "OFF").succeeds();
 }

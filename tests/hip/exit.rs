@@ -86,3 +86,20 @@ fn a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows() {
     assert_eq!(pids.ints("pid"), rig.gpu.kernels().iter().map(|k| k.pid).collect::<Vec<_>>());
 }
 also_on_hip_7!(a_program_started_by_fork_and_exec_has_its_own_kernels_and_flows);
+
+#[test]
+fn graphs_that_run_once_or_never_or_only_on_the_host_leave_nothing_missing() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(
+        &need!(rig.scenario(&["idle-graphs"])).succeeds().stderr_has("10 kernels"),
+    );
+}
+also_on_hip_7!(graphs_that_run_once_or_never_or_only_on_the_host_leave_nothing_missing);
+
+#[test]
+fn the_many_records_of_one_graph_hide_no_missing_launch_fill_or_graph() {
+    let rig = need!(Rig::new());
+    let run = need!(rig.scenario(&["graph", "stuck-work", "_exit"])).succeeds();
+    run.stderr_has("7 kernels").stderr_has("3 GPU records still missing");
+}
+also_on_hip_7!(the_many_records_of_one_graph_hide_no_missing_launch_fill_or_graph);

@@ -4,6 +4,7 @@ mod clients;
 mod double;
 mod example;
 mod exit;
+mod flushing;
 mod rig;
 mod versions;
 mod work;

@@ -1,5 +1,7 @@
 //! What these tests share: a traced scenario, and the queries that compare it with the log.
 
+use std::path::{Path, PathBuf};
+
 use rocsys_test_support::{Build, Cmd, KfdDouble, Outcome, Scratch, Table, Work};
 
 /// Defines `work`: each kernel, copy and fill, with its track and the call that it flows from.
@@ -23,6 +25,10 @@ pub(crate) fn times(log: &[Work]) -> Vec<String> {
     times.iter().map(|(begin, duration)| format!("{begin}|{duration}")).collect()
 }
 
+pub(crate) fn scenarios() -> Option<PathBuf> {
+    Build::hip("tests/hip/programs/scenarios.hip").roctx().compile()
+}
+
 /// A scratch directory with a GPU.
 pub(crate) struct Rig {
     pub scratch: Scratch,
@@ -42,8 +48,13 @@ impl Rig {
 
     /// `rocsys-run` on the named parts of `programs/scenarios.hip`.
     pub(crate) fn scenario(&self, names: &[&str]) -> Option<Cmd> {
-        let program = Build::hip("tests/hip/programs/scenarios.hip").roctx().compile()?;
-        Some(self.scratch.traced(program).args(names).on(&self.gpu))
+        Some(self.scratch.traced(scenarios()?).args(names).on(&self.gpu))
+    }
+
+    /// `rocsys-run` on a program that preloads `library`, which `rocsys-run` itself could not load.
+    pub(crate) fn preloading(&self, library: &Path, program: &Path) -> Cmd {
+        let preload = format!("LD_PRELOAD={}:{}", self.gpu.library().display(), library.display());
+        self.scratch.traced("env").arg(preload).arg(program).on(&self.gpu)
     }
 
     /// Demands that the answer to [`TIMES`] is the log's `count` kernels, to the nanosecond.

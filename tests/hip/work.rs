@@ -1,6 +1,6 @@
 //! Kernels, copies and fills: each at its logged time, on the right track, with its cause.
 
-use rocsys_test_support::{WorkKind, also_on_hip_7, need, query};
+use rocsys_test_support::{WorkKind, also_on_hip_7, need, on_hip_7, query};
 
 use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
 
@@ -47,7 +47,7 @@ fn every_way_to_launch_gives_the_name_grid_block_and_stream() {
             "work(unsigned long)|hipModuleLaunchKernel|(160,2,1)|(32,2,1)|0",
             "work(unsigned long)|hipExtModuleLaunchKernel|(160,2,1)|(32,2,1)|0",
             "work(unsigned long)|hipExtLaunchKernel|(896,1,1)|(128,1,1)|0",
-            "work(unsigned long)|hipLaunchKernel|(2304,1,1)|(256,1,1)|0",
+            "work(unsigned long)|hipLaunchKernel_spt|(2304,1,1)|(256,1,1)|0",
         ]
     );
     assert_eq!(tracks.lines(), ["rocm_hip_stream|HIP Activity Stream 1|1"]);
@@ -66,14 +66,15 @@ fn a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none() {
             "select name, (select group_concat(dur, ' ') from
                               (select dur from work where call_id = s.id order by ts))
              from slice s where name in ('hipLaunchKernel', 'hipGraphLaunch') order by ts",
-            "select distinct name, track from work",
+            "select distinct name, track, extract_arg(args, 'debug.kernel_id') from work",
         ],
     ));
     rig.assert_kernels_as_logged(&times, 7);
     let (captured, graph) = ("hipLaunchKernel|", "hipGraphLaunch|1001 1002 1003");
     let expected = [captured, captured, captured, graph, graph, "hipLaunchKernel|1004"];
     assert_eq!(launches.lines(), expected);
-    assert_eq!(tracks.lines(), ["work(unsigned long)|HIP Activity Stream 1"]);
+    let [kernel] = &tracks.rows[..] else { panic!("one kernel on one track: {:?}", tracks.rows) };
+    assert_eq!(kernel[..2], ["work(unsigned long)", "HIP Activity Stream 1"]);
 }
 also_on_hip_7!(a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none);
 
@@ -217,3 +218,57 @@ fn a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks() {
     assert_eq!(calls.lines(), [launch, launch, launch, "hipDeviceSynchronize"]);
 }
 also_on_hip_7!(a_pause_drops_the_ranges_calls_and_work_that_begin_in_it_but_not_marks);
+
+const STREAMS: &str =
+    "select call, extract_arg(args, 'debug.stream_id') from work order by call_ts";
+
+#[test]
+fn each_thread_has_its_own_per_thread_stream() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["per-thread"])).succeeds());
+    let [_, streams] = need!(query(rig.scratch.trace(), [WORK, STREAMS]));
+    let calls = ["hipLaunchKernel_spt", "hipLaunchKernel", "hipMemset_spt"];
+    let own = [1, 2].map(|stream| calls.map(|call| format!("{call}|{stream}")));
+    assert_eq!(streams.lines()[0], "hipLaunchKernel|0");
+    assert_eq!(streams.lines()[1..], own.concat());
+}
+also_on_hip_7!(each_thread_has_its_own_per_thread_stream);
+
+#[test]
+fn copies_and_fills_in_three_dimensions_have_their_stream_and_size() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["boxes"])).succeeds());
+    let sizes = "select extract_arg(args, 'debug.bytes') from work";
+    let [_, streams, sizes] = need!(query(rig.scratch.trace(), [WORK, STREAMS, sizes]));
+    assert_eq!(streams.lines(), ["hipMemset3DAsync|1", "hipMemcpy3DAsync|1"]);
+    assert_eq!(sizes.lines(), ["2048"; 2]);
+}
+also_on_hip_7!(copies_and_fills_in_three_dimensions_have_their_stream_and_size);
+
+#[test]
+fn the_launches_and_fills_that_came_with_hip_7_have_their_stream_and_shape() {
+    on_hip_7(|| {
+        let rig = need!(Rig::new());
+        assert_nothing_amiss(&need!(rig.scenario(&["configured"])).succeeds());
+        let shapes = "select extract_arg(args, 'debug.grid_size'),
+                             extract_arg(args, 'debug.group_segment_size') from work where dur = 1001";
+        let [_, streams, shapes] = need!(query(rig.scratch.trace(), [WORK, STREAMS, shapes]));
+        let calls = ["hipLaunchKernelExC|1", "hipDrvLaunchKernelEx|1", "hipMemsetD2D8Async|1"];
+        assert_eq!(streams.lines(), calls);
+        assert_eq!(shapes.lines(), ["(64,24,2)|512"; 2]);
+    });
+}
+
+#[test]
+fn allocations_have_their_address_and_their_gpu() {
+    let rig = need!(Rig::with(|gpu| gpu.gpus(2)));
+    let run = need!(rig.scenario(&["allocations"])).succeeds();
+    let [calls] = need!(query(
+        rig.scratch.trace(),
+        ["select name, extract_arg(arg_set_id, 'debug.size'), extract_arg(arg_set_id, 'debug.address'),
+                 extract_arg(arg_set_id, 'debug.device')
+          from slice where name glob 'hip*Malloc' and dur > 0 order by ts"],
+    ));
+    assert_eq!(calls.lines(), run.stdout.lines().collect::<Vec<_>>());
+}
+also_on_hip_7!(allocations_have_their_address_and_their_gpu);

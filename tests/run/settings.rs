@@ -103,8 +103,7 @@ fn a_generated_config_gives_back_the_settings_in_force() {
 #[test]
 fn the_check_names_the_hip_version_and_the_fix() {
     let scratch = Scratch::new();
-    for (version, verdict) in
-        [("6.3.42134", "ok  6.3"), ("5.2.3", "too old"), ("8.0.1", "TRUST_HIP_LAYOUT")]
+    for (version, verdict) in [("6.3.42134", "ok  6.3"), ("5.2.3", "too old"), ("8.0.1", "ok  8.0")]
     {
         scratch.write(format!("{version}/lib/libamdhip64.so.{version}"), "");
         let check =

@@ -10,11 +10,11 @@ use foldhash::HashMap;
 use rocsys_runtime::{
     cuda_calls,
     gpu_calls::{Role, Type},
-    hip_calls::{self, copy_kind},
-    record::{Record, api},
+    hip_calls::{self, LEGACY_STREAM, PER_THREAD_STREAM, PER_THREAD_SUFFIX, copy_kind},
+    record::{HOST_AGENT, Record, api},
 };
 use rocsys_trace_schema::{
-    Arg, Direction, Extent, KernelShape, Label, Launch, Nanos, SliceKind, Value,
+    Arg, Direction, Extent, KernelShape, Label, Launch, Nanos, SliceKind, ThreadId, Value,
 };
 
 struct Function {
@@ -25,27 +25,50 @@ struct Function {
     parameters: Vec<(Label, usize, Type)>,
     /// For copies whose name says it.
     direction: Option<Direction>,
+    /// Whether its default stream is the thread's own.
+    is_per_thread: bool,
+    is_allocation: bool,
+}
+
+/// The beginning of a call.
+#[derive(Clone, Copy)]
+struct Beginning<Raw> {
+    call: u64,
+    correlation: u64,
+    time: Nanos,
+    arguments: Raw,
 }
 
 pub(super) struct Calls {
     functions: HashMap<u64, Function>,
+    /// Allocations in progress. A slice gets its arguments as it begins, and theirs include the
+    /// result, so they are recorded only as they end.
+    held: HashMap<ThreadId, Beginning<Vec<u8>>>,
     stream_id: Label,
+    address: Label,
+    device: Label,
 }
 
 impl Default for Calls {
     fn default() -> Self {
-        Self { functions: HashMap::default(), stream_id: Label::new("stream_id") }
+        let [stream_id, address, device] = ["stream_id", "address", "device"].map(Label::new);
+        let (functions, held) = Default::default();
+        Self { functions, held, stream_id, address, device }
     }
 }
 
 impl Calls {
     pub(super) fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
         let bytes = name.as_bytes();
-        let (kind, role, parameters) = match call & api::MASK {
-            api::HIP => (SliceKind::HipCall, hip_calls::role(bytes), hip_calls::arguments(bytes)),
-            api::CUDA => {
-                (SliceKind::CudaCall, cuda_calls::role(bytes), cuda_calls::arguments(bytes))
+        let (kind, role, parameters): (_, _, Vec<_>) = match call & api::MASK {
+            api::HIP => {
+                (SliceKind::HipCall, hip_calls::role(bytes), hip_calls::arguments(bytes).collect())
             }
+            api::CUDA => (
+                SliceKind::CudaCall,
+                cuda_calls::role(bytes),
+                cuda_calls::arguments(bytes).to_vec(),
+            ),
             _ => return None,
         };
         let parameters = parameters.iter();
@@ -66,6 +89,8 @@ impl Calls {
                 .map(|&(name, at, it)| (Label::new(name), at.into(), it))
                 .collect(),
             direction: directions.iter().find(|it| name.contains(it.0)).map(|it| it.1),
+            is_per_thread: name.ends_with(PER_THREAD_SUFFIX),
+            is_allocation: hip_calls::is_allocation(bytes),
             name: Label::new(name),
         };
         self.functions.insert(call, function);
@@ -77,14 +102,46 @@ impl Calls {
     }
 
     pub(super) fn begin(
-        &self,
+        &mut self,
         record: &Record<'_>,
         thread: &mut LiveThread,
         time: Nanos,
         gpu: &mut Gpu,
         context: &mut Context,
     ) -> Option<()> {
-        let ([call, correlation], raw) = record.words()?;
+        let ([call, correlation], arguments) = record.words()?;
+        self.begin_held(thread, None, gpu, context);
+        if self.functions.get(&call).is_some_and(|function| function.is_allocation) {
+            let arguments = arguments.to_vec();
+            self.held.insert(thread.id, Beginning { call, correlation, time, arguments });
+            return Some(());
+        }
+        self.record(Beginning { call, correlation, time, arguments }, None, thread, gpu, context)
+    }
+
+    /// Begins the allocation that the thread is in, if any. `memory` is its address and its device.
+    pub(super) fn begin_held(
+        &mut self,
+        thread: &mut LiveThread,
+        memory: Option<[u64; 2]>,
+        gpu: &mut Gpu,
+        context: &mut Context,
+    ) {
+        if !self.held.is_empty()
+            && let Some(beginning) = self.held.remove(&thread.id)
+        {
+            self.record(beginning, memory, thread, gpu, context);
+        }
+    }
+
+    fn record(
+        &self,
+        Beginning { call, correlation, time, arguments }: Beginning<impl AsRef<[u8]>>,
+        memory: Option<[u64; 2]>,
+        thread: &mut LiveThread,
+        gpu: &mut Gpu,
+        context: &mut Context,
+    ) -> Option<()> {
         let Some(function) = self.functions.get(&call) else {
             // Its name was dropped.
             thread.calls.push(None);
@@ -94,10 +151,23 @@ impl Calls {
         let mut request =
             Request { is_wanted, direction: function.direction, ..Request::default() };
         let mut args = Vec::with_capacity(function.parameters.len() * 2);
-        for (name, offset, meaning) in &function.parameters {
-            let value = read(raw.get(*offset..)?, *meaning, &mut request, gpu)?;
+        let (raw, mut stream) = (arguments.as_ref(), None);
+        // A call whose arguments are not known has none in its record.
+        for (name, offset, meaning) in function.parameters.iter().filter(|_| !raw.is_empty()) {
+            let value = read(raw.get(*offset..)?, *meaning, &mut request, &mut stream)?;
             args.push(Arg { name, value });
         }
+        if let Some([address, device]) = memory {
+            args.push(Arg { name: &self.address, value: Value::Pointer(address) });
+            let device = (device != HOST_AGENT).then_some(Value::Unsigned(device));
+            args.extend(device.map(|value| Arg { name: &self.device, value }));
+        }
+        let stream = stream.or((function.role == Role::Work && !raw.is_empty()).then_some(0));
+        request.stream = match stream {
+            Some(..=LEGACY_STREAM) if function.is_per_thread => gpu.own_stream_id(thread.tid()),
+            Some(PER_THREAD_STREAM) => gpu.own_stream_id(thread.tid()),
+            _ => gpu.stream_id(stream.unwrap_or(0)),
+        };
         if request.stream != 0 {
             args.push(Arg { name: &self.stream_id, value: Value::Unsigned(request.stream.into()) });
         }
@@ -119,7 +189,7 @@ fn read<'a>(
     raw: &[u8],
     meaning: Type,
     request: &mut Request,
-    gpu: &mut Gpu,
+    stream: &mut Option<u64>,
 ) -> Option<Value<&'a Label>> {
     let word = || Some(u64::from_le_bytes(*raw.first_chunk()?));
     let half = |index: usize| Some(u32::from_le_bytes(*raw.get(4 * index..)?.first_chunk()?));
@@ -131,7 +201,7 @@ fn read<'a>(
         Type::Size => Value::Unsigned(word()?),
         Type::Pointer => Value::Pointer(word()?),
         Type::Stream => {
-            request.stream = gpu.stream_id(word()?);
+            *stream = word();
             Value::Pointer(word()?)
         }
         Type::GridInBlocks | Type::GridInItems => {

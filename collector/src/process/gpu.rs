@@ -2,7 +2,7 @@
 
 use super::Context;
 use foldhash::HashMap;
-use rocsys_runtime::gpu_calls::Role;
+use rocsys_runtime::{gpu_calls::Role, hip_calls::LEGACY_STREAM};
 use rocsys_trace_schema::{
     Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Nanos, Operation, Process,
     ProcessId, Recorder, demangle,
@@ -23,6 +23,8 @@ pub(super) struct Request {
     pub is_wanted: bool,
     /// Whether it is sure to give one kernel and nothing more.
     pub is_single_kernel: bool,
+    /// While its first record is awaited: whether it may be a graph with no work for the GPU.
+    pub due: Option<bool>,
     pub stream: u32,
     pub shape: Option<KernelShape>,
     pub is_grid_in_blocks: bool,
@@ -63,12 +65,18 @@ pub(super) struct Gpu {
     streams: HashMap<u64, u32>,
     stream_count: u32,
     kernels: HashMap<Box<[u8]>, Kernel>,
+    /// The first symbol seen for each name, less its spaces.
+    symbols: HashMap<String, String>,
     kernel_bytes: usize,
     /// Launches made while a graph is captured may give no record.
     captures: u32,
     launches: u64,
     launches_answered: u64,
     launches_failed: u64,
+    /// Calls of other kinds whose first record is awaited, by their [`Request::due`].
+    due: [u64; 2],
+    /// Whether the GPU runtime has reported all, so that a graph with no record had no work.
+    pub is_flushed: bool,
     /// Records that end before they begin, as HIP 7.2 gives for some copies.
     reversed: u64,
     has_seen_kernel: bool,
@@ -79,15 +87,18 @@ pub(super) struct Gpu {
 impl Gpu {
     /// Numbers streams in order of first use.
     pub(super) fn stream_id(&mut self, handle: u64) -> u32 {
-        /// `hipStreamLegacy`, which is the default stream too.
-        const LEGACY: u64 = 1;
-        if handle <= LEGACY {
+        if handle <= LEGACY_STREAM {
             return 0;
         }
         *self.streams.entry(handle).or_insert_with(|| {
             self.stream_count += 1;
             self.stream_count
         })
+    }
+
+    /// The stream that is the thread's own, whose handle is the same on every thread.
+    pub(super) fn own_stream_id(&mut self, tid: u32) -> u32 {
+        self.stream_id(1 << 63 | u64::from(tid))
     }
 
     pub(super) fn note_call(&mut self, role: Role, correlation: u64, mut request: Request) {
@@ -132,10 +143,20 @@ impl Gpu {
             table.remove(&correlation);
             self.launches_answered += 1;
         } else {
+            stored.due.take().inspect(|&may_be_empty| self.due[usize::from(may_be_empty)] -= 1);
             stored.bytes = None;
             stored.launch.iter_mut().for_each(|launch| launch.ordinal += 1);
         }
         Some(request)
+    }
+
+    /// The call is to give at least one record.
+    pub(super) fn work_due(&mut self, correlation: u64, may_be_empty: bool) {
+        let request = self.requests.get_mut(&correlation);
+        if let Some(request) = request.filter(|it| it.due.is_none() && !it.is_single_kernel) {
+            request.due = Some(may_be_empty);
+            self.due[usize::from(may_be_empty)] += 1;
+        }
     }
 
     /// No record will come for this launch, and none is missing.
@@ -152,7 +173,6 @@ impl Gpu {
     pub(super) fn record(&mut self, work: Work<'_>, process: ProcessId, context: &mut Context) {
         let Work { what, request, correlation, device, queue, stream, begin, end } = work;
         let Request { source, destination, launch, is_wanted, .. } = request;
-        self.reversed += u64::from(end < begin);
         let keeps_transfer = |name| {
             let filter = context.options.filter.transfers.as_ref();
             filter.is_some_and(|it| it.keeps(name)).then(|| Label::new(name))
@@ -173,6 +193,10 @@ impl Gpu {
             }
         };
         if let Some(name) = name.filter(|_| is_wanted) {
+            if end < begin {
+                self.reversed += 1;
+                return;
+            }
             context.recorder.gpu_work(&GpuWork {
                 process,
                 name,
@@ -190,13 +214,20 @@ impl Gpu {
 
     fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
         if !self.kernels.contains_key(symbol) {
-            self.kernel_bytes += symbol.len() + size_of::<Kernel>();
+            self.kernel_bytes += 2 * (symbol.len() + size_of::<Kernel>());
             if self.kernel_bytes > REMEMBERED_KERNEL_BYTES {
                 self.kernels.clear();
+                self.symbols.clear();
                 self.kernel_bytes = 0;
             }
-            let text = String::from_utf8_lossy(symbol);
-            let name = demangle(&text);
+            let mut text = String::from_utf8_lossy(symbol).into_owned();
+            // HIP 7 demangles the symbols of kernels in graphs, and only those.
+            let first =
+                self.symbols.entry(demangle(&text).replace(' ', "")).or_insert(text.clone());
+            if first.starts_with("_Z") != text.starts_with("_Z") {
+                text.clone_from(first);
+            }
+            let name = demangle(&text).to_string();
             let is_shown =
                 context.options.filter.kernels.as_ref().is_some_and(|it| it.keeps(&name));
             let kernel = Kernel { symbol: Label::new(text), name: Label::new(name), is_shown };
@@ -206,11 +237,13 @@ impl Gpu {
     }
 
     pub(super) fn finish(&self, facts: &Process, recorder: &mut Recorder) {
-        recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered);
+        let [transfers, graphs] = self.due;
+        let due = transfers + if self.is_flushed { 0 } else { graphs };
+        recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered + due);
         if self.reversed > 0 {
-            recorder.warn(format!(
-                "the GPU runtime gave {} of the GPU records of {} an end before its beginning; \
-                 such work is shown with no length",
+            recorder.report_loss(format!(
+                "{} of the kernels and copies of {} are left out, since the GPU runtime gave them \
+                 an end before their beginning",
                 self.reversed, facts.name
             ));
         }

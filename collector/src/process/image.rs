@@ -12,6 +12,7 @@ use super::{
     probes::Sites,
     threads::Threads,
     unrecorded::UnrecordedTime,
+    unseen_gpu::UnseenGpu,
 };
 use crate::clock::Ticks;
 use rocsys_runtime::{
@@ -33,6 +34,8 @@ pub(super) struct Image {
     mpi: Option<MpiCalls>,
     gpu: Gpu,
     unrecorded: UnrecordedTime,
+    /// `None` once the runtime has told of a GPU, or if none is to be traced.
+    unseen_gpu: Option<UnseenGpu>,
 }
 
 impl Image {
@@ -78,7 +81,12 @@ impl Image {
             mpi: None,
             gpu: Gpu::default(),
             unrecorded,
+            unseen_gpu: context.options.filter.kernels.as_ref().map(|_| UnseenGpu::default()),
         }
+    }
+
+    pub(super) fn look_for_unseen_gpu(&mut self) {
+        self.unseen_gpu.iter_mut().for_each(|it| it.look(self.facts.pid));
     }
 
     /// From now on, a stop with no start may be one whose start was dropped.
@@ -127,7 +135,11 @@ impl Image {
                 self.mpi.get_or_insert_default().begin(record, thread, time, context)?
             }
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
-            Kind::CallEnd => thread.end_call(time, context),
+            Kind::CallEnd => {
+                let memory = record.words().map(|(memory, _)| memory);
+                self.calls.begin_held(thread, memory, &mut self.gpu, context);
+                thread.end_call(time, context);
+            }
             Kind::DomainPush => self.domains.push_or_pop(record, thread, time, context),
             Kind::DomainMark => self.domains.mark(record, thread, time, context)?,
             Kind::DomainStart => {
@@ -144,6 +156,7 @@ impl Image {
             Kind::ThreadEnd => self.threads.end(owner.take()?, time, context),
             Kind::Delay => {
                 let ([dropped, waited], _) = record.words()?;
+                self.calls.begin_held(thread, None, &mut self.gpu, context);
                 thread.delay(dropped, waited, time, context);
             }
             Kind::Resync => {
@@ -180,6 +193,10 @@ impl Image {
 
     /// For the kinds that concern no thread. Says whether the facts of the process changed.
     fn take_for_process(&mut self, record: &Record<'_>, context: &mut Context) -> Option<bool> {
+        if matches!(record.kind, Kind::Device | Kind::DefineCall | Kind::HipWork | Kind::HipJoined)
+        {
+            self.unseen_gpu = None;
+        }
         let Self { id, facts, gpu, .. } = self;
         match record.kind {
             Kind::HipWork => return hip::work(record, *id, facts, gpu, context),
@@ -187,6 +204,12 @@ impl Image {
                 return cuda::work(record, *id, facts, gpu, context);
             }
             Kind::LaunchFailed => gpu.launch_failed(word(record)?),
+            Kind::WorkDue => {
+                let ([correlation, may_be_empty], _) = record.words()?;
+                gpu.work_due(correlation, may_be_empty != 0);
+            }
+            Kind::HipFlushed => gpu.is_flushed = true,
+            Kind::HipJoined => {}
             Kind::CudaCallHidden => {
                 let ([call, correlation], _) = record.words()?;
                 gpu.note_call(self.calls.role(call), correlation, Request::default());
@@ -232,6 +255,9 @@ impl Image {
 
     /// Closes all that is open, at `end` or the last event after it.
     pub(super) fn finish(mut self, context: &mut Context, end: Nanos, has_ended: bool) {
+        for thread in self.threads.live() {
+            self.calls.begin_held(thread, None, &mut self.gpu, context);
+        }
         let latest = self.threads.live().map(|thread| context.recorder.latest(thread.id)).max();
         let end = end.max(latest.unwrap_or(0));
         let main = self.threads.main().id;
@@ -240,6 +266,7 @@ impl Image {
             context.recorder.end_root(main, root, end);
         }
         self.gpu.finish(&self.facts, &mut context.recorder);
+        self.unseen_gpu.inspect(|it| it.report(&self.facts, &mut context.recorder));
         self.facts.end = has_ended.then_some(end);
         self.unrecorded.finish(&self.facts, &mut context.recorder);
         context.recorder.update_process(self.id, &self.facts);

@@ -16,6 +16,7 @@ mod stacks;
 mod threads;
 mod turn;
 mod unrecorded;
+mod unseen_gpu;
 
 pub(crate) use liveness::Liveness;
 pub(crate) use selection::Selection;
@@ -139,6 +140,7 @@ impl Traced {
             }
         }
         self.count_losses(&mut context.recorder);
+        self.image.look_for_unseen_gpu();
     }
 
     /// Gives back the memory of rings that have gone quiet. A thread that resumes pays a page fault

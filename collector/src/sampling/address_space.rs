@@ -52,7 +52,7 @@ impl AddressSpace {
 }
 
 /// The executable mappings of a live process; none once it has died.
-pub(super) fn current_mappings(pid: u32) -> Vec<Mapping> {
+pub(crate) fn current_mappings(pid: u32) -> Vec<Mapping> {
     let listing = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
     listing.split(|&byte| byte == b'\n').filter_map(parse_executable).collect()
 }

@@ -20,6 +20,7 @@ mod symbols;
 mod tracker;
 mod unwind;
 
+pub(crate) use address_space::current_mappings;
 pub(crate) use event::{Event, Mapping, Program, RawSample, Registers};
 pub use perf::{PerfAccess, PerfUnavailable, check_perf};
 pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};

@@ -49,6 +49,7 @@ unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: u
         let handle = is_by_handle.then_some(Library(library));
         match sys::keeping_errno(|| find_stood_in_for(name, handle, caller)) {
             Found::Theirs if cuda::is_entrance(symbol) => cuda::step_aside(),
+            Found::Theirs if is_by_handle && hip::is_in_hip(caller) => return watch_hsa_init,
             Found::OnlyOurs => return look_past_ours,
             Found::Theirs | Found::Nothing => {}
         }
@@ -102,6 +103,23 @@ unsafe extern "C" fn substitute(library: *mut c_void, name: *const c_char) -> *c
         .filter(|&ours| !theirs.is_null() && hip::may_replace(theirs, ours))
         .filter(|_| mpi::may_replace(name, theirs))
         .unwrap_or(theirs)
+}
+
+/// For a HIP that opens ROCr itself.
+///
+/// # Safety
+/// The arguments must be those of a call of `dlsym` for `hsa_init`.
+unsafe extern "C" fn watch_hsa_init(library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: the arguments are valid for `dlsym`, so it finds an `hsa_init` or nothing.
+    unsafe {
+        let theirs = real()(library, name);
+        hip::stand_in_for_hsa_init(theirs as usize).map_or(theirs, |ours| ours as *const c_void)
+    }
+}
+
+/// Our `dlsym`, if `address` is the one that it passes lookups on to.
+pub(super) fn stand_in_for(address: usize) -> Option<usize> {
+    (address == real() as usize).then_some(dlsym as *const () as usize)
 }
 
 fn real() -> Lookup {

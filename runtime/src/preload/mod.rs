@@ -8,6 +8,7 @@
 mod attach;
 mod child_program;
 mod cuda;
+mod deep_binding;
 mod dlsym;
 mod environment;
 mod exec;

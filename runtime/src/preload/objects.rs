@@ -53,7 +53,6 @@ mod tag {
     pub(super) const SYMBOLS: usize = 6;
     pub(super) const RELOCATIONS: usize = 7;
     pub(super) const RELOCATIONS_LEN: usize = 8;
-    pub(super) const STRINGS_LEN: usize = 10;
     pub(super) const SONAME: usize = 14;
     pub(super) const CALLS: usize = 23;
     pub(super) const GNU_HASH: usize = 0x6fff_fef5;
@@ -217,14 +216,6 @@ impl Object {
     fn table<T>(&self, tag: usize) -> Option<*const T> {
         let value = self.value(tag)?;
         Some(if self.contains(value) { value } else { self.base + value } as *const T)
-    }
-
-    /// The names of symbols, versions and libraries.
-    pub(super) fn strings(&self) -> impl Iterator<Item = &[u8]> {
-        let table = self.table(tag::STRINGS).zip(self.value(tag::STRINGS_LEN));
-        // SAFETY: the loader has mapped the table.
-        let table = table.map(|(start, len)| unsafe { slice::from_raw_parts(start, len) });
-        table.unwrap_or_default().split(|&byte: &u8| byte == 0)
     }
 
     fn soname(&self) -> Option<&[u8]> {

@@ -5,7 +5,7 @@
 
 use super::{
     cuda::OpenCall,
-    libc,
+    hip, libc,
     nvtx::OpenDomains,
     sampler::Sampled,
     session,
@@ -39,11 +39,7 @@ pub(super) struct Thread {
     pub paused_frame: Cell<usize>,
     /// One more than the level of the selected region that this thread is in, or 0.
     pub selected_level: Cell<u32>,
-    pub hip_device: Cell<u32>,
-    /// The stream of the HIP call in progress, until HIP makes a command for it; otherwise 0.
-    pub hip_stream: Cell<u64>,
-    /// The correlation of the launch in progress, until HIP makes a kernel's command for it.
-    pub hip_launch: Cell<u64>,
+    pub hip: hip::ThreadState,
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP or CUDA calls of its own.
     pub hides_calls: Cell<bool>,

@@ -9,10 +9,7 @@ use rocsys_collector::{
     PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
 };
 use rocsys_compute::profile::{cuda_driver_version, cuda_folders, cupti_version};
-use rocsys_runtime::{
-    cuda_calls::{CUPTI_FILES, is_known_cupti},
-    hip_calls::KNOWN_VERSIONS,
-};
+use rocsys_runtime::cuda_calls::{CUPTI_FILES, is_known_cupti};
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -92,22 +89,14 @@ fn hip() -> Vec<Finding> {
 
 fn hip_version(library: &Path) -> Finding {
     let name = library.file_name().unwrap_or_default().to_string_lossy();
-    let mut numbers = name.split('.').filter_map(|part| part.parse().ok());
+    let mut numbers = name.split('.').filter_map(|part| part.parse::<u32>().ok());
     let path = library.display();
-    let Some(version @ (major, minor)) = numbers.next().zip(numbers.next()) else {
-        return Ok(format!("{path}, whose version is checked when a program loads it"));
+    let Some((major, minor)) = numbers.next().zip(numbers.next()) else {
+        return Ok(path.to_string());
     };
-    match version {
-        _ if KNOWN_VERSIONS.contains(&version) => {
-            Ok(format!("{major}.{minor} at {path}: calls, kernels and copies"))
-        }
-        _ if version < *KNOWN_VERSIONS.start() => {
-            Err(format!("{major}.{minor} at {path} is too old; use ROCm 6 or 7"))
-        }
-        _ => Err(format!(
-            "{major}.{minor} at {path} is newer than rocsys knows: kernels and copies, but no calls; \
-             update rocsys, or try ROCSYS_TRUST_HIP_LAYOUT=ON"
-        )),
+    match major {
+        ..6 => Err(format!("{major}.{minor} at {path} is too old; use ROCm 6 or later")),
+        _ => Ok(format!("{major}.{minor} at {path}")),
     }
 }
 

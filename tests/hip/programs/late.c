@@ -1,6 +1,7 @@
 /* late CODE_OBJECT LIBRARY...
  *
- * Loads each library with RTLD_LOCAL and runs one kernel on it, for 1001 ns, then 1002.
+ * Loads each library with RTLD_LOCAL, or RTLD_DEEPBIND if DEEPBIND is set, and runs one kernel on
+ * it, for 1001 ns, then 1002.
  * The first is reached as Triton does, through hipGetProcAddress. That only ever gives functions
  * of the first copy, so the others are reached through dlsym. */
 #include <dlfcn.h>
@@ -26,7 +27,7 @@ static void *function(void *library, const char *name) {
 
 int main(int argc, char **argv) {
     for (int i = 2; i < argc; i++) {
-        void *library = dlopen(argv[i], RTLD_NOW | RTLD_LOCAL), *module, *kernel;
+        void *library = dlopen(argv[i], RTLD_NOW | (getenv("DEEPBIND") ? RTLD_DEEPBIND : RTLD_LOCAL)), *module, *kernel;
         if (!library) return fprintf(stderr, "%s\n", dlerror()), 1;
         uint64_t duration = takes_ns(999 + i);
         void *arguments[] = {&duration};

@@ -1,4 +1,5 @@
 // One HIP scenario per name on the command line. They share a file because each compile is slow.
+#include <dlfcn.h>
 #include <hip/hip_ext.h>
 #include <hip/hip_runtime.h>
 #include <roctx.h>
@@ -6,6 +7,7 @@
 #include <takes.h>
 #include <unistd.h>
 
+#include <chrono>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -22,6 +24,7 @@
 // Newer than the headers.
 extern "C" hipError_t hipGetFuncBySymbol(hipFunction_t *function, const void *symbol);
 extern "C" hipError_t hipLaunchKernel_spt(const void *, dim3, dim3, void **, size_t, hipStream_t);
+extern "C" void hipRegisterTracerCallback(int (*)(uint32_t, uint32_t, void *));
 
 // Tests tell launches apart by how long they take.
 __global__ void work(uint64_t duration) {}
@@ -237,22 +240,206 @@ static void forks() {
     CHECK(hipDeviceSynchronize());
 }
 
+static void steps() {
+    launch(1001);
+    roctxRangePush("step");
+    for (int i = 0; i < 5; i++) launch(1002);
+    roctxRangePop();
+    launch(1003);
+}
+
+// Each thread reaches its own stream in both ways, after the default stream has had a kernel.
+static void per_thread() {
+    launch(1000);
+    char *memory;
+    CHECK(hipMalloc(&memory, 4096));
+    for (uint64_t ns : {1001, 1002})
+        std::thread([=] {
+            uint64_t duration = takes_ns(ns);
+            void *arguments[] = {&duration};
+            CHECK(hipLaunchKernel_spt(reinterpret_cast<const void *>(work), 1, 64, arguments, 0, nullptr));
+            launch(ns, hipStreamPerThread);
+            CHECK(hipMemset_spt(memory, 0, 4096));
+            CHECK(hipStreamSynchronize(hipStreamPerThread));
+        }).join();
+}
+
+static void boxes() {
+    hipStream_t stream = new_stream();
+    hipMemcpy3DParms copy = {};
+    copy.extent = make_hipExtent(256, 4, 2), copy.kind = hipMemcpyDeviceToDevice;
+    CHECK(hipMalloc3D(&copy.srcPtr, copy.extent));
+    CHECK(hipMalloc3D(&copy.dstPtr, copy.extent));
+    CHECK(hipMemset3DAsync(copy.srcPtr, 1, copy.extent, stream));
+    CHECK(hipMemcpy3DAsync(&copy, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+// The calls that came with HIP 7.
+static void configured() {
+    hipStream_t stream = new_stream();
+    struct { dim3 grid, block; size_t shared; hipStream_t stream; void *attributes; unsigned count; }
+        config = {dim3(4, 3, 2), dim3(16, 8, 1), 512, stream};
+    auto call = [](const char *name, auto... arguments) {
+        return reinterpret_cast<hipError_t (*)(decltype(arguments)...)>(dlsym(RTLD_DEFAULT, name))(arguments...);
+    };
+    uint64_t duration = takes_ns(1001);
+    void *arguments[] = {&duration}, *memory;
+    hipFunction_t function;
+    CHECK(hipGetFuncBySymbol(&function, reinterpret_cast<const void *>(work)));
+    CHECK(hipMalloc(&memory, 4096));
+    CHECK(call("hipLaunchKernelExC", &config, work, arguments));
+    CHECK(call("hipDrvLaunchKernelEx", &config, function, arguments, nullptr));
+    CHECK(call("hipMemsetD2D8Async", memory, size_t{256}, 1, size_t{256}, size_t{4}, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static void allocations() {
+    void *device, *pinned, *refused;
+    CHECK(hipSetDevice(1));
+    CHECK(hipMalloc(&device, 1000));
+    CHECK(hipHostMalloc(&pinned, 2000));
+    if (hipMalloc(&refused, size_t{1} << 50) == hipSuccess) std::abort();
+    std::printf("hipMalloc|1000|%zu|1\nhipHostMalloc|2000|%zu|\nhipMalloc|%zu||\n", device, pinned, size_t{1} << 50);
+}
+
+static hipGraphExec_t end_capture(hipStream_t stream) {
+    hipGraph_t graph;
+    hipGraphExec_t executable;
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    return executable;
+}
+
+// A graph that never runs, one that runs once, and one that gives the GPU nothing to do.
+static void idle_graphs() {
+    hipStream_t stream = new_stream();
+    for (bool runs : {false, true}) {
+        CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+        for (int i = 0; i < 10; i++) launch(1001, stream);
+        hipGraphExec_t executable = end_capture(stream);
+        if (runs) CHECK(hipGraphLaunch(executable, stream));
+    }
+    hipGraph_t graph;
+    hipGraphNode_t node;
+    hipGraphExec_t executable;
+    hipHostNodeParams host = {[](void *) {}, nullptr};
+    CHECK(hipGraphCreate(&graph, 0));
+    CHECK(hipGraphAddHostNode(&node, graph, nullptr, 0, &host));
+    CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    CHECK(hipGraphLaunch(executable, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+// A graph and a fill that are still waiting for a kernel when the program ends.
+static void stuck_work() {
+    hipStream_t stream = new_stream();
+    char *memory;
+    CHECK(hipMalloc(&memory, 64));
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    launch(1001, stream);
+    hipGraphExec_t executable = end_capture(stream);
+    launch(100000000000, stream);
+    CHECK(hipMemsetAsync(memory, 0, 64, stream));
+    CHECK(hipGraphLaunch(executable, stream));
+}
+
+static void on_a_stream() {
+    hipStream_t stream = new_stream();
+    for (int i = 0; i < 50; i++) launch(1001, stream);
+}
+
+// Long enough for several rounds of the tracer's flushing.
+static void dawdle() { usleep(400000); }
+
+// A query about the null stream would make the second stream wait for the first.
+static void independent() {
+    hipStream_t slow, quick;
+    CHECK(hipStreamCreate(&slow));
+    CHECK(hipStreamCreate(&quick));
+    launch(1001);
+    launch(100000000000, slow);
+    dawdle();
+    launch(1002, quick);
+    CHECK(hipStreamSynchronize(quick));
+    if (hipStreamQuery(slow) != hipErrorNotReady) std::abort();
+}
+
+static void slow_capture() {
+    hipStream_t stream = new_stream(), other = new_stream();
+    hipGraph_t none;
+    for (hipStream_t used : {stream, other, hipStream_t{}}) launch(1001, used);
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    launch(1002, stream);
+    // This fails, and so ends no capture.
+    if (hipStreamEndCapture(other, &none) == hipSuccess) std::abort();
+    dawdle();
+    CHECK(hipGraphLaunch(end_capture(stream), stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
+static void short_lived_streams() {
+    auto end = std::chrono::steady_clock::now() + std::chrono::seconds(1);
+    while (std::chrono::steady_clock::now() < end) {
+        hipStream_t stream = new_stream();
+        launch(1001, stream);
+        CHECK(hipStreamSynchronize(stream));
+        CHECK(hipStreamDestroy(stream));
+    }
+}
+
+// The stream ends while the other tool has the callback.
+static void take_callback(decltype(&hipRegisterTracerCallback) register_tracer) {
+    hipStream_t stream = new_stream();
+    launch(1001, stream);
+    register_tracer([](uint32_t, uint32_t, void *) { return 1; });
+    CHECK(hipStreamDestroy(stream));
+    launch(1002);
+    dawdle();
+}
+
+static void roctracer() {
+    void *found = dlsym(dlopen(nullptr, RTLD_LAZY), "hipRegisterTracerCallback");
+    take_callback(reinterpret_cast<decltype(&hipRegisterTracerCallback)>(found));
+}
+
+static void hang() {
+    std::puts("hanging");
+    std::fflush(stdout);
+    for (;;) pause();
+}
+
 int main(int argc, char **argv) {
     const std::map<std::string, void (*)()> scenarios = {
+        {"allocations", allocations},
+        {"boxes", boxes},
+        {"configured", configured},
         {"copies", copies},
         {"devices", devices},
         {"events", events},
         {"failures", failures},
         {"forks", forks},
         {"graph", graph},
+        {"hang", hang},
+        {"idle-graphs", idle_graphs},
+        {"independent", independent},
         {"many", many},
         {"names", names},
         {"no-device", no_device},
+        {"on-a-stream", on_a_stream},
         {"pauses", pauses},
+        {"per-thread", per_thread},
+        {"roctracer", roctracer},
         {"shapes", shapes},
+        {"short-lived-streams", short_lived_streams},
+        {"slow-capture", slow_capture},
         {"stale-streams", stale_streams},
+        {"steps", steps},
+        {"stuck-work", stuck_work},
         {"unsynchronised", unsynchronised},
         {"synchronise", [] { CHECK(hipDeviceSynchronize()); }},
+        {"delete-hip", [] { unlink(std::getenv("HIP_FILE")); }},
+        {"linked-tool", [] { take_callback(hipRegisterTracerCallback); }},
         {"exec", [] { execlp("true", "true", nullptr); }},
         {"_exit", [] { _exit(0); }},
     };

@@ -86,8 +86,22 @@ pub(crate) fn index_of_agent(handle: u64) -> Option<u64> {
     position(&HANDLES, handle)
 }
 
-/// Whether a GPU owns the memory at `address`.
-pub(super) fn is_device_memory(address: u64) -> bool {
+pub(super) fn has_gpu() -> bool {
+    HANDLES[0].load(Relaxed) != 0
+}
+
+/// The index of the GPU that owns the memory at `address`.
+pub(super) fn owner_of(address: u64) -> Option<u64> {
+    index_of_agent(allocation_at(address)?.0)
+}
+
+/// Whether `len` bytes from `address` lie in one allocation.
+pub(super) fn is_allocated(address: u64, len: u64) -> bool {
+    allocation_at(address).is_some_and(|(_, end)| end.saturating_sub(address) >= len)
+}
+
+/// The agent that owns the memory at `address`, and the end of that allocation.
+fn allocation_at(address: u64) -> Option<(u64, u64)> {
     // An `hsa_amd_pointer_info_t` as far as its owner. It starts with the size that is wanted.
     let mut info = [size_of::<[u64; 6]>() as u64, 0, 0, 0, 0, 0];
     // SAFETY: that is its type in ROCr. It only looks the address up, and the rest is optional.
@@ -97,10 +111,9 @@ pub(super) fn is_device_memory(address: u64) -> bool {
     };
     const ALLOCATED_BY_HSA: u64 = 1;
     const SHARED_BY_IPC: u64 = 4;
-    let [size_and_type, .., owner] = info;
-    is_known
-        && matches!(size_and_type >> 32, ALLOCATED_BY_HSA | SHARED_BY_IPC)
-        && index_of_agent(owner).is_some()
+    let [size_and_type, start, _, len, _, owner] = info;
+    let is_owned = is_known && matches!(size_and_type >> 32, ALLOCATED_BY_HSA | SHARED_BY_IPC);
+    is_owned.then_some((owner, start.wrapping_add(len)))
 }
 
 /// Undoes the renumbering of `HIP_VISIBLE_DEVICES`.

@@ -1,47 +1,53 @@
 //! The function that HIP calls for every API call and every piece of device work.
 
 use super::{
-    MAX_COPIES, agents, flush, late,
-    streams::{self, Streams},
+    MAX_COPIES,
+    calls::{self, HIDDEN, IDS_PER_COPY},
+    due::{self, Expected},
+    flusher, late, layout,
+    streams::Streams,
 };
 use crate::{
-    gpu_calls::{ARGUMENT_WORDS, Role, Type},
-    hip_calls::{self, copy_kind},
-    preload::{dlsym::Library, session::SESSION, thread::Thread, writer},
-    record::{Kind, api},
+    preload::{thread::Thread, writer},
+    record::Kind,
 };
 use core::{
+    cell::Cell,
     ffi::{CStr, c_char, c_void},
-    mem::{self, MaybeUninit, offset_of},
+    mem::{MaybeUninit, offset_of},
     ptr,
-    sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, AtomicU64, Ordering::*},
 };
 
-type ApiName = extern "C" fn(u32) -> *const c_char;
-type Hook = unsafe extern "C" fn(u32, *mut CallBlock);
-
 const DEVICE_DOMAIN: u32 = 2;
-const API_DOMAIN: u32 = 3;
-const KERNEL: u32 = 0;
+pub(super) const API_DOMAIN: u32 = 3;
+const DISPATCH: u32 = 0;
 const BARRIER: u32 = 2;
 const WANTED: i32 = 0;
 const UNWANTED: i32 = 1;
-/// The correlation id of calls made during a pause, whose work is left out too.
-const HIDDEN: u64 = u64::MAX;
-const UNKNOWN_DEVICE: u32 = u32::MAX;
-const ABSENT: u8 = u8::MAX;
-/// Each copy of HIP has its own range of call numbers, since ids move between versions.
-const IDS_PER_COPY: usize = 1024;
 
-/// What HIP 6.0 to 7.2 keep on their stack for a traced call. It arrives uninitialised.
+/// The kinds of command that HIP counts as dispatches.
+mod command {
+    pub(super) const KERNEL: u32 = 0x11f0;
+    pub(super) const GRAPH_KERNEL: u32 = 0x11f1;
+    /// `hipStreamWaitValue`, `hipStreamWriteValue` and batches of them, which are no work.
+    pub(super) const WAIT_VALUE: u32 = 0x4501;
+    pub(super) const BATCH_OF_VALUES: u32 = 0x4503;
+}
+
+/// What a thread knows about its HIP calls. It starts as zeros.
 #[repr(C)]
-struct CallBlock {
-    correlation: u64,
-    _phase: MaybeUninit<u64>,
-    arguments: [MaybeUninit<u64>; 187],
-    _scratch: [MaybeUninit<u64>; 3],
-    enter: Option<Hook>,
-    exit: Option<Hook>,
+pub(crate) struct ThreadState {
+    pub(super) device: Cell<u32>,
+    /// Without a layout: whether the latest call causes work that is to be left out.
+    refuses_work: Cell<bool>,
+    /// Set when HIP reports one of the runtime's own calls.
+    pub(super) has_heard: Cell<bool>,
+    /// The stream of the call in progress, until HIP makes a command for it; otherwise 0.
+    pub(super) stream: Cell<u64>,
+    /// The correlation of that call, and the command that HIP has yet to make for it.
+    pub(super) open_call: Cell<(u64, Expected)>,
+    /// What the pointer held that the allocation in progress is to set.
+    pub(super) old_pointer: Cell<u64>,
 }
 
 #[repr(C)]
@@ -54,38 +60,11 @@ struct DeviceRecord {
     end: u64,
     node: u32,
     queue: u64,
-    name_or_bytes: u64,
+    /// Set only for kernels, copies and fills.
+    name_or_bytes: MaybeUninit<u64>,
 }
 
-const _: () = assert!(offset_of!(CallBlock, enter) == 1536 && size_of::<CallBlock>() == 1552);
 const _: () = assert!(offset_of!(DeviceRecord, node) == 40 && size_of::<DeviceRecord>() == 64);
-
-struct Call {
-    /// The session to which its name was given.
-    named_in: AtomicU32,
-    role: AtomicU8,
-    /// Which words of the arguments are the stream and, for a copy, its source and its kind.
-    stream_word: AtomicU8,
-    source_word: AtomicU8,
-    kind_word: AtomicU8,
-}
-
-// SAFETY: every field is an atomic, for which zero is valid.
-static CALLS: [Call; MAX_COPIES * IDS_PER_COPY] = unsafe { mem::zeroed() };
-/// Null unless the layout of that copy's calls is known.
-static API_NAMES: [AtomicPtr<c_void>; MAX_COPIES] =
-    [const { AtomicPtr::new(ptr::null_mut()) }; MAX_COPIES];
-
-pub(super) fn trace_calls(copy: usize, hip: Library) {
-    if let Some(api_name) = API_NAMES.get(copy) {
-        api_name.store(hip.address(c"hipApiName").unwrap_or_default().cast_mut(), Release);
-    }
-}
-
-#[inline]
-pub(super) fn traces_calls(copy: usize) -> bool {
-    API_NAMES.get(copy).is_some_and(|api_name| !api_name.load(Relaxed).is_null())
-}
 
 /// HIP passes a callback nothing that tells one copy from another, so each gets its own.
 pub(super) fn for_copy(copy: usize) -> *const c_void {
@@ -94,180 +73,118 @@ pub(super) fn for_copy(copy: usize) -> *const c_void {
     callbacks.get(copy).map_or(ptr::null(), |&callback| callback as *const c_void)
 }
 
+/// # Safety
+/// Only that copy of HIP may call it, as its tracer.
 unsafe extern "C" fn callback<const COPY: usize>(
     domain: u32,
     operation: u32,
     data: *mut c_void,
 ) -> i32 {
-    if domain == DEVICE_DOMAIN {
-        late::note_device_use(COPY);
+    if domain != API_DOMAIN {
+        // SAFETY: the arguments are HIP's.
+        return unsafe { on_device(COPY, domain, operation, data) };
     }
-    match (domain, data as usize) {
-        (API_DOMAIN, 2..) if traces_calls(COPY) => {
-            // SAFETY: the layout is known.
-            unsafe { prepare_call(data.cast(), enter::<COPY>) }
-        }
-        (DEVICE_DOMAIN, 0) => {
-            note_command(COPY, operation);
-            return if operation < BARRIER { WANTED } else { UNWANTED };
-        }
-        (DEVICE_DOMAIN, _) if operation >= BARRIER => return UNWANTED,
-        (DEVICE_DOMAIN, 1) => flush::note_promise(),
+    let thread = Thread::current();
+    if thread.hides_calls.get() {
+        thread.hip.has_heard.set(true);
+        return UNWANTED;
+    }
+    if operation as usize >= IDS_PER_COPY {
+        return UNWANTED;
+    }
+    let Some(hooks) = layout::hooks(COPY).or_else(|| layout::learn(COPY)) else {
+        return pass_over_call(COPY, operation, thread);
+    };
+    // SAFETY: in this domain the data is a call's block, and the hooks are this copy's.
+    unsafe { calls::prepare::<COPY>(thread, data.cast(), hooks) };
+    WANTED
+}
+
+/// Without a layout, records carry no id to go by. So work that is to be left out is refused as
+/// HIP makes its commands, and all that is then reported is wanted.
+#[cold]
+fn pass_over_call(copy: usize, id: u32, thread: &Thread) -> i32 {
+    thread.hip.refuses_work.set(!thread.is_recording() && calls::causes_work(copy, id));
+    UNWANTED
+}
+
+/// # Safety
+/// The arguments must be those with which HIP calls its tracer.
+#[inline(never)]
+unsafe fn on_device(copy: usize, domain: u32, operation: u32, data: *mut c_void) -> i32 {
+    /// HIP 7 promises a record for each command that it makes, whether or not it will ever run.
+    const PROMISE: usize = 1;
+    if domain != DEVICE_DOMAIN {
+        return UNWANTED;
+    }
+    late::note_device_use(copy);
+    match data as usize {
+        _ if operation >= BARRIER => return UNWANTED,
+        0 => return note_command(copy, operation == DISPATCH),
+        PROMISE => {}
         // SAFETY: anything else is a record, in every version.
-        (DEVICE_DOMAIN, _) => unsafe { record_work(operation, &*data.cast()) },
-        _ => return UNWANTED,
+        _ => unsafe { record_work(copy, operation, &*data.cast()) },
     }
     WANTED
 }
 
 /// HIP asks whether work is wanted as it makes a command, which proves the call's stream real.
-fn note_command(copy: usize, operation: u32) {
-    let thread = Thread::current();
-    if operation == KERNEL {
-        thread.hip_launch.set(0);
+fn note_command(copy: usize, is_dispatch: bool) -> i32 {
+    let thread = &Thread::current().hip;
+    if thread.refuses_work.get() && layout::is_missing(copy) {
+        return UNWANTED;
     }
-    let stream = thread.hip_stream.replace(0);
+    let (correlation, expected) = thread.open_call.get();
+    if expected.is_met_by(is_dispatch) {
+        thread.open_call.set((0, Expected::Nothing));
+        if expected != Expected::OneKernel {
+            due::note_work(correlation);
+            writer::emit(
+                Kind::WorkDue,
+                [correlation, (expected == Expected::Anything).into()],
+                &[],
+            );
+        }
+    }
+    let stream = thread.stream.replace(0);
     if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
-        streams.add(stream, thread.hip_device.get());
+        streams.add(stream, thread.device.get());
+        flusher::note_work();
     }
+    WANTED
 }
 
-#[inline]
-unsafe fn prepare_call(block: *mut CallBlock, enter: Hook) {
-    let thread = Thread::current();
-    let is_shown = thread.is_recording() && !thread.hides_calls.get();
-    // SAFETY: up to the caller.
-    unsafe {
-        (*block).correlation = if is_shown { next_correlation(thread) } else { HIDDEN };
-        (*block).enter = Some(enter);
-        (*block).exit = is_shown.then_some(exit);
-    }
-}
-
-/// Threads take ids in batches, so that they share no cache line.
-#[inline]
-fn next_correlation(thread: &Thread) -> u64 {
-    const BATCH: u64 = 1024;
-    static NEXT_BATCH: AtomicU64 = AtomicU64::new(0);
-    let mut last = thread.last_correlation.get();
-    if last.is_multiple_of(BATCH) {
-        last = NEXT_BATCH.fetch_add(BATCH, Relaxed);
-    }
-    thread.last_correlation.set(last + 1);
-    last + 1
-}
-
-unsafe extern "C" fn enter<const COPY: usize>(id: u32, block: *mut CallBlock) {
-    // SAFETY: HIP passes the block that was prepared.
-    unsafe { begin_call(COPY * IDS_PER_COPY + id as usize, block) }
-}
-
-unsafe fn begin_call(number: usize, block: *mut CallBlock) {
-    let thread = Thread::current();
-    // SAFETY: the block is live. Words that HIP left unset are read as plain bits, and the
-    // collector looks only at those that the call has.
-    let (correlation, mut arguments) = unsafe {
-        let arguments = (&raw const (*block).arguments).cast::<[u64; ARGUMENT_WORDS]>();
-        ((*block).correlation, arguments.read_volatile())
-    };
-    thread.hip_stream.set(0);
-    if let Some(call) = CALLS.get(number) {
-        let session = SESSION.id.load(Relaxed);
-        if call.named_in.load(Acquire) != session && define(number, call) {
-            call.named_in.store(session, Release);
-        }
-        let streams = || Streams::of(number / IDS_PER_COPY).into_iter();
-        // SAFETY: only roles are stored there, and 0 is one.
-        let role = unsafe { mem::transmute::<u8, Role>(call.role.load(Relaxed)) };
-        match role {
-            Role::Other => {}
-            Role::Launch | Role::Work => {
-                let stream = arguments.get(usize::from(call.stream_word.load(Relaxed)));
-                thread.hip_stream.set(stream.map_or(0, |&stream| stream.max(streams::DEFAULT)));
-                if correlation != HIDDEN {
-                    if flush::note_work(role) {
-                        thread.hip_launch.set(correlation);
-                    }
-                    settle_direction(call, &mut arguments);
-                }
-            }
-            Role::BeginCapture => flush::note_capture(1),
-            Role::EndCapture => flush::note_capture(-1),
-            Role::SetDevice => thread.hip_device.set(arguments[0] as u32),
-            Role::SetContext => thread.hip_device.set(UNKNOWN_DEVICE),
-            Role::DestroyStream => streams().for_each(|it| it.remove(arguments[0])),
-            Role::ResetDevice => streams().for_each(Streams::clear),
-        }
-    }
-    if correlation != HIDDEN {
-        let [a, b, c, d, e, f, g, h] = arguments;
-        let words = [api::HIP | number as u64, correlation, a, b, c, d, e, f, g, h];
-        writer::emit_quickly(thread, Kind::CallBegin, words);
-    }
-}
-
-unsafe extern "C" fn exit(_id: u32, block: *mut CallBlock) {
-    let thread = Thread::current();
-    writer::emit_quickly(thread, Kind::CallEnd, []);
-    // SAFETY: HIP passes the block that was prepared.
-    let correlation = unsafe { (*block).correlation };
-    // HIP shows no return value, but a launch for which it made no command has failed.
-    if thread.hip_launch.get() == correlation {
-        flush::note_failed_launch();
-        writer::emit(Kind::LaunchFailed, [correlation], &[]);
-    }
-}
-
-/// Up to 6.3, HIP reports a copy within a device as one from the host. If the call does not give
-/// the direction either, only the addresses can tell.
-fn settle_direction(call: &Call, arguments: &mut [u64; ARGUMENT_WORDS]) -> Option<()> {
-    let ends = [arguments[0], *arguments.get(usize::from(call.source_word.load(Relaxed)))?];
-    let word = arguments.get_mut(usize::from(call.kind_word.load(Relaxed)))?;
-    let given = *word as u32;
-    let is_within = given == copy_kind::DEFAULT && ends.into_iter().all(agents::is_device_memory);
-    let actual = if is_within { copy_kind::DEVICE_TO_DEVICE } else { given };
-    *word = u64::from(actual) << 32 | u64::from(given);
-    Some(())
-}
-
-/// Learns about a call by its name, and says whether the collector was told.
-#[cold]
-fn define(number: usize, call: &Call) -> bool {
-    let Some(api_name) = API_NAMES.get(number / IDS_PER_COPY) else { return false };
-    // SAFETY: calls are traced only once the function is known; it gives a static string.
-    let name = unsafe {
-        let api_name = mem::transmute::<*mut c_void, ApiName>(api_name.load(Acquire));
-        CStr::from_ptr(api_name((number % IDS_PER_COPY) as u32)).to_bytes()
-    };
-    let word_of = |wanted| {
-        let found = hip_calls::arguments(name).iter().find(|argument| argument.2 == wanted);
-        found.map_or(ABSENT, |argument| argument.1 / 8)
-    };
-    call.stream_word.store(word_of(Type::Stream), Relaxed);
-    call.source_word.store(word_of(Type::Source), Relaxed);
-    call.kind_word.store(word_of(Type::CopyKind), Relaxed);
-    call.role.store(hip_calls::role(name) as u8, Relaxed);
-    writer::emit(Kind::DefineCall, [api::HIP | number as u64], name)
-}
-
-unsafe fn record_work(operation: u32, record: &DeviceRecord) {
+/// # Safety
+/// The record must be one that HIP is reporting for `operation`.
+unsafe fn record_work(copy: usize, operation: u32, record: &DeviceRecord) {
     let &DeviceRecord { command, correlation, begin, end, node, queue, name_or_bytes, .. } = record;
-    let is_kernel = operation == KERNEL;
-    // Without calls there is no id to go by, so the pause at the time of the record decides.
     let is_shown = match correlation {
         HIDDEN => false,
-        0 => Thread::current().is_recording(),
+        // With a layout, the call was made before an attach, so the pause at this time decides.
+        0 => layout::is_missing(copy) || Thread::current().is_recording(),
         _ => true,
     };
-    if is_shown {
-        let (name, bytes) = match name_or_bytes as *const c_char {
-            // SAFETY: a kernel's name is a string that is valid during the callback.
-            name if is_kernel && !name.is_null() => (unsafe { CStr::from_ptr(name) }.to_bytes(), 0),
-            _ if is_kernel => (&b"(unnamed kernel)"[..], 0),
-            _ => (&[][..], name_or_bytes),
-        };
+    let emit = |bytes, name: &[u8]| {
         let words = [command.into(), correlation, begin, end, node.into(), queue, bytes];
         writer::emit(Kind::HipWork, words, name);
+    };
+    match command {
+        _ if !is_shown => {}
+        command::WAIT_VALUE..=command::BATCH_OF_VALUES => {}
+        command::KERNEL | command::GRAPH_KERNEL => {
+            // SAFETY: a kernel's name is null or a string that is valid during the callback.
+            let name = unsafe {
+                let name = name_or_bytes.assume_init() as *const c_char;
+                if name.is_null() { c"" } else { CStr::from_ptr(name) }
+            };
+            emit(0, if name.is_empty() { b"(unnamed kernel)" } else { name.to_bytes() });
+        }
+        _ if operation == DISPATCH => writer::report_loss(
+            b"this HIP reported a kind of GPU work that rocsys does not know, which is left out; \
+              try --rocm-backend sdk",
+        ),
+        // SAFETY: HIP gives every copy and fill a size, which is 0 if it knows none.
+        _ => emit(unsafe { name_or_bytes.assume_init() }, &[]),
     }
-    flush::note_record(is_kernel && is_shown && correlation != 0);
+    due::note_record(if is_shown { correlation } else { 0 }, command == command::KERNEL);
 }

@@ -1,23 +1,28 @@
 //! Joins and leaves a HIP that is already at work.
 
 use super::{
-    MAX_COPIES, agents, attach, callback, flush, library, register_function, streams::Streams,
+    MAX_COPIES, agents, attach, callback, due, flush, layout, library, register_function,
+    streams::Streams,
 };
-use crate::preload::{dlsym::Library, objects, sys};
+use crate::{
+    preload::{dlsym::Library, objects, sys, writer},
+    record::Kind,
+};
 use core::{
     ffi::c_void,
     ptr,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub(crate) use flush::{await_work, is_record_due as is_work_due};
+pub(crate) use due::is_record_due as is_work_due;
+pub(crate) use flush::await_work;
 
 /// A bit for each copy that was joined, and for each that has shown no sign of a GPU since.
 static JOINED: AtomicUsize = AtomicUsize::new(0);
 static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) fn join() {
-    flush::reset();
+    due::reset();
     agents::forget();
     let mut found = [0; MAX_COPIES];
     let mut places = found.iter_mut();
@@ -30,8 +35,12 @@ pub(crate) fn join() {
     let addresses = found.into_iter().filter(|&address| address != 0);
     for copy in addresses.filter_map(|address| attach(address as *const c_void)) {
         Streams::of(copy).into_iter().for_each(Streams::clear);
+        // Here, so that none of the program's threads waits for the measurement.
+        layout::forget_failure(copy);
+        layout::learn(copy);
         JOINED.fetch_or(1 << copy, Relaxed);
         register(copy, callback::for_copy(copy));
+        writer::emit(Kind::HipJoined, [], &[]);
     }
 }
 

@@ -2,23 +2,32 @@
 
 mod agents;
 mod callback;
+mod calls;
+mod due;
 mod flush;
+mod flusher;
 pub(super) mod late;
+mod layout;
+mod layout_probe;
+mod start;
 mod streams;
-mod version;
 
 pub(super) use agents::{index_of_agent, index_of_ordinal};
+pub(super) use callback::ThreadState;
 pub(super) use flush::await_records;
+pub(super) use start::{is_in_hip, stand_in_for_hsa_init};
 
-use super::{dlsym::Library, session, sys, writer};
+use super::{dlsym::Library, session, sys, thread::Thread, writer};
 use crate::config::key;
 use core::{
-    arch::{asm, naked_asm},
-    ffi::c_void,
+    arch::asm,
+    ffi::{CStr, c_char, c_int, c_void},
     ptr,
     sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*},
 };
+use streams::Streams;
 
+type ApiName = extern "C" fn(u32) -> *const c_char;
 type Register = extern "C" fn(*const c_void);
 
 /// A process may hold several copies of HIP, such as a Python wheel's and the system's.
@@ -28,6 +37,8 @@ static COPIES: [AtomicPtr<c_void>; MAX_COPIES] =
     [const { AtomicPtr::new(ptr::null_mut()) }; MAX_COPIES];
 /// The copy whose tracer slot another tool has asked for.
 static CONTESTED: AtomicUsize = AtomicUsize::new(0);
+/// A bit for each copy whose slot another tool is known to have.
+static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 fn library(copy: usize) -> Option<Library> {
     Some(Library(COPIES.get(copy)?.load(Acquire))).filter(|hip| !hip.0.is_null())
@@ -36,6 +47,16 @@ fn library(copy: usize) -> Option<Library> {
 fn register_function(hip: Library) -> Option<Register> {
     // SAFETY: that is its type in every HIP that has it.
     unsafe { hip.function(c"hipRegisterTracerCallback") }
+}
+
+fn api_name(hip: Library) -> Option<ApiName> {
+    // SAFETY: that is its type in every HIP.
+    unsafe { hip.function(c"hipApiName") }
+}
+
+fn name_of(api_name: ApiName, id: u32) -> &'static [u8] {
+    // SAFETY: it gives a static string for any id, and HIP stays loaded.
+    unsafe { CStr::from_ptr(api_name(id)) }.to_bytes()
 }
 
 pub(super) fn attach_if_linked() {
@@ -57,7 +78,7 @@ fn attach(address: *const c_void) -> Option<usize> {
         return None;
     }
     let (caller, _) = Library::at(address)?;
-    let (hip, path) = Library::at(caller.address(c"hipApiName")?)?;
+    let (hip, _) = Library::at(caller.address(c"hipApiName")?)?;
     let claim = |(copy, place): (usize, &AtomicPtr<c_void>)| match place.compare_exchange(
         ptr::null_mut(),
         hip.0,
@@ -68,55 +89,20 @@ fn attach(address: *const c_void) -> Option<usize> {
         Err(other) => (other == hip.0).then_some((copy, false)),
     };
     let Some((copy, is_new)) = COPIES.iter().enumerate().find_map(claim) else {
-        writer::warn(b"more than four copies of HIP are in use; only four are traced");
+        writer::report_loss(b"more than four copies of HIP are in use; only four are traced");
         return None;
     };
     if !is_new {
         return Some(copy);
     }
     let Some(register) = register_function(hip) else {
-        writer::warn(b"this HIP has no tracer callback, so it is not traced; use ROCm 6 or 7");
+        writer::report_loss(
+            b"this HIP has no tracer callback, so it is not traced; use ROCm 6 or later",
+        );
         return None;
     };
-    if session::config().is_on(key::TRUST_HIP) || version::has_known_layout(hip, path) {
-        callback::trace_calls(copy, hip);
-    } else {
-        writer::warn(
-            b"this HIP version has an unknown layout, so HIP calls, flows, streams and launch sizes \
-              are missing; kernels and copies are kept (known: 6.0 to 7.2; \
-              ROCSYS_TRUST_HIP_LAYOUT=ON tries anyway, and may crash the program)",
-        );
-    }
     register(callback::for_copy(copy));
     Some(copy)
-}
-
-/// HIP calls this before its first traced call, even when it was loaded late and locally.
-#[unsafe(naked)]
-#[unsafe(no_mangle)]
-extern "C" fn hsa_init() -> u32 {
-    naked_asm!(".cfi_startproc", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym initialise)
-}
-
-extern "C" fn initialise(caller: *const c_void) -> u32 {
-    const HSA_STATUS_ERROR: u32 = 0x1000;
-    let has_hsa = |library: &Library| {
-        library.address(c"hsa_init").is_some_and(|found| found != hsa_init as *const c_void)
-    };
-    let hsa = Some(Library::NEXT).filter(has_hsa);
-    let Some(hsa) = hsa.or_else(|| Some(Library::at(caller)?.0).filter(has_hsa)) else {
-        return HSA_STATUS_ERROR;
-    };
-    // SAFETY: that is its type in the HSA specification.
-    let real = unsafe { hsa.function::<extern "C" fn() -> u32>(c"hsa_init") };
-    let status = real.map_or(HSA_STATUS_ERROR, |real| real());
-    sys::keeping_errno(|| {
-        if let Some(copy) = attach(caller).filter(|_| status == 0) {
-            agents::describe(hsa);
-            flush::arrange(copy);
-        }
-    });
-    status
 }
 
 /// Our stand-in for a function that another tool looks up in HIP.
@@ -135,11 +121,41 @@ extern "C" fn hand_over(callback: *const c_void) {
     let copy = CONTESTED.load(Relaxed);
     let Some(register) = library(copy).and_then(register_function) else { return };
     if callback.is_null() {
+        TAKEN.fetch_and(!(1 << copy), Relaxed);
         return register(callback::for_copy(copy));
     }
-    writer::warn(
-        b"another profiler (roctracer, as in torch.profiler) took HIP's tracer callback; \
-          HIP calls and GPU work are missing while it held it",
-    );
+    flusher::hold();
     register(callback);
+    lose_slot(
+        copy,
+        b"another profiler (roctracer) took HIP's one tracer callback, so HIP calls and GPU work \
+          are missing from then on, unless it gave the callback back, which torch.profiler never \
+          does; turn that profiler off, or try --rocm-backend sdk",
+    );
+    flusher::release();
+}
+
+/// Whether HIP still reports to us. A tool that is linked to HIP takes the slot without asking.
+/// The thread must be hiding its calls.
+fn has_tracer_slot(copy: usize, get_count: extern "C" fn(&mut u32) -> c_int) -> bool {
+    let has_heard = &Thread::current().hip.has_heard;
+    has_heard.set(false);
+    // A call that fails may not get as far as reporting itself.
+    if get_count(&mut 0) == 0 && !has_heard.get() {
+        lose_slot(
+            copy,
+            b"another tool, or HIP's own profiler, took HIP's one tracer callback, so HIP calls \
+              and GPU work are missing from then on; turn it off, or try --rocm-backend sdk",
+        );
+    }
+    has_heard.get()
+}
+
+/// From now on, streams may end unseen, and no record will come.
+fn lose_slot(copy: usize, loss: &[u8]) {
+    Streams::of(copy).into_iter().for_each(Streams::clear);
+    due::reset();
+    if TAKEN.fetch_or(1 << copy, Relaxed) >> copy & 1 == 0 {
+        writer::report_loss(loss);
+    }
 }

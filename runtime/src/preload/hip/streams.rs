@@ -1,16 +1,12 @@
-//! The streams that it is safe to ask about at exit.
+//! The streams that it is safe to ask about.
 //!
 //! HIP does not check a handle that it is asked about. Asking about a default stream that was
 //! never used compiles HIP's own kernels, with a compiler that exit has half destroyed. So a
 //! stream is listed only once HIP has made a command for it, and only until it is destroyed.
 
 use super::MAX_COPIES;
+use crate::hip_calls::{LEGACY_STREAM, PER_THREAD_STREAM};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-/// `hipStreamLegacy`, which also stands for the null stream here.
-pub(super) const DEFAULT: u64 = 1;
-/// `hipStreamPerThread`, which names another stream on each thread.
-const PER_THREAD: u64 = 2;
 
 pub(super) struct Streams {
     /// A bit for each device whose default stream is in use.
@@ -27,12 +23,12 @@ impl Streams {
     }
 
     pub(super) fn add(&self, stream: u64, device: u32) {
-        if stream == DEFAULT {
+        if stream == LEGACY_STREAM {
             let bit = 1u64.checked_shl(device).unwrap_or(0);
             if self.defaults.load(Relaxed) & bit == 0 {
                 self.defaults.fetch_or(bit, Relaxed);
             }
-        } else if stream != PER_THREAD && !self.handles().any(|handle| handle == stream) {
+        } else if stream != PER_THREAD_STREAM && !self.handles().any(|handle| handle == stream) {
             self.replace(0, stream);
         }
     }
@@ -45,6 +41,10 @@ impl Streams {
     pub(super) fn clear(&self) {
         self.defaults.store(0, Relaxed);
         self.handles.iter().for_each(|handle| handle.store(0, Relaxed));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.defaults.load(Relaxed) == 0 && self.handles().next().is_none()
     }
 
     pub(super) fn handles(&self) -> impl Iterator<Item = u64> {

@@ -10,6 +10,7 @@ mod library;
 mod wrapper;
 
 use super::{
+    deep_binding,
     objects::{self, Object},
     session,
 };
@@ -38,6 +39,7 @@ static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
 #[unsafe(no_mangle)]
 extern "C" fn __gmon_start__() {
     attach();
+    deep_binding::redirect_new_files();
 }
 
 /// Looks at the files that are new. The loader must be starting one, which keeps it from
