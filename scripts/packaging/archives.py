@@ -96,7 +96,8 @@ def main(binaries: Path, output: Path) -> None:
     for command in COMMANDS:
         files |= command_files(binaries / command)
     root = licences.ROOT
-    for page in [root / "README.md", root / "LICENSE", *sorted((root / "docs").iterdir())]:
+    top_pages = [root / name for name in ("README.md", "CHANGELOG.md", "LICENSE")]
+    for page in [*top_pages, *sorted((root / "docs").iterdir())]:
         files[f"share/doc/rocsys/{page.relative_to(root)}"] = page.read_bytes()
     notices = licences.notices(licences.shipped(workspace))
     files["share/doc/rocsys/THIRD-PARTY-LICENSES"] = notices.encode()
