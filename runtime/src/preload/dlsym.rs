@@ -130,12 +130,22 @@ fn real() -> Lookup {
 
 /// A loaded library, with those that it depends on.
 #[derive(Clone, Copy)]
-pub(super) struct Library(pub *mut c_void);
+pub(super) struct Library(*mut c_void);
 
 impl Library {
     /// The libraries after ours in the global scope.
     pub(super) const NEXT: Self = Self(RTLD_NEXT);
     pub(super) const GLOBAL: Self = Self(ptr::null_mut());
+
+    /// # Safety
+    /// `handle` must be what [`handle`](Self::handle) gave, for a library that stays loaded.
+    pub(super) unsafe fn from_handle(handle: *mut c_void) -> Self {
+        Self(handle)
+    }
+
+    pub(super) fn handle(self) -> *mut c_void {
+        self.0
+    }
 
     /// The library that holds `address`, which then stays loaded, and its path.
     pub(super) fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {

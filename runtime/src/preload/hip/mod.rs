@@ -41,7 +41,9 @@ static CONTESTED: AtomicUsize = AtomicUsize::new(0);
 static TAKEN: AtomicUsize = AtomicUsize::new(0);
 
 fn library(copy: usize) -> Option<Library> {
-    Some(Library(COPIES.get(copy)?.load(Acquire))).filter(|hip| !hip.0.is_null())
+    let handle = COPIES.get(copy)?.load(Acquire);
+    // SAFETY: an entry that is not null is the handle of a library that is never closed.
+    (!handle.is_null()).then(|| unsafe { Library::from_handle(handle) })
 }
 
 fn register_function(hip: Library) -> Option<Register> {
@@ -81,12 +83,12 @@ fn attach(address: *const c_void) -> Option<usize> {
     let (hip, _) = Library::at(caller.address(c"hipApiName")?)?;
     let claim = |(copy, place): (usize, &AtomicPtr<c_void>)| match place.compare_exchange(
         ptr::null_mut(),
-        hip.0,
+        hip.handle(),
         AcqRel,
         Acquire,
     ) {
         Ok(_) => Some((copy, true)),
-        Err(other) => (other == hip.0).then_some((copy, false)),
+        Err(other) => (other == hip.handle()).then_some((copy, false)),
     };
     let Some((copy, is_new)) = COPIES.iter().enumerate().find_map(claim) else {
         writer::report_loss(b"more than four copies of HIP are in use; only four are traced");
