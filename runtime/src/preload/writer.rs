@@ -142,8 +142,11 @@ pub(super) fn emit_quickly<const N: usize>(thread: &'static Thread, kind: Kind, 
     let stack = sys::stack_pointer();
     match thread.is_surely_recording().then(|| Reservation::new(thread, stack)).flatten() {
         Some(reservation) => {
-            // SAFETY: the body is aligned, and long enough by the assertion.
-            unsafe { reservation.body().cast::<[u64; N]>().write(words) };
+            // Written as an array, the words go through the stack and stall on their way back.
+            for (index, word) in words.into_iter().enumerate() {
+                // SAFETY: the body is aligned, and long enough by the assertion.
+                unsafe { reservation.body().cast::<u64>().add(index).write_volatile(word) };
+            }
             reservation.commit(kind, 8 * N as u32, stack);
         }
         None => {
