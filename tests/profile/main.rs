@@ -5,6 +5,7 @@ mod ceilings;
 mod flags;
 mod nvidia;
 mod releases;
+mod written_files;
 
 use std::collections::BTreeMap;
 use std::path::Path;

@@ -128,6 +128,7 @@ impl Run<'_> {
                 ));
             }
         }
+        panels.unreadable(&self.blocks).iter().for_each(|line| self.warn(line));
         Ok(panels)
     }
 
