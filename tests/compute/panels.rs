@@ -37,9 +37,9 @@ const FOLDER: &str = "rocm/libexec/rocprofiler-compute/rocprof_compute_soc/analy
 fn installation() -> Scratch {
     let scratch = Scratch::new();
     write_merged(&scratch.path("w"), "");
-    scratch.write(&format!("{FOLDER}/gfx942/1700_l2_cache.yaml"), CURRENT);
+    scratch.write(format!("{FOLDER}/gfx942/1700_l2_cache.yaml"), CURRENT);
     let definitions = "requests: TCC_HIT_sum + $misses\nmisses: TCC_MISS_sum\n";
-    scratch.write(&format!("{FOLDER}/collectables/gfx942_collectables.yaml"), definitions);
+    scratch.write(format!("{FOLDER}/collectables/gfx942_collectables.yaml"), definitions);
     scratch
 }
 
@@ -69,7 +69,7 @@ fn a_panel_typed_with_non_breaking_spaces_and_full_width_letters_is_the_same() {
     let scratch = installation();
     let expected = tables(installed(&scratch, "-b 17"));
     let typed = CURRENT.replace(' ', "\u{a0}").replace("HIT", "ＨＩＴ").replace("Unit", "Ｕnit");
-    scratch.write(&format!("{FOLDER}/gfx942/1700_l2_cache.yaml"), typed);
+    scratch.write(format!("{FOLDER}/gfx942/1700_l2_cache.yaml"), typed);
     assert_eq!(tables(installed(&scratch, "-b 17")), expected);
 }
 
@@ -84,7 +84,7 @@ fn a_file_table_or_metric_that_cannot_be_read_costs_only_itself_and_one_line() {
         ("0400_roofline", "Panel Config: [\n"),
         ("notes", "no: panel\n"),
     ] {
-        scratch.write(&format!("{FOLDER}/gfx942/{name}.yaml"), text);
+        scratch.write(format!("{FOLDER}/gfx942/{name}.yaml"), text);
     }
     expected.get_mut(CACHE).unwrap()[4][1].clear();
     assert_eq!(tables(installed(&scratch, "")), expected);

@@ -18,7 +18,7 @@ use clap::{CommandFactory, Parser};
   rocsys-compute analyze -p workloads/gemm/MI300X -b 2 4
   rocsys-compute pc-samples out_pc_sampling_host_trap.csv")]
 enum Command {
-    Profile(profile::Args),
+    Profile(Box<profile::Args>),
     Analyze(Box<analyze::Args>),
     PcSamples(pc_samples::Args),
 }
@@ -26,7 +26,7 @@ enum Command {
 fn main() -> ExitCode {
     rocsys::manuals::answer_generate(Command::command);
     let outcome = match Command::parse() {
-        Command::Profile(args) => profile::run(args),
+        Command::Profile(args) => profile::run(*args),
         Command::Analyze(args) => analyze::run(*args),
         Command::PcSamples(args) => pc_samples::run(args),
     };
