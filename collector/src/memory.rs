@@ -23,6 +23,7 @@ use std::{
         atomic::{AtomicBool, Ordering::*},
     },
     thread,
+    time::{Duration, Instant},
 };
 
 /// Whole pages of shared memory, which are unmapped when this is dropped.
@@ -56,6 +57,7 @@ impl Drop for Mapping {
 struct MappedHeader {
     map: Mapping,
     is_released: AtomicBool,
+    is_ticking: AtomicBool,
 }
 
 impl MappedHeader {
@@ -87,7 +89,11 @@ impl SharedMemory {
             unsafe { mm::mmap(std::ptr::null_mut(), len, access, MapFlags::SHARED, memory, 0) }?;
         let mut frontier = Mapping { start: start.cast(), len };
         let map = frontier.take_front(HEADER_LEN);
-        let header = Arc::new(MappedHeader { map, is_released: AtomicBool::new(false) });
+        let header = Arc::new(MappedHeader {
+            map,
+            is_released: AtomicBool::new(false),
+            is_ticking: AtomicBool::new(false),
+        });
         if header.get().magic.load(Relaxed) != shared::MAGIC {
             return Err(foreign());
         }
@@ -99,6 +105,15 @@ impl SharedMemory {
 
     pub(crate) fn header(&self) -> &Header {
         self.header.get()
+    }
+
+    /// Advances the header's tick from now on, unless that is being done already. If no thread can
+    /// be had for it, no site is throttled.
+    pub(crate) fn start_tick(&self) {
+        if !self.header.is_ticking.swap(true, Relaxed) {
+            let header = Arc::clone(&self.header);
+            _ = thread::Builder::new().stack_size(64 << 10).spawn(move || tick(&header));
+        }
     }
 
     pub(crate) fn slots_used(&self) -> usize {
@@ -146,6 +161,14 @@ fn watch(header: &MappedHeader, wake: &OwnedFd) {
     }
 }
 
+fn tick(header: &MappedHeader) {
+    let began = Instant::now();
+    while !header.is_released.load(SeqCst) {
+        header.get().tick.store(began.elapsed().as_micros() as u32 | 1, Relaxed);
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 pub(crate) struct Slot {
     map: Mapping,
     pub ring_len: usize,
@@ -166,6 +189,11 @@ impl Slot {
             // SAFETY: the pages are within the mapping, and are only ever read by copying.
             _ = unsafe { mm::madvise(start.cast(), len, Advice::LinuxRemove) };
         }
+    }
+
+    pub(crate) fn site_counters(&self) -> &[shared::SiteCounter; shared::SITE_COUNTERS] {
+        // SAFETY: as for the header.
+        unsafe { &*self.map.start.add(shared::SITE_COUNTERS_AT).cast() }
     }
 
     /// Replaces the contents of `copy` with bytes of the ring and its overhang.

@@ -52,6 +52,10 @@ impl Ring {
         self.slot.control().dropped.load(Relaxed)
     }
 
+    pub(crate) fn site_counters(&self) -> &[shared::SiteCounter; shared::SITE_COUNTERS] {
+        self.slot.site_counters()
+    }
+
     pub(crate) fn is_filling(&self) -> bool {
         let control = self.slot.control();
         let used = control.published().wrapping_sub(self.tail);

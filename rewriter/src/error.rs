@@ -58,6 +58,8 @@ pub enum Hazard {
     NoRoom,
     #[error("its first 5 bytes hold the target of a branch")]
     BranchIntoEntry,
+    #[error("it calls dlopen or dlsym in a way that must come from its own module")]
+    LoaderCall,
     #[error("the bytes at {0:#x} are not an instruction that can be moved")]
     Instruction(u64),
     #[error("the branch at {0:#x} lands inside an instruction")]

@@ -29,9 +29,11 @@ mod unwind;
 pub use error::{Error, Hazard};
 pub use function::{Function, Linkage, LoopSite, Visibility};
 pub use live::{LiveCopies, Patch};
-pub use module::{Input, Module, exports_symbol};
+pub use module::{Input, Module, exports_symbol, needed_libraries};
 pub use names::Labels;
 pub use output::{Origin, OutputOptions, stored_settings};
 pub use relocate::{PROBE_SYMBOLS, RelocateOptions};
 pub use reports::Report;
-pub use select::{Decision, Filters, Selection, Skipped, Taken, Thresholds, is_excluded_library};
+pub use select::{
+    Decision, Filters, Selection, Skipped, Taken, Thresholds, is_excluded_library, is_gpu_library,
+};

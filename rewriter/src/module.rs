@@ -11,7 +11,7 @@ use rocsys_debug_info::{ElfFile, SourceMap};
 
 use crate::analysis::survey::Survey;
 use crate::error::{Error, Result};
-use crate::image::Image;
+use crate::image::{Image, string_at};
 
 /// The bytes of an ELF file and of its separate debug file, if it has one.
 pub struct Input {
@@ -55,6 +55,17 @@ pub fn exports_symbol(path: &Path, name: &str) -> bool {
     path.is_file() && ElfFile::open(path).ok().and_then(defines) == Some(true)
 }
 
+/// The names of the libraries that a file asks for. Empty if it cannot be read.
+pub fn needed_libraries(path: &Path) -> Vec<Vec<u8>> {
+    let needed = |file: ElfFile| {
+        let image = Image::parse(file.bytes()).ok()?;
+        let strings = image.symbol_table(elf::SHT_DYNSYM).1;
+        let entries = image.dynamic().filter(|entry| entry.0 == u64::from(elf::DT_NEEDED));
+        Some(entries.map(|entry| string_at(strings, entry.1).to_vec()).collect())
+    };
+    ElfFile::open(path).ok().and_then(needed).unwrap_or_default()
+}
+
 /// A module whose functions have been found.
 pub struct Module<'a> {
     name: Arc<str>,
@@ -95,11 +106,6 @@ impl<'a> Module<'a> {
     /// The name by which programs ask for it.
     pub fn soname(&self) -> Option<&'a [u8]> {
         self.survey.image.dynamic_string(elf::DT_SONAME)
-    }
-
-    /// Whether it calls a function of that name in another module.
-    pub fn imports(&self, name: &str) -> bool {
-        self.survey.image.defines(name) == Some(false)
     }
 
     pub fn function_count(&self) -> usize {

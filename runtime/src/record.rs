@@ -92,7 +92,7 @@ kinds! {
     DefineCall,
     /// \[domain\] and its name.
     DefineDomain,
-    /// \[site\] records no more.
+    /// \[site, its counter from 1 up, or 0 if it has none\] records no more.
     Throttled,
     /// \[thread id, 0 for the process or [`OUTSIDE_SELECTION`]; whether it is now paused\]
     Pause,

@@ -62,6 +62,9 @@ pub struct Header {
     pub heartbeat: AtomicU32,
     /// Set by the collector when it will read no more.
     pub closed: AtomicU32,
+    /// A coarse clock for throttled sites, in microseconds, which the collector advances once it
+    /// wants a site throttled. It is 0 until then.
+    pub tick: AtomicU32,
     throttled: [AtomicU32; 4096],
     /// The arguments, each followed by a zero byte.
     pub command: [AtomicU8; 32 << 10],
@@ -72,6 +75,22 @@ impl Header {
     pub fn throttle_request(&self, site: u32) -> &AtomicU32 {
         &self.throttled[site as usize % self.throttled.len()]
     }
+}
+
+/// How many throttled sites of a process are still counted and timed.
+pub const SITE_COUNTERS: usize = 160;
+/// Where they are in the first page of each slot.
+pub const SITE_COUNTERS_AT: usize = PAGE_LEN - size_of::<[SiteCounter; SITE_COUNTERS]>();
+
+/// What the threads that have had a slot did in one throttled site.
+#[repr(C)]
+pub struct SiteCounter {
+    /// The writer's own: the frame of the outermost open run, and the tick at which it began.
+    pub frame: AtomicU32,
+    pub began: AtomicU32,
+    pub runs: AtomicU64,
+    /// The sum of how far the tick moved during each run.
+    pub microseconds: AtomicU64,
 }
 
 /// An atomic integer. The ring's protocol is written over this so that a model can check it.
@@ -161,6 +180,7 @@ impl<Position: Word<u64>, Flag: Word<u32>> Control<Position, Flag> {
     }
 }
 
+const _: () = assert!(size_of::<Control>() <= SITE_COUNTERS_AT);
 const _: () = assert!(size_of::<Header>() <= HEADER_LEN);
 const _: () = assert!(core::mem::offset_of!(Control, head) == 0);
 const _: () = assert!(core::mem::offset_of!(Control, tail) == 128);

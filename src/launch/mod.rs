@@ -69,7 +69,7 @@ pub fn run_prepared(
 ) -> Result<ExitCode> {
     introduce(&settings);
     let mut environment = Environment::new(&settings);
-    if !settings.switch(ENABLED) || !ranks::writes(&settings)? {
+    if !is_traced(&settings)? {
         drop(preparation);
         let error = Image::new(path, command, &environment.0)?.exec();
         return Err(CannotRun::from_exec(path, &error).into());
@@ -127,6 +127,11 @@ pub fn run_prepared(
         Exit::Code(0) if !is_success => DATA_LOST.into(),
         Exit::Code(code) => (code as u8).into(),
     })
+}
+
+/// Whether a program that is run with these settings gets the runtime.
+pub fn is_traced(settings: &Settings) -> Result<bool> {
+    Ok(settings.switch(ENABLED) && ranks::writes(settings)?)
 }
 
 /// Says what is worth saying about the settings, unless this is one of the quiet ranks.

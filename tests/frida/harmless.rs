@@ -53,6 +53,18 @@ fn a_program_with_its_own_malloc_is_entered_only_while_it_waits() {
 }
 
 #[test]
+fn a_handler_that_has_interrupted_the_c_library_is_not_entered() {
+    let program = need!(Build::c("tests/frida/programs/in_handler.c").compile());
+    let scratch = Scratch::new();
+    let mut target = Target::start(scratch.command(&program));
+    let refused = need!(instrument(&scratch)).args(["--duration", "0", "-p", &target.pid()]);
+    refused.fails().stderr_has("never left the C library");
+    target.ask(1);
+    detach(target.attach(need!(instrument(&scratch))));
+    target.end().exited_with(0);
+}
+
+#[test]
 fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
     let scratch = Scratch::new();
     let unshare = || Some(scratch.command(tool("unshare")?).arg("-rm"));
@@ -70,9 +82,59 @@ fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
     let attached =
         target.attach(need!(instrument(&scratch)).args(["-I", "^thrower$", "-MI", "libplugin"]));
     target.ask(10);
-    detach(attached).stderr_has("libplugin.so alone: the process has another file of that name");
+    detach(attached)
+        .stderr_has("libplugin.so is not probed: the process has another file of that name");
     assert_eq!(count(&summary(&scratch), "thrower"), 40);
     target.end().exited_with(7);
+}
+
+fn plugin() -> Option<std::path::PathBuf> {
+    Build::cpp("tests/rewriter/programs/plugin.cpp").shared("libplugin.so").flags(["-O2"]).compile()
+}
+
+#[test]
+fn the_loader_takes_probed_code_for_its_module() {
+    let (scratch, plugin) = (Scratch::new(), need!(plugin()));
+    let search = format!("-Wl,--enable-new-dtags,-rpath,{}", plugin.parent().unwrap().display());
+    for calls in ["-fplt", "-fno-plt"] {
+        let build = Build::c("tests/frida/programs/asks_loader.c").flags(["-O2", calls, &search]);
+        let mut target = Target::start(scratch.command(need!(build.compile())));
+        let attached = target.attach(need!(instrument(&scratch)).args(["-i", "0", "-v", "2"]));
+        target.ask(1);
+        detach(attached).stderr_has("skipping opens_by_wrapper: it calls dlopen");
+        let summary = summary(&scratch);
+        for name in ["opens", "opens_in_namespace", "finds", "finds_version"] {
+            assert_eq!(count(&summary, name), 1, "{name}");
+        }
+        target.end().stdout_has("line 1: 5");
+    }
+}
+
+#[test]
+fn a_library_among_reservations_is_probed_or_counted_as_missing() {
+    let build = Build::c("tests/frida/programs/crowded.c").link(need!(plugin()));
+    let (scratch, program) = (Scratch::new(), need!(build.compile()));
+    for (arguments, has_room) in [(&[][..], true), (&["above"], false)] {
+        let mut target = Target::start(scratch.command(&program).args(arguments));
+        let attached = target.attach(need!(instrument(&scratch)).args(["-MI", "libplugin"]));
+        target.ask(1);
+        let (said, summary) = (detach(attached).stderr, summary(&scratch));
+        assert_eq!(count(&summary, "plugin_sum"), u64::from(has_room), "{said}");
+        assert_eq!(summary["trust"]["complete"], has_room, "{said}");
+        target.end().stdout_has("line 1: 1012");
+    }
+}
+
+#[test]
+fn a_chosen_library_that_is_loaded_after_the_attach_is_counted_as_missing() {
+    let program = need!(Build::c("tests/frida/programs/loads_late.c").compile());
+    let scratch = Scratch::new();
+    let mut target = Target::start(scratch.command(program).arg(need!(plugin())));
+    let attached = target.attach(need!(instrument(&scratch)).args(["-MI", "libplugin"]));
+    target.ask(1);
+    detach(attached).stderr_has("libplugin.so was loaded after the attach");
+    assert_eq!(summary(&scratch)["trust"]["complete"], false);
+    target.end().stdout_has("line 1: 1");
 }
 
 #[test]

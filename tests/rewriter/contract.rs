@@ -17,6 +17,13 @@ fn the_runtime_traces_what_the_first_release_wrote() {
 }
 
 #[test]
+fn the_runtime_copies_the_arguments_of_a_tail_call() {
+    let program = need!(Build::c(source("contract_tail_call.c")).compile());
+    let scratch = Scratch::new();
+    assert_eq!(recorded(&scratch, program).succeeds().stdout, "copied 1: 11 22 33, kept 0\n");
+}
+
+#[test]
 fn the_rewriter_writes_version_1() {
     let program = need!(Build::c(source("each_probe.c")).flags(["-O0", "-g0"]).compile());
     let runtime = need!(Build::c(source("contract_v1_runtime.c")).shared("libv1.so").compile());

@@ -71,7 +71,7 @@ fn flags_scratch_registers_and_vectors_survive() {
     );
     let [vex, evex] =
         [is_x86_feature_detected!("avx2"), is_x86_feature_detected!("avx512f")].map(u8::from);
-    tally.has("", &format!("vex/1={vex} evex/1={evex} conditional_tail>landing=0"));
+    tally.has("", &format!("vex/1={vex} evex/1={evex} conditional_tail>landing=2"));
     assert_eq!(tally.irregular(), "");
     for line in [
         "skipping returns_flags: it does not follow the usual calling convention",

@@ -59,11 +59,57 @@ fn one_step_keeps_the_programs_name_surroundings_and_status() {
 }
 
 #[test]
+fn what_a_program_writes_beside_itself_lands_beside_the_original() {
+    let (scratch, built) = (Scratch::new(), need!(Build::c(source("writes_beside.c")).compile()));
+    fs::create_dir_all(scratch.path("app/bin")).unwrap();
+    let program = scratch.path("app/bin/writes");
+    fs::copy(built, &program).unwrap();
+    // The second time, the files of the first have gone.
+    for _ in 0..2 {
+        let printed = instrument(&scratch).arg("--").arg(&program).succeeds().stdout;
+        assert_eq!(printed, format!("{}\n", program.canonicalize().unwrap().display()).repeat(3));
+        for file in ["app/bin/result", "app/raw"] {
+            assert_eq!(scratch.read(file), "42");
+            fs::remove_file(scratch.path(file)).unwrap();
+        }
+    }
+}
+
+#[test]
+fn one_step_leaves_out_gpu_libraries_and_what_only_they_need() {
+    let scratch = Scratch::new();
+    let build = |function: &str, needs: &[&PathBuf]| {
+        let build = Build::c(source("links_libraries.c"))
+            .flags([&format!("-DNAME={function}"), "-Wl,--no-as-needed"]);
+        // Naming a library again, after that flag, keeps it although nothing calls it.
+        needs.iter().fold(build, |build, library| build.link(library).flags([library]))
+    };
+    let compiler = need!(build("compiles", &[]).shared("libLLVM.so.19").compile());
+    let shared = need!(build("is_shared", &[]).shared("libshared.so").compile());
+    let blas = build("multiplies", &[&compiler, &shared]).shared("librocblas-0a1b2c3d.so.4");
+    let blas = need!(blas.compile());
+    let own = need!(build("is_own", &[&shared]).shared("libown.so").compile());
+    let program = need!(build("main", &[&blas, &own]).flags(["-l:libsqlite3.so.0"]).compile());
+    let listed = |flags: &[&str]| {
+        let listing = ["--simulate", "--dump-info=false", "--print-instrumented", "functions"];
+        instrument(&scratch).args(listing).args(flags).arg("--").arg(&program).succeeds()
+    };
+    let usual = listed(&[]).stdout_has("is_own").stdout_has("is_shared");
+    assert!(!usual.stdout.contains("compiles") && !usual.stdout.contains("multiplies"));
+    assert!(!usual.stderr.contains("rocblas") && !usual.stdout.contains("sqlite3_exec"));
+    usual.stderr_has("-MI libsqlite3.so takes it");
+    listed(&["-MI", "libsqlite3.so", "rocblas"])
+        .stdout_has("sqlite3_exec")
+        .stdout_has("multiplies");
+}
+
+#[test]
 fn one_step_does_not_give_a_program_two_instances_of_a_library() {
     let (scratch, plugin) = (Scratch::new(), need!(plugin()));
     let program = need!(Build::c(source("reopens_plugin.c")).link(&plugin).compile());
-    let outcome = instrument(&scratch).args(["-l", "--"]).arg(program).arg(plugin).succeeds();
-    assert_eq!(outcome.stdout, "one instance\n");
+    let command = instrument(&scratch).args(["--print-instrumented", "functions", "--"]);
+    let outcome = command.arg(program).arg(plugin).succeeds();
+    outcome.stdout_has("plugin_sum").stdout_has("one instance\n");
 }
 
 #[test]

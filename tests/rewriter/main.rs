@@ -7,5 +7,6 @@ mod corpus;
 mod delivery;
 mod refusals;
 mod support;
+mod tail_calls;
 mod throttling;
 mod unwinding;

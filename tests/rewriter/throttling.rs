@@ -31,6 +31,23 @@ fn a_tiny_hot_function_is_throttled_and_a_tiny_slow_one_is_kept() {
 }
 
 #[test]
+fn a_throttled_function_keeps_its_count_and_its_total_when_it_slows_down() {
+    let program = need!(Build::c(source("slows_down.c")).flags(["-O2"]).compile());
+    let scratch = Scratch::new();
+    let (copy, _) = rewrite(&scratch, &program, &["-R", "^work$"]);
+    let printed = recorded(&scratch, copy).env("ROCSYS_THROTTLE", "ON").succeeds().stdout;
+    let slow_ns: u64 = printed.trim().parse().unwrap();
+
+    let tally = Tally::of(&scratch);
+    let [site] = &tally.trust.throttled[..] else { panic!("{:?}", tally.trust) };
+    // The child starts afresh, and records its three.
+    assert_eq!(tally.counts["work"] + site.unrecorded_calls, 5_000_000 + 16 + 3);
+    // Counting the recursion twice, or the last wait, would each add more than half.
+    let share = site.unrecorded_ns.unwrap() as f64 / slow_ns as f64;
+    assert!((0.8..1.5).contains(&share), "{site:?} of {slow_ns}");
+}
+
+#[test]
 fn throttling_can_be_turned_off() {
     let program = need!(Build::c(source("hot.c")).flags(["-O2"]).compile());
     let scratch = Scratch::new();

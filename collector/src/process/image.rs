@@ -163,7 +163,7 @@ impl Image {
                 self.sites.resync(thread, record.key, record.argument as u8, time, context);
             }
             Kind::Throttled => {
-                self.sites.throttled(word(record)? as u32, self.threads.live(), time, context)?;
+                self.sites.throttled(record.words()?.0, self.threads.live(), time, context)?;
             }
             Kind::Stack => self.sites.define_stack(record.words()?.0, self.threads.live()),
             Kind::Pause | Kind::PausedFromStart => {

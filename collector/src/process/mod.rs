@@ -141,6 +141,9 @@ impl Traced {
         }
         self.count_losses(&mut context.recorder);
         self.image.look_for_unseen_gpu();
+        if self.image.sites.needs_tick {
+            self.memory.start_tick();
+        }
     }
 
     /// Gives back the memory of rings that have gone quiet. A thread that resumes pays a page fault
@@ -196,6 +199,8 @@ impl Traced {
     pub(crate) fn finish(mut self, context: &mut Context, end: Option<Nanos>) {
         let (ticks, now) = context.clock.mark();
         self.drain(context, ticks);
+        let counters: Vec<_> = self.streams.iter().map(|it| it.ring.site_counters()).collect();
+        self.image.sites.finish(&counters, context);
         self.image.finish(context, end.unwrap_or(now), end.is_some());
     }
 }

@@ -7,7 +7,7 @@ use super::{
 };
 use rocsys_runtime::{
     record::{MAX_SITES, Record},
-    shared::{Header, LEAVING_ALL},
+    shared::{Header, LEAVING_ALL, SITE_COUNTERS, SiteCounter},
 };
 use rocsys_trace_schema::{Ending, Label, Nanos, SliceKind, ThrottledSite};
 use std::sync::atomic::Ordering::Relaxed;
@@ -22,12 +22,16 @@ struct Site {
     calls: u64,
     total: Nanos,
     is_throttled: bool,
+    /// Those of each slot in which it has been counted since then.
+    counters: Vec<usize>,
 }
 
 #[derive(Default)]
 pub(super) struct Sites {
     by_id: Vec<Option<Box<Site>>>,
     stacks: KnownStacks,
+    /// Whether a site is to be throttled, which the runtime does only once the tick is running.
+    pub needs_tick: bool,
 }
 
 impl Sites {
@@ -36,8 +40,14 @@ impl Sites {
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, || None);
         }
-        let site =
-            Site { name: Label::new(name), loop_depth, calls: 0, total: 0, is_throttled: false };
+        let site = Site {
+            name: Label::new(name),
+            loop_depth,
+            calls: 0,
+            total: 0,
+            is_throttled: false,
+            counters: Vec::new(),
+        };
         self.by_id[index] = Some(Box::new(site));
         Some(())
     }
@@ -117,6 +127,7 @@ impl Sites {
             site.calls >= THROTTLE_CALLS && site.calls % 32 == 0 && context.options.throttle;
         if is_due && site.total < site.calls * THROTTLE_MEAN {
             header.throttle_request(id).store(id, Relaxed);
+            self.needs_tick = true;
         }
         true
     }
@@ -169,29 +180,49 @@ impl Sites {
         }
     }
 
-    /// The runtime has turned a site off, so its open frames will get no exit.
+    /// The runtime has stopped recording a site, so its open frames will get no exit.
     pub(super) fn throttled<'a>(
         &mut self,
-        id: u32,
+        [id, counter]: [u64; 2],
         threads: impl Iterator<Item = &'a mut LiveThread>,
         time: Nanos,
         context: &mut Context,
     ) -> Option<()> {
+        let id = u32::try_from(id).ok()?;
         let site = self.get_mut(id)?;
-        if !std::mem::replace(&mut site.is_throttled, true) {
-            let (name, calls, total_ns) = (site.name.as_str().to_owned(), site.calls, site.total);
-            context.recorder.throttled(ThrottledSite {
-                name,
-                calls,
-                total_ns,
-                ..ThrottledSite::default()
-            });
+        site.is_throttled = true;
+        let counter = (counter as usize).checked_sub(1).filter(|&it| it < SITE_COUNTERS);
+        if let Some(counter) = counter.filter(|it| !site.counters.contains(it)) {
+            site.counters.push(counter);
         }
         for thread in threads {
             thread.stacks.all_frames().for_each(|frame| frame.is_abandoned |= frame.site == id);
             close_while(thread, |frame| frame.is_abandoned, time, context);
         }
         Some(())
+    }
+
+    /// Notes each throttled site, with what the counters of all `slots` say of it.
+    pub(super) fn finish(&self, slots: &[&[SiteCounter; SITE_COUNTERS]], context: &mut Context) {
+        let filter = &context.options.filter;
+        for site in self.by_id.iter().flatten().filter(|site| site.is_throttled) {
+            let kind = if site.loop_depth == 0 { SliceKind::Function } else { SliceKind::Loop };
+            // Counters do not say when the runs were, and so cannot be cut to a window.
+            let is_known = !site.counters.is_empty()
+                && filter.window == (0..Nanos::MAX)
+                && !filter.hidden_kinds.contains(&kind);
+            let sum = |value: fn(&SiteCounter) -> u64| {
+                let all = slots.iter().flat_map(|slot| site.counters.iter().map(|&it| &slot[it]));
+                is_known.then(|| all.map(value).fold(0, u64::saturating_add))
+            };
+            context.recorder.throttled(ThrottledSite {
+                name: site.name.as_str().to_owned(),
+                calls: site.calls,
+                total_ns: site.total,
+                unrecorded_calls: sum(|it| it.runs.load(Relaxed)).unwrap_or(0),
+                unrecorded_ns: sum(|it| it.microseconds.load(Relaxed).saturating_mul(1000)),
+            });
+        }
     }
 }
 

@@ -38,12 +38,21 @@ pub struct LiveCopies {
 }
 
 impl Module<'_> {
-    /// [`Module::select`], without what cannot be redirected while threads are inside it.
-    pub fn select_running(&self, selection: &Selection) -> Vec<Function> {
+    /// [`Module::select`], without what cannot be moved out of the module. If `is_running`, it is
+    /// also without what cannot be redirected while threads are inside it.
+    pub fn select_for_process(&self, selection: &Selection, is_running: bool) -> Vec<Function> {
         let mut functions = self.select(selection);
-        for function in functions.iter_mut().filter(|it| it.is_selected() && it.entry_is_revisited)
-        {
-            function.decision = Decision::Skipped(Skipped::Unsafe(Hazard::BranchIntoEntry));
+        let has_lone_return = self.survey.lone_return().is_some();
+        for function in functions.iter_mut().filter(|it| it.is_moved()) {
+            let group = &self.survey.groups[function.group];
+            let hazard = if is_running && function.entry_is_revisited {
+                Hazard::BranchIntoEntry
+            } else if self.survey.must_ask_from_module(group, has_lone_return) {
+                Hazard::LoaderCall
+            } else {
+                continue;
+            };
+            function.decision = Decision::Skipped(Skipped::Unsafe(hazard));
             function.loops.clear();
         }
         functions
@@ -58,7 +67,8 @@ impl Module<'_> {
         address: u64,
         options: &RelocateOptions,
     ) -> Result<LiveCopies> {
-        let relocated = self.relocate(functions, (address + PAGE).wrapping_sub(bias), options)?;
+        let base = (address + PAGE).wrapping_sub(bias);
+        let relocated = self.relocate(functions, base, self.survey.lone_return(), options)?;
         let image = &self.survey.image;
         let placed = |address: u64| address.wrapping_add(bias);
         let in_file = |at: u64, len: u64| image.bytes(at..at + len).map(<[u8]>::to_vec);

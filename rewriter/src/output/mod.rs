@@ -60,6 +60,7 @@ impl Module<'_> {
         let relocated = self.relocate(
             functions,
             layout.open_segment(elf::PF_R | elf::PF_X),
+            None,
             &options.relocate,
         )?;
         let text = layout.place_section(".rocsys.text", CODE, &relocated.code.bytes);

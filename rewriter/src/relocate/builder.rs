@@ -28,10 +28,12 @@ pub(super) struct Builder<'m, 'a> {
     /// Fields of the exception tables that are still to be aimed.
     type_pointers: Vec<(usize, u64)>,
     slots: Vec<(Holder, u64)>,
+    argument_reaches: foldhash::HashMap<u64, u32>,
+    lone_return: Option<u64>,
 }
 
 impl<'m, 'a> Builder<'m, 'a> {
-    pub(super) fn new(module: &'m Module<'a>, base: u64) -> Self {
+    pub(super) fn new(module: &'m Module<'a>, base: u64, lone_return: Option<u64>) -> Self {
         let (mut code, mut unresolved) = (Region { address: base, bytes: Vec::new() }, Vec::new());
         let mut thunks = Assembler::default();
         probe::emit_thunks(&mut thunks);
@@ -52,8 +54,18 @@ impl<'m, 'a> Builder<'m, 'a> {
             table_patches: Vec::new(),
             origins: OriginsWriter::default(),
         };
-        let (names, sites, type_pointers, slots) = Default::default();
-        Self { module, result, unresolved, names, sites, type_pointers, slots }
+        let (names, sites, type_pointers, slots, argument_reaches) = Default::default();
+        Self {
+            module,
+            result,
+            unresolved,
+            names,
+            sites,
+            type_pointers,
+            slots,
+            argument_reaches,
+            lone_return,
+        }
     }
 
     /// `None` if an instruction cannot be encoded.
@@ -73,19 +85,21 @@ impl<'m, 'a> Builder<'m, 'a> {
         let mut copier = Copier::new(
             &self.module.survey,
             analysis,
-            Probes { descriptors, resyncs: probes },
+            Probes { descriptors, resyncs: probes, lone_return: self.lone_return },
             self.result.thunks.start,
+            &mut self.argument_reaches,
         );
         let parts = copier.copy()?;
+        let Copier { mut out, slots, .. } = copier;
         let code = &mut self.result.code;
         code.bytes.resize(code.bytes.len().next_multiple_of(16), 0xcc);
         let start = code.end();
-        copier.out.code.finish(&mut code.bytes, &mut self.unresolved);
+        out.code.finish(&mut code.bytes, &mut self.unresolved);
 
-        let layout = &copier.out.code;
+        let layout = &out.code;
         let address = |offset: u32| start + u64::from(offset);
         self.slots.extend(
-            copier.slots.iter().map(|&(holder, label)| (holder, address(layout.offset_of(label)))),
+            slots.iter().map(|&(holder, label)| (holder, address(layout.offset_of(label)))),
         );
         let mut moved =
             MovedFunction { function: index, redirect_at: analysis.redirect_at, parts: Vec::new() };

@@ -2,7 +2,7 @@
 
 use iced_x86::{Code, Encoder, Instruction, MemoryOperand, OpKind, Register};
 
-use super::assembler::{Assembler, Condition, Position, Target};
+use super::assembler::{Assembler, Condition, Label, Position, Target};
 use super::probe::{OFF_SWITCH, THUNK_SIZE};
 use crate::unwind::RSP;
 use crate::unwind::read::{Cfa, Rows};
@@ -77,9 +77,7 @@ impl<'a> Emitter<'a> {
         // The test clobbers the flags, so it can come first only where they are dead.
         let test = |this: &mut Self| {
             if let Probe::Enter(site) | Probe::Exit(site) = probe {
-                let switch = Target::Data(site + u32::from(OFF_SWITCH));
-                this.code.emit_relative(&[0x80, 0x3d], switch, &[0]); // cmp byte [switch], 0
-                this.code.jump(Some(Condition::NOT_ZERO), done);
+                this.jump_if_off(site, done);
             }
         };
         if !context.flags {
@@ -97,16 +95,11 @@ impl<'a> Emitter<'a> {
             }
             Probe::Resync { depth } => self.code.emit(&[0xb8, depth, 0, 0, 0]), // mov eax, depth
         }
-        let slot = match probe {
+        self.call_thunk(match probe {
             Probe::Enter(_) => 0,
             Probe::Exit(_) => 1,
             Probe::Resync { .. } => 2,
-        };
-        self.code.emit_relative(
-            &[0xe8],
-            Target::Address(self.thunks + slot * THUNK_SIZE as u64),
-            &[],
-        );
+        });
         if context.flags {
             self.code.bind(done);
         }
@@ -114,6 +107,64 @@ impl<'a> Emitter<'a> {
         if !context.flags {
             self.code.bind(done);
         }
+    }
+
+    fn call_thunk(&mut self, slot: u64) {
+        let thunk = Target::Address(self.thunks + slot * THUNK_SIZE as u64);
+        self.code.emit_relative(&[0xe8], thunk, &[]);
+    }
+
+    fn jump_if_off(&mut self, site: u32, label: Label) {
+        let switch = Target::Data(site + u32::from(OFF_SWITCH));
+        self.code.emit_relative(&[0x80, 0x3d], switch, &[0]); // cmp byte [switch], 0
+        self.code.jump(Some(Condition::NOT_ZERO), label);
+    }
+
+    /// Goes before the jump that ends a function. If the runtime copies the `room` bytes of stack
+    /// arguments, that jump is called, so that the function's exit can follow its return.
+    /// Every register is kept, as a caller may count on those that neither function touches.
+    pub(super) fn call_final_jump(&mut self, site: u32, room: i32) {
+        let (declined, jump) = (self.code.label(), self.code.label());
+        self.set_row(Rows::AT_ENTRY);
+        self.jump_if_off(site, jump);
+        self.lower_stack(room);
+        self.tail_call_probe(room);
+        self.code.jump(Some(Condition::ZERO), declined);
+        self.code.emit_relative(&[0xe8], Target::Label(jump), &[]);
+        self.tail_call_probe(0);
+        self.lower_stack(-room);
+        self.probe(Probe::Exit(site), Context::BOUNDARY);
+        self.code.emit(&[0xc3]); // ret
+
+        self.code.bind(declined);
+        self.set_state(Rows::AT_ENTRY, room);
+        self.lower_stack(-room);
+        self.probe(Probe::Exit(site), Context::BOUNDARY);
+        self.code.bind(jump);
+    }
+
+    fn tail_call_probe(&mut self, bytes: i32) {
+        self.save_registers(Context::BOUNDARY);
+        self.load_key();
+        self.code.emit(&[0xb8]); // mov eax, bytes
+        self.code.emit(&bytes.to_le_bytes());
+        self.call_thunk(3);
+        self.emit_growing_stack(&[0x5a], -8); // pop rdx
+        self.emit_growing_stack(&[0x58], -8); // pop rax
+    }
+
+    fn lower_stack(&mut self, bytes: i32) {
+        self.code.emit(&[0x48, 0x8d, 0xa4, 0x24]); // lea rsp, [rsp - bytes]
+        self.emit_growing_stack(&(-bytes).to_le_bytes(), bytes);
+    }
+
+    /// Makes the function that is jumped to next return by way of the `ret` at an address. That is
+    /// pushed twice to keep the stack aligned. Calls into other modules leave `r11` undefined.
+    pub(super) fn return_through(&mut self, address: u64) {
+        self.set_row(Rows::AT_ENTRY);
+        self.code.emit_relative(&[0x4c, 0x8d, 0x1d], Target::Address(address), &[]); // lea r11, [address]
+        self.emit_growing_stack(&[0x41, 0x53], 8); // push r11
+        self.emit_growing_stack(&[0x41, 0x53], 8);
     }
 
     pub(super) fn save_registers(&mut self, context: Context) {

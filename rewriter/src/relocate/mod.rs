@@ -117,14 +117,16 @@ impl Relocated {
 impl Module<'_> {
     /// Copies the selected ones of `functions` to `base`, a page boundary within 2 GiB of the whole
     /// module. Small functions that catch exceptions are copied too.
-    /// The sizes of the result do not depend on `base`.
+    /// The sizes of the result do not depend on `base`. Copies that are not going to be part of the
+    /// module need its `lone_return`.
     pub(crate) fn relocate(
         &self,
         functions: &[Function],
         base: u64,
+        lone_return: Option<u64>,
         options: &RelocateOptions,
     ) -> Result<Relocated> {
-        let mut builder = Builder::new(self, base);
+        let mut builder = Builder::new(self, base, lone_return);
         let mut context = UnwindContext::new();
         for (index, function) in functions.iter().enumerate().filter(|(_, f)| f.is_moved()) {
             let depth =

@@ -10,12 +10,20 @@
 //! - A probe gets the frame key in `rdx`: the stack pointer at the function's entry. Enter and exit
 //!   get the descriptor in `rax`; resync gets the depth of the innermost loop that is still open.
 //!   A probe may clobber these two registers and the status flags, and the stack may be unaligned.
+//! - Before a tail call, the stack pointer is lowered by some bytes, whose number the tail-call
+//!   probe gets in `rax`. It may copy that many from above the return address to the room just
+//!   below it, and then clears the zero flag. In that case the function calls its target, and
+//!   afterwards calls the probe again with 0 in `rax`. The first release wrote no such slot.
 
 use super::assembler::{Assembler, Condition, Target};
 
 /// The runtime's entry points, in the order of their slots.
-pub const PROBE_SYMBOLS: [&str; 3] =
-    ["rocsys_probe_enter_v1", "rocsys_probe_exit_v1", "rocsys_probe_resync_v1"];
+pub const PROBE_SYMBOLS: [&str; 4] = [
+    "rocsys_probe_enter_v1",
+    "rocsys_probe_exit_v1",
+    "rocsys_probe_resync_v1",
+    "rocsys_probe_tail_call_v1",
+];
 
 pub(super) const DESCRIPTOR_SIZE: usize = 16;
 /// The slots come first in the data, padded so that no descriptor spans two cache lines.
@@ -32,7 +40,8 @@ pub(super) fn descriptor(name_offset: i32, name_length: u16, depth: u8) -> [u8; 
     bytes
 }
 
-/// One thunk per slot. With no runtime it switches the site off, so each costs one visit only.
+/// One thunk per slot. With no runtime it switches the site off, so each costs one visit only,
+/// and leaves the zero flag set.
 pub(super) fn emit_thunks(code: &mut Assembler) {
     for slot in 0..PROBE_SYMBOLS.len() as u32 {
         let untraced = code.label();

@@ -51,12 +51,33 @@ fn without_template_arguments(name: &str) -> String {
     outside.collect()
 }
 
+/// What follows the name of a library. Python wheels put a hash before the extension.
+const SUFFIX: &str = r"(-[0-9.]+|(-[0-9a-f]{8})+)?\.so";
+
+/// Whether a library is part of ROCm or CUDA. Names are all that their installations have in
+/// common: conda, wheels, Spack and Debian each put them somewhere else.
+pub fn is_gpu_library(file_name: &str) -> bool {
+    const ROCM: &str = "roc(blas|solver|sparse|fft(-device-[0-9])?|rand|alution(_hip)?|shmem|decode|jpeg|roller|al|dxg)\
+        |roc(m[-_][a-z0-9_-]+|tx64|tracer(64|_tool)|prof[a-z0-9_-]*)|rccl|MIOpen|migraphx[a-z_]*|aotriton(_v2)?\
+        |hip(blas|sparse)(lt)?|hip(solver|fftw?|rand|tensor|file|dnn_backend|rtc(-builtins)?|fort-amdgcn)\
+        |amd(hip64|ocl64|_smi|_comgr(_loader)?)|hsa(kmt|-runtime(-tools)?64|-amd-aqlprofile64)\
+        |drm_amdgpu|omptarget([.a-z_0-9]*)|origami|rpp";
+    const CUDA: &str = "cu(da(rt|debugger)?|pti|blas(Lt|mp)?|dnn[a-z_]*|fft(w|Mp)?|file(_rdma)?|rand|dss|inj64)\
+        |cu(solver(Mg|Mp)?|sparse(Lt)?|tensor(Mg|net)?|statevec)|nccl|npp(c|s|i[a-z]{1,4})\
+        |nv(blas|JitLink|jpeg(2k)?|rtc(-builtins)?|vm|fatbin|ToolsExt|tx3interop|cuvid|comp|omp|hpc[a-z]*)\
+        |nv(idia-[a-z-]+|shmem[a-z_]*|perf_[a-z]+|infer[a-z_]*)";
+    static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(&format!("^lib({ROCM}|{CUDA}){SUFFIX}")).expect("the pattern is valid")
+    });
+    PATTERN.is_match(file_name)
+}
+
 /// Whether a library belongs to the C and C++ run time, to the GPU stack or to a profiler.
 pub fn is_excluded_library(file_name: &str) -> bool {
     static PATTERN: LazyLock<Regex> = LazyLock::new(|| {
         let libraries = "c|m|mvec|dl|rt|pthread|util|resolv|gcc_s|stdc\\+\\+|c\\+\\+|c\\+\\+abi|unwind|[almt]san|ubsan\
                          |amdhip64|hsa-runtime64|hsakmt|amd_comgr|cuda|cudart|cupti|nvToolsExt|roctx64|roctracer64";
-        Regex::new(&format!(r"^(ld-linux|lib(rocsys|rocprof)|lib({libraries})(-[0-9.]+)?\.so)"))
+        Regex::new(&format!(r"^(ld-linux|lib(rocsys|rocprof)|lib({libraries}){SUFFIX})"))
             .expect("the pattern is valid")
     });
     PATTERN.is_match(file_name)
@@ -65,6 +86,17 @@ pub fn is_excluded_library(file_name: &str) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn gpu_libraries_are_known_by_their_whole_names() {
+        let gpu = "librocblas.so.4 libamd_comgr.so.2 libhipblaslt-1a2b3c4d.so.0.10 libMIOpen.so \
+                   libcublasLt.so.12 libcudnn_ops.so.9 libnccl.so.2 libnvidia-ml.so.1 libnppig.so";
+        let other = "librocksdb.so libcurl.so.4 libcups.so libamd.so.2 libcuda_kernels.so \
+                     libhipster.so libnvme.so libggml-hip.so libtorch_cuda.so";
+        gpu.split(' ').for_each(|name| assert!(is_gpu_library(name), "{name}"));
+        other.split(' ').for_each(|name| assert!(!is_gpu_library(name), "{name}"));
+        assert!(is_excluded_library("libcudart-d0da41ae.so.11.0"));
+    }
 
     #[test]
     fn internals_are_excluded_and_code_that_merely_uses_them_is_not() {

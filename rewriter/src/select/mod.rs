@@ -15,7 +15,7 @@ use crate::function::{Function, Linkage, Visibility};
 use crate::module::Module;
 use crate::names::{Namer, Naming};
 pub use decision::{Decision, Skipped, Taken};
-pub use exclusions::is_excluded_library;
+pub use exclusions::{is_excluded_library, is_gpu_library};
 pub use options::{Filters, Selection, Thresholds};
 use rules::{Candidate, Rules};
 

@@ -6,6 +6,7 @@ use regex::RegexSet;
 
 use super::{Decision, Selection, Skipped, Taken, exclusions};
 use crate::analysis::Analysis;
+use crate::analysis::instruction::Op;
 use crate::analysis::survey::Group;
 use crate::function::Function;
 use crate::module::Module;
@@ -53,7 +54,7 @@ impl<'s, 'a> Rules<'s, 'a> {
             Some(Skipped::BuiltIn(why))
         } else if function.address == entry_point {
             Some(Skipped::BuiltIn("start-up code"))
-        } else if function.instructions < 2 {
+        } else if function.instructions < 2 && !self.is_named_jump(candidate) {
             Some(Skipped::Empty)
         } else if candidate.has_name_in(&selection.functions.exclude) {
             Some(Skipped::FunctionExcluded)
@@ -64,6 +65,16 @@ impl<'s, 'a> Rules<'s, 'a> {
         } else {
             None
         }
+    }
+
+    /// A function that is one jump lasts as long as its target, which the user may want to see.
+    fn is_named_jump(&self, candidate: &Candidate) -> bool {
+        let functions = &self.selection.functions;
+        let is_jump =
+            |it: &Analysis| matches!(it.body.instructions[0].op, Op::Jump | Op::IndirectJump);
+        candidate.analysis.is_some_and(is_jump)
+            && (candidate.has_name_in(&functions.restrict)
+                || candidate.has_name_in(&functions.include))
     }
 
     /// What the user asks for, whatever its size.

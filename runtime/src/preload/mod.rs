@@ -21,6 +21,7 @@ mod mpi;
 mod next;
 mod nvtx;
 mod objects;
+mod own_path;
 mod probe;
 mod roctx;
 mod sampler;
@@ -31,6 +32,7 @@ mod session;
 mod stacks;
 mod string_functions;
 mod sys;
+mod tail_call;
 mod thread;
 mod untraced;
 mod writer;
@@ -43,6 +45,7 @@ static CONSTRUCTOR: extern "C" fn() = {
         // Before the program can change its environment, close descriptors or drop privileges.
         sampler::start();
         if session::current().is_some() {
+            own_path::pass_for_originals();
             hip::attach_if_linked();
         }
         exec::start();

@@ -130,6 +130,11 @@ impl LinkMap {
     }
 }
 
+/// The address of the loader's own record of each file, with its path. For the constructor.
+pub(super) fn loader_records() -> impl Iterator<Item = (usize, *const c_char)> {
+    link_maps().map(|map| (core::ptr::from_ref(map) as usize, map.path))
+}
+
 /// What glibc itself defines as `name`. Before 2.34 it came as several files.
 pub(super) fn definition_in_libc(name: &[u8]) -> Option<usize> {
     const FILES: [&[u8]; 3] = [b"libc.so.6", b"libpthread.so.0", b"libdl.so.2"];

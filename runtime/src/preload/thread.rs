@@ -9,6 +9,7 @@ use super::{
     nvtx::OpenDomains,
     sampler::Sampled,
     session,
+    tail_call::OpenTailCalls,
     writer::{self, Writer},
 };
 use crate::record::Kind;
@@ -45,6 +46,7 @@ pub(super) struct Thread {
     pub hides_calls: Cell<bool>,
     /// The start and the length of the stack that the program last gave for signal handlers.
     pub signal_stack: Cell<(usize, usize)>,
+    pub tail_calls: OpenTailCalls,
     pub sampled: Sampled,
     pub cuda_call: Cell<OpenCall>,
     pub nvtx_domains: OpenDomains,

@@ -1,26 +1,69 @@
 //! Where programs that are run without `-o` are rewritten to.
 //!
-//! A copy keeps its file name, among links to everything that lay around the original, so that a
-//! program finds its resources from its own path. Copies are named by their contents: runs with
-//! other flags, or the ranks of one job, never replace a file that another is about to start.
+//! Copies are named by their contents: runs with other flags, or the ranks of one job, never
+//! replace a file that another is about to start.
+//!
+//! A copy lies at `<fingerprint>/mirror/<the original's path>`, from which the runtime tells a
+//! program that asks for its own path that of the original. For code that finds the copy's path
+//! all the same, there are links to everything that lay around the original, and what it creates
+//! among them is moved there afterwards.
 
+use std::cell::RefCell;
 use std::fs::{self, DirBuilder, File};
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader};
 use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result};
+use rocsys::messages::warn;
+use rustix::fs::{FlockOperation, flock};
 use tempfile::NamedTempFile;
 
 /// Copies that no run has asked for in this long are removed.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 /// A directory with more entries is a heap of data, not an installation.
 const MOST_LINKS: usize = 10_000;
+const LOCK: &str = "lock";
 
 pub(crate) struct Cache {
     directory: PathBuf,
+    in_use: RefCell<Vec<Entry>>,
+}
+
+/// A copy that this run uses.
+struct Entry {
+    /// Held shared by every run that uses it.
+    lock: File,
+    mirror: PathBuf,
+    original: PathBuf,
+}
+
+impl Entry {
+    fn mirrored(&self, path: &Path) -> PathBuf {
+        self.mirror.join(path.strip_prefix("/").unwrap_or(path))
+    }
+
+    /// Moves what was created around the copy to the same place around the original.
+    fn return_files(&self) {
+        for (ours, directory) in self.original.ancestors().zip(self.original.ancestors().skip(1)) {
+            for found in fs::read_dir(self.mirrored(directory)).into_iter().flatten().flatten() {
+                let (from, to) = (found.path(), directory.join(found.file_name()));
+                if to == ours || fs::read_link(&from).is_ok_and(|target| target == to) {
+                    continue;
+                }
+                // It crosses file systems, and replaces nothing.
+                let mut mv = Command::new("mv");
+                mv.args(["-n", "-T", "--"]).arg(&from).arg(&to).stderr(Stdio::null());
+                if mv.status().is_err() || from.symlink_metadata().is_ok() {
+                    let (from, to) = (from.display(), to.display());
+                    warn(format_args!("the program wrote {from}, which cannot be moved to {to}"));
+                }
+            }
+        }
+    }
 }
 
 impl Cache {
@@ -37,7 +80,7 @@ impl Cache {
                 directory.display()
             )
         })?;
-        Ok(Self { directory })
+        Ok(Self { directory, in_use: RefCell::default() })
     }
 
     pub(crate) fn directory(&self) -> &Path {
@@ -51,19 +94,35 @@ impl Cache {
     }
 
     fn try_keep(&self, staged: NamedTempFile, original: &Path) -> io::Result<PathBuf> {
-        let origin = original.parent().unwrap_or(original);
-        let entry = self.directory.join(format!("{:016x}", fingerprint(staged.path(), original)?));
-        let directory = entry.join(origin.file_name().unwrap_or("root".as_ref()));
-        let copy = directory.join(original.file_name().unwrap_or_default());
-        fs::create_dir_all(&directory)?;
+        let place = self.directory.join(format!("{:016x}", fingerprint(staged.path(), original)?));
+        fs::create_dir_all(&place)?;
+        File::open(&place)?.set_modified(SystemTime::now())?;
+        let lock = File::options().read(true).append(true).create(true).open(place.join(LOCK))?;
+        // Some file systems have no locks.
+        _ = flock(&lock, FlockOperation::LockShared);
+        let entry = Entry { lock, mirror: place.join("mirror"), original: original.to_owned() };
+        let copy = entry.mirrored(original);
+        fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
         if !copy.exists() {
             staged.persist(&copy)?;
         }
-        link_entries(origin, &directory);
-        origin.parent().inspect(|parent| link_entries(parent, &entry));
-        File::open(&entry)?.set_modified(SystemTime::now())?;
+        for directory in original.ancestors().skip(1).take(2) {
+            link_entries(directory, &entry.mirrored(directory));
+        }
+        self.in_use.borrow_mut().push(entry);
         self.remove_unused();
         Ok(copy)
+    }
+
+    /// Call when the program has ended. Of runs that share a copy, the last one does the work.
+    pub(crate) fn return_files(self) {
+        for entry in self.in_use.into_inner() {
+            _ = flock(&entry.lock, FlockOperation::Unlock);
+            let locked = flock(&entry.lock, FlockOperation::NonBlockingLockExclusive);
+            if locked != Err(rustix::io::Errno::WOULDBLOCK) {
+                entry.return_files();
+            }
+        }
     }
 
     /// Removes only the copies and the links. What a program wrote beside itself stays.
@@ -73,19 +132,16 @@ impl Cache {
             used.is_ok_and(|used| used.elapsed().is_ok_and(|age| age > KEPT_FOR))
         };
         for entry in fs::read_dir(&self.directory).into_iter().flatten().flatten().filter(is_old) {
-            remove_ours(&entry, 2);
+            _ = fs::remove_file(entry.path().join(LOCK));
+            remove_ours(&entry);
         }
     }
 }
 
-fn remove_ours(entry: &fs::DirEntry, levels: u8) {
+fn remove_ours(entry: &fs::DirEntry) {
     let (path, Ok(kind)) = (entry.path(), entry.file_type()) else { return };
-    if kind.is_dir() && levels > 0 {
-        fs::read_dir(&path)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|inner| remove_ours(&inner, levels - 1));
+    if kind.is_dir() {
+        fs::read_dir(&path).into_iter().flatten().flatten().for_each(|inner| remove_ours(&inner));
         let _ = fs::remove_dir(path);
     } else if kind.is_symlink()
         || rocsys_rewriter::Input::open(&path).is_ok_and(|file| file.is_instrumented())
@@ -96,6 +152,14 @@ fn remove_ours(entry: &fs::DirEntry, levels: u8) {
 
 /// Best effort: most programs need none of the links, and those that exist already stay.
 fn link_entries(from: &Path, to: &Path) {
+    // A link to what has gone would keep the program from creating it anew.
+    for link in fs::read_dir(to).into_iter().flatten().flatten() {
+        let target = from.join(link.file_name());
+        let is_gone = || target.symlink_metadata().is_err();
+        if fs::read_link(link.path()).is_ok_and(|it| it == target) && is_gone() {
+            let _ = fs::remove_file(link.path());
+        }
+    }
     for entry in fs::read_dir(from).into_iter().flatten().flatten().take(MOST_LINKS) {
         let _ = symlink(entry.path(), to.join(entry.file_name()));
     }

@@ -21,6 +21,8 @@ pub(crate) struct Job {
     /// With `--env` and `--config` applied.
     pub settings: Settings,
     pub log: Log,
+    /// The probes that a process should have got and did not, until its recording has been told.
+    pub losses: Vec<String>,
 }
 
 impl Job {
@@ -53,7 +55,14 @@ impl Job {
         }
         let settings = Settings::load(stored, Settings::default())?;
         let selection = arguments.selection.resolve(arguments.mode, default_min_instructions()?)?;
-        Ok(Self { arguments, selection, options, settings, log })
+        Ok(Self { arguments, selection, options, settings, log, losses: Vec::new() })
+    }
+
+    /// Warns that chosen functions of a process go unrecorded, which makes its run incomplete.
+    pub(crate) fn miss(&mut self, loss: String) -> Result<()> {
+        self.log.warn(format_args!("{loss}"))?;
+        self.losses.push(loss);
+        Ok(())
     }
 
     /// Says, from a level of the log on, why a library gets no probes.
@@ -70,7 +79,10 @@ impl Job {
         let module = Module::new(input).inspect_err(|why| self.leave_alone(0, path, why)).ok()?;
         let most = self.arguments.selection.max_library_functions.unwrap_or(usize::MAX);
         if module.function_count() > most {
-            self.leave_alone(0, path, format_args!("it has more than {most} functions"));
+            let count = module.function_count();
+            let why =
+                format_args!("it has {count} functions; --max-library-functions {count} takes it");
+            self.leave_alone(0, path, why);
             return None;
         }
         Some(module)

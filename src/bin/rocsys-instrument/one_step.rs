@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rocsys::launch;
+use rocsys::messages::shell_word;
 use rocsys_rewriter::{Function, Input, Module, Origin, OutputOptions};
 
 use crate::arguments::Arguments;
@@ -13,6 +14,11 @@ use crate::cache::Cache;
 use crate::files;
 use crate::job::Job;
 use crate::libraries::{self, Library};
+
+/// The size from which a library of the system's is mentioned when it is left alone.
+const LARGE: u64 = 1_000_000;
+/// The others need `-v 1`.
+const MOST_MENTIONED: usize = 3;
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     let name = &arguments.program[0];
@@ -22,15 +28,19 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         Err(error) => return Ok(launch::refuse(&error.into())),
     };
     let mut job = Job::new(arguments, &path)?;
-    let Some(copy) = instrument(&mut job, &path)? else { return Ok(ExitCode::SUCCESS) };
+    let Some((copy, cache)) = instrument(&mut job, &path)? else { return Ok(ExitCode::SUCCESS) };
     let Job { arguments, settings, log, .. } = job;
     drop(log);
-    Ok(launch::run(&copy, &arguments.program, settings)
-        .unwrap_or_else(|error| launch::refuse(&error)))
+    // Only the runtime makes the copies pass for the originals.
+    let status = launch::is_traced(&settings).and_then(|is_traced| {
+        launch::run(if is_traced { &copy } else { &path }, &arguments.program, settings)
+    });
+    cache.return_files();
+    Ok(status.unwrap_or_else(|error| launch::refuse(&error)))
 }
 
-/// Returns the program's copy, or `None` for a simulation.
-fn instrument(job: &mut Job, path: &Path) -> Result<Option<PathBuf>> {
+/// Returns the program's copy and the cache that holds it, or `None` for a simulation.
+fn instrument(job: &mut Job, path: &Path) -> Result<Option<(PathBuf, Cache)>> {
     let input = Input::open(path).with_context(|| path.display().to_string())?;
     let module = Module::new(&input).with_context(|| path.display().to_string())?;
     let (loader, simulate) = (module.interpreter(), job.arguments.simulate);
@@ -48,42 +58,70 @@ fn instrument(job: &mut Job, path: &Path) -> Result<Option<PathBuf>> {
     if let Some(loader) = loader.filter(|_| !job.arguments.is_program_only()) {
         let linked = libraries::linked_to(&path, loader)
             .context("cannot list the libraries; --exe-only does without")?;
-        let uses_dlopen = module.imports("dlopen");
-        options.load_first =
-            instrument_libraries(job, linked, uses_dlopen, cache.as_ref(), &mut functions)?;
+        options.load_first = instrument_libraries(job, linked, cache.as_ref(), &mut functions)?;
     }
     job.report(&functions, &job.arguments.program.clone())?;
-    cache.map(|cache| write(&module, &functions[..own_count], options, &path, &cache)).transpose()
+    let Some(cache) = cache else { return Ok(None) };
+    Ok(Some((write(&module, &functions[..own_count], options, &path, &cache)?, cache)))
 }
 
 /// Adds their functions to `all`, and returns the paths that the program must load first.
 fn instrument_libraries(
     job: &mut Job,
     linked: Vec<Library>,
-    uses_dlopen: bool,
     cache: Option<&Cache>,
     all: &mut Vec<Function>,
 ) -> Result<Vec<Vec<u8>>> {
-    let (mut paths, mut through_last_copy) = (Vec::new(), 0);
+    let (mut paths, mut through_last_copy, mut large) = (Vec::new(), 0, Vec::new());
     for library in linked {
-        // The original could be loaded beside the copy, with globals of its own.
-        let reopened = (uses_dlopen && !libraries::is_named(&library.path, &job.selection))
-            .then_some("the program may also open it with dlopen, and no filter names it");
-        let copy = match libraries::why_unwanted(&library.path, &job.selection).or(reopened) {
-            Some(why) => {
-                job.leave_alone(2, &library.path, why);
-                None
-            }
-            None => instrument_library(job, &library, cache, all)?,
+        let copy = match is_wanted(job, &library, &mut large) {
+            true => instrument_library(job, &library, cache, all)?,
+            false => None,
         };
         if copy.is_some() {
             through_last_copy = paths.len() + 1;
         }
         paths.push(copy.unwrap_or(library.path).into_os_string().into_vec());
     }
+    large.sort_unstable_by(|a, b| b.cmp(a));
+    for (index, (size, path)) in large.iter().enumerate() {
+        let (megabytes, flag) = (*size as f64 / 1e6, flag_for(path));
+        let why = format_args!("it is the system's ({megabytes:.1} MB); {flag} takes it");
+        job.leave_alone(i32::from(index >= MOST_MENTIONED), path, why);
+    }
     // Naming those before a copy as well keeps the order in which symbols are searched.
     paths.truncate(through_last_copy);
     Ok(paths)
+}
+
+/// The user's own libraries are instrumented, and others when a module filter names them. A large
+/// one of the system's may be where the time goes, and is added to `large` with its size.
+fn is_wanted(job: &mut Job, library: &Library, large: &mut Vec<(u64, PathBuf)>) -> bool {
+    let path = &library.path;
+    let size = path.metadata().map_or(0, |it| it.len());
+    if let Some(why) = libraries::why_excluded(path, &job.selection) {
+        job.leave_alone(2, path, why);
+    } else if libraries::is_named(path, &job.selection) {
+        return true;
+    } else if library.is_for_gpu {
+        job.leave_alone(2, path, "it comes with ROCm or CUDA, and neither -MI nor -MR names it");
+    } else if library.is_systems() && size >= LARGE {
+        large.push((size, path.clone()));
+    } else if library.is_systems() {
+        job.leave_alone(2, path, "it is the system's, and neither -MI nor -MR names it");
+    } else {
+        return true;
+    }
+    false
+}
+
+/// The flag that has a library instrumented, as it is typed.
+fn flag_for(library: &Path) -> String {
+    let name = libraries::file_name(library);
+    let stem = name.split_once(".so").map_or(&*name, |parts| parts.0);
+    // A dot matches itself too, and the pattern is easier to read without backslashes.
+    let pattern = regex::escape(stem).replace(r"\-", "-").replace(r"\.", ".") + ".so";
+    format!("-MI {}", shell_word(Path::new(&pattern)))
 }
 
 /// Adds the library's functions to `all`, and returns its copy if it needs one.

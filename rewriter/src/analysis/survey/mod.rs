@@ -2,9 +2,12 @@
 
 mod callees;
 mod grouping;
+mod loader_calls;
 mod references;
+mod stack_arguments;
 mod units;
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
@@ -33,6 +36,10 @@ pub(crate) struct Unit<'a> {
     /// It is named, called or pointed to, and so is entered by the calling convention.
     pub is_entered: bool,
     pub may_return: bool,
+    /// It has a jump whose target is not known to be a unit.
+    may_jump_elsewhere: bool,
+    /// The bytes that callers may pass it on the stack, where those are more than usual.
+    stack_arguments: u32,
 }
 
 /// The units of one function.
@@ -61,6 +68,12 @@ pub(crate) struct Survey<'a> {
     data_references: Vec<u64>,
     /// Sorted addresses between units that something branches to or names.
     gap_references: Vec<u64>,
+    /// The most that a call whose target is not known may pass on the stack, if more than usual.
+    unknown_callee_arguments: u32,
+    /// Whether it imports `dlopen` or one of its like.
+    calls_loader: bool,
+    /// The units that may end in a jump to one of those.
+    loader_wrappers: BTreeSet<usize>,
 }
 
 impl<'a> Survey<'a> {
@@ -75,8 +88,12 @@ impl<'a> Survey<'a> {
             code: code.map(Section::range).collect(),
             data_references: Vec::new(),
             gap_references: Vec::new(),
+            unknown_callee_arguments: 0,
+            calls_loader: false,
+            loader_wrappers: BTreeSet::new(),
             image,
         };
+        survey.calls_loader = survey.imports_loader_functions();
         let is_movable = |section: &&Section| {
             section.is_code() && !section.name.starts_with(b".plt") && section.name != b".iplt"
         };
@@ -87,6 +104,8 @@ impl<'a> Survey<'a> {
         survey.name_units(&symbols);
         let links = survey.find_references(&text);
         survey.group_units(&links);
+        survey.spread_stack_arguments(&links);
+        survey.find_loader_wrappers(&links);
         survey.protect_resolvers();
         Ok(survey)
     }

@@ -1,5 +1,6 @@
 //! Copies one function, instruction by instruction.
 
+mod tail_calls;
 mod transfers;
 
 use std::ops::Range;
@@ -26,6 +27,8 @@ pub(super) struct Probes {
     pub descriptors: Option<u32>,
     /// Whether handlers tell the runtime which frames are left.
     pub resyncs: bool,
+    /// For a copy outside its module, the module's `ret` that calls of the loader return through.
+    pub lone_return: Option<u64>,
 }
 
 pub(super) struct CopiedPart {
@@ -55,6 +58,10 @@ pub(super) struct Copier<'c, 'a> {
     stubs: Vec<(Label, Stub)>,
     handling: Vec<(Position, Handling)>,
     copies: Vec<(Position, usize)>,
+    /// Found at the first tail call.
+    has_true_rules: Option<bool>,
+    /// How far each target of a tail call in the module reaches into its arguments.
+    argument_reaches: &'c mut HashMap<u64, u32>,
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
@@ -63,6 +70,7 @@ impl<'c, 'a> Copier<'c, 'a> {
         analysis: &'c Analysis<'a>,
         probes: Probes,
         thunks: u64,
+        argument_reaches: &'c mut HashMap<u64, u32>,
     ) -> Self {
         let mut out = Emitter::new(&analysis.body.rows, thunks);
         Self {
@@ -77,6 +85,8 @@ impl<'c, 'a> Copier<'c, 'a> {
             stubs: Vec::new(),
             handling: Vec::new(),
             copies: Vec::new(),
+            has_true_rules: None,
+            argument_reaches,
             out,
         }
     }
@@ -176,7 +186,13 @@ impl<'c, 'a> Copier<'c, 'a> {
         let destination = instruction.raw.near_branch_target();
         self.resume(index, around);
         self.copies.push((self.out.code.position(), index));
+        let lone_return = (self.probes.lone_return)
+            .filter(|_| instruction.is_call() && self.survey.is_loader_call(&instruction.raw));
         match instruction.op {
+            _ if let Some(through) = lone_return => {
+                let stub = self.stub(Stub::LoaderCall { index, through });
+                self.out.code.emit_relative(&[0xe8], Target::Label(stub), &[]);
+            }
             Op::Plain | Op::Trap | Op::IndirectCall => self.copy_bytes(index),
             Op::Call => self.out.code.emit_relative(
                 &bytes[..bytes.len() - 4],

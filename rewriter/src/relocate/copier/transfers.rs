@@ -14,9 +14,23 @@ const ENDBR64: [u8; 4] = [0xf3, 0x0f, 0x1e, 0xfa];
 
 /// Code placed after a part, for a transfer that needs probes on its way.
 pub(super) enum Stub {
-    Edge { from: Option<usize>, block: usize, is_indirect: bool },
-    LandingPad { still_open: Option<usize>, block: usize },
-    Leave { index: usize },
+    Edge {
+        from: Option<usize>,
+        block: usize,
+        is_indirect: bool,
+    },
+    LandingPad {
+        still_open: Option<usize>,
+        block: usize,
+    },
+    Leave {
+        index: usize,
+    },
+    /// It is called in place of the loader, which then sees a return address in the module.
+    LoaderCall {
+        index: usize,
+        through: u64,
+    },
 }
 
 impl Copier<'_, '_> {
@@ -53,6 +67,7 @@ impl Copier<'_, '_> {
         self.handle(PASS);
         let (from, block, is_indirect) = match stub {
             Stub::Leave { index } => return self.tail_call(index),
+            Stub::LoaderCall { index, through } => return self.call_loader(index, through),
             Stub::Edge { from, block, is_indirect } => (from, block, is_indirect),
             Stub::LandingPad { still_open, block } => (still_open, block, true),
         };
@@ -86,6 +101,17 @@ impl Copier<'_, '_> {
         }
     }
 
+    fn call_loader(&mut self, index: usize, through: u64) {
+        let call = &self.analysis.body.instructions[index].raw;
+        self.out.return_through(through);
+        if call.is_ip_rel_memory_operand() {
+            let slot = Target::Address(call.ip_rel_memory_address());
+            self.out.code.emit_relative(&[0xff, 0x25], slot, &[]); // jmp [slot]
+        } else {
+            self.out.code.jump_far(None, Target::Address(call.near_branch_target()));
+        }
+    }
+
     pub(super) fn tail_call(&mut self, index: usize) {
         let destination = self.analysis.body.instructions[index].raw.near_branch_target();
         self.leave(index, Some(destination));
@@ -93,6 +119,7 @@ impl Copier<'_, '_> {
     }
 
     /// Closes the function and its open loops before a return, or a jump to `destination` if known.
+    /// That instruction must follow at once.
     pub(super) fn leave(&mut self, index: usize, destination: Option<u64>) {
         let Analysis { body, graph, loops, .. } = self.analysis;
         let instruction = &body.instructions[index];
@@ -113,7 +140,14 @@ impl Copier<'_, '_> {
         for left in loops.between(loops.around[graph.block_of[index]], None) {
             self.probe_site(Probe::Exit, Some(left), context);
         }
-        self.probe_site(Probe::Exit, None, context);
+        let site = self.probes.descriptors;
+        match site.and_then(|site| Some((site, self.room_for_tail_call(index)?))) {
+            Some((site, room)) => {
+                self.handle(PASS);
+                self.out.call_final_jump(site, room);
+            }
+            None => self.probe_site(Probe::Exit, None, context),
+        }
     }
 
     /// Probes a loop, or with `None` the function.

@@ -1,6 +1,6 @@
 //! Sessions that begin and end while the program runs, in a runtime that was loaded late.
 //!
-//! The three exports are called in turn, by one thread that belongs to the attaching tool.
+//! The exports are called in turn, by one thread that belongs to the attaching tool.
 
 mod roctx;
 
@@ -8,6 +8,7 @@ use super::{
     gate, hip, selection,
     session::{self, SESSION},
     sys::{self, number},
+    writer,
 };
 use crate::config::{Config, attach_status, key};
 use core::ffi::{CStr, c_char};
@@ -43,6 +44,13 @@ extern "C" fn rocsys_detach() {
     SESSION.close();
     hip::late::leave();
     roctx::restore();
+}
+
+/// Has the recording say that something is missing from it.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn rocsys_report_loss(text: *const c_char) {
+    // SAFETY: the caller passes a string.
+    writer::report_loss(unsafe { CStr::from_ptr(text) }.to_bytes());
 }
 
 /// Gives back the memory of the rings, once the collector has read them.

@@ -126,7 +126,9 @@ pub(super) fn redirect() {
             theirs.load(Relaxed) != target || object.redirect(&reference, ours).is_none();
     });
     if has_missed_some {
-        writer::warn(b"the process uses several ROCTX libraries; only one's ranges are recorded");
+        writer::report_loss(
+            b"the process uses several ROCTX libraries; only one's ranges are recorded",
+        );
     }
 }
 

@@ -84,6 +84,10 @@ rpc.exports = {
 
   stop,
 
+  lose(text) {
+    native(symbol('rocsys_report_loss'), 'void', ['pointer'])(Memory.allocUtf8String(text));
+  },
+
   release() {
     native(symbol('rocsys_release'), 'void', [])();
   },

@@ -22,9 +22,13 @@ use serde_json::json;
 use super::copies::{self, Placed};
 use super::frida::Frida;
 use super::process::Process;
+use super::unrecorded::Unrecorded;
 use super::{modules, patching};
 use crate::arguments::Arguments;
 use crate::job::Job;
+
+/// How often the process is searched for libraries that it has loaded meanwhile.
+const LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
     signals::block();
@@ -90,10 +94,21 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
         }
     };
 
+    let mut unrecorded = Unrecorded::new(&process);
     let activated = copies::activate(&mut job, &placed, &mut frida, &process);
     if let Ok((count, pause)) = activated {
         announce(&mut job, pid, count, [began.elapsed(), entry_pause, pause]);
-        wait(&frida, lifeline, job.arguments.duration);
+        let end = job.arguments.duration.and_then(|it| Instant::now().checked_add(it));
+        loop {
+            let left = end.map(|end| end.saturating_duration_since(Instant::now()));
+            let is_over = wait(&frida, lifeline, left.unwrap_or(Duration::MAX).min(LOOK_INTERVAL));
+            for loss in unrecorded.news(&job, &process) {
+                _ = frida.call(&json!(["lose", loss]));
+            }
+            if is_over || left.is_some_and(|left| left <= LOOK_INTERVAL) {
+                break;
+            }
+        }
     }
     let detached = detach(&mut job, &placed, &mut frida, &process);
     drop(job);
@@ -144,11 +159,11 @@ fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
     job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
 }
 
-/// Until the time is up, the command is told to end, or Frida loses the process.
-fn wait(frida: &Frida, lifeline: &PipeReader, duration: Option<Duration>) {
-    let limit = duration.and_then(|duration| Timespec::try_from(duration).ok());
+/// Says whether the command is told to end, or Frida loses the process, within that time.
+fn wait(frida: &Frida, lifeline: &PipeReader, duration: Duration) -> bool {
+    let limit = Timespec::try_from(duration).ok();
     let mut ends = [PollFd::new(frida, PollFlags::IN), PollFd::new(lifeline, PollFlags::IN)];
-    _ = rustix::io::retry_on_intr(|| poll(&mut ends, limit.as_ref()));
+    rustix::io::retry_on_intr(|| poll(&mut ends, limit.as_ref())) != Ok(0)
 }
 
 fn detach(job: &mut Job, placed: &[Placed], frida: &mut Frida, process: &Process) -> Result<()> {

@@ -42,9 +42,7 @@ pub(crate) fn place<'p, 'a>(
         match plan.place(job, frida, process, runtime) {
             Ok(copies) => placed.push(Placed { plan, copies }),
             Err(error) if process.is_gone() => return Err(error),
-            Err(why) => {
-                job.log.warn(format_args!("{} is not probed: {why:#}", plan.module.name()))?
-            }
+            Err(why) => job.miss(format!("{} is not probed: {why:#}", plan.module.name()))?,
         }
     }
     Ok(placed)
@@ -74,8 +72,8 @@ impl Plan<'_> {
         }
         for attempt in 0..4 {
             let maps = process.maps()?;
-            let address =
-                free_address(&maps, &span, len).context("no room is left within 2 GiB of it")?;
+            let address = free_address(&maps, &span, len, process.stack_limit())
+                .context("no room is left within 2 GiB of it")?;
             let copies = build(address)?;
             let mut file = tempfile::Builder::new()
                 .prefix(&prefix)
@@ -98,12 +96,18 @@ impl Plan<'_> {
 }
 
 /// Prefers room below the module, since the heap grows above a program, and keeps away from the
-/// top of a gap, which the kernel hands out next.
-fn free_address(maps: &Maps, module: &Range<u64>, len: u64) -> Option<u64> {
+/// top of a gap, which the kernel hands out next. Where the libraries lie above gigabytes of
+/// reservations, as in a JVM, the only room may be on the way up to the main stack.
+fn free_address(maps: &Maps, module: &Range<u64>, len: u64, stack_limit: u64) -> Option<u64> {
     let reach = module.end.saturating_sub(REACH)..module.start + REACH;
-    let gaps = maps.gaps().map(|gap| gap.start.max(reach.start)..gap.end.min(reach.end));
-    let roomy = gaps.filter(|gap| gap.start + len + 2 * PAGE <= gap.end);
-    let gap = roomy.max_by_key(|gap| (gap.end <= module.start, gap.end - gap.start))?;
+    let usable = |gap: Range<u64>| {
+        Some(gap.start.max(reach.start)..gap.end.min(reach.end))
+            .filter(|gap| gap.start + len + 2 * PAGE <= gap.end)
+    };
+    let roomy = maps.gaps().filter_map(usable);
+    let gap = roomy
+        .max_by_key(|gap| (gap.end <= module.start, gap.end - gap.start))
+        .or_else(|| maps.gap_below_stack(stack_limit).and_then(usable))?;
     Some((gap.start + (gap.end - gap.start - len) / 2) / PAGE * PAGE)
 }
 
@@ -141,11 +145,15 @@ pub(crate) fn activate(
         .filter_map(|(function, is_done)| Some((function.filter(|it| it.is_selected())?, is_done)))
         .partition(|it| it.1);
     if let Some((first, _)) = missed.first().filter(|_| !process.is_gone()) {
-        job.log.warn(format_args!(
+        job.miss(format!(
             "{} functions are not probed, {} among them: their entries were in use, or differ from the file's",
             missed.len(),
             first.name
         ))?;
+    }
+    for loss in std::mem::take(&mut job.losses) {
+        // This fails only once the process has gone.
+        _ = frida.call(&json!(["lose", loss]));
     }
     Ok((done.len(), applied.pause))
 }

@@ -87,11 +87,33 @@ impl Maps {
             .map(|(start, next)| start..next.range.start)
             .filter(|it| !it.is_empty())
     }
+
+    /// The part of the gap below the main stack that a stack of `limit` bytes cannot reach.
+    pub(crate) fn gap_below_stack(&self, limit: u64) -> Option<Range<u64>> {
+        /// More than the kernel keeps free below a stack.
+        const GUARD: u64 = 16 << 20;
+        let pair = self.0.windows(2).find(|pair| pair[1].path.as_os_str() == "[stack]")?;
+        let (gap, stack) = (pair[0].range.end..pair[1].range.start, &pair[1].range);
+        // The process may yet raise its limit, so the stack keeps most of the gap in any case.
+        let quarter = gap.start + (gap.end - gap.start) / 4;
+        Some(gap.start..stack.end.checked_sub(limit.checked_add(GUARD)?)?.min(quarter))
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::Maps;
+
+    #[test]
+    fn the_main_stack_keeps_room_to_grow() {
+        let maps = Maps::parse(
+            b"10000000-20000000 r--p 00000000 fe:00 1  /lib\n\
+              5ff00000-60000000 rw-p 00000000 00:00 0  [stack]\n",
+        );
+        assert_eq!(maps.gap_below_stack(8 << 20), Some(0x2000_0000..0x2ffc_0000));
+        assert_eq!(maps.gap_below_stack(0x3800_0000), Some(0x2000_0000..0x2700_0000));
+        assert_eq!(maps.gap_below_stack(u64::MAX), None);
+    }
 
     #[test]
     fn a_module_starts_at_its_first_segment_and_a_file_that_is_only_read_is_none() {

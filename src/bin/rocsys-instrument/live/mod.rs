@@ -15,6 +15,7 @@ mod process;
 mod ptrace;
 mod safe_points;
 pub(crate) mod start;
+mod unrecorded;
 
 use anyhow::Result;
 use rocsys::settings::table::USE_SAMPLING;

@@ -38,7 +38,7 @@ pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
         let is_program = mapping.is_of(&program);
         let input = match is_program {
             true => Some(open_program(process, mapping)?),
-            false => open_library(job, process, mapping),
+            false => open_library(job, process, mapping)?,
         };
         let (path, start) = (mapping.path.clone(), mapping.range.start);
         loaded.extend(input.map(|input| Loaded { input, path, start, is_program }));
@@ -56,29 +56,29 @@ fn open_program(process: &Process, mapping: &Mapping) -> Result<Input> {
 }
 
 /// `None` if it gets no probes.
-fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Option<Input> {
+fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Result<Option<Input>> {
     let path = &mapping.path;
     if job.arguments.is_program_only() || mapping.name().starts_with("memfd:") {
-        return None;
+        return Ok(None);
     }
-    let unnamed =
-        (!libraries::is_named(path, &job.selection)).then_some("neither -MI nor -MR names it");
-    if let Some(why) = libraries::why_unwanted(path, &job.selection).or(unnamed) {
+    let unwanted = libraries::why_excluded(path, &job.selection).or_else(|| {
+        (!libraries::is_named(path, &job.selection)).then_some("neither -MI nor -MR names it")
+    });
+    if let Some(why) = unwanted {
         job.leave_alone(2, path, why);
-        return None;
+        return Ok(None);
     }
-    if mapping.is_deleted {
-        job.leave_alone(0, path, "its file has been replaced or removed");
-        return None;
-    }
-    let input = Input::open(path).inspect_err(|why| job.leave_alone(0, path, why)).ok()?;
-    if !input.starts_with(&process.read(mapping.range.start, HEADERS_LEN)) {
-        let why = "the process has another file of that name; if it is in a container, run this \
-                   command there";
-        job.leave_alone(0, path, why);
-        return None;
-    }
-    Some(input)
+    let why = match Input::open(path) {
+        _ if mapping.is_deleted => "its file has been replaced or removed".to_owned(),
+        Ok(input) if input.starts_with(&process.read(mapping.range.start, HEADERS_LEN)) => {
+            return Ok(Some(input));
+        }
+        Ok(_) => "the process has another file of that name; if it is in a container, run this \
+                  command there"
+            .to_owned(),
+        Err(why) => why.to_string(),
+    };
+    job.miss(format!("{} is not probed: {why}", path.display())).map(|()| None)
 }
 
 /// Selects the functions and writes the reports. If `is_running`, threads may be inside them.
@@ -95,8 +95,7 @@ pub(crate) fn plan<'a>(
             false => job.survey_library(input, path),
         };
         let Some(module) = module else { continue };
-        let select = if is_running { Module::select_running } else { Module::select };
-        let functions = select(&module, &job.selection);
+        let functions = module.select_for_process(&job.selection, is_running);
         reports::log_decisions(&mut job.log, module.name(), &functions);
         all.extend_from_slice(&functions);
         if functions.iter().any(Function::is_selected) {

@@ -71,6 +71,13 @@ impl Process {
         status_of(self.pid, "Uid")?.split_whitespace().nth(1)?.parse().ok()
     }
 
+    /// How far its main stack may grow. One with no limit is taken to stay within 64 GiB.
+    pub(crate) fn stack_limit(&self) -> u64 {
+        let limits = fs::read_to_string(self.file("limits")).unwrap_or_default();
+        let soft = limits.lines().find_map(|line| line.strip_prefix("Max stack size"));
+        soft.and_then(|it| it.split_whitespace().next()?.parse().ok()).unwrap_or(64 << 30)
+    }
+
     /// Whether the program that was opened has ended, or become another.
     pub(crate) fn is_gone(&self) -> bool {
         // The first page is unmapped, which is an error only as long as there is an address space.

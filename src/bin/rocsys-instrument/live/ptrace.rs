@@ -33,6 +33,15 @@ pub(crate) struct Thread {
     pub id: i32,
 }
 
+/// The requests that touch no memory of this process.
+#[derive(Clone, Copy)]
+enum Order {
+    Seize,
+    Interrupt,
+    Continue { signal: i32 },
+    Detach,
+}
+
 pub(crate) struct Stop {
     pub registers: Registers,
     /// Whether it was given a signal on the way, and so may stand at the start of a handler.
@@ -55,16 +64,16 @@ impl Thread {
     /// Asks it to stop; [`Thread::wait`] comes next.
     pub(crate) fn seize(id: i32) -> io::Result<Self> {
         let thread = Self { id };
-        thread.request(libc::PTRACE_SEIZE, 0, 0)?;
-        thread.request(libc::PTRACE_INTERRUPT, 0, 0)?;
+        thread.order(Order::Seize)?;
+        thread.order(Order::Interrupt)?;
         Ok(thread)
     }
 
     /// Lets it run for an instant; [`Thread::wait`] comes next.
     pub(crate) fn nudge(&self) -> io::Result<()> {
-        self.request(libc::PTRACE_CONT, 0, 0)?;
+        self.order(Order::Continue { signal: 0 })?;
         std::thread::sleep(Duration::from_micros(50));
-        self.request(libc::PTRACE_INTERRUPT, 0, 0)
+        self.order(Order::Interrupt)
     }
 
     /// `None` if it has ended instead. An exit status is left for the parent.
@@ -84,8 +93,8 @@ impl Thread {
                 return Ok(self.settle().ok().map(|registers| Stop { registers, took_signal }));
             } else if stopped != 0 {
                 took_signal = true;
-                _ = self.request(libc::PTRACE_INTERRUPT, 0, 0);
-                _ = self.request(libc::PTRACE_CONT, 0, status as usize);
+                _ = self.order(Order::Interrupt);
+                _ = self.order(Order::Continue { signal: status });
             } else if began.elapsed() > Duration::from_millis(20) && has_ended(self.id) {
                 return Ok(None);
             } else if began.elapsed() > PATIENCE {
@@ -101,7 +110,8 @@ impl Thread {
     fn settle(&self) -> io::Result<Registers> {
         // SAFETY: zeros are valid for the type.
         let mut registers: Registers = unsafe { mem::zeroed() };
-        self.request(libc::PTRACE_GETREGS, 0, &raw mut registers as usize)?;
+        // SAFETY: the request fills in one such structure.
+        unsafe { self.request(libc::PTRACE_GETREGS, 0, &raw mut registers as usize) }?;
         let call = registers.orig_rax as i64;
         if call >= 0 && call != libc::SYS_close && registers.rax as i64 == -i64::from(libc::EINTR) {
             registers.rax = RESTART_IF_UNHANDLED;
@@ -111,37 +121,56 @@ impl Thread {
     }
 
     pub(crate) fn set_registers(&self, registers: &Registers) -> io::Result<()> {
-        self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers) as usize)
+        // SAFETY: the request reads one such structure.
+        unsafe { self.request(libc::PTRACE_SETREGS, 0, std::ptr::from_ref(registers) as usize) }
     }
 
     /// The floating-point, vector and matrix registers.
     pub(crate) fn extended_state(&self) -> io::Result<Vec<u8>> {
         let mut state = vec![0u8; 64 << 10];
         let mut buffer = libc::iovec { iov_base: state.as_mut_ptr().cast(), iov_len: state.len() };
-        self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut buffer as usize)?;
+        // SAFETY: the request writes to the `iovec`, and to no more of the vector than that gives.
+        unsafe { self.request(libc::PTRACE_GETREGSET, NT_X86_XSTATE, &raw mut buffer as usize) }?;
         state.truncate(buffer.iov_len);
         Ok(state)
     }
 
     pub(crate) fn set_extended_state(&self, state: &[u8]) -> io::Result<()> {
-        let buffer =
+        let mut buffer =
             libc::iovec { iov_base: state.as_ptr().cast_mut().cast(), iov_len: state.len() };
-        self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw const buffer as usize)
+        // SAFETY: the request writes to the `iovec`, and only reads the bytes that it gives.
+        unsafe { self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw mut buffer as usize) }
     }
 
     /// Its own mask, even within a call such as `ppoll` that has put another in force.
     pub(crate) fn blocked_signals(&self) -> io::Result<u64> {
         let mut mask = 0u64;
-        self.request(PTRACE_GETSIGMASK, size_of::<u64>(), &raw mut mask as usize)?;
+        // SAFETY: the request writes as many bytes as it is told.
+        unsafe { self.request(PTRACE_GETSIGMASK, size_of::<u64>(), &raw mut mask as usize) }?;
         Ok(mask)
     }
 
     pub(crate) fn block_signals(&self, mask: u64) -> io::Result<()> {
-        self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize)
+        // SAFETY: the request reads as many bytes as it is told.
+        unsafe { self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize) }
     }
 
-    fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
-        // SAFETY: where a request takes a pointer, its caller above passes one of the right type.
+    fn order(&self, order: Order) -> io::Result<()> {
+        let (request, data) = match order {
+            Order::Seize => (libc::PTRACE_SEIZE, 0),
+            Order::Interrupt => (libc::PTRACE_INTERRUPT, 0),
+            Order::Continue { signal } => (libc::PTRACE_CONT, signal as usize),
+            Order::Detach => (libc::PTRACE_DETACH, 0),
+        };
+        // SAFETY: none of these requests takes a pointer.
+        unsafe { self.request(request, 0, data) }
+    }
+
+    /// # Safety
+    /// Where the request takes `data` for a pointer, it must be valid for all that the kernel reads
+    /// and writes through it.
+    unsafe fn request(&self, request: c_uint, address: usize, data: usize) -> io::Result<()> {
+        // SAFETY: the kernel touches no memory of this process but through `data`.
         let result = unsafe { libc::ptrace(request, self.id, address, data) };
         if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
@@ -149,7 +178,7 @@ impl Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        _ = self.request(libc::PTRACE_DETACH, 0, 0);
+        _ = self.order(Order::Detach);
     }
 }
 

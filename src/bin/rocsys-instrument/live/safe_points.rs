@@ -28,14 +28,21 @@ const CALLS_UNDER_LOCKS: [i64; 8] = [
     libc::SYS_clone3,
 ];
 
-pub(crate) struct SafePoints {
+/// How much of the stack is searched for the frames of signal handlers.
+const STACK_LEN: usize = 256 << 10;
+/// What a handler returns to: `mov rax, 15; syscall`.
+const RETURN_FROM_SIGNAL: [u8; 9] = [0x48, 0xc7, 0xc0, 15, 0, 0, 0, 0x0f, 0x05];
+const SYSCALL: [u8; 2] = [0x0f, 0x05];
+
+pub(crate) struct SafePoints<'a> {
+    process: &'a Process,
     maps: Maps,
     /// The files that replace the C library's `malloc`. Which of their code is its own is unknown.
     allocators: Vec<PathBuf>,
 }
 
-impl SafePoints {
-    pub(crate) fn new(process: &Process, maps: Maps) -> Result<Self> {
+impl<'a> SafePoints<'a> {
+    pub(crate) fn new(process: &'a Process, maps: Maps) -> Result<Self> {
         let program = process.program()?;
         let has_malloc = |module: &&Mapping| {
             let file = match module.is_of(&program) {
@@ -46,7 +53,7 @@ impl SafePoints {
         };
         let others = maps.modules().filter(|module| !is_among(module.name(), &C_LIBRARY));
         let allocators = others.filter(has_malloc).map(|module| module.path.clone()).collect();
-        Ok(Self { maps, allocators })
+        Ok(Self { process, maps, allocators })
     }
 
     /// Lets a thread that has been asked to stop run on, until it stands at a safe point.
@@ -55,7 +62,10 @@ impl SafePoints {
         while began.elapsed() < PATIENCE {
             let stop = thread.wait()?.context("the process has ended")?;
             let is_outside_allocators = self.allocators.is_empty() || self.is_surely_outside(&stop);
-            if self.is_outside_c_library(&stop) && is_outside_allocators {
+            if self.is_outside_c_library(&stop)
+                && is_outside_allocators
+                && !self.handles_signal_from_allocator(thread, &stop)?
+            {
                 return Ok(stop.registers);
             }
             thread.nudge()?;
@@ -88,6 +98,35 @@ impl SafePoints {
                     && !name.contains("malloc")
             }
         }
+    }
+
+    /// Whether it is in a signal handler that may have interrupted an allocator or the loader.
+    fn handles_signal_from_allocator(&self, thread: &Thread, stop: &Stop) -> Result<bool> {
+        /// The words of the kernel's frame that hold the interrupted `rip` and signal mask.
+        const RIP: usize = 22;
+        const MASK: usize = 38;
+        let stack = self.process.read(stop.registers.rsp & !7, STACK_LEN);
+        let words: Vec<_> = stack.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).collect();
+        let blocked = thread.blocked_signals()?;
+        let name_at = |address| self.maps.at(address).map_or("", Mapping::name);
+        let is_live_frame = |frame: &&[u64]| {
+            // A handler blocks more than it found blocked. A frame that is left over does not.
+            frame[1] < 8
+                && frame[MASK] != blocked
+                && frame[MASK] & !blocked == 0
+                && frame[0] != 0
+                && is_among(name_at(frame[0]), &C_LIBRARY)
+                && self.process.read(frame[0], RETURN_FROM_SIGNAL.len()) == RETURN_FROM_SIGNAL
+        };
+        let is_unsafe = |rip: u64| {
+            let in_allocator =
+                self.maps.at(rip).is_some_and(|it| self.allocators.contains(&it.path));
+            // A signal that ends a wait leaves the thread at its system call, or just after it.
+            let around = self.process.read(rip.wrapping_sub(2), 4);
+            let was_waiting = around.as_chunks().0.contains(&SYSCALL);
+            in_allocator || is_among(name_at(rip), &C_LIBRARY) && !was_waiting
+        };
+        Ok(words.windows(MASK + 1).filter(is_live_frame).any(|frame| is_unsafe(frame[RIP])))
     }
 
     /// Whether it waits for something other than a lock, or runs code that no allocator uses.
