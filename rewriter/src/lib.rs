@@ -29,7 +29,7 @@ mod unwind;
 pub use error::{Error, Hazard};
 pub use function::{Function, Linkage, LoopSite, Visibility};
 pub use live::{LiveCopies, Patch};
-pub use module::{Input, Module, exports_symbol, needed_libraries};
+pub use module::{Input, Module, code_size, exports_symbol, needed_libraries};
 pub use names::Labels;
 pub use output::{Origin, OutputOptions, stored_settings};
 pub use relocate::{PROBE_SYMBOLS, RelocateOptions};

@@ -66,6 +66,15 @@ pub fn needed_libraries(path: &Path) -> Vec<Vec<u8>> {
     ElfFile::open(path).ok().and_then(needed).unwrap_or_default()
 }
 
+/// The bytes of code in a file, or 0 if it cannot be read.
+pub fn code_size(path: &Path) -> u64 {
+    let size = |file: ElfFile| {
+        let image = Image::parse(file.bytes()).ok()?;
+        Some(image.sections.iter().filter(|it| it.is_code()).map(|it| it.data.len() as u64).sum())
+    };
+    ElfFile::open(path).ok().and_then(size).unwrap_or(0)
+}
+
 /// A module whose functions have been found.
 pub struct Module<'a> {
     name: Arc<str>,

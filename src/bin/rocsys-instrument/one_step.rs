@@ -15,8 +15,8 @@ use crate::files;
 use crate::job::Job;
 use crate::libraries::{self, Library};
 
-/// The size from which a library of the system's is mentioned when it is left alone.
-const LARGE: u64 = 1_000_000;
+/// The bytes of code from which a library of the system's is mentioned when it is left alone.
+const LARGE: u64 = 500_000;
 /// The others need `-v 1`.
 const MOST_MENTIONED: usize = 3;
 
@@ -86,7 +86,7 @@ fn instrument_libraries(
     large.sort_unstable_by(|a, b| b.cmp(a));
     for (index, (size, path)) in large.iter().enumerate() {
         let (megabytes, flag) = (*size as f64 / 1e6, flag_for(path));
-        let why = format_args!("it is the system's ({megabytes:.1} MB); {flag} takes it");
+        let why = format_args!("it is the system's ({megabytes:.1} MB of code); {flag} takes it");
         job.leave_alone(i32::from(index >= MOST_MENTIONED), path, why);
     }
     // Naming those before a copy as well keeps the order in which symbols are searched.
@@ -98,7 +98,7 @@ fn instrument_libraries(
 /// one of the system's may be where the time goes, and is added to `large` with its size.
 fn is_wanted(job: &mut Job, library: &Library, large: &mut Vec<(u64, PathBuf)>) -> bool {
     let path = &library.path;
-    let size = path.metadata().map_or(0, |it| it.len());
+    let size = rocsys_rewriter::code_size(path);
     if let Some(why) = libraries::why_excluded(path, &job.selection) {
         job.leave_alone(2, path, why);
     } else if libraries::is_named(path, &job.selection) {
