@@ -130,6 +130,25 @@ fn copies_and_fills_have_their_size_and_direction() {
     assert!(logged.iter().zip(times.ints("ts")).all(|(work, begin)| begin <= work.begin_ns));
 }
 
+/// HIP 7.2.4 gives one of these an end before its beginning.
+#[test]
+fn on_hip_7_each_copy_has_its_true_end_or_is_reported_as_left_out() {
+    on_hip_7(|| {
+        let rig = need!(Rig::new());
+        let run = need!(rig.scenario(&["copies"])).succeeds();
+        let ends = "select ts + dur as end, dur from work";
+        let [_, shown] = need!(query(rig.scratch.trace(), [WORK, ends]));
+        let mut logged = rig.gpu.log();
+        logged.retain(|work| matches!(work.kind, WorkKind::Kernel | WorkKind::Copy));
+        assert!(shown.ints("end").iter().all(|&end| logged.iter().any(|it| it.end_ns == end)));
+        assert!(shown.ints("dur").iter().all(|&duration| duration > 0));
+        match logged.len() - shown.rows.len() {
+            0 => assert_nothing_amiss(&run),
+            count => _ = run.stderr_has(&format!("{count} of the kernels and copies")),
+        }
+    });
+}
+
 #[test]
 fn markers_of_events_and_waits_are_not_shown_as_work() {
     let rig = need!(Rig::new());
