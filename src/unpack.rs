@@ -1,6 +1,6 @@
 //! Puts a library that the commands carry where programs can load it and nobody else can change it.
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use md5::{Digest, Md5};
 use rustix::{
     fs::{StatVfsMountFlags, statvfs},
@@ -16,7 +16,7 @@ use std::{
 
 /// The path of a file `<stem>-<digest>.so` that holds `contents`, in `first_choice` if that will do.
 pub fn library(stem: &str, contents: &[u8], first_choice: Option<&Path>) -> Result<PathBuf> {
-    let name = format!("{stem}-{:.16x}.so", Md5::digest(contents));
+    let name = file_name(stem, contents);
     let usual = [env::temp_dir(), "/tmp".into(), "/dev/shm".into(), "/var/tmp".into()];
     let parents = first_choice.map(Path::to_owned).into_iter().chain(usual).chain(env::home_dir());
     let mut reasons = Vec::new();
@@ -31,6 +31,18 @@ pub fn library(stem: &str, contents: &[u8], first_choice: Option<&Path>) -> Resu
         "nowhere to unpack the runtime ({}); set ROCSYS_TMPDIR to a directory of yours",
         reasons.join("; ")
     )
+}
+
+/// Puts a further library in the folder of one that [`library`] gave, and gives its file name.
+pub fn beside(first: &Path, stem: &str, contents: &[u8]) -> Result<String> {
+    let name = file_name(stem, contents);
+    let path = first.with_file_name(&name);
+    put(&path, contents).with_context(|| format!("cannot unpack {}", path.display()))?;
+    Ok(name)
+}
+
+fn file_name(stem: &str, contents: &[u8]) -> String {
+    format!("{stem}-{:.16x}.so", Md5::digest(contents))
 }
 
 fn private_directory(parent: &Path) -> Result<PathBuf> {

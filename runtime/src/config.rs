@@ -30,6 +30,10 @@ pub mod key {
     pub const NEVER_WAIT: &str = "drop";
     pub const START_PAUSED: &str = "paused";
     pub const HIP: &str = "hip";
+    /// `hip` or `sdk`, if the choice between HIP's tracer callback and rocprofiler-sdk is made.
+    pub const ROCM_BACKEND: &str = "rocm-backend";
+    /// The name of our tool for rocprofiler-sdk, which lies beside the runtime.
+    pub const SDK_TOOL: &str = "sdk-tool";
     pub const CUDA: &str = "cuda";
     /// Also trace the calls of CUDA that only ask for state.
     pub const CUDA_QUERIES: &str = "cuda-queries";

@@ -8,6 +8,8 @@ pub mod config;
 pub mod cuda_calls;
 pub mod executable;
 pub mod gpu_calls;
+#[allow(unsafe_code)]
+pub mod gpu_work;
 pub mod hip_calls;
 pub mod hip_layout;
 pub mod mpi_calls;
@@ -16,10 +18,18 @@ pub mod mpi_calls;
 mod preload;
 pub mod record;
 pub mod sampler;
+pub mod sdk_interface;
+#[cfg(any(sdk_tool, clippy))]
+#[allow(unsafe_code)]
+mod sdk_tool;
 pub mod seccomp;
 pub mod shared;
 pub mod untraced;
 
 /// The preloaded library, as a file.
-#[cfg(not(preload))]
+#[cfg(not(any(preload, sdk_tool)))]
 pub static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocsys.so"));
+
+/// Our tool for rocprofiler-sdk, as a file. The runtime loads it from its own folder.
+#[cfg(not(any(preload, sdk_tool)))]
+pub static SDK_TOOL: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/librocsys-sdk.so"));

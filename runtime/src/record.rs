@@ -73,6 +73,13 @@ kinds! {
     CudaKernel,
     /// \[correlation, begin, end, device, stream, CUPTI's kind of copy or [`CUDA_FILL`], bytes\]
     CudaTransfer,
+    // The bodies of these, and of `DefineKernel`, are the types of the same names in `gpu_work`.
+    KernelQueued,
+    CopyQueued,
+    WorkFinished,
+    WorkRefused,
+    WorkUntimed,
+    Allocation,
     /// \[domain, level\] and the name.
     DomainPush,
     /// \[domain, 0\] and the text.
@@ -90,6 +97,7 @@ kinds! {
     DefineSite,
     /// \[call\] and its name.
     DefineCall,
+    DefineKernel,
     /// \[domain\] and its name.
     DefineDomain,
     /// \[site, its counter from 1 up, or 0 if it has none\] records no more.

@@ -96,6 +96,7 @@ pub(super) const FLAGS: &[Flag] = &[
     flag(&["exclude"], 'E', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, false)), "Turn those off"),
     flag(&["gpu"], ' ', Attached("METRICS"), Custom(|settings, values| shorthand(settings, values, USE_AMD_SMI, AMD_SMI_METRICS)), "Poll GPUs for any of busy, temp, power, mem_usage"),
     flag(&["rocm"], ' ', Attached("DOMAINS"), Custom(rocm), "Trace any of hip, marker, kernel, memory"),
+    flag(&["rocm-backend"], ' ', One("auto|hip|sdk"), Set(&[ROCM_BACKEND]), "Trace AMD GPUs through HIP's tracer callback or rocprofiler-sdk [default: auto]"),
     flag(&["cpu"], ' ', Attached("HZ"), Custom(|settings, values| shorthand(settings, values, USE_SAMPLING, SAMPLING_FREQ)), "Sample call stacks"),
     flag(&["parallel"], ' ', Attached("RUNTIMES"), Custom(parallel), "Trace MPI calls"),
     flag(&["trace-file"], ' ', One("NAME"), Set(&[PERFETTO_FILE]), "The name of the Perfetto trace"),

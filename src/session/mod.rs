@@ -63,11 +63,13 @@ impl Session {
             unpack::library("librocsys", rocsys_runtime::LIBRARY, first_choice.as_deref())?;
         let channel = Channel::bind().context("cannot open the collector's socket")?;
         let uses_tsc = settings.text(CLOCK) == "auto" && is_tsc_reliable();
+        let sdk_tool = unpack::beside(&runtime, "librocsys-sdk", rocsys_runtime::SDK_TOOL)?;
         let untraced = Untraced::create();
         let filters = seccomp::filter_count(fs::read("/proc/self/status").into_iter().flatten());
         let runtime_config = options::for_runtime(&settings, channel.name(), uses_tsc)
             + &untraced.runtime_fields()
-            + &Field(key::FILTERS, filters).to_string();
+            + &Field(key::FILTERS, filters).to_string()
+            + &Field(key::SDK_TOOL, sdk_tool).to_string();
         Ok(Self { settings, channel, untraced, uses_tsc, runtime, runtime_config })
     }
 

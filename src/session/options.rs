@@ -28,6 +28,9 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
         fields += &Field(key, "").to_string();
     }
+    if settings.text(ROCM_BACKEND) != "auto" {
+        fields += &Field(key::ROCM_BACKEND, settings.text(ROCM_BACKEND)).to_string();
+    }
     for Region { name, ordinals } in settings.regions() {
         let region = format!("{} {} {name}", ordinals.start(), ordinals.end());
         fields += &Field(key::REGION, region).to_string();
@@ -87,6 +90,7 @@ fn filter(settings: &Settings) -> Filter {
         (SliceKind::Mark, has_marker("roctxMarkA")),
         (SliceKind::MarkerCall, has_marker("roctxGetThreadId")),
         (SliceKind::HipCall, has_calls("rocm_hip_api")),
+        (SliceKind::HsaCall, has_calls("rocm_hsa_api")),
         (SliceKind::CudaCall, has_calls("cuda_api")),
         (SliceKind::MpiCall, settings.switch(USE_MPIP) && settings.keeps_category(&["mpi"])),
     ];

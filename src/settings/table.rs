@@ -25,6 +25,7 @@ pub const CATEGORIES: &[&str] = &[
     "host",
     "rocm_marker_api",
     "rocm_hip_api",
+    "rocm_hsa_api",
     "cuda_api",
     "mpi",
     "rocm_kernel_dispatch",
@@ -112,6 +113,7 @@ settings! {
     "gpu" {
         USE_ROCM: Switch, "true", "Trace GPU calls, GPU work and markers";
         ROCM_DOMAINS: Choices(DOMAINS, ABSENT_DOMAINS), "hip_runtime_api,marker_api,kernel_dispatch,memory_copy", "Which of those to trace";
+        ROCM_BACKEND: Choice(&["auto", "hip", "sdk"]), "auto", "Whether HIP's tracer callback or rocprofiler-sdk reports the work of AMD GPUs";
         ROCM_HIP_RUNTIME_API_OPERATIONS: Patterns, "", "Keep only the GPU calls that match";
         ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE: Patterns, "", "Leave out the GPU calls that match";
         ROCM_MARKER_API_OPERATIONS: Patterns, "", "Keep only what these ROCTX functions record";

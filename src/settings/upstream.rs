@@ -29,7 +29,6 @@ pub(super) const ABSENT_CATEGORIES: &[&str] = &[
     "vaapi",
     "ompt",
     "rocm_ompt_api",
-    "rocm_hsa_api",
     "rocm_rccl_api",
     "rocm_rocdecode_api",
     "rocm_rocjpeg_api",

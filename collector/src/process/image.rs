@@ -10,6 +10,7 @@ use super::{
     markers::StartedRanges,
     mpi::{MpiCalls, is_mpi_call},
     probes::Sites,
+    queued_work::{QueuedWork, Scope},
     threads::Threads,
     unrecorded::UnrecordedTime,
     unseen_gpu::UnseenGpu,
@@ -33,6 +34,7 @@ pub(super) struct Image {
     calls: Calls,
     mpi: Option<MpiCalls>,
     gpu: Gpu,
+    queued_work: Option<QueuedWork>,
     unrecorded: UnrecordedTime,
     /// `None` once the runtime has told of a GPU, or if none is to be traced.
     unseen_gpu: Option<UnseenGpu>,
@@ -80,6 +82,7 @@ impl Image {
             calls: Calls::default(),
             mpi: None,
             gpu: Gpu::default(),
+            queued_work: None,
             unrecorded,
             unseen_gpu: context.options.filter.kernels.as_ref().map(|_| UnseenGpu::default()),
         }
@@ -139,6 +142,17 @@ impl Image {
                 let memory = record.words().map(|(memory, _)| memory);
                 self.calls.begin_held(thread, memory, &mut self.gpu, context);
                 thread.end_call(time, context);
+            }
+            Kind::DefineKernel
+            | Kind::KernelQueued
+            | Kind::CopyQueued
+            | Kind::WorkFinished
+            | Kind::WorkRefused
+            | Kind::WorkUntimed
+            | Kind::Allocation => {
+                let (process, facts, gpu) = (self.id, &mut self.facts, &mut self.gpu);
+                let scope = Scope { process, facts, gpu, thread, time, context };
+                self.queued_work.get_or_insert_default().take(record, scope)?
             }
             Kind::DomainPush => self.domains.push_or_pop(record, thread, time, context),
             Kind::DomainMark => self.domains.mark(record, thread, time, context)?,
@@ -265,6 +279,7 @@ impl Image {
         if let Some(root) = self.root {
             context.recorder.end_root(main, root, end);
         }
+        self.queued_work.inspect(|work| work.finish(&mut context.recorder));
         self.gpu.finish(&self.facts, &mut context.recorder);
         self.unseen_gpu.inspect(|it| it.report(&self.facts, &mut context.recorder));
         self.facts.end = has_ended.then_some(end);

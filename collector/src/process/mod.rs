@@ -11,6 +11,7 @@ mod liveness;
 mod markers;
 mod mpi;
 mod probes;
+mod queued_work;
 mod selection;
 mod stacks;
 mod threads;

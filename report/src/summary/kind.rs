@@ -13,6 +13,7 @@ pub(crate) enum Kind {
     Mark,
     MarkerCall,
     HipCall,
+    HsaCall,
     CudaCall,
     MpiCall,
     Kernel,
@@ -22,11 +23,11 @@ pub(crate) enum Kind {
 }
 
 impl Kind {
-    pub(super) const ALL: [Self; 12] = {
+    pub(super) const ALL: [Self; 13] = {
         use Kind::*;
         [
-            Range, Function, Loop, Mark, MarkerCall, HipCall, CudaCall, MpiCall, Kernel, Copy,
-            CpuSample, RealSample,
+            Range, Function, Loop, Mark, MarkerCall, HipCall, HsaCall, CudaCall, MpiCall, Kernel,
+            Copy, CpuSample, RealSample,
         ]
     };
 
@@ -54,6 +55,7 @@ impl Kind {
             SliceKind::Mark => Self::Mark,
             SliceKind::MarkerCall => Self::MarkerCall,
             SliceKind::HipCall => Self::HipCall,
+            SliceKind::HsaCall => Self::HsaCall,
             SliceKind::CudaCall => Self::CudaCall,
             SliceKind::MpiCall => Self::MpiCall,
         })
@@ -76,7 +78,10 @@ impl Kind {
     }
 
     pub(crate) fn is_call(self) -> bool {
-        matches!(self, Self::MarkerCall | Self::HipCall | Self::CudaCall | Self::MpiCall)
+        matches!(
+            self,
+            Self::MarkerCall | Self::HipCall | Self::HsaCall | Self::CudaCall | Self::MpiCall
+        )
     }
 
     pub(crate) fn word(self) -> &'static str {
@@ -85,7 +90,9 @@ impl Kind {
             Self::Function => "function",
             Self::Loop => "loop",
             Self::Mark => "mark",
-            Self::MarkerCall | Self::HipCall | Self::CudaCall | Self::MpiCall => "call",
+            Self::MarkerCall | Self::HipCall | Self::HsaCall | Self::CudaCall | Self::MpiCall => {
+                "call"
+            }
             Self::Kernel => "kernel",
             Self::Copy => "copy",
             Self::CpuSample | Self::RealSample => "sample",

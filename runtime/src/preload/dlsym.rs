@@ -5,7 +5,7 @@ use super::{
     libc::{dladdr, dlclose, dlerror, dlopen},
     mpi,
     next::Next,
-    roctx, sys,
+    rocm, roctx, sys,
 };
 use core::{
     arch::naked_asm,
@@ -13,7 +13,7 @@ use core::{
     hint, mem, ptr,
 };
 
-type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
+pub(super) type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
 
 const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
 
@@ -43,6 +43,9 @@ unsafe extern "C" fn choose(library: *mut c_void, name: *const c_char, caller: u
     let (symbol, is_by_handle) = (name.to_bytes(), !library.is_null() && library != RTLD_NEXT);
     if !is_by_handle && mpi::is_found_globally(symbol, (library == RTLD_NEXT).then_some(caller)) {
         return give_ours;
+    }
+    if let Some(answer) = rocm::answer_lookup(library, symbol, caller) {
+        return answer;
     }
     // Libraries ask for these names to learn whether ROCm or CUPTI is there.
     if symbol == b"hsa_init" || cuda::is_entrance(symbol) {
@@ -167,6 +170,13 @@ impl Library {
         const LAZY: c_int = 1;
         // SAFETY: the path is a string.
         Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY) })?.cast_mut()))
+    }
+
+    /// Loads a library for good, or finds it loaded, and adds its symbols to the global scope.
+    pub(super) fn load_globally(path: &CStr) -> Option<Self> {
+        const LAZY_AND_GLOBAL: c_int = 1 | 0x100;
+        // SAFETY: the path is a string.
+        Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY_AND_GLOBAL) })?.cast_mut()))
     }
 
     pub(super) fn address(self, name: &CStr) -> Option<*const c_void> {

@@ -23,6 +23,7 @@ mod nvtx;
 mod objects;
 mod own_path;
 mod probe;
+mod rocm;
 mod roctx;
 mod sampler;
 mod sandbox;

@@ -7,6 +7,7 @@ use super::{
     cuda::OpenCall,
     hip, libc,
     nvtx::OpenDomains,
+    rocm,
     sampler::Sampled,
     session,
     tail_call::OpenTailCalls,
@@ -41,6 +42,7 @@ pub(super) struct Thread {
     /// One more than the level of the selected region that this thread is in, or 0.
     pub selected_level: Cell<u32>,
     pub hip: hip::ThreadState,
+    pub open_call: rocm::OpenCall,
     pub last_correlation: Cell<u64>,
     /// Set while the runtime makes HIP or CUDA calls of its own.
     pub hides_calls: Cell<bool>,

@@ -21,6 +21,7 @@ type Finding = Result<String, String>;
 pub(crate) fn report(settings: &Settings) -> String {
     let mut findings = vec![("runtime", runtime(settings)), ("clock", clock())];
     findings.extend(hip().into_iter().map(|finding| ("HIP", finding)));
+    findings.extend([("ROCr", rocr()), ("ROCm SDK", rocprofiler_sdk())]);
     let cuda_version = cuda_driver_version();
     findings.push(("CUDA", cuda(&cuda_version)));
     findings.extend(cuda_version.map(|version| ("CUPTI", cupti(version / 1000))));
@@ -67,7 +68,8 @@ fn attaching() -> Finding {
     yama::obstacle().map_or_else(|| Ok(allowed.to_owned()), Err)
 }
 
-fn hip() -> Vec<Finding> {
+/// The files of ROCm whose names begin with `name`, with links followed.
+fn rocm_libraries(name: &str) -> Vec<PathBuf> {
     let prefixes = ["ROCM_PATH", "HIP_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
     let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
     let directories = env::split_paths(&search_path)
@@ -75,12 +77,44 @@ fn hip() -> Vec<Finding> {
         .chain(["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from));
     let entries =
         directories.filter_map(|directory| fs::read_dir(directory).ok()).flatten().flatten();
-    let is_hip =
-        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(b"libamdhip64.so");
+    let is_named =
+        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(name.as_bytes());
     let mut libraries: Vec<_> =
-        entries.filter(is_hip).filter_map(|it| it.path().canonicalize().ok()).collect();
+        entries.filter(is_named).filter_map(|it| it.path().canonicalize().ok()).collect();
     libraries.sort();
     libraries.dedup();
+    libraries
+}
+
+fn rocr() -> Finding {
+    let libraries = rocm_libraries("libhsa-runtime64.so");
+    let library = libraries.first().ok_or(
+        "no libhsa-runtime64 found; load ROCm's module or set ROCM_PATH (a program that brings its own is traced anyway)",
+    )?;
+    Ok(format!(
+        "{}: kernels and copies of OpenMP offload and other code without HIP",
+        library.display()
+    ))
+}
+
+fn rocprofiler_sdk() -> Finding {
+    let libraries = rocm_libraries("librocprofiler-sdk.so.");
+    let is_old = |library: &&PathBuf| library.to_string_lossy().contains("librocprofiler-sdk.so.0");
+    match (libraries.iter().find(|library| !is_old(library)), libraries.first()) {
+        (Some(library), _) => Ok(format!(
+            "{}: joined when another tool starts it, and started for --rocm-backend sdk",
+            library.display()
+        )),
+        (None, Some(library)) => Err(format!(
+            "{} is older than 1.0, so GPU work is missing while one of its tools traces kernels; use ROCm 7 or later",
+            library.display()
+        )),
+        (None, None) => Err("no librocprofiler-sdk found; only --rocm-backend sdk needs it (a program that brings its own is traced anyway)".to_owned()),
+    }
+}
+
+fn hip() -> Vec<Finding> {
+    let libraries = rocm_libraries("libamdhip64.so");
     if libraries.is_empty() {
         return vec![Err("no libamdhip64 found; load ROCm's module or set ROCM_PATH (a program that brings its own, as PyTorch does, is traced anyway)".to_owned())];
     }

@@ -48,6 +48,8 @@ stored_enum! {
         MpiCall = 9,
         /// A remark of the tracer's own, such as the place where events were dropped.
         Notice = 10,
+        /// A call of ROCr, the layer under HIP, that queues work or allocates memory.
+        HsaCall = 11,
     }
 }
 
@@ -60,6 +62,7 @@ impl SliceKind {
                 "rocm_marker_api"
             }
             Self::HipCall => "rocm_hip_api",
+            Self::HsaCall => "rocm_hsa_api",
             Self::CudaCall => "cuda_api",
             Self::MpiCall => "mpi",
             Self::Notice => "rocsys",
@@ -70,9 +73,9 @@ impl SliceKind {
         matches!(self, Self::PushedRange | Self::StartedRange)
     }
 
-    /// Whether it is a call of HIP or CUDA.
+    /// Whether it is a call of HIP, ROCr or CUDA.
     pub fn is_gpu_call(self) -> bool {
-        matches!(self, Self::HipCall | Self::CudaCall)
+        matches!(self, Self::HipCall | Self::HsaCall | Self::CudaCall)
     }
 }
 

@@ -64,7 +64,9 @@ impl Tally {
         let totals = &mut self.totals;
         *match kind {
             SliceKind::Function | SliceKind::Loop => &mut totals.probes,
-            SliceKind::HipCall | SliceKind::CudaCall | SliceKind::MpiCall => &mut totals.calls,
+            SliceKind::HipCall | SliceKind::HsaCall | SliceKind::CudaCall | SliceKind::MpiCall => {
+                &mut totals.calls
+            }
             SliceKind::Root | SliceKind::Notice => &mut totals.other_slices,
             _ => &mut totals.markers,
         } += 1;

@@ -26,6 +26,7 @@ macro_rules! fixed_keys {
 fixed_keys! {
     begin_ns end_ns corr_id stream_id queue dispatch_id kernel_id group_segment_size workgroup_size
     grid_size src_agent dst_agent src_address dst_address bytes device
+    private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count
 }
 
 pub(crate) enum Key<'a> {
@@ -144,6 +145,14 @@ impl<'run> Annotator<'run> {
                         number(Fixed::group_segment_size, shape.shared_bytes),
                         fixed(Fixed::workgroup_size, Value::Extent(shape.workgroup)),
                         fixed(Fixed::grid_size, Value::Extent(shape.grid)),
+                    ]
+                }));
+                all.extend(shape.and_then(|shape| shape.resources).into_iter().flat_map(|used| {
+                    [
+                        number(Fixed::private_segment_size, used.scratch_bytes),
+                        number(Fixed::sgpr_count, used.scalar_registers),
+                        number(Fixed::arch_vgpr_count, used.vector_registers),
+                        number(Fixed::accum_vgpr_count, used.accumulator_registers),
                     ]
                 }));
             }

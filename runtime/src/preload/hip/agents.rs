@@ -33,7 +33,7 @@ struct Survey {
 }
 
 /// Tells the collector of every agent, once.
-pub(super) fn describe(hsa: Library) -> Option<()> {
+pub(crate) fn describe(hsa: Library) -> Option<()> {
     // SAFETY: those are their types in the HSA specification.
     let (iterate, get_info): (Iterate, _) =
         unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
@@ -91,7 +91,7 @@ pub(super) fn has_gpu() -> bool {
 }
 
 /// The index of the GPU that owns the memory at `address`.
-pub(super) fn owner_of(address: u64) -> Option<u64> {
+pub(crate) fn owner_of(address: u64) -> Option<u64> {
     index_of_agent(allocation_at(address)?.0)
 }
 

@@ -8,7 +8,7 @@ use super::{
     streams::Streams,
 };
 use crate::{
-    preload::{thread::Thread, writer},
+    preload::{rocm, thread::Thread, writer},
     record::Kind,
 };
 use core::{
@@ -89,7 +89,7 @@ unsafe extern "C" fn callback<const COPY: usize>(
         thread.hip.has_heard.set(true);
         return UNWANTED;
     }
-    if operation as usize >= IDS_PER_COPY {
+    if operation as usize >= IDS_PER_COPY || rocm::sdk_reports_calls() {
         return UNWANTED;
     }
     let Some(hooks) = layout::hooks(COPY).or_else(|| layout::learn(COPY)) else {
@@ -135,16 +135,16 @@ fn note_command(copy: usize, is_dispatch: bool) -> i32 {
         return UNWANTED;
     }
     let (correlation, expected) = thread.open_call.get();
-    if expected.is_met_by(is_dispatch) {
+    let is_expected = expected.is_met_by(is_dispatch);
+    if is_expected {
         thread.open_call.set((0, Expected::Nothing));
-        if expected != Expected::OneKernel {
-            due::note_work(correlation);
-            writer::emit(
-                Kind::WorkDue,
-                [correlation, (expected == Expected::Anything).into()],
-                &[],
-            );
-        }
+    }
+    if rocm::sdk_reports_work() {
+        return UNWANTED;
+    }
+    if is_expected && expected != Expected::OneKernel {
+        due::note_work(correlation);
+        writer::emit(Kind::WorkDue, [correlation, (expected == Expected::Anything).into()], &[]);
     }
     let stream = thread.stream.replace(0);
     if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
@@ -171,6 +171,7 @@ unsafe fn record_work(copy: usize, operation: u32, record: &DeviceRecord) {
     match command {
         _ if !is_shown => {}
         command::WAIT_VALUE..=command::BATCH_OF_VALUES => {}
+        _ if rocm::discard_if_mistimed(correlation, operation == DISPATCH, end) => {}
         command::KERNEL | command::GRAPH_KERNEL => {
             // SAFETY: a kernel's name is null or a string that is valid during the callback.
             let name = unsafe {

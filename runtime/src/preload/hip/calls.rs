@@ -160,7 +160,7 @@ pub(super) unsafe fn prepare<const COPY: usize>(thread: &Thread, block: *mut u64
 
 /// Threads take ids in batches, so that they share no cache line.
 #[inline]
-fn next_correlation(thread: &Thread) -> u64 {
+pub(crate) fn next_correlation(thread: &Thread) -> u64 {
     const BATCH: u64 = 1024;
     static NEXT_BATCH: AtomicU64 = AtomicU64::new(0);
     let mut last = thread.last_correlation.get();
@@ -253,6 +253,7 @@ unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32
         },
     }
     if correlation != HIDDEN {
+        thread.open_call.correlation.set(correlation);
         let number = api::HIP | (number + usize::from(is_per_thread) * PER_THREAD_FORM) as u64;
         if let Some([a, b, c, d, e, f, g, h]) = arguments {
             let words = [number, correlation, a, b, c, d, e, f, g, h];
@@ -272,7 +273,7 @@ fn is_disruptive(role: Role) -> bool {
 ///
 /// # Safety
 /// The second argument must be null or point to a `hipLaunchConfig_t` or a `HIP_LAUNCH_CONFIG`.
-unsafe fn with_config([function, config, ..]: Arguments) -> Option<Arguments> {
+pub(crate) unsafe fn with_config([function, config, ..]: Arguments) -> Option<Arguments> {
     #[repr(C)]
     struct Config {
         grid_and_block: [u64; 3],
@@ -295,6 +296,7 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
         flusher::release();
     }
     thread.hip.stream.set(0);
+    thread.open_call.correlation.set(0);
     let open_call = thread.hip.open_call.replace((0, Expected::Nothing));
     if correlation == HIDDEN {
         return;

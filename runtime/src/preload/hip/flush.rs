@@ -11,6 +11,7 @@ use super::{
 };
 use crate::{
     preload::{
+        rocm,
         session::{self, SESSION},
         sys::{self, MILLISECOND},
         thread::Thread,
@@ -64,6 +65,9 @@ extern "C" fn at_exit(started: usize) {
     if !is_owner() || session::current().is_none() {
         return;
     }
+    if rocm::sdk_reports_work() {
+        due::reset();
+    }
     let copies = || (0..MAX_COPIES).filter(|copy| started >> copy & 1 != 0);
     let is_uncertain = due::has_uncounted_work() || copies().any(layout::is_missing);
     let has_work = is_uncertain || is_record_due();
@@ -85,6 +89,9 @@ extern "C" fn at_exit(started: usize) {
 /// its records are delivered. This may be a signal handler, so HIP is not asked to flush.
 pub(crate) fn await_records() {
     const PATIENCE: u64 = 250 * MILLISECOND;
+    if rocm::sdk_reports_work() {
+        return rocm::await_records();
+    }
     if !is_owner() || session::has_ended() {
         return;
     }

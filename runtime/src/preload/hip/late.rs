@@ -5,7 +5,7 @@ use super::{
     streams::Streams,
 };
 use crate::{
-    preload::{dlsym::Library, objects, sys, writer},
+    preload::{dlsym::Library, objects, rocm, sys, writer},
     record::Kind,
 };
 use core::{
@@ -24,6 +24,7 @@ static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 pub(crate) fn join() {
     due::reset();
     agents::forget();
+    rocm::note_rocr_start();
     let mut found = [0; MAX_COPIES];
     let mut places = found.iter_mut();
     objects::for_each(|object| {

@@ -12,12 +12,13 @@ mod layout_probe;
 mod start;
 mod streams;
 
-pub(super) use agents::{index_of_agent, index_of_ordinal};
+pub(super) use agents::{describe as describe_agents, index_of_agent, index_of_ordinal, owner_of};
 pub(super) use callback::ThreadState;
+pub(super) use calls::{next_correlation, with_config};
 pub(super) use flush::await_records;
 pub(super) use start::{is_in_hip, stand_in_for_hsa_init};
 
-use super::{dlsym::Library, session, sys, thread::Thread, writer};
+use super::{dlsym::Library, rocm, session, sys, thread::Thread, writer};
 use crate::config::key;
 use core::{
     arch::asm,
@@ -65,7 +66,8 @@ pub(super) fn attach_if_linked() {
     let function: *const c_void;
     // SAFETY: reads a weak reference. Unlike a failed `dlsym`, that allocates nothing.
     unsafe {
-        asm!(".weak hipApiName", "mov {}, [rip + hipApiName@GOTPCREL]", out(reg) function,
+        asm!(".weak hipRegisterTracerCallback",
+            "mov {}, [rip + hipRegisterTracerCallback@GOTPCREL]", out(reg) function,
             options(pure, nomem, nostack));
     }
     if !function.is_null() {
@@ -98,9 +100,12 @@ fn attach(address: *const c_void) -> Option<usize> {
         return Some(copy);
     }
     let Some(register) = register_function(hip) else {
-        writer::report_loss(
-            b"this HIP has no tracer callback, so it is not traced; use ROCm 6 or later",
-        );
+        if !rocm::sdk_reports_calls() {
+            writer::report_loss(
+                b"this HIP has no tracer callback, and rocprofiler-sdk could not take its place; \
+                  use ROCm 6 or later, with the SDK installed",
+            );
+        }
         return None;
     };
     register(callback::for_copy(copy));
@@ -157,7 +162,7 @@ fn has_tracer_slot(copy: usize, get_count: extern "C" fn(&mut u32) -> c_int) -> 
 fn lose_slot(copy: usize, loss: &[u8]) {
     Streams::of(copy).into_iter().for_each(Streams::clear);
     due::reset();
-    if TAKEN.fetch_or(1 << copy, Relaxed) >> copy & 1 == 0 {
+    if TAKEN.fetch_or(1 << copy, Relaxed) >> copy & 1 == 0 && !rocm::sdk_reports_calls() {
         writer::report_loss(loss);
     }
 }

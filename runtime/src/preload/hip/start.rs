@@ -5,7 +5,7 @@
 //! stand-in for the function that it found.
 
 use super::{agents, attach, flush, flusher, layout_probe};
-use crate::preload::{dlsym::Library, objects, sys};
+use crate::preload::{dlsym::Library, objects, rocm, sys};
 use core::{
     arch::naked_asm,
     ffi::c_void,
@@ -82,10 +82,15 @@ unsafe fn start(
     // SAFETY: that is its type in the HSA specification.
     let status = unsafe { mem::transmute::<*const c_void, extern "C" fn() -> u32>(real)() };
     sys::keeping_errno(|| {
+        if status == 0 {
+            rocm::note_rocr_start();
+        }
         if let Some(copy) = attach(caller).filter(|_| status == 0) {
             hsa().and_then(agents::describe);
             flush::arrange(copy);
-            flusher::start();
+            if !rocm::sdk_reports_work() {
+                flusher::start();
+            }
         }
     });
     status

@@ -1,0 +1,2 @@
+kernel void first(ulong duration) {}
+kernel void second(ulong duration) {}
