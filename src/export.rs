@@ -2,10 +2,9 @@
 
 use crate::{outputs::by_rename, terminal};
 use anyhow::Result;
+use rocsys_formats::export::{ChromeWriter, PerfettoWriter, RocpdWriter};
 use rocsys_report::text::{count, duration};
-use rocsys_trace_schema::{
-    Census, ChromeWriter, Excerpt, PerfettoWriter, RecordingError, RocpdWriter, Sink, Thinning,
-};
+use rocsys_trace_schema::{Census, Excerpt, RecordingError, Sink, Thinning};
 use std::path::PathBuf;
 use tempfile::NamedTempFile;
 

@@ -102,7 +102,7 @@ pub fn collect(
     let exit = collector.run();
     let Collector { mut context, has_traced_any, untraced, .. } = collector;
     context.observers.finish(&mut context.recorder);
-    if rocsys_debug_info::has_a_file_shrunk() {
+    if rocsys_system::debug_info::has_a_file_shrunk() {
         context.recorder.report_loss(
             "a program or library was overwritten during the run, so some samples lack names or callers",
         );

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use object::elf;
-use rocsys_debug_info::{ElfFile, SourceMap};
+use rocsys_system::debug_info::{ElfFile, SourceMap};
 
 use crate::analysis::survey::Survey;
 use crate::error::{Error, Result};

@@ -1,4 +1,4 @@
-//! The event model, the recording format and the trace writers of rocsys.
+//! The event model and the recording format of rocsys.
 //!
 //! The collector appends to a recording through a [`Recorder`]. Everything else opens it as a
 //! [`Recording`], reads the facts in its [`Run`], and replays its events into a [`Sink`].
@@ -7,20 +7,13 @@
 //! file format, which `docs/recording.md` describes.
 #![forbid(unsafe_code)]
 
-mod chrome;
-mod demangle;
 mod excerpt;
 mod model;
-mod perfetto;
 mod recent_calls;
 mod recording;
 pub mod redaction;
-mod rocpd;
-mod timeline;
-mod varint;
+pub mod varint;
 
-pub use chrome::ChromeWriter;
-pub use demangle::demangle;
 pub use excerpt::{Census, Excerpt, Thinning};
 pub use model::{
     CounterId, Nanos, ProcessId, ThreadId,
@@ -33,7 +26,5 @@ pub use model::{
     sink::Sink,
     trust::{Incident, Survivor, ThrottledSite, Trust, UntracedProcess},
 };
-pub use perfetto::PerfettoWriter;
 pub use recent_calls::RecentCalls;
 pub use recording::{Label, Recorder, Recording, RecordingError, Text, WriteFailure};
-pub use rocpd::RocpdWriter;

@@ -1,7 +1,7 @@
 //! Base-128 integers, as both the recording and protobuf store them.
 
 #[inline(always)]
-pub(crate) fn put(out: &mut Vec<u8>, mut value: u64) {
+pub fn put(out: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         out.push(value as u8 | 0x80);
         value >>= 7;
@@ -25,7 +25,7 @@ pub(crate) fn put_after(out: &mut Vec<u8>, first: u8, value: u64) {
 /// The bytes of a value below 2^28, as a little-endian word, and their count. It has no branch,
 /// which the gaps between events would have mispredicted.
 #[inline(always)]
-pub(crate) fn short(value: u64) -> (u32, usize) {
+pub fn short(value: u64) -> (u32, usize) {
     let value = value as u32;
     let spread =
         value & 0x7f | value << 1 & 0x7f00 | value << 2 & 0x7f_0000 | value << 3 & 0x7f00_0000;

@@ -4,8 +4,8 @@
 //! wait. A file that cannot be used, for whatever reason, only costs another measurement.
 
 use object::Object;
-use rocsys_debug_info::ElfFile;
 use rocsys_runtime::hip_layout::{LEN, TIME_LIMIT_SECONDS};
+use rocsys_system::debug_info::ElfFile;
 use rustix::fs::{FlockOperation, Mode, OFlags, flock, open};
 use std::{
     fs::{self, File},

@@ -7,7 +7,7 @@ use object::{
     elf::{DT_NEEDED, DT_SONAME},
     read::elf::Dyn,
 };
-use rocsys_debug_info::ElfFile;
+use rocsys_system::debug_info::ElfFile;
 use std::{
     fs,
     path::{Path, PathBuf},

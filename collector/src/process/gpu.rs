@@ -3,9 +3,10 @@
 use super::Context;
 use foldhash::HashMap;
 use rocsys_runtime::{gpu_calls::Role, hip_calls::LEGACY_STREAM};
+use rocsys_system::demangle;
 use rocsys_trace_schema::{
     Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Nanos, Operation, Process,
-    ProcessId, Recorder, demangle,
+    ProcessId, Recorder,
 };
 use std::{collections::BTreeMap, mem};
 

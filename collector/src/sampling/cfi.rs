@@ -10,7 +10,7 @@ use object::{
     elf::{PT_GNU_EH_FRAME, PT_LOAD},
     read::elf::ProgramHeader,
 };
-use rocsys_debug_info::{Bytes, ElfFile};
+use rocsys_system::debug_info::{Bytes, ElfFile};
 use std::sync::OnceLock;
 
 type Slice<'data> = EndianSlice<'data, LittleEndian>;

@@ -8,7 +8,7 @@ use object::{
     elf::{PF_X, PT_LOAD},
     read::elf::ProgramHeader,
 };
-use rocsys_debug_info::{Bytes, ElfFile};
+use rocsys_system::debug_info::{Bytes, ElfFile};
 use std::{
     ffi::OsStr,
     fs::{self, File, Metadata},

@@ -2,8 +2,9 @@
 
 use super::unwind::Place;
 use object::{Object, ObjectSymbol, SymbolKind};
-use rocsys_debug_info::{ElfFile, Origins, SourceMap};
-use rocsys_trace_schema::{Frame, demangle};
+use rocsys_system::debug_info::{ElfFile, Origins, SourceMap};
+use rocsys_system::demangle;
+use rocsys_trace_schema::Frame;
 use std::ops::Range;
 
 struct Function {

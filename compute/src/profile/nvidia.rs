@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use regex::Regex;
-use rocsys_trace_schema::demangle;
+use rocsys_system::demangle;
 
 use super::application::{files_ending_in, scratch_directory};
 use super::directory::{self, Directory};

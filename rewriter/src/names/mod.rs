@@ -151,7 +151,7 @@ fn position((line, column): (u32, u32)) -> String {
 pub(crate) fn demangle(symbol: &[u8]) -> (String, String) {
     let symbol = String::from_utf8_lossy(symbol).replace(char::is_control, "?");
     let symbol = symbol.split('@').next().unwrap_or_default();
-    let demangled = rocsys_trace_schema::demangle(symbol);
+    let demangled = rocsys_system::demangle(symbol);
     if demangled == symbol || !demangled.contains('(') {
         return (demangled.clone(), demangled);
     }

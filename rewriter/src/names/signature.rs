@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use gimli::{AttributeValue, UnitOffset, UnitRef};
-use rocsys_debug_info::{Reader, SourceMap};
+use rocsys_system::debug_info::{Reader, SourceMap};
 
 type Unit<'a> = UnitRef<'a, Reader>;
 

@@ -12,7 +12,7 @@ use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use object::{LittleEndian as LE, elf};
-use rocsys_debug_info::ElfFile;
+use rocsys_system::debug_info::ElfFile;
 
 use crate::analysis::JUMP_SIZE;
 use crate::error::{Error, Result};
@@ -83,7 +83,11 @@ impl Module<'_> {
 
         dynamic::place(image, &relocated, options, &mut layout)?;
         symbols::place(self, functions, &relocated, text, &mut layout);
-        layout.place_section(rocsys_debug_info::Origins::SECTION, 0, relocated.origins.to_bytes());
+        layout.place_section(
+            rocsys_system::debug_info::Origins::SECTION,
+            0,
+            relocated.origins.to_bytes(),
+        );
         if !options.settings.is_empty() {
             let entries = options.settings.iter().flat_map(|entry| entry.bytes().chain([0]));
             layout.place_section(SETTINGS_SECTION, 0, entries.collect::<Vec<_>>());

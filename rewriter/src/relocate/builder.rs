@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use rocsys_debug_info::OriginsWriter;
+use rocsys_system::debug_info::OriginsWriter;
 
 use super::assembler::{Assembler, Reference, Target};
 use super::copier::{CopiedPart, Copier, Probes};

@@ -11,7 +11,7 @@ mod probe;
 use std::ops::Range;
 
 use gimli::UnwindContext;
-use rocsys_debug_info::OriginsWriter;
+use rocsys_system::debug_info::OriginsWriter;
 
 use crate::analysis::{Analysis, JUMP_SIZE};
 use crate::error::{Error, Result};

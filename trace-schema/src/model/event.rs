@@ -203,7 +203,7 @@ pub struct GpuWork<Text = Name> {
 
 impl<Text> GpuWork<Text> {
     /// The GPUs that a copy or fill reads and writes; `None` is the host.
-    pub(crate) fn ends(&self) -> (Option<u32>, Option<u32>) {
+    pub fn ends(&self) -> (Option<u32>, Option<u32>) {
         let device = Some(self.device);
         match self.operation {
             Operation::Copy { direction: Direction::HostToHost, .. } => (None, None),

@@ -38,12 +38,12 @@ impl Run {
     }
 
     /// The MPI rank of a process, or else that of the run.
-    pub(crate) fn rank_of(&self, process: &Process) -> Option<u32> {
+    pub fn rank_of(&self, process: &Process) -> Option<u32> {
         process.rank.or(self.origin.rank)
     }
 
     /// What a timeline calls a process.
-    pub(crate) fn process_title(&self, id: ProcessId) -> String {
+    pub fn process_title(&self, id: ProcessId) -> String {
         let process @ Process { name, .. } = self.process(id);
         self.rank_of(process).map_or_else(|| name.clone(), |rank| format!("{name} (rank {rank})"))
     }
@@ -153,7 +153,7 @@ impl Process {
     }
 
     /// The driver's node number of one of its GPUs, or with `None` of its CPU.
-    pub(crate) fn node(&self, device: Option<u32>) -> u32 {
+    pub fn node(&self, device: Option<u32>) -> u32 {
         device.map_or(self.host_node, |index| self.device(index).map_or(index, |it| it.node))
     }
 }

@@ -7,15 +7,15 @@ use super::proto::{
     AddressSymbols, Callstack, Frame, InternedData, InternedString, Line, Mapping, ModuleSymbols,
     PerfSample, TracePacket,
 };
-use crate::Sample;
 use foldhash::{HashMap, HashSet};
+use rocsys_trace_schema::Sample;
 use std::rc::Rc;
 
 /// Past this many, stacks and frames are forgotten and get interned again when they recur.
 const MAX_REMEMBERED: usize = 1 << 17;
 
 /// A function, then those inlined into it at one address.
-type Place<'a> = &'a [(u64, Rc<crate::Frame>)];
+type Place<'a> = &'a [(u64, Rc<rocsys_trace_schema::Frame>)];
 
 #[derive(Default)]
 pub(super) struct Stacks {
@@ -66,7 +66,12 @@ impl Stacks {
         packets
     }
 
-    fn intern_frame(&mut self, iid: u64, frame: &crate::Frame, data: &mut InternedData) {
+    fn intern_frame(
+        &mut self,
+        iid: u64,
+        frame: &rocsys_trace_schema::Frame,
+        data: &mut InternedData,
+    ) {
         if !self.frames.insert(iid) {
             return;
         }

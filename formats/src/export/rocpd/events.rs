@@ -6,11 +6,11 @@ use super::{
     sampled,
     store::{Id, Table, row},
 };
-use crate::{
+use foldhash::HashMap;
+use rocsys_trace_schema::{
     Ending, GpuWork, Name, NameCache, Nanos, Reading, RecentCalls, Run, Sample, Sink, Slice,
     SliceId, SliceKind, Value,
 };
-use foldhash::HashMap;
 use serde_json::json;
 use std::{fmt::Write, io};
 

@@ -4,13 +4,13 @@ use super::{
     proto::{InternedData, InternedString, TracePacket},
     stream::PACKET_TAG,
 };
-use crate::{
-    Name, Nanos, Value,
-    timeline::{Annotation, FIXED_KEYS, Key},
-    varint::{put, short},
-};
+use crate::export::timeline::{Annotation, FIXED_KEYS, Key};
 use foldhash::HashSet;
 use prost::Message;
+use rocsys_trace_schema::{
+    Name, Nanos, Value,
+    varint::{put, short},
+};
 use std::ops::Range;
 
 mod field {

@@ -6,8 +6,8 @@ use super::{
     places::Place,
     store::{Cell, Id, Table, row},
 };
-use crate::{Frame, Nanos, ProcessId, Reading, Sample, SampleClock, ThreadId};
 use foldhash::HashMap;
+use rocsys_trace_schema::{Frame, Nanos, ProcessId, Reading, Sample, SampleClock, ThreadId};
 use serde_json::json;
 use std::{io, rc::Rc};
 

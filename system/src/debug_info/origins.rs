@@ -1,6 +1,6 @@
 //! Where the code that `rocsys-instrument` moved came from. DWARF describes only the old place.
 
-use crate::{Bytes, ElfFile};
+use super::{Bytes, ElfFile};
 
 const ENTRY_LEN: usize = 12;
 

@@ -1,7 +1,7 @@
 //! The rows of CPUs and GPUs.
 
 use super::store::{Id, Store, Table, row};
-use crate::{Device, Process};
+use rocsys_trace_schema::{Device, Process};
 use serde_json::{Map, Value, json};
 use std::io;
 

@@ -1,9 +1,9 @@
 //! The details that are shown when a slice is selected.
 
-use crate::{
+use foldhash::HashMap;
+use rocsys_trace_schema::{
     Ending, GpuWork, Incident, Name, NameCache, Nanos, Operation, Run, Slice, SliceKind, Value,
 };
-use foldhash::HashMap;
 
 /// Times as annotations repeat what a slice already says, at several times its size. Markers get
 /// them only in traces where that costs nothing worth having.
@@ -189,7 +189,7 @@ impl<'run> Annotator<'run> {
 /// The statement of trust, as names and values. `remarks` holds those of the run, joined.
 pub(crate) fn trust_annotations<'a>(run: &Run, remarks: &'a str) -> Vec<Annotation<'a>> {
     let trust = &run.trust;
-    let share = |thread: &crate::Thread| {
+    let share = |thread: &rocsys_trace_schema::Thread| {
         let life = thread.end.unwrap_or(run.end).saturating_sub(thread.start);
         (thread.overhead.saturating_mul(100) / life.max(1)).min(100)
     };

@@ -5,14 +5,16 @@ mod proto;
 mod samples;
 mod stream;
 
-use crate::{
-    Ending, GpuWork, NameCache, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId,
-    SliceKind, ThreadId,
-    timeline::{Annotator, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations},
+use crate::export::timeline::{
+    Annotator, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
 };
 use events::{Extras, Sequence, Tail};
 use foldhash::HashMap;
 use proto::*;
+use rocsys_trace_schema::{
+    Ending, GpuWork, NameCache, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId,
+    SliceKind, ThreadId,
+};
 use samples::Stacks;
 use std::{
     io::{self, Write},

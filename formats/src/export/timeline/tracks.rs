@@ -1,7 +1,9 @@
 //! Where things go that are not on a thread's own track.
 
-use crate::{Device, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId};
 use foldhash::HashMap;
+use rocsys_trace_schema::{
+    Device, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId,
+};
 use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]

@@ -7,8 +7,8 @@ use super::{
     places::Place,
     store::{Id, Table, row},
 };
-use crate::{GpuWork, KernelResources, KernelShape, Name, Nanos, Operation, Slice};
 use foldhash::HashMap;
+use rocsys_trace_schema::{GpuWork, KernelResources, KernelShape, Name, Nanos, Operation, Slice};
 use serde_json::json;
 use std::io;
 

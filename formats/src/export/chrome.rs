@@ -1,11 +1,11 @@
 //! Writes the JSON trace format of Chrome's tracing tools.
 
-use crate::{
+use crate::export::timeline::{
+    Annotation, Annotator, Key, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
+};
+use rocsys_trace_schema::{
     Ending, GpuWork, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceKind, ThreadId,
     Value,
-    timeline::{
-        Annotation, Annotator, Key, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
-    },
 };
 use serde_json::json;
 use std::io::{self, BufWriter, Write};

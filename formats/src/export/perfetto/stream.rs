@@ -1,10 +1,10 @@
 //! Compresses packets on other threads, and writes them in order.
 
 use super::proto::TracePacket;
-use crate::varint;
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use flate2::{Compression, write::ZlibEncoder};
 use prost::Message;
+use rocsys_trace_schema::varint;
 use std::{
     collections::VecDeque,
     io::{self, Write},

@@ -111,7 +111,7 @@ impl<T: Into<Self>> From<Option<T>> for Cell<'_> {
 }
 
 macro_rules! row {
-    ($($value:expr),* $(,)?) => { &[$($crate::rocpd::store::Cell::from($value)),*] };
+    ($($value:expr),* $(,)?) => { &[$($crate::export::rocpd::store::Cell::from($value)),*] };
 }
 pub(super) use row;
 

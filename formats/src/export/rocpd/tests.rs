@@ -1,4 +1,5 @@
-use crate::*;
+use super::RocpdWriter;
+use rocsys_trace_schema::*;
 use rusqlite::{Connection, functions::FunctionFlags, types::ValueRef};
 use std::rc::Rc;
 use tempfile::NamedTempFile;

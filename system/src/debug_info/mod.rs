@@ -1,6 +1,4 @@
 //! Finds and loads the debug information of ELF files, wherever and however it is stored.
-//!
-//! This is the inside of the rocsys commands, and no interface for other programs.
 
 mod bytes;
 mod mapping;

@@ -10,10 +10,10 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use crate::{Origin, Run, Sink};
 use events::RocpdSink;
 use md5::{Digest, Md5};
 use places::Claims;
+use rocsys_trace_schema::{Origin, Run, Sink};
 use serde_json::json;
 use std::{io, path::Path};
 use store::{Store, Table, row};

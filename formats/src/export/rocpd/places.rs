@@ -4,9 +4,9 @@ use super::{
     RocpdWriter, agents,
     store::{Id, Store, Table, row},
 };
-use crate::{Host, ProcessId, Run, Thread, ThreadId};
 use foldhash::{HashMap, HashSet};
 use md5::{Digest, Md5};
+use rocsys_trace_schema::{Host, ProcessId, Run, Thread, ThreadId};
 use serde_json::json;
 use std::io;
 

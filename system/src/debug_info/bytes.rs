@@ -1,7 +1,7 @@
 //! Shared, immutable bytes that come from a file or from memory.
 #![allow(unsafe_code)]
 
-use crate::mapping::Mapping;
+use super::mapping::Mapping;
 use std::{
     fmt,
     fs::File,

@@ -1,6 +1,6 @@
 //! Finds separate debug files in the places where debuggers look.
 
-use crate::ElfFile;
+use super::ElfFile;
 use object::Object;
 use std::{
     env,
