@@ -15,6 +15,8 @@ pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
     let mut origin = Origin {
         start: rocsys_collector::boot_time(),
         start_realtime: since_1970.as_nanos() as u64,
+        producer: Origin::PRODUCER.to_owned(),
+        clock: Origin::CLOCK.to_owned(),
         version: env!("CARGO_PKG_VERSION").to_owned(),
         command: command.iter().map(text).collect(),
         host: host(),

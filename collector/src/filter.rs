@@ -1,7 +1,7 @@
 //! What the settings leave out of a recording.
 
 use regex::RegexSet;
-use rocsys_trace_schema::{Nanos, SliceKind};
+use rocsys_trace_schema::{EventTypeId, Nanos};
 use std::ops::Range;
 
 #[derive(Clone, Debug)]
@@ -10,7 +10,9 @@ pub struct Filter {
     pub window: Range<Nanos>,
     /// Whether each process records nothing until it resumes.
     pub starts_paused: bool,
-    pub hidden_kinds: Vec<SliceKind>,
+    /// Those of the built-in event types that are left out, and the kinds of the declared ones.
+    pub hidden_types: Vec<EventTypeId>,
+    pub hidden_kinds: Vec<&'static str>,
     /// Which calls of GPU runtimes are kept; `None` keeps none, here and below.
     pub calls: Option<NameFilter>,
     /// Whether the calls that the compiler puts around each kernel launch are.
@@ -24,6 +26,7 @@ impl Default for Filter {
         Self {
             window: 0..Nanos::MAX,
             starts_paused: false,
+            hidden_types: Vec::new(),
             hidden_kinds: Vec::new(),
             calls: Some(NameFilter::default()),
             compiler_calls: false,
@@ -51,7 +54,7 @@ impl NameFilter {
 #[derive(Clone)]
 pub(crate) struct SliceFilter {
     window: Range<Nanos>,
-    hidden_kinds: u32,
+    hidden_types: u32,
 }
 
 impl SliceFilter {
@@ -60,7 +63,7 @@ impl SliceFilter {
             [filter.window.start, filter.window.end].map(|it| it.saturating_add(run_start));
         Self {
             window: if filter.window.start == 0 { 0..to } else { from..to },
-            hidden_kinds: filter.hidden_kinds.iter().fold(0, |all, &kind| all | 1 << kind as u8),
+            hidden_types: filter.hidden_types.iter().fold(0, |all, id| all | 1 << id.index()),
         }
     }
 
@@ -70,7 +73,7 @@ impl SliceFilter {
     }
 
     #[inline(always)]
-    pub(crate) fn keeps(&self, kind: SliceKind, begin: Nanos) -> bool {
-        self.hidden_kinds >> kind as u8 & 1 == 0 && self.covers(begin)
+    pub(crate) fn keeps(&self, built_in: EventTypeId, begin: Nanos) -> bool {
+        self.hidden_types >> built_in.index() & 1 == 0 && self.covers(begin)
     }
 }

@@ -5,7 +5,20 @@ use std::{collections::HashMap, rc::Rc};
 use tempfile::NamedTempFile;
 
 pub(crate) const US: Nanos = 1000;
-pub(crate) const NO_ARGS: &[Arg<&str>] = &[];
+
+pub(crate) fn hip_call(name: &str) -> EventType {
+    let roles = match name {
+        _ if name.contains("Launch") => Roles::LAUNCHES,
+        _ if name.ends_with("Synchronize") || name == "hipMemcpy" => Roles::BLOCKS,
+        _ => Roles::empty(),
+    };
+    EventType::of_call(
+        name,
+        "hip_call",
+        "rocm_hip_api",
+        Roles::GPU_API | Roles::STARTS_LINKS | roles,
+    )
+}
 
 pub(crate) struct MadeUp {
     pub recorder: Recorder,
@@ -62,7 +75,7 @@ impl MadeUp {
         self.tids += 1;
     }
 
-    pub(crate) fn begin(&mut self, kind: SliceKind, name: &str) -> SliceId {
+    pub(crate) fn begin(&mut self, kind: EventTypeId, name: &str) -> SliceId {
         self.recorder.begin(self.thread, self.now * US, kind, name)
     }
 
@@ -72,7 +85,7 @@ impl MadeUp {
 
     pub(crate) fn within<T>(
         &mut self,
-        kind: SliceKind,
+        kind: EventTypeId,
         name: &str,
         body: impl FnOnce(&mut Self) -> T,
     ) -> T {
@@ -83,7 +96,7 @@ impl MadeUp {
     }
 
     pub(crate) fn range<T>(&mut self, name: &str, body: impl FnOnce(&mut Self) -> T) -> T {
-        self.within(SliceKind::PushedRange, name, body)
+        self.within(EventTypeId::PUSHED_RANGE, name, body)
     }
 
     /// A range with nothing inside.
@@ -91,20 +104,34 @@ impl MadeUp {
         self.range(name, |run| run.now += length);
     }
 
-    pub(crate) fn call(&mut self, name: &str, length: u64) -> Launch {
+    pub(crate) fn call(&mut self, name: &str, length: u64) -> Link {
         let (thread, begin) = (self.thread, self.now * US);
-        let call =
-            self.recorder.begin_with_args(thread, begin, SliceKind::HipCall, name, 1, NO_ARGS);
+        let (event_type, details) = (self.recorder.declare(hip_call(name)), Details::default());
+        let call = self.recorder.begin_with(
+            thread,
+            begin,
+            event_type,
+            Details { correlation: 1, ..details },
+        );
         self.now += length;
         self.end(call);
-        Launch { thread, call, begin, ordinal: 0 }
+        Link { thread, slice: call, begin, ordinal: 0 }
     }
 
-    pub(crate) fn collective(&mut self, name: &str, [comm, size, sequence]: [u64; 3], length: u64) {
-        let args = [("comm", comm), ("comm_size", size), ("sequence", sequence)]
-            .map(|(name, number)| Arg { name, value: Value::Unsigned(number) });
-        let (thread, begin) = (self.thread, self.now * US);
-        let call = self.recorder.begin_with_args(thread, begin, SliceKind::MpiCall, name, 0, &args);
+    pub(crate) fn collective(&mut self, name: &str, args: [u64; 3], length: u64) {
+        let roles = match name {
+            "MPI_Reduce" | "MPI_Gather" => Roles::COLLECTIVE | Roles::SENDERS_LEAVE_EARLY,
+            "MPI_Allreduce" | "MPI_Barrier" => Roles::COLLECTIVE | Roles::HOLDS_ALL_RANKS,
+            _ if name.starts_with("MPI_I") => Roles::empty(),
+            _ => Roles::COLLECTIVE,
+        };
+        let fields =
+            ["comm", "comm_size", "sequence"].map(|it| Field::new(it, ValueType::Unsigned));
+        let call = EventType::of_call(name, "mpi_call", "mpi", roles);
+        let event_type = self.recorder.declare(EventType { begin_fields: fields.into(), ..call });
+        let args = &args.map(|number| Some(Value::Unsigned(number)));
+        let details = Details { args, ..Details::default() };
+        let call = self.recorder.begin_with(self.thread, self.now * US, event_type, details);
         self.now += length;
         self.end(call);
     }
@@ -112,14 +139,14 @@ impl MadeUp {
     pub(crate) fn kernel(
         &mut self,
         name: &str,
-        launch: impl Into<Option<Launch>>,
+        launch: impl Into<Option<Link>>,
         begin: u64,
         end: u64,
     ) {
         self.work(name, Operation::Kernel { symbol: name, shape: None }, launch.into(), begin, end);
     }
 
-    pub(crate) fn download(&mut self, bytes: u64, launch: Launch, begin: u64, end: u64) {
+    pub(crate) fn download(&mut self, bytes: u64, launch: Link, begin: u64, end: u64) {
         let direction = Direction::DeviceToHost;
         let copy = Operation::Copy { direction, bytes, source: 0, destination: 0 };
         self.work(direction.name(), copy, Some(launch), begin, end);
@@ -129,14 +156,14 @@ impl MadeUp {
         &mut self,
         name: &str,
         operation: Operation<&str>,
-        launch: Option<Launch>,
+        launch: Option<Link>,
         begin: u64,
         end: u64,
     ) {
         let launch = launch.map(|launch| {
-            let next = self.ordinals.entry(launch.call).or_default();
+            let next = self.ordinals.entry(launch.slice).or_default();
             *next += 1;
-            Launch { ordinal: *next - 1, ..launch }
+            Link { ordinal: *next - 1, ..launch }
         });
         let (process, device, begin, end) = (self.process, self.device, begin * US, end * US);
         let (queue, stream, correlation) = (0, 0, 1);
@@ -179,6 +206,7 @@ impl MadeUp {
     /// Stops as if the collector had been killed.
     pub(crate) fn cut_off(mut self) -> Made {
         self.recorder.flush();
+        drop(self.recorder);
         Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
     }
 }

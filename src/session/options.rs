@@ -3,7 +3,7 @@
 use crate::settings::{Region, Setting, Settings, table::*};
 use rocsys_collector::{Filter, NameFilter, Options};
 use rocsys_runtime::config::{Field, key};
-use rocsys_trace_schema::{Nanos, SliceKind};
+use rocsys_trace_schema::{EventTypeId, Nanos};
 use std::path::PathBuf;
 
 /// The value of the runtime's variable.
@@ -19,10 +19,10 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
         (key::TSC, uses_tsc),
         (key::NEVER_WAIT, settings.text(RING_FULL) == "drop"),
         (key::START_PAUSED, filter.starts_paused),
-        (key::HIP, wants(SliceKind::HipCall)),
-        (key::CUDA, wants(SliceKind::CudaCall)),
+        (key::HIP, wants("hip_call")),
+        (key::CUDA, wants("cuda_call")),
         (key::CUDA_QUERIES, filter.compiler_calls),
-        (key::NO_MPI, filter.hidden_kinds.contains(&SliceKind::MpiCall)),
+        (key::NO_MPI, filter.hidden_kinds.contains(&"mpi_call")),
     ];
     let mut fields = format!("{}{}", Field(key::SOCKET, socket), Field(key::RING_LEN, ring_len));
     for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
@@ -81,24 +81,27 @@ fn filter(settings: &Settings) -> Filter {
     let has_calls =
         |category| is_traced(&["hip_api", "hip_runtime_api", "hip_compiler_api"], &[category]);
     let has_host = settings.keeps_category(&["host"]);
+    let types = [
+        (EventTypeId::ROOT, has_host),
+        (EventTypeId::FUNCTION, has_host),
+        (EventTypeId::LOOP, has_host),
+        (EventTypeId::PUSHED_RANGE, has_marker("roctxRangePushA")),
+        (EventTypeId::STARTED_RANGE, has_marker("roctxRangeStartA")),
+        (EventTypeId::MARK, has_marker("roctxMarkA")),
+    ];
     let kinds = [
-        (SliceKind::Root, has_host),
-        (SliceKind::Function, has_host),
-        (SliceKind::Loop, has_host),
-        (SliceKind::PushedRange, has_marker("roctxRangePushA")),
-        (SliceKind::StartedRange, has_marker("roctxRangeStartA")),
-        (SliceKind::Mark, has_marker("roctxMarkA")),
-        (SliceKind::MarkerCall, has_marker("roctxGetThreadId")),
-        (SliceKind::HipCall, has_calls("rocm_hip_api")),
-        (SliceKind::HsaCall, has_calls("rocm_hsa_api")),
-        (SliceKind::CudaCall, has_calls("cuda_api")),
-        (SliceKind::MpiCall, settings.switch(USE_MPIP) && settings.keeps_category(&["mpi"])),
+        ("marker_call", has_marker("roctxGetThreadId")),
+        ("hip_call", has_calls("rocm_hip_api")),
+        ("hsa_call", has_calls("rocm_hsa_api")),
+        ("cuda_call", has_calls("cuda_api")),
+        ("mpi_call", settings.switch(USE_MPIP) && settings.keeps_category(&["mpi"])),
     ];
     let delay = settings.nanos(TRACE_DELAY);
     let duration = Some(settings.nanos(TRACE_DURATION)).filter(|&duration| duration > 0);
     Filter {
         window: delay..duration.map_or(Nanos::MAX, |duration| delay + duration),
         starts_paused: !settings.switch(INIT_ENABLED),
+        hidden_types: types.into_iter().filter(|it| !it.1).map(|it| it.0).collect(),
         hidden_kinds: kinds.into_iter().filter(|kind| !kind.1).map(|kind| kind.0).collect(),
         calls: is_traced(&["hip_api", "hip_runtime_api"], &["rocm_hip_api", "cuda_api"]).then(
             || names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),

@@ -2,7 +2,7 @@
 
 use crate::{trace_command, visible};
 use rocsys_test_support::{Build, KfdDouble, Scratch, need, query};
-use rocsys_trace_schema::{Ending, Origin, Process, Recorder, SliceKind, Thread};
+use rocsys_trace_schema::{Ending, EventTypeId, Origin, Process, Recorder, Thread};
 use std::fs::{self, File};
 
 const MILLISECOND: u64 = 1_000_000;
@@ -17,8 +17,8 @@ fn record_steps(scratch: &Scratch) {
     let thread = recorder.add_thread(&Thread { process, tid: 7, ..Thread::default() });
     for number in 0..10_000 {
         let now = start + number * MILLISECOND;
-        let step = recorder.begin(thread, now, SliceKind::PushedRange, "step");
-        let detail = recorder.begin(thread, now + 1000, SliceKind::Function, "detail");
+        let step = recorder.begin(thread, now, EventTypeId::PUSHED_RANGE, "step");
+        let detail = recorder.begin(thread, now + 1000, EventTypeId::FUNCTION, "detail");
         recorder.end(thread, detail, now + 2000, Ending::Normal);
         recorder.end(thread, step, now + 600_000, Ending::Normal);
         if number % 1000 == 0 {

@@ -6,7 +6,7 @@ mod mpi;
 mod ranks;
 
 use rocsys_test_support::{Build, Cmd, Scratch, binary, tool};
-use rocsys_trace_schema::{Ending, Nanos, Recording, Sink, Slice, SliceKind, Value};
+use rocsys_trace_schema::{Ending, Nanos, Recording, Sink, Slice, Value};
 use std::{
     collections::BTreeMap,
     fs, io,
@@ -88,7 +88,7 @@ impl Calls {
 
 impl Sink for Calls {
     fn end(&mut self, slice: &Slice, _: Nanos, ending: Ending) -> io::Result<()> {
-        if slice.kind == SliceKind::MpiCall {
+        if slice.category() == "mpi" {
             let args = slice.args.iter().map(|arg| match arg.value {
                 Value::Unsigned(number) => (arg.name.to_string(), number),
                 _ => panic!("{arg:?} is not unsigned"),

@@ -4,7 +4,8 @@ use crate::{MPICH, trace_command};
 use rocsys_report::alignment::Alignment;
 use rocsys_test_support::{Scratch, binary, need, query, skip, tool};
 use rocsys_trace_schema::{
-    Arg, Ending, Exit, Host, Origin, Process, Recorder, Recording, SliceKind, Thread, Value,
+    Details, Ending, EventType, Exit, Field, Host, Origin, Process, Recorder, Recording, Roles,
+    Thread, Value, ValueType,
 };
 use std::fs::File;
 
@@ -49,14 +50,20 @@ impl Rank {
         let process =
             recorder.add_process(&Process { pid: 7, name: "app".into(), ..Process::default() });
         let thread = recorder.add_thread(&Thread { process, tid: 7, ..Thread::default() });
+        let holds_all =
+            if self.collective == "MPI_Bcast" { Roles::empty() } else { Roles::HOLDS_ALL_RANKS };
+        let fields =
+            ["comm", "comm_size", "sequence"].map(|it| Field::new(it, ValueType::Unsigned));
+        let call =
+            EventType::of_call(self.collective, "mpi_call", "mpi", Roles::COLLECTIVE | holds_all);
+        let call = recorder.declare(EventType { begin_fields: fields.into(), ..call });
         for sequence in 1..=64 {
             let last_arrival = sequence * SECOND;
             let lead = (sequence + u64::from(self.number)) % 8 * 900 * MICROSECOND;
             let departure = last_arrival + (10 + u64::from(self.number)) * MICROSECOND;
-            let args = [("comm", 0), ("comm_size", 9), ("sequence", sequence)]
-                .map(|(name, value)| Arg { name, value: Value::Unsigned(value) });
-            let (begin, kind) = (self.clock(last_arrival - lead), SliceKind::MpiCall);
-            let call = recorder.begin_with_args(thread, begin, kind, self.collective, 0, &args);
+            let args = &[0, 9, sequence].map(|number| Some(Value::Unsigned(number)));
+            let details = Details { args, ..Details::default() };
+            let call = recorder.begin_with(thread, self.clock(last_arrival - lead), call, details);
             recorder.end(thread, call, self.clock(departure), Ending::Normal);
         }
         recorder.finish(Some(self.exit)).unwrap();

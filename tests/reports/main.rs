@@ -6,7 +6,7 @@ mod planted;
 mod secrets;
 
 use rocsys_test_support::{Cmd, Scratch};
-use rocsys_trace_schema::{Ending, Exit, Origin, Process, Recorder, SliceKind, Thread};
+use rocsys_trace_schema::{Ending, EventTypeId, Exit, Origin, Process, Recorder, Thread};
 use serde_json::Value;
 use std::fs::File;
 
@@ -34,7 +34,7 @@ fn record(scratch: &Scratch, path: &str, origin: Origin, ranges: &[(&str, u64)],
     let thread = recorder.add_thread(&Thread { process, ..Thread::default() });
     let mut now = 0;
     for &(name, milliseconds) in ranges {
-        let range = recorder.begin(thread, now, SliceKind::PushedRange, name);
+        let range = recorder.begin(thread, now, EventTypeId::PUSHED_RANGE, name);
         now += milliseconds * 1_000_000;
         recorder.end(thread, range, now, Ending::Normal);
     }

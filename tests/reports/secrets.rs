@@ -1,7 +1,7 @@
 //! What stays out of the files and messages of a run. Every secret here is made up.
 
 use super::*;
-use rocsys_trace_schema::Recording;
+use rocsys_trace_schema::{EventTypeId, Recording};
 use std::{fs, path::Path};
 
 const SCRIPT: &str = "/bin/true --password hunter01; /bin/true -u me:hunter02 -phunter03 -n 42; \
@@ -63,7 +63,7 @@ fn what_an_older_release_recorded_stays_out_of_exports_unless_asked_for() {
         Recorder::new(File::create(scratch.path("old.rocsys")).unwrap(), origin).unwrap();
     let process = recorder.add_process(&Process { pid: 7, command, ..Process::default() });
     let thread = recorder.add_thread(&Thread { process, tid: 7, ..Thread::default() });
-    recorder.instant(thread, 1, SliceKind::Mark, "mark", &[]);
+    recorder.instant(thread, 1, EventTypeId::MARK, "mark");
     recorder.finish(None).unwrap();
     assert_eq!(Recording::origin(scratch.path("old.rocsys")).unwrap().environment.len(), 1);
 

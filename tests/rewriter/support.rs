@@ -1,7 +1,7 @@
 //! Rewrites a program, runs it beside the original, and tallies what was recorded.
 
 use rocsys_test_support::{Build, Cmd, Outcome, Scratch};
-use rocsys_trace_schema::{Ending, Nanos, Recording, Sink, Slice, SliceKind, ThreadId, Trust};
+use rocsys_trace_schema::{Ending, Nanos, Recording, Roles, Sink, Slice, ThreadId, Trust};
 use std::{
     collections::{BTreeMap, HashMap},
     io,
@@ -115,13 +115,13 @@ impl Tally {
 impl Sink for Tally {
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         self.on_lanes += u64::from(slice.on_lane);
-        if self.only_endings || slice.kind == SliceKind::Root {
+        if self.only_endings || slice.is(Roles::PROCESS) {
             return Ok(());
         }
         let open = self.open.entry(slice.thread).or_default();
         let parent = open.last().filter(|_| !slice.on_lane);
         let (mut name, mut depth) = (slice.name.to_string(), 0);
-        if slice.kind == SliceKind::Loop {
+        if slice.is(Roles::LOOP) {
             depth = parent.map_or(0, |parent| parent.1) + 1;
             name = format!("{}/{depth}", name.rsplit_once(" [").unwrap().0);
         }

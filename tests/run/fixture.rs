@@ -16,10 +16,13 @@ impl Transcript {
 
 impl Sink for Transcript {
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        let Slice { thread, kind, name, begin, on_lane, correlation, args, .. } = slice;
-        let args: Vec<_> = args.iter().map(|arg| format!("{}={}", arg.name, arg.value)).collect();
+        let Slice { thread, begin, on_lane, correlation, .. } = slice;
+        let (kind, name, roles) =
+            (&slice.event_type.kind, &slice.name, Vec::<String>::from(slice.roles));
+        let args = slice.args.iter().chain(slice.results());
+        let args: Vec<_> = args.map(|arg| format!("{}={}", arg.name, arg.value)).collect();
         self.line(format_args!(
-            "{} {kind:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}",
+            "{} {kind} {roles:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}",
             thread.0
         ))
     }

@@ -13,7 +13,7 @@ mod trees;
 mod untraced;
 
 use rocsys_test_support::{Build, Scratch, skip, tool};
-use rocsys_trace_schema::{Ending, Nanos, Recording, Run, Sink, Slice, SliceKind};
+use rocsys_trace_schema::{Ending, Nanos, Recording, Roles, Run, Sink, Slice};
 use std::{collections::BTreeMap, io, path::PathBuf};
 
 fn program(name: &str) -> Option<PathBuf> {
@@ -57,7 +57,7 @@ impl Recorded {
 impl Sink for Recorded {
     fn end(&mut self, slice: &Slice, _: Nanos, _: Ending) -> io::Result<()> {
         match self.counts.get_mut(&*slice.name) {
-            _ if slice.kind == SliceKind::Root => {}
+            _ if slice.is(Roles::PROCESS) => {}
             Some(count) => *count += 1,
             None => _ = self.counts.insert(slice.name.to_string(), 1),
         }

@@ -18,13 +18,15 @@ pub use excerpt::{Census, Excerpt, Thinning};
 pub use model::{
     CounterId, Nanos, ProcessId, ThreadId,
     event::{
-        Arg, Direction, Ending, Extent, FILL_NAME, Frame, GpuWork, KernelResources, KernelShape,
-        Launch, Operation, Reading, Sample, SampleClock, Slice, SliceId, SliceKind, Value,
+        Direction, Ending, FILL_NAME, Frame, GpuWork, KernelResources, KernelShape, Operation,
+        Reading, Sample, SampleClock,
     },
+    event_type::{EventType, EventTypeId, Field, Roles, ValueType},
     name::{Name, NameCache},
     run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals, Unrecorded},
     sink::Sink,
+    slice::{Arg, Description, Extent, Link, Slice, SliceId, Value},
     trust::{Incident, Survivor, ThrottledSite, Trust, UntracedProcess},
 };
 pub use recent_calls::RecentCalls;
-pub use recording::{Label, Recorder, Recording, RecordingError, Text, WriteFailure};
+pub use recording::{Details, Label, Recorder, Recording, RecordingError, Text, WriteFailure};

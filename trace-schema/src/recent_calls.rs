@@ -1,6 +1,6 @@
 //! Lets a sink find again what it knew at a GPU call, when that call's work arrives.
 
-use crate::{Slice, SliceId};
+use crate::{Roles, Slice, SliceId};
 use std::{collections::VecDeque, ops::RangeInclusive};
 
 const MAX_STRETCHES: usize = 1 << 18;
@@ -19,7 +19,7 @@ impl<T: Copy + PartialEq> RecentCalls<T> {
     /// Remembers `value` if `slice`, which has just begun, is a GPU call.
     #[inline]
     pub fn note(&mut self, slice: &Slice, value: T) {
-        if !slice.kind.is_gpu_call() {
+        if !slice.is(Roles::GPU_API) {
             return;
         }
         match self.0.back_mut() {

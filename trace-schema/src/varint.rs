@@ -9,6 +9,18 @@ pub fn put(out: &mut Vec<u8>, mut value: u64) {
     out.push(value as u8);
 }
 
+#[inline(always)]
+pub(crate) fn put_all(out: &mut Vec<u8>, values: impl IntoIterator<Item = u64>) {
+    values.into_iter().for_each(|value| put(out, value));
+}
+
+/// Appends `bytes` after their length.
+#[inline]
+pub(crate) fn put_bytes(out: &mut Vec<u8>, bytes: &[u8]) {
+    put(out, bytes.len() as u64);
+    out.extend_from_slice(bytes);
+}
+
 /// Appends a byte and then a value, with one test for room where the value is [`short`].
 #[inline(always)]
 pub(crate) fn put_after(out: &mut Vec<u8>, first: u8, value: u64) {
@@ -48,66 +60,21 @@ pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     None
 }
 
-/// Passes over integers without a branch for each byte, by marking the last bytes of many at once.
-pub(crate) struct Skipper<'a> {
-    bytes: &'a [u8],
-    /// Where the next integer starts.
-    at: usize,
-    /// Where the window starts, and a bit for each integer ahead that ends in it.
-    window: usize,
-    ends: u64,
+#[inline(always)]
+pub(crate) fn take_u32(bytes: &mut &[u8]) -> Option<u32> {
+    take(bytes)?.try_into().ok()
 }
 
-impl<'a> Skipper<'a> {
-    const WINDOW: usize = 40;
+#[inline(always)]
+pub(crate) fn take_bytes<'a>(bytes: &mut &'a [u8]) -> Option<&'a [u8]> {
+    let len = take(bytes)? as usize;
+    bytes.split_off(..len)
+}
 
-    #[inline(always)]
-    pub(crate) fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, at: 0, window: 0, ends: Self::ends_in(bytes) }
-    }
-
-    #[inline(always)]
-    fn ends_in(bytes: &[u8]) -> u64 {
-        let Some(window) = bytes.first_chunk::<{ Skipper::WINDOW }>() else {
-            return bytes.iter().rev().fold(0, |ends, &byte| ends << 1 | u64::from(byte < 0x80));
-        };
-        window.as_chunks().0.iter().rev().fold(0, |ends, &word| {
-            // The product gathers the eight top bits in its top byte.
-            let last_bytes = !u64::from_le_bytes(word) & 0x8080_8080_8080_8080;
-            ends << 8 | last_bytes.wrapping_mul(0x0002_0408_1020_4081) >> 56
-        })
-    }
-
-    /// Passes over `N` integers.
-    #[inline(always)]
-    pub(crate) fn skip<const N: usize>(&mut self) -> Option<()> {
-        for _ in 0..N {
-            if self.ends == 0 {
-                self.window = self.at;
-                self.ends = Self::ends_after(self.bytes, self.at)?;
-            }
-            self.at = self.window + self.ends.trailing_zeros() as usize + 1;
-            self.ends &= self.ends - 1;
-        }
-        Some(())
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn ends_after(bytes: &[u8], at: usize) -> Option<u64> {
-        Some(Self::ends_in(&bytes[at..])).filter(|&ends| ends != 0)
-    }
-
-    /// The first byte of the next integer.
-    #[inline(always)]
-    pub(crate) fn peek(&self) -> Option<u8> {
-        self.bytes.get(self.at).copied()
-    }
-
-    /// How many bytes have been passed over.
-    pub(crate) fn passed(&self) -> usize {
-        self.at
-    }
+/// How far `value` is from `base`, as a number that is small if they are near.
+#[inline(always)]
+pub(crate) fn difference(value: u64, base: u64) -> u64 {
+    zigzag(value.wrapping_sub(base) as i64)
 }
 
 /// Maps small negative numbers to small positive ones.

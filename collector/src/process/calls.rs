@@ -2,10 +2,10 @@
 
 use super::{
     Context,
+    call_type::CallType,
     gpu::{Gpu, Request},
     threads::LiveThread,
 };
-use crate::Filter;
 use foldhash::HashMap;
 use rocsys_runtime::{
     cuda_calls,
@@ -14,15 +14,13 @@ use rocsys_runtime::{
     record::{HOST_AGENT, Record, api},
 };
 use rocsys_trace_schema::{
-    Arg, Direction, Extent, KernelShape, Label, Launch, Nanos, SliceKind, ThreadId, Value,
+    Direction, EventType, Extent, KernelShape, Link, Nanos, Roles, ThreadId, Value, ValueType,
 };
 
 struct Function {
-    name: Label,
-    kind: SliceKind,
+    call_type: CallType,
     role: Role,
-    is_shown: bool,
-    parameters: Vec<(Label, usize, Type)>,
+    parameters: Vec<(usize, Type)>,
     /// For copies whose name says it.
     direction: Option<Direction>,
     /// Whether its default stream is the thread's own.
@@ -39,39 +37,63 @@ struct Beginning<Raw> {
     arguments: Raw,
 }
 
+#[derive(Default)]
 pub(super) struct Calls {
     functions: HashMap<u64, Function>,
     /// Allocations in progress. A slice gets its arguments as it begins, and theirs include the
     /// result, so they are recorded only as they end.
     held: HashMap<ThreadId, Beginning<Vec<u8>>>,
-    stream_id: Label,
-    address: Label,
-    device: Label,
 }
 
-impl Default for Calls {
-    fn default() -> Self {
-        let [stream_id, address, device] = ["stream_id", "address", "device"].map(Label::new);
-        let (functions, held) = Default::default();
-        Self { functions, held, stream_id, address, device }
+/// What a call of HIP or CUDA does, by its name.
+fn roles_of(name: &str) -> Roles {
+    let has = |words: &[&str]| words.iter().any(|word| name.contains(word));
+    let queries = ["GetDevice", "SetDevice", "GetLastError", "PeekAtLastError"];
+    let (allocates, frees) = (has(&["Alloc", "alloc"]), has(&["Free"]));
+    let mut roles = Roles::GPU_API;
+    roles.set(Roles::STARTS_LINKS, !queries.iter().any(|query| name.ends_with(query)));
+    roles.set(Roles::LAUNCHES, has(&["Launch"]));
+    roles.set(Roles::BLOCKS, has(&["Synchronize", "Memcpy", "Free"]) && !has(&["Async"]));
+    roles.set(Roles::ALLOCATES, allocates);
+    roles.set(Roles::FREES, frees);
+    roles.set(Roles::HOST_MEMORY, (allocates || frees) && has(&["Host"]));
+    roles
+}
+
+fn value_type(meaning: Type) -> ValueType {
+    match meaning {
+        Type::Int => ValueType::Signed,
+        Type::Pointer | Type::Stream | Type::Destination | Type::Source => ValueType::Pointer,
+        Type::GridInBlocks | Type::GridInItems | Type::Workgroup => ValueType::Extent,
+        _ => ValueType::Unsigned,
     }
 }
 
 impl Calls {
-    pub(super) fn define(&mut self, call: u64, name: String, filter: &Filter) -> Option<()> {
+    pub(super) fn define(&mut self, call: u64, name: String, context: &mut Context) -> Option<()> {
         let bytes = name.as_bytes();
-        let (kind, role, parameters): (_, _, Vec<_>) = match call & api::MASK {
-            api::HIP => {
-                (SliceKind::HipCall, hip_calls::role(bytes), hip_calls::arguments(bytes).collect())
-            }
+        let ([kind, category], role, parameters): (_, _, Vec<_>) = match call & api::MASK {
+            api::HIP => (
+                ["hip_call", "rocm_hip_api"],
+                hip_calls::role(bytes),
+                hip_calls::arguments(bytes).collect(),
+            ),
             api::CUDA => (
-                SliceKind::CudaCall,
+                ["cuda_call", "cuda_api"],
                 cuda_calls::role(bytes),
                 cuda_calls::arguments(bytes).to_vec(),
             ),
             _ => return None,
         };
-        let parameters = parameters.iter();
+        let filter = &context.options.filter;
+        let is_shown = match name.starts_with("__hip") {
+            true => filter.compiler_calls,
+            false => filter.calls.as_ref().is_some_and(|calls| calls.keeps(&name)),
+        };
+        let mut fields: Vec<_> = parameters.iter().map(|it| (it.0, value_type(it.2))).collect();
+        fields.extend([("address", ValueType::Pointer), ("device", ValueType::Unsigned)]);
+        fields.push(("stream_id", ValueType::Unsigned));
+        let event_type = EventType::of_call(&name, kind, category, roles_of(&name));
         let directions = [
             ("HtoD", Direction::HostToDevice),
             ("DtoH", Direction::DeviceToHost),
@@ -79,19 +101,16 @@ impl Calls {
             ("Peer", Direction::DeviceToDevice),
         ];
         let function = Function {
-            kind,
-            role,
-            is_shown: match name.starts_with("__hip") {
-                true => filter.compiler_calls,
-                false => filter.calls.as_ref().is_some_and(|calls| calls.keeps(&name)),
+            call_type: if is_shown {
+                CallType::declare(event_type, &fields, context)
+            } else {
+                CallType(None)
             },
-            parameters: parameters
-                .map(|&(name, at, it)| (Label::new(name), at.into(), it))
-                .collect(),
+            role,
+            parameters: parameters.iter().map(|&(_, at, it)| (at.into(), it)).collect(),
             direction: directions.iter().find(|it| name.contains(it.0)).map(|it| it.1),
             is_per_thread: name.ends_with(PER_THREAD_SUFFIX),
             is_allocation: hip_calls::is_allocation(bytes),
-            name: Label::new(name),
         };
         self.functions.insert(call, function);
         Some(())
@@ -150,47 +169,39 @@ impl Calls {
         let is_wanted = context.slices.covers(time);
         let mut request =
             Request { is_wanted, direction: function.direction, ..Request::default() };
-        let mut args = Vec::with_capacity(function.parameters.len() * 2);
+        let mut args = Vec::with_capacity(function.parameters.len() + 3);
         let (raw, mut stream) = (arguments.as_ref(), None);
         // A call whose arguments are not known has none in its record.
-        for (name, offset, meaning) in function.parameters.iter().filter(|_| !raw.is_empty()) {
-            let value = read(raw.get(*offset..)?, *meaning, &mut request, &mut stream)?;
-            args.push(Arg { name, value });
+        for (offset, meaning) in function.parameters.iter().filter(|_| !raw.is_empty()) {
+            args.push(Some(read(raw.get(*offset..)?, *meaning, &mut request, &mut stream)?));
         }
-        if let Some([address, device]) = memory {
-            args.push(Arg { name: &self.address, value: Value::Pointer(address) });
-            let device = (device != HOST_AGENT).then_some(Value::Unsigned(device));
-            args.extend(device.map(|value| Arg { name: &self.device, value }));
-        }
+        args.resize(function.parameters.len(), None);
+        args.push(memory.map(|[address, _]| Value::Pointer(address)));
+        args.push(memory.map(|it| it[1]).filter(|&it| it != HOST_AGENT).map(Value::Unsigned));
         let stream = stream.or((function.role == Role::Work && !raw.is_empty()).then_some(0));
         request.stream = match stream {
             Some(..=LEGACY_STREAM) if function.is_per_thread => gpu.own_stream_id(thread.tid()),
             Some(PER_THREAD_STREAM) => gpu.own_stream_id(thread.tid()),
             _ => gpu.stream_id(stream.unwrap_or(0)),
         };
-        if request.stream != 0 {
-            args.push(Arg { name: &self.stream_id, value: Value::Unsigned(request.stream.into()) });
-        }
-        let is_shown = thread.keeps(function.kind, time, context) && function.is_shown;
-        let slice = is_shown.then(|| {
-            let Function { kind, name, .. } = function;
-            context.recorder.begin_with_args(thread.id, time, *kind, name, correlation, &args)
-        });
+        args.push((request.stream != 0).then_some(Value::Unsigned(request.stream.into())));
+        let slice = function.call_type.begin(thread, time, correlation, &args, context);
         thread.calls.push(slice);
         let begin = context.recorder.latest(thread.id);
-        request.launch = slice.map(|call| Launch { thread: thread.id, call, begin, ordinal: 0 });
+        request.launch =
+            slice.map(|call| Link { thread: thread.id, slice: call, begin, ordinal: 0 });
         gpu.note_call(function.role, correlation, request);
         Some(())
     }
 }
 
 /// Reads one argument, and notes in `request` what it says about the work to come.
-fn read<'a>(
+fn read(
     raw: &[u8],
     meaning: Type,
     request: &mut Request,
     stream: &mut Option<u64>,
-) -> Option<Value<&'a Label>> {
+) -> Option<Value<&'static str>> {
     let word = || Some(u64::from_le_bytes(*raw.first_chunk()?));
     let half = |index: usize| Some(u32::from_le_bytes(*raw.get(4 * index..)?.first_chunk()?));
     let extent = || Some(Extent([half(0)?, half(1)?, half(2)?].map(u64::from)));

@@ -6,7 +6,7 @@ use super::{
 };
 use foldhash::HashMap;
 use rocsys_runtime::record::{Kind, Record};
-use rocsys_trace_schema::{Arg, Ending, Incident, Label, Nanos, SliceKind, Value};
+use rocsys_trace_schema::{Details, Ending, EventTypeId, Incident, Nanos, Value};
 
 /// A pushed range that is open.
 pub(crate) struct DomainRange {
@@ -15,21 +15,15 @@ pub(crate) struct DomainRange {
     pub slice: Open,
 }
 
+#[derive(Default)]
 pub(super) struct Domains {
-    names: HashMap<u64, Label>,
-    argument_name: Label,
-}
-
-impl Default for Domains {
-    fn default() -> Self {
-        Self { names: HashMap::default(), argument_name: Label::new("domain") }
-    }
+    names: HashMap<u64, String>,
 }
 
 impl Domains {
     pub(super) fn define(&mut self, record: &Record<'_>) -> Option<()> {
         let ([domain], name) = record.words()?;
-        self.names.insert(domain, Label::new(String::from_utf8_lossy(name)));
+        self.names.insert(domain, String::from_utf8_lossy(name).into_owned());
         Some(())
     }
 
@@ -54,7 +48,8 @@ impl Domains {
                 pop(thread, domain, level, time, context)
             }
             Some(([domain, level], name)) => {
-                let slice = self.begin(domain, SliceKind::PushedRange, name, thread, time, context);
+                let slice =
+                    self.begin(domain, EventTypeId::PUSHED_RANGE, name, thread, time, context);
                 thread.domain_ranges.push(DomainRange { domain, level, slice });
             }
         }
@@ -64,17 +59,20 @@ impl Domains {
     pub(super) fn begin(
         &self,
         domain: u64,
-        kind: SliceKind,
+        kind: EventTypeId,
         name: &[u8],
         thread: &mut LiveThread,
         time: Nanos,
         context: &mut Context,
     ) -> Open {
-        let argument = |it| Arg { name: &self.argument_name, value: Value::Text(it) };
-        let argument = self.names.get(&domain).map(argument);
-        thread.keeps(kind, time, context).then(|| {
-            context.recorder.begin_with_args(thread.id, time, kind, name, 0, argument.as_slice())
-        })
+        let details = Details { name, args: &self.argument(domain), ..Details::default() };
+        let is_kept = thread.keeps(kind, time, context);
+        is_kept.then(|| context.recorder.begin_with(thread.id, time, kind, details))
+    }
+
+    #[inline(always)]
+    fn argument(&self, domain: u64) -> [Option<Value<&str>>; 1] {
+        [self.names.get(&domain).map(|name| Value::Text(name.as_str()))]
     }
 
     pub(super) fn mark(
@@ -85,10 +83,9 @@ impl Domains {
         context: &mut Context,
     ) -> Option<()> {
         let ([domain, _], text) = record.words()?;
-        let argument = |it| Arg { name: self.argument_name.as_str(), value: Value::Text(it) };
-        let argument = self.names.get(&domain).map(Label::as_str).map(argument);
-        if thread.keeps(SliceKind::Mark, time, context) {
-            context.recorder.instant(thread.id, time, SliceKind::Mark, text, argument.as_slice());
+        let details = Details { name: text, args: &self.argument(domain), ..Details::default() };
+        if thread.keeps(EventTypeId::MARK, time, context) {
+            context.recorder.instant_with(thread.id, time, EventTypeId::MARK, details);
         }
         Some(())
     }

@@ -5,7 +5,7 @@ use foldhash::HashMap;
 use rocsys_runtime::{gpu_calls::Role, hip_calls::LEGACY_STREAM};
 use rocsys_system::demangle;
 use rocsys_trace_schema::{
-    Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Launch, Nanos, Operation, Process,
+    Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Link, Nanos, Operation, Process,
     ProcessId, Recorder,
 };
 use std::{collections::BTreeMap, mem};
@@ -19,7 +19,7 @@ const REMEMBERED_KERNEL_BYTES: usize = 16 << 20;
 /// What a call says about its work, which the device record leaves out or gets wrong.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Request {
-    pub launch: Option<Launch>,
+    pub launch: Option<Link>,
     /// Whether the call is in the part of the run that is recorded.
     pub is_wanted: bool,
     /// Whether it is sure to give one kernel and nothing more.

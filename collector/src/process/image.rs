@@ -20,7 +20,7 @@ use rocsys_runtime::{
     record::{Kind, Misuse, Record},
     shared::Header,
 };
-use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, SliceId, SliceKind, redaction};
+use rocsys_trace_schema::{EventTypeId, Incident, Nanos, Process, ProcessId, SliceId, redaction};
 use std::{fs, sync::atomic::Ordering::Relaxed};
 
 pub(super) struct Image {
@@ -67,9 +67,9 @@ impl Image {
         let own_pid = header.pid.load(Relaxed);
         let unrecorded = UnrecordedTime::new(id, own_pid, start, &context.options, recorder);
         let threads = Threads::new(id, &facts, own_pid, recorder);
-        let is_shown = !context.options.filter.hidden_kinds.contains(&SliceKind::Root);
+        let is_shown = !context.options.filter.hidden_types.contains(&EventTypeId::ROOT);
         let root = is_shown.then(|| {
-            recorder.begin(threads.main().id, start, SliceKind::Root, facts.name.as_str())
+            recorder.begin(threads.main().id, start, EventTypeId::ROOT, facts.name.as_str())
         });
         Self {
             id,
@@ -134,9 +134,10 @@ impl Image {
                 self.started.start(id, (is_shown != 0).then_some(name), thread, time, context);
             }
             Kind::Stop => self.started.stop(word(record)?, thread, time, context),
-            Kind::CallBegin if is_mpi_call(record) => {
-                self.mpi.get_or_insert_default().begin(record, thread, time, context)?
-            }
+            Kind::CallBegin if is_mpi_call(record) => self
+                .mpi
+                .get_or_insert_with(|| MpiCalls::new(context))
+                .begin(record, thread, time, context)?,
             Kind::CallBegin => self.calls.begin(record, thread, time, &mut self.gpu, context)?,
             Kind::CallEnd => {
                 let memory = record.words().map(|(memory, _)| memory);
@@ -158,7 +159,7 @@ impl Image {
             Kind::DomainMark => self.domains.mark(record, thread, time, context)?,
             Kind::DomainStart => {
                 let ([domain, id], name) = record.words()?;
-                let kind = SliceKind::StartedRange;
+                let kind = EventTypeId::STARTED_RANGE;
                 let slice = self.domains.begin(domain, kind, name, thread, time, context);
                 self.started.add(id, thread.id, slice, time, context);
             }
@@ -238,7 +239,7 @@ impl Image {
             }
             Kind::DefineCall => {
                 let ([call], name) = record.words()?;
-                self.calls.define(call, text(name), &context.options.filter)?;
+                self.calls.define(call, text(name), context)?;
             }
             Kind::Misuse => context.recorder.count(incident_of(word(record)?)?, 1),
             Kind::Warning => context.recorder.warn(text(record.body)),

@@ -2,16 +2,20 @@
 
 use super::{
     Context,
+    call_type::CallType,
     threads::{LiveThread, Open},
 };
 use foldhash::HashMap;
 use rocsys_runtime::record::{LEVEL_SHIFT, Record};
-use rocsys_trace_schema::{Arg, Ending, Incident, Nanos, SliceId, SliceKind, ThreadId, Value};
+use rocsys_trace_schema::{
+    Details, Ending, EventType, EventTypeId, Incident, Nanos, Roles, SliceId, ThreadId, Value,
+    ValueType,
+};
 
 impl LiveThread {
     #[inline(always)]
     pub(crate) fn push(&mut self, record: &Record<'_>, time: Nanos, context: &mut Context) {
-        let range = self.begin(SliceKind::PushedRange, record.body, time, context);
+        let range = self.begin(EventTypeId::PUSHED_RANGE, record.body, time, context);
         self.ranges.push((record.argument >> LEVEL_SHIFT, range));
     }
 
@@ -41,21 +45,18 @@ impl LiveThread {
 
     #[inline(always)]
     pub(crate) fn mark(&mut self, text: &[u8], time: Nanos, context: &mut Context) {
-        if self.keeps(SliceKind::Mark, time, context) {
-            context.recorder.instant(self.id, time, SliceKind::Mark, text, &[]);
+        if self.keeps(EventTypeId::MARK, time, context) {
+            context.recorder.instant(self.id, time, EventTypeId::MARK, text);
         }
     }
 
     pub(crate) fn thread_id_query(&mut self, tid: u64, time: Nanos, context: &mut Context) {
-        if self.keeps(SliceKind::MarkerCall, time, context) {
-            let args = [Arg { name: "tid", value: Value::Unsigned(tid) }];
-            context.recorder.instant(
-                self.id,
-                time,
-                SliceKind::MarkerCall,
-                "roctxGetThreadId",
-                &args,
-            );
+        let category = EventType::MARKER_CATEGORY;
+        let call = EventType::of_call("roctxGetThreadId", "marker_call", category, Roles::MARKER);
+        let call = CallType::declare(call, &[("tid", ValueType::Unsigned)], context);
+        if let Some(call) = call.0.filter(|_| self.covers(time, context)) {
+            let details = Details { args: &[Some(Value::Unsigned(tid))], ..Details::default() };
+            context.recorder.instant_with(self.id, time, call, details);
         }
     }
 }
@@ -79,7 +80,7 @@ impl StartedRanges {
         context: &mut Context,
     ) {
         let range =
-            name.and_then(|name| thread.begin(SliceKind::StartedRange, name, time, context));
+            name.and_then(|name| thread.begin(EventTypeId::STARTED_RANGE, name, time, context));
         self.add(id, thread.id, range, time, context);
     }
 

@@ -1,5 +1,6 @@
 //! One traced process: reads its rings in a causal order and hands each record to its meaning.
 
+mod call_type;
 mod calls;
 mod cuda;
 mod devices;

@@ -1,23 +1,28 @@
 //! MPI calls, with their arguments.
 
-use super::{Context, threads::LiveThread};
+use super::{Context, call_type::CallType, threads::LiveThread};
 use rocsys_runtime::{
-    mpi_calls::{ABSENT, ARGUMENT_NAMES, CALLS},
+    mpi_calls::{ABSENT, ARGUMENT_NAMES, CALLS, Call, Role},
     record::{Record, api},
 };
-use rocsys_trace_schema::{Arg, Label, Nanos, SliceKind, Value};
+use rocsys_trace_schema::{EventType, Nanos, Roles, Value, ValueType};
 
-pub(super) struct MpiCalls {
-    names: Vec<Label>,
-    argument_names: [Label; ARGUMENT_NAMES.len()],
-}
+pub(super) struct MpiCalls(Vec<CallType>);
 
-impl Default for MpiCalls {
-    fn default() -> Self {
-        Self {
-            names: CALLS.iter().map(|call| Label::new(format!("MPI_{}", call.name))).collect(),
-            argument_names: ARGUMENT_NAMES.map(Label::new),
+fn roles_of(call: &Call) -> Roles {
+    let is_collective = matches!(call.role, Role::Collective { .. } | Role::Derive { .. });
+    match call.name {
+        name if !is_collective || name.starts_with('I') => Roles::empty(),
+        "Allreduce"
+        | "Allgather"
+        | "Alltoall"
+        | "Reduce_scatter_block"
+        | "Barrier"
+        | "Comm_split" => Roles::COLLECTIVE | Roles::HOLDS_ALL_RANKS,
+        "Reduce" | "Gather" | "Gatherv" | "Scan" | "Exscan" => {
+            Roles::COLLECTIVE | Roles::SENDERS_LEAVE_EARLY
         }
+        _ => Roles::COLLECTIVE,
     }
 }
 
@@ -26,6 +31,20 @@ pub(super) fn is_mpi_call(record: &Record<'_>) -> bool {
 }
 
 impl MpiCalls {
+    pub(super) fn new(context: &mut Context) -> Self {
+        let fields = ARGUMENT_NAMES.map(|name| (name, ValueType::Unsigned));
+        let declare = |call: &Call| {
+            let call = EventType::of_call(
+                &format!("MPI_{}", call.name),
+                "mpi_call",
+                "mpi",
+                roles_of(call),
+            );
+            CallType::declare(call, &fields, context)
+        };
+        Self(CALLS.iter().map(declare).collect())
+    }
+
     pub(super) fn begin(
         &self,
         record: &Record<'_>,
@@ -34,13 +53,9 @@ impl MpiCalls {
         context: &mut Context,
     ) -> Option<()> {
         let ([call, _, values @ ..], _) = record.words::<{ 2 + ARGUMENT_NAMES.len() }>()?;
-        let name = self.names.get((call & !api::MASK) as usize)?;
-        let slice = thread.keeps(SliceKind::MpiCall, time, context).then(|| {
-            let given = self.argument_names.iter().zip(values).filter(|it| it.1 != ABSENT);
-            let args: Vec<_> =
-                given.map(|(name, value)| Arg { name, value: Value::Unsigned(value) }).collect();
-            context.recorder.begin_with_args(thread.id, time, SliceKind::MpiCall, name, 0, &args)
-        });
+        let args = values.map(|value| (value != ABSENT).then_some(Value::Unsigned(value)));
+        let slice =
+            self.0.get((call & !api::MASK) as usize)?.begin(thread, time, 0, &args, context);
         thread.calls.push(slice);
         Some(())
     }

@@ -9,7 +9,7 @@ use rocsys_runtime::{
     record::{MAX_SITES, Record},
     shared::{Header, LEAVING_ALL, SITE_COUNTERS, SiteCounter},
 };
-use rocsys_trace_schema::{Ending, Label, Nanos, SliceKind, ThrottledSite};
+use rocsys_trace_schema::{Ending, EventTypeId, Label, Nanos, ThrottledSite};
 use std::sync::atomic::Ordering::Relaxed;
 
 const THROTTLE_CALLS: u64 = 100_000;
@@ -87,7 +87,7 @@ impl Sites {
         close_while(thread, |frame| frame.place <= place, time, context);
         // Another thread may have turned the site off while this one was already in the probe.
         if !site.is_throttled {
-            let kind = if site.loop_depth == 0 { SliceKind::Function } else { SliceKind::Loop };
+            let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
             let slice = thread.begin(kind, &site.name, time, context);
             let frame =
                 Frame { site: record.argument, is_abandoned: false, place, begin: time, slice };
@@ -206,11 +206,11 @@ impl Sites {
     pub(super) fn finish(&self, slots: &[&[SiteCounter; SITE_COUNTERS]], context: &mut Context) {
         let filter = &context.options.filter;
         for site in self.by_id.iter().flatten().filter(|site| site.is_throttled) {
-            let kind = if site.loop_depth == 0 { SliceKind::Function } else { SliceKind::Loop };
+            let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
             // Counters do not say when the runs were, and so cannot be cut to a window.
             let is_known = !site.counters.is_empty()
                 && filter.window == (0..Nanos::MAX)
-                && !filter.hidden_kinds.contains(&kind);
+                && !filter.hidden_types.contains(&kind);
             let sum = |value: fn(&SiteCounter) -> u64| {
                 let all = slots.iter().flat_map(|slot| site.counters.iter().map(|&it| &slot[it]));
                 is_known.then(|| all.map(value).fold(0, u64::saturating_add))

@@ -2,6 +2,7 @@
 
 use super::{
     Context,
+    call_type::CallType,
     devices::device_of_node,
     gpu::{Gpu, LATEST_TIME, Request, What, Work},
     threads::LiveThread,
@@ -15,8 +16,8 @@ use rocsys_runtime::{
     record::{Kind, Record},
 };
 use rocsys_trace_schema::{
-    Arg, Direction, Ending, Extent, Incident, KernelResources, KernelShape, Label, Launch, Nanos,
-    Process, ProcessId, Recorder, SliceKind, Value,
+    Direction, Ending, EventType, Extent, Incident, KernelResources, KernelShape, Link, Nanos,
+    Process, ProcessId, Recorder, Roles, Value, ValueType,
 };
 use std::sync::Arc;
 
@@ -45,31 +46,31 @@ struct InFlight {
     queue: u64,
 }
 
-/// The names of the calls that no other record names, and of their arguments.
-struct Labels {
-    dispatch: Label,
-    copy: Label,
-    allocate: Label,
-    allocate_on_host: Label,
-    free: Label,
-    size: Label,
-    address: Label,
-    pointer: Label,
-    device: Label,
+/// The calls that no other record names.
+#[derive(Clone, Copy)]
+struct CallTypes {
+    dispatch: CallType,
+    copy: CallType,
+    allocate: CallType,
+    allocate_on_host: CallType,
+    free: CallType,
 }
 
-impl Default for Labels {
-    fn default() -> Self {
+impl CallTypes {
+    fn declare(context: &mut Context) -> Self {
+        let mut declare = |name, roles, fields: &[_]| {
+            let call = EventType::of_call(name, "hsa_call", "rocm_hsa_api", Roles::GPU_API | roles);
+            CallType::declare(call, fields, context)
+        };
+        let [size, device] = ["size", "device"].map(|name| (name, ValueType::Unsigned));
+        let [address, pointer] = ["address", "ptr"].map(|name| (name, ValueType::Pointer));
+        let on_host = Roles::ALLOCATES | Roles::HOST_MEMORY;
         Self {
-            dispatch: Label::new("HSA Kernel Dispatch"),
-            copy: Label::new("HSA Async Copy"),
-            allocate: Label::new("HSA Allocate"),
-            allocate_on_host: Label::new("HSA Host Allocate"),
-            free: Label::new("HSA Free"),
-            size: Label::new("size"),
-            address: Label::new("address"),
-            pointer: Label::new("ptr"),
-            device: Label::new("device"),
+            dispatch: declare("HSA Kernel Dispatch", Roles::STARTS_LINKS | Roles::LAUNCHES, &[]),
+            copy: declare("HSA Async Copy", Roles::STARTS_LINKS, &[size]),
+            allocate: declare("HSA Allocate", Roles::ALLOCATES, &[size, address, device]),
+            allocate_on_host: declare("HSA Host Allocate", on_host, &[size, address]),
+            free: declare("HSA Free", Roles::FREES, &[pointer]),
         }
     }
 }
@@ -81,7 +82,7 @@ pub(super) struct QueuedWork {
     /// HIP follows a copy that ROCr refuses with a kernel, which needs what the call asked for.
     refused: Option<(u64, Request)>,
     missing: u64,
-    labels: Labels,
+    call_types: Option<CallTypes>,
 }
 
 /// What handling a record may read and change.
@@ -121,6 +122,10 @@ impl QueuedWork {
         Some(())
     }
 
+    fn call_types(&mut self, context: &mut Context) -> CallTypes {
+        *self.call_types.get_or_insert_with(|| CallTypes::declare(context))
+    }
+
     fn define(&mut self, (kernel, symbol): (DefineKernel, &[u8])) {
         let symbol = symbol.strip_suffix(b".kd").unwrap_or(symbol);
         let registers = (kernel.has_registers != 0).then_some(KernelResources {
@@ -141,7 +146,7 @@ impl QueuedWork {
         let hip_job = symbol.strip_prefix(HIP_PREFIX);
         let request = match cause.begins_call {
             0 => self.request(cause.correlation, hip_job.is_none(), scope),
-            _ => begin_call(&self.labels.dispatch, cause, &[], scope),
+            _ => begin_call(self.call_types(scope.context).dispatch, cause, &[], scope),
         };
         let bytes = request.bytes.unwrap_or(0);
         let what = match hip_job {
@@ -170,8 +175,8 @@ impl QueuedWork {
         let request = match cause.begins_call {
             0 => self.request(cause.correlation, false, scope),
             _ => {
-                let size = Arg { name: &self.labels.size, value: Value::Unsigned(bytes) };
-                begin_call(&self.labels.copy, cause, &[size], scope)
+                let size = Some(Value::Unsigned(bytes));
+                begin_call(self.call_types(scope.context).copy, cause, &[size], scope)
             }
         };
         // HIP may copy through a buffer of its own, so its call's addresses come first.
@@ -229,30 +234,25 @@ impl QueuedWork {
         Some(())
     }
 
-    fn allocate(&self, allocation: Allocation, scope: &mut Scope<'_>) {
+    fn allocate(&mut self, allocation: Allocation, scope: &mut Scope<'_>) {
         let Allocation { begin, end, address, bytes, node, is_free } = allocation;
         let Scope { facts, thread, time, context, .. } = scope;
-        if address == 0 || !thread.keeps(SliceKind::HsaCall, *time, context) {
+        if address == 0 {
             return;
         }
-        let labels = &self.labels;
-        let arg = |name, value| Arg { name, value };
-        let size = arg(&labels.size, Value::Unsigned(bytes));
-        let result = arg(&labels.address, Value::Pointer(address));
-        let (name, args) = match node {
-            _ if is_free != 0 => {
-                (&labels.free, vec![arg(&labels.pointer, Value::Pointer(address))])
-            }
-            NO_NODE => (&labels.allocate_on_host, vec![size, result]),
+        let types = self.call_types(context);
+        let (size, address) = (Some(Value::Unsigned(bytes)), Some(Value::Pointer(address)));
+        let (call, args) = match node {
+            _ if is_free != 0 => (types.free, vec![address]),
+            NO_NODE => (types.allocate_on_host, vec![size, address]),
             _ => {
-                let device = Value::Unsigned(device_of_node(facts, node).into());
-                (&labels.allocate, vec![size, result, arg(&labels.device, device)])
+                let device = Some(Value::Unsigned(device_of_node(facts, node).into()));
+                (types.allocate, vec![size, address, device])
             }
         };
         let (begin, end) = (begin.min(*time), end.min(*time));
-        let kind = SliceKind::HsaCall;
-        let slice = context.recorder.begin_with_args(thread.id, begin, kind, name, 0, &args);
-        thread.end(Some(slice), end, Ending::Normal, context);
+        let slice = call.begin(thread, begin, 0, &args, context);
+        thread.end(slice, end, Ending::Normal, context);
     }
 
     pub(super) fn finish(&self, recorder: &mut Recorder) {
@@ -261,16 +261,18 @@ impl QueuedWork {
 }
 
 /// Begins the call of ROCr by which a program queues work with no HIP call around it.
-fn begin_call(name: &Label, cause: Cause, args: &[Arg<&Label>], scope: &mut Scope<'_>) -> Request {
+fn begin_call(
+    call: CallType,
+    cause: Cause,
+    args: &[Option<Value<&str>>],
+    scope: &mut Scope<'_>,
+) -> Request {
     let Scope { thread, time, context, .. } = scope;
-    let kind = SliceKind::HsaCall;
-    let slice = thread.keeps(kind, *time, context).then(|| {
-        context.recorder.begin_with_args(thread.id, *time, kind, name, cause.correlation, args)
-    });
+    let slice = call.begin(thread, *time, cause.correlation, args, context);
     thread.calls.push(slice);
     let begin = context.recorder.latest(thread.id);
     Request {
-        launch: slice.map(|call| Launch { thread: thread.id, call, begin, ordinal: 0 }),
+        launch: slice.map(|call| Link { thread: thread.id, slice: call, begin, ordinal: 0 }),
         is_wanted: context.slices.covers(*time),
         ..Request::default()
     }

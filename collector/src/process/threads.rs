@@ -3,7 +3,7 @@
 use super::{Context, domains::DomainRange, stacks::ShadowStacks};
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, Incident, Nanos, Process, ProcessId, Recorder, SliceId, SliceKind, Text, Thread,
+    Ending, EventTypeId, Incident, Nanos, Process, ProcessId, Recorder, SliceId, Text, Thread,
     ThreadId,
 };
 
@@ -44,15 +44,22 @@ impl LiveThread {
 
     /// Counts a record towards the thread's overhead, and says whether its slice is to be kept.
     #[inline(always)]
-    pub(crate) fn keeps(&mut self, kind: SliceKind, time: Nanos, context: &Context) -> bool {
+    pub(crate) fn keeps(&mut self, kind: EventTypeId, time: Nanos, context: &Context) -> bool {
         self.records += 1;
         context.slices.keeps(kind, time)
+    }
+
+    /// Like [`keeps`](Self::keeps), for a type whose filter was applied as it was declared.
+    #[inline(always)]
+    pub(crate) fn covers(&mut self, time: Nanos, context: &Context) -> bool {
+        self.records += 1;
+        context.slices.covers(time)
     }
 
     #[inline(always)]
     pub(crate) fn begin(
         &mut self,
-        kind: SliceKind,
+        kind: EventTypeId,
         name: impl Text,
         time: Nanos,
         context: &mut Context,
@@ -105,7 +112,7 @@ impl LiveThread {
             self.end_all(Vec::new(), gap_begin, Ending::Dropped, context);
             let notice = format!("{dropped} events dropped");
             let gap =
-                context.recorder.begin(self.id, gap_begin, SliceKind::Notice, notice.as_str());
+                context.recorder.begin(self.id, gap_begin, EventTypeId::NOTICE, notice.as_str());
             context.recorder.end(self.id, gap, time, Ending::Dropped);
         }
     }

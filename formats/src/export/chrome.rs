@@ -4,11 +4,14 @@ use crate::export::timeline::{
     Annotation, Annotator, Key, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
 };
 use rocsys_trace_schema::{
-    Ending, GpuWork, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceKind, ThreadId,
-    Value,
+    Ending, EventType, GpuWork, Link, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice,
+    ThreadId, Value,
 };
 use serde_json::json;
-use std::io::{self, BufWriter, Write};
+use std::{
+    io::{self, BufWriter, Write},
+    ops::Range,
+};
 
 /// A pid and a tid, which is how this format names a track.
 type Place = (u32, u32);
@@ -44,7 +47,7 @@ impl<W: Write> ChromeWriter<W> {
         }
         let place = (pids.first().copied().unwrap_or(0), self.ids.invent());
         self.name("thread_name", place, "rocsys")?;
-        self.open("X", place, SliceKind::Notice.category(), TRUST_SLICE, run.end)?;
+        self.open("X", place, EventType::TRACER_CATEGORY, TRUST_SLICE, run.end)?;
         self.time("dur", 0)?;
         self.close(&trust_annotations(run, &run.trust.remarks().join("\n")))?;
         let (tracks, annotator) = (Tracks::new(run), Annotator::new(run));
@@ -100,11 +103,14 @@ impl<W: Write> ChromeWriter<W> {
         for (index, (key, value)) in annotations.iter().enumerate() {
             self.out.write_all(if index == 0 { br#","args":{"# } else { b"," })?;
             serde_json::to_writer(&mut self.out, key.as_str())?;
-            match *value {
+            match value {
                 Value::Signed(number) => write!(self.out, ":{number}")?,
                 Value::Unsigned(number) => write!(self.out, ":{number}")?,
                 Value::Pointer(address) => write!(self.out, r#":"{address:#x}""#)?,
-                Value::Extent(extent) => write!(self.out, r#":"{extent}""#)?,
+                Value::Float(number) => write!(self.out, ":{}", json!(number))?,
+                Value::Extent(_) | Value::List(_) => {
+                    write!(self.out, ":{}", json!(value.to_string()))?
+                }
                 Value::Text(text) => write!(self.out, ":{}", json!(text))?,
             }
         }
@@ -132,6 +138,18 @@ struct RunSink<'a, W: Write> {
 }
 
 impl<W: Write> RunSink<'_, W> {
+    fn draw_link(
+        &mut self,
+        link: Option<Link>,
+        place: Place,
+        time: Range<Nanos>,
+    ) -> io::Result<()> {
+        let Some(link) = link.filter(|link| link.begin < time.start) else { return Ok(()) };
+        // A flow binds to the slice around its time, so stay clear of rounding at the edges.
+        let inside = time.start + (time.end - time.start).min(2) / 2;
+        self.writer.flow((self.threads[link.thread.index()], link.begin + 1), (place, inside))
+    }
+
     /// This format has only threads, so other tracks pose as such.
     fn place(&mut self, track: Track) -> io::Result<Place> {
         if let Some(name) = track.name {
@@ -153,9 +171,10 @@ impl<W: Write> Sink for RunSink<'_, W> {
         };
         let mut annotations = self.annotator.at_begin(slice);
         annotations.extend(self.annotator.at_end(slice, end, ending));
-        self.writer.open("X", place, slice.kind.category(), &slice.name, slice.begin)?;
+        self.writer.open("X", place, slice.category(), &slice.name, slice.begin)?;
         self.writer.time("dur", end - slice.begin)?;
-        self.writer.close(&annotations)
+        self.writer.close(&annotations)?;
+        self.draw_link(slice.link.as_deref().copied(), place, slice.begin..end)
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
@@ -164,15 +183,7 @@ impl<W: Write> Sink for RunSink<'_, W> {
         self.writer.open("X", place, category, &work.name, work.begin)?;
         self.writer.time("dur", work.end - work.begin)?;
         self.writer.close(&self.annotator.of_work(work))?;
-        // A flow binds to the slice around its time, so stay clear of rounding at the edges.
-        match work.launch.filter(|launch| launch.begin < work.begin) {
-            Some(launch) => {
-                let inside = work.begin + (work.end - work.begin).min(2) / 2;
-                self.writer
-                    .flow((self.threads[launch.thread.index()], launch.begin + 1), (place, inside))
-            }
-            None => Ok(()),
-        }
+        self.draw_link(work.launch, place, work.begin..work.end)
     }
 
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {

@@ -2,13 +2,8 @@
 
 use super::Clock;
 use crate::sorter::{Sorted, Sorter};
-use rocsys_trace_schema::{Ending, Nanos, Run, Sink, Slice, SliceKind};
+use rocsys_trace_schema::{Ending, Nanos, Roles, Run, Sink, Slice};
 use std::{collections::BTreeMap, io};
-
-/// Collectives in which every rank needs something of every other.
-const EXCHANGES: [&str; 4] =
-    ["MPI_Allreduce", "MPI_Allgather", "MPI_Alltoall", "MPI_Reduce_scatter_block"];
-const BARRIERS: [&str; 2] = ["MPI_Barrier", "MPI_Comm_split"];
 
 /// One clock's part in a collective: communicator, sequence, clock, begin and end.
 pub(super) type Parts = Sorted<5>;
@@ -41,20 +36,11 @@ impl<'a> Finder<'a> {
 }
 
 impl Sink for Finder<'_> {
-    fn wants_args(&self, kind: SliceKind) -> bool {
-        kind == SliceKind::MpiCall
-    }
-
-    fn wants_gpu_work(&self) -> bool {
-        false
-    }
-
     fn end(&mut self, call: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        if call.kind != SliceKind::MpiCall || ending != Ending::Normal {
+        if !call.is(Roles::HOLDS_ALL_RANKS) || ending != Ending::Normal {
             return Ok(());
         }
-        let holds_all = BARRIERS.contains(&&*call.name)
-            || EXCHANGES.contains(&&*call.name) && call.number("bytes") != Some(0);
+        let holds_all = call.number("bytes") != Some(0);
         let identity = call.number("comm").zip(call.number("sequence"));
         let Some((comm, sequence)) = identity.filter(|_| holds_all) else { return Ok(()) };
         let world = self.worlds[self.run.thread(call.thread).process.index()];

@@ -11,7 +11,7 @@ pub use profile::{Profile, Profiles};
 
 use rocsys_trace_schema::{
     Ending, GpuWork, Name, NameCache, Nanos, Origin, ProcessId, RecentCalls, Run, Sample,
-    SampleClock, Sink, Slice, SliceKind, ThreadId,
+    SampleClock, Sink, Slice, ThreadId,
 };
 use std::io;
 use tree::{Branch, NameId, NodeId, Tree};
@@ -126,10 +126,6 @@ impl<'a> Profiler<'a> {
 }
 
 impl Sink for Profiler<'_> {
-    fn wants_args(&self, _: SliceKind) -> bool {
-        false
-    }
-
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         let stack = self.stack(slice.thread);
         let caller = stack[if slice.on_lane { 0 } else { stack.len() - 1 }].node;
@@ -161,7 +157,7 @@ impl Sink for Profiler<'_> {
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
         let caller = match work.launch {
             Some(launch) => {
-                self.calls.get(launch.call).unwrap_or_else(|| self.stack(launch.thread)[0].node)
+                self.calls.get(launch.slice).unwrap_or_else(|| self.stack(launch.thread)[0].node)
             }
             None => self.traced.root(self.branch(work.process, 0), None),
         };

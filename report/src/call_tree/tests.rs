@@ -50,16 +50,17 @@ fn program(recorder: &mut Recorder) {
     let (process, main) = (ProcessId(0), ThreadId(0));
     let worker = Thread { process, number: 1, end: Some(50 * MS), ..Thread::default() };
     let worker = recorder.add_thread(&worker);
-    let root = recorder.begin(main, 0, SliceKind::Root, "app");
+    let root = recorder.begin(main, 0, EventTypeId::ROOT, "app");
     let mut launches = Vec::new();
     for (thread, begin, length) in
         [(main, 0, 10 * MS), (main, 20 * MS, 30 * MS), (worker, 0, 5 * MS)]
     {
-        let step = recorder.begin(thread, begin, SliceKind::PushedRange, "step");
-        let call = recorder.begin(thread, begin, SliceKind::HipCall, "launch");
+        let step = recorder.begin(thread, begin, EventTypeId::PUSHED_RANGE, "step");
+        let launch = recorder.declare(crate::made_up::hip_call("launch"));
+        let call = recorder.begin(thread, begin, launch, "");
         recorder.end(thread, call, begin + MS, Ending::Normal);
         recorder.end(thread, step, begin + length, Ending::Normal);
-        launches.push(Some(Launch { thread, call, begin, ordinal: 0 }));
+        launches.push(Some(Link { thread, slice: call, begin, ordinal: 0 }));
     }
     recorder.end_root(main, root, 100 * MS);
     for launch in launches {
@@ -129,7 +130,7 @@ fn processes_are_ranks_unless_collapsed() {
     let two_processes = |recorder: &mut Recorder| {
         let process = recorder.add_process(&Process { pid: 71, ..Process::default() });
         for thread in [ThreadId(0), recorder.add_thread(&Thread { process, ..Thread::default() })] {
-            let root = recorder.begin(thread, 0, SliceKind::Root, "app");
+            let root = recorder.begin(thread, 0, EventTypeId::ROOT, "app");
             recorder.end_root(thread, root, MS);
         }
     };
@@ -167,7 +168,7 @@ fn samples_count_by_weight_and_once_in_a_recursive_function() {
 #[test]
 fn calls_past_the_limits_are_still_counted_and_the_profile_says_so() {
     let deep = profile(Grouping::default(), |recorder| {
-        let begin = |_| recorder.begin(ThreadId(0), 0, SliceKind::Function, "recurse");
+        let begin = |_| recorder.begin(ThreadId(0), 0, EventTypeId::FUNCTION, "recurse");
         for call in (0..5000).map(begin).collect::<Vec<_>>().into_iter().rev() {
             recorder.end(ThreadId(0), call, MS, Ending::Normal);
         }

@@ -107,7 +107,7 @@ fn a_run_whose_gpu_records_were_dropped_is_flawed() {
 /// A run of 10 s whose function `hot` was throttled after 1 ms.
 fn throttled_run(unrecorded_ms: Option<u64>) -> [Measurement; 1] {
     let mut run = MadeUp::new();
-    run.within(rocsys_trace_schema::SliceKind::Function, "hot", |run| run.now += 1000);
+    run.within(rocsys_trace_schema::EventTypeId::FUNCTION, "hot", |run| run.now += 1000);
     run.spend("rest", 9_999_000);
     run.recorder.throttled(rocsys_trace_schema::ThrottledSite {
         name: "hot".into(),

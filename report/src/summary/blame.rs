@@ -8,9 +8,7 @@ use super::{
     schedule::{Account, Launched, Moment, Offsets, Schedule},
 };
 use crate::sorter::Cursor;
-use rocsys_trace_schema::{
-    Ending, Nanos, Recording, RecordingError, Run, Sink, Slice, SliceKind, ThreadId,
-};
+use rocsys_trace_schema::{Ending, Nanos, Recording, RecordingError, Run, Sink, Slice, ThreadId};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BinaryHeap},
@@ -262,17 +260,9 @@ impl<'a, 'r> Pass<'a, 'r> {
 }
 
 impl Sink for Pass<'_, '_> {
-    fn wants_args(&self, _: SliceKind) -> bool {
-        false
-    }
-
-    fn wants_gpu_work(&self) -> bool {
-        false
-    }
-
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
+        let Some(kind) = Kind::of(slice) else { return Ok(()) };
         let walk = &mut self.threads[slice.thread.index()];
         walk.advance(slice.begin, self.rows, &mut self.ledger)?;
         let (id, row) = (self.offsets.slice(slice.id), self.rows.find(kind, &slice.name));
@@ -295,7 +285,7 @@ impl Sink for Pass<'_, '_> {
 
     #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
-        if slice.on_lane || Kind::of(slice.kind).is_none() {
+        if slice.on_lane || Kind::of(slice).is_none() {
             return Ok(());
         }
         let walk = &mut self.threads[slice.thread.index()];

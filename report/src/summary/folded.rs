@@ -4,8 +4,7 @@ use super::{Kind, samples::function_name};
 use crate::text::printable;
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, Nanos, Recording, RecordingError, Run, Sample, SampleClock, Sink, Slice, SliceKind,
-    ThreadId,
+    Ending, Nanos, Recording, RecordingError, Run, Sample, SampleClock, Sink, Slice, ThreadId,
 };
 use std::io::{self, Write};
 
@@ -97,7 +96,7 @@ struct Folder<'a, 'o> {
 
 impl Folder<'_, '_> {
     fn takes(&self, slice: &Slice) -> bool {
-        self.stacks == Stacks::Slices && Kind::of(slice.kind).is_some_and(|it| it != Kind::Mark)
+        self.stacks == Stacks::Slices && Kind::of(slice).is_some_and(|it| it != Kind::Mark)
     }
 
     fn add_from_root<'n>(
@@ -114,14 +113,6 @@ impl Folder<'_, '_> {
 }
 
 impl Sink for Folder<'_, '_> {
-    fn wants_args(&self, _: SliceKind) -> bool {
-        false
-    }
-
-    fn wants_gpu_work(&self) -> bool {
-        false
-    }
-
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if self.takes(slice) && !slice.on_lane {
             let timeline = &mut self.threads[slice.thread.index()];

@@ -54,11 +54,11 @@ impl Activities {
         gpu.work_count += 1;
         gpu.work_ns = gpu.work_ns.saturating_add(work.end - work.begin);
         let [call, thread, launched] = work.launch.map_or([NONE; 3], |launch| {
-            [self.offsets.slice(launch.call), self.offsets.thread(launch.thread), launch.begin]
+            [self.offsets.slice(launch.slice), self.offsets.thread(launch.thread), launch.begin]
         });
         self.unrecorded.add_work(work, position, run);
-        let is_one_of_many = !run.fan_out.is_empty()
-            && work.launch.is_some_and(|launch| run.fan_out.contains_key(&launch.call));
+        let is_one_of_many = !run.link_counts.is_empty()
+            && work.launch.is_some_and(|launch| run.link_counts.contains_key(&launch.slice));
         let place = 2 * position as u64 + u64::from(is_one_of_many);
         self.work.push([work.begin, work.end, place, call, thread, launched])
     }

@@ -1,6 +1,6 @@
 //! The kinds of name that a summary keeps apart.
 
-use rocsys_trace_schema::SliceKind;
+use rocsys_trace_schema::{EventType, Slice};
 use serde::Serialize;
 
 /// What a name stands for.
@@ -33,37 +33,32 @@ impl Kind {
 
     /// `None` for the slices that the tracer adds.
     #[inline]
-    pub(super) fn of(slice: SliceKind) -> Option<Self> {
-        // A `match` here would become a jump that is mispredicted for many events.
-        const BY_CODE: [Option<Kind>; SliceKind::ALL.len()] = {
-            let (mut kinds, mut code) = ([None; _], 0);
-            while code < kinds.len() {
-                kinds[code] = Kind::matching(SliceKind::ALL[code]);
-                code += 1;
-            }
-            kinds
-        };
-        BY_CODE[slice as usize]
-    }
-
-    const fn matching(slice: SliceKind) -> Option<Self> {
-        Some(match slice {
-            SliceKind::Root | SliceKind::Notice => return None,
-            SliceKind::Function => Self::Function,
-            SliceKind::Loop => Self::Loop,
-            SliceKind::PushedRange | SliceKind::StartedRange => Self::Range,
-            SliceKind::Mark => Self::Mark,
-            SliceKind::MarkerCall => Self::MarkerCall,
-            SliceKind::HipCall => Self::HipCall,
-            SliceKind::HsaCall => Self::HsaCall,
-            SliceKind::CudaCall => Self::CudaCall,
-            SliceKind::MpiCall => Self::MpiCall,
+    pub(super) fn of(slice: &Slice) -> Option<Self> {
+        Some(match &*slice.event_type.kind {
+            _ if slice.roles.is_added_by_tracer() => return None,
+            "function" => Self::Function,
+            "loop" => Self::Loop,
+            "mark" => Self::Mark,
+            "marker_call" => Self::MarkerCall,
+            "hip_call" => Self::HipCall,
+            "hsa_call" => Self::HsaCall,
+            "cuda_call" => Self::CudaCall,
+            "mpi_call" => Self::MpiCall,
+            _ => Self::Range,
         })
     }
 
     /// The category of its slices in a trace, if it is a kind of slice.
     pub(super) fn category(self) -> Option<&'static str> {
-        SliceKind::ALL.iter().find(|&&slice| Self::of(slice) == Some(self)).map(|it| it.category())
+        Some(match self {
+            Self::Function | Self::Loop => EventType::HOST_CATEGORY,
+            Self::Range | Self::Mark | Self::MarkerCall => EventType::MARKER_CATEGORY,
+            Self::HipCall => "rocm_hip_api",
+            Self::HsaCall => "rocm_hsa_api",
+            Self::CudaCall => "cuda_api",
+            Self::MpiCall => "mpi",
+            _ => return None,
+        })
     }
 
     /// Whether it is a part of the program's own code.

@@ -98,7 +98,7 @@ impl Collectives {
         else {
             return Ok(());
         };
-        if size < 2 || call.name.starts_with("MPI_I") {
+        if size < 2 {
             return Ok(());
         }
         let arrival = call.begin.wrapping_sub(origin.start).wrapping_add(origin.start_realtime);

@@ -18,7 +18,7 @@ impl Offsets {
     /// Those of the recording that comes after `run`.
     pub(super) fn after(self, run: &Run) -> Self {
         let thread = self.thread + run.threads.len() as u64;
-        Self { thread, slice: self.slice.wrapping_add(run.totals.slices()) }
+        Self { thread, slice: self.slice.wrapping_add(run.slice_id_limit) }
     }
 
     #[inline]

@@ -9,8 +9,8 @@ use super::{
     schedule::Offsets,
 };
 use rocsys_trace_schema::{
-    Ending, Exit, GpuWork, Nanos, Operation, Recording, RecordingError, Run, Sample, Sink, Slice,
-    SliceId, SliceKind, Thread, ThreadId, Unrecorded,
+    Ending, Exit, GpuWork, Nanos, Operation, Recording, RecordingError, Roles, Run, Sample, Sink,
+    Slice, SliceId, Thread, ThreadId, Unrecorded,
 };
 use std::io;
 
@@ -128,13 +128,9 @@ impl Pass<'_> {
 }
 
 impl Sink for Pass<'_> {
-    fn wants_args(&self, kind: SliceKind) -> bool {
-        kind == SliceKind::MpiCall && self.tally.collectives.is_some()
-    }
-
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
+        let Some(kind) = Kind::of(slice) else { return Ok(()) };
         let timeline = &mut self.threads[slice.thread.index()];
         timeline.last_event = slice.begin;
         if !slice.on_lane {
@@ -148,7 +144,7 @@ impl Sink for Pass<'_> {
 
     #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
-        let Some(kind) = Kind::of(slice.kind) else { return Ok(()) };
+        let Some(kind) = Kind::of(slice) else { return Ok(()) };
         let (rows, timeline) = (&mut self.tally.rows, &mut self.threads[slice.thread.index()]);
         let duration = end - slice.begin;
         let open = if slice.on_lane {
@@ -161,7 +157,7 @@ impl Sink for Pass<'_> {
             rows[open.row].leave();
             if let Some(parent) = timeline.open.last_mut() {
                 parent.children += duration;
-                if slice.kind.is_gpu_call() {
+                if slice.is(Roles::GPU_API) {
                     let total = &mut rows[parent.row].in_gpu_calls;
                     *total = total.saturating_add(duration);
                 }
@@ -181,7 +177,7 @@ impl Sink for Pass<'_> {
             timeline.last_event = end;
         }
         match &mut self.tally.collectives {
-            Some(collectives) if slice.kind == SliceKind::MpiCall => {
+            Some(collectives) if slice.is(Roles::COLLECTIVE) => {
                 collectives.add(slice, duration, open.row, self.rank, &self.run.origin)
             }
             _ => Ok(()),

@@ -10,12 +10,15 @@ mod thinning;
 pub use thinning::{Census, Thinning};
 
 use crate::{
-    Ending, GpuWork, Name, Nanos, ProcessId, Recording, RecordingError, Run, Sink, Slice, SliceId,
-    SliceKind, ThreadId,
+    Description, Ending, EventType, EventTypeId, GpuWork, Name, Nanos, ProcessId, Recording,
+    RecordingError, Run, Sink, Slice, SliceId, ThreadId,
 };
 use occurrences::{Finder, Occurrences};
 use sieve::Sieve;
-use std::ops::{Range, RangeInclusive};
+use std::{
+    ops::{Range, RangeInclusive},
+    rc::Rc,
+};
 
 const ALWAYS: Range<Nanos> = 0..Nanos::MAX;
 
@@ -74,6 +77,7 @@ impl<'a> Excerpt<'a> {
         let mut run = self.recording.run().clone();
         run.end = self.span().end;
         run.totals.other_slices += self.notices.len() as u64;
+        run.slice_id_limit += self.notices.len() as u64;
         run.trust.warnings.extend(self.notices.iter().cloned());
         run
     }
@@ -111,16 +115,18 @@ impl<'a> Excerpt<'a> {
         let (run, span) = (self.recording.run(), self.span());
         let thread = run.threads.iter().position(|it| self.is_wanted[it.process.index()]);
         let Some(thread) = thread else { return Ok(()) };
+        let event_type = Rc::new(EventType::of_built_in(EventTypeId::NOTICE));
         for (notice, number) in self.notices.iter().zip(0..) {
+            let name = Name::new(FIRST_SERIAL + number, 0, format!("rocsys: {notice}").into());
             let slice = Slice {
-                id: SliceId(run.totals.slices() + number),
+                id: SliceId(run.slice_id_limit + number),
                 thread: ThreadId(thread as u32),
-                kind: SliceKind::Notice,
-                name: Name::new(FIRST_SERIAL + number, 0, format!("rocsys: {notice}").into()),
+                description: Description::new(&event_type, name, Vec::new()),
                 begin: span.start,
                 on_lane: true,
                 correlation: 0,
-                args: Vec::new(),
+                link: None,
+                results: None,
             };
             sink.begin(&slice)?;
             sink.end(&slice, span.end, Ending::Normal)?;

@@ -1,6 +1,6 @@
 //! Finds some occurrences of the ranges of one name.
 
-use crate::{Ending, Nanos, ProcessId, Run, Sink, Slice, SliceId, SliceKind};
+use crate::{Ending, Nanos, ProcessId, Roles, Run, Sink, Slice, SliceId};
 use std::{
     collections::BinaryHeap,
     io,
@@ -62,20 +62,10 @@ fn join(spans: impl IntoIterator<Item = Range<Nanos>>) -> Vec<Range<Nanos>> {
 }
 
 fn is_named(slice: &Slice, name: &str) -> bool {
-    let can_be_chosen =
-        slice.kind.is_range() || matches!(slice.kind, SliceKind::Function | SliceKind::Loop);
-    can_be_chosen && *slice.name == *name
+    slice.is(Roles::USER_CODE) && *slice.name == *name
 }
 
 impl Sink for Finder<'_> {
-    fn wants_args(&self, _: SliceKind) -> bool {
-        false
-    }
-
-    fn wants_gpu_work(&self) -> bool {
-        false
-    }
-
     fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
         if is_named(slice, self.name) {
             let seen = &mut self.processes[self.run.thread(slice.thread).process.index()];

@@ -4,7 +4,9 @@
 //! until something inside it stays.
 
 use super::{Excerpt, Thinning};
-use crate::{Ending, GpuWork, Name, Nanos, Reading, Sample, Sink, Slice, SliceId, SliceKind};
+use crate::{
+    Ending, GpuWork, Link, Name, Nanos, ProcessId, Reading, Roles, Sample, Sink, Slice, SliceId,
+};
 use std::{collections::BTreeSet, io, ops::Range};
 
 /// Work that arrives after this many later calls have stayed loses its flow.
@@ -23,7 +25,7 @@ pub(super) struct Sieve<'a, S: ?Sized> {
     sink: &'a mut S,
     stacks: Vec<Stack>,
     open_count: u64,
-    /// The latest GPU calls that thinning has let stay.
+    /// The latest slices with links, such as GPU calls, that thinning has let stay.
     kept_calls: BTreeSet<SliceId>,
 }
 
@@ -50,13 +52,26 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
         self.thinning.as_mut().is_none_or(|it| it.keeps_point())
     }
 
+    /// Whether the slice that `link` leads to has stayed, at the time that the link knows it by.
+    fn has_cause(&self, process: ProcessId, link: &Link) -> bool {
+        self.excerpt.has_point(process, link.begin)
+            && (self.thinning.is_none() || self.kept_calls.contains(&link.slice))
+    }
+
+    /// The slice as it is passed on: without its link, if that would lead nowhere.
+    fn copy(&self, slice: &Slice) -> Slice {
+        let mut copy = slice.clone();
+        copy.link.take_if(|link| !self.has_cause(self.excerpt.process_of(slice.thread), link));
+        copy
+    }
+
     /// Passes on the beginnings that are held back, up to that of the innermost `slice`.
     fn begin_held(&mut self, slice: &Slice) -> io::Result<()> {
         let earliest = self.bounds(slice).start;
         let Stack { open, begun } = &mut self.stacks[slice.thread.index()];
         for held in &mut open[*begun..] {
             held.begin = held.begin.max(earliest);
-            if self.thinning.is_some() && held.kind.is_gpu_call() {
+            if self.thinning.is_some() && held.is(Roles::STARTS_LINKS) {
                 self.kept_calls.insert(held.id);
                 if self.kept_calls.len() > MAX_REMEMBERED_CALLS {
                     self.kept_calls.pop_first();
@@ -77,7 +92,7 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
             return Ok(());
         }
         let bounds = self.bounds(slice);
-        let shown = Slice { begin: slice.begin.max(bounds.start), ..slice.clone() };
+        let shown = Slice { begin: slice.begin.max(bounds.start), ..self.copy(slice) };
         self.sink.begin(&shown)?;
         end_within(self.sink, &shown, slice.begin..end, bounds.end, ending)
     }
@@ -96,16 +111,13 @@ fn end_within(
 }
 
 impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
-    fn wants_args(&self, kind: SliceKind) -> bool {
-        self.sink.wants_args(kind)
-    }
-
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if slice.on_lane || self.excerpt.rejects(slice) {
             return Ok(());
         }
-        self.stacks[slice.thread.index()].open.push(slice.clone());
+        let held = self.copy(slice);
+        self.stacks[slice.thread.index()].open.push(held);
         self.open_count += 1;
         let is_sure_to_stay = self.thinning.is_none()
             && self.excerpt.has_point(self.excerpt.process_of(slice.thread), slice.begin);
@@ -131,7 +143,8 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
         let stack = &mut self.stacks[slice.thread.index()];
         let shown = stack.open.pop().filter(|_| is_kept);
         stack.begun = stack.begun.min(stack.open.len());
-        let Some(shown) = shown else { return Ok(()) };
+        let Some(mut shown) = shown else { return Ok(()) };
+        shown.results.clone_from(&slice.results);
         let limit = self.bounds(slice).end;
         end_within(self.sink, &shown, slice.begin..end, limit, ending)
     }
@@ -140,11 +153,7 @@ impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
         if !self.excerpt.has_work(work) || !self.keeps(&work.name, work.end - work.begin, false) {
             return Ok(());
         }
-        // A flow needs its call, at the time that the work knows it by.
-        let launch = work.launch.filter(|launch| {
-            self.excerpt.has_point(work.process, launch.begin)
-                && (self.thinning.is_none() || self.kept_calls.contains(&launch.call))
-        });
+        let launch = work.launch.filter(|launch| self.has_cause(work.process, launch));
         self.sink.gpu_work(&GpuWork { launch, ..work.clone() })
     }
 

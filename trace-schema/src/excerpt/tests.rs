@@ -38,7 +38,7 @@ fn record(steps: &[(u64, bool)]) -> (tempfile::NamedTempFile, Recording) {
         now += wait;
         match open.pop_if(|_| pops) {
             Some(slice) => recorder.end(thread, slice, now, Ending::Normal),
-            None => open.push(recorder.begin(thread, now, SliceKind::PushedRange, "step")),
+            None => open.push(recorder.begin(thread, now, EventTypeId::PUSHED_RANGE, "step")),
         }
     }
     recorder.finish(None).unwrap();
@@ -123,11 +123,11 @@ fn rare_names_stay_with_what_is_around_them_however_short() {
     let mut rare = Vec::new();
     for step in 0..20_000 {
         let now = 100 * step;
-        let outer = recorder.begin(thread, now, SliceKind::PushedRange, "op");
+        let outer = recorder.begin(thread, now, EventTypeId::PUSHED_RANGE, "op");
         // Every one of these names is used once, and none is rare for that.
-        recorder.instant(thread, now, SliceKind::Mark, format!("step {step}").as_str(), &[]);
+        recorder.instant(thread, now, EventTypeId::MARK, format!("step {step}").as_str());
         if step % 2000 == 1999 {
-            let inner = recorder.begin(thread, now + 2, SliceKind::PushedRange, "checkpoint");
+            let inner = recorder.begin(thread, now + 2, EventTypeId::PUSHED_RANGE, "checkpoint");
             recorder.end(thread, inner, now + 2, Ending::Normal);
             rare.extend([outer, inner]);
         }

@@ -2,7 +2,7 @@
 //! except for those whose names are rare.
 
 use super::{Excerpt, rarity::NameCounts};
-use crate::{Ending, GpuWork, Name, Nanos, Reading, Sample, Sink, Slice, SliceKind};
+use crate::{Ending, GpuWork, Name, Nanos, Reading, Sample, Sink, Slice};
 use std::io;
 
 /// Lengths are sorted into classes by this many of their leading bits, which is to within 1 %.
@@ -96,10 +96,6 @@ struct Counting<'a, 'recording> {
 }
 
 impl Sink for Counting<'_, '_> {
-    fn wants_args(&self, _: SliceKind) -> bool {
-        false
-    }
-
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         self.depths[slice.thread.index()] += u64::from(!slice.on_lane);

@@ -1,10 +1,10 @@
-//! The things that happen during a run.
+//! What happens during a run besides slices: GPU work, samples and readings.
 //!
 //! Types that hold text are generic over it: the collector passes what it has, and a replay
 //! gives interned [`Name`]s.
 
-use crate::{CounterId, Name, Nanos, ProcessId, ThreadId};
-use std::{fmt, rc::Rc};
+use crate::{CounterId, Extent, Link, Name, Nanos, ProcessId, ThreadId};
+use std::rc::Rc;
 
 /// Declares an enum whose numbers are stored in recordings, and so may never change.
 macro_rules! stored_enum {
@@ -26,57 +26,6 @@ macro_rules! stored_enum {
             }
         }
     };
-}
-
-stored_enum! {
-    /// What a slice on a thread stands for.
-    SliceKind {
-        /// The whole life of a process, on its main thread.
-        Root = 0,
-        Function = 1,
-        Loop = 2,
-        /// A range from a push to its pop.
-        PushedRange = 3,
-        /// A range from a start to its stop, which need not nest.
-        StartedRange = 4,
-        /// A point in time, given a length of 1 ns.
-        Mark = 5,
-        /// A call of the marker library itself.
-        MarkerCall = 6,
-        HipCall = 7,
-        CudaCall = 8,
-        MpiCall = 9,
-        /// A remark of the tracer's own, such as the place where events were dropped.
-        Notice = 10,
-        /// A call of ROCr, the layer under HIP, that queues work or allocates memory.
-        HsaCall = 11,
-    }
-}
-
-impl SliceKind {
-    /// The category under which rocprof-sys files such slices.
-    pub fn category(self) -> &'static str {
-        match self {
-            Self::Root | Self::Function | Self::Loop => "host",
-            Self::PushedRange | Self::StartedRange | Self::Mark | Self::MarkerCall => {
-                "rocm_marker_api"
-            }
-            Self::HipCall => "rocm_hip_api",
-            Self::HsaCall => "rocm_hsa_api",
-            Self::CudaCall => "cuda_api",
-            Self::MpiCall => "mpi",
-            Self::Notice => "rocsys",
-        }
-    }
-
-    pub(crate) fn is_range(self) -> bool {
-        matches!(self, Self::PushedRange | Self::StartedRange)
-    }
-
-    /// Whether it is a call of HIP, ROCr or CUDA.
-    pub fn is_gpu_call(self) -> bool {
-        matches!(self, Self::HipCall | Self::HsaCall | Self::CudaCall)
-    }
 }
 
 stored_enum! {
@@ -111,76 +60,6 @@ impl Ending {
     }
 }
 
-/// Numbers the slices of a recording in the order of their beginnings, from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SliceId(pub u64);
-
-/// A stretch of time on a thread.
-#[derive(Clone, Debug)]
-pub struct Slice {
-    pub id: SliceId,
-    pub thread: ThreadId,
-    pub kind: SliceKind,
-    pub name: Name,
-    pub begin: Nanos,
-    /// Whether it cannot nest among its thread's other slices, because it overlaps one or ends
-    /// on another thread. Such a slice is nobody's parent or child; all others nest strictly.
-    pub on_lane: bool,
-    /// Ties a GPU call to the work it caused, within its process; otherwise 0.
-    pub correlation: u64,
-    pub args: Vec<Arg>,
-}
-
-impl Slice {
-    /// The argument of this name, if it is an unsigned number or a pointer.
-    pub fn number(&self, name: &str) -> Option<u64> {
-        match self.args.iter().find(|arg| &*arg.name == name)?.value {
-            Value::Unsigned(number) | Value::Pointer(number) => Some(number),
-            _ => None,
-        }
-    }
-}
-
-/// A named argument of a call.
-#[derive(Clone, Debug)]
-pub struct Arg<Text = Name> {
-    pub name: Text,
-    pub value: Value<Text>,
-}
-
-/// The value of an argument.
-#[derive(Clone, Debug)]
-pub enum Value<Text = Name> {
-    Signed(i64),
-    Unsigned(u64),
-    Pointer(u64),
-    Extent(Extent),
-    Text(Text),
-}
-
-impl fmt::Display for Value {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Signed(number) => number.fmt(formatter),
-            Self::Unsigned(number) => number.fmt(formatter),
-            Self::Pointer(address) => write!(formatter, "{address:#x}"),
-            Self::Extent(extent) => extent.fmt(formatter),
-            Self::Text(text) => text.fmt(formatter),
-        }
-    }
-}
-
-/// A size in three dimensions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Extent(pub [u64; 3]);
-
-impl fmt::Display for Extent {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let [x, y, z] = self.0;
-        write!(formatter, "({x},{y},{z})")
-    }
-}
-
 /// A kernel, copy or fill, at its device times. These arrive late and in no order.
 #[derive(Clone, Debug)]
 pub struct GpuWork<Text = Name> {
@@ -195,10 +74,10 @@ pub struct GpuWork<Text = Name> {
     pub stream: u32,
     pub begin: Nanos,
     pub end: Nanos,
-    /// The [`Slice::correlation`] of the call that caused it; 0 if that is unknown.
+    /// The [`correlation`](crate::Slice::correlation) of the call that caused it; 0 if that is unknown.
     pub correlation: u64,
     /// That call, if it is in the recording. Its beginning was replayed before this.
-    pub launch: Option<Launch>,
+    pub launch: Option<Link>,
 }
 
 impl<Text> GpuWork<Text> {
@@ -268,16 +147,6 @@ impl Direction {
 
 /// The name of every fill.
 pub const FILL_NAME: &str = "MEMORY_FILL";
-
-/// The call that caused a piece of GPU work.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Launch {
-    pub thread: ThreadId,
-    pub call: SliceId,
-    pub begin: Nanos,
-    /// Counts from 0 the pieces of work recorded for that call; a graph launch has many.
-    pub ordinal: u32,
-}
 
 /// A thread's call stack at one moment. Samples are only roughly in order with slices.
 #[derive(Clone, Debug)]

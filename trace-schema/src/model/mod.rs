@@ -1,9 +1,11 @@
 //! What a run consists of, independent of how it was captured or will be shown.
 
 pub(crate) mod event;
+pub(crate) mod event_type;
 pub(crate) mod name;
 pub(crate) mod run;
 pub(crate) mod sink;
+pub(crate) mod slice;
 pub(crate) mod trust;
 
 /// Nanoseconds on the recording host's `CLOCK_BOOTTIME`, or a duration.

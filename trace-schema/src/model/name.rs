@@ -18,9 +18,30 @@ impl Name {
     }
 
     /// Counts from 1 within one replay. Equal numbers mean equal text, but not the reverse:
-    /// a run with very many names forgets old ones, so that memory stays bounded.
+    /// each segment of a recording has names of its own, so that memory stays bounded.
     pub fn serial(&self) -> u64 {
         self.0.serial
+    }
+}
+
+/// Makes the names of one replay.
+#[derive(Default)]
+pub(crate) struct Names {
+    count: u64,
+    next_slot: usize,
+}
+
+impl Names {
+    /// Bytes that are not UTF-8 become replacement characters.
+    pub(crate) fn add(&mut self, text: &[u8]) -> Name {
+        self.count += 1;
+        self.next_slot += 1;
+        Name::new(self.count, self.next_slot - 1, String::from_utf8_lossy(text).into())
+    }
+
+    /// Lets later names take the places of those so far in every [`NameCache`].
+    pub(crate) fn forget(&mut self) {
+        self.next_slot = 0;
     }
 }
 

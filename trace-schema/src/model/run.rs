@@ -20,8 +20,10 @@ pub struct Run {
     pub trust: Trust,
     /// In no order.
     pub unrecorded: Vec<Unrecorded>,
-    /// How many pieces of GPU work a call caused, where that is more than one.
-    pub fan_out: HashMap<SliceId, u32>,
+    /// How many links lead to a slice, where that is more than one.
+    pub link_counts: HashMap<SliceId, u32>,
+    /// Above every [`SliceId`]. It is the number of slices, unless some are missing.
+    pub slice_id_limit: u64,
 }
 
 impl Run {
@@ -35,6 +37,18 @@ impl Run {
 
     pub fn counter(&self, id: CounterId) -> &Counter {
         &self.counters[id.index()]
+    }
+
+    /// Moves every time, to put the run on another host's clock.
+    pub(crate) fn shift(&mut self, nanoseconds: i64) {
+        let Self { origin, end, processes, threads, unrecorded, .. } = self;
+        let processes = processes.iter_mut().map(|process| (&mut process.start, &mut process.end));
+        let threads = threads.iter_mut().map(|thread| (&mut thread.start, &mut thread.end));
+        let lives = processes.chain(threads).flat_map(|(start, end)| end.iter_mut().chain([start]));
+        let gaps = unrecorded.iter_mut().flat_map(|time| [&mut time.begin, &mut time.end]);
+        for time in lives.chain(gaps).chain([&mut origin.start, end]) {
+            *time = time.saturating_add_signed(nanoseconds);
+        }
     }
 
     /// The MPI rank of a process, or else that of the run.
@@ -74,8 +88,11 @@ pub struct Unrecorded {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Origin {
-    /// The version of rocsys that recorded it.
+    /// The program that recorded it, such as [`PRODUCER`](Self::PRODUCER), and its version.
+    pub producer: String,
     pub version: String,
+    /// What its times count, such as [`CLOCK`](Self::CLOCK).
+    pub clock: String,
     pub command: Vec<String>,
     pub host: Host,
     pub start: Nanos,
@@ -90,6 +107,8 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub const PRODUCER: &str = "rocsys";
+    pub const CLOCK: &str = "CLOCK_BOOTTIME";
     /// More ranks than any job has; a larger count is a mistake in the environment.
     pub const MAX_RANKS: u32 = 1 << 24;
 

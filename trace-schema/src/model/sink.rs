@@ -1,24 +1,14 @@
 //! The receiving end of a replay.
 
-use crate::{Ending, GpuWork, Nanos, Reading, Sample, Slice, SliceKind};
+use crate::{Ending, GpuWork, Nanos, Reading, Sample, Slice};
 use std::io;
 
 /// Receives the events of a recording. An error stops the replay.
 ///
 /// Every slice that begins also ends, no earlier. On one thread, slices that are not
-/// [`on_lane`](Slice::on_lane) nest, and their times never go back. Threads are interleaved in
+/// [`on_lane`](Slice::on_lane) nest, and their times never go back. Threads and processes come in
 /// runs, in no exact order of time. Every id is valid in the recording's [`Run`](crate::Run).
 pub trait Sink {
-    /// If not, slices of this kind come with no arguments, which makes a replay much faster.
-    fn wants_args(&self, _kind: SliceKind) -> bool {
-        true
-    }
-
-    /// If not, GPU work is passed over.
-    fn wants_gpu_work(&self) -> bool {
-        true
-    }
-
     fn begin(&mut self, _slice: &Slice) -> io::Result<()> {
         Ok(())
     }

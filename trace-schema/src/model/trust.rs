@@ -28,6 +28,13 @@ pub struct Trust {
 }
 
 impl Trust {
+    pub(crate) fn add(&mut self, incident: Incident, count: u64) {
+        if count > 0 {
+            let total = self.incidents.entry(incident).or_default();
+            *total = total.saturating_add(count);
+        }
+    }
+
     pub fn count(&self, incident: Incident) -> u64 {
         self.incidents.get(&incident).copied().unwrap_or(0)
     }
@@ -95,6 +102,8 @@ pub enum Incident {
     GpuRecordsDropped,
     SamplesLost,
     RingsDamaged,
+    SegmentsMissing,
+    UnknownEntries,
     RangesUnfinished,
     StrayPops,
     UnknownStops,
@@ -111,7 +120,9 @@ impl Incident {
             | Self::GpuRecordsMissing
             | Self::GpuRecordsDropped
             | Self::SamplesLost
-            | Self::RingsDamaged => true,
+            | Self::RingsDamaged
+            | Self::SegmentsMissing
+            | Self::UnknownEntries => true,
             Self::RangesUnfinished
             | Self::StrayPops
             | Self::UnknownStops
@@ -128,6 +139,8 @@ impl Incident {
             Self::GpuRecordsDropped => ("GPU record", "dropped by the GPU runtime"),
             Self::SamplesLost => ("sample", "lost"),
             Self::RingsDamaged => ("damaged buffer", "skipped: the program wrote over them"),
+            Self::SegmentsMissing => ("segment", "of the recording missing or damaged in the file"),
+            Self::UnknownEntries => ("record", "skipped: only a newer rocsys can read them"),
             Self::RangesUnfinished => ("unfinished range", "ended with their thread or the run"),
             Self::StrayPops => ("stray pop", "ignored: no range was open"),
             Self::UnknownStops => ("unknown stop", "ignored: no open range had that id"),

@@ -32,6 +32,7 @@ mod field {
     pub(super) const KEY_IID: u64 = 1;
     pub(super) const UINT_VALUE: u64 = 3;
     pub(super) const INT_VALUE: u64 = 4;
+    pub(super) const DOUBLE_VALUE: u64 = 5;
     pub(super) const STRING_VALUE: u64 = 6;
     pub(super) const POINTER_VALUE: u64 = 7;
     pub(super) const KEY: u64 = 10;
@@ -57,7 +58,7 @@ pub(super) struct Sequence {
     pub id: u32,
     /// For a thread, the time from which the next one counts. Others have absolute times.
     pub clock: Option<Nanos>,
-    categories: Vec<&'static str>,
+    categories: Vec<String>,
     fixed_keys: u64,
     /// The serials of event names, and the complements of those of argument names.
     pub names: HashSet<u64>,
@@ -78,7 +79,7 @@ impl Sequence {
     pub(super) fn begin_tail(
         &mut self,
         out: &mut Vec<u8>,
-        category: &'static str,
+        category: &str,
         name: &Name,
     ) -> Option<Tail> {
         let category = self.category(out, category);
@@ -125,7 +126,7 @@ impl Sequence {
         &mut self,
         out: &mut Vec<u8>,
         time: Nanos,
-        category: &'static str,
+        category: &str,
         name: &Name,
         extras: &Extras<'_>,
     ) {
@@ -216,11 +217,10 @@ impl Sequence {
     }
 
     #[inline]
-    fn category(&mut self, out: &mut Vec<u8>, category: &'static str) -> u64 {
-        // The same text at another address merely gets a second id.
-        let known = self.categories.iter().position(|&known| std::ptr::eq(known, category));
+    fn category(&mut self, out: &mut Vec<u8>, category: &str) -> u64 {
+        let known = self.categories.iter().position(|known| known == category);
         known.unwrap_or_else(|| {
-            self.categories.push(category);
+            self.categories.push(category.to_owned());
             self.intern(
                 out,
                 |data| &mut data.event_categories,
@@ -290,7 +290,10 @@ fn annotate(out: &mut Vec<u8>, annotations: &[Annotation<'_>]) {
                 Value::Signed(value) => number(out, field::INT_VALUE, value as u64),
                 Value::Unsigned(value) => number(out, field::UINT_VALUE, value),
                 Value::Pointer(address) => number(out, field::POINTER_VALUE, address),
-                Value::Extent(extent) => text(out, field::STRING_VALUE, &extent.to_string()),
+                Value::Float(value) => fixed(out, field::DOUBLE_VALUE, value.to_bits()),
+                Value::Extent(_) | Value::List(_) => {
+                    text(out, field::STRING_VALUE, &value.to_string())
+                }
                 Value::Text(value) => text(out, field::STRING_VALUE, value),
             }
         });

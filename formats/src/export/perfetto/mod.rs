@@ -12,8 +12,8 @@ use events::{Extras, Sequence, Tail};
 use foldhash::HashMap;
 use proto::*;
 use rocsys_trace_schema::{
-    Ending, GpuWork, NameCache, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId,
-    SliceKind, ThreadId,
+    Ending, EventType, GpuWork, Link, NameCache, Nanos, ProcessId, Reading, Roles, Run, Sample,
+    Sink, Slice, SliceId, ThreadId,
 };
 use samples::Stacks;
 use std::{
@@ -51,14 +51,14 @@ impl<W: Write> PerfettoWriter<W> {
             let clock_snapshot = Some(ClockSnapshot { clocks });
             self.put(shared.id, TracePacket { clock_snapshot, ..TracePacket::default() });
         }
-        // A call that caused several pieces of work has a flow for each, after those of the others.
+        // A slice to which several links lead has a flow for each, after those of the others.
         let first_flow = self.next_flow;
-        self.next_flow += run.totals.slices();
+        self.next_flow += run.slice_id_limit;
         let mut wide_flows = HashMap::default();
-        let mut fan_out: Vec<_> = run.fan_out.iter().collect();
-        fan_out.sort_unstable();
-        for (&call, &count) in fan_out {
-            let count = u64::from(count).min(run.totals.gpu_work());
+        let mut link_counts: Vec<_> = run.link_counts.iter().collect();
+        link_counts.sort_unstable();
+        for (&call, &count) in link_counts {
+            let count = u64::from(count).min(run.totals.gpu_work() + run.totals.slices());
             wide_flows.insert(call, self.next_flow..self.next_flow + count);
             self.next_flow += count;
         }
@@ -139,7 +139,7 @@ struct RunSink<'a, W> {
     wide_flows: HashMap<SliceId, Range<u64>>,
     remembered_names: usize,
     /// The latest plain beginning of each name.
-    begin_tails: NameCache<(ThreadId, SliceKind, Tail)>,
+    begin_tails: NameCache<(ThreadId, Tail)>,
 }
 
 impl<W: Write> RunSink<'_, W> {
@@ -206,7 +206,7 @@ impl<W: Write> RunSink<'_, W> {
             annotations: &trust_annotations(self.run, &remarks),
             ..Extras::default()
         };
-        let (out, category) = (&mut self.writer.stream.block, SliceKind::Notice.category());
+        let (out, category) = (&mut self.writer.stream.block, EventType::TRACER_CATEGORY);
         self.shared.instant(out, self.run.end, category, TRUST_SLICE, &extras);
     }
 
@@ -225,14 +225,16 @@ impl<W: Write> RunSink<'_, W> {
         self.wide_flows.get(&call).cloned().unwrap_or(own..own + 1)
     }
 
+    /// The flow that ends at `time`. It cannot run backwards, as an error of a GPU's clock may ask.
+    fn flow_to(&self, link: Option<&Link>, time: Nanos) -> Option<u64> {
+        let link = link.filter(|link| link.begin <= time)?;
+        self.flows_of(link.slice).nth(link.ordinal as usize)
+    }
+
     /// The flows that begin at a slice. One that finds no work is not drawn.
     #[inline]
     fn flows_from(&self, slice: &Slice) -> Range<u64> {
-        if slice.correlation != 0 && may_cause_work(&slice.name) {
-            self.flows_of(slice.id)
-        } else {
-            0..0
-        }
+        if slice.is(Roles::STARTS_LINKS) { self.flows_of(slice.id) } else { 0..0 }
     }
 
     #[inline(always)]
@@ -248,15 +250,15 @@ impl<W: Write> RunSink<'_, W> {
         !slice.on_lane && !self.annotator.annotates(slice)
     }
 
-    /// For a plain slice, so that the next of its thread, kind and name is a copy.
+    /// For a plain slice, so that the next of its thread and name is a copy.
     #[inline(never)]
     fn begin_and_keep_tails(&mut self, slice: &Slice) -> io::Result<()> {
         self.begin_any(slice)?;
         let (sequence, out) = self.sequence(slice.thread, slice.begin);
-        let begin_tail = sequence.begin_tail(out, slice.kind.category(), &slice.name);
+        let begin_tail = sequence.begin_tail(out, slice.category(), &slice.name);
         self.threads[slice.thread.index()].end_tail = sequence.end_tail(out);
         if let Some(tail) = begin_tail {
-            self.begin_tails.insert(&slice.name, (slice.thread, slice.kind, tail));
+            self.begin_tails.insert(&slice.name, (slice.thread, tail));
         }
         Ok(())
     }
@@ -271,14 +273,16 @@ impl<W: Write> RunSink<'_, W> {
         } else {
             Vec::new()
         };
+        let ended_flow = self.flow_to(slice.link.as_deref(), slice.begin);
         let extras = Extras {
+            track: 0,
             flows: self.flows_from(slice),
+            ended_flow,
             annotations: &annotations,
-            ..Extras::default()
         };
         let (sequence, out) = self.sequence(slice.thread, slice.begin);
         let known = sequence.names.len();
-        sequence.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        sequence.begin(out, slice.begin, slice.category(), &slice.name, &extras);
         let added = sequence.names.len() - known;
         self.after_names(added)
     }
@@ -294,9 +298,10 @@ impl<W: Write> RunSink<'_, W> {
         }
         let track = self.tracks.for_overlap(slice, end);
         let (track, annotations) = (self.uuid(track), &self.annotator.at_begin(slice));
-        let extras = Extras { track, flows: self.flows_from(slice), ended_flow: None, annotations };
+        let ended_flow = self.flow_to(slice.link.as_deref(), slice.begin);
+        let extras = Extras { track, flows: self.flows_from(slice), ended_flow, annotations };
         let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
-        self.shared.begin(out, slice.begin, slice.kind.category(), &slice.name, &extras);
+        self.shared.begin(out, slice.begin, slice.category(), &slice.name, &extras);
         self.shared.end(out, end, track, &at_end);
         self.after_names(self.shared.names.len() - known)
     }
@@ -313,21 +318,14 @@ impl<W: Write> RunSink<'_, W> {
     }
 }
 
-/// Spares the most frequent calls that never do the ten bytes of a flow.
-fn may_cause_work(call: &str) -> bool {
-    !["GetDevice", "SetDevice", "GetLastError", "PeekAtLastError"]
-        .iter()
-        .any(|it| call.ends_with(it))
-}
-
 impl<W: Write> Sink for RunSink<'_, W> {
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if slice.correlation != 0 || !self.is_plain(slice) {
+        if slice.is(Roles::STARTS_LINKS) || slice.link.is_some() || !self.is_plain(slice) {
             return self.begin_any(slice);
         }
-        if let Some((thread, kind, tail)) = self.begin_tails.get(&slice.name)
-            && (thread, kind) == (slice.thread, slice.kind)
+        if let Some((thread, tail)) = self.begin_tails.get(&slice.name)
+            && thread == slice.thread
             && let Some(sequence) = &mut self.threads[thread.index()].sequence
             && sequence.try_plain(&mut self.writer.stream.block, slice.begin, &tail)
         {
@@ -352,9 +350,7 @@ impl<W: Write> Sink for RunSink<'_, W> {
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
         let (track, category) = self.tracks.for_work(work);
         let (track, annotations) = (self.uuid(track), &self.annotator.of_work(work));
-        // A flow cannot run backwards, which an error of the device's clock would ask of it.
-        let launch = work.launch.filter(|launch| launch.begin <= work.begin);
-        let ended_flow = launch.and_then(|it| self.flows_of(it.call).nth(it.ordinal as usize));
+        let ended_flow = self.flow_to(work.launch.as_ref(), work.begin);
         let extras = Extras { track, flows: 0..0, ended_flow, annotations };
         let (known, out) = (self.shared.names.len(), &mut self.writer.stream.block);
         self.shared.begin(out, work.begin, category, &work.name, &extras);

@@ -8,8 +8,8 @@ use super::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, GpuWork, Name, NameCache, Nanos, Reading, RecentCalls, Run, Sample, Sink, Slice,
-    SliceId, SliceKind, Value,
+    Ending, GpuWork, Name, NameCache, Nanos, Reading, RecentCalls, Roles, Run, Sample, Sink, Slice,
+    SliceId, Value,
 };
 use serde_json::json;
 use std::{fmt::Write, io};
@@ -27,21 +27,21 @@ pub(super) struct RocpdSink<'a> {
     open: Vec<Vec<u64>>,
     first_stack_id: u64,
     names: NameCache<Id>,
-    categories: HashMap<&'a str, Id>,
+    categories: HashMap<String, Id>,
     value_text: String,
 }
 
 /// A row of `rocpd_event`.
-pub(super) struct Event<'a, 'json> {
+pub(super) struct Event<'a> {
     pub category: &'a str,
     pub stack_id: u64,
     pub parent_stack_id: u64,
-    pub call_stack: &'json str,
-    pub line_info: &'json str,
-    pub extra: &'json str,
+    pub call_stack: &'a str,
+    pub line_info: &'a str,
+    pub extra: &'a str,
 }
 
-impl<'a> Event<'a, '_> {
+impl<'a> Event<'a> {
     pub(super) fn new(category: &'a str, stack_id: u64, parent_stack_id: u64) -> Self {
         Self { category, stack_id, parent_stack_id, call_stack: "{}", line_info: "{}", extra: "{}" }
     }
@@ -58,7 +58,7 @@ pub(super) fn region_extra(name: &str, mut facts: serde_json::Value) -> String {
 impl<'a> RocpdSink<'a> {
     pub(super) fn new(writer: &'a mut RocpdWriter, run: &'a Run) -> io::Result<Self> {
         let first_stack_id = writer.last_stack_id + 1;
-        writer.last_stack_id = writer.last_stack_id.saturating_add(run.totals.slices());
+        writer.last_stack_id = writer.last_stack_id.saturating_add(run.slice_id_limit);
         let mut sink = Self {
             places: Places::write(writer, run)?,
             writer,
@@ -90,12 +90,12 @@ impl<'a> RocpdSink<'a> {
         Ok(id)
     }
 
-    pub(super) fn add_event(&mut self, event: Event<'a, '_>) -> io::Result<Id> {
+    pub(super) fn add_event(&mut self, event: Event<'_>) -> io::Result<Id> {
         let Event { category, stack_id, parent_stack_id, call_stack, line_info, extra } = event;
         let store = &mut self.writer.store;
         let category = match self.categories.get(category) {
             Some(&id) => id,
-            None => *self.categories.entry(category).or_insert(store.string(category)?),
+            None => *self.categories.entry(category.to_owned()).or_insert(store.string(category)?),
         };
         let row = row![category, stack_id, parent_stack_id, 0u32, call_stack, line_info, extra];
         store.add(Table::Event, row)
@@ -103,19 +103,22 @@ impl<'a> RocpdSink<'a> {
 
     fn add_args(&mut self, slice: &Slice, event: Id) -> io::Result<()> {
         const TEXT: &str = "const char*";
-        let has_message = matches!(slice.kind, SliceKind::Mark | SliceKind::StartedRange);
+        let has_message = slice.roles.intersects(Roles::INSTANT | Roles::OVERLAPS);
         if has_message {
             self.writer
                 .store
                 .add(Table::Arg, row![event, 0u32, TEXT, "message", &*slice.name, "{}"])?;
         }
-        for (arg, position) in slice.args.iter().zip(u32::from(has_message)..) {
+        for (arg, position) in
+            slice.args.iter().chain(slice.results()).zip(u32::from(has_message)..)
+        {
             let kind = match arg.value {
                 Value::Signed(_) => "int64_t",
                 Value::Unsigned(_) => "uint64_t",
                 Value::Pointer(_) => "void*",
                 Value::Extent(_) => "dim3",
-                Value::Text(_) => TEXT,
+                Value::Float(_) => "double",
+                Value::Text(_) | Value::List(_) => TEXT,
             };
             let extra = match &*arg.name {
                 "stream" | "hStream" => &format!(r#"{{"stream_id":{}}}"#, self.stream_of(slice)?),
@@ -152,14 +155,14 @@ impl Sink for RocpdSink<'_> {
             ending.remark().map(|remark| region_extra(&slice.name, json!({"ending": remark})));
         let event = self.add_event(Event {
             extra: remark.as_deref().unwrap_or("{}"),
-            ..Event::new(slice.kind.category(), self.stack_id(slice.id), parent)
+            ..Event::new(slice.category(), self.stack_id(slice.id), parent)
         })?;
         let name = self.name(&slice.name)?;
         let Place { node, process, thread } = self.places.thread(slice.thread);
         let row = row![node, process, thread, slice.begin, end, name, event];
         self.writer.store.add(Table::Region, row)?;
         self.add_args(slice, event)?;
-        if slice.kind.is_gpu_call() && ending == Ending::Normal {
+        if slice.roles.intersects(Roles::ALLOCATES | Roles::FREES) && ending == Ending::Normal {
             self.add_allocation(slice, end, parent)?;
         }
         Ok(())

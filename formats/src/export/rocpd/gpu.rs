@@ -8,7 +8,9 @@ use super::{
     store::{Id, Table, row},
 };
 use foldhash::HashMap;
-use rocsys_trace_schema::{GpuWork, KernelResources, KernelShape, Name, Nanos, Operation, Slice};
+use rocsys_trace_schema::{
+    GpuWork, KernelResources, KernelShape, Name, Nanos, Operation, Roles, Slice,
+};
 use serde_json::json;
 use std::io;
 
@@ -51,8 +53,8 @@ impl RocpdSink<'_> {
     fn add_common(&mut self, work: &GpuWork, category: &'static str) -> io::Result<Common> {
         let (place, stack_id, parent) = match work.launch {
             Some(launch) => {
-                let parent = self.call_parents.get(launch.call).unwrap_or(0);
-                (self.places.thread(launch.thread), self.stack_id(launch.call), parent)
+                let parent = self.call_parents.get(launch.slice).unwrap_or(0);
+                (self.places.thread(launch.thread), self.stack_id(launch.slice), parent)
             }
             None => (self.places.main_thread(&mut self.writer.store, work.process)?, 0, 0),
         };
@@ -155,17 +157,16 @@ impl RocpdSink<'_> {
         end: Nanos,
         parent: u64,
     ) -> io::Result<()> {
-        let has_word = |words: &[&str]| words.iter().any(|word| call.name.contains(word));
         let address = call.number("address");
         let freed = address.or_else(|| call.number("ptr")).or_else(|| call.number("dev_ptr"));
         let (kind, address, size) = match (call.number("size"), freed) {
-            (_, Some(1..)) if has_word(&["Free", "free"]) => ("FREE", freed, 0),
-            (Some(size), _) if has_word(&["Alloc", "alloc"]) => ("ALLOC", address, size),
+            (_, Some(1..)) if call.is(Roles::FREES) => ("FREE", freed, 0),
+            (Some(size), _) if call.is(Roles::ALLOCATES) => ("ALLOC", address, size),
             _ => return Ok(()),
         };
         let (owner, store) = (self.run.thread(call.thread).process, &mut self.writer.store);
         let agent = match (call.number("device"), &self.run.process(owner).devices[..]) {
-            _ if call.name.contains("Host") => Some(None),
+            _ if call.is(Roles::HOST_MEMORY) => Some(None),
             (Some(device), _) => Some(Some(device.min(UNKNOWN_GPU.into()) as u32)),
             (None, [only]) => Some(Some(only.index)),
             (None, _) => (kind == "ALLOC").then_some(Some(UNKNOWN_GPU)),

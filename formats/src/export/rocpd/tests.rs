@@ -67,20 +67,32 @@ fn work<'a>(name: &'a str, operation: Operation<&'a str>, span: [Nanos; 2]) -> G
     GpuWork { process, name, operation, device, queue, stream, begin, end, correlation, launch }
 }
 
-fn call(recorder: &mut Recorder, time: Nanos, name: &str, args: &[Arg<&str>]) -> Launch {
+fn call(recorder: &mut Recorder, time: Nanos, name: &str, args: &[(&str, Value<&str>)]) -> Link {
     let thread = ThreadId(0);
-    let call = recorder.begin_with_args(thread, time, SliceKind::HipCall, name, time, args);
+    let roles = match name {
+        "cudaHostAlloc" => Roles::ALLOCATES | Roles::HOST_MEMORY,
+        "hipMalloc" | "cudaMalloc" | "cuMemAlloc" => Roles::ALLOCATES,
+        "hipFree" | "cudaFree" => Roles::FREES,
+        _ => Roles::STARTS_LINKS,
+    };
+    let event_type = recorder.declare(EventType {
+        begin_fields: args.iter().map(|arg| Field::new(arg.0, arg.1.value_type())).collect(),
+        ..EventType::of_call(name, "hip_call", "rocm_hip_api", Roles::GPU_API | roles)
+    });
+    let args = &Vec::from_iter(args.iter().map(|arg| Some(arg.1.clone())));
+    let details = Details { correlation: time, args, ..Details::default() };
+    let call = recorder.begin_with(thread, time, event_type, details);
     recorder.end(thread, call, time + 5, Ending::Normal);
-    Launch { thread, call, begin: time, ordinal: 0 }
+    Link { thread, slice: call, begin: time, ordinal: 0 }
 }
 
 fn gpu_program(recorder: &mut Recorder, thread: ThreadId) {
-    let step = recorder.begin(thread, 10, SliceKind::PushedRange, "step");
-    let pointer = Arg { name: "ptr", value: Value::Pointer(0x1000) };
-    let size = Arg { name: "size", value: Value::Unsigned(64) };
+    let step = recorder.begin(thread, 10, EventTypeId::PUSHED_RANGE, "step");
+    let pointer = ("ptr", Value::Pointer(0x1000));
+    let size = ("size", Value::Unsigned(64));
     call(recorder, 20, "hipMalloc", &[pointer.clone(), size]);
-    let stream = Arg { name: "stream", value: Value::Pointer(0xa0) };
-    let stream_id = Arg { name: "stream_id", value: Value::Unsigned(1) };
+    let stream = ("stream", Value::Pointer(0xa0));
+    let stream_id = ("stream_id", Value::Unsigned(1));
     let launch = Some(call(recorder, 30, "hipLaunchKernel", &[stream, stream_id]));
     call(recorder, 40, "hipFree", &[pointer]);
     recorder.end(thread, step, 50, Ending::Unfinished);
@@ -137,9 +149,9 @@ fn gpu_work_reaches_every_view_and_names_its_call() {
 fn cuda_allocations_have_rows_although_their_calls_name_no_pointer() {
     let recording = record("a", |recorder, _| {
         for (time, name) in [(10, "cudaMalloc"), (20, "cudaHostAlloc"), (30, "cuMemAlloc")] {
-            call(recorder, time, name, &[Arg { name: "size", value: Value::Unsigned(time) }]);
+            call(recorder, time, name, &[("size", Value::Unsigned(time))]);
         }
-        call(recorder, 40, "cudaFree", &[Arg { name: "ptr", value: Value::Pointer(0) }]);
+        call(recorder, 40, "cudaFree", &[("ptr", Value::Pointer(0))]);
     });
     assert_eq!(
         Database::of(&[recording]).rows("SELECT type, size, agent_type FROM memory_allocations"),
@@ -178,11 +190,11 @@ fn runs_with_equal_pids_and_machine_ids_stay_apart() {
 #[test]
 fn a_name_keeps_its_text_and_its_row_after_the_recording_forgets_it() {
     let recording = record("a", |recorder, thread| {
-        recorder.instant(thread, 1, SliceKind::Mark, HOSTILE, &[]);
+        recorder.instant(thread, 1, EventTypeId::MARK, HOSTILE);
         for n in 0..160_000 {
-            recorder.instant(thread, 1, SliceKind::Function, n.to_string().as_str(), &[]);
+            recorder.instant(thread, 1, EventTypeId::FUNCTION, n.to_string().as_str());
         }
-        recorder.instant(thread, 1, SliceKind::Mark, HOSTILE, &[]);
+        recorder.instant(thread, 1, EventTypeId::MARK, HOSTILE);
     });
     let database = Database::of(&[recording]);
     assert_eq!(
@@ -247,7 +259,7 @@ fn kernels_are_numbered_in_the_order_of_their_launches_and_keep_one_id() {
         for (launch, operation, begin) in [
             (None, kernel("_Z1kv", 64), 400),
             (Some(graph), kernel("_Z1kv", 8), 200),
-            (Some(Launch { ordinal: 1, ..graph }), kernel("_Z1kv", 8), 100),
+            (Some(Link { ordinal: 1, ..graph }), kernel("_Z1kv", 8), 100),
             (Some(plain), kernel("k()", 8), 300),
         ] {
             recorder.gpu_work(&GpuWork { launch, ..work("k()", operation, [begin, begin + 1]) });
@@ -270,7 +282,7 @@ fn every_allocation_has_an_agent_among_several_gpus() {
         let process = Process { pid: 70, devices: vec![gpu(0), gpu(1)], ..Process::default() };
         recorder.update_process(ProcessId(0), &process);
         let args = [("size", 64), ("address", 4096), ("device", 1)];
-        let args = args.map(|(name, value)| Arg { name, value: Value::Unsigned(value) });
+        let args = args.map(|(name, value)| (name, Value::Unsigned(value)));
         call(recorder, 10, "hipMalloc", &args);
         call(recorder, 20, "hipMalloc", &args[..1]);
     });

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, GpuWork, Incident, Name, NameCache, Nanos, Operation, Run, Slice, SliceKind, Value,
+    Arg, Ending, GpuWork, Incident, Name, NameCache, Nanos, Operation, Roles, Run, Slice, Value,
 };
 
 /// Times as annotations repeat what a slice already says, at several times its size. Markers get
@@ -56,6 +56,10 @@ fn number<'a>(key: Fixed, value: impl Into<u64>) -> Annotation<'a> {
     fixed(key, Value::Unsigned(value.into()))
 }
 
+fn argument(arg: &Arg) -> Annotation<'_> {
+    (Key::Argument(&arg.name), arg.value.borrowed())
+}
+
 pub(crate) struct Annotator<'run> {
     run: &'run Run,
     is_on: bool,
@@ -83,13 +87,11 @@ impl<'run> Annotator<'run> {
     /// Whether a slice with a normal end has annotations.
     #[inline]
     pub(crate) fn annotates(&self, slice: &Slice) -> bool {
-        match slice.kind {
-            SliceKind::PushedRange | SliceKind::StartedRange | SliceKind::Mark => {
-                self.annotates_markers
-            }
-            SliceKind::Root | SliceKind::Function | SliceKind::Loop | SliceKind::Notice => false,
-            _ => self.is_on,
+        if slice.is(Roles::MARKER) && !slice.is(Roles::API_CALL) {
+            return self.annotates_markers;
         }
+        let has_fields = || !(slice.args.is_empty() && slice.event_type.end_fields.is_empty());
+        self.is_on && (slice.is(Roles::API_CALL) || has_fields())
     }
 
     pub(crate) fn at_begin<'a>(&self, slice: &'a Slice) -> Vec<Annotation<'a>> {
@@ -98,28 +100,23 @@ impl<'run> Annotator<'run> {
         }
         let correlation =
             (slice.correlation != 0).then(|| number(Fixed::corr_id, slice.correlation));
-        let args = slice.args.iter().map(|arg| {
-            let value = match &arg.value {
-                Value::Text(text) => Value::Text(&**text),
-                &Value::Signed(number) => Value::Signed(number),
-                &Value::Unsigned(number) => Value::Unsigned(number),
-                &Value::Pointer(address) => Value::Pointer(address),
-                &Value::Extent(extent) => Value::Extent(extent),
-            };
-            (Key::Argument(&arg.name), value)
-        });
+        let args = slice.args.iter().map(argument);
         [number(Fixed::begin_ns, slice.begin)].into_iter().chain(correlation).chain(args).collect()
     }
 
-    pub(crate) fn at_end(
+    pub(crate) fn at_end<'a>(
         &self,
-        slice: &Slice,
+        slice: &'a Slice,
         end: Nanos,
         ending: Ending,
-    ) -> Vec<Annotation<'static>> {
+    ) -> Vec<Annotation<'a>> {
         let time = self.annotates(slice).then(|| number(Fixed::end_ns, end));
-        let remark = ending.remark().filter(|_| slice.kind != SliceKind::Notice);
-        time.into_iter().chain(remark.map(|it| (Key::Rare(it), Value::Unsigned(1)))).collect()
+        let remark = ending.remark().filter(|_| !slice.is(Roles::NOTICE));
+        let results = slice.results().iter().filter(|_| self.annotates(slice)).map(argument);
+        time.into_iter()
+            .chain(results)
+            .chain(remark.map(|it| (Key::Rare(it), Value::Unsigned(1))))
+            .collect()
     }
 
     pub(crate) fn of_work(&mut self, work: &GpuWork) -> Vec<Annotation<'static>> {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Device, GpuWork, Nanos, Operation, ProcessId, Run, Slice, SliceKind, ThreadId,
+    Device, GpuWork, Nanos, Operation, ProcessId, Roles, Run, Slice, ThreadId,
 };
 use std::collections::BTreeSet;
 
@@ -41,9 +41,10 @@ impl<'run> Tracks<'run> {
 
     pub(crate) fn for_overlap(&mut self, slice: &Slice, end: Nanos) -> Track {
         let process = self.run.thread(slice.thread).process;
-        let subject = match slice.kind {
-            SliceKind::Notice => Subject::Notices,
-            _ => Subject::Overlaps(slice.thread),
+        let subject = if slice.is(Roles::NOTICE) {
+            Subject::Notices
+        } else {
+            Subject::Overlaps(slice.thread)
         };
         self.place(process, subject, slice.begin, end)
     }

@@ -1,7 +1,7 @@
 //! Each sentence at the top of a summary is true.
 
 use super::*;
-use rocsys_trace_schema::ThrottledSite;
+use rocsys_trace_schema::{EventTypeId, ThrottledSite};
 
 /// Steps that launch a kernel, wait for it, and then keep the GPU waiting.
 fn synchronous_steps(kernel: u64, host: u64) -> Summary {
@@ -65,7 +65,7 @@ fn the_slow_launch_of_a_graph_is_not_blamed_on_the_sync_before_it() {
 fn the_total_of_a_throttled_function_is_marked() {
     for (unrecorded_ns, shown) in [(Some(9000 * US), "~10.0 ms"), (None, ">1.00 ms")] {
         let mut run = MadeUp::new();
-        run.within(SliceKind::Function, "hot", |run| run.now += 1000);
+        run.within(EventTypeId::FUNCTION, "hot", |run| run.now += 1000);
         let (name, calls, total_ns, unrecorded_calls) = ("hot".into(), 1, 1000 * US, 9);
         run.recorder.throttled(ThrottledSite {
             name,

@@ -68,7 +68,7 @@ fn gpus_without_a_unique_id_are_not_taken_for_one() {
 #[test]
 fn a_range_that_another_thread_stops_takes_only_what_fell_inside_it() {
     let mut run = MadeUp::new();
-    let request = run.begin(SliceKind::StartedRange, "request");
+    let request = run.begin(EventTypeId::STARTED_RANGE, "request");
     for start in [0, 100] {
         run.now = start;
         let launch = run.call("hipLaunchKernel", 0);

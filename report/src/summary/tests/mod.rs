@@ -7,7 +7,7 @@ mod totals;
 
 use super::*;
 use crate::made_up::{Made, MadeUp, US};
-use rocsys_trace_schema::SliceKind;
+use rocsys_trace_schema::EventTypeId;
 
 fn summarise(run: Made) -> Summary {
     Summary::of(&run.recordings, &mut |_| {}).unwrap()

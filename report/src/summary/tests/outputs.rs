@@ -1,7 +1,7 @@
 use super::*;
 use crate::Style;
 use insta::assert_snapshot;
-use rocsys_trace_schema::{Incident, SampleClock};
+use rocsys_trace_schema::{EventTypeId, Incident, SampleClock};
 
 const SCREEN: Style = Style { width: 100, colour: false };
 
@@ -68,10 +68,10 @@ fn a_late_rank() {
 #[test]
 fn a_killed_deadlock_with_loss() {
     let mut run = MadeUp::new();
-    run.begin(SliceKind::PushedRange, "transfer");
-    run.begin(SliceKind::PushedRange, "lock b");
+    run.begin(EventTypeId::PUSHED_RANGE, "transfer");
+    run.begin(EventTypeId::PUSHED_RANGE, "lock b");
     run.new_thread();
-    run.begin(SliceKind::Function, "audit");
+    run.begin(EventTypeId::FUNCTION, "audit");
     run.sample(2_000_000, &[("audit", 31), ("pthread_mutex_lock", 0)]);
     run.recorder.count(Incident::EventsDropped, 12);
     assert_snapshot!(summarise(run.finish_with(Exit::Signal(9))).text(SCREEN, 5));

@@ -1,7 +1,7 @@
 //! Time that was not recorded is neither busy nor idle.
 
 use super::*;
-use rocsys_trace_schema::{ProcessId, Unrecorded};
+use rocsys_trace_schema::{EventTypeId, ProcessId, Unrecorded};
 
 fn pause(run: &mut MadeUp, tid: Option<u32>, length: u64) {
     let (begin, end) = (run.now * US, (run.now + length) * US);
@@ -73,7 +73,7 @@ fn a_recording_that_begins_in_the_middle_has_no_start_up() {
 #[test]
 fn a_paused_program_is_not_taken_for_a_hung_one() {
     let mut run = MadeUp::new();
-    let all = run.begin(SliceKind::PushedRange, "train");
+    let all = run.begin(EventTypeId::PUSHED_RANGE, "train");
     pause(&mut run, None, 5_000_000);
     run.recorder.end(run.thread, all, run.now * US, rocsys_trace_schema::Ending::Unfinished);
     let summary = summarise(run.finish_with(Exit::Signal(2)));

@@ -42,9 +42,9 @@ fn the_late_rank_is_found_without_common_clocks() {
 fn the_ranges_that_explain_the_spread_come_before_their_callers() {
     let ranks = (0..2).map(|rank| {
         let (mut run, extra) = (MadeUp::rank(rank, 2), u64::from(rank));
-        run.within(SliceKind::Function, "main", |run| {
+        run.within(EventTypeId::FUNCTION, "main", |run| {
             run.spend("even", 5000);
-            run.within(SliceKind::Function, "advance", |run| {
+            run.within(EventTypeId::FUNCTION, "advance", |run| {
                 run.spend("forces", 100 + 950 * extra);
                 run.range("gather", |run| run.call("hipDeviceSynchronize", 100 + 50 * extra));
             });

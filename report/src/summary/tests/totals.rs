@@ -26,10 +26,10 @@ fn self_time_leaves_out_children_and_percentiles_are_exact() {
 #[test]
 fn recursion_counts_once_but_each_thread_counts() {
     let mut run = MadeUp::new();
-    let (main, outer) = (run.thread, run.begin(SliceKind::Function, "walk"));
-    run.within(SliceKind::Function, "walk", |run| run.now += 6);
+    let (main, outer) = (run.thread, run.begin(EventTypeId::FUNCTION, "walk"));
+    run.within(EventTypeId::FUNCTION, "walk", |run| run.now += 6);
     run.new_thread();
-    run.within(SliceKind::Function, "walk", |run| run.now += 4);
+    run.within(EventTypeId::FUNCTION, "walk", |run| run.now += 4);
     run.thread = main;
     run.end(outer);
     assert_eq!(figures(&summarise(run.finish()), "walk"), [3, 14, 14]);
@@ -54,7 +54,7 @@ fn a_heavy_name_that_comes_after_too_many_others_is_exact() {
 #[test]
 fn a_cut_off_run_says_so_and_where_it_was() {
     let mut run = MadeUp::new();
-    run.begin(SliceKind::PushedRange, "solve");
+    run.begin(EventTypeId::PUSHED_RANGE, "solve");
     run.spend("done", 5);
     run.new_thread();
     let summary = summarise(run.cut_off());
@@ -67,8 +67,8 @@ fn a_cut_off_run_says_so_and_where_it_was() {
 #[test]
 fn callers_that_only_pass_time_on_give_way_in_a_full_table() {
     let mut run = MadeUp::new();
-    let callers = ["main", "dispatch", "drive"].map(|name| run.begin(SliceKind::Function, name));
-    run.range("step", |run| run.within(SliceKind::Loop, "forces", |run| run.now += 900));
+    let callers = ["main", "dispatch", "drive"].map(|name| run.begin(EventTypeId::FUNCTION, name));
+    run.range("step", |run| run.within(EventTypeId::LOOP, "forces", |run| run.now += 900));
     callers.into_iter().rev().for_each(|caller| run.end(caller));
     let text = summarise(run.finish()).text(crate::page::Style::PLAIN, 1);
     assert!(text.contains("forces") && text.contains("step"), "{text}");

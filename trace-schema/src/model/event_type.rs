@@ -1,0 +1,189 @@
+//! Event types: what a source declares about its slices.
+//!
+//! Outputs and analyses ask a slice for its [`Roles`], never for a name or for the source that it
+//! came from, so a new source needs no change in any of them.
+
+use serde::{Deserialize, Serialize};
+
+bitflags::bitflags! {
+    /// What the slices of an event type mean. A recording stores roles by name.
+    #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+    #[serde(from = "Vec<String>", into = "Vec<String>")]
+    pub struct Roles: u32 {
+        /// The whole life of a process, on its main thread.
+        const PROCESS = 1 << 0;
+        /// A remark of the tracer's own, such as the place where events were dropped.
+        const NOTICE = 1 << 1;
+        /// A part of the program's own code: a range, a function or a loop.
+        const USER_CODE = 1 << 2;
+        /// The program asked for it, through a library such as ROCTX or NVTX.
+        const MARKER = 1 << 3;
+        const LOOP = 1 << 4;
+        /// A point in time, which is given a length of 1 ns.
+        const INSTANT = 1 << 5;
+        /// It need not nest, so it gives way to any slice that it overlaps.
+        const OVERLAPS = 1 << 6;
+        /// A call into a library.
+        const API_CALL = 1 << 7;
+        /// The library is a GPU runtime.
+        const GPU_API = 1 << 8;
+        /// GPU work or another slice can have a [`Link`](crate::Link) to it.
+        const STARTS_LINKS = 1 << 9;
+        /// It launches kernels.
+        const LAUNCHES = 1 << 10;
+        /// It returns only when earlier GPU work is done.
+        const BLOCKS = 1 << 11;
+        const ALLOCATES = 1 << 12;
+        const FREES = 1 << 13;
+        /// The memory that it allocates or frees is the host's.
+        const HOST_MEMORY = 1 << 14;
+        /// A blocking call that every rank of a communicator makes. Its arguments `comm`,
+        /// `sequence` and `comm_size` tell which calls of other ranks belong to it.
+        const COLLECTIVE = 1 << 15;
+        /// No rank leaves the collective before all have entered it, unless its `bytes` is 0.
+        const HOLDS_ALL_RANKS = 1 << 16;
+        /// Ranks that only send can leave the collective before the others have entered it.
+        const SENDERS_LEAVE_EARLY = 1 << 17;
+    }
+}
+
+impl Roles {
+    /// The role that a recording or a source calls `name`, such as `api_call`.
+    pub fn named(name: &str) -> Option<Self> {
+        Self::from_name(&name.to_ascii_uppercase())
+    }
+
+    /// Whether the tracer added the slice, so that it is no event of the program's.
+    #[inline]
+    pub fn is_added_by_tracer(self) -> bool {
+        self.intersects(Self::PROCESS.union(Self::NOTICE))
+    }
+}
+
+/// Roles that a later release added are left out.
+impl From<Vec<String>> for Roles {
+    fn from(names: Vec<String>) -> Self {
+        names.iter().filter_map(|name| Self::named(name)).collect()
+    }
+}
+
+impl From<Roles> for Vec<String> {
+    fn from(roles: Roles) -> Self {
+        roles.iter_names().map(|(name, _)| name.to_ascii_lowercase()).collect()
+    }
+}
+
+/// What all slices of one sort have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventType {
+    /// The name of its slices, such as `hipMemcpy`. Empty if each has its own, as ranges do.
+    pub name: String,
+    /// What summaries call its slices, such as `range` or `hip_call`.
+    pub kind: String,
+    /// The category of its slices in a trace, such as `rocm_hip_api`.
+    pub category: String,
+    pub roles: Roles,
+    /// The arguments that a slice can have at its beginning.
+    pub begin_fields: Vec<Field>,
+    /// The results that a slice can have at its end.
+    pub end_fields: Vec<Field>,
+}
+
+/// An argument or a result, as it is declared.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Field {
+    pub name: String,
+    #[serde(rename = "type")]
+    pub value_type: ValueType,
+}
+
+impl Field {
+    pub fn new(name: impl Into<String>, value_type: ValueType) -> Self {
+        Self { name: name.into(), value_type }
+    }
+}
+
+/// Which variant of [`Value`](crate::Value) a field holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ValueType {
+    Signed,
+    Unsigned,
+    Pointer,
+    Extent,
+    Text,
+    Float,
+    List,
+    /// A type that a later release added.
+    #[serde(other)]
+    Unknown,
+}
+
+/// An event type that has been declared to a [`Recorder`](crate::Recorder).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct EventTypeId(pub(crate) u32);
+
+/// Declares the types that every recorder starts with.
+macro_rules! built_in_types {
+    ($($(#[$about:meta])* $id:ident = $number:literal, $kind:literal, $category:expr, $($role:ident)|*;)*) => {
+        impl EventTypeId {
+            $($(#[$about])* pub const $id: Self = Self($number);)*
+        }
+
+        impl EventType {
+            /// In the order of their ids.
+            pub(crate) fn built_in() -> Vec<Self> {
+                vec![$(Self::new($kind, $category, $(Roles::$role)|*).with_domain_if_marker()),*]
+            }
+        }
+    };
+}
+
+built_in_types! {
+    ROOT = 0, "process", EventType::HOST_CATEGORY, PROCESS;
+    NOTICE = 1, "notice", EventType::TRACER_CATEGORY, NOTICE;
+    FUNCTION = 2, "function", EventType::HOST_CATEGORY, USER_CODE;
+    LOOP = 3, "loop", EventType::HOST_CATEGORY, USER_CODE | LOOP;
+    /// A range from a push to its pop.
+    PUSHED_RANGE = 4, "range", EventType::MARKER_CATEGORY, USER_CODE | MARKER;
+    /// A range from a start to its stop.
+    STARTED_RANGE = 5, "range", EventType::MARKER_CATEGORY, USER_CODE | MARKER | OVERLAPS;
+    MARK = 6, "mark", EventType::MARKER_CATEGORY, MARKER | INSTANT;
+}
+
+impl EventTypeId {
+    /// Counts from 0 in the order of declaration, which starts with the constants above.
+    #[inline(always)]
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
+
+impl EventType {
+    pub const HOST_CATEGORY: &str = "host";
+    pub const MARKER_CATEGORY: &str = "rocm_marker_api";
+    pub const TRACER_CATEGORY: &str = "rocsys";
+
+    /// A type with no fields, whose slices each have their own name.
+    pub fn new(kind: &str, category: &str, roles: Roles) -> Self {
+        Self { kind: kind.into(), category: category.into(), roles, ..Self::default() }
+    }
+
+    /// The type of the calls of one function, with no fields yet.
+    pub fn of_call(name: &str, kind: &str, category: &str, roles: Roles) -> Self {
+        Self { name: name.into(), ..Self::new(kind, category, Roles::API_CALL | roles) }
+    }
+
+    /// A range or a mark can name the library or the part of the program that it belongs to.
+    fn with_domain_if_marker(mut self) -> Self {
+        let is_marker = self.roles.contains(Roles::MARKER);
+        self.begin_fields.extend(is_marker.then(|| Field::new("domain", ValueType::Text)));
+        self
+    }
+
+    /// The declaration behind one of the constants of [`EventTypeId`].
+    pub(crate) fn of_built_in(id: EventTypeId) -> Self {
+        Self::built_in().swap_remove(id.index())
+    }
+}

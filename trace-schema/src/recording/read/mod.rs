@@ -1,0 +1,174 @@
+//! Opens a recording, whole, cut off or damaged, and replays it.
+
+mod catalog;
+mod decode;
+mod definitions;
+mod facts;
+mod open_slices;
+mod scan;
+mod values;
+
+pub(super) use open_slices::OpenSlices;
+pub(super) use values::{take_extent, take_float, take_frame, take_operation, take_sample};
+
+use super::{
+    RecordingError,
+    block::{self, BlockFile, Header},
+    error::Fault,
+    note::Note,
+    version_1,
+};
+use crate::{Nanos, Origin, Run, Sink};
+use catalog::{Catalog, Piece};
+use decode::Decoder;
+use scan::Scan;
+use std::{
+    ops::Range,
+    path::{Path, PathBuf},
+};
+
+#[derive(Debug)]
+enum Events {
+    Segments(Catalog),
+    Version1(version_1::Events),
+}
+
+/// What can be read of a recording on disk. It keeps no file open.
+#[derive(Debug)]
+pub struct Recording {
+    path: PathBuf,
+    run: Run,
+    events: Events,
+    shift: i64,
+}
+
+impl Recording {
+    /// Checks the whole file and reads the facts of its run. What is missing or damaged is left
+    /// out, and is in the run's statement of trust.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, RecordingError> {
+        Self::open_with(path.as_ref(), Scan::whole)
+    }
+
+    /// Like [`open`](Self::open), but goes by the index, if there is one, and neither checks nor
+    /// replays the segments that hold nothing from `window`. The facts are those of the whole run.
+    pub fn open_window(
+        path: impl AsRef<Path>,
+        window: Range<Nanos>,
+    ) -> Result<Self, RecordingError> {
+        Self::open_with(path.as_ref(), |file| match Scan::window(file, &window)? {
+            Some(scan) => Ok(scan),
+            None => Scan::whole(file),
+        })
+    }
+
+    fn open_with(
+        path: &Path,
+        scan: impl FnOnce(&mut BlockFile) -> std::io::Result<Scan>,
+    ) -> Result<Self, RecordingError> {
+        let mut file = BlockFile::open(path)?;
+        let (run, events) = if file.version == version_1::VERSION {
+            let (run, events) = version_1::open(&mut file, path)?;
+            (run, Events::Version1(events))
+        } else {
+            let scan = scan(&mut file).map_err(RecordingError::unreadable(path))?;
+            if scan.is_empty() {
+                return Err(Fault::Damaged.in_block(path, block::FILE_HEADER_LEN));
+            }
+            let (run, catalog) = Catalog::of(scan);
+            (run, Events::Segments(catalog))
+        };
+        Ok(Self { path: path.into(), run, events, shift: 0 })
+    }
+
+    /// Reads only how the run began, which is quick however long the recording is.
+    pub fn origin(path: impl AsRef<Path>) -> Result<Origin, RecordingError> {
+        let (path, mut file) = (path.as_ref(), BlockFile::open(path.as_ref())?);
+        if file.version == version_1::VERSION {
+            return version_1::origin(&mut file, path);
+        }
+        let first = file.block(block::FILE_HEADER_LEN).map_err(RecordingError::unreadable(path))?;
+        let notes = first.and_then(|block| Header::split(block.payload)).map(|parts| parts.1);
+        match notes.and_then(|notes| Note::parse_all(notes).next()?) {
+            Some(Note::Origin(origin)) => Ok(*origin),
+            _ => Ok(Self::open_window(path, 0..0)?.run.origin),
+        }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The facts that are known before a replay.
+    pub fn run(&self) -> &Run {
+        &self.run
+    }
+
+    /// For changes to what outputs say of the run. Its tables must keep their lengths.
+    pub fn run_mut(&mut self) -> &mut Run {
+        &mut self.run
+    }
+
+    /// How many bytes a replay reads.
+    pub fn byte_len(&self) -> u64 {
+        match &self.events {
+            Events::Segments(catalog) => catalog.byte_len(),
+            Events::Version1(events) => events.byte_len(),
+        }
+    }
+
+    /// Moves every time in the run and in later replays, to put it on another host's clock.
+    pub fn shift(&mut self, nanoseconds: i64) {
+        self.shift += nanoseconds;
+        self.run.shift(nanoseconds);
+    }
+
+    /// Passes every event to `sink`, in memory that does not grow with their number.
+    pub fn replay(&self, sink: &mut (impl Sink + ?Sized)) -> Result<(), RecordingError> {
+        self.replay_with_progress(sink, &mut |_| {})
+    }
+
+    /// Like [`replay`](Self::replay), and tells `progress` the length of each block read.
+    pub fn replay_with_progress(
+        &self,
+        sink: &mut (impl Sink + ?Sized),
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(), RecordingError> {
+        let file = &mut BlockFile::open(&self.path)?;
+        match &self.events {
+            Events::Segments(catalog) => self.replay_segments(catalog, file, sink, progress),
+            Events::Version1(events) => {
+                events.replay(file, &self.path, (&self.run, self.shift), sink, progress)
+            }
+        }
+    }
+
+    fn replay_segments(
+        &self,
+        catalog: &Catalog,
+        file: &mut BlockFile,
+        sink: &mut (impl Sink + ?Sized),
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<(), RecordingError> {
+        let mut decoder = Decoder::new(&self.run, catalog, self.shift);
+        for stream in &catalog.streams {
+            decoder.start_stream(stream);
+            for piece in &stream.pieces {
+                let Piece::Segment { first_slice, blocks } = piece else {
+                    decoder.pass_over(piece);
+                    continue;
+                };
+                decoder.start_segment(*first_slice);
+                for place in blocks {
+                    let block = file.block(place.start);
+                    let block = block.map_err(RecordingError::unreadable(&self.path))?;
+                    let parts = block.and_then(|block| Header::split(block.payload));
+                    let decoded = parts.map_or(Err(Fault::Damaged), |it| decoder.block(it.2, sink));
+                    decoded.map_err(|fault| fault.in_block(&self.path, place.start))?;
+                    progress(place.end - place.start);
+                }
+            }
+            decoder.end_stream(sink).map_err(RecordingError::Output)?;
+        }
+        Ok(())
+    }
+}

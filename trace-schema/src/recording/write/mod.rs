@@ -1,0 +1,388 @@
+//! Takes the events and facts of a run as they come, and writes them out block by block.
+
+mod definitions;
+mod facts;
+mod nesting;
+mod output;
+mod segment;
+mod streams;
+mod values;
+
+pub use definitions::{Label, Text};
+pub use output::WriteFailure;
+
+use super::{
+    block::{self, count},
+    note::Note,
+};
+use crate::{
+    Counter, CounterId, Ending, EventType, EventTypeId, Exit, Frame, GpuWork, Incident, Link,
+    Nanos, Operation, Origin, Process, ProcessId, Reading, SampleClock, SliceId, Survivor, Thread,
+    ThreadId, ThrottledSite, Unrecorded, UntracedProcess, Value,
+};
+use facts::{Facts, Subject};
+use nesting::{Nesting, OpenSlice};
+use output::Output;
+use segment::Segment;
+use std::{
+    io::{self, Write},
+    rc::Rc,
+};
+use streams::Streams;
+
+/// What a slice can have besides its type.
+#[derive(Clone, Copy, Default)]
+pub struct Details<'a> {
+    /// Empty if its type names it.
+    pub name: &'a [u8],
+    pub correlation: u64,
+    /// In the order of its type's `begin_fields`, with `None` for one that it lacks.
+    pub args: &'a [Option<Value<&'a str>>],
+    /// The earlier slice of the same process that caused it.
+    pub link: Option<Link>,
+}
+
+struct Timeline {
+    process: ProcessId,
+    nesting: Nesting,
+    latest: Nanos,
+}
+
+impl Timeline {
+    /// Gives `time`, or that of the thread's latest event if it is before that.
+    #[inline(always)]
+    fn advance(&mut self, time: Nanos) -> Nanos {
+        self.latest = self.latest.max(time);
+        self.latest
+    }
+}
+
+/// Appends events to a recording. Neither a slow nor a failed write, such as on a full disk, stops
+/// the caller: after a failure events are counted, and [`finish`](Self::finish) reports the loss.
+///
+/// The [`SliceId`]s that it gives count from 0 in each process.
+pub struct Recorder {
+    output: Output,
+    facts: Facts,
+    streams: Streams,
+    timelines: Vec<Timeline>,
+    /// A counter stays in the stream of its first process, even if it is shown under another.
+    counter_streams: Vec<ProcessId>,
+}
+
+impl Recorder {
+    /// Starts a recording, and writes enough at once for it to be opened. It starts no thread
+    /// before the next write, so the caller can still `fork`.
+    pub fn new(out: impl Write + Send + 'static, origin: Origin) -> io::Result<Self> {
+        let mut facts = Facts::new(origin);
+        let mut bytes = [&block::MAGIC[..], &block::VERSION.to_le_bytes()].concat();
+        facts.append_run_block(&mut bytes);
+        let output = Output::new(out, &bytes)?;
+        let (streams, timelines, counter_streams) = Default::default();
+        Ok(Self { output, facts, streams, timelines, counter_streams })
+    }
+
+    /// Equal types get the same id.
+    pub fn declare(&mut self, event_type: EventType) -> EventTypeId {
+        self.facts.declare(event_type)
+    }
+
+    pub fn add_process(&mut self, process: &Process) -> ProcessId {
+        let id = self.streams.add();
+        self.facts.processes.push(process.clone());
+        self.segment(id).describe(Subject::Process(id));
+        id
+    }
+
+    pub fn update_process(&mut self, id: ProcessId, process: &Process) {
+        self.facts.processes[id.index()].clone_from(process);
+        self.segment(id).describe(Subject::Process(id));
+    }
+
+    pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
+        let (id, process) = (ThreadId(self.timelines.len() as u32), thread.process);
+        self.timelines.push(Timeline { process, nesting: Nesting::default(), latest: 0 });
+        self.facts.threads.push(thread.clone());
+        self.streams.add_thread(process, id);
+        self.segment(process).describe(Subject::Thread(id));
+        id
+    }
+
+    pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
+        self.facts.threads[id.index()].clone_from(thread);
+        self.segment(thread.process).describe(Subject::Thread(id));
+    }
+
+    pub fn add_counter(&mut self, counter: Counter) -> CounterId {
+        let id = CounterId(self.facts.counters.len() as u32);
+        self.segment(counter.process).describe(Subject::Counter(id));
+        self.counter_streams.push(counter.process);
+        self.facts.counters.push(counter);
+        id
+    }
+
+    /// Describes a counter anew, for its earlier readings too.
+    pub fn update_counter(&mut self, id: CounterId, counter: Counter) {
+        self.facts.counters[id.index()] = counter;
+        self.segment(self.counter_streams[id.index()]).describe(Subject::Counter(id));
+    }
+
+    /// Adds `count` to the statement of trust.
+    pub fn count(&mut self, incident: Incident, count: u64) {
+        self.facts.count(incident, count);
+    }
+
+    /// Says what the user should know, though nothing is missing. Repeats are left out.
+    pub fn warn(&mut self, warning: impl Into<String>) {
+        self.facts.note_once(warning.into(), Note::Warning);
+    }
+
+    /// Says what is missing, and why, which makes the run incomplete. Repeats are left out.
+    pub fn report_loss(&mut self, loss: impl Into<String>) {
+        self.facts.note_once(loss.into(), Note::Loss);
+    }
+
+    /// Names a process of the run that was not traced, which makes the run incomplete.
+    pub fn untraced(&mut self, process: UntracedProcess) {
+        self.facts.note(Note::Untraced(process));
+    }
+
+    /// Names a process that outlives the recording.
+    pub fn still_running(&mut self, survivor: Survivor) {
+        self.facts.note(Note::StillRunning(survivor));
+    }
+
+    /// Names a function or loop that has stopped recording.
+    pub fn throttled(&mut self, site: ThrottledSite) {
+        self.facts.note(Note::Throttled(site));
+    }
+
+    /// Notes a time in which a process or a thread was not recorded.
+    pub fn unrecorded(&mut self, time: Unrecorded) {
+        self.segment(time.process).note(&Note::Unrecorded(time));
+    }
+
+    /// Begins a slice. A time before the thread's latest event is moved up to it.
+    #[inline]
+    pub fn begin(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        event_type: EventTypeId,
+        name: impl Text,
+    ) -> SliceId {
+        self.open(thread, time, event_type, 0, |segment| segment.define_named(event_type, name))
+    }
+
+    /// Begins a slice that has arguments, a correlation id or a link.
+    pub fn begin_with(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        event_type: EventTypeId,
+        details: Details<'_>,
+    ) -> SliceId {
+        self.open(thread, time, event_type, details.correlation, |segment| {
+            segment.define_detailed(event_type, details)
+        })
+    }
+
+    #[inline(always)]
+    fn open(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        event_type: EventTypeId,
+        correlation: u64,
+        define: impl FnOnce(&mut Segment) -> u32,
+    ) -> SliceId {
+        let counting = self.facts.counting(event_type);
+        let process = self.timelines[thread.index()].process;
+        let segment = self.streams.segment(process, &mut self.timelines);
+        let timeline = &mut self.timelines[thread.index()];
+        let (description, begin) = (define(segment), timeline.advance(time));
+        let id = segment.begin(thread, begin, description, correlation, counting);
+        timeline.nesting.open(OpenSlice { id, begin, correlation, description, event_type });
+        if segment.is_block_full() {
+            self.flush_stream(process);
+        }
+        id
+    }
+
+    /// Ends an open slice of `thread`, in any order: what does not nest goes to a lane.
+    #[inline]
+    pub fn end(&mut self, thread: ThreadId, slice: SliceId, time: Nanos, ending: Ending) {
+        if ending == Ending::Unfinished {
+            self.count(Incident::RangesUnfinished, 1);
+        }
+        self.close(thread, slice, time, ending, ending == Ending::Normal, &[]);
+    }
+
+    /// Ends a slice with `results`, which are in the order of its type's `end_fields`.
+    pub fn end_with(
+        &mut self,
+        thread: ThreadId,
+        slice: SliceId,
+        time: Nanos,
+        results: &[Option<Value<&str>>],
+    ) {
+        self.close(thread, slice, time, Ending::Normal, true, results);
+    }
+
+    /// Ends a slice that `thread` began and another thread stopped.
+    pub fn end_elsewhere(&mut self, thread: ThreadId, slice: SliceId, time: Nanos) {
+        let process = self.timelines[thread.index()].process;
+        let segment = self.streams.segment(process, &mut self.timelines);
+        self.timelines[thread.index()].nesting.move_to_lane(slice, &mut segment.lanes);
+        self.end(thread, slice, time, Ending::Normal);
+    }
+
+    /// Ends a root slice, which is no event of the program's.
+    pub fn end_root(&mut self, thread: ThreadId, slice: SliceId, time: Nanos) {
+        self.close(thread, slice, time, Ending::Normal, false, &[]);
+    }
+
+    /// Records a slice of 1 ns, as one event: a mark, a notice or a call too short to time.
+    #[inline]
+    pub fn instant(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        event_type: EventTypeId,
+        name: impl Text,
+    ) {
+        let slice = self.begin(thread, time, event_type, name);
+        self.close(thread, slice, self.latest(thread) + 1, Ending::Normal, false, &[]);
+    }
+
+    /// An [`instant`](Self::instant) with arguments.
+    pub fn instant_with(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        event_type: EventTypeId,
+        details: Details<'_>,
+    ) {
+        let slice = self.begin_with(thread, time, event_type, details);
+        self.close(thread, slice, self.latest(thread) + 1, Ending::Normal, false, &[]);
+    }
+
+    /// The time of a thread's latest event.
+    #[inline]
+    pub fn latest(&self, thread: ThreadId) -> Nanos {
+        self.timelines[thread.index()].latest
+    }
+
+    #[inline(always)]
+    fn close(
+        &mut self,
+        thread: ThreadId,
+        slice: SliceId,
+        time: Nanos,
+        ending: Ending,
+        is_event: bool,
+        results: &[Option<Value<&str>>],
+    ) {
+        let process = self.timelines[thread.index()].process;
+        let segment = self.streams.segment(process, &mut self.timelines);
+        let timeline = &mut self.timelines[thread.index()];
+        let closed = timeline.nesting.close(slice, &self.facts, &mut segment.lanes);
+        let Some((event_type, nests)) = closed else { return };
+        segment.add_count(count::EVENTS, is_event.into());
+        segment.open -= 1;
+        let results = (!results.is_empty()).then(|| segment.define_results(event_type, results));
+        if nests {
+            segment.end(thread, timeline.advance(time), ending, results);
+        } else {
+            segment.end_otherwise(Some(slice), time, ending, results);
+        }
+        if segment.is_block_full() {
+            self.flush_stream(process);
+        }
+    }
+
+    /// Records a kernel, copy or fill. The call that launched it must have begun.
+    pub fn gpu_work(&mut self, work: &GpuWork<impl Text>) {
+        let is_kernel = matches!(work.operation, Operation::Kernel { .. });
+        self.write(work.process, |segment| {
+            segment.gpu_work(work);
+            segment.add_count(if is_kernel { count::KERNELS } else { count::TRANSFERS }, 1);
+            segment.add_count(count::EVENTS, 1);
+        });
+    }
+
+    /// Records a call stack, outermost frame first.
+    pub fn sample(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+        weight: Nanos,
+        clock: SampleClock,
+        frames: &[Rc<Frame>],
+    ) {
+        let process = self.timelines[thread.index()].process;
+        self.write(process, |segment| segment.sample(thread, time, weight, clock, frames));
+    }
+
+    pub fn reading(&mut self, reading: Reading) {
+        let process = self.counter_streams[reading.counter.index()];
+        self.write(process, |segment| segment.reading(reading));
+    }
+
+    fn segment(&mut self, process: ProcessId) -> &mut Segment {
+        self.streams.segment(process, &mut self.timelines)
+    }
+
+    #[inline(always)]
+    fn write(&mut self, process: ProcessId, write: impl FnOnce(&mut Segment)) {
+        let segment = self.segment(process);
+        write(segment);
+        if segment.is_block_full() {
+            self.flush_stream(process);
+        }
+    }
+
+    #[inline(never)]
+    fn flush_stream(&mut self, process: ProcessId) {
+        self.streams.flush_one(process, false, &self.timelines, &mut self.facts, &mut self.output);
+        self.output.send();
+    }
+
+    /// Hands all that is held back to the thread that writes.
+    pub fn flush(&mut self) {
+        self.flush_streams(false);
+        self.output.send();
+    }
+
+    /// Like [`flush`](Self::flush), and ends every segment, so that what follows can be read alone.
+    pub fn end_segments(&mut self) {
+        self.flush_streams(true);
+        self.output.send();
+    }
+
+    fn flush_streams(&mut self, ends_segments: bool) {
+        self.streams.flush_all(ends_segments, &self.timelines, &mut self.facts, &mut self.output);
+        self.facts.append_run_block(&mut self.output.pending);
+    }
+
+    /// Marks the recording as whole, adds the index, and waits until all is written.
+    pub fn finish(mut self, exit: Option<Exit>) -> Result<(), WriteFailure> {
+        self.end_segments();
+        self.facts.finish(exit, self.streams.segment_counts());
+        self.facts.append_run_block(&mut self.output.pending);
+        self.output.send();
+        let start = self.output.offset();
+        self.facts.append_index(self.streams.into_summaries(), &mut self.output.pending);
+        let place = [start, self.output.offset() - start].map(u64::to_le_bytes);
+        block::append(&mut self.output.pending, block::TRAILER, &[place.as_flattened()]);
+        self.output.finish()
+    }
+}
+
+#[cfg(test)]
+impl Recorder {
+    /// Writes an entry and a note of kinds that only a later release knows.
+    pub(super) fn write_unknown(&mut self, process: ProcessId) {
+        self.segment(process).put_unknown();
+    }
+}
