@@ -20,16 +20,17 @@ use std::{
 pub struct Channel {
     listener: OwnedFd,
     name: String,
-    guest: Option<u32>,
+    other_user: Option<u32>,
 }
 
-/// A process of this user's that has connected.
-pub(crate) struct Caller {
+/// The connection of a process that is allowed to write to the collector.
+pub(crate) struct Connection {
     socket: OwnedFd,
     pub pid: u32,
 }
 
-pub(crate) enum Greeting {
+/// The first message on a [`Connection`], which carries the descriptor of the shared memory.
+pub(crate) enum Handshake {
     NotYet,
     Memory(OwnedFd),
     /// It sent its memory, and the collector had no descriptor left for that.
@@ -47,20 +48,20 @@ impl Channel {
 
     /// Another socket for the same users, whose name is this one's and `suffix`.
     pub(crate) fn beside(&self, suffix: &str) -> io::Result<Self> {
-        Self::named(format!("{}{suffix}", self.name), self.guest)
+        Self::named(format!("{}{suffix}", self.name), self.other_user)
     }
 
-    fn named(name: String, guest: Option<u32>) -> io::Result<Self> {
+    fn named(name: String, other_user: Option<u32>) -> io::Result<Self> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let listener = net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, flags, None)?;
         net::bind(&listener, &SocketAddrUnix::new_abstract_name(name.as_bytes())?)?;
         net::listen(&listener, i32::MAX)?;
-        Ok(Self { listener, name, guest })
+        Ok(Self { listener, name, other_user })
     }
 
     /// Lets in the processes of one more user.
     pub fn admit_user(&mut self, user: u32) {
-        self.guest = Some(user);
+        self.other_user = Some(user);
     }
 
     /// Its name in the abstract namespace.
@@ -68,25 +69,26 @@ impl Channel {
         &self.name
     }
 
-    /// The next waiting process. Strangers are turned away here, since an abstract socket has no
-    /// permissions of its own.
-    pub(crate) fn accept(&self) -> Option<Result<Caller, UntracedProcess>> {
+    /// The next waiting process. Those of other users are refused here, since an abstract socket
+    /// has no permissions of its own.
+    pub(crate) fn accept(&self) -> Option<Result<Connection, UntracedProcess>> {
         let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
         let socket = net::accept_with(&self.listener, flags).ok()?;
         let peer = peer_of(&socket)?;
         let pid = peer.pid as u32;
-        let cause = if peer.uid != geteuid().as_raw() && Some(peer.uid) != self.guest {
+        let cause = if peer.uid != geteuid().as_raw() && Some(peer.uid) != self.other_user {
             format!("run by user {}, and only this user may write to the collector", peer.uid)
         } else if pid == 0 {
             "outside the collector's PID namespace; start rocsys-run beside it".to_owned()
         } else {
-            return Some(Ok(Caller { socket, pid }));
+            return Some(Ok(Connection { socket, pid }));
         };
         Some(Err(crate::untraced::describe(pid, cause)))
     }
 }
 
-/// rustix takes it for granted that the id is not 0, which it is from outside our PID namespace.
+/// Calls libc, because rustix assumes that the pid is not 0. It is 0 for a peer outside our PID
+/// namespace.
 #[allow(unsafe_code)]
 fn peer_of(socket: &OwnedFd) -> Option<libc::ucred> {
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
@@ -104,36 +106,36 @@ impl AsFd for Channel {
     }
 }
 
-impl Caller {
-    pub(crate) fn greeting(&self) -> Greeting {
+impl Connection {
+    pub(crate) fn receive_handshake(&self) -> Handshake {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
         let mut rights = RecvAncillaryBuffer::new(&mut space);
         let mut byte = [0];
         let data = &mut [IoSliceMut::new(&mut byte)];
         match net::recvmsg(&self.socket, data, &mut rights, RecvFlags::CMSG_CLOEXEC) {
-            Err(Errno::AGAIN) => return Greeting::NotYet,
+            Err(Errno::AGAIN) => return Handshake::NotYet,
             Ok(received) if received.bytes > 0 => {}
-            _ => return Greeting::HungUp,
+            _ => return Handshake::HungUp,
         }
         let memory = rights.drain().find_map(|message| match message {
             RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
             _ => None,
         });
-        memory.map_or(Greeting::MemoryLost, Greeting::Memory)
+        memory.map_or(Handshake::MemoryLost, Handshake::Memory)
     }
 }
 
-impl AsFd for Caller {
+impl AsFd for Connection {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 }
 
-/// The launcher's end of its line to the collector. If it is dropped, as when the launcher is
+/// The launcher's end of its socket to the collector. If it is dropped, as when the launcher is
 /// killed, the collector goes on until the program ends.
 pub struct Controller(OwnedFd);
 
-/// The collector's end of that line.
+/// The collector's end of that socket.
 pub struct Control(OwnedFd);
 
 /// What the collector found out while the program was held.
@@ -143,7 +145,7 @@ pub struct Ready {
     pub uses_perf: bool,
 }
 
-pub(crate) enum Order {
+pub(crate) enum Request {
     /// The program has ended.
     Finish(Exit),
     /// Stop at once, though it has not.
@@ -182,16 +184,16 @@ impl Control {
         _ = net::send(&self.0, &[ready.uses_perf.into()], SendFlags::NOSIGNAL);
     }
 
-    pub(crate) fn order(&self) -> Option<Order> {
+    pub(crate) fn next_request(&self) -> Option<Request> {
         let mut message = [0; 2];
         if let Err(Errno::AGAIN) = net::recv(&self.0, &mut message, RecvFlags::DONTWAIT) {
             return None;
         }
         Some(match message {
-            [b'c', code] => Order::Finish(Exit::Code(code.into())),
-            [b's', signal] => Order::Finish(Exit::Signal(signal.into())),
-            [b'd', _] => Order::Detach,
-            _ => Order::LauncherGone,
+            [b'c', code] => Request::Finish(Exit::Code(code.into())),
+            [b's', signal] => Request::Finish(Exit::Signal(signal.into())),
+            [b'd', _] => Request::Detach,
+            _ => Request::LauncherGone,
         })
     }
 }

@@ -1,7 +1,7 @@
 //! The collector's loop.
 
 use crate::{
-    channel::{Caller, Channel, Control, Greeting, Order, Ready},
+    channel::{Channel, Connection, Control, Handshake, Ready, Request},
     clock::{Clock, boot_time},
     filter::{Filter, SliceFilter},
     hip_layouts,
@@ -51,11 +51,11 @@ pub struct Options {
 
 struct Collector {
     channel: Channel,
-    /// `None` once the launcher has had its say.
+    /// `None` once the launcher has sent its request, or has gone.
     control: Option<Control>,
     wake: Arc<OwnedFd>,
     root: Liveness,
-    callers: Vec<Caller>,
+    pending_connections: Vec<Connection>,
     processes: Vec<Traced>,
     has_traced_any: bool,
     untraced: Untraced,
@@ -82,7 +82,7 @@ pub fn collect(
         channel,
         wake: Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?),
         root: Liveness::of(options.root_pid),
-        callers: Vec::new(),
+        pending_connections: Vec::new(),
         processes: Vec::new(),
         has_traced_any: false,
         untraced,
@@ -104,7 +104,7 @@ pub fn collect(
     context.observers.finish(&mut context.recorder);
     if rocsys_system::debug_info::has_a_file_shrunk() {
         context.recorder.report_loss(
-            "a program or library was overwritten during the run, so some samples lack names or callers",
+            "a program or library was overwritten during the run, so some samples lack names or pending_connections",
         );
     }
     let has_untraced = untraced.finish(&mut context.recorder);
@@ -121,16 +121,16 @@ impl Collector {
     fn run(&mut self) -> Option<Exit> {
         let mut last_flush = 0;
         let exit = loop {
-            let order = self.control.as_ref().and_then(Control::order);
+            let request = self.control.as_ref().and_then(Control::next_request);
             let is_orphan_done = self.control.is_none() && self.root.has_ended();
             let now = self.pass();
-            match order {
-                Some(Order::Finish(exit)) => break Some(exit),
-                Some(Order::Detach) => {
+            match request {
+                Some(Request::Finish(exit)) => break Some(exit),
+                Some(Request::Detach) => {
                     self.release_all();
                     return None;
                 }
-                Some(Order::LauncherGone) => self.control = None,
+                Some(Request::LauncherGone) => self.control = None,
                 None if is_orphan_done => break None,
                 None => {}
             }
@@ -189,27 +189,31 @@ impl Collector {
     }
 
     fn admit(&mut self) {
-        while let Some(caller) = self.channel.accept() {
-            match caller {
-                Ok(caller) => self.greet(caller),
+        while let Some(connection) = self.channel.accept() {
+            match connection {
+                Ok(connection) => self.try_handshake(connection),
                 Err(refused) => self.untraced.add(refused),
             }
         }
-        mem::take(&mut self.callers).into_iter().for_each(|caller| self.greet(caller));
+        mem::take(&mut self.pending_connections)
+            .into_iter()
+            .for_each(|connection| self.try_handshake(connection));
     }
 
-    fn greet(&mut self, caller: Caller) {
-        let pid = caller.pid;
+    fn try_handshake(&mut self, connection: Connection) {
+        let pid = connection.pid;
         // An earlier image of the same process goes first.
-        if let Some(earlier) = self.callers.iter().position(|earlier| earlier.pid == pid) {
-            let earlier = self.callers.remove(earlier);
-            self.greet(earlier);
+        if let Some(earlier) =
+            self.pending_connections.iter().position(|earlier| earlier.pid == pid)
+        {
+            let earlier = self.pending_connections.remove(earlier);
+            self.try_handshake(earlier);
         }
-        let memory = match caller.greeting() {
-            Greeting::NotYet => return self.callers.push(caller),
-            Greeting::Memory(memory) => SharedMemory::open(memory, Arc::clone(&self.wake)),
-            Greeting::MemoryLost => Err(rustix::io::Errno::MFILE.into()),
-            Greeting::HungUp => return,
+        let memory = match connection.receive_handshake() {
+            Handshake::NotYet => return self.pending_connections.push(connection),
+            Handshake::Memory(memory) => SharedMemory::open(memory, Arc::clone(&self.wake)),
+            Handshake::MemoryLost => Err(rustix::io::Errno::MFILE.into()),
+            Handshake::HungUp => return,
         };
         let context = &mut self.context;
         match memory {
@@ -239,7 +243,7 @@ impl Collector {
         let descriptors = [self.channel.as_fd(), self.wake.as_fd()]
             .into_iter()
             .chain(self.control.as_ref().map(Control::as_fd))
-            .chain(self.callers.iter().map(Caller::as_fd))
+            .chain(self.pending_connections.iter().map(Connection::as_fd))
             .chain(self.processes.iter().filter_map(Traced::end_descriptor));
         let mut waits: Vec<_> =
             descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();

@@ -1,6 +1,7 @@
 //! Finds processes of the run that have not announced themselves: children that are still
 //! starting, that forked and recorded nothing, or that cannot load the runtime.
 
+use rocsys_system::procfs::{self, Stat, StatField};
 use rocsys_trace_schema::Survivor;
 use std::{fs, thread, time::Duration};
 
@@ -10,17 +11,13 @@ pub(crate) fn find(first_pid: u32, channel_name: &str) -> Vec<Survivor> {
     let last_pid =
         load.split_whitespace().last().and_then(|pid| pid.parse().ok()).unwrap_or(u32::MAX);
     let is_newer = |pid: &u32| pid.wrapping_sub(first_pid) <= last_pid.wrapping_sub(first_pid);
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let is_ours = |pid: &u32| String::from_utf8_lossy(&environment(*pid)).contains(channel_name);
-    let describe = |pid| {
-        let name = fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
-        Some(Survivor { pid, name: name.trim_end().to_owned() })
-    };
-    pids.filter(is_newer).filter(is_ours).filter_map(describe).collect()
+    let describe = |pid| Some(Survivor { pid, name: procfs::process_name(pid)? });
+    procfs::processes().filter(is_newer).filter(is_ours).filter_map(describe).collect()
 }
 
-/// It reads as empty during `exec`, for as long as the process waits for a CPU.
+/// Retries while the process is in `exec`, when its environment reads as empty. That lasts for as
+/// long as the process waits for a CPU.
 fn environment(pid: u32) -> Vec<u8> {
     const TRIES: usize = 200;
     let read = || fs::read(format!("/proc/{pid}/environ"));
@@ -38,11 +35,8 @@ fn environment(pid: u32) -> Vec<u8> {
 
 /// Whether it has an address space, and no code in it yet.
 fn is_in_exec(pid: u32) -> bool {
-    // Counted from the state, which is field 3 of `/proc/PID/stat`.
-    const VIRTUAL_SIZE: usize = 20;
-    const END_OF_CODE: usize = 24;
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    fields.get(VIRTUAL_SIZE).is_some_and(|size| *size != "0")
-        && fields.get(END_OF_CODE) == Some(&"0")
+    Stat::of(pid).is_ok_and(|stat| {
+        stat.get(StatField::VirtualSize).is_some_and(|size| size != 0)
+            && stat.get(StatField::EndOfCode) == Some(0)
+    })
 }

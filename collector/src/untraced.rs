@@ -4,10 +4,10 @@ use rocsys_runtime::{
     config::{Field, key},
     untraced::{Cause, Message, Table, Ticket},
 };
+use rocsys_system::procfs;
 use rocsys_trace_schema::{Recorder, UntracedProcess};
 use std::{
     collections::{BTreeMap, BTreeSet},
-    fs,
     hash::{BuildHasher, RandomState},
     io,
     sync::atomic::Ordering::Relaxed,
@@ -95,8 +95,7 @@ impl Untraced {
 
 /// For a process that the collector has turned away.
 pub(crate) fn describe(pid: u32, cause: String) -> UntracedProcess {
-    let name = fs::read_to_string(format!("/proc/{pid}/comm"));
-    let name = name.map_or("(unnamed)".to_owned(), |name| name.trim_end().to_owned());
+    let name = procfs::process_name(pid).unwrap_or_else(|| "(unnamed)".to_owned());
     UntracedProcess { pid, name, cause }
 }
 

@@ -3,16 +3,16 @@
 use std::borrow::Cow;
 use std::fmt::Display;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
+use rocsys_system::text::{self, fold_to_ascii};
 
 use crate::table::shorten;
 use crate::{Error, Result};
 
-const MAX_TEXT_BYTES: u64 = 64 << 20;
+const MAX_TEXT_MIB: u64 = 64;
 /// How far into a file the header may be: a spreadsheet's title rows may precede it.
 const MAX_LINES_BEFORE_HEADER: u64 = 50;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
@@ -21,12 +21,15 @@ pub(crate) fn is_gzipped(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending == "gz")
 }
 
-/// A file's text as UTF-8, unpacked if its name ends in `.gz`.
-pub(crate) fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
+/// A file's bytes, unpacked if its name ends in `.gz`.
+fn open_unpacked(path: &Path) -> Result<Box<dyn Read + Send>> {
     let file = File::open(path).map_err(|error| Error::in_file(path, error))?;
-    let bytes: Box<dyn Read + Send> =
-        if is_gzipped(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+    Ok(if is_gzipped(path) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) })
+}
+
+/// A file's text as a stream of UTF-8.
+pub(crate) fn open_decoded(path: &Path) -> Result<impl Read + Send + use<>> {
+    open_unpacked(path).map(text::decoder)
 }
 
 fn read_error(path: &Path, error: impl Display) -> Error {
@@ -34,31 +37,17 @@ fn read_error(path: &Path, error: impl Display) -> Error {
     Error::in_file(path, format_args!("{error}{cause}"))
 }
 
-/// Replaces non-breaking spaces and full-width characters by their ASCII forms, and drops
-/// zero-width ones. Unicode's NFKC would also rewrite the `™` and `µ` of titles and units.
-pub(crate) fn fold_to_ascii(text: &str) -> Cow<'_, str> {
-    const FULL_WIDTH_OFFSET: u32 = '\u{ff01}' as u32 - '!' as u32;
-    let fold = |character: char| match character {
-        '\u{ff01}'..='\u{ff5e}' => char::from_u32(character as u32 - FULL_WIDTH_OFFSET),
-        '\u{200b}' | '\u{2060}' | '\u{feff}' => None,
-        _ if !character.is_ascii() && character.is_whitespace() => Some(' '),
-        _ => Some(character),
-    };
-    if text.is_ascii() { text.into() } else { text.chars().filter_map(fold).collect() }
-}
-
 fn folded(bytes: &[u8]) -> String {
     fold_to_ascii(&String::from_utf8_lossy(bytes)).into_owned()
 }
 
-/// A whole text file of up to 64 MiB, in UTF-8 or, with a byte-order mark, UTF-16.
+/// A whole text file, with its spaces and full-width characters folded to ASCII.
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut bytes = Vec::new();
-    let read = open_decoded(path)?.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| read_error(path, error))? as u64 > MAX_TEXT_BYTES {
-        return Err(Error::in_file(path, "is larger than the limit of 64 MiB"));
+    match text::read(open_unpacked(path)?, MAX_TEXT_MIB) {
+        Ok(text) => Ok(fold_to_ascii(&text).into_owned()),
+        Err(error) if error.kind() == ErrorKind::FileTooLarge => Err(Error::in_file(path, error)),
+        Err(error) => Err(read_error(path, error)),
     }
-    Ok(folded(&bytes))
 }
 
 /// The first line that has one of `keys` as a cell, and how many lines came before it.
@@ -335,7 +324,6 @@ mod tests {
     #[test]
     fn non_breaking_spaces_and_full_width_characters_read_as_ascii() {
         assert_eq!(rows_of("ｉｄ\u{a0},\u{3000}ｎ\u{200b}\n甲，乙,\u{202f}４２\n"), [(2, 42)]);
-        assert_eq!(fold_to_ascii("Fabric™\u{a0}（µs）"), "Fabric™ (µs)");
     }
 
     #[test]

@@ -23,7 +23,6 @@ pub mod table;
 
 mod error;
 mod input;
-mod rocm;
 mod roofline;
 mod scanner;
 mod workload;

@@ -1,11 +1,11 @@
 //! The program's environment, with the variables that make it load the runtime.
 
 use crate::{messages::warn, settings::Settings};
-use rocsys_compute::profile::cuda_folders;
 use rocsys_runtime::{
     config::{self, CUPTI_VARIABLE, Config, FILE_PREFIX, key},
     cuda_calls::CUPTI_FILES,
 };
+use rocsys_system::cuda;
 use std::{
     env,
     ffi::{OsStr, OsString},
@@ -47,7 +47,7 @@ impl Environment {
         self.inject("NVTX_INJECTION64_PATH", runtime, "NVTX ranges and marks");
         if Config(config.as_bytes()).is_on(key::CUDA) {
             self.inject("CUDA_INJECTION64_PATH", runtime, "CUDA calls and GPU work");
-            let mut folders = cuda_folders();
+            let mut folders = cuda::library_folders();
             folders.retain(|folder| CUPTI_FILES.iter().any(|(_, file)| folder.join(file).exists()));
             let folders = env::join_paths(folders).unwrap_or_default();
             if !folders.is_empty() {

@@ -4,8 +4,9 @@ use rocsys_runtime::{
     executable::{self, Files},
     untraced::Cause,
 };
+use rocsys_system::programs;
 use rustix::{
-    fs::{Access, access, getxattr},
+    fs::getxattr,
     process::{getgid, getuid},
 };
 use std::{
@@ -42,24 +43,20 @@ impl CannotRun {
     }
 }
 
-/// Looks for `name` as a shell would.
+/// Looks for `name` as a shell would, and says why it cannot be run if it is not found.
 pub fn find_program(name: &OsStr) -> Result<PathBuf, CannotRun> {
-    let is_path = name.as_encoded_bytes().contains(&b'/');
-    let search_path = env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-    let candidates: Vec<PathBuf> = match is_path {
-        true => vec![name.into()],
-        false => env::split_paths(&search_path)
-            .map(|directory| Path::new(".").join(directory).join(name))
-            .filter(|it| it.is_file())
-            .collect(),
-    };
-    if let Some(found) =
-        candidates.iter().find(|path| path.is_file() && access(*path, Access::EXEC_OK).is_ok())
-    {
-        return Ok(found.clone());
+    if let Some(found) = programs::find_program(name) {
+        return Ok(found);
     }
+    let is_path = name.as_encoded_bytes().contains(&b'/');
+    let unusable = match is_path {
+        true => Some(PathBuf::from(name)).filter(|path| path.exists()),
+        false => env::split_paths(&programs::search_path())
+            .map(|directory| Path::new(".").join(directory).join(name))
+            .find(|path| path.is_file()),
+    };
     let shown = name.display();
-    let (status, reason) = match candidates.iter().find(|path| path.exists()) {
+    let (status, reason) = match unusable {
         Some(path) if path.is_dir() => (126, "it is a directory".to_owned()),
         Some(path) => (126, format!("it is not executable; try chmod +x {}", path.display())),
         None if is_path => (127, "no such file".to_owned()),

@@ -2,7 +2,14 @@
 //!
 //! This is the inside of the commands, and no interface for other programs.
 
+pub mod cuda;
 pub mod debug_info;
 mod demangle;
+pub mod files;
+pub mod kfd;
+pub mod procfs;
+pub mod programs;
+pub mod rocm;
+pub mod text;
 
 pub use demangle::demangle;

@@ -1,7 +1,7 @@
 //! Reads the rule files of rocprof-sys.
 
 use crate::{Error, comparison::Comparison};
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use rocsys_system::text;
 use serde::{
     Deserialize, Deserializer,
     de::{
@@ -11,7 +11,7 @@ use serde::{
 use serde_json::Value;
 use std::{fmt, fs::File, io::Read, marker::PhantomData, path::Path};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILE_MIB: u64 = 16;
 
 /// The rules of some files, in order.
 #[derive(Debug, PartialEq)]
@@ -41,13 +41,8 @@ impl Rules {
 }
 
 fn parse(path: &Path, file: impl Read) -> Result<Vec<TableRule>, Error> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
-    let mut bytes = Vec::new();
-    let read = decoded.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes);
-    if read.map_err(|error| Error::new(path, error))? as u64 > MAX_FILE_BYTES {
-        return Err(Error::new(path, "is larger than the limit of 16 MiB for a rule file"));
-    }
-    match serde_json::from_str::<Object<RuleFile>>(&String::from_utf8_lossy(&bytes)) {
+    let json = text::read(file, MAX_FILE_MIB).map_err(|error| Error::new(path, error))?;
+    match serde_json::from_str::<Object<RuleFile>>(&json) {
         Ok(Object(file)) => Ok(file.required_tables.into_iter().map(|rule| rule.0).collect()),
         Err(error) => {
             let (line, column, text) = (error.line(), error.column(), error.to_string());

@@ -6,7 +6,7 @@ mod cache;
 mod libraries;
 mod probe;
 
-use crate::channel::{Caller, Channel};
+use crate::channel::{Channel, Connection};
 use cache::Entry;
 use foldhash::HashMap;
 use libraries::Libraries;
@@ -50,7 +50,7 @@ pub(crate) fn serve(beside: &Channel, runtime: &Path) -> io::Result<()> {
         loop {
             wait_for(&channel, None);
             match channel.accept() {
-                Some(Ok(caller)) => _ = server.answer(&caller),
+                Some(Ok(connection)) => _ = server.answer(&connection),
                 // Accepting fails for as long as the collector has no descriptor left.
                 _ => thread::sleep(std::time::Duration::from_millis(10)),
             }
@@ -65,14 +65,14 @@ fn wait_for(socket: impl AsFd, seconds: Option<i64>) {
 }
 
 impl Server {
-    fn answer(&mut self, caller: &Caller) -> io::Result<()> {
+    fn answer(&mut self, connection: &Connection) -> io::Result<()> {
         let mut address = [0; 8];
-        wait_for(caller, Some(2));
-        net::recv(caller, &mut address, RecvFlags::DONTWAIT)?;
-        let peer = socket_peercred(caller)?;
-        // The library is the caller's choice, so it runs with the caller's rights.
+        wait_for(connection, Some(2));
+        net::recv(connection, &mut address, RecvFlags::DONTWAIT)?;
+        let peer = socket_peercred(connection)?;
+        // The library is chosen by the process that asks, so it runs with that process's rights.
         let user = (peer.uid != geteuid()).then_some((peer.uid.as_raw(), peer.gid.as_raw()));
-        let libraries = Libraries::of(caller.pid);
+        let libraries = Libraries::of(connection.pid);
         let hip = libraries.at(u64::from_ne_bytes(address));
         let layout =
             hip.ok_or(Failure::Unreadable).and_then(|it| self.layout(it, &libraries, user));
@@ -85,7 +85,7 @@ impl Server {
             )
             .into_bytes()
         });
-        net::send(caller, &answer, SendFlags::NOSIGNAL)?;
+        net::send(connection, &answer, SendFlags::NOSIGNAL)?;
         Ok(())
     }
 

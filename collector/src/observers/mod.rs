@@ -4,7 +4,7 @@
 //! yet, has already ended, or never loads the runtime.
 
 mod pauses;
-mod roster;
+mod process_table;
 mod timers;
 
 use crate::{
@@ -13,10 +13,11 @@ use crate::{
     process::Traced,
     sampling::{Moment, Program, Sampler, SamplingBackend, SamplingPlan},
 };
+use process_table::ProcessTable;
 use rocsys_runtime::record::{Kind, Record};
+use rocsys_system::procfs;
 use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
-use roster::Roster;
-use std::{fs, io, rc::Rc};
+use std::{io, rc::Rc};
 use timers::TimerFeed;
 
 /// How long a process may take to announce itself before it is taken to be without the runtime.
@@ -30,7 +31,7 @@ pub(crate) struct Observers {
     expects_gpus: bool,
     /// Stands in for the launched program, if its counters find no process to go under.
     root: Program,
-    roster: Roster,
+    process_table: ProcessTable,
     /// Stacks that cannot be placed yet.
     waiting: Vec<(Moment, Vec<Rc<Frame>>)>,
 }
@@ -42,7 +43,7 @@ impl Observers {
             poller: options.polling.clone().map(Poller::start).transpose()?.flatten(),
             expects_gpus: options.polling.as_ref().is_some_and(PollingPlan::names_gpus),
             root: Program { pid: options.root_pid, start: options.start, ..Program::default() },
-            roster: Roster::new(!options.selected_regions.is_empty()),
+            process_table: ProcessTable::new(!options.selected_regions.is_empty()),
             ..Self::default()
         };
         let Some(plan) = &options.sampling else { return Ok(observers) };
@@ -79,7 +80,7 @@ impl Observers {
             timers.began(facts);
         }
         if self.is_sampling() {
-            self.roster.add(id, facts);
+            self.process_table.add(id, facts);
         }
     }
 
@@ -98,7 +99,7 @@ impl Observers {
         if let Some(timers) = &mut self.timers {
             timers.ended(facts, end);
         }
-        self.roster.retire(facts, threads, end);
+        self.process_table.retire(facts, threads, end);
     }
 
     /// Takes a pause, or a record of the timer sampler. `None` if it is malformed.
@@ -113,7 +114,7 @@ impl Observers {
             Kind::Pause | Kind::PausedFromStart => {
                 let ([subject, is_paused], _) = record.words()?;
                 let time = if record.kind == Kind::Pause { time } else { 0 };
-                self.roster.set_paused(facts.pid, subject, time, is_paused != 0);
+                self.process_table.set_paused(facts.pid, subject, time, is_paused != 0);
                 Some(())
             }
             _ => self.timers.as_mut()?.take(record, time, facts, tid),
@@ -123,13 +124,13 @@ impl Observers {
     /// Records what is ready. The rings have been drained up to `now`.
     pub(crate) fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
         self.timers.iter_mut().for_each(TimerFeed::flush);
-        let Self { perf, timers, roster, waiting, .. } = self;
+        let Self { perf, timers, process_table, waiting, .. } = self;
         let mut must_wait = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
-            if moment.time < now.saturating_sub(PATIENCE) && !roster.knows(moment) {
-                roster.add_untraced(&moment.program, recorder);
+            if moment.time < now.saturating_sub(PATIENCE) && !process_table.knows(moment) {
+                process_table.add_untraced(&moment.program, recorder);
             }
-            let is_placed = moment.time < now && roster.knows(moment);
-            if is_placed && let Some(thread) = roster.thread(moment, live, recorder) {
+            let is_placed = moment.time < now && process_table.knows(moment);
+            if is_placed && let Some(thread) = process_table.thread(moment, live, recorder) {
                 recorder.sample(thread, moment.time, moment.weight, moment.clock, frames);
             }
             !is_placed
@@ -145,9 +146,8 @@ impl Observers {
         }
         if let Some(poller) = &mut self.poller {
             if !poller.has_process() && self.root.start < now.saturating_sub(PATIENCE) {
-                let name = fs::read_to_string(format!("/proc/{}/comm", self.root.pid));
-                self.root.name = name.unwrap_or_default().trim_end().to_owned();
-                poller.watch(self.roster.add_untraced(&self.root, recorder), self.root.pid);
+                self.root.name = procfs::process_name(self.root.pid).unwrap_or_default();
+                poller.watch(self.process_table.add_untraced(&self.root, recorder), self.root.pid);
             }
             poller.record(recorder);
         }

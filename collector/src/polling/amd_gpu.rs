@@ -1,12 +1,12 @@
 //! AMD GPUs, from the files of the amdgpu driver. AMD's SMI libraries read the same ones.
 
 use super::{
-    GpuMetric, MEGABYTE, PollingPlan, Quantity, Source, Subject, Value,
-    amd_topology::{self, numbered, text},
+    GpuMetric, MEGABYTE, PollingPlan, Quantity, Source, Subject, Value, amd_topology,
     gpu::{GFX_BUSY, MEDIA_BUSY, MEMORY_BUSY, MEMORY_USAGE, POWER, TEMPERATURE},
     gpu_numbers::PolledGpu,
     reread, reread_number,
 };
+use rocsys_system::files::{numbered_entries, read_trimmed};
 use std::{
     fs::File,
     path::{Path, PathBuf},
@@ -64,7 +64,10 @@ static SENSORS: [Sensor; 6] = [
         files: |device| {
             let in_monitor =
                 |(_, it): (_, PathBuf)| [it.join("power1_input"), it.join("power1_average")];
-            numbered(&device.join("hwmon"), "hwmon", "").into_iter().flat_map(in_monitor).collect()
+            numbered_entries(&device.join("hwmon"), "hwmon", "")
+                .into_iter()
+                .flat_map(in_monitor)
+                .collect()
         },
         divisor: 1e6,
     },
@@ -80,9 +83,9 @@ static SENSORS: [Sensor; 6] = [
 /// The junction, which is the hottest spot and the one that throttles, comes first.
 fn temperature_files(device: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
-    for (_, monitor) in numbered(&device.join("hwmon"), "hwmon", "") {
-        for (number, input) in numbered(&monitor, "temp", "_input") {
-            let label = text(&monitor.join(format!("temp{number}_label")));
+    for (_, monitor) in numbered_entries(&device.join("hwmon"), "hwmon", "") {
+        for (number, input) in numbered_entries(&monitor, "temp", "_input") {
+            let label = read_trimmed(monitor.join(format!("temp{number}_label")));
             match label.as_deref() {
                 Some("junction") => files.insert(0, input),
                 Some("mem") => {}

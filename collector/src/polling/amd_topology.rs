@@ -1,6 +1,10 @@
 //! Finds the AMD GPUs in sysfs, and what ROCr will call them.
 
 use super::gpu_numbers::{Part, PolledGpu};
+use rocsys_system::{
+    files::{numbered_entries, read_trimmed},
+    kfd::{self, Node},
+};
 use std::{
     env, fs,
     path::{Path, PathBuf},
@@ -35,7 +39,7 @@ fn find_with(sysfs_root: &Path, dri: &Path, visible: Option<&str>) -> Vec<(Polle
             gpu.parts.push(part);
             continue;
         }
-        let mode = text(&folder.join("current_compute_partition"));
+        let mode = read_trimmed(folder.join("current_compute_partition"));
         let is_partitioned =
             is_partition || mode.is_some_and(|it| it.ends_with("PX") && it != "SPX");
         let address = folder.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -64,7 +68,7 @@ fn choose(agents: &[Agent], list: Option<&str>) -> Vec<usize> {
 /// In the compute driver's order, which need not be that of the cards.
 fn agents(sysfs_root: &Path, dri: &Path) -> Vec<Agent> {
     let drm = sysfs_root.join("class/drm");
-    let cards = numbered(&drm, "card", "").into_iter().map(|(_, card)| card.join("device"));
+    let cards = numbered_entries(&drm, "card", "").into_iter().map(|(_, card)| card.join("device"));
     let cards: Vec<_> = cards.filter(|device| is_amd_gpu(device)).collect();
     let agent = |(node, number): (Node, u32)| {
         let render_node = node.render_node()?;
@@ -96,36 +100,13 @@ fn agents(sysfs_root: &Path, dri: &Path) -> Vec<Agent> {
 
 /// As ROCr writes it.
 fn uuid(of_node: Option<u64>, folder: &Path) -> Option<String> {
-    let of_card = || u64::from_str_radix(&text(&folder.join("unique_id"))?, 16).ok();
+    let of_card = || u64::from_str_radix(&read_trimmed(folder.join("unique_id"))?, 16).ok();
     Some(format!("GPU-{:016x}", of_node.or_else(of_card).filter(|&id| id != 0)?))
-}
-
-/// The file of properties of a CPU or a GPU in the compute driver's topology.
-struct Node(String);
-
-impl Node {
-    fn property(&self, name: &str) -> Option<u64> {
-        let value = |line: &str| line.strip_prefix(name)?.strip_prefix(' ')?.trim().parse().ok();
-        self.0.lines().find_map(value)
-    }
-
-    /// `None` for a CPU.
-    fn render_node(&self) -> Option<String> {
-        self.property("drm_render_minor").filter(|&it| it > 0).map(|it| format!("renderD{it}"))
-    }
-
-    /// Leaves out the PCI function, in place of which the driver puts the partition's number.
-    fn pci_address(&self) -> Option<String> {
-        let (domain, location) = (self.property("domain")?, self.property("location_id")?);
-        Some(format!("{domain:04x}:{:02x}:{:02x}.0", location >> 8 & 0xff, location >> 3 & 0x1f))
-    }
 }
 
 /// ROCr counts no node whose properties it cannot read, and no GPU whose render node it may not open.
 fn usable_nodes(sysfs_root: &Path, dri: &Path) -> Vec<Node> {
-    let folders = numbered(&sysfs_root.join("devices/virtual/kfd/kfd/topology/nodes"), "", "");
-    let read = |(_, folder): (u32, PathBuf)| text(&folder.join("properties")).map(Node);
-    let mut nodes: Vec<_> = folders.into_iter().filter_map(read).collect();
+    let mut nodes = kfd::nodes(&sysfs_root.join("devices/virtual/kfd/kfd/topology/nodes"));
     let may_open = |name: String| {
         use rustix::fs::{Access, access};
         access(dri.join(name), Access::READ_OK | Access::WRITE_OK).is_ok()
@@ -139,23 +120,8 @@ fn usable_nodes(sysfs_root: &Path, dri: &Path) -> Vec<Node> {
 
 fn is_amd_gpu(device: &Path) -> bool {
     let files = ["gpu_metrics", "gpu_busy_percent", "mem_info_vram_used"];
-    text(&device.join("vendor")).is_none_or(|vendor| vendor == AMD_VENDOR)
+    read_trimmed(device.join("vendor")).is_none_or(|vendor| vendor == AMD_VENDOR)
         && files.into_iter().any(|file| device.join(file).exists())
-}
-
-/// The entries named by a number between a prefix and a suffix, in order of number.
-pub(super) fn numbered(directory: &Path, prefix: &str, suffix: &str) -> Vec<(u32, PathBuf)> {
-    let entries = fs::read_dir(directory).into_iter().flatten().flatten().filter_map(|entry| {
-        let name = entry.file_name().into_string().ok()?;
-        Some((name.strip_prefix(prefix)?.strip_suffix(suffix)?.parse().ok()?, entry.path()))
-    });
-    let mut entries: Vec<_> = entries.collect();
-    entries.sort();
-    entries
-}
-
-pub(super) fn text(path: &Path) -> Option<String> {
-    Some(fs::read_to_string(path).ok()?.trim().to_owned())
 }
 
 #[cfg(test)]

@@ -2,12 +2,9 @@
 
 use super::{MEGABYTE, Quantity, Source, Subject, Value, reread};
 use foldhash::HashMap;
+use rocsys_system::procfs::{self, Stat, StatField, Status};
 use rocsys_trace_schema::ProcessId;
-use std::{
-    collections::BTreeMap,
-    ffi::OsString,
-    fs::{self, File},
-};
+use std::{collections::BTreeMap, fs::File};
 
 const fn quantity(name: &'static str, title: &'static str, unit: &'static str) -> Quantity {
     Quantity { name, title, unit }
@@ -31,7 +28,7 @@ struct Watched {
     id: ProcessId,
     /// An open file stays tied to its process, even when the pid is used again.
     stat: File,
-    switches_by_thread: HashMap<OsString, u64>,
+    switches_by_thread: HashMap<u32, u64>,
     switches: u64,
     polls_to_skip: usize,
 }
@@ -54,20 +51,21 @@ impl Watched {
     fn poll(&mut self, pid: u32, values: &mut Vec<Value>) -> Option<()> {
         let subject = Subject::Process(self.id);
         let mut buffer = [0; 1024];
-        let stat = reread(&self.stat, &mut buffer)?;
-        // The second field is the program's name, which can hold anything.
-        let after_name = stat.rsplit(|&byte| byte == b')').next()?;
-        let fields: Vec<_> = str::from_utf8(after_name).ok()?.split_ascii_whitespace().collect();
-        let field = |number: usize| fields.get(number - 3)?.parse::<f64>().ok();
+        let stat = Stat::parse(reread(&self.stat, &mut buffer)?);
+        let field = |field| stat.get(field).map(|number| number as f64);
         let ticks_per_second = rustix::param::clock_ticks_per_second() as f64;
-        values.push((&FAULTS, subject, field(10)? + field(12)?));
-        values.push((&USER_TIME, subject, field(14)? / ticks_per_second));
-        values.push((&KERNEL_TIME, subject, field(15)? / ticks_per_second));
+        values.push((
+            &FAULTS,
+            subject,
+            field(StatField::MinorFaults)? + field(StatField::MajorFaults)?,
+        ));
+        values.push((&USER_TIME, subject, field(StatField::UserTicks)? / ticks_per_second));
+        values.push((&KERNEL_TIME, subject, field(StatField::KernelTicks)? / ticks_per_second));
 
-        let status = Status::read(&format!("/proc/{pid}/status"));
-        for (quantity, key) in [(&RESIDENT, "VmRSS:"), (&VIRTUAL, "VmSize:"), (&PEAK, "VmHWM:")] {
-            let megabytes =
-                status.number(key).map(|kibibytes| kibibytes as f64 * 1024.0 / MEGABYTE);
+        let status = Status::of(pid).ok();
+        for (quantity, key) in [(&RESIDENT, "VmRSS"), (&VIRTUAL, "VmSize"), (&PEAK, "VmHWM")] {
+            let kibibytes = status.as_ref().and_then(|status| status.number(key));
+            let megabytes = kibibytes.map(|kibibytes| kibibytes as f64 * 1024.0 / MEGABYTE);
             values.extend(megabytes.map(|value| (quantity, subject, value)));
         }
         if self.polls_to_skip == 0 {
@@ -83,10 +81,9 @@ impl Watched {
     /// Adds up what each thread has gained, so that the total does not fall when one ends.
     fn count_switches(&mut self, pid: u32) {
         let mut by_thread = HashMap::default();
-        for thread in fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten() {
-            let tid = thread.file_name();
-            let status = Status::read(&format!("/proc/{pid}/task/{}/status", tid.display()));
-            let keys = ["voluntary_ctxt_switches:", "nonvoluntary_ctxt_switches:"];
+        for tid in procfs::threads(pid) {
+            let Ok(status) = Status::of_thread(pid, tid) else { continue };
+            let keys = ["voluntary_ctxt_switches", "nonvoluntary_ctxt_switches"];
             let Some(count) = keys.into_iter().map(|key| status.number(key)).sum::<Option<u64>>()
             else {
                 continue;
@@ -96,18 +93,5 @@ impl Watched {
             by_thread.insert(tid, count);
         }
         self.switches_by_thread = by_thread;
-    }
-}
-
-struct Status(String);
-
-impl Status {
-    fn read(path: &str) -> Self {
-        Self(String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned())
-    }
-
-    fn number(&self, key: &str) -> Option<u64> {
-        let value = self.0.lines().find_map(|line| line.strip_prefix(key))?;
-        value.split_ascii_whitespace().next()?.parse().ok()
     }
 }

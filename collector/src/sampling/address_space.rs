@@ -1,12 +1,13 @@
 //! Which code lies where in a process.
 
 use super::{Mapping, module::Module};
-use std::{collections::BTreeMap, ffi::OsStr, fs, os::unix::ffi::OsStrExt, sync::Arc};
+use rocsys_system::procfs;
+use std::{collections::BTreeMap, sync::Arc};
 
 #[derive(Clone)]
 struct Region {
     end: u64,
-    /// Run-time address less link-time address.
+    /// Run-time address minus link-time address.
     bias: u64,
     module: Arc<Module>,
     is_lasting: bool,
@@ -53,40 +54,21 @@ impl AddressSpace {
 
 /// The executable mappings of a live process; none once it has died.
 pub(crate) fn current_mappings(pid: u32) -> Vec<Mapping> {
-    let listing = fs::read(format!("/proc/{pid}/maps")).unwrap_or_default();
-    listing.split(|&byte| byte == b'\n').filter_map(parse_executable).collect()
-}
-
-fn parse_executable(line: &[u8]) -> Option<Mapping> {
-    let mut fields = line.splitn(6, |&byte| byte == b' ');
-    let mut word = || str::from_utf8(fields.next()?).ok();
-    let (range, permissions, offset, _device, inode) =
-        (word()?, word()?, word()?, word()?, word()?);
-    permissions.contains('x').then_some(())?;
-    let hex = |digits| u64::from_str_radix(digits, 16).ok();
-    let (start, end) = range.split_once('-')?;
-    Some(Mapping {
-        start: hex(start)?,
-        end: hex(end)?,
-        file_offset: hex(offset)?,
-        inode: inode.parse().ok()?,
-        path: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
-    })
+    let all = procfs::mappings(pid).unwrap_or_default();
+    let convert = |it: &procfs::Mapping| Mapping {
+        start: it.range.start,
+        end: it.range.end,
+        file_offset: it.file_offset,
+        inode: it.inode,
+        path: it.listed_path(),
+    };
+    all.iter().filter(|it| it.is_executable).map(convert).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
     use proptest::prelude::*;
-
-    #[test]
-    fn a_listed_path_keeps_its_spaces() {
-        let line = b"7f00-7f80 r-xp 00002000 fe:00 77      /opt/my app/lib x.so (deleted)";
-        let path = "/opt/my app/lib x.so (deleted)".into();
-        let mapping = Mapping { start: 0x7f00, end: 0x7f80, file_offset: 0x2000, inode: 77, path };
-        assert_eq!(parse_executable(line), Some(mapping));
-        assert_eq!(parse_executable(b"7f00-7f80 rw-p 00002000 fe:00 77 /data"), None);
-    }
 
     proptest! {
         #![proptest_config(ProptestConfig {

@@ -8,7 +8,10 @@ use object::{
     elf::{PF_X, PT_LOAD},
     read::elf::ProgramHeader,
 };
-use rocsys_system::debug_info::{Bytes, ElfFile};
+use rocsys_system::{
+    debug_info::{Bytes, ElfFile},
+    procfs,
+};
 use std::{
     ffi::OsStr,
     fs::{self, File, Metadata},
@@ -87,7 +90,7 @@ impl Modules {
 
     pub(super) fn get(&mut self, pid: u32, mapping: &Mapping) -> Arc<Module> {
         let listed = mapping.path.as_os_str().as_bytes();
-        let path = match listed.strip_suffix(b" (deleted)").unwrap_or(listed) {
+        let path = match listed.strip_suffix(procfs::DELETED_SUFFIX.as_bytes()).unwrap_or(listed) {
             b"" | b"//anon" => Path::new("[generated code]"),
             path => Path::new(OsStr::from_bytes(path)),
         };

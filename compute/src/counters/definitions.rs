@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
+use rocsys_system::rocm;
+
 use super::device::CONSTANTS;
 use super::{CounterId, Expression};
 use crate::yaml::{self, Node, Place};
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 /// The file's name today, and in older releases.
 const FILE_NAMES: [&str; 2] = ["config.yaml", "counter_defs.yaml"];

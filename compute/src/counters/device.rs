@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rocsys_system::kfd;
+
 use super::Dimension;
-use crate::{Error, Result, input};
+use crate::{Error, Result};
 
 /// The device properties that expressions may use as constant counters.
 pub(super) const CONSTANTS: [&str; 24] = [
@@ -144,24 +146,13 @@ impl Device {
     /// The GPUs under a directory like [`TOPOLOGY`](Self::TOPOLOGY), in node order.
     /// A machine without the driver has none.
     pub fn discover(nodes: &Path) -> Result<Vec<Self>> {
-        let mut devices = Vec::new();
-        for node in (0..).take_while(|node: &u32| nodes.join(node.to_string()).exists()) {
-            let path = nodes.join(format!("{node}/properties"));
-            // A container may not read the nodes of GPUs that it was not given.
-            let Ok(text) = input::read_text(&path) else { continue };
-            let pairs = text.lines().filter_map(|line| line.split_once(' '));
-            let properties: BTreeMap<&str, u64> =
-                pairs.filter_map(|(key, value)| Some((key, value.trim().parse().ok()?))).collect();
-            if properties.get("simd_count").is_none_or(|&count| count == 0) {
-                continue;
-            }
-            let version = properties.get("gfx_target_version").copied().unwrap_or(0);
-            let architecture =
-                format!("gfx{}{:x}{:x}", version / 10_000, version / 100 % 100, version % 100);
-            let device = Self::new(&format!("node {node}"), &architecture, properties);
-            devices.push(device.map_err(|error| Error::in_file(&path, error))?);
-        }
-        Ok(devices)
+        let is_gpu = |node: &kfd::Node| node.property("simd_count").is_some_and(|count| count > 0);
+        let describe = |node: kfd::Node| {
+            let properties = node.properties.iter().map(|(key, &value)| (key.as_str(), value));
+            Self::new(&format!("node {}", node.number), &node.architecture(), properties)
+                .map_err(|error| Error::in_file(&node.path, error))
+        };
+        kfd::nodes(nodes).into_iter().filter(is_gpu).map(describe).collect()
     }
 
     /// The product's name, or the driver's node for a discovered device.

@@ -5,10 +5,11 @@ use std::io::BufReader;
 use std::path::Path;
 
 use foldhash::HashMap;
+use rocsys_system::text::fold_to_ascii;
 use serde::de::{SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 
-use crate::input::{fold_to_ascii, open_decoded};
+use crate::input::open_decoded;
 use crate::{Error, Result};
 
 pub(crate) fn is_json(path: &Path) -> bool {

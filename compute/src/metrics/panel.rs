@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rocsys_system::rocm;
+
 use super::architecture::Instinct;
 use super::formula::{
     DURATION, Definitions, MEAN_WAVES_PER_CYCLE, NormalUnit, active_compute_units,
@@ -14,7 +16,7 @@ use crate::counters::Needs;
 use crate::table::{Align, Table};
 use crate::workload::format::{ACCUMULATOR, LAUNCH_COLUMNS};
 use crate::yaml::Place;
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 pub(crate) const ROOFLINE_PANEL: u32 = 4;
 pub(crate) const PC_SAMPLING_PANEL: u32 = 21;

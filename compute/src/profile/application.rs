@@ -9,7 +9,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use super::search_paths::find_program;
+use rocsys_system::programs::find_program;
+
 use crate::{Error, Result};
 
 pub(super) struct Application<'a> {

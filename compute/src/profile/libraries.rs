@@ -1,39 +1,12 @@
 //! Finds and calls the vendors' libraries at run time: none is needed to build.
 #![allow(unsafe_code)]
 
-use std::env;
 use std::ffi::{CStr, c_int};
 use std::path::{Path, PathBuf};
 
-use super::search_paths::{entries_starting_with, prefix_of, site_packages};
+use rocsys_system::{cuda, files::entries_starting_with};
+
 use crate::{Error, Result};
-
-/// Where CUDA's libraries lie below a toolkit, a conda environment or Python's packages.
-const CUDA_FOLDERS: [&str; 8] = [
-    "lib64",
-    "extras/CUPTI/lib64",
-    "targets/x86_64-linux/lib",
-    "lib",
-    "lib/x86_64-linux-gnu",
-    "nvidia/cu13/lib",
-    "nvidia/cuda_cupti/lib",
-    "nvidia/cuda_nvrtc/lib",
-];
-
-/// The folders that can hold a library of the CUDA toolkit, the likeliest first.
-pub fn cuda_folders() -> Vec<PathBuf> {
-    let named =
-        ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(|v| env::var_os(v).map(PathBuf::from));
-    let mut roots: Vec<PathBuf> = named.into_iter().flatten().chain(prefix_of("nvcc")).collect();
-    roots.push("/usr/local/cuda".into());
-    roots.extend(site_packages());
-    roots.push("/usr".into());
-    let loader_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    env::split_paths(&loader_path)
-        .chain(roots.iter().flat_map(|root| CUDA_FOLDERS.map(|folder| root.join(folder))))
-        .filter_map(|folder| folder.canonicalize().ok())
-        .collect()
-}
 
 /// What to load for a library of the CUDA toolkit, in order: the `companions` that it will look for
 /// by name, then itself. The newest major version that the driver can run wins.
@@ -42,7 +15,7 @@ pub(super) fn cuda_library(
     companions: &str,
     driver_major: c_int,
 ) -> Result<Vec<PathBuf>> {
-    let folders = cuda_folders();
+    let folders = cuda::library_folders();
     for major in (12..=driver_major).rev() {
         let file = format!("{name}.so.{major}");
         if let Some(folder) = folders.iter().find(|folder| folder.join(&file).is_file()) {

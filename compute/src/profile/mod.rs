@@ -18,13 +18,12 @@ mod protocol;
 mod rocprofv3;
 mod rocprofv3_agents;
 mod rocprofv3_output;
-pub(crate) mod search_paths;
 mod sets;
 mod system;
 
 use std::path::{Path, PathBuf};
 
-pub use libraries::{cuda_driver_version, cuda_folders, cupti_version};
+pub use libraries::{cuda_driver_version, cupti_version};
 pub use options::{DispatchRange, JoinType, Layout, Options, Vendor};
 pub use sets::MetricSet;
 

@@ -10,9 +10,10 @@
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use super::search_paths::find_program;
+use rocsys_system::{programs::find_program, rocm};
+
 use crate::counters::Definitions;
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 pub(super) struct Rocprofv3 {
     path: PathBuf,

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use rocsys_system::rocm;
+
 use super::options::Vendor;
 use super::system::{Gpu, model_name, read_trimmed};
 use crate::counters::Device;
 use crate::input::CsvFile;
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 /// A GPU row of `agent_info.csv`.
 #[derive(Clone)]

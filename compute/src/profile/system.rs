@@ -1,7 +1,5 @@
 //! Describes the host and the GPU, for `sysinfo.csv`.
 
-use std::fs;
-
 use super::options::{Options, Vendor};
 
 /// What describes a GPU, in the order of `sysinfo.csv`.
@@ -60,7 +58,7 @@ pub(super) fn model_name(product: &str, architecture: &str) -> String {
 
 /// A small file's content, or nothing.
 pub(super) fn read_trimmed(path: impl AsRef<std::path::Path>) -> String {
-    fs::read_to_string(path).unwrap_or_default().trim().into()
+    rocsys_system::files::read_trimmed(path).unwrap_or_default()
 }
 
 fn entry(path: &str, key: &str) -> String {

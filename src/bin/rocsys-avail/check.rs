@@ -8,10 +8,11 @@ use rocsys::{
 use rocsys_collector::{
     PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
 };
-use rocsys_compute::profile::{cuda_driver_version, cuda_folders, cupti_version};
+use rocsys_compute::profile::{cuda_driver_version, cupti_version};
 use rocsys_runtime::cuda_calls::{CUPTI_FILES, is_known_cupti};
+use rocsys_system::{cuda, rocm};
 use std::{
-    env, fs,
+    env,
     path::{Path, PathBuf},
 };
 
@@ -68,26 +69,8 @@ fn attaching() -> Finding {
     yama::obstacle().map_or_else(|| Ok(allowed.to_owned()), Err)
 }
 
-/// The files of ROCm whose names begin with `name`, with links followed.
-fn rocm_libraries(name: &str) -> Vec<PathBuf> {
-    let prefixes = ["ROCM_PATH", "HIP_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
-    let search_path = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
-    let directories = env::split_paths(&search_path)
-        .chain(prefixes.map(|prefix| Path::new(&prefix).join("lib")))
-        .chain(["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from));
-    let entries =
-        directories.filter_map(|directory| fs::read_dir(directory).ok()).flatten().flatten();
-    let is_named =
-        |entry: &fs::DirEntry| entry.file_name().as_encoded_bytes().starts_with(name.as_bytes());
-    let mut libraries: Vec<_> =
-        entries.filter(is_named).filter_map(|it| it.path().canonicalize().ok()).collect();
-    libraries.sort();
-    libraries.dedup();
-    libraries
-}
-
 fn rocr() -> Finding {
-    let libraries = rocm_libraries("libhsa-runtime64.so");
+    let libraries = rocm::all_libraries("libhsa-runtime64.so");
     let library = libraries.first().ok_or(
         "no libhsa-runtime64 found; load ROCm's module or set ROCM_PATH (a program that brings its own is traced anyway)",
     )?;
@@ -98,7 +81,7 @@ fn rocr() -> Finding {
 }
 
 fn rocprofiler_sdk() -> Finding {
-    let libraries = rocm_libraries("librocprofiler-sdk.so.");
+    let libraries = rocm::all_libraries("librocprofiler-sdk.so.");
     let is_old = |library: &&PathBuf| library.to_string_lossy().contains("librocprofiler-sdk.so.0");
     match (libraries.iter().find(|library| !is_old(library)), libraries.first()) {
         (Some(library), _) => Ok(format!(
@@ -114,7 +97,7 @@ fn rocprofiler_sdk() -> Finding {
 }
 
 fn hip() -> Vec<Finding> {
-    let libraries = rocm_libraries("libamdhip64.so");
+    let libraries = rocm::all_libraries("libamdhip64.so");
     if libraries.is_empty() {
         return vec![Err("no libamdhip64 found; load ROCm's module or set ROCM_PATH (a program that brings its own, as PyTorch does, is traced anyway)".to_owned())];
     }
@@ -147,7 +130,7 @@ fn cuda(driver: &rocsys_compute::Result<u32>) -> Finding {
 }
 
 fn cupti(driver_major: u32) -> Finding {
-    let folders = cuda_folders();
+    let folders = cuda::library_folders();
     let files = CUPTI_FILES.iter().filter(|file| file.0 <= driver_major);
     let mut paths = files.flat_map(|(_, file)| folders.iter().map(move |folder| folder.join(file)));
     let path = paths.find(|path| path.exists()).ok_or(

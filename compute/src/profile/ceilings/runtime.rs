@@ -6,10 +6,12 @@ use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::path::PathBuf;
 use std::ptr::null;
 
+use rocsys_system::rocm;
+
 use super::benchmarks::{Benchmark, GROUP_THREADS};
 use crate::profile::libraries::{CudaDriver, Library, cuda_library, functions};
 use crate::profile::options::Vendor;
-use crate::{Error, Result, rocm};
+use crate::{Error, Result};
 
 const MAX_BUFFER_BYTES: usize = 2 << 30;
 /// Below this, a copy would measure the caches.

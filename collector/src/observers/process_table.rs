@@ -10,7 +10,7 @@ use rocsys_runtime::record::OUTSIDE_SELECTION;
 use rocsys_trace_schema::{Incident, Nanos, Process, ProcessId, Recorder, ThreadId};
 
 /// An ended process is forgotten once samples from this much later have been placed.
-const MEMORY: Nanos = 60_000_000_000;
+const RETENTION: Nanos = 60_000_000_000;
 
 struct Entry {
     id: ProcessId,
@@ -22,14 +22,14 @@ struct Entry {
 }
 
 #[derive(Default)]
-pub(super) struct Roster {
+pub(super) struct ProcessTable {
     /// The images of each pid, in order of arrival.
     by_pid: HashMap<u32, Vec<Entry>>,
     selects_regions: bool,
     next_sweep: Nanos,
 }
 
-impl Roster {
+impl ProcessTable {
     pub(super) fn new(selects_regions: bool) -> Self {
         Self { selects_regions, ..Self::default() }
     }
@@ -106,9 +106,9 @@ impl Roster {
 
     fn sweep(&mut self, time: Nanos) {
         if time >= self.next_sweep {
-            self.next_sweep = time.saturating_add(MEMORY);
+            self.next_sweep = time.saturating_add(RETENTION);
             self.by_pid.retain(|_, entries| {
-                entries.retain(|it| it.end.is_none_or(|end| time < end.saturating_add(MEMORY)));
+                entries.retain(|it| it.end.is_none_or(|end| time < end.saturating_add(RETENTION)));
                 !entries.is_empty()
             });
         }

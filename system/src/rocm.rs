@@ -1,10 +1,10 @@
 //! Finds files in the machine's ROCm installation, whether it came from packages or from wheels.
 
+use std::env;
 use std::path::{Path, PathBuf};
 
-use crate::profile::search_paths::{
-    entries_starting_with, find_program, site_packages, site_packages_below,
-};
+use crate::files::entries_starting_with;
+use crate::programs::{find_program, library_path, site_packages, site_packages_below};
 
 /// Each of ROCm's wheels unpacks a part of an installation into a folder that starts with this, such
 /// as `_rocm_sdk_core` or `_rocm_profiler`.
@@ -25,7 +25,7 @@ fn wheels_in(packages: impl Iterator<Item = PathBuf>) -> impl Iterator<Item = Pa
 
 /// The folders of the installation that one of ROCm's programs belongs to. That of a wheel is a
 /// script in the environment's `bin`, which starts the real one.
-pub(crate) fn roots_of(program: &Path) -> Vec<PathBuf> {
+pub fn roots_of(program: &Path) -> Vec<PathBuf> {
     let program = program.canonicalize().unwrap_or_default();
     let Some(prefix) = program.ancestors().nth(2) else { return Vec::new() };
     with_other_wheels(prefix).into_iter().chain(wheels_in(site_packages_below(prefix))).collect()
@@ -33,8 +33,8 @@ pub(crate) fn roots_of(program: &Path) -> Vec<PathBuf> {
 
 /// `$ROCM_PATH` if that is set. Else the installation of the `rocprofv3` on `PATH`, then the wheels
 /// of the Python environment, then `/opt/rocm`.
-pub(crate) fn roots() -> Vec<PathBuf> {
-    if let Some(root) = std::env::var_os("ROCM_PATH").filter(|root| !root.is_empty()) {
+pub fn roots() -> Vec<PathBuf> {
+    if let Some(root) = env::var_os("ROCM_PATH").filter(|root| !root.is_empty()) {
         return with_other_wheels(root.as_ref());
     }
     let of_tool = find_program("rocprofv3".as_ref()).map(|tool| roots_of(&tool));
@@ -43,11 +43,26 @@ pub(crate) fn roots() -> Vec<PathBuf> {
 }
 
 /// A path below the first of the [`roots`] that has it.
-pub(crate) fn find(relative: &str) -> Option<PathBuf> {
+pub fn find(relative: &str) -> Option<PathBuf> {
     roots().iter().map(|root| root.join(relative)).find(|path| path.exists())
 }
 
 /// The libraries whose file names start with `name`, in the order of the [`roots`].
-pub(crate) fn libraries(name: &str) -> Vec<PathBuf> {
+pub fn libraries(name: &str) -> Vec<PathBuf> {
     roots().iter().flat_map(|root| entries_starting_with(&root.join("lib"), name)).collect()
+}
+
+/// The [`libraries`], and those that a program may load from other places. They are sorted, with
+/// links followed.
+pub fn all_libraries(name: &str) -> Vec<PathBuf> {
+    let prefixes = ["HIP_PATH", "CONDA_PREFIX"].into_iter().filter_map(env::var_os);
+    let folders = (library_path().into_iter())
+        .chain(prefixes.map(|prefix| Path::new(&prefix).join("lib")))
+        .chain(["/opt/rocm/lib", "/usr/lib/x86_64-linux-gnu", "/usr/lib64"].map(PathBuf::from));
+    let paths = folders.flat_map(|folder| entries_starting_with(&folder, name));
+    let mut found: Vec<_> =
+        paths.chain(libraries(name)).filter_map(|path| path.canonicalize().ok()).collect();
+    found.sort();
+    found.dedup();
+    found
 }
