@@ -3,14 +3,13 @@
 import contextlib
 import json
 import shutil
-import struct
 import threading
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import median
 
 from harness import PLAIN_NAMES, Bench, CannotMeasure, Command, Usage, quantity
+from recording import Block, blocks, counted, join_blocks, split_counted
 
 RANKS = 512
 COLLECTIVES = 20_000
@@ -81,17 +80,16 @@ def long_runs(bench: Bench) -> None:
 
 def as_rank(recording: bytes, rank: int) -> bytes:
     """A copy that seems to come from another host, whose wall clock is off."""
-    file_header, block_header = 12, struct.Struct("<BII")
-    kind, length, _ = block_header.unpack_from(recording, file_header)
-    start = file_header + block_header.size
-    notes = json.loads(recording[start : start + length])
-    origin = notes[0]["origin"]
+    first, *rest = blocks(recording)
+    header, notes = split_counted(first.payload)
+    note = json.loads(split_counted(notes)[0])
+    origin = note["origin"]
     origin.update(rank=rank, rank_count=RANKS)
     origin["host"]["boot_id"] = str(rank)
     origin["start_realtime"] += rank * 1_000_000
-    payload = json.dumps(notes).encode()
-    header = block_header.pack(kind, len(payload), zlib.crc32(bytes([kind]) + payload))
-    return recording[:file_header] + header + payload + recording[start + length :]
+    first = Block(first.kind, counted(header) + counted(json.dumps(note).encode()))
+    # The index would repeat the old origin, and a recording is whole without it.
+    return join_blocks([first, *(block for block in rest if block.kind == b"S")])
 
 
 def many_ranks(bench: Bench) -> None:

@@ -81,6 +81,11 @@ def pytorch(bench: Bench) -> None:
         blamed = [cause["name"] for gpu in run.summary["gpus"] for cause in gpu["idle_by"][:1]]
         expect(bench, f"{name}: blamed for the idle GPU", blamed, ["load_batch"])
 
+    run = Traced.run(bench, "size", [*TRAIN, "--steps", "200"])
+    size = (bench.scratch / "size/recording.rocsys").stat().st_size
+    per_event = size / run.summary["trust"]["events_recorded"]
+    bench.at_most("recording of 200 steps, for each event", per_event, 10, "bytes")
+
     run = Traced.run(bench, "two-profilers", [*train, "--profile"])
     expect(
         bench, "torch.profiler under rocsys: its kernels", printed(run.stdout, "kernels"), theirs

@@ -12,6 +12,7 @@ mod model;
 mod recent_calls;
 mod recording;
 pub mod redaction;
+mod run_directory;
 pub mod varint;
 
 pub use excerpt::{Census, Excerpt, Thinning};
@@ -30,3 +31,4 @@ pub use model::{
 };
 pub use recent_calls::RecentCalls;
 pub use recording::{Details, Label, Recorder, Recording, RecordingError, Text, WriteFailure};
+pub use run_directory::RunDirectory;

@@ -77,7 +77,10 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         given => max_events(given.as_deref())?,
     };
 
-    let job = Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref())?;
+    // Ranges are counted from the start of the run, so finding one takes all of it.
+    let has_window = (from.is_some() || to.is_some()) && range.is_none();
+    let window = has_window.then(|| from.unwrap_or(0)..to.unwrap_or(Nanos::MAX));
+    let job = Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref(), window)?;
     let mut excerpts = job.excerpts();
     if from.is_some() || to.is_some() {
         keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;

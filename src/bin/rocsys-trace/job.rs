@@ -8,8 +8,11 @@ use rocsys::{
     terminal,
 };
 use rocsys_report::{alignment::Alignment, text};
-use rocsys_trace_schema::{Excerpt, Exit, Origin, Recording, Run};
-use std::collections::{BTreeMap, BTreeSet};
+use rocsys_trace_schema::{Excerpt, Exit, Nanos, Origin, Recording, Run};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+};
 
 /// Each rank's own remarks are in the trace, so the terminal gets only some.
 const MAX_REMARKS: usize = 8;
@@ -32,31 +35,53 @@ fn ranks_in(run: &Run) -> BTreeSet<u32> {
     }
 }
 
+fn open_aligned(files: &RunFiles) -> Result<(Vec<Recording>, Alignment)> {
+    let mut recordings = Vec::new();
+    for path in files.paths() {
+        match runs::open(path) {
+            Ok(recording) => recordings.push(recording),
+            Err(error) if files.paths().len() == 1 => return Err(error),
+            Err(error) => warn(format_args!("left out: {error}")),
+        }
+    }
+    ensure!(!recordings.is_empty(), "none of the recordings can be read");
+    let bar = terminal::progress("aligning", recordings.iter().map(Recording::byte_len).sum());
+    let alignment = Alignment::of(&recordings, &mut |read| bar.inc(read))?;
+    recordings.iter_mut().zip(&alignment.shifts).for_each(|(it, &shift)| it.shift(shift));
+    Ok((recordings, alignment))
+}
+
+/// Reads only the segments that `window` needs. `None` if a file cannot be read, or if the ranks
+/// have different clocks, which can be aligned only by their whole recordings.
+fn open_window(files: &RunFiles, window: Range<Nanos>) -> Option<(Vec<Recording>, Alignment)> {
+    let starts = files.paths().iter().map(|path| Some(Recording::origin(path).ok()?.start));
+    let start = starts.min()??;
+    let window = start.saturating_add(window.start)..start.saturating_add(window.end);
+    let recordings = files.paths().iter().map(|path| runs::open_window(path, window.clone()).ok());
+    let recordings: Vec<Recording> = recordings.collect::<Option<_>>()?;
+    let alignment = Alignment::of(&recordings, &mut |_| {}).ok()?;
+    alignment.shifts.iter().all(|&shift| shift == 0).then_some((recordings, alignment))
+}
+
 impl<'a> Job<'a> {
     /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
+    /// A `window`, in time since then, promises that nothing outside it will be replayed.
     pub(crate) fn open(
         files: &RunFiles,
         is_directory: bool,
         wanted: Option<&'a Ids>,
+        window: Option<Range<Nanos>>,
     ) -> Result<Self> {
-        let mut recordings = Vec::new();
-        for path in files.paths() {
-            match runs::open(path) {
-                Ok(recording) => recordings.push(recording),
-                Err(error) if files.paths().len() == 1 => return Err(error),
-                Err(error) => warn(format_args!("left out: {error}")),
-            }
-        }
-        ensure!(!recordings.is_empty(), "none of the recordings can be read");
+        let (recordings, alignment) = match window.and_then(|it| open_window(files, it)) {
+            Some(opened) => opened,
+            None => open_aligned(files)?,
+        };
         let present = Vec::from_iter(recordings.iter().flat_map(|it| ranks_in(it.run())));
         if let Some(wanted) = wanted {
             ensure!(!present.is_empty(), "this run has no ranks; leave out --rank");
             let is_any = present.iter().any(|&rank| wanted.contains(rank));
             ensure!(is_any, "--rank matches nothing: this run has {}", text::ranks(&present));
         }
-        let bar = terminal::progress("aligning", recordings.iter().map(Recording::byte_len).sum());
-        let alignment = Alignment::of(&recordings, &mut |read| bar.inc(read))?;
-        recordings.iter_mut().zip(&alignment.shifts).for_each(|(it, &shift)| it.shift(shift));
         Ok(Self { recordings, wanted, is_directory, alignment })
     }
 
