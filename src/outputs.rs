@@ -8,7 +8,7 @@ use crate::{
     terminal,
 };
 use anyhow::{Context, Result};
-use rocsys_report::call_tree::Profiler;
+use rocsys_report::call_tree::{ProfileOptions, Profiles};
 use rocsys_trace_schema::{Excerpt, Recording};
 use std::{
     fs::{self, Permissions},
@@ -57,13 +57,18 @@ fn write_profiles(
     settings: &Settings,
     names: &OutputNames,
 ) -> Result<Vec<Result<PathBuf>>> {
-    let mut profiler = Profiler::new(recording.run());
+    let options = ProfileOptions {
+        flat: settings.switch(FLAT_PROFILE),
+        timeline: settings.switch(TIMELINE_PROFILE),
+        collapse_threads: settings.switch(COLLAPSE_THREADS),
+        collapse_processes: settings.switch(COLLAPSE_PROCESSES),
+    };
     let bar = terminal::progress("profiling", recording.byte_len());
-    recording.replay_with_progress(&mut profiler, &mut |read| bar.inc(read))?;
+    let profiles = Profiles::of(recording, options, &mut |read| bar.inc(read))?;
     drop(bar);
     let mut files = Vec::new();
     let is_wanted = |format| settings.switch(FILE_OUTPUT) && settings.switch(format);
-    for profile in profiler.finish().iter() {
+    for profile in profiles.iter() {
         if is_wanted(TEXT_OUTPUT) {
             files.push(buffered(names.file(profile.name(), "txt"), |out| profile.write_text(out)));
         }

@@ -10,33 +10,33 @@ mod tree;
 pub use profile::{Profile, Profiles};
 
 use rocsys_trace_schema::{
-    Ending, GpuWork, Name, NameCache, Nanos, Origin, ProcessId, RecentCalls, Run, Sample,
-    SampleClock, Sink, Slice, ThreadId,
+    Ending, GpuWork, Name, NameCache, Nanos, ProcessId, RecentCalls, Recording, RecordingError,
+    Run, Sample, SampleClock, Sink, Slice, ThreadId,
 };
 use std::io;
 use tree::{Branch, NameId, NodeId, Tree};
 
 /// What a row of a profile stands for. By default, that is one call path on one thread.
 #[derive(Clone, Copy, Debug, Default)]
-struct Grouping {
+pub struct ProfileOptions {
     /// Rows have no callers.
-    flat: bool,
+    pub flat: bool,
     /// Each call has a row of its own.
-    timeline: bool,
-    collapse_threads: bool,
-    collapse_processes: bool,
+    pub timeline: bool,
+    pub collapse_threads: bool,
+    pub collapse_processes: bool,
 }
 
-impl Grouping {
-    /// What the settings of a run ask for.
-    fn of(origin: &Origin) -> Self {
-        let is_on = |name| origin.switch(name).unwrap_or(false);
-        Self {
-            flat: is_on("FLAT_PROFILE"),
-            timeline: is_on("TIMELINE_PROFILE"),
-            collapse_threads: is_on("COLLAPSE_THREADS"),
-            collapse_processes: is_on("COLLAPSE_PROCESSES"),
-        }
+impl<'a> Profiles<'a> {
+    /// Reads a recording once. `progress` is told the length of each block that is read.
+    pub fn of(
+        recording: &'a Recording,
+        options: ProfileOptions,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, RecordingError> {
+        let mut profiler = Profiler::new(recording.run(), options);
+        recording.replay_with_progress(&mut profiler, progress)?;
+        Ok(profiler.finish())
     }
 }
 
@@ -49,9 +49,9 @@ struct OpenCall {
 }
 
 /// Builds the profiles of one run from its replay.
-pub struct Profiler<'a> {
+struct Profiler<'a> {
     run: &'a Run,
-    grouping: Grouping,
+    options: ProfileOptions,
     traced: Tree,
     on_cpu: Tree,
     in_real_time: Tree,
@@ -64,18 +64,13 @@ pub struct Profiler<'a> {
 }
 
 impl<'a> Profiler<'a> {
-    /// Groups calls into rows as the settings of `run` ask.
-    pub fn new(run: &'a Run) -> Self {
-        Self::grouped(run, Grouping::of(&run.origin))
-    }
-
-    fn grouped(run: &'a Run, grouping: Grouping) -> Self {
+    fn new(run: &'a Run, options: ProfileOptions) -> Self {
         Self {
             run,
-            grouping,
-            traced: Tree::new(grouping),
-            on_cpu: Tree::new(grouping),
-            in_real_time: Tree::new(grouping),
+            options,
+            traced: Tree::new(options),
+            on_cpu: Tree::new(options),
+            in_real_time: Tree::new(options),
             names: NameCache::default(),
             stacks: run.threads.iter().map(|_| Vec::new()).collect(),
             calls: RecentCalls::default(),
@@ -83,7 +78,7 @@ impl<'a> Profiler<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Profiles<'a> {
+    fn finish(mut self) -> Profiles<'a> {
         for (thread, stack) in self.run.threads.iter().zip(&self.stacks) {
             if let Some(bottom) = stack.first().filter(|_| thread.number != 0) {
                 let end = thread.end.or(self.run.process(thread.process).end);
@@ -91,14 +86,14 @@ impl<'a> Profiler<'a> {
                 self.traced.add(bottom.node, life, life.saturating_sub(bottom.in_callees));
             }
         }
-        let Self { run, grouping, traced, on_cpu, in_real_time, .. } = self;
-        Profiles { run, grouping, traced, on_cpu, in_real_time }
+        let Self { run, options, traced, on_cpu, in_real_time, .. } = self;
+        Profiles { run, options, traced, on_cpu, in_real_time }
     }
 
     fn branch(&self, process: ProcessId, thread: u32) -> Branch {
         Branch {
-            process: (!self.grouping.collapse_processes).then_some(process),
-            thread: (!self.grouping.collapse_threads).then_some(thread),
+            process: (!self.options.collapse_processes).then_some(process),
+            thread: (!self.options.collapse_threads).then_some(thread),
         }
     }
 

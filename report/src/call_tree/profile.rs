@@ -1,7 +1,7 @@
 //! The metrics of a run, and what the text and the JSON of one have in common.
 
 use super::{
-    Grouping,
+    ProfileOptions,
     tree::{Branch, NodeId, Tree},
 };
 use rocsys_trace_schema::Run;
@@ -9,7 +9,7 @@ use rocsys_trace_schema::Run;
 /// The finished profiles of a run.
 pub struct Profiles<'a> {
     pub(super) run: &'a Run,
-    pub(super) grouping: Grouping,
+    pub(super) options: ProfileOptions,
     pub(super) traced: Tree,
     pub(super) on_cpu: Tree,
     pub(super) in_real_time: Tree,
@@ -31,7 +31,7 @@ impl Profiles<'_> {
         ];
         all.into_iter()
             .filter(|(metric, tree)| metric.name == WALL_CLOCK.name || !tree.is_empty())
-            .map(|(metric, tree)| Profile { run: self.run, grouping: self.grouping, metric, tree })
+            .map(|(metric, tree)| Profile { run: self.run, options: self.options, metric, tree })
     }
 }
 
@@ -67,7 +67,7 @@ const SAMPLING_PERCENT: Metric =
 /// One metric of a run, ready to be written.
 pub struct Profile<'a> {
     pub(super) run: &'a Run,
-    pub(super) grouping: Grouping,
+    pub(super) options: ProfileOptions,
     pub(super) metric: &'static Metric,
     pub(super) tree: &'a Tree,
 }
@@ -98,7 +98,7 @@ impl Profile<'_> {
         processes.dedup();
         let mpi_rank = self.run.origin.rank.filter(|_| processes.len() == 1);
         let shows_rank =
-            !self.grouping.collapse_processes && (mpi_rank.is_some() || processes.len() > 1);
+            !self.options.collapse_processes && (mpi_rank.is_some() || processes.len() > 1);
         let last_thread = self.tree.roots().filter_map(|(branch, _)| branch.thread).max();
         let digits = last_thread.unwrap_or(0).to_string().len();
         let section = |(branch, root): (Branch, NodeId)| {

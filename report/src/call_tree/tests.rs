@@ -1,4 +1,4 @@
-use super::{Grouping, Profiler};
+use super::{ProfileOptions, Profiles};
 use rocsys_trace_schema::*;
 use serde_json::Value as Json;
 use std::{collections::BTreeMap, rc::Rc};
@@ -8,7 +8,7 @@ const MS: Nanos = 1_000_000;
 
 /// The text and the JSON of each metric.
 fn profile(
-    grouping: Grouping,
+    options: ProfileOptions,
     write: impl FnOnce(&mut Recorder),
 ) -> BTreeMap<&'static str, (String, Json)> {
     let file = NamedTempFile::new().unwrap();
@@ -18,9 +18,7 @@ fn profile(
     write(&mut recorder);
     recorder.finish(None).unwrap();
     let recording = Recording::open(&file).unwrap();
-    let mut profiler = Profiler::grouped(recording.run(), grouping);
-    recording.replay(&mut profiler).unwrap();
-    let profiles = profiler.finish();
+    let profiles = Profiles::of(&recording, options, &mut |_| {}).unwrap();
     let written = profiles.iter().map(|profile| {
         let (mut text, mut json) = (Vec::new(), Vec::new());
         profile.write_text(&mut text).unwrap();
@@ -83,7 +81,7 @@ fn program(recorder: &mut Recorder) {
 
 #[test]
 fn a_row_is_a_path_on_a_thread_and_gpu_work_hangs_under_its_call() {
-    let profiles = profile(Grouping::default(), program);
+    let profiles = profile(ProfileOptions::default(), program);
     assert_eq!(profiles.keys().collect::<Vec<_>>(), [&"wall_clock"]);
     let (text, json) = &profiles["wall_clock"];
     let table = r#"
@@ -109,9 +107,9 @@ fn a_row_is_a_path_on_a_thread_and_gpu_work_hangs_under_its_call() {
 
 #[test]
 fn settings_choose_what_a_row_stands_for() {
-    let rows_by = |grouping| rows(&profile(grouping, program)["wall_clock"].1);
+    let rows_by = |options| rows(&profile(options, program)["wall_clock"].1);
     assert_eq!(
-        rows_by(Grouping { flat: true, collapse_threads: true, ..Grouping::default() }),
+        rows_by(ProfileOptions { flat: true, collapse_threads: true, ..ProfileOptions::default() }),
         [
             ">>> app 1 0.100",
             ">>> step 3 0.045",
@@ -120,7 +118,7 @@ fn settings_choose_what_a_row_stands_for() {
             ">>> k\n\"x\" 3 0.021"
         ]
     );
-    let timeline = rows_by(Grouping { timeline: true, ..Grouping::default() });
+    let timeline = rows_by(ProfileOptions { timeline: true, ..ProfileOptions::default() });
     assert_eq!([&timeline[1], &timeline[4]], ["|0>>> |_step 1 0.010", "|0>>> |_step 1 0.030"]);
     assert_eq!(timeline.len(), 11);
 }
@@ -134,11 +132,11 @@ fn processes_are_ranks_unless_collapsed() {
             recorder.end_root(thread, root, MS);
         }
     };
-    let apart = &profile(Grouping::default(), two_processes)["wall_clock"].1;
+    let apart = &profile(ProfileOptions::default(), two_processes)["wall_clock"].1;
     assert_eq!(rows(apart), ["|0|0>>> app 1 0.001", "|1|0>>> app 1 0.001"]);
     assert_eq!(apart["ranks"][1]["pid"][0], 71);
-    let grouping = Grouping { collapse_processes: true, ..Grouping::default() };
-    assert_eq!(rows(&profile(grouping, two_processes)["wall_clock"].1), ["|0>>> app 2 0.002"]);
+    let options = ProfileOptions { collapse_processes: true, ..ProfileOptions::default() };
+    assert_eq!(rows(&profile(options, two_processes)["wall_clock"].1), ["|0>>> app 2 0.002"]);
 }
 
 #[test]
@@ -151,7 +149,7 @@ fn samples_count_by_weight_and_once_in_a_recursive_function() {
             recorder.sample(ThreadId(0), 9 * MS, weight, SampleClock::CpuTime, &frames);
         }
     };
-    let profiles = profile(Grouping::default(), sampled);
+    let profiles = profile(ProfileOptions::default(), sampled);
     assert_eq!(profiles.len(), 4);
     assert_eq!(
         rows(&profiles["sampling_cpu_clock"].1),
@@ -159,7 +157,7 @@ fn samples_count_by_weight_and_once_in_a_recursive_function() {
     );
     assert_eq!(
         rows(
-            &profile(Grouping { flat: true, ..Grouping::default() }, sampled)["sampling_percent"].1
+            &profile(ProfileOptions { flat: true, ..ProfileOptions::default() }, sampled)["sampling_percent"].1
         ),
         ["|0>>> main 2 100.000", "|0>>> f 1 75.000", "|0>>> g 1 25.000"]
     );
@@ -167,7 +165,7 @@ fn samples_count_by_weight_and_once_in_a_recursive_function() {
 
 #[test]
 fn calls_past_the_limits_are_still_counted_and_the_profile_says_so() {
-    let deep = profile(Grouping::default(), |recorder| {
+    let deep = profile(ProfileOptions::default(), |recorder| {
         let begin = |_| recorder.begin(ThreadId(0), 0, EventTypeId::FUNCTION, "recurse");
         for call in (0..5000).map(begin).collect::<Vec<_>>().into_iter().rev() {
             recorder.end(ThreadId(0), call, MS, Ending::Normal);
@@ -177,7 +175,7 @@ fn calls_past_the_limits_are_still_counted_and_the_profile_says_so() {
     assert!(rows(json)[200].ends_with("|_recurse 4800 4.800"));
     assert!(text.ends_with("Note: 4799 deeper calls are listed at depth 200\n"));
 
-    let mut tree = super::Tree::new(Grouping::default());
+    let mut tree = super::Tree::new(ProfileOptions::default());
     let root = tree.root(super::Branch { process: None, thread: None }, None);
     for n in 0..250_000 {
         tree.add_stack(root, [n.to_string().as_str()].into_iter(), 1);

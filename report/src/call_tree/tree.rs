@@ -1,6 +1,6 @@
 //! A tree of call paths with their statistics, in bounded memory.
 
-use super::Grouping;
+use super::ProfileOptions;
 use foldhash::HashMap;
 use rocsys_trace_schema::{Nanos, ProcessId, ThreadId};
 use std::{
@@ -82,7 +82,7 @@ impl Node {
 }
 
 pub(super) struct Tree {
-    grouping: Grouping,
+    options: ProfileOptions,
     nodes: Vec<Node>,
     by_path: HashMap<(NodeId, NameId), NodeId>,
     roots: BTreeMap<Branch, NodeId>,
@@ -96,9 +96,9 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    pub(super) fn new(grouping: Grouping) -> Self {
+    pub(super) fn new(options: ProfileOptions) -> Self {
         Self {
-            grouping,
+            options,
             nodes: Vec::new(),
             by_path: HashMap::default(),
             roots: BTreeMap::new(),
@@ -144,9 +144,9 @@ impl Tree {
     #[inline]
     pub(super) fn callee(&mut self, mut caller: NodeId, mut name: NameId) -> NodeId {
         let above = self.node(caller);
-        if self.grouping.flat || above.level > MAX_DEPTH {
+        if self.options.flat || above.level > MAX_DEPTH {
             caller = above.caller;
-            self.calls_too_deep += u64::from(!self.grouping.flat);
+            self.calls_too_deep += u64::from(!self.options.flat);
         }
         let is_full = self.nodes.len() >= MAX_ROWS;
         if is_full && !self.by_path.contains_key(&(caller, name)) {
@@ -154,7 +154,7 @@ impl Tree {
         }
         if name == OTHERS {
             self.calls_merged += 1;
-        } else if self.grouping.timeline {
+        } else if self.options.timeline {
             return self.add_callee(caller, name);
         }
         match self.by_path.get(&(caller, name)) {
