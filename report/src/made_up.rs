@@ -8,6 +8,7 @@ pub(crate) const US: Nanos = 1000;
 
 pub(crate) fn hip_call(name: &str) -> EventType {
     let roles = match name {
+        _ if name.contains("GraphLaunch") => Roles::LAUNCHES | Roles::LAUNCHES_GRAPH,
         _ if name.contains("Launch") => Roles::LAUNCHES,
         _ if name.ends_with("Synchronize") || name == "hipMemcpy" => Roles::BLOCKS,
         _ => Roles::empty(),

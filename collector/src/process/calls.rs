@@ -53,6 +53,7 @@ fn roles_of(name: &str) -> Roles {
     let mut roles = Roles::GPU_API;
     roles.set(Roles::STARTS_LINKS, !queries.iter().any(|query| name.ends_with(query)));
     roles.set(Roles::LAUNCHES, has(&["Launch"]));
+    roles.set(Roles::LAUNCHES_GRAPH, has(&["GraphLaunch"]));
     roles.set(Roles::BLOCKS, has(&["Synchronize", "Memcpy", "Free"]) && !has(&["Async"]));
     roles.set(Roles::ALLOCATES, allocates);
     roles.set(Roles::FREES, frees);

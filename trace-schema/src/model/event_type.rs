@@ -44,6 +44,8 @@ bitflags::bitflags! {
         const HOLDS_ALL_RANKS = 1 << 16;
         /// Ranks that only send can leave the collective before the others have entered it.
         const SENDERS_LEAVE_EARLY = 1 << 17;
+        /// It launches a graph of kernels and copies that was built earlier.
+        const LAUNCHES_GRAPH = 1 << 18;
     }
 }
 

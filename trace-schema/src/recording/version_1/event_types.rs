@@ -35,6 +35,7 @@ fn roles_of_gpu_call(name: &str) -> Roles {
         (Roles::GPU_API, true),
         (Roles::STARTS_LINKS, !queries.iter().any(|query| name.ends_with(query))),
         (Roles::LAUNCHES, has(&["Launch"])),
+        (Roles::LAUNCHES_GRAPH, has(&["GraphLaunch"])),
         (Roles::BLOCKS, has(&["Synchronize", "Memcpy", "Free"]) && !has(&["Async"])),
         (Roles::ALLOCATES, allocates),
         (Roles::FREES, frees),
