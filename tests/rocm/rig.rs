@@ -43,6 +43,11 @@ pub(crate) fn openmp() -> Option<Build> {
     let ocml = PathBuf::from(listed.lines().find(|line| line.ends_with("/ocml.bc"))?);
     let device_libraries = format!("--rocm-device-lib-path={}", ocml.parent()?.display());
     let build = Build::with("clang-19", program("offload.c")).roctx().loads_hip();
+    // Otherwise OpenMP loads the system's C++ library, which is too old for that ROCr.
+    let build = match is_hip_7() {
+        true => build.flags(["-Wl,--no-as-needed".into(), rocm_path()?.join("lib/libstdc++.so.6")]),
+        false => build,
+    };
     // This compiler crashes at -O1.
     let flags = ["-O2", "-g0", "-fopenmp", "--offload-arch=gfx90a", &device_libraries];
     let rocm = format!("-Wl,-rpath,{}", rocm_path()?.join("lib").display());
@@ -84,10 +89,8 @@ impl Rig {
     pub(crate) fn run(&self, flags: &[&str], preloaded: &[PathBuf]) -> Option<Cmd> {
         let libraries = preloaded.iter().cloned().chain([self.gpu.library()]);
         let libraries = std::env::join_paths(libraries).expect("paths with no colon");
-        // The shell keeps the libraries out of rocsys itself, and puts them after its runtime.
-        let script = r#"LD_PRELOAD="$LD_PRELOAD:$LIBRARIES" exec "$@""#;
-        let command = self.scratch.launcher("rocsys-run").on(&self.gpu).env_remove("LD_PRELOAD");
-        let command = command.env("LIBRARIES", libraries).args(flags);
+        let command = self.scratch.launcher("rocsys-run").on(&self.gpu);
+        let command = command.env("LD_PRELOAD", libraries).args(flags);
         let command = match is_hip_7() {
             // OpenMP opens ROCr by name, and the folder of this one also holds a glibc.
             true => {
@@ -98,7 +101,7 @@ impl Rig {
             }
             false => command.env("LD_LIBRARY_PATH", rocm_path()?.join("lib")),
         };
-        Some(command.args(["--", "sh", "-c", script, "sh"]))
+        Some(command.arg("--"))
     }
 
     /// Asks the trace, in which `work` is defined.

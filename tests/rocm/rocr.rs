@@ -40,6 +40,7 @@ fn openmp_offload_gives_every_kernel_and_copy_with_its_launch() {
         [format!("1|HSA Kernel Dispatch|rocm_hsa_api|({grid},1,1)|({block},1,1)")]
     );
 }
+also_on_hip_7!(openmp_offload_gives_every_kernel_and_copy_with_its_launch);
 
 #[test]
 fn a_selected_region_keeps_its_own_kernels_although_the_program_is_killed() {
@@ -54,7 +55,7 @@ fn a_selected_region_keeps_its_own_kernels_although_the_program_is_killed() {
 fn a_process_with_hip_and_openmp_shows_each_kernel_once() {
     let rig = need!(Rig::new());
     let offload = need!(need!(openmp()).shared("liboffload.so").flags(["-DLIBRARY"]).compile());
-    let run = need!(rig.run(&[], &[offload])).arg(need!(launches()));
+    let run = need!(rig.run(&[], &[])).env("OFFLOAD_LIBRARY", offload).arg(need!(launches()));
     assert_nothing_amiss(&run.args(["kernels", "offload", "copies", "graph", "sync"]).succeeds());
     let [kernels, calls] = need!(
         rig.ask([KERNELS, "select call, count(*) from work where call glob 'hip*' group by 1"])
@@ -72,7 +73,12 @@ fn signals_may_be_polled_shared_absent_or_timed_by_the_program() {
     let steps = ["polled", "own-times", "copy", "flood", "counted", "polled"];
     let outcome = need!(direct(&rig, &steps)).succeeds().stdout_has("measured 123456 ns");
     assert_nothing_amiss(&outcome);
-    let [kernels, names] = need!(rig.ask([KERNELS, "select name, count(*) from work group by 1"]));
+    let [kernels, names, tracks] = need!(rig.ask([
+        KERNELS,
+        "select name, count(*) from work group by 1",
+        "select count(distinct track_id) from slice where category = 'rocm_kernel_dispatch'"
+    ]));
+    assert_eq!(tracks.int(), 1, "tracks of one queue");
     rig.assert_kernels_as_logged(&kernels, 1011);
     assert_eq!(names.lines(), ["MEMORY_COPY_HOST_TO_DEVICE|1", "first|1005", "second|6"]);
 }

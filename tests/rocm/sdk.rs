@@ -104,6 +104,7 @@ fn times_are_right_beside_a_tool_that_the_environment_names() {
     rig.assert_kernels_as_logged(&kernels, 8);
     assert_eq!(calls.lines(), ["hipGraphLaunch|3", "hipLaunchKernel|5"]);
 }
+also_on_hip_7!(times_are_right_beside_a_tool_that_the_environment_names);
 
 #[test]
 fn a_tool_that_the_program_starts_is_not_locked_out_and_times_are_right() {

@@ -280,7 +280,9 @@ impl Image {
         if let Some(root) = self.root {
             context.recorder.end_root(main, root, end);
         }
-        self.queued_work.inspect(|work| work.finish(&mut context.recorder));
+        if let Some(work) = self.queued_work {
+            work.finish(self.id, &mut self.facts, &mut self.gpu, context);
+        }
         self.gpu.finish(&self.facts, &mut context.recorder);
         self.unseen_gpu.inspect(|it| it.report(&self.facts, &mut context.recorder));
         self.facts.end = has_ended.then_some(end);

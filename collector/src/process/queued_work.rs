@@ -17,12 +17,14 @@ use rocsys_runtime::{
 };
 use rocsys_trace_schema::{
     Direction, Ending, EventType, Extent, Incident, KernelResources, KernelShape, Link, Nanos,
-    Process, ProcessId, Recorder, Roles, Value, ValueType,
+    Process, ProcessId, Roles, Value, ValueType,
 };
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 /// Far more than a GPU's queues hold. Work past this is counted as missing.
 const MAX_IN_FLIGHT: usize = 1 << 20;
+/// How much finished work may wait on one queue for earlier work that has not finished.
+const MAX_HELD: usize = 1024;
 /// How the names of the kernels begin with which HIP does its own work.
 const HIP_PREFIX: &[u8] = b"__amd_rocclr_";
 const UNNAMED: &[u8] = b"(unnamed kernel)";
@@ -44,6 +46,42 @@ struct InFlight {
     correlation: u64,
     node: u32,
     queue: u64,
+    /// The begin and end, once it has finished.
+    times: Option<(Nanos, Nanos)>,
+    /// Whether later work of its [`Line`] has stopped waiting for it.
+    was_passed: bool,
+}
+
+impl InFlight {
+    fn new(what: Queued, request: Request, cause: Cause, node: u64, queue: u64) -> Self {
+        let (correlation, node) = (cause.correlation, node as u32);
+        Self { what, request, correlation, node, queue, times: None, was_passed: false }
+    }
+
+    /// Records it, or counts it as missing if it has not finished.
+    fn record(self, process: ProcessId, facts: &mut Process, gpu: &mut Gpu, context: &mut Context) {
+        let Self { request, correlation, queue, .. } = self;
+        let Some((begin, end)) = self.times else {
+            return context.recorder.count(Incident::GpuRecordsMissing, 1);
+        };
+        let what = match self.what {
+            Queued::Kernel { ref symbol, shape } => What::Kernel { symbol, shape: Some(shape) },
+            Queued::Copy { direction, bytes } => What::Copy { direction, bytes },
+            Queued::Fill { bytes } => What::Fill { bytes },
+        };
+        let (device, stream) = (device_of_node(facts, self.node), request.stream);
+        let work = Work { what, request, correlation, device, queue, stream, begin, end };
+        gpu.record(work, process, context);
+    }
+}
+
+/// The work of one queue. Ends are reported in any order, but work is recorded in the order in
+/// which it was queued, so that exports keep it on one track and can number a call's flows.
+#[derive(Default)]
+struct Line {
+    tickets: VecDeque<u64>,
+    /// How many of them have finished.
+    held: usize,
 }
 
 /// The calls that no other record names.
@@ -79,6 +117,8 @@ impl CallTypes {
 pub(super) struct QueuedWork {
     kernels: HashMap<u64, Kernel>,
     in_flight: HashMap<u64, InFlight>,
+    /// By node and queue.
+    lines: HashMap<(u32, u64), Line>,
     /// HIP follows a copy that ROCr refuses with a kernel, which needs what the call asked for.
     refused: Option<(u64, Request)>,
     missing: u64,
@@ -166,8 +206,7 @@ impl QueuedWork {
                 Queued::Kernel { symbol, shape }
             }
         };
-        let (correlation, node) = (cause.correlation, queued.node as u32);
-        self.await_end(cause.ticket, InFlight { what, request, correlation, node, queue });
+        self.await_end(cause.ticket, InFlight::new(what, request, cause, queued.node, queue));
     }
 
     fn queue_copy(&mut self, queued: CopyQueued, scope: &mut Scope<'_>) {
@@ -191,8 +230,7 @@ impl QueuedWork {
             (true, true) => Direction::DeviceToDevice,
         };
         let what = Queued::Copy { direction, bytes };
-        let (correlation, node) = (cause.correlation, queued.node as u32);
-        self.await_end(cause.ticket, InFlight { what, request, correlation, node, queue: 0 });
+        self.await_end(cause.ticket, InFlight::new(what, request, cause, queued.node, 0));
     }
 
     /// What the HIP call asked for, as it applies to the next piece of its work.
@@ -208,6 +246,7 @@ impl QueuedWork {
         if self.in_flight.len() >= MAX_IN_FLIGHT {
             self.missing += u64::from(work.request.is_wanted);
         } else if work.request.is_wanted {
+            self.lines.entry((work.node, work.queue)).or_default().tickets.push_back(ticket);
             self.in_flight.insert(ticket, work);
         }
     }
@@ -218,19 +257,31 @@ impl QueuedWork {
             return None;
         }
         // Work that was queued in a pause has only this record.
-        let Some(InFlight { what, request, correlation, node, queue }) =
-            self.in_flight.remove(&ticket)
-        else {
+        let Some(work) = self.in_flight.get_mut(&ticket).filter(|it| it.times.is_none()) else {
             return Some(());
         };
-        let what = match what {
-            Queued::Kernel { ref symbol, shape } => What::Kernel { symbol, shape: Some(shape) },
-            Queued::Copy { direction, bytes } => What::Copy { direction, bytes },
-            Queued::Fill { bytes } => What::Fill { bytes },
-        };
-        let (device, stream) = (device_of_node(scope.facts, node), request.stream);
-        let work = Work { what, request, correlation, device, queue, stream, begin, end };
-        scope.gpu.record(work, scope.process, scope.context);
+        work.times = Some((begin, end));
+        let Scope { process, facts, gpu, context, .. } = scope;
+        let mut record = |work: InFlight| work.record(*process, facts, gpu, context);
+        let line = self.lines.get_mut(&(work.node, work.queue))?;
+        if work.was_passed {
+            record(self.in_flight.remove(&ticket)?);
+            return Some(());
+        }
+        line.held += 1;
+        while let Some(&first) = line.tickets.front() {
+            match self.in_flight.get_mut(&first) {
+                Some(work) if work.times.is_some() => {
+                    line.held -= 1;
+                    record(self.in_flight.remove(&first)?);
+                }
+                Some(work) if line.held > MAX_HELD => work.was_passed = true,
+                Some(_) => break,
+                // It was refused.
+                None => {}
+            }
+            line.tickets.pop_front();
+        }
         Some(())
     }
 
@@ -255,8 +306,19 @@ impl QueuedWork {
         thread.end(slice, end, Ending::Normal, context);
     }
 
-    pub(super) fn finish(&self, recorder: &mut Recorder) {
-        recorder.count(Incident::GpuRecordsMissing, self.missing + self.in_flight.len() as u64);
+    pub(super) fn finish(
+        mut self,
+        process: ProcessId,
+        facts: &mut Process,
+        gpu: &mut Gpu,
+        context: &mut Context,
+    ) {
+        let tickets = self.lines.into_values().flat_map(|line| line.tickets);
+        for work in tickets.filter_map(|ticket| self.in_flight.remove(&ticket)) {
+            work.record(process, facts, gpu, context);
+        }
+        let missing = self.missing + self.in_flight.len() as u64;
+        context.recorder.count(Incident::GpuRecordsMissing, missing);
     }
 }
 

@@ -3,6 +3,7 @@
 #include <hip/hip_runtime.h>
 #include <roctx.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <takes.h>
 #include <unistd.h>
@@ -16,9 +17,9 @@ static hipStream_t stream;
 
 static void step(const char *name) {
     auto is = [&](const char *other) { return !strcmp(name, other); };
-    // These two are defined by libraries that a test preloads.
+    // The tool is in a library that the test preloads.
     if (is("tool")) return ((void (*)())dlsym(RTLD_DEFAULT, "start_other_tool"))();
-    if (is("offload")) return ((void (*)())dlsym(RTLD_DEFAULT, "offload"))();
+    if (is("offload")) return ((void (*)())dlsym(dlopen(getenv("OFFLOAD_LIBRARY"), RTLD_NOW), "offload"))();
     if (!device) hipMalloc(&device, 8 << 20), hipStreamCreate(&stream);
     if (is("kernels")) {
         for (int i = 1; i <= 5; i++) plain<<<dim3(i, 2), 64, 128, stream>>>(takes_ns(i * 100000));
