@@ -3,11 +3,10 @@
 use crate::{
     messages::{self, say, shell_word, warn},
     output_names::OutputNames,
-    outputs,
-    settings::{Settings, table::*},
-    terminal,
+    outputs, terminal,
 };
 use rocsys_report::text::{bytes, count, duration};
+use rocsys_settings::{Settings, table::*};
 use rocsys_trace_schema::{Recording, Run};
 use std::{
     fs,
@@ -46,7 +45,7 @@ pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let files: Vec<PathBuf> = results.into_iter().flatten().chain([names.recording()]).collect();
     if is_talkative {
         list_files(&files, names);
-        let run = shell_word(&if settings.switch(USE_PID) && !is_one_of_many {
+        let run = shell_word(&if settings[USE_PID] && !is_one_of_many {
             names.recording()
         } else {
             names.directory.clone()

@@ -1,4 +1,4 @@
-//! What the rocsys commands share: settings, launching a program and writing its outputs.
+//! What the rocsys commands share: flags, launching a program and writing its outputs.
 //!
 //! This is the inside of the commands, and no interface for other programs.
 
@@ -12,11 +12,13 @@ pub mod messages;
 mod origin;
 pub mod output_names;
 pub mod outputs;
+pub mod process;
 mod ranks;
+pub mod run_command;
 pub mod runs;
 pub mod secrets;
 pub mod session;
-pub mod settings;
+pub mod signals;
 pub mod stored_settings;
 pub mod terminal;
 pub mod unpack;

@@ -1,9 +1,7 @@
 //! Describes where and how a run starts.
 
-use crate::{
-    ranks,
-    settings::{Settings, table},
-};
+use crate::ranks;
+use rocsys_settings::{Settings, table};
 use rocsys_trace_schema::{Host, Origin, redaction};
 use std::{env, ffi::OsString, fs, time::SystemTime};
 
@@ -25,12 +23,12 @@ pub(crate) fn describe(command: &[OsString], settings: &Settings) -> Origin {
         environment: environment.collect(),
         settings: table::ALL
             .iter()
-            .map(|it| (it.name.to_owned(), settings.text(it).to_owned()))
+            .map(|it| (it.name.to_owned(), settings.spelling(it).to_owned()))
             .collect(),
     };
     // The program also gets what config files set for it.
     origin.environment.extend(settings.exports.clone());
-    if !settings.switch(table::RECORD_SECRETS) {
+    if !settings[table::RECORD_SECRETS] {
         redaction::redact_origin(&mut origin);
     }
     origin

@@ -4,11 +4,11 @@ use crate::{
     export::{self, Format},
     messages::warn,
     output_names::OutputNames,
-    settings::{Settings, table::*},
     terminal,
 };
 use anyhow::{Context, Result};
 use rocsys_report::call_tree::{ProfileOptions, Profiles};
+use rocsys_settings::{Settings, table::*};
 use rocsys_trace_schema::{Excerpt, Recording};
 use std::{
     fs::{self, Permissions},
@@ -24,14 +24,14 @@ pub fn write_all(
     settings: &Settings,
     names: &OutputNames,
 ) -> Vec<Result<PathBuf>> {
-    let max_events = settings.number(MAX_EVENTS) as u64;
+    let max_events = settings[MAX_EVENTS];
     let mut files = Vec::new();
     for (switch, format, max_events, path) in [
         (TRACE, Format::Perfetto, max_events, names.perfetto()),
         (CHROME_TRACE, Format::Chrome, max_events, names.file("chrome-trace", "json")),
         (USE_ROCPD, Format::Rocpd, 0, names.file("rocpd", "db")),
     ] {
-        if settings.switch(switch) {
+        if settings[switch] {
             let written =
                 export::write(vec![Excerpt::new(recording)], format, max_events, path.clone());
             if let Ok(Some(omission)) = &written {
@@ -43,7 +43,7 @@ pub fn write_all(
             files.push(written.map(|_| path));
         }
     }
-    if settings.switch(PROFILE) {
+    if settings[PROFILE] {
         files.extend(
             write_profiles(recording, settings, names).unwrap_or_else(|error| vec![Err(error)]),
         );
@@ -58,27 +58,27 @@ fn write_profiles(
     names: &OutputNames,
 ) -> Result<Vec<Result<PathBuf>>> {
     let options = ProfileOptions {
-        flat: settings.switch(FLAT_PROFILE),
-        timeline: settings.switch(TIMELINE_PROFILE),
-        collapse_threads: settings.switch(COLLAPSE_THREADS),
-        collapse_processes: settings.switch(COLLAPSE_PROCESSES),
+        flat: settings[FLAT_PROFILE],
+        timeline: settings[TIMELINE_PROFILE],
+        collapse_threads: settings[COLLAPSE_THREADS],
+        collapse_processes: settings[COLLAPSE_PROCESSES],
     };
     let bar = terminal::progress("profiling", recording.byte_len());
     let profiles = Profiles::of(recording, options, &mut |read| bar.inc(read))?;
     drop(bar);
     let mut files = Vec::new();
-    let is_wanted = |format| settings.switch(FILE_OUTPUT) && settings.switch(format);
+    let is_wanted = |format| settings[FILE_OUTPUT] && settings[format];
     for profile in profiles.iter() {
         if is_wanted(TEXT_OUTPUT) {
             files.push(buffered(names.file(profile.name(), "txt"), |out| profile.write_text(out)));
         }
         if is_wanted(JSON_OUTPUT) {
-            let nested = settings.switch(TREE_OUTPUT);
+            let nested = settings[TREE_OUTPUT];
             files.push(buffered(names.file(profile.name(), "json"), |out| {
                 profile.write_json(out, nested)
             }));
         }
-        if settings.switch(COUT_OUTPUT) {
+        if settings[COUT_OUTPUT] {
             _ = profile.write_text(&mut BufWriter::new(io::stdout()));
         }
     }

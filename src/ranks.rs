@@ -1,7 +1,7 @@
 //! The place of this process in a parallel job, as launchers tell it.
 
-use crate::settings::{Settings, table::*};
 use anyhow::{Result, ensure};
+use rocsys_settings::{AnySetting, Ids, Settings, table::*};
 use std::env;
 
 struct Launcher {
@@ -84,23 +84,26 @@ pub(crate) fn writes(settings: &Settings) -> Result<bool> {
         Some(count) => format!("this job has ranks 0-{}", count - 1),
         None => "ranks count from 0".to_owned(),
     };
-    for (filter, may_be_empty) in [(RANK_FILTER_OUTPUT, false), (RANK_FILTER_LOGS, true)] {
-        let lowest = settings.ids(filter).lowest();
+    let filters: [(&AnySetting, _, _); 2] = [
+        (RANK_FILTER_OUTPUT, settings[RANK_FILTER_OUTPUT].lowest(), false),
+        (RANK_FILTER_LOGS, settings[RANK_FILTER_LOGS].as_ref().and_then(Ids::lowest), true),
+    ];
+    for (filter, lowest, may_be_empty) in filters {
         ensure!(
             lowest.map_or(may_be_empty, |lowest| count.is_none_or(|count| lowest < count)),
             "{}={} matches no rank: {job}; name one of them, or unset it",
             filter.name,
-            settings.text(filter)
+            settings.spelling(filter)
         );
     }
-    Ok(settings.ids(RANK_FILTER_OUTPUT).contains(rank))
+    Ok(settings[RANK_FILTER_OUTPUT].contains(rank))
 }
 
 /// Whether this process is to print more than errors and losses.
 pub(crate) fn speaks(settings: &Settings) -> bool {
-    rank().0.is_none_or(|rank| match settings.text(RANK_FILTER_LOGS) {
-        "" => rank == settings.ids(RANK_FILTER_OUTPUT).lowest().unwrap_or(0),
-        _ => settings.ids(RANK_FILTER_LOGS).contains(rank),
+    rank().0.is_none_or(|rank| match &settings[RANK_FILTER_LOGS] {
+        None => rank == settings[RANK_FILTER_OUTPUT].lowest().unwrap_or(0),
+        Some(ranks) => ranks.contains(rank),
     })
 }
 

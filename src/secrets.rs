@@ -1,13 +1,13 @@
 //! Whether secrets are recorded, for the commands that read no other setting.
 
-use crate::settings::{Settings, table::RECORD_SECRETS};
 use anyhow::Result;
+use rocsys_settings::{Settings, table::RECORD_SECRETS};
 use rocsys_trace_schema::redaction;
 use std::{ffi::OsString, path::Path};
 
 /// Whether the environment or a config file turns `RECORD_SECRETS` on.
 pub fn are_recorded() -> Result<bool> {
-    Ok(Settings::load(Settings::default(), Settings::default())?.switch(RECORD_SECRETS))
+    Ok(Settings::load(Settings::default(), Settings::default())?[RECORD_SECRETS])
 }
 
 /// What may be stored of a command that runs in the current directory.

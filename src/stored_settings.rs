@@ -1,7 +1,7 @@
 //! The defaults that `rocsys-instrument --env` stores in a program.
 
-use crate::settings::{PREFIXES, Settings};
 use anyhow::{Context, Result};
+use rocsys_settings::{PREFIXES, Settings};
 use std::{env, path::Path};
 
 pub(crate) fn of_program(path: &Path) -> Result<Settings> {

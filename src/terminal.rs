@@ -1,12 +1,10 @@
 //! What a report's reader can be shown.
 
-use crate::{
-    messages,
-    settings::{Settings, table::MONOCHROME},
-};
+use crate::messages;
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocsys_report::{Style, summary::Summary};
+use rocsys_settings::{Settings, table::MONOCHROME};
 use rocsys_trace_schema::Recording;
 use std::{env, os::fd::AsFd};
 
@@ -23,7 +21,7 @@ pub fn style(stream: impl AsFd) -> Style {
 
 pub(crate) fn style_under(settings: &Settings, stream: impl AsFd) -> Style {
     let Ok(size) = rustix::termios::tcgetwinsize(stream) else { return Style::PLAIN };
-    let colour = !settings.switch(MONOCHROME)
+    let colour = !settings[MONOCHROME]
         && env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
         && env::var_os("TERM").is_none_or(|name| name != "dumb");
     Style { width: if size.ws_col == 0 { 80 } else { size.ws_col.into() }, colour }

@@ -10,7 +10,6 @@ mod clock;
 mod collect;
 mod filter;
 mod hip_layouts;
-mod ids;
 mod memory;
 mod observers;
 mod polling;
@@ -24,8 +23,8 @@ pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::{Options, collect};
 pub use filter::{Filter, NameFilter};
-pub use ids::{Ids, NotAnId};
 pub use polling::{GpuMetric, GpuReport, PollingPlan, check_amd_gpus, check_nvidia_gpus};
+pub use rocsys_system::Ids;
 pub use sampling::{
     ClockPlan, PerfAccess, PerfUnavailable, SamplingBackend, SamplingPlan, check_perf,
 };

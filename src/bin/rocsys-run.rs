@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     let about = "Run a program and trace its ranges, GPU calls, kernels and probes";
-    rocsys::launch::main(rocsys::flags::command("rocsys-run", about), false)
+    rocsys::run_command::main(rocsys::flags::command("rocsys-run", about), false)
 }

@@ -2,5 +2,5 @@
 
 fn main() -> std::process::ExitCode {
     let about = "Run a program as rocsys-run does, and sample its call stacks";
-    rocsys::launch::main(rocsys::flags::command("rocsys-sample", about), true)
+    rocsys::run_command::main(rocsys::flags::command("rocsys-sample", about), true)
 }

@@ -1,11 +1,11 @@
 //! What the flags do that set more than one setting, or translate their values.
 
-use crate::settings::{
-    Setting, Settings, presets,
+use anyhow::{Result, bail};
+use rocsys_settings::{
+    AnySetting, Setting, Settings, presets,
     table::*,
     value::{choose, switch, words},
 };
-use anyhow::{Result, bail};
 
 pub(super) const TIMERS: &[&str] = &["cputime", "realtime"];
 
@@ -30,7 +30,7 @@ pub(super) fn preset(settings: &mut Settings, values: &[String]) -> Result<()> {
 
 pub(super) fn output(settings: &mut Settings, values: &[String]) -> Result<()> {
     [OUTPUT_PATH, OUTPUT_PREFIX]
-        .iter()
+        .into_iter()
         .zip(values)
         .try_for_each(|(setting, value)| settings.set(setting, value))
 }
@@ -84,7 +84,8 @@ pub(super) fn cpu_timer(settings: &mut Settings, values: &[String]) -> Result<()
     timer(
         settings,
         values,
-        [SAMPLING_CPUTIME, SAMPLING_CPUTIME_FREQ, SAMPLING_CPUTIME_DELAY, SAMPLING_CPUTIME_TIDS],
+        SAMPLING_CPUTIME,
+        [SAMPLING_CPUTIME_FREQ, SAMPLING_CPUTIME_DELAY, SAMPLING_CPUTIME_TIDS],
     )
 }
 
@@ -92,24 +93,21 @@ pub(super) fn real_timer(settings: &mut Settings, values: &[String]) -> Result<(
     timer(
         settings,
         values,
-        [
-            SAMPLING_REALTIME,
-            SAMPLING_REALTIME_FREQ,
-            SAMPLING_REALTIME_DELAY,
-            SAMPLING_REALTIME_TIDS,
-        ],
+        SAMPLING_REALTIME,
+        [SAMPLING_REALTIME_FREQ, SAMPLING_REALTIME_DELAY, SAMPLING_REALTIME_TIDS],
     )
 }
 
 fn timer(
     settings: &mut Settings,
     values: &[String],
-    [timer, rate, delay, threads]: [&'static Setting; 4],
+    timer: &Setting<bool>,
+    [rate, delay, threads]: [&AnySetting; 3],
 ) -> Result<()> {
     settings.turn(USE_SAMPLING, true);
     settings.turn(timer, true);
     [rate, delay]
-        .iter()
+        .into_iter()
         .zip(values)
         .try_for_each(|(setting, value)| settings.set(setting, value))?;
     values
@@ -153,8 +151,8 @@ pub(super) fn sources(settings: &mut Settings, values: &[String], is_on: bool) -
 pub(super) fn shorthand(
     settings: &mut Settings,
     values: &[String],
-    switch: &'static Setting,
-    detail: &'static Setting,
+    switch: &Setting<bool>,
+    detail: &AnySetting,
 ) -> Result<()> {
     settings.turn(switch, true);
     values.iter().try_for_each(|value| settings.set(detail, value))

@@ -3,12 +3,10 @@
 mod actions;
 mod table;
 
-use crate::{
-    launch, manuals,
-    settings::{self, Settings, Type, presets, table::ALL, value},
-};
+use crate::{launch, manuals};
 use anyhow::{Context, Result, bail};
 use clap::{Arg, ArgAction, ArgMatches, Command};
+use rocsys_settings::{Settings, Syntax, presets, table::ALL, value};
 use std::{collections::BTreeSet, ffi::OsString, fmt::Write};
 use table::{Action, FLAGS, Takes};
 
@@ -53,15 +51,15 @@ fn known_flags() -> Vec<Known> {
     });
     let derived = ALL.iter().filter_map(|&setting| {
         let name = setting.name.to_lowercase().replace('_', "-");
-        let takes = match setting.kind {
+        let takes = match setting.syntax() {
             _ if FLAGS.iter().any(|flag| flag.names.contains(&name.as_str())) => return None,
-            Type::Switch => Takes::Switch,
-            kind if kind.is_list() => Takes::Several("VALUE", usize::MAX),
+            Syntax::Switch => Takes::Switch,
+            syntax if syntax.is_list() => Takes::Several("VALUE", usize::MAX),
             _ => Takes::One("VALUE"),
         };
         let arg = Arg::new(&name)
             .long(&name)
-            .long_help(setting.explanation())
+            .long_help(setting.help())
             .help_heading("Settings")
             .hide_short_help(true);
         Some(Known { arg, takes, action: Action::SetNamesake(setting) })
@@ -76,9 +74,9 @@ fn upstream_flags(words: &[OsString], known: &[Known]) -> Vec<Known> {
         options.filter_map(|word| word.to_str()?.strip_prefix("--")?.split('=').next()).collect();
     let flag = |name: &str| {
         let bare = name.to_uppercase().replace('-', "_");
-        let action = match settings::named(&bare) {
+        let action = match rocsys_settings::named(&bare) {
             Some(setting) => Action::SetNamesake(setting),
-            None => Action::Nothing(settings::why_absent(&bare)?),
+            None => Action::Nothing(rocsys_settings::why_absent(&bare)?),
         };
         let is_value = |word: &str| value::switch(word).is_some() || word.parse::<f64>().is_ok();
         let arg = Arg::new(name.to_owned()).long(name.to_owned()).hide(true);

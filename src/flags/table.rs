@@ -1,8 +1,8 @@
 //! The flags of `rocsys-run` and `rocsys-sample` that are more than a setting's name.
 
 use super::actions::*;
-use crate::settings::{Setting, Settings, table::*, value::words};
 use anyhow::Result;
+use rocsys_settings::{AnySetting, Settings, table::*, value::words};
 
 /// The words that a flag takes.
 #[derive(Clone, Copy)]
@@ -12,7 +12,7 @@ pub(super) enum Takes {
     One(&'static str),
     /// At least one; without `--` on the command line, exactly one.
     Several(&'static str, usize),
-    /// Any number. Without `--`, one, if it passes the test.
+    /// Any number. Without `--` on the command line, at most one, which the function must accept.
     Optional(&'static str, fn(&str) -> bool),
     /// One after `=`, or none.
     Attached(&'static str),
@@ -21,9 +21,9 @@ pub(super) enum Takes {
 #[derive(Clone, Copy)]
 pub(super) enum Action {
     /// Gives the words, joined by commas, to the setting that the flag is named after.
-    SetNamesake(&'static Setting),
-    /// The same, to each of these.
-    Set(&'static [&'static Setting]),
+    SetNamesake(&'static AnySetting),
+    /// Gives the words, joined by commas, to each of these settings.
+    Set(&'static [&'static AnySetting]),
     Custom(fn(&mut Settings, &[String]) -> Result<()>),
     /// It is upstream's, and has no effect for this reason.
     Nothing(&'static str),
@@ -93,7 +93,7 @@ pub(super) const FLAGS: &[Flag] = &[
     flag(&["sampling-wait"], ' ', One("SECONDS"), Set(&[SAMPLING_DELAY]), "Start sampling after this long"),
     flag(&["selected-regions"], ' ', Several("NAME[:FIRST-LAST]", MANY), Set(&[SELECTED_REGIONS]), "Record only inside these ranges"),
     flag(&["include"], 'I', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, true)), "Turn on any of all, rocm, amd-smi, mpip"),
-    flag(&["exclude"], 'E', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, false)), "Turn those off"),
+    flag(&["exclude"], 'E', Several("SOURCE", MANY), Custom(|settings, values| sources(settings, values, false)), "Turn off any of all, rocm, amd-smi, mpip"),
     flag(&["gpu"], ' ', Attached("METRICS"), Custom(|settings, values| shorthand(settings, values, USE_AMD_SMI, AMD_SMI_METRICS)), "Poll GPUs for any of busy, temp, power, mem_usage"),
     flag(&["rocm"], ' ', Attached("DOMAINS"), Custom(rocm), "Trace any of hip, marker, kernel, memory"),
     flag(&["rocm-backend"], ' ', One("auto|hip|sdk"), Set(&[ROCM_BACKEND]), "Trace AMD GPUs through HIP's tracer callback or rocprofiler-sdk [default: auto]"),

@@ -14,7 +14,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::settings::{Settings, expand_home, table::FRIDA_PYTHON};
+use rocsys_settings::{Settings, table::FRIDA_PYTHON};
 
 const DRIVER: &str = include_str!("driver.py");
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -31,9 +31,9 @@ pub struct Driver {
 impl Driver {
     /// Starts the first Python that has Frida.
     pub fn find(settings: &Settings) -> Result<Self> {
-        let chosen = settings.text(FRIDA_PYTHON);
-        if !chosen.is_empty() {
-            return Self::start(&expand_home(chosen)).with_context(|| {
+        if let Some(chosen) = &settings[FRIDA_PYTHON] {
+            return Self::start(chosen).with_context(|| {
+                let chosen = chosen.display();
                 format!(
                     "ROCSYS_FRIDA_PYTHON must name a Python that has Frida; \
                      run `{chosen} -m pip install --upgrade frida`"

@@ -1,10 +1,11 @@
 //! The program's environment, with the variables that make it load the runtime.
 
-use crate::{messages::warn, settings::Settings};
+use crate::messages::warn;
 use rocsys_runtime::{
     config::{self, CUPTI_VARIABLE, Config, FILE_PREFIX, key},
     cuda_calls::CUPTI_FILES,
 };
+use rocsys_settings::Settings;
 use rocsys_system::cuda;
 use std::{
     env,

@@ -2,51 +2,31 @@
 
 mod environment;
 mod preparation;
-pub mod process;
 mod program;
-pub mod signals;
 
 pub use preparation::Preparation;
 pub use program::find_program;
 
 use crate::{
-    flags::{self, Request},
     messages::{self, say, warn},
+    process::{self, Held, Image},
     ranks,
-    session::Session,
-    settings::{Settings, table::*},
-    stored_settings,
+    session::PreparedSession,
+    signals::{self, Forwarder},
 };
 use anyhow::{Context, Result, ensure};
 use environment::Environment;
 use preparation::Hold;
-use process::{Held, Image};
 use program::CannotRun;
 use rocsys_runtime::untraced::Cause;
+use rocsys_settings::{Settings, table::*};
 use rocsys_trace_schema::{Exit, UntracedProcess, redaction};
-use signals::Forwarder;
-use std::{env, ffi::OsString, path::Path, process::ExitCode};
+use std::{ffi::OsString, path::Path, process::ExitCode};
 
 /// For anything that keeps the program from starting, as for a mistake in the flags.
 const REFUSED: u8 = 2;
 /// Under `STRICT`, for a program that succeeded and a trace that did not.
 pub const DATA_LOST: u8 = 3;
-
-/// The whole of `rocsys-run`, and with `samples` of `rocsys-sample`.
-pub fn main(command: clap::Command, samples: bool) -> ExitCode {
-    let outcome =
-        flags::parse(command, env::args_os().skip(1).collect()).and_then(|request| match request {
-            Request::Print(text) => messages::print(&text).map(|()| ExitCode::SUCCESS),
-            Request::Run { mut flags, command } => {
-                if samples {
-                    flags.turn(USE_SAMPLING, true);
-                }
-                let path = find_program(&command[0])?;
-                run(&path, &command, Settings::load(stored_settings::of_program(&path)?, flags)?)
-            }
-        });
-    outcome.unwrap_or_else(|error| refuse(&error))
-}
 
 /// Reports why a program was not started, and gives the status for that.
 pub fn refuse(error: &anyhow::Error) -> ExitCode {
@@ -79,8 +59,8 @@ pub fn run_prepared(
         ensure!(preparation.is_none(), "{} is {}", path.display(), cause.text());
         warn(format_args!("{} is {}", path.display(), cause.text()));
     }
-    let keeps_stdout = settings.switch(COUT_OUTPUT) || preparation.is_some();
-    let mut session = Session::new(settings)?;
+    let keeps_stdout = settings[COUT_OUTPUT] || preparation.is_some();
+    let mut session = PreparedSession::new(settings)?;
     let runtime = session.runtime.clone();
     environment.add_cuda(&runtime, &session.runtime_config);
 
@@ -104,12 +84,12 @@ pub fn run_prepared(
             cause: cause.text().to_owned(),
         });
     }
-    let recording = session.start(command, raw_pid)?;
+    let running = session.start(command, raw_pid)?;
     let started = Forwarder::new(pid).context("cannot fork").and_then(|forwarder| {
         let hold = preparation.map(Hold::new).transpose()?;
         let hold_field = hold.as_ref().map(Hold::runtime_field).unwrap_or_default();
         program
-            .release(&(hold_field + &recording.further_config))
+            .release(&(hold_field + &running.further_config))
             .map_err(|error| CannotRun::from_exec(path, &error))?;
         hold.map_or(Ok(()), |hold| hold.prepare(pid, &runtime))?;
         Ok(forwarder)
@@ -117,11 +97,11 @@ pub fn run_prepared(
     let exit = match started {
         Ok(forwarder) => forwarder.forward_until_end(pid),
         Err(error) => {
-            recording.abandon();
+            running.abandon();
             return Err(error);
         }
     };
-    let is_success = recording.finish(Some(exit));
+    let is_success = running.finish(Some(exit));
     Ok(match exit {
         Exit::Signal(signal) => signals::die_of(signal),
         Exit::Code(0) if !is_success => DATA_LOST.into(),
@@ -131,7 +111,7 @@ pub fn run_prepared(
 
 /// Whether a program that is run with these settings gets the runtime.
 pub fn is_traced(settings: &Settings) -> Result<bool> {
-    Ok(settings.switch(ENABLED) && ranks::writes(settings)?)
+    Ok(settings[ENABLED] && ranks::writes(settings)?)
 }
 
 /// Says what is worth saying about the settings, unless this is one of the quiet ranks.
@@ -141,7 +121,7 @@ fn introduce(settings: &Settings) {
     }
     settings.remarks.iter().for_each(warn);
     if settings.verbosity() >= 1 {
-        let is_whole = settings.switch(RECORD_SECRETS);
+        let is_whole = settings[RECORD_SECRETS];
         let shown = |value| if is_whole { value } else { redaction::setting(value) };
         let given: Vec<_> =
             settings.given().map(|(name, value)| format!("{name}={}", shown(value))).collect();

@@ -1,6 +1,6 @@
 //! Holds a program that has been loaded, while something is done to its memory.
 
-use super::process::{has_ended, try_wait};
+use crate::process::{has_ended, try_wait};
 use anyhow::Result;
 use rocsys_collector::Channel;
 use rocsys_runtime::config::{Field, key};

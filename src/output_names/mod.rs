@@ -5,10 +5,8 @@ mod placeholders;
 
 pub use placeholders::{PLACEHOLDERS, Placeholders};
 
-use crate::{
-    messages, ranks,
-    settings::{Settings, expand_home, table::*},
-};
+use crate::{messages, ranks};
+use rocsys_settings::{Settings, expand_home, table::*};
 use std::{
     ffi::OsString,
     fs::{self, File},
@@ -36,9 +34,9 @@ impl OutputNames {
         const TIME: &str = "%launch_time%";
         let mut values = Placeholders::new(settings, command, pid);
         let pattern = directory_pattern(settings);
-        let is_timed = settings.switch(TIME_OUTPUT)
+        let is_timed = settings[TIME_OUTPUT]
             || pattern.contains(TIME)
-            || settings.text(OUTPUT_PREFIX).contains(TIME);
+            || settings[OUTPUT_PREFIX].contains(TIME);
         let at = |time: &str| {
             let mut values = values.clone();
             time.clone_into(&mut values.time);
@@ -63,7 +61,7 @@ impl OutputNames {
                 Self::with(&values)
             }
             (true, false) => Self::first_free(|number| at(&numbered(&values.time, number))),
-            (false, false) if settings.switch(USE_PID) => Self::first_free(|number| Self {
+            (false, false) if settings[USE_PID] => Self::first_free(|number| Self {
                 id: Some(numbered(&pid.to_string(), number)),
                 ..Self::with(&values)
             }),
@@ -110,19 +108,19 @@ impl OutputNames {
         let Placeholders { settings, pid, .. } = *values;
         let pattern = directory_pattern(settings);
         let mut directory = expand_home(&values.expand(pattern));
-        if settings.switch(TIME_OUTPUT) {
+        if settings[TIME_OUTPUT] {
             directory.push(values.time.trim_start_matches('/'));
         }
         Self {
             directory,
-            prefix: values.expand(settings.text(OUTPUT_PREFIX)).trim_start_matches('/').to_owned(),
+            prefix: values.expand(&settings[OUTPUT_PREFIX]).trim_start_matches('/').to_owned(),
             // Ranks share a directory, so they keep their numbers whatever USE_PID says.
             id: match ranks::rank() {
-                (Some(rank), count) if settings.switch(USE_PID) || count != Some(1) => Some(rank),
-                _ => settings.switch(USE_PID).then_some(pid),
+                (Some(rank), count) if settings[USE_PID] || count != Some(1) => Some(rank),
+                _ => settings[USE_PID].then_some(pid),
             }
             .map(|id| id.to_string()),
-            perfetto: expand_home(&values.expand(settings.text(PERFETTO_FILE))),
+            perfetto: expand_home(&values.expand(&settings[PERFETTO_FILE])),
         }
     }
 
@@ -150,7 +148,7 @@ impl OutputNames {
 
 /// `OUTPUT_PATH`, whose default depends on the name by which the command was called.
 pub fn directory_pattern(settings: &Settings) -> &str {
-    match settings.text(OUTPUT_PATH) {
+    match settings[OUTPUT_PATH].as_str() {
         _ if !settings.is_set(OUTPUT_PATH) && messages::is_called_as_upstream() => {
             "rocprofsys-%tag%-output"
         }

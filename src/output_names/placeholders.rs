@@ -1,14 +1,14 @@
 //! The `%placeholders%` of output paths.
 
 use crate::{
-    launch::process::{group_id, session_id},
+    process::{group_id, session_id},
     ranks,
-    settings::{
-        self, Settings,
-        table::{RECORD_SECRETS, TIME_FORMAT},
-    },
 };
 use md5::{Digest, Md5};
+use rocsys_settings::{
+    Settings, bare_name, named,
+    table::{RECORD_SECRETS, TIME_FORMAT},
+};
 use rocsys_trace_schema::redaction::{self, LEFT_OUT};
 use rustix::process;
 use std::{env, ffi::OsString, fs, path::Path};
@@ -56,7 +56,7 @@ impl<'a> Placeholders<'a> {
             shown_command: words.map(|(word, redacted)| shown(settings, word, redacted)).collect(),
             command,
             pid,
-            time: jiff::Zoned::now().strftime(settings.text(TIME_FORMAT)).to_string(),
+            time: settings[TIME_FORMAT].format(&jiff::Zoned::now()),
         }
     }
 
@@ -130,7 +130,7 @@ impl<'a> Placeholders<'a> {
             let value = exported.or_else(|| env::var(name).ok()).unwrap_or_default();
             shown(self.settings, &value, redaction::variable(name, &value))
         } else if let Some(name) = braced("cfg") {
-            self.settings.text(settings::named(&settings::bare_name(name))?).to_owned()
+            self.settings.spelling(named(&bare_name(name))?).to_owned()
         } else if let Some(hashed) = key.strip_suffix("_hash") {
             let whole = Self { shown_command: self.command.clone(), ..self.clone() };
             format!("{:x}", Md5::digest(whole.value(hashed)?))
@@ -143,7 +143,7 @@ impl<'a> Placeholders<'a> {
 
 /// A few digits of a hash stand for what is left out, so that runs that differ in it stay apart.
 fn shown(settings: &Settings, whole: &str, redacted: &str) -> String {
-    if settings.switch(RECORD_SECRETS) || whole == redacted {
+    if settings[RECORD_SECRETS] || whole == redacted {
         return whole.to_owned();
     }
     redacted.replace(LEFT_OUT, &format!("{:x}", Md5::digest(whole))[..6]).replace(' ', "_")

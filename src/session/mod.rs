@@ -1,19 +1,17 @@
-//! One recording, from the collector's start to the finished files.
+//! A session: the making of one recording, from the collector's start to the finished files.
 //!
-//! The collector is a process in a session of its own, and also writes the outputs, so that a
-//! kill aimed at the job leaves it to finish.
+//! The collector is a separate process that calls `setsid` and also writes the outputs, so it still
+//! finishes them when the job's process group is killed.
 
-mod observing;
 mod options;
+mod plans;
 
 use crate::{
     epilogue,
-    launch::{process, signals},
     messages::{self, say, warn},
     origin,
     output_names::OutputNames,
-    settings::{Settings, expand_home, table::*},
-    unpack,
+    process, signals, unpack,
 };
 use anyhow::{Context, Result};
 use rocsys_collector::{
@@ -23,6 +21,7 @@ use rocsys_runtime::{
     config::{Field, key},
     seccomp,
 };
+use rocsys_settings::{Settings, choices::Clock, table::*};
 use rocsys_trace_schema::{Exit, Recorder};
 use rustix::process::{Pid, Signal, kill_process, setsid};
 use std::{
@@ -32,37 +31,36 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// What a process needs in order to be traced.
-pub struct Session {
+/// A session whose collector has not started yet. It has what a process needs in order to be traced.
+pub struct PreparedSession {
     settings: Settings,
     channel: Channel,
     /// The processes that are known not to be traced.
     pub untraced: Untraced,
     uses_tsc: bool,
-    /// The library that it must load.
+    /// The runtime library, which the process must load.
     pub runtime: PathBuf,
-    /// The value that it must have for the runtime's variable.
+    /// The value of the runtime's environment variable, which the process must have.
     pub runtime_config: String,
 }
 
 /// A session whose collector is running.
-pub struct Recording {
+pub struct RunningSession {
     settings: Settings,
     names: OutputNames,
     controller: Controller,
     collector: Pid,
-    /// What to append to [`Session::runtime_config`] for the runtime's part in sampling.
+    /// What to append to [`PreparedSession::runtime_config`] for the runtime's part in sampling.
     pub further_config: String,
 }
 
-impl Session {
+impl PreparedSession {
     pub fn new(settings: Settings) -> Result<Self> {
-        observing::check(&settings)?;
-        let first_choice = Some(settings.text(TMPDIR)).filter(|it| !it.is_empty()).map(expand_home);
+        plans::check(&settings)?;
         let runtime =
-            unpack::library("librocsys", rocsys_runtime::LIBRARY, first_choice.as_deref())?;
+            unpack::library("librocsys", rocsys_runtime::LIBRARY, settings[TMPDIR].as_deref())?;
         let channel = Channel::bind().context("cannot open the collector's socket")?;
-        let uses_tsc = settings.text(CLOCK) == "auto" && is_tsc_reliable();
+        let uses_tsc = settings[CLOCK] == Clock::Auto && is_tsc_reliable();
         let sdk_tool = unpack::beside(&runtime, "librocsys-sdk", rocsys_runtime::SDK_TOOL)?;
         let untraced = Untraced::create();
         let filters = seccomp::filter_count(fs::read("/proc/self/status").into_iter().flatten());
@@ -80,7 +78,7 @@ impl Session {
 
     /// Starts the collector for the process `pid`. The caller must have one thread, with the
     /// signals of [`signals::block`] blocked.
-    pub fn start(self, command: &[OsString], pid: u32) -> Result<Recording> {
+    pub fn start(self, command: &[OsString], pid: u32) -> Result<RunningSession> {
         let Self { settings, channel, untraced, uses_tsc, runtime, .. } = self;
         let names = OutputNames::claim(&settings, command, pid);
         let origin = origin::describe(command, &settings);
@@ -102,8 +100,8 @@ impl Session {
         };
         drop(control);
         let ready = controller.await_ready().context("the collector did not start")?;
-        let further_config = observing::runtime_fields(&settings, start, ready);
-        Ok(Recording { settings, names, controller, collector, further_config })
+        let further_config = plans::runtime_fields(&settings, start, ready);
+        Ok(RunningSession { settings, names, controller, collector, further_config })
     }
 }
 
@@ -131,40 +129,40 @@ fn run_collector(
     epilogue::conclude(settings, names)
 }
 
-impl Recording {
+impl RunningSession {
     /// Ends the recording, with `None` if the process lives on, and waits for the files.
-    /// Says whether the run counts as a success, which under `STRICT` takes one with no loss.
+    /// Returns false if `STRICT` is on and anything was lost.
     pub fn finish(self, exit: Option<Exit>) -> bool {
-        /// A signal within this time was meant for the program.
-        const ECHO: Duration = Duration::from_secs(1);
+        /// A signal that arrives this soon was meant for the program, and is ignored.
+        const SIGNAL_GRACE_TIME: Duration = Duration::from_secs(1);
         self.controller.finish(exit);
         let began = Instant::now();
         let ending = loop {
             if let Some(ending) = process::try_wait(self.collector) {
                 break ending;
             }
-            // Whoever stopped it, nobody else will start it again.
+            // If the collector was stopped, nothing else would resume it.
             _ = kill_process(self.collector, Signal::CONT);
-            if signals::wait().is_request_to_end() && began.elapsed() > ECHO {
+            if signals::wait().is_request_to_end() && began.elapsed() > SIGNAL_GRACE_TIME {
                 say(format_args!(
                     "the files will appear in {} shortly",
                     self.names.directory.display()
                 ));
-                return !self.settings.switch(STRICT);
+                return !self.settings[STRICT];
             }
         };
         if !matches!(ending, Exit::Code(0 | 1)) {
             warn("the collector was killed or failed; what it had not yet recorded is lost");
             epilogue::conclude(&self.settings, &self.names);
         }
-        ending == Exit::Code(0) || !self.settings.switch(STRICT)
+        ending == Exit::Code(0) || !self.settings[STRICT]
     }
 
-    /// Undoes [`Session::start`], for a program that could not be started after all.
+    /// Undoes [`PreparedSession::start`], for a program that could not be started after all.
     pub fn abandon(self) {
         _ = kill_process(self.collector, Signal::KILL);
         _ = fs::remove_file(self.names.recording());
-        let made = 1 + usize::from(self.settings.switch(TIME_OUTPUT));
+        let made = 1 + usize::from(self.settings[TIME_OUTPUT]);
         self.names.directory.ancestors().take(made).for_each(|empty| _ = fs::remove_dir(empty));
     }
 }

@@ -1,15 +1,21 @@
 //! Turns settings into what the runtime and the collector are told.
 
-use crate::settings::{Region, Setting, Settings, table::*};
+use super::plans;
+use regex::RegexSet;
 use rocsys_collector::{Filter, NameFilter, Options};
 use rocsys_runtime::config::{Field, key};
+use rocsys_settings::{
+    Region, Setting, Settings,
+    choices::{Choice, Domain, RingFull, RocmBackend},
+    table::*,
+};
 use rocsys_trace_schema::{EventTypeId, Nanos};
 use std::path::PathBuf;
 
 /// The value of the runtime's variable.
 pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
     let filter = filter(settings);
-    let ring_len = (settings.number(RING_SIZE_KB) as usize * 1024).next_power_of_two();
+    let ring_len = (settings[RING_SIZE_KB] * 1024).next_power_of_two();
     let wants = |calls| {
         filter.kernels.is_some()
             || filter.transfers.is_some()
@@ -17,7 +23,7 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     };
     let switches = [
         (key::TSC, uses_tsc),
-        (key::NEVER_WAIT, settings.text(RING_FULL) == "drop"),
+        (key::NEVER_WAIT, settings[RING_FULL] == RingFull::Drop),
         (key::START_PAUSED, filter.starts_paused),
         (key::HIP, wants("hip_call")),
         (key::CUDA, wants("cuda_call")),
@@ -28,10 +34,10 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
         fields += &Field(key, "").to_string();
     }
-    if settings.text(ROCM_BACKEND) != "auto" {
-        fields += &Field(key::ROCM_BACKEND, settings.text(ROCM_BACKEND)).to_string();
+    if settings[ROCM_BACKEND] != RocmBackend::Auto {
+        fields += &Field(key::ROCM_BACKEND, settings[ROCM_BACKEND].name()).to_string();
     }
-    for Region { name, ordinals } in settings.regions() {
+    for Region { name, ordinals } in &settings[SELECTED_REGIONS] {
         let region = format!("{} {} {name}", ordinals.start(), ordinals.end());
         fields += &Field(key::REGION, region).to_string();
     }
@@ -50,68 +56,81 @@ pub(super) fn for_collector(
         start,
         runtime,
         uses_tsc,
-        linger: settings.nanos(LINGER),
-        throttle: settings.switch(THROTTLE),
-        records_secrets: settings.switch(RECORD_SECRETS),
+        linger: settings[LINGER].as_nanos() as Nanos,
+        throttle: settings[THROTTLE],
+        records_secrets: settings[RECORD_SECRETS],
         filter: filter(settings),
-        sampling: super::observing::sampling(settings, start),
-        polling: super::observing::polling(settings),
-        selected_regions: settings
-            .regions()
-            .into_iter()
-            .map(|it| (it.name, *it.ordinals.start()))
+        sampling: plans::sampling(settings, start),
+        polling: plans::polling(settings),
+        selected_regions: settings[SELECTED_REGIONS]
+            .iter()
+            .map(|it| (it.name.clone(), *it.ordinals.start()))
             .collect(),
     }
 }
 
-fn filter(settings: &Settings) -> Filter {
-    let names = |include: &Setting, exclude: &Setting| NameFilter {
-        include: settings.patterns(include),
-        exclude: settings.patterns(exclude),
-    };
-    let is_traced = |domains: &[&str], categories: &[&str]| {
-        settings.switch(USE_ROCM)
-            && domains.iter().any(|domain| settings.has(ROCM_DOMAINS, domain))
-            && settings.keeps_category(&[categories, &["rocm"]].concat())
-    };
-    let markers = names(ROCM_MARKER_API_OPERATIONS, ROCM_MARKER_API_OPERATIONS_EXCLUDE);
-    let has_marker = |function| {
-        is_traced(&["marker_api", "roctx"], &["rocm_marker_api"]) && markers.keeps(function)
-    };
+fn has_domain(settings: &Settings, any_of: &[Domain]) -> bool {
+    settings[USE_ROCM] && any_of.iter().any(|domain| settings[ROCM_DOMAINS].contains(domain))
+}
+
+/// The categories that the user left out, by name or through one of upstream's other settings.
+fn hidden_categories(settings: &Settings) -> Vec<&'static str> {
     let has_calls =
-        |category| is_traced(&["hip_api", "hip_runtime_api", "hip_compiler_api"], &[category]);
-    let has_host = settings.keeps_category(&["host"]);
+        has_domain(settings, &[Domain::HipApi, Domain::HipRuntimeApi, Domain::HipCompilerApi]);
+    let switches = [
+        ("rocm_marker_api", has_domain(settings, &[Domain::MarkerApi, Domain::Roctx])),
+        ("rocm_hip_api", has_calls),
+        ("rocm_hsa_api", has_calls),
+        ("cuda_api", has_calls),
+        ("rocm_kernel_dispatch", has_domain(settings, &[Domain::KernelDispatch])),
+        ("rocm_memory_copy", has_domain(settings, &[Domain::MemoryCopy])),
+        ("mpi", settings[USE_MPIP]),
+    ];
+    let mut hidden = settings.hidden_categories();
+    hidden.extend(switches.into_iter().filter(|(_, is_on)| !is_on).map(|(category, _)| category));
+    hidden
+}
+
+fn filter(settings: &Settings) -> Filter {
+    let names = |include: &Setting<RegexSet>, exclude: &Setting<RegexSet>| NameFilter {
+        include: settings[include].clone(),
+        exclude: settings[exclude].clone(),
+    };
+    let hidden_categories = hidden_categories(settings);
+    let shows = |category| !hidden_categories.contains(&category);
+    let markers = names(ROCM_MARKER_API_OPERATIONS, ROCM_MARKER_API_OPERATIONS_EXCLUDE);
+    let has_marker = |function| shows("rocm_marker_api") && markers.keeps(function);
     let types = [
-        (EventTypeId::ROOT, has_host),
-        (EventTypeId::FUNCTION, has_host),
-        (EventTypeId::LOOP, has_host),
+        (EventTypeId::ROOT, shows("host")),
+        (EventTypeId::FUNCTION, shows("host")),
+        (EventTypeId::LOOP, shows("host")),
         (EventTypeId::PUSHED_RANGE, has_marker("roctxRangePushA")),
         (EventTypeId::STARTED_RANGE, has_marker("roctxRangeStartA")),
         (EventTypeId::MARK, has_marker("roctxMarkA")),
     ];
     let kinds = [
         ("marker_call", has_marker("roctxGetThreadId")),
-        ("hip_call", has_calls("rocm_hip_api")),
-        ("hsa_call", has_calls("rocm_hsa_api")),
-        ("cuda_call", has_calls("cuda_api")),
-        ("mpi_call", settings.switch(USE_MPIP) && settings.keeps_category(&["mpi"])),
+        ("hip_call", shows("rocm_hip_api")),
+        ("hsa_call", shows("rocm_hsa_api")),
+        ("cuda_call", shows("cuda_api")),
+        ("mpi_call", shows("mpi")),
     ];
-    let delay = settings.nanos(TRACE_DELAY);
-    let duration = Some(settings.nanos(TRACE_DURATION)).filter(|&duration| duration > 0);
+    let has_runtime_calls = has_domain(settings, &[Domain::HipApi, Domain::HipRuntimeApi])
+        && ["rocm_hip_api", "rocm_hsa_api", "cuda_api"].into_iter().any(shows);
     Filter {
-        window: delay..duration.map_or(Nanos::MAX, |duration| delay + duration),
-        starts_paused: !settings.switch(INIT_ENABLED),
+        window: plans::window(0, settings[TRACE_DELAY], settings[TRACE_DURATION]),
+        starts_paused: !settings[INIT_ENABLED],
         hidden_types: types.into_iter().filter(|it| !it.1).map(|it| it.0).collect(),
         hidden_kinds: kinds.into_iter().filter(|kind| !kind.1).map(|kind| kind.0).collect(),
-        calls: is_traced(&["hip_api", "hip_runtime_api"], &["rocm_hip_api", "cuda_api"]).then(
-            || names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
-        ),
-        compiler_calls: is_traced(&["hip_api", "hip_compiler_api"], &["rocm_hip_api"]),
-        kernels: is_traced(&["kernel_dispatch"], &["rocm_kernel_dispatch", "rocm_hip_stream"])
-            .then(|| {
-                names(ROCM_KERNEL_DISPATCH_OPERATIONS, ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE)
-            }),
-        transfers: is_traced(&["memory_copy"], &["rocm_memory_copy", "rocm_hip_stream"])
+        calls: has_runtime_calls.then(|| {
+            names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE)
+        }),
+        compiler_calls: shows("rocm_hip_api")
+            && has_domain(settings, &[Domain::HipApi, Domain::HipCompilerApi]),
+        kernels: shows("rocm_kernel_dispatch").then(|| {
+            names(ROCM_KERNEL_DISPATCH_OPERATIONS, ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE)
+        }),
+        transfers: shows("rocm_memory_copy")
             .then(|| names(ROCM_MEMORY_COPY_OPERATIONS, ROCM_MEMORY_COPY_OPERATIONS_EXCLUDE)),
     }
 }

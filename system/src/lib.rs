@@ -6,6 +6,7 @@ pub mod cuda;
 pub mod debug_info;
 mod demangle;
 pub mod files;
+mod ids;
 pub mod kfd;
 pub mod procfs;
 pub mod programs;
@@ -13,3 +14,4 @@ pub mod rocm;
 pub mod text;
 
 pub use demangle::demangle;
+pub use ids::{Ids, NotAnId};

@@ -2,14 +2,14 @@
 
 use rocsys::{
     frida::{Driver, yama},
-    session::Session,
-    settings::{Settings, table::SYSFS_ROOT},
+    session::PreparedSession,
 };
 use rocsys_collector::{
     PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
 };
 use rocsys_compute::profile::{cuda_driver_version, cupti_version};
 use rocsys_runtime::cuda_calls::{CUPTI_FILES, is_known_cupti};
+use rocsys_settings::{Settings, table::SYSFS_ROOT};
 use rocsys_system::{cuda, rocm};
 use std::{
     env,
@@ -27,7 +27,7 @@ pub(crate) fn report(settings: &Settings) -> String {
     findings.push(("CUDA", cuda(&cuda_version)));
     findings.extend(cuda_version.map(|version| ("CUPTI", cupti(version / 1000))));
     findings.push(("perf events", sampling()));
-    let metrics = gpu_metrics(Path::new(settings.text(SYSFS_ROOT)));
+    let metrics = gpu_metrics(&settings[SYSFS_ROOT]);
     findings.extend(metrics.into_iter().map(|finding| ("GPU metrics", finding)));
     findings.extend([("Frida", frida(settings)), ("attaching", attaching())]);
     let line = |(subject, finding): (&str, Finding)| match finding {
@@ -38,7 +38,7 @@ pub(crate) fn report(settings: &Settings) -> String {
 }
 
 fn runtime(settings: &Settings) -> Finding {
-    let session = Session::new(settings.clone()).map_err(|error| format!("{error:#}"))?;
+    let session = PreparedSession::new(settings.clone()).map_err(|error| format!("{error:#}"))?;
     Ok(format!("unpacked to {}; ROCTX ranges and probes need no GPU", session.runtime.display()))
 }
 

@@ -3,11 +3,8 @@
 use crate::listing;
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValue;
-use rocsys::{
-    messages::say,
-    outputs::by_rename,
-    settings::{Setting, Settings, Type, table::*},
-};
+use rocsys::{messages::say, outputs::by_rename};
+use rocsys_settings::{AnySetting, Settings, Syntax, table::*};
 use serde_json::{Map, Value, json};
 use std::{io::Write, path::PathBuf};
 
@@ -18,7 +15,7 @@ pub(crate) struct Args {
     /// Write the settings in force to a config file
     #[arg(short = 'G', long, value_name = "FILE", num_args = 0..=1, default_missing_value = "rocprof-sys-config")]
     generate_config: Option<PathBuf>,
-    /// Its formats [default: by the file's extension, or else txt]
+    /// The formats of the config file [default: by the file's extension, or else txt]
     #[arg(short = 'F', long, value_name = "FORMAT", num_args = 1.., value_parser = ["txt".into(), "json".into(), PossibleValue::new("xml").hide(true)])]
     config_format: Vec<String>,
     /// Replace the file if it exists
@@ -64,26 +61,26 @@ pub(crate) fn run(args: &Args, listing: &listing::Args, settings: &Settings) -> 
     Ok(())
 }
 
-fn as_text(chosen: &[&Setting], settings: &Settings) -> String {
-    let entry = |setting: &&Setting| {
-        let value = settings.text(setting);
+fn as_text(chosen: &[&AnySetting], settings: &Settings) -> String {
+    let entry = |setting: &&AnySetting| {
+        let value = settings.spelling(setting);
         let needs_quotes = value.contains(['#', '$', '"', '\'']) || value != value.trim();
         let quote = match needs_quotes {
             false => "",
             true if value.contains('\'') => "\"",
             true => "'",
         };
-        let (about, kind, name) = (setting.about, setting.kind.describe(), setting.name);
+        let (about, kind, name) = (setting.about, setting.syntax().describe(), setting.name);
         format!("# {about} ({kind})\n{}{name} = {quote}{value}{quote}\n", listing::prefix())
     };
     chosen.iter().map(entry).collect::<Vec<_>>().join("\n")
 }
 
-fn as_json(chosen: &[&Setting], settings: &Settings) -> String {
-    let entry = |setting: &&Setting| {
-        let text = settings.text(setting);
-        let value = match setting.kind {
-            Type::Switch | Type::Number(..) | Type::Integer(..) => {
+fn as_json(chosen: &[&AnySetting], settings: &Settings) -> String {
+    let entry = |setting: &&AnySetting| {
+        let text = settings.spelling(setting);
+        let value = match setting.syntax() {
+            Syntax::Switch | Syntax::Number | Syntax::Integer => {
                 text.parse().unwrap_or(Value::Null)
             }
             _ => text.into(),

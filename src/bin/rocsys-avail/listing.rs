@@ -5,9 +5,14 @@ use regex::{Regex, RegexBuilder};
 use rocsys::{
     messages,
     output_names::{PLACEHOLDERS, Placeholders},
-    settings::{PREFIXES, Setting, Settings, table, value::choose},
 };
 use rocsys_compute::table::{Align, Table};
+use rocsys_settings::{
+    AnySetting, PREFIXES, Settings, categories,
+    choices::{Choice, Domain},
+    table,
+    value::choose,
+};
 use rocsys_trace_schema::{Direction, FILL_NAME};
 
 #[derive(clap::Args)]
@@ -23,7 +28,7 @@ pub(crate) struct Args {
     /// Keep the names that match; a leading ~ drops them instead
     #[arg(short = 'r', long, value_name = "REGEX", num_args = 1..)]
     filter: Vec<String>,
-    /// The same for the groups of settings
+    /// Keep the groups of settings that match; a leading ~ drops them instead
     #[arg(short = 'R', long, value_name = "REGEX", num_args = 1..)]
     category_filter: Vec<String>,
     /// Let filters ignore letter case
@@ -44,7 +49,7 @@ pub(crate) struct Args {
     /// List the placeholders of file names
     #[arg(long)]
     list_keys: bool,
-    /// The same, with their values
+    /// List the placeholders of file names with their values
     #[arg(long)]
     expand_keys: bool,
     /// The program's name for --expand-keys
@@ -53,7 +58,7 @@ pub(crate) struct Args {
     /// Print CSV
     #[arg(long)]
     csv: bool,
-    /// Its separator
+    /// The separator for --csv
     #[arg(long, value_name = "CHARACTER", default_value = ",")]
     csv_separator: char,
     /// Print Markdown
@@ -116,7 +121,7 @@ impl Args {
     }
 
     /// The settings that pass the filters.
-    pub(crate) fn chosen(&self) -> Result<Vec<&'static Setting>> {
+    pub(crate) fn chosen(&self) -> Result<Vec<&'static AnySetting>> {
         let (keeps_name, keeps_group) =
             (self.matcher(&self.filter)?, self.matcher(&self.category_filter)?);
         let group = |name: &String| {
@@ -133,7 +138,7 @@ impl Args {
             |prefix: &&str| self.filter.iter().any(|it| it.to_uppercase().contains(*prefix));
         let spelled = PREFIXES.into_iter().find(is_spelled).unwrap_or_default();
         let has_name =
-            |it: &Setting| keeps_name(&[it.name, format!("{spelled}{}", it.name).as_str()]);
+            |it: &AnySetting| keeps_name(&[it.name, format!("{spelled}{}", it.name).as_str()]);
         let mut chosen = table::ALL.to_vec();
         chosen.retain(|it| has_name(it) && keeps_group(&[it.group]) && is_wanted(it.group));
         if self.alphabetical {
@@ -143,11 +148,11 @@ impl Args {
     }
 
     pub(crate) fn settings(&self, settings: &Settings) -> Result<String> {
-        let row = |setting: &Setting| {
+        let row = |setting: &AnySetting| {
             let name = format!("{}{}", prefix(), setting.name);
             [
                 name,
-                settings.text(setting).to_owned(),
+                settings.spelling(setting).to_owned(),
                 setting.group.to_owned(),
                 setting.description(),
             ]
@@ -180,26 +185,26 @@ impl Args {
             format!(
                 "Groups of settings: {}\nCategories: {}\n",
                 groups().join(", "),
-                table::CATEGORIES.join(", ")
+                categories::names().join(", ")
             )
         } else if self.list_domains {
-            lines(table::DOMAINS)
+            lines(&Domain::names())
         } else if let Some(domain) = &self.list_operations {
-            match choose(domain, table::DOMAINS, &[])? {
-                "marker_api" | "roctx" => lines(&[
+            match Domain::from_word(domain)? {
+                Domain::MarkerApi | Domain::Roctx => lines(&[
                     "roctxMarkA",
                     "roctxRangePushA",
                     "roctxRangeStartA",
                     "roctxGetThreadId",
                 ]),
-                "memory_copy" => lines(
+                Domain::MemoryCopy => lines(
                     &Direction::ALL
                         .iter()
                         .map(|it| it.name())
                         .chain([FILL_NAME])
                         .collect::<Vec<_>>(),
                 ),
-                "kernel_dispatch" => "The demangled name of any kernel\n".to_owned(),
+                Domain::KernelDispatch => "The demangled name of any kernel\n".to_owned(),
                 _ => "The name of any HIP or CUDA function, such as hipMemcpyAsync\n".to_owned(),
             }
         } else if self.list_keys || self.expand_keys {

@@ -7,10 +7,8 @@ mod listing;
 
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser};
-use rocsys::{
-    messages, output_names,
-    settings::{Settings, table::OUTPUT_PATH},
-};
+use rocsys::{messages, output_names};
+use rocsys_settings::{Settings, table::OUTPUT_PATH};
 use std::{fs, path::PathBuf, process::ExitCode};
 
 const EXAMPLES: &str = "Examples:

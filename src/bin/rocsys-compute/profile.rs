@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rocsys::messages::{print, say, shell_word, warn};
 use rocsys::output_names::Placeholders;
-use rocsys::settings::Settings;
 use rocsys_compute::metrics::BlockId;
 use rocsys_compute::pc_sampling::Method;
 use rocsys_compute::profile::{
     self, DispatchRange, Host, JoinType, Layout, MetricSet, Options, Vendor,
 };
+use rocsys_settings::Settings;
 
 use crate::one_of;
 

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use rocsys::output_names::OutputNames;
-use rocsys::settings::{PREFIXES, Settings};
 use rocsys::stored_settings;
 use rocsys_rewriter::{Function, Input, Module, OutputOptions, RelocateOptions, Selection};
+use rocsys_settings::{PREFIXES, Settings};
 
 use crate::arguments::{Arguments, Mode};
 use crate::log::Log;

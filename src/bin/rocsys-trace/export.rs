@@ -5,15 +5,14 @@ use anyhow::{Context, Result, bail, ensure};
 use rocsys::{
     export::{self, Format},
     messages::{say, warn},
-    runs,
-    settings::{
-        Settings,
-        table::MAX_EVENTS,
-        value::{Ids, Region},
-    },
-    terminal,
+    runs, terminal,
 };
 use rocsys_report::text::{bytes, count, duration};
+use rocsys_settings::{
+    Settings,
+    table::MAX_EVENTS,
+    value::{Ids, Region},
+};
 use rocsys_trace_schema::{Excerpt, Nanos, Recording};
 use std::{
     fs,
@@ -116,7 +115,7 @@ fn format_of(path: &Path) -> Format {
 pub(crate) fn max_events(given: Option<&str>) -> Result<u64> {
     let mut flags = Settings::default();
     given.map_or(Ok(()), |text| flags.set(MAX_EVENTS, text)).context("--max-events")?;
-    Ok(Settings::load(Settings::default(), flags)?.number(MAX_EVENTS) as u64)
+    Ok(Settings::load(Settings::default(), flags)?[MAX_EVENTS])
 }
 
 fn keep_window(

@@ -4,10 +4,10 @@ use anyhow::{Result, ensure};
 use rocsys::{
     messages::{say, warn},
     runs::{self, RunFiles},
-    settings::{table::RANK_FILTER_OUTPUT, value::Ids},
     terminal,
 };
 use rocsys_report::{alignment::Alignment, text};
+use rocsys_settings::{table::RANK_FILTER_OUTPUT, value::Ids};
 use rocsys_trace_schema::{Excerpt, Exit, Nanos, Origin, Recording, Run};
 use std::{
     collections::{BTreeMap, BTreeSet},

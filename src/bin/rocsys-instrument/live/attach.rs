@@ -10,11 +10,12 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rocsys::launch::{DATA_LOST, process as launcher, signals};
+use rocsys::launch::DATA_LOST;
 use rocsys::messages::warn;
-use rocsys::session::Session;
-use rocsys::settings::table::ENABLED;
+use rocsys::session::PreparedSession;
+use rocsys::{process as launcher, signals};
 use rocsys_runtime::config::attach_status;
+use rocsys_settings::table::ENABLED;
 use rocsys_trace_schema::Exit;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::json;
@@ -67,7 +68,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     let plans = modules::plan(&mut job, &loaded, &command, true)?;
     let Some(mut frida) = frida else { return Ok(ExitCode::SUCCESS) };
 
-    let mut session = Session::new(job.settings.clone())?;
+    let mut session = PreparedSession::new(job.settings.clone())?;
     process.user().into_iter().for_each(|user| session.admit_user(user));
     let (runtime, config) = (session.runtime.clone(), session.runtime_config.clone());
     // The collector may outlive this process, and so must not inherit the lock.
@@ -124,7 +125,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
 fn job_for(arguments: Arguments, process: &Process) -> Result<Job> {
     let mut job = Job::new(arguments, &process.file("exe"))?;
     job.settings.remarks.iter().for_each(warn);
-    ensure!(job.settings.switch(ENABLED), "ROCSYS_ENABLED is off, so there is nothing to record");
+    ensure!(job.settings[ENABLED], "ROCSYS_ENABLED is off, so there is nothing to record");
     super::decline_sampling(&mut job)?;
     // A frame that outlives the attach must call the originals again.
     job.options.relocate.direct_calls = false;

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rocsys::launch::signals;
+use rocsys::signals;
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::parking::State;

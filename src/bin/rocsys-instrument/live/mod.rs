@@ -18,13 +18,13 @@ pub(crate) mod start;
 mod unrecorded;
 
 use anyhow::Result;
-use rocsys::settings::table::USE_SAMPLING;
+use rocsys_settings::table::USE_SAMPLING;
 
 use crate::job::Job;
 
 /// Timers need the runtime from the start, and samples in the copies would have no names.
 fn decline_sampling(job: &mut Job) -> Result<()> {
-    if job.settings.switch(USE_SAMPLING) {
+    if job.settings[USE_SAMPLING] {
         job.settings.turn(USE_SAMPLING, false);
         job.log.warn(format_args!(
             "the Frida engine does not sample; start the program without -p or --engine for that"

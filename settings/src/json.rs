@@ -3,13 +3,13 @@
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 
-pub(super) fn parse(text: &str, file: &str) -> Result<Value> {
+pub(crate) fn parse(text: &str, file: &str) -> Result<Value> {
     serde_json::from_str(text)
         .map_err(|error| anyhow!("{file}:{}: not valid JSON: {error}", error.line()))
 }
 
 /// The member `key` of an object, in any letter case.
-pub(super) fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
+pub(crate) fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
     object
         .as_object()?
         .iter()
@@ -18,7 +18,7 @@ pub(super) fn member<'a>(object: &'a Value, key: &str) -> Option<&'a Value> {
 }
 
 /// A JSON value as the text of a setting; upstream wraps it in an object with its description.
-pub(super) fn as_setting(value: &Value) -> Option<String> {
+pub(crate) fn as_setting(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
         Value::Null => Some(String::new()),

@@ -1,7 +1,7 @@
 //! Forking, and giving the program exactly the state that this command was started with.
 #![allow(unsafe_code)]
 
-use super::signals;
+use crate::signals;
 use rocsys_trace_schema::Exit;
 use rustix::process::{Pid, WaitOptions, waitpid};
 use std::{

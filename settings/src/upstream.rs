@@ -1,9 +1,10 @@
-//! What rocprof-sys has and rocsys lacks or has renamed, so that users' files still get an answer.
+//! Translates the settings of rocprof-sys ("upstream") that rocsys lacks, has renamed or reads
+//! differently, so that existing scripts and config files keep working.
 
-use super::{Setting, table::*};
+use crate::{AnySetting, names::is_match, table::*};
 
-/// Its other domains, which are accepted and give no data.
-pub(super) const ABSENT_DOMAINS: &[&str] = &[
+/// Upstream's other domains, which are accepted and give no data.
+pub(crate) const ABSENT_DOMAINS: &[&str] = &[
     "scratch_memory",
     "hsa_api",
     "hsa_core_api",
@@ -19,8 +20,12 @@ pub(super) const ABSENT_DOMAINS: &[&str] = &[
     "kfd_events",
 ];
 
-/// Its other categories.
-pub(super) const ABSENT_CATEGORIES: &[&str] = &[
+/// Upstream's other GPU metrics.
+pub(crate) const ABSENT_GPU_METRICS: &[&str] =
+    &["vcn_activity", "jpeg_activity", "xgmi", "pcie", "sdma_usage"];
+
+/// Upstream's other categories.
+pub(crate) const ABSENT_CATEGORIES: &[&str] = &[
     "user",
     "python",
     "pthread",
@@ -48,8 +53,19 @@ pub(super) const ABSENT_CATEGORIES: &[&str] = &[
     "thread_hardware_counter",
 ];
 
+/// What an empty value means, where that is not "nothing". Upstream's generated files rely on it.
+pub(crate) const WHEN_EMPTY: &[(&AnySetting, &str)] = &[
+    (SAMPLING_TIDS, "all"),
+    (SAMPLING_CPUS, "all"),
+    (SAMPLING_GPUS, "all"),
+    (AMD_SMI_METRICS, "all"),
+    (RANK_FILTER_OUTPUT, "all"),
+    (PERFETTO_FILE, PERFETTO_FILE.default),
+    (SYSFS_ROOT, SYSFS_ROOT.default),
+];
+
 /// Older names, and what they are called now.
-pub(super) const RENAMED: &[(&str, &Setting)] = &[
+pub(crate) const RENAMED: &[(&str, &AnySetting)] = &[
     ("USE_PERFETTO", TRACE),
     ("USE_TIMEMORY", PROFILE),
     ("USE_THREAD_SAMPLING", USE_PROCESS_SAMPLING),
@@ -58,8 +74,8 @@ pub(super) const RENAMED: &[(&str, &Setting)] = &[
     ("ROCM_HIP_API_OPERATIONS_EXCLUDE", ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE),
 ];
 
-/// Its settings that rocsys lacks, and why. A `*` stands for any text.
-pub(super) const ABSENT: &[(&[&str], &str)] = &[
+/// Upstream's settings that rocsys lacks, and why. A `*` stands for any text.
+const ABSENT: &[(&[&str], &str)] = &[
     (
         &["TRACE_LEGACY", "TRACE_CACHED", "PERFETTO_BACKEND", "USE_TEMPORARY_FILES"],
         "every output is made from the recording",
@@ -127,3 +143,9 @@ pub(super) const ABSENT: &[(&[&str], &str)] = &[
         "it concerns only how rocprof-sys works",
     ),
 ];
+
+/// Why rocsys lacks upstream's setting of this name.
+pub fn why_absent(name: &str) -> Option<&'static str> {
+    let matches = |patterns: &[&str]| patterns.iter().any(|pattern| is_match(pattern, name));
+    ABSENT.iter().find(|(patterns, _)| matches(patterns)).map(|(_, reason)| *reason)
+}

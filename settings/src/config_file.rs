@@ -1,6 +1,6 @@
 //! Config files, as text or JSON.
 
-use super::{
+use crate::{
     PREFIXES, Settings,
     json::{self, as_setting, member},
 };
@@ -8,10 +8,11 @@ use anyhow::{Context, Result, bail, ensure};
 use encoding_rs_io::DecodeReaderBytes;
 use std::{collections::BTreeMap, env, fs::File, io::Read, path::Path};
 
-/// Of a file, and of a value once its variables are replaced. Real ones are a hundredth of it.
+/// The most bytes in a file, and in a value once its variables are replaced. Real files are a
+/// hundredth of this.
 const MAX_LEN: usize = 4 << 20;
 
-pub(super) fn read_text(path: &Path) -> Result<String> {
+pub(crate) fn read_text(path: &Path) -> Result<String> {
     let mut text = String::new();
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
     DecodeReaderBytes::new(file)
@@ -22,7 +23,7 @@ pub(super) fn read_text(path: &Path) -> Result<String> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-pub(super) fn read(path: &Path, settings: &mut Settings) -> Result<()> {
+pub(crate) fn read(path: &Path, settings: &mut Settings) -> Result<()> {
     parse(&read_text(path)?, &path.display().to_string(), settings)
 }
 
@@ -87,7 +88,7 @@ fn parse_line(
     Ok(())
 }
 
-/// A value without its quotes or comment, and whether variables in it count.
+/// A value without its quotes or comment, and whether variables in it are to be replaced.
 fn unquote(value: &str) -> Result<(&str, bool)> {
     for (open, close) in [('"', '"'), ('\'', '\''), ('“', '”'), ('‘', '’')] {
         if let Some(rest) = value.strip_prefix(open) {

@@ -1,7 +1,7 @@
 //! Bundles of settings for common jobs, under upstream's names.
 
-use super::{
-    Setting, Settings, Type,
+use crate::{
+    AnySetting, Settings, Syntax,
     config_file::read_text,
     expand_home,
     json::{self, as_setting, member},
@@ -11,18 +11,19 @@ use super::{
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-pub(crate) struct Preset {
+pub struct Preset {
     pub name: &'static str,
     pub about: &'static str,
-    pub values: &'static [(&'static Setting, &'static str)],
+    pub values: &'static [(&'static AnySetting, &'static str)],
 }
 
 const ON: &str = "true";
 const OFF: &str = "false";
-const ALL_GPU: (&Setting, &str) = (ROCM_DOMAINS, "hip_api,marker_api,kernel_dispatch,memory_copy");
+const ALL_GPU: (&AnySetting, &str) =
+    (ROCM_DOMAINS, "hip_api,marker_api,kernel_dispatch,memory_copy");
 
 #[rustfmt::skip]
-pub(crate) const PRESETS: &[Preset] = &[
+pub const PRESETS: &[Preset] = &[
     Preset { name: "balanced", about: "Trace, profile, GPU polling and light sampling",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (SAMPLING_FREQ, "50"), (USE_AMD_SMI, ON)] },
     Preset { name: "detailed", about: "Everything, with all CPUs and GPUs polled",
@@ -48,7 +49,7 @@ pub(crate) const PRESETS: &[Preset] = &[
 ];
 
 /// Where a preset file keeps each setting.
-const PATHS: &[(&str, &Setting)] = &[
+const PATHS: &[(&str, &AnySetting)] = &[
     ("tracing.enabled", TRACE),
     ("tracing.delay_sec", TRACE_DELAY),
     ("tracing.duration_sec", TRACE_DURATION),
@@ -78,7 +79,7 @@ const PATHS: &[(&str, &Setting)] = &[
 ];
 
 /// The settings of a built-in preset or of a preset file.
-pub(crate) fn load(name: &str) -> Result<Settings> {
+pub fn load(name: &str) -> Result<Settings> {
     let mut settings = Settings::default();
     let path = expand_home(name);
     let names: Vec<_> = PRESETS.iter().map(|preset| preset.name).collect();
@@ -105,8 +106,8 @@ pub(crate) fn load(name: &str) -> Result<Settings> {
 }
 
 /// A list that is written as `{"temp": {"enabled": true}, ...}`.
-fn enabled_members(value: &Value, setting: &Setting) -> Option<String> {
-    let Type::Choices(choices, _) = setting.kind else { return None };
+fn enabled_members(value: &Value, setting: &AnySetting) -> Option<String> {
+    let Syntax::AnyOf { names: choices, .. } = setting.syntax() else { return None };
     let is_on = |item: &Value| {
         as_setting(member(item, "enabled").unwrap_or(item)).and_then(|it| switch(it.trim()))
     };

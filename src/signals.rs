@@ -1,7 +1,7 @@
 //! Passes on to the program the signals that are sent to this command alone.
 #![allow(unsafe_code)]
 
-use super::process;
+use crate::process;
 use libc::{c_int, sigset_t};
 use rocsys_trace_schema::Exit;
 use rustix::process::{

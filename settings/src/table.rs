@@ -1,0 +1,113 @@
+//! Every setting, declared once. Flags, config files, `rocsys-avail` and the manual follow from it.
+
+use crate::{
+    categories::CategoryList,
+    choices::{Clock, Domain, GpuMetricChoice, LogLevel, RingFull, RocmBackend, SamplingMode},
+    declaration::declare_settings,
+    value::{Ids, Region, TimeFormat},
+};
+use regex::RegexSet;
+use std::{path::PathBuf, time::Duration};
+
+declare_settings! {
+    "output" {
+        OUTPUT_PATH: String = "rocsys-%tag%-output", "The output directory";
+        OUTPUT_PREFIX: String = "", "Text to put before each file name, which may contain a slash";
+        TIME_OUTPUT: bool = "true", "Put the files in a subdirectory named after the time";
+        TIME_FORMAT: TimeFormat = "%F_%H.%M", "The strftime pattern for the time in the names of directories and files";
+        USE_PID: bool = "true", "Add the pid to file names; in an MPI job, the rank is always added instead";
+        TRACE: bool = "true", "Write a Perfetto trace";
+        CHROME_TRACE: bool = "false", "Write a trace in Chrome's JSON format";
+        USE_ROCPD: bool = "false", "Write a rocpd database";
+        PROFILE: bool = "false", "Write call-tree profiles; on by default when TRACE is off";
+        PERFETTO_FILE: String = "perfetto-trace.proto", "The file name of the Perfetto trace; an absolute path is used unchanged";
+        MAX_EVENTS: u64 [0..=1_000_000_000_000] = "10000000", "The most events in a trace, past which the shortest slices of frequent names are left out; 0 is no limit";
+        RECORD_SECRETS: bool = "false", "Record every variable and argument as it is, passwords and tokens included";
+        PERFETTO_ANNOTATIONS: bool = "true", "Attach arguments and ids to slices";
+        ROCM_GROUP_BY_QUEUE: bool = "false", "Give GPU work a track per queue instead of per stream";
+    }
+    "ranks" {
+        RANK_FILTER_OUTPUT: Ids = "all", "The ranks to trace, such as 0,4-7; the others run untraced";
+        RANK_FILTER_LOGS: Option<Ids> = "", "The ranks that print all messages, while the others print only errors and losses; empty means the lowest traced rank";
+    }
+    "profile" {
+        FLAT_PROFILE: bool = "false", "Give each name one row in profiles, whatever called it";
+        TIMELINE_PROFILE: bool = "false", "Give each call its own row in profiles";
+        COLLAPSE_THREADS: bool = "false", "Merge the threads of a process in profiles";
+        COLLAPSE_PROCESSES: bool = "false", "Merge the processes of a run in profiles";
+        FILE_OUTPUT: bool = "true", "Write profiles to files";
+        TEXT_OUTPUT: bool = "true", "Write profiles as text";
+        JSON_OUTPUT: bool = "true", "Write profiles as JSON";
+        TREE_OUTPUT: bool = "true", "Add the nested form, which Hatchet reads, to JSON profiles";
+        COUT_OUTPUT: bool = "false", "Print profiles when the program has ended";
+    }
+    "scope" {
+        ENABLED: bool = "true", "When off, the program runs untraced";
+        INIT_ENABLED: bool = "true", "When off, each process starts paused, until roctxProfilerResume(0)";
+        TRACE_DELAY: Duration = "0", "Seconds before tracing starts";
+        TRACE_DURATION: Duration = "0", "Seconds of tracing; 0 is no limit";
+        SELECTED_REGIONS: Vec<Region> = "", "Record only inside these ranges: NAME or NAME:FIRST-LAST, counting from 1";
+        ENABLE_CATEGORIES: CategoryList = "", "Record only these categories";
+        DISABLE_CATEGORIES: CategoryList = "", "Leave these categories out";
+        THROTTLE: bool = "true", "Turn off a probe once its function or loop has run 100,000 times at under 1 µs on average";
+        USE_MPIP: bool = "true", "Trace MPI calls";
+    }
+    "gpu" {
+        USE_ROCM: bool = "true", "Trace GPU calls, GPU work and markers";
+        ROCM_DOMAINS: Vec<Domain> = "hip_runtime_api,marker_api,kernel_dispatch,memory_copy", "The kinds of GPU calls, GPU work and markers to trace";
+        ROCM_BACKEND: RocmBackend = "auto", "Whether HIP's tracer callback or rocprofiler-sdk reports the work of AMD GPUs";
+        ROCM_HIP_RUNTIME_API_OPERATIONS: RegexSet = "", "Record only the GPU calls whose names match one of these regular expressions";
+        ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE: RegexSet = "", "Leave out the GPU calls whose names match one of these regular expressions";
+        ROCM_MARKER_API_OPERATIONS: RegexSet = "", "Record only the markers from ROCTX functions that match one of these regular expressions";
+        ROCM_MARKER_API_OPERATIONS_EXCLUDE: RegexSet = "", "Leave out the markers from ROCTX functions that match one of these regular expressions";
+        ROCM_KERNEL_DISPATCH_OPERATIONS: RegexSet = "", "Record only the kernels whose names match one of these regular expressions";
+        ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE: RegexSet = "", "Leave out the kernels whose names match one of these regular expressions";
+        ROCM_MEMORY_COPY_OPERATIONS: RegexSet = "", "Record only the copies and fills whose names match one of these regular expressions";
+        ROCM_MEMORY_COPY_OPERATIONS_EXCLUDE: RegexSet = "", "Leave out the copies and fills whose names match one of these regular expressions";
+    }
+    "sampling" {
+        USE_SAMPLING: bool = "false", "Sample call stacks";
+        SAMPLING_MODE: SamplingMode = "auto", "Sample with perf events or with timer signals; auto prefers perf events";
+        SAMPLING_FREQ: f64 [0.001..=100_000.0] = "300", "Samples per second";
+        SAMPLING_DELAY: Duration = "0", "Seconds before sampling starts";
+        SAMPLING_DURATION: Duration = "0", "Seconds of sampling; 0 is no limit";
+        SAMPLING_TIDS: Ids = "all", "The threads to sample, numbered from 0 in order of creation";
+        SAMPLING_STACK_SIZE_KB: usize [1..=63] = "63", "KiB of the stack that a sample copies; a deeper stack loses its outermost callers";
+        SAMPLING_INCLUDE_INLINES: bool = "true", "Show inlined functions as frames of their own";
+        SAMPLING_CPUTIME: bool = "false", "Sample by CPU time, which also happens whenever SAMPLING_REALTIME is off";
+        SAMPLING_CPUTIME_FREQ: f64 [-1.0..=100_000.0] = "0", "CPU-time samples per second; 0 or less means SAMPLING_FREQ";
+        SAMPLING_CPUTIME_DELAY: f64 [-1.0..=1e9] = "-1", "Seconds before CPU-time sampling starts; -1 means SAMPLING_DELAY";
+        SAMPLING_CPUTIME_TIDS: Option<Ids> = "", "The threads to sample by CPU time; empty means SAMPLING_TIDS";
+        SAMPLING_REALTIME: bool = "false", "Sample by real time, which interrupts blocking calls";
+        SAMPLING_REALTIME_FREQ: f64 [-1.0..=100_000.0] = "0", "Real-time samples per second; 0 or less means SAMPLING_FREQ";
+        SAMPLING_REALTIME_DELAY: f64 [-1.0..=1e9] = "-1", "Seconds before real-time sampling starts; -1 means SAMPLING_DELAY";
+        SAMPLING_REALTIME_TIDS: Option<Ids> = "", "The threads to sample by real time; empty means SAMPLING_TIDS";
+    }
+    "polling" {
+        USE_PROCESS_SAMPLING: bool = "true", "Poll GPU, CPU and memory metrics from outside the program";
+        PROCESS_SAMPLING_FREQ: f64 [0.0..=1000.0] = "0", "Polls per second; 0 means the lower of SAMPLING_FREQ and 100";
+        PROCESS_SAMPLING_DELAY: Duration = "0", "Seconds before polling starts";
+        PROCESS_SAMPLING_DURATION: f64 [-1.0..=1e9] = "0", "Seconds of polling; 0 or less is no limit";
+        USE_AMD_SMI: bool = "true", "Poll GPUs";
+        AMD_SMI_METRICS: Vec<GpuMetricChoice> = "busy,temp,power,mem_usage", "The metrics to poll on each GPU";
+        SAMPLING_GPUS: Ids = "all", "The GPUs to poll, such as 0,2-5";
+        CPU_FREQ_ENABLED: bool = "false", "Poll the CPU time and memory of each process";
+        SAMPLING_CPUS: Ids = "none", "The CPUs whose frequency is polled";
+        SYSFS_ROOT: PathBuf = "/sys", "The directory where sysfs is mounted";
+    }
+    "general" {
+        CONFIG_FILE: String = "~/.rocprof-sys.cfg:~/.rocprof-sys.json:~/.rocsys.cfg:~/.rocsys.json", "Config files, separated by colons; later ones win";
+        SUPPRESS_CONFIG: bool = "false", "Read no config file";
+        VERBOSE: i64 [-9..=9] = "0", "How much to print: below 0 only warnings, and from 1 also the settings that were given";
+        LOG_LEVEL: LogLevel = "info", "How much to print, when VERBOSE is 0";
+        DEBUG: bool = "false", "The same as VERBOSE=2";
+        MONOCHROME: bool = "false", "Print no colour";
+        STRICT: bool = "false", "Exit with status 3 if the program succeeded but data was lost";
+        LINGER: Duration = "0.5", "Seconds to wait for the program's other processes once it has ended";
+        RING_SIZE_KB: usize [64..=1 << 20] = "4096", "KiB in each thread's ring buffer, rounded up to a power of two";
+        RING_FULL: RingFull = "wait", "What a thread does when its ring buffer is full";
+        CLOCK: Clock = "auto", "The source of time stamps; auto is the TSC where the kernel trusts it";
+        TMPDIR: Option<PathBuf> = "", "The first directory to try for unpacking the runtime library";
+        FRIDA_PYTHON: Option<PathBuf> = "", "The Python that has Frida, for probing a live process; empty means the first on PATH that has it";
+    }
+}
