@@ -5,6 +5,9 @@
 #![cfg_attr(not(test), no_std)]
 
 pub mod config;
+#[cfg(any(preload, clippy))]
+#[allow(unsafe_code)]
+mod core;
 pub mod cuda_calls;
 pub mod executable;
 pub mod gpu_calls;
@@ -24,6 +27,9 @@ pub mod sdk_interface;
 mod sdk_tool;
 pub mod seccomp;
 pub mod shared;
+#[cfg(any(preload, clippy))]
+#[allow(unsafe_code)]
+mod sources;
 pub mod untraced;
 
 /// The preloaded library, as a file.

@@ -4,10 +4,10 @@
 //! `dlsym` instead of ours. Those references are redirected before its constructors run. The flag
 //! cannot be seen from here, but in any other library they lead to ours already, or soon would.
 
-use super::{
-    dlsym, hip,
-    objects::{self, Object},
-    roctx,
+use super::dlsym;
+use crate::{
+    core::objects::{self, Object},
+    sources::{rocm::hip, roctx},
 };
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
@@ -17,7 +17,7 @@ static HAD_ROCM: AtomicBool = AtomicBool::new(false);
 
 /// Looks at the files that are new. The loader must be starting one, which keeps it from loading
 /// others and means that all are relocated.
-pub(super) fn redirect_new_files() {
+pub(crate) fn redirect_new_files() {
     let loads = objects::find(|object| Some(object.loads)).unwrap_or(0);
     let seen = LOADS_SEEN.swap(loads, Relaxed);
     if loads == seen {

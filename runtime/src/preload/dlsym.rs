@@ -1,11 +1,16 @@
 //! Looking up symbols, and answering the lookups that would go around preloading.
 
-use super::{
-    cuda, hip,
-    libc::{dladdr, dlclose, dlerror, dlopen},
-    mpi,
-    next::Next,
-    rocm, roctx, sys,
+use crate::{
+    core::{
+        libc::{dladdr, dlclose, dlerror, dlopen},
+        next::Next,
+        sys,
+    },
+    sources::{
+        cuda, mpi,
+        rocm::{self, hip},
+        roctx,
+    },
 };
 use core::{
     arch::naked_asm,
@@ -13,7 +18,7 @@ use core::{
     hint, mem, ptr,
 };
 
-pub(super) type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
+pub(crate) type Lookup = unsafe extern "C" fn(*mut c_void, *const c_char) -> *const c_void;
 
 const RTLD_NEXT: *mut c_void = usize::MAX as *mut c_void;
 
@@ -121,7 +126,7 @@ unsafe extern "C" fn watch_hsa_init(library: *mut c_void, name: *const c_char) -
 }
 
 /// Our `dlsym`, if `address` is the one that it passes lookups on to.
-pub(super) fn stand_in_for(address: usize) -> Option<usize> {
+pub(crate) fn stand_in_for(address: usize) -> Option<usize> {
     (address == real() as usize).then_some(dlsym as *const () as usize)
 }
 
@@ -133,25 +138,25 @@ fn real() -> Lookup {
 
 /// A loaded library, with those that it depends on.
 #[derive(Clone, Copy)]
-pub(super) struct Library(*mut c_void);
+pub(crate) struct Library(*mut c_void);
 
 impl Library {
     /// The libraries after ours in the global scope.
-    pub(super) const NEXT: Self = Self(RTLD_NEXT);
-    pub(super) const GLOBAL: Self = Self(ptr::null_mut());
+    pub(crate) const NEXT: Self = Self(RTLD_NEXT);
+    pub(crate) const GLOBAL: Self = Self(ptr::null_mut());
 
     /// # Safety
     /// `handle` must be what [`handle`](Self::handle) gave, for a library that stays loaded.
-    pub(super) unsafe fn from_handle(handle: *mut c_void) -> Self {
+    pub(crate) unsafe fn from_handle(handle: *mut c_void) -> Self {
         Self(handle)
     }
 
-    pub(super) fn handle(self) -> *mut c_void {
+    pub(crate) fn handle(self) -> *mut c_void {
         self.0
     }
 
     /// The library that holds `address`, which then stays loaded, and its path.
-    pub(super) fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
+    pub(crate) fn at(address: *const c_void) -> Option<(Self, &'static CStr)> {
         const LAZY_AND_ONLY_IF_LOADED: c_int = 1 | 4;
         let path = path_at(address)?;
         // SAFETY: the path is a string.
@@ -166,27 +171,27 @@ impl Library {
     }
 
     /// Loads a library for good, without adding its symbols to the global scope.
-    pub(super) fn load(path: &CStr) -> Option<Self> {
+    pub(crate) fn load(path: &CStr) -> Option<Self> {
         const LAZY: c_int = 1;
         // SAFETY: the path is a string.
         Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY) })?.cast_mut()))
     }
 
     /// Loads a library for good, or finds it loaded, and adds its symbols to the global scope.
-    pub(super) fn load_globally(path: &CStr) -> Option<Self> {
+    pub(crate) fn load_globally(path: &CStr) -> Option<Self> {
         const LAZY_AND_GLOBAL: c_int = 1 | 0x100;
         // SAFETY: the path is a string.
         Some(Self(or_clear_error(unsafe { dlopen(path.as_ptr(), LAZY_AND_GLOBAL) })?.cast_mut()))
     }
 
-    pub(super) fn address(self, name: &CStr) -> Option<*const c_void> {
+    pub(crate) fn address(self, name: &CStr) -> Option<*const c_void> {
         // SAFETY: the handle is valid and the name is a string.
         or_clear_error(unsafe { real()(self.0, name.as_ptr()) })
     }
 
     /// # Safety
     /// `F` must be the type of that function.
-    pub(super) unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
+    pub(crate) unsafe fn function<F: Copy>(self, name: &CStr) -> Option<F> {
         const { assert!(size_of::<F>() == size_of::<usize>()) };
         // SAFETY: the address is that of a function of type `F`, and the two have one size.
         Some(unsafe { mem::transmute_copy(&self.address(name)?) })
@@ -194,7 +199,7 @@ impl Library {
 }
 
 /// The path of the library that holds `address`.
-pub(super) fn path_at(address: *const c_void) -> Option<&'static CStr> {
+pub(crate) fn path_at(address: *const c_void) -> Option<&'static CStr> {
     let mut info = [ptr::null(); 4];
     // SAFETY: the array has the layout of a `Dl_info`, whose path lives as long as the library.
     unsafe {

@@ -7,20 +7,20 @@
 //!
 //! `exec` and `_exit` run no exit handlers, so they also wait here for GPU records on their way.
 
-use super::{
-    child_program::Program,
-    cuda, dlsym,
-    environment::{self, Edit, List},
-    hip,
-    next::Next,
-    sandbox,
-    session::{self, NEXT_SITE},
-    sys,
-    thread::Thread,
-    untraced,
-};
+use super::dlsym;
 use crate::{
     config::{self, Config, key},
+    core::{
+        child_program::Program,
+        environment::{self, Edit, List},
+        next::Next,
+        sandbox,
+        session::{self, NEXT_SITE},
+        sys,
+        thread::Thread,
+        untraced,
+    },
+    sources::{cuda, rocm::hip},
     untraced::Cause,
 };
 use core::{
@@ -31,7 +31,7 @@ use core::{
 };
 
 /// Like [`config::VARIABLE`], and a sign that the last two entries are ours.
-pub(super) const CARRIED: &CStr = c"_ROCSYS_CARRIED";
+pub(crate) const CARRIED: &CStr = c"_ROCSYS_CARRIED";
 
 type Text = *const c_char;
 type Exec<Program> = unsafe extern "C" fn(Program, List, List) -> c_int;
@@ -48,7 +48,7 @@ static EXIT: Next = Next::new(c"_exit");
 static OWN_PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
 /// For the constructor, once the session has read the environment.
-pub(super) fn start() {
+pub(crate) fn start() {
     let environment = environment::current();
     // SAFETY: the environment is a list, and no other thread runs yet.
     unsafe {

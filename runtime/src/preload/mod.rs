@@ -6,37 +6,17 @@
 //! since the program could replace it: see `libc.rs` and `string_functions.rs`.
 
 mod attach;
-mod child_program;
-mod cuda;
-mod deep_binding;
-mod dlsym;
-mod environment;
-mod exec;
-mod gate;
-mod hip;
-mod libc;
-mod lock;
-mod message;
-mod mpi;
-mod next;
-mod nvtx;
-mod objects;
+pub(crate) mod deep_binding;
+pub(crate) mod dlsym;
+pub(crate) mod exec;
 mod own_path;
-mod probe;
-mod rocm;
-mod roctx;
-mod sampler;
-mod sandbox;
 mod sanitizer;
-mod selection;
-mod session;
-mod stacks;
-mod string_functions;
-mod sys;
-mod tail_call;
-mod thread;
-mod untraced;
-mod writer;
+pub(crate) mod string_functions;
+
+use crate::{
+    core::session,
+    sources::{rocm::hip, sampler},
+};
 
 #[used]
 #[unsafe(link_section = ".init_array")]

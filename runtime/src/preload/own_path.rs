@@ -3,7 +3,7 @@
 //! Programs keep their data, and put their results, beside `/proc/self/exe`. No function is
 //! exported for this: the references of such a program are redirected, and no others.
 
-use super::{
+use crate::core::{
     objects::{self, Object},
     sys::{self, number},
 };
@@ -80,9 +80,9 @@ macro_rules! stand_ins {
         $(mod $name {
             use super::*;
 
-            pub(super) static THEIRS: AtomicUsize = AtomicUsize::new(0);
+            pub(crate) static THEIRS: AtomicUsize = AtomicUsize::new(0);
 
-            pub(super) unsafe extern "C" fn stand_in($($argument: $type),*) -> $result {
+            pub(crate) unsafe extern "C" fn stand_in($($argument: $type),*) -> $result {
                 type Function = unsafe extern "C" fn($($type),*) -> $result;
                 // SAFETY: nothing leads here before the function of this name has been found, and
                 // the arguments are those of a call of it.
@@ -155,7 +155,7 @@ fn take_identity_of_original(record: usize, path: *const c_char) -> Option<()> {
 }
 
 /// Call from the constructor.
-pub(super) fn pass_for_originals() -> Option<()> {
+pub(crate) fn pass_for_originals() -> Option<()> {
     let mut path = [0u8; PATH_MAX];
     let request = [c"/proc/self/exe".as_ptr() as usize, path.as_mut_ptr() as usize, PATH_MAX];
     // SAFETY: the buffer has that length.

@@ -4,7 +4,7 @@
 //! off can be set only in places that belong to the program, so the check is instead shown the
 //! libraries that it would see without us.
 
-use super::{
+use crate::core::{
     libc,
     next::Next,
     objects::{self, Object, Visit},
@@ -19,7 +19,7 @@ static DL_ITERATE_PHDR: Next = Next::new(c"dl_iterate_phdr");
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// For the constructor, which runs after the sanitizer's.
-pub(super) fn stop_hiding() {
+pub(crate) fn stop_hiding() {
     HAS_STARTED.store(true, Relaxed);
 }
 

@@ -80,5 +80,5 @@ hidden_function!("strnlen":
 hidden_function!("__cxa_finalize": "ret");
 
 unsafe extern "C" {
-    pub(super) fn strnlen(text: *const c_char, limit: usize) -> usize;
+    pub(crate) fn strnlen(text: *const c_char, limit: usize) -> usize;
 }

@@ -1,0 +1,113 @@
+//! Reads the program's environment, and edits the lists that it gives to its children.
+
+use core::{
+    ffi::{CStr, c_char, c_int},
+    ptr,
+};
+
+unsafe extern "C" {
+    static environ: List;
+    /// Where the kernel put the number of arguments, their list and then the environment.
+    static __libc_stack_end: *const usize;
+}
+
+/// Strings, and then a null. The list itself may be null too.
+pub(crate) type List = *const *const c_char;
+
+pub(crate) fn current() -> List {
+    // SAFETY: only reads the pointer.
+    unsafe { environ }
+}
+
+/// # Safety
+/// `list` must be a [`List`] that outlives the iterator.
+pub(crate) unsafe fn entries(list: List) -> impl Iterator<Item = *const c_char> {
+    // SAFETY: the iterator stops at the null that ends the list.
+    let entry = move |index| if list.is_null() { list.cast() } else { unsafe { *list.add(index) } };
+    (0..).map(entry).take_while(|entry| !entry.is_null())
+}
+
+/// Each value that `name` has in an environment.
+///
+/// # Safety
+/// As for [`entries`].
+pub(crate) unsafe fn lookup(list: List, name: &CStr) -> impl Iterator<Item = &'static [u8]> {
+    // SAFETY: each entry of a list is a string.
+    let texts = unsafe { entries(list).map(|entry| CStr::from_ptr(entry).to_bytes()) };
+    texts.filter_map(|text| text.strip_prefix(name.to_bytes())?.strip_prefix(b"="))
+}
+
+/// Looks in the environment itself, since shells replace `getenv` with their own.
+/// Code that runs before libc has started, as sanitizers' does, gets the one that the kernel gave.
+pub(crate) fn variable(name: &CStr) -> Option<&'static [u8]> {
+    // SAFETY: both are lists, and the first follows the arguments and their null.
+    unsafe {
+        let initial = || __libc_stack_end.add(*__libc_stack_end + 2).cast();
+        lookup(if current().is_null() { initial() } else { current() }, name).next()
+    }
+}
+
+/// Takes text piece by piece.
+type Write<'a> = &'a mut dyn FnMut(&[u8]);
+
+/// A change to the environment of a child.
+pub(crate) struct Edit<'a> {
+    pub keeps: &'a dyn Fn(&[u8]) -> bool,
+    /// Writes at most two new entries, each followed by a zero. It must write the same each time.
+    pub write_added: &'a dyn Fn(Write<'_>),
+}
+
+impl Edit<'_> {
+    /// Calls `start` with an edited copy of `list`; `None` if that would be too large.
+    ///
+    /// The copy lies on the stack, since whatever a child of `vfork` maps stays in its parent. That
+    /// stack may be a small thread's or a signal handler's, so take little more than is needed.
+    ///
+    /// # Safety
+    /// `list` must be a [`List`].
+    pub(crate) unsafe fn apply(&self, list: List, start: &dyn Fn(List) -> c_int) -> Option<c_int> {
+        // SAFETY: it is a list.
+        let pointers = unsafe { entries(list) }.count() + 3;
+        let mut text_len = 0;
+        (self.write_added)(&mut |part| text_len += part.len());
+        let apply_within = match pointers + text_len.div_ceil(size_of::<usize>()) {
+            ..=128 => Self::apply_within::<128>,
+            129..=256 => Self::apply_within::<256>,
+            257..=512 => Self::apply_within::<512>,
+            513..=1024 => Self::apply_within::<1024>,
+            1025..=4096 => Self::apply_within::<4096>,
+            _ => return None,
+        };
+        // SAFETY: it is a list.
+        unsafe { apply_within(self, list, pointers, start) }
+    }
+
+    /// The copy has room for that many `pointers`, the null included, and then for the added text.
+    ///
+    /// # Safety
+    /// `list` must be a [`List`].
+    #[inline(never)]
+    unsafe fn apply_within<const WORDS: usize>(
+        &self,
+        list: List,
+        pointers: usize,
+        start: &dyn Fn(List) -> c_int,
+    ) -> Option<c_int> {
+        let mut space: [*const c_char; WORDS] = [ptr::null(); _];
+        let (copy, rest) = space.split_at_mut_checked(pointers)?;
+        // SAFETY: any bytes are valid in a raw pointer, and these are never read as one.
+        let text: &mut [u8] =
+            unsafe { core::slice::from_raw_parts_mut(rest.as_mut_ptr().cast(), size_of_val(rest)) };
+        let mut bytes = text.iter_mut();
+        (self.write_added)(&mut |part| {
+            part.iter().zip(&mut bytes).for_each(|(from, to)| *to = *from)
+        });
+        let added = text.split(|&byte| byte == 0).take_while(|entry| !entry.is_empty());
+        // SAFETY: it is a list, whose entries are strings.
+        let kept =
+            unsafe { entries(list).filter(|&it| (self.keeps)(CStr::from_ptr(it).to_bytes())) };
+        let all = kept.chain(added.map(|entry| entry.as_ptr().cast()));
+        copy.split_last_mut()?.1.iter_mut().zip(all).for_each(|(to, from)| *to = from);
+        Some(start(copy.as_ptr()))
+    }
+}

@@ -1,0 +1,146 @@
+//! Whether a thread is recording.
+//!
+//! A pause, a selected region, a `fork` and the collector's end all change one word, the gate. A
+//! thread remembers its verdict for one value of it, so that the usual check is one comparison.
+
+use super::{
+    selection,
+    session::{self, SESSION},
+    sys,
+    thread::Thread,
+    writer,
+};
+use crate::{
+    config::{Config, key},
+    record::{Kind, OUTSIDE_SELECTION},
+};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+
+/// Equals no value of the gate.
+const NEVER: u32 = u32::MAX;
+
+static LAST_GATE: AtomicU32 = AtomicU32::new(0);
+static IS_PROCESS_PAUSED: AtomicBool = AtomicBool::new(false);
+static PAUSED_THREADS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; 1024];
+static PAUSED_THREAD_COUNT: AtomicU32 = AtomicU32::new(0);
+
+pub(crate) fn configure(config: Config<'static>) {
+    IS_PROCESS_PAUSED.store(config.is_on(key::START_PAUSED), Relaxed);
+    if PAUSED_THREAD_COUNT.swap(0, SeqCst) > 0 {
+        PAUSED_THREADS.iter().for_each(|entry| entry.store(0, Relaxed));
+    }
+    selection::configure(config);
+}
+
+/// Makes every thread look again, and gives the new value, which has not been used before.
+pub(crate) fn advance() -> u32 {
+    let gate = LAST_GATE.fetch_add(1, SeqCst).wrapping_add(1);
+    SESSION.gate.store(gate, SeqCst);
+    gate
+}
+
+impl Thread {
+    /// True if the thread was recording when it last looked, and nothing has changed. A new
+    /// thread passes too, but its writer has no room, which leads it to look.
+    #[inline(always)]
+    pub(crate) fn is_surely_recording(&self) -> bool {
+        SESSION.gate.load(Relaxed) == self.running_gate.get()
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_surely_paused(&self) -> bool {
+        let gate = SESSION.gate.load(Relaxed);
+        gate == self.paused_gate.get() && gate != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_recording(&self) -> bool {
+        let gate = SESSION.gate.load(Relaxed);
+        if gate == self.running_gate.get() && gate != 0 {
+            return true;
+        }
+        !self.is_surely_paused() && self.look()
+    }
+
+    /// Ranges that are open now were pushed before the next attach, and are no part of it.
+    fn leave_late_session(&self) {
+        let idle = self.writers.iter().filter(|writer| writer.busy.get() == 0);
+        idle.for_each(|writer| writer.release(&SESSION));
+        self.level.set(0);
+        self.hidden_levels.set(0);
+        self.selected_level.set(0);
+    }
+
+    /// Brings the thread up to date with the gate, and says whether it records.
+    #[cold]
+    pub(crate) fn look(&self) -> bool {
+        session::current();
+        let gate = SESSION.gate.load(SeqCst);
+        let session = session::current();
+        let id = SESSION.id.load(Relaxed);
+        if self.session.get() != id {
+            sys::without_signals(|| {
+                let before = self.session.replace(id);
+                if before != id {
+                    if SESSION.is_late(before) {
+                        self.leave_late_session();
+                    }
+                    self.writers.iter().for_each(writer::Writer::forget);
+                    self.sampled.writer.forget();
+                }
+            });
+        }
+        let is_recording = session.is_some() && !is_paused() && !selection::is_outside();
+        if is_recording {
+            self.paused_frame.set(0);
+        }
+        self.running_gate.set(if is_recording { gate } else { NEVER });
+        self.paused_gate.set(if is_recording { NEVER } else { gate });
+        is_recording
+    }
+}
+
+/// Whether the program has paused this thread, or the whole process.
+fn is_paused() -> bool {
+    IS_PROCESS_PAUSED.load(SeqCst)
+        || PAUSED_THREAD_COUNT.load(SeqCst) > 0 && entry_of(sys::thread_id().into()).is_some()
+}
+
+/// The collector drops the samples of a pause, and cannot know of one that has no beginning.
+pub(crate) fn announce_standing_pauses() {
+    for (subject, is_paused) in
+        [(0, IS_PROCESS_PAUSED.load(SeqCst)), (OUTSIDE_SELECTION, selection::is_outside())]
+    {
+        if is_paused {
+            writer::emit(Kind::PausedFromStart, [subject, 1], &[]);
+        }
+    }
+}
+
+fn entry_of(thread_id: u64) -> Option<&'static AtomicU64> {
+    PAUSED_THREADS.iter().find(|entry| entry.load(SeqCst) == thread_id)
+}
+
+/// Pauses or resumes one thread, or the process if `thread_id` is 0.
+pub(crate) fn set_paused(thread_id: u64, paused: bool) {
+    if session::current().is_none() {
+        return;
+    }
+    let replace = |from, to| {
+        PAUSED_THREADS.iter().any(|entry| {
+            entry.load(SeqCst) == from && entry.compare_exchange(from, to, SeqCst, SeqCst).is_ok()
+        })
+    };
+    if thread_id == 0 {
+        IS_PROCESS_PAUSED.store(paused, SeqCst);
+    } else if !paused {
+        PAUSED_THREAD_COUNT.fetch_sub(replace(thread_id, 0).into(), SeqCst);
+    } else if entry_of(thread_id).is_none() {
+        if !replace(0, thread_id) {
+            return writer::warn(b"at most 1024 threads can be paused one by one; others were not");
+        }
+        PAUSED_THREAD_COUNT.fetch_add(1, SeqCst);
+    }
+    advance();
+    writer::emit(Kind::Pause, [thread_id, paused.into()], &[]);
+}

@@ -1,0 +1,16 @@
+pub(crate) mod child_program;
+pub(crate) mod environment;
+pub(crate) mod gate;
+pub(crate) mod libc;
+pub(crate) mod lock;
+pub(crate) mod message;
+pub(crate) mod next;
+pub(crate) mod objects;
+pub(crate) mod sandbox;
+pub(crate) mod selection;
+pub(crate) mod session;
+pub(crate) mod stacks;
+pub(crate) mod sys;
+pub(crate) mod thread;
+pub(crate) mod untraced;
+pub(crate) mod writer;

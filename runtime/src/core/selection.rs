@@ -1,0 +1,140 @@
+//! Selected regions: the process records only while a range of a chosen name is open.
+
+use super::{gate, session, writer};
+use crate::{
+    config::{Config, MAX_REGIONS},
+    record::{Kind, OUTSIDE_SELECTION},
+};
+use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
+
+/// How many other names are passed on, for the warning about a name that never occurs.
+const NAMES_TO_REPORT: u32 = 10_000;
+
+static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
+/// Whether a name that starts with this byte needs a closer look.
+static IS_CANDIDATE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+/// The same by [`end_code`], since many of a program's names start alike.
+static HAS_CANDIDATE_END: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
+static OCCURRENCES: [AtomicU64; MAX_REGIONS] = [const { AtomicU64::new(0) }; MAX_REGIONS];
+static OPEN_REGIONS: AtomicU32 = AtomicU32::new(0);
+static NAMES_REPORTED: AtomicU32 = AtomicU32::new(0);
+/// The ids of the started ranges among the open regions.
+static STARTED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+
+#[derive(PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Selected,
+    /// It has a selected name, but comes before the first or after the last.
+    PassedOver,
+    Unrelated,
+}
+
+pub(crate) fn configure(config: Config<'static>) {
+    if config.regions().next().is_some() {
+        IS_ACTIVE.store(true, Relaxed);
+        IS_CANDIDATE.iter().chain(&HAS_CANDIDATE_END).for_each(|entry| entry.store(true, Relaxed));
+    }
+}
+
+/// Forgets an earlier session's selection.
+pub(crate) fn reset() {
+    IS_ACTIVE.store(false, Relaxed);
+    IS_CANDIDATE.iter().for_each(|entry| entry.store(false, Relaxed));
+    OCCURRENCES.iter().chain(&STARTED).for_each(|entry| entry.store(0, Relaxed));
+    OPEN_REGIONS.store(0, SeqCst);
+    NAMES_REPORTED.store(0, Relaxed);
+}
+
+#[inline(always)]
+pub(crate) fn is_active() -> bool {
+    IS_ACTIVE.load(Relaxed)
+}
+
+#[inline(always)]
+pub(crate) fn is_candidate(first_byte: u8) -> bool {
+    IS_CANDIDATE[usize::from(first_byte)].load(Relaxed)
+}
+
+#[inline(always)]
+pub(crate) fn has_candidate_end(name: &[u8]) -> bool {
+    HAS_CANDIDATE_END[usize::from(end_code(name))].load(Relaxed)
+}
+
+/// Mixes the length of a name with its last byte.
+#[inline(always)]
+fn end_code(name: &[u8]) -> u8 {
+    (name.len() as u8).wrapping_mul(37).wrapping_add(name.last().copied().unwrap_or(0))
+}
+
+pub(crate) fn is_outside() -> bool {
+    is_active() && OPEN_REGIONS.load(SeqCst) == 0
+}
+
+/// Counts a range that begins.
+pub(crate) fn judge(name: &[u8]) -> Verdict {
+    let mut verdict = Verdict::Unrelated;
+    for (region, count) in session::config().regions().zip(&OCCURRENCES) {
+        if region.name == name {
+            let ordinal = count.fetch_add(1, Relaxed) + 1;
+            if ordinal == 1 || ordinal == region.first {
+                writer::emit(Kind::RangeSeen, [(ordinal == region.first).into()], name);
+            }
+            if (region.first..=region.last).contains(&ordinal) {
+                verdict = Verdict::Selected;
+            } else if verdict == Verdict::Unrelated {
+                verdict = Verdict::PassedOver;
+            }
+        }
+    }
+    if verdict == Verdict::Unrelated && NAMES_REPORTED.load(Relaxed) < NAMES_TO_REPORT {
+        writer::emit(Kind::RangeSeen, [0], name);
+        if NAMES_REPORTED.fetch_add(1, Relaxed) + 1 == NAMES_TO_REPORT {
+            narrow_candidates();
+        }
+    }
+    verdict
+}
+
+fn narrow_candidates() {
+    for (entry, byte) in IS_CANDIDATE.iter().zip(0..=u8::MAX) {
+        let mut regions = session::config().regions();
+        entry.store(regions.any(|region| region.name.first() == Some(&byte)), Relaxed);
+    }
+    for (entry, code) in HAS_CANDIDATE_END.iter().zip(0..=u8::MAX) {
+        let mut regions = session::config().regions();
+        entry.store(regions.any(|region| end_code(region.name) == code), Relaxed);
+    }
+}
+
+pub(crate) fn enter() {
+    if OPEN_REGIONS.fetch_add(1, SeqCst) == 0 {
+        announce(false);
+    }
+}
+
+pub(crate) fn leave() {
+    if OPEN_REGIONS.fetch_sub(1, SeqCst) == 1 {
+        announce(true);
+    }
+}
+
+fn announce(is_outside: bool) {
+    gate::advance();
+    writer::emit(Kind::Pause, [OUTSIDE_SELECTION, is_outside.into()], &[]);
+}
+
+pub(crate) fn enter_started(id: u64) {
+    if replace_started(0, id) {
+        enter();
+    }
+}
+
+pub(crate) fn leave_if_started(id: u64) {
+    if is_active() && id != 0 && replace_started(id, 0) {
+        leave();
+    }
+}
+
+fn replace_started(from: u64, to: u64) -> bool {
+    STARTED.iter().any(|entry| entry.compare_exchange(from, to, Relaxed, Relaxed).is_ok())
+}

@@ -1,0 +1,124 @@
+//! Passes on CUPTI's records of kernels, copies and fills.
+
+use super::{
+    buffers,
+    callback::REFUSED,
+    cupti::{Cupti, SUCCESS},
+};
+use crate::{
+    core::{sys, writer},
+    record::{CUDA_FILL, Kind},
+};
+use core::{
+    ffi::{CStr, c_char},
+    mem::offset_of,
+    ptr,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+const COPY: u32 = 1;
+const FILL: u32 = 2;
+const KERNEL: u32 = 10;
+const PEER_COPY: u32 = 22;
+const KINDS: [u32; 4] = [KERNEL, COPY, FILL, PEER_COPY];
+
+/// The start of `CUpti_ActivityKernel9` to `13`.
+#[repr(C)]
+struct Kernel {
+    _kind_and_configuration: [u32; 4],
+    begin: u64,
+    end: u64,
+    _completed: u64,
+    device: u32,
+    _context: u32,
+    stream: u32,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared_bytes: [u32; 2],
+    _local_bytes: [u32; 2],
+    correlation: u32,
+    _grid_id: u64,
+    name: *const c_char,
+}
+
+/// The start of `CUpti_ActivityMemcpy5` to `7`, and of both `Memset` and `MemcpyPtoP`, 4 and 5.
+#[repr(C)]
+struct Transfer {
+    _kind: u32,
+    copy_kind: u8,
+    bytes: u64,
+    begin: u64,
+    end: u64,
+    device: u32,
+    _context: u32,
+    stream: u32,
+    correlation: u32,
+    _peers: [u32; 3],
+    /// A copy between peers has it here instead.
+    peer_correlation: u32,
+}
+
+const _: () = assert!(offset_of!(Kernel, correlation) == 92 && offset_of!(Kernel, name) == 104);
+const _: () = assert!(offset_of!(Transfer, peer_correlation) == 60);
+
+static IS_STOPPED: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn start(cupti: &Cupti) -> Result<(), &'static str> {
+    let is_started = (cupti.set_clock)(now) == SUCCESS
+        && (cupti.set_buffers)(buffers::lend, completed) == SUCCESS
+        && KINDS.iter().all(|&kind| (cupti.enable)(kind) == SUCCESS);
+    if is_started { Ok(()) } else { Err(REFUSED) }
+}
+
+pub(super) fn stop(cupti: &Cupti) {
+    KINDS.iter().for_each(|&kind| _ = (cupti.disable)(kind));
+    IS_STOPPED.store(true, Relaxed);
+}
+
+/// A clock cannot be taken away from CUPTI, so for its next client this one turns into the default.
+extern "C" fn now() -> u64 {
+    if IS_STOPPED.load(Relaxed) { sys::real_time() } else { sys::boot_time() }
+}
+
+unsafe extern "C" fn completed(_: usize, _: u32, buffer: *mut u8, _: usize, used: usize) {
+    let Some(cupti) = Cupti::adopted().filter(|_| !buffer.is_null()) else { return };
+    let mut record = ptr::null();
+    // SAFETY: CUPTI gives whole, aligned records, each of which starts with its kind.
+    unsafe {
+        while used > 0 && (cupti.next_record)(buffer, used, &mut record) == SUCCESS {
+            match *record {
+                KERNEL => pass_kernel(&*record.cast()),
+                kind @ (COPY | FILL | PEER_COPY) => pass_transfer(kind, &*record.cast()),
+                _ => {}
+            }
+        }
+        buffers::take_back(buffer, used);
+    }
+}
+
+pub(super) fn report_dropped(cupti: &Cupti) {
+    let mut count = 0;
+    if (cupti.dropped)(0, 0, &mut count) == SUCCESS && count > 0 {
+        writer::emit(Kind::CudaRecordsDropped, [count as u64], &[]);
+    }
+}
+
+unsafe fn pass_kernel(kernel: &Kernel) {
+    let &Kernel { begin, end, device, stream, correlation, grid, block, shared_bytes, .. } = kernel;
+    // SAFETY: a kernel's name is null or a string.
+    let name = (!kernel.name.is_null()).then(|| unsafe { CStr::from_ptr(kernel.name) });
+    let ([a, b, c], [d, e, f]) = (grid.map(u64::from), block.map(u64::from));
+    let shared = u64::from(shared_bytes[0]) + u64::from(shared_bytes[1]);
+    let words =
+        [correlation.into(), begin, end, device.into(), stream.into(), a, b, c, d, e, f, shared];
+    writer::emit(Kind::CudaKernel, words, name.unwrap_or(c"(unnamed kernel)").to_bytes());
+}
+
+fn pass_transfer(kind: u32, transfer: &Transfer) {
+    let &Transfer { begin, end, device, stream, bytes, .. } = transfer;
+    let correlation =
+        if kind == PEER_COPY { transfer.peer_correlation } else { transfer.correlation };
+    let what = if kind == FILL { CUDA_FILL } else { transfer.copy_kind.into() };
+    let words = [correlation.into(), begin, end, device.into(), stream.into(), what, bytes];
+    writer::emit(Kind::CudaTransfer, words, &[]);
+}

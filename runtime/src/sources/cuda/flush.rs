@@ -1,0 +1,161 @@
+//! A thread that asks CUPTI for its finished records, often enough that a kill loses little.
+//!
+//! The last flush is that thread's too. Whoever exits only waits for it, and not without limit,
+//! since `exit` can be called from a signal handler that interrupted CUPTI.
+
+use super::{activity, buffers, callback, cupti::Cupti, devices};
+use crate::{
+    core::{
+        session::SESSION,
+        sys::{self, MILLISECOND},
+        thread::Thread,
+    },
+    preload::dlsym::Library,
+};
+use core::{
+    ffi::c_int,
+    ptr,
+    sync::atomic::{AtomicBool, AtomicU32, Ordering::*},
+};
+
+const INTERVAL: u64 = 50 * MILLISECOND;
+/// How long the GPU may finish nothing before its work is given up.
+const GPU_PATIENCE: u64 = 2000 * MILLISECOND;
+/// For a program whose other threads never stop launching.
+const FINISH_LIMIT: u64 = 10_000 * MILLISECOND;
+const FORK_PATIENCE: u64 = 1000 * MILLISECOND;
+const FINISHED_ONLY: u32 = 0;
+const FORCED: u32 = 1;
+
+const RUNNING: u32 = 1;
+const EXITING: u32 = 2;
+const HANDING_OVER: u32 = 3;
+const FINISHED: u32 = 4;
+
+static STATE: AtomicU32 = AtomicU32::new(0);
+/// The session that has the thread. A child of `fork` must not touch its parent's GPU.
+static OWNER: AtomicU32 = AtomicU32::new(0);
+static FORKS: AtomicU32 = AtomicU32::new(0);
+static FLUSHES: AtomicU32 = AtomicU32::new(0);
+static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
+
+pub(super) fn start() -> Result<(), &'static str> {
+    type Create = extern "C" fn(&mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
+    // SAFETY: that is its type. Our own definition would have the thread sampled.
+    let create = unsafe { Library::NEXT.function::<Create>(c"pthread_create") };
+    STATE.store(RUNNING, SeqCst);
+    // The thread inherits the mask, and so takes none of the program's signals.
+    if sys::without_signals(|| create.map(|create| create(&mut 0, 0, run, 0))) != Some(0) {
+        return Err("CUDA calls and GPU work are missing: cannot start a thread (see ulimit -u)");
+    }
+    OWNER.store(SESSION.id.load(Relaxed), SeqCst);
+    // SAFETY: this library is never unloaded. Registered now, the handler runs before CUPTI's.
+    unsafe {
+        sys::__cxa_atexit(at_exit, 0, ptr::null());
+        sys::__register_atfork(Some(before_fork), Some(after_fork), None, ptr::null());
+    }
+    Ok(())
+}
+
+pub(super) fn is_running() -> bool {
+    let owner = OWNER.load(SeqCst);
+    owner != 0 && owner == SESSION.id.load(Relaxed) && STATE.load(SeqCst) == RUNNING
+}
+
+extern "C" fn run(_: usize) -> usize {
+    const SET_NAME: usize = 15;
+    // SAFETY: the name is a string.
+    unsafe { sys::call(sys::number::PRCTL, [SET_NAME, c"rocsys-cuda".as_ptr() as usize]) };
+    Thread::current().hides_calls.set(true);
+    let Some(cupti) = Cupti::adopted() else { return 0 };
+    let mut description = None;
+    while STATE.load(SeqCst) == RUNNING {
+        sys::futex_wait(&STATE, RUNNING, INTERVAL);
+        IS_FLUSHING.store(true, SeqCst);
+        if FORKS.load(SeqCst) == 0 {
+            description = description.or_else(devices::describe);
+            flush(cupti, FINISHED_ONLY);
+        }
+        IS_FLUSHING.store(false, SeqCst);
+        FLUSHES.fetch_add(1, SeqCst);
+    }
+    finish(cupti);
+    STATE.store(FINISHED, SeqCst);
+    0
+}
+
+/// Says whether any record came since the last time.
+fn flush(cupti: &Cupti, flags: u32) -> bool {
+    if !buffers::are_all_back() {
+        (cupti.flush)(flags);
+    }
+    activity::report_dropped(cupti);
+    buffers::adapt()
+}
+
+fn finish(cupti: &Cupti) {
+    let is_handing_over = STATE.load(SeqCst) == HANDING_OVER;
+    if is_handing_over {
+        callback::unsubscribe(cupti);
+    }
+    let mut last_progress = sys::boot_time();
+    wait_until(FINISH_LIMIT, || {
+        if flush(cupti, FINISHED_ONLY) {
+            last_progress = sys::boot_time();
+        }
+        buffers::are_all_back() || sys::boot_time() - last_progress > GPU_PATIENCE
+    });
+    flush(cupti, FORCED);
+    if is_handing_over {
+        activity::stop(cupti);
+    }
+}
+
+extern "C" fn at_exit(_: usize) {
+    request(EXITING);
+}
+
+/// For `_exit`: collects the records of finished work. It changes no state, since the caller may
+/// be a child of `vfork`.
+pub(crate) fn await_records() {
+    const PATIENCE: u64 = 250 * MILLISECOND;
+    if is_running() {
+        // The flush under way may have begun before the work finished.
+        let before = FLUSHES.load(SeqCst);
+        wait_until(PATIENCE, || {
+            sys::futex_wake(&STATE);
+            buffers::are_all_back() || FLUSHES.load(SeqCst).wrapping_sub(before) >= 2
+        });
+    }
+}
+
+/// Leaves CUPTI to another client, and says whether it was in use.
+pub(super) fn hand_over() -> bool {
+    request(HANDING_OVER)
+}
+
+fn request(state: u32) -> bool {
+    let is_first = is_running() && STATE.compare_exchange(RUNNING, state, SeqCst, SeqCst).is_ok();
+    if is_first {
+        sys::futex_wake(&STATE);
+        wait_until(FINISH_LIMIT + GPU_PATIENCE, || STATE.load(SeqCst) == FINISHED);
+    }
+    is_first
+}
+
+/// A child must not inherit a lock of CUPTI's that the thread holds.
+extern "C" fn before_fork() {
+    FORKS.fetch_add(1, SeqCst);
+    wait_until(FORK_PATIENCE, || !is_running() || !IS_FLUSHING.load(SeqCst));
+}
+
+extern "C" fn after_fork() {
+    FORKS.fetch_sub(1, SeqCst);
+}
+
+fn wait_until(limit: u64, mut is_done: impl FnMut() -> bool) {
+    let began = sys::boot_time();
+    while !is_done() && sys::boot_time() - began < limit {
+        sys::sleep(MILLISECOND);
+    }
+}

@@ -1,0 +1,108 @@
+//! Decides who reports the work of AMD GPUs, and follows what HIP's tracer callback cannot.
+//!
+//! ```text
+//!                      rocprofiler-sdk is not running    it is, and has our tool
+//! HIP's calls          tracer callback                   tracer callback, or the SDK on request
+//! HIP's kernels        tracer callback                   SDK
+//! other kernels        ROCr's queues                     SDK
+//! HIP's copies         tracer callback                   ROCr's signals
+//! other copies         ROCr's signals                    ROCr's signals
+//! ```
+
+pub(crate) mod hip;
+mod queueing;
+mod rocr;
+mod sdk_calls;
+mod sdk_events;
+mod sdk_start;
+
+pub(crate) use queueing::{OpenCall, await_records};
+pub(crate) use sdk_start::note_rocr_start;
+
+use crate::{
+    core::{
+        objects::{self, Object},
+        sys, writer,
+    },
+    gpu_work::WorkUntimed,
+    preload::dlsym::Lookup,
+};
+use core::{
+    ffi::{c_char, c_void},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
+};
+
+static SDK_REPORTS_CALLS: AtomicBool = AtomicBool::new(false);
+static SDK_REPORTS_WORK: AtomicBool = AtomicBool::new(false);
+/// The time from which another tool may have moved HIP's completion signals.
+static HIP_TIMES_FALSE_FROM: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// Whether the tracer callback must leave HIP's calls alone.
+#[inline]
+pub(crate) fn sdk_reports_calls() -> bool {
+    SDK_REPORTS_CALLS.load(Relaxed)
+}
+
+/// Whether the tracer callback must leave kernels and copies alone.
+#[inline]
+pub(crate) fn sdk_reports_work() -> bool {
+    SDK_REPORTS_WORK.load(Relaxed)
+}
+
+/// Says whether a record of HIP's has false times. If so, its work is counted as missing.
+///
+/// To time a kernel, the SDK moves HIP's completion signal to a barrier after it. HIP then reports
+/// the barrier's times.
+#[inline]
+pub(crate) fn discard_if_mistimed(correlation: u64, is_kernel: bool, end: u64) -> bool {
+    let false_from = HIP_TIMES_FALSE_FROM.load(Relaxed);
+    // HIP's times for a copy can be anything by then, so only a kernel's end is evidence.
+    let is_false = false_from != u64::MAX && (!is_kernel || end >= false_from);
+    if is_false {
+        static IS_REPORTED: AtomicBool = AtomicBool::new(false);
+        if !IS_REPORTED.swap(true, Relaxed) {
+            writer::report_loss(
+                b"kernels and copies are missing: another rocprofiler-sdk tool makes HIP's times \
+                  false, and rocsys could not join the SDK; that needs SDK 1.0 or later, a program \
+                  started by rocsys, and --rocm-backend auto or sdk",
+            );
+        }
+        let untimed = WorkUntimed { correlation, is_kernel: is_kernel.into() };
+        writer::emit(WorkUntimed::KIND, untimed.words(), &[]);
+    }
+    is_false
+}
+
+fn distrust_hip_times() {
+    // The margin is for the error in ROCr's translation of GPU ticks.
+    HIP_TIMES_FALSE_FROM.fetch_min(sys::boot_time().saturating_sub(sys::MILLISECOND), Relaxed);
+}
+
+/// What is to answer a call of `dlsym`, if it is one of those by which ROCm finds tools.
+#[inline]
+pub(crate) fn answer_lookup(library: *mut c_void, name: &[u8], caller: usize) -> Option<Lookup> {
+    extern "C" fn give_on_load(_: *mut c_void, _: *const c_char) -> *const c_void {
+        rocr::on_load as *const c_void
+    }
+    extern "C" fn give_tool(_: *mut c_void, _: *const c_char) -> *const c_void {
+        sdk_start::load_tool().unwrap_or_default()
+    }
+    match name {
+        b"OnLoad" if sys::keeping_errno(|| rocr::is_runtime(library)) => Some(give_on_load),
+        b"rocprofiler_configure" if sdk_start::offers_tool(library, caller) => Some(give_tool),
+        _ => None,
+    }
+}
+
+fn defines(object: &Object, symbol: &[u8]) -> bool {
+    object.definition(&[symbol]).is_some()
+}
+
+/// Whether the file that holds `address` defines `symbol`.
+fn is_beside(address: usize, symbol: &[u8]) -> bool {
+    objects::find(|object| object.contains(address).then(|| defines(object, symbol))) == Some(true)
+}
+
+fn is_loaded(symbol: &[u8]) -> bool {
+    objects::find(|object| object.definition(&[symbol])).is_some()
+}

@@ -1,0 +1,107 @@
+//! Tells the collector where code is loaded.
+//!
+//! It can look in `/proc` itself, but only while the process lives and the library is there. So
+//! the loader's list is sent at the start, before anything is unloaded, and at exit.
+
+use super::{Next, uses_timers};
+use crate::{
+    core::{
+        libc::getauxval,
+        objects::{self, Object},
+        sys, writer,
+    },
+    record::Kind,
+};
+use core::{
+    ffi::{c_int, c_void},
+    sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed},
+};
+
+static DLCLOSE: Next = Next::new(c"dlclose");
+/// How many objects were loaded at the start, and so stay; 0 until they have been counted.
+static LASTING_OBJECTS: AtomicUsize = AtomicUsize::new(0);
+static LOADS_ANNOUNCED: AtomicU64 = AtomicU64::new(0);
+/// In the child of a `fork`, the loader's lock can belong to a thread that is not there.
+static MAY_LIST: AtomicBool = AtomicBool::new(false);
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        announce();
+    }
+    at_exit
+};
+
+pub(super) fn announce_at_start() {
+    MAY_LIST.store(true, Relaxed);
+    LASTING_OBJECTS.store(announce(), Relaxed);
+}
+
+pub(super) fn announce_fork() {
+    MAY_LIST.store(false, Relaxed);
+    writer::emit(Kind::CodeInherited, [], &[]);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
+    announce();
+    // SAFETY: the caller passes what `dlclose` takes, and the type is that function's.
+    let result = unsafe { DLCLOSE.get::<unsafe extern "C" fn(*mut c_void) -> c_int>()(library) };
+    if uses_timers() {
+        writer::emit(Kind::CodeUnloaded, [], &[]);
+    }
+    result
+}
+
+/// Gives the number of objects, or 0 if there is nothing new to tell.
+fn announce() -> usize {
+    let (mut count, lasting) = (0, LASTING_OBJECTS.load(Relaxed));
+    if MAY_LIST.load(Relaxed) {
+        // Asked under the loader's lock, so that no `dlclose` overtakes another thread's listing.
+        objects::find(|object| {
+            if count == 0 && LOADS_ANNOUNCED.swap(object.loads, Relaxed) == object.loads {
+                return Some(());
+            }
+            count += 1;
+            if count > lasting {
+                announce_code_of(object, lasting == 0);
+            }
+            None
+        });
+    }
+    count
+}
+
+fn announce_code_of(object: &Object, is_lasting: bool) {
+    let mut buffer = [0; 2048];
+    let Some(path) = path_of(object, &mut buffer) else { return };
+    for (addresses, file_offset) in object.code() {
+        let words = [addresses.start, addresses.len(), file_offset, is_lasting.into()];
+        writer::emit(Kind::Code, words.map(|word| word as u64), path);
+    }
+}
+
+fn path_of<'a>(object: &'a Object, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
+    const AT_BASE: u64 = 7;
+    let (address, capacity) = (buffer.as_mut_ptr() as usize, buffer.len());
+    // SAFETY: the buffer is writable for the length given.
+    let len = unsafe {
+        match object.path() {
+            absolute @ [b'/', ..] => return Some(absolute),
+            b"linux-vdso.so.1" => return Some(b"[vdso]"),
+            // Where the loader was run as a command, `exe` is not the program.
+            b"" if getauxval(AT_BASE) == 0 => return None,
+            b"" => sys::call(
+                sys::number::READLINK,
+                [c"/proc/self/exe".as_ptr() as usize, address, capacity],
+            )?,
+            relative => {
+                let len = sys::call(sys::number::GETCWD, [address, capacity])?;
+                *buffer.get_mut(len.checked_sub(1)?)? = b'/';
+                len + sys::copy_prefix(buffer.get_mut(len..)?, relative)
+            }
+        }
+    };
+    buffer.get(..len)
+}
