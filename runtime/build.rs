@@ -8,7 +8,7 @@ fn main() {
     println!("cargo::rustc-check-cfg=cfg(preload, sdk_tool)");
     // The runtime imports no function from these, and finds what it needs in them itself.
     let libraries = "--no-as-needed,-l:libc.so.6,-l:libdl.so.2,-l:libpthread.so.0";
-    // The collector also runs it as a program: see `preload/hip/layout_probe.rs`.
+    // The collector also runs it as a program: see `sources/rocm/hip/measure_layout.rs`.
     build("preload", "librocsys.so", &[libraries, "-e,rocsys_measure_hip"]);
     build("sdk_tool", "librocsys-sdk.so", &["-l:libc.so.6"]);
 }

@@ -5,7 +5,7 @@
 //!
 //! 1. At its first HIP call, the runtime sends an address within HIP to the collector.
 //! 2. The collector looks in its cache, or else runs the runtime library as a program, which loads
-//!    that HIP and tries it out (`preload/hip/layout_probe.rs`).
+//!    that HIP and tries it out (`sources/rocm/hip/measure_layout.rs`).
 //! 3. The answer is a [`Layout`], or else a sentence that says why there is none.
 
 use crate::{gpu_calls::ARGUMENT_WORDS, hip_calls::CALLS};

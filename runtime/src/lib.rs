@@ -2,10 +2,15 @@
 //!
 //! As an ordinary crate this is the contract between that library and the collector. Both always
 //! come from one build, so nothing here has to stay the same between releases.
+//!
+//! The library itself is three private modules, which `build.rs` compiles with `cfg(preload)` and
+//! which are never linked into a command. `sources` holds one module for each source of events, and
+//! `core` what they all need; the unit tests reach both. `preload` starts them.
 #![cfg_attr(not(test), no_std)]
 
 pub mod config;
-#[cfg(any(preload, clippy))]
+#[cfg(any(preload, test, doc, clippy))]
+#[cfg_attr(test, allow(dead_code, unused_imports))]
 #[allow(unsafe_code)]
 mod core;
 pub mod cuda_calls;
@@ -16,7 +21,7 @@ pub mod gpu_work;
 pub mod hip_calls;
 pub mod hip_layout;
 pub mod mpi_calls;
-#[cfg(any(preload, clippy))]
+#[cfg(all(any(preload, doc, clippy), not(test)))]
 #[allow(unsafe_code)]
 mod preload;
 pub mod record;
@@ -27,7 +32,8 @@ pub mod sdk_interface;
 mod sdk_tool;
 pub mod seccomp;
 pub mod shared;
-#[cfg(any(preload, clippy))]
+#[cfg(any(preload, test, doc, clippy))]
+#[cfg_attr(test, allow(dead_code, unused_imports))]
 #[allow(unsafe_code)]
 mod sources;
 pub mod untraced;

@@ -1,7 +1,7 @@
 //! Looks at the file of a program that is about to be started.
 
 use super::{
-    environment,
+    bytes, environment,
     sys::{self, Descriptor, number},
 };
 use crate::{
@@ -45,7 +45,7 @@ impl<'a> Program<'a> {
             Self::Path(path) | Self::Name(path) => executable::obstacle::<System>(path),
             Self::Descriptor(file) => {
                 let mut digits = [0; 20];
-                let parts = [b"/proc/self/fd/", sys::decimal(file as u64, &mut digits), b"\0"];
+                let parts = [b"/proc/self/fd/", bytes::decimal(file as u64, &mut digits), b"\0"];
                 executable::obstacle::<System>(join(&mut buffer, &parts)?)
             }
         }
@@ -54,7 +54,7 @@ impl<'a> Program<'a> {
 
 /// `None` if the parts, of which the last ends in a zero, do not fit.
 fn join<'a>(buffer: &'a mut [u8], parts: &[&[u8]]) -> Option<&'a CStr> {
-    CStr::from_bytes_with_nul(sys::join(buffer, parts)).ok()
+    CStr::from_bytes_with_nul(bytes::join(buffer, parts)).ok()
 }
 
 /// A `struct stat`.

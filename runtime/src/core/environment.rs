@@ -11,6 +11,9 @@ unsafe extern "C" {
     static __libc_stack_end: *const usize;
 }
 
+/// Like [`VARIABLE`](crate::config::VARIABLE), and a sign that the last two entries are ours.
+pub(crate) const CARRIED: &CStr = c"_ROCSYS_CARRIED";
+
 /// Strings, and then a null. The list itself may be null too.
 pub(crate) type List = *const *const c_char;
 

@@ -1,11 +1,12 @@
 //! Whether a thread is recording.
 //!
 //! A pause, a selected region, a `fork` and the collector's end all change one word, the gate. A
-//! thread remembers its verdict for one value of it, so that the usual check is one comparison.
+//! thread remembers its answer for one value of it, so that the usual check is one comparison.
 
 use super::{
     selection,
     session::{self, SESSION},
+    source::{AllSources, Source},
     sys,
     thread::Thread,
     writer,
@@ -32,7 +33,7 @@ pub(crate) fn configure(config: Config<'static>) {
     selection::configure(config);
 }
 
-/// Makes every thread look again, and gives the new value, which has not been used before.
+/// Makes every thread check again whether it records, and gives the new value, which has not been used before.
 pub(crate) fn advance() -> u32 {
     let gate = LAST_GATE.fetch_add(1, SeqCst).wrapping_add(1);
     SESSION.gate.store(gate, SeqCst);
@@ -40,8 +41,9 @@ pub(crate) fn advance() -> u32 {
 }
 
 impl Thread {
-    /// True if the thread was recording when it last looked, and nothing has changed. A new
-    /// thread passes too, but its writer has no room, which leads it to look.
+    /// True if the thread was recording at its last [`refresh`](Self::refresh), and the gate has
+    /// not changed since. It is true for a new thread too, whose writer has no room and so takes
+    /// the slow path.
     #[inline(always)]
     pub(crate) fn is_surely_recording(&self) -> bool {
         SESSION.gate.load(Relaxed) == self.running_gate.get()
@@ -59,11 +61,11 @@ impl Thread {
         if gate == self.running_gate.get() && gate != 0 {
             return true;
         }
-        !self.is_surely_paused() && self.look()
+        !self.is_surely_paused() && self.refresh()
     }
 
-    /// Ranges that are open now were pushed before the next attach, and are no part of it.
-    fn leave_late_session(&self) {
+    /// Forgets the open ranges, which belong to an earlier attach and not to the new session.
+    fn leave_attached_session(&self) {
         let idle = self.writers.iter().filter(|writer| writer.busy.get() == 0);
         idle.for_each(|writer| writer.release(&SESSION));
         self.level.set(0);
@@ -73,7 +75,7 @@ impl Thread {
 
     /// Brings the thread up to date with the gate, and says whether it records.
     #[cold]
-    pub(crate) fn look(&self) -> bool {
+    pub(crate) fn refresh(&self) -> bool {
         session::current();
         let gate = SESSION.gate.load(SeqCst);
         let session = session::current();
@@ -82,17 +84,17 @@ impl Thread {
             sys::without_signals(|| {
                 let before = self.session.replace(id);
                 if before != id {
-                    if SESSION.is_late(before) {
-                        self.leave_late_session();
+                    if SESSION.is_attached(before) {
+                        self.leave_attached_session();
                     }
                     self.writers.iter().for_each(writer::Writer::forget);
-                    self.sampled.writer.forget();
+                    self.sample_writer.forget();
                 }
             });
         }
         let is_recording = session.is_some() && !is_paused() && !selection::is_outside();
         if is_recording {
-            self.paused_frame.set(0);
+            AllSources::thread_is_recording();
         }
         self.running_gate.set(if is_recording { gate } else { NEVER });
         self.paused_gate.set(if is_recording { NEVER } else { gate });
@@ -106,8 +108,8 @@ fn is_paused() -> bool {
         || PAUSED_THREAD_COUNT.load(SeqCst) > 0 && entry_of(sys::thread_id().into()).is_some()
 }
 
-/// The collector drops the samples of a pause, and cannot know of one that has no beginning.
-pub(crate) fn announce_standing_pauses() {
+/// Tells the collector of the pauses that the process starts in, so that it drops their samples.
+pub(crate) fn announce_initial_pauses() {
     for (subject, is_paused) in
         [(0, IS_PROCESS_PAUSED.load(SeqCst)), (OUTSIDE_SELECTION, selection::is_outside())]
     {

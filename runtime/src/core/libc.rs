@@ -3,7 +3,7 @@
 //! The runtime imports none, because an import goes to whichever file defines the name first: the
 //! program, a sanitizer or another preloaded library. Each is found in glibc's own symbol table.
 
-use super::objects;
+use super::elf;
 use core::{
     ffi::{c_char, c_int, c_void},
     mem,
@@ -32,7 +32,7 @@ macro_rules! libc_functions {
 
 #[cold]
 fn look_up(address: &AtomicUsize, name: &str) -> usize {
-    let found = objects::definition_in_libc(name.as_bytes()).unwrap_or(0);
+    let found = elf::definition_in_libc(name.as_bytes()).unwrap_or(0);
     address.store(found, Relaxed);
     found
 }
@@ -46,7 +46,7 @@ libc_functions! {
     fn __errno_location() -> *mut c_int;
     fn __register_atfork(prepare: ForkHandler, parent: ForkHandler, child: ForkHandler, library: *const c_void) -> c_int;
     fn clock_gettime(clock: c_int, time: *mut [u64; 2]) -> c_int;
-    fn dl_iterate_phdr(visit: objects::Visit, data: *mut c_void) -> c_int;
+    fn dl_iterate_phdr(visit: elf::Visit, data: *mut c_void) -> c_int;
     fn dladdr(address: *const c_void, info: *mut [*const c_char; 4]) -> c_int;
     fn dlclose(library: *mut c_void) -> c_int;
     fn dlerror() -> *const c_char;

@@ -6,7 +6,6 @@ use super::{
     writer::{self, FAST_LEN, Reservation},
 };
 use crate::{
-    preload::string_functions::strnlen,
     record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse},
     shared::PAGE_LEN,
 };
@@ -16,6 +15,11 @@ use core::{
     hint::cold_path,
     slice,
 };
+
+unsafe extern "C" {
+    /// In the preloaded library this is the private copy in `preload/string_functions.rs`.
+    fn strnlen(text: *const c_char, limit: usize) -> usize;
+}
 
 const PEEK_LEN: usize = 32;
 

@@ -1,6 +1,6 @@
 //! The definitions that ours stand in front of.
 
-use super::objects;
+use super::elf;
 use core::{
     ffi::CStr,
     mem,
@@ -21,7 +21,7 @@ impl Next {
 
     pub(crate) fn address(&self) -> usize {
         if self.address.load(Relaxed) == 0 {
-            let found = objects::definition_after_runtime(self.name.to_bytes());
+            let found = elf::definition_after_runtime(self.name.to_bytes());
             self.address.store(found.unwrap_or(0), Relaxed);
         }
         self.address.load(Relaxed)

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 const NAMES_TO_REPORT: u32 = 10_000;
 
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
-/// Whether a name that starts with this byte needs a closer look.
+/// Whether a name that starts with this byte must be compared with the selected names.
 static IS_CANDIDATE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
 /// The same by [`end_code`], since many of a program's names start alike.
 static HAS_CANDIDATE_END: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
@@ -22,10 +22,10 @@ static NAMES_REPORTED: AtomicU32 = AtomicU32::new(0);
 static STARTED: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
 
 #[derive(PartialEq, Eq)]
-pub(crate) enum Verdict {
+pub(crate) enum NameMatch {
     Selected,
-    /// It has a selected name, but comes before the first or after the last.
-    PassedOver,
+    /// It has a selected name, but is outside the selected range of occurrences.
+    Skipped,
     Unrelated,
 }
 
@@ -70,9 +70,9 @@ pub(crate) fn is_outside() -> bool {
     is_active() && OPEN_REGIONS.load(SeqCst) == 0
 }
 
-/// Counts a range that begins.
-pub(crate) fn judge(name: &[u8]) -> Verdict {
-    let mut verdict = Verdict::Unrelated;
+/// Counts a range that begins, and says whether it is a selected one.
+pub(crate) fn match_name(name: &[u8]) -> NameMatch {
+    let mut name_match = NameMatch::Unrelated;
     for (region, count) in session::config().regions().zip(&OCCURRENCES) {
         if region.name == name {
             let ordinal = count.fetch_add(1, Relaxed) + 1;
@@ -80,19 +80,19 @@ pub(crate) fn judge(name: &[u8]) -> Verdict {
                 writer::emit(Kind::RangeSeen, [(ordinal == region.first).into()], name);
             }
             if (region.first..=region.last).contains(&ordinal) {
-                verdict = Verdict::Selected;
-            } else if verdict == Verdict::Unrelated {
-                verdict = Verdict::PassedOver;
+                name_match = NameMatch::Selected;
+            } else if name_match == NameMatch::Unrelated {
+                name_match = NameMatch::Skipped;
             }
         }
     }
-    if verdict == Verdict::Unrelated && NAMES_REPORTED.load(Relaxed) < NAMES_TO_REPORT {
+    if name_match == NameMatch::Unrelated && NAMES_REPORTED.load(Relaxed) < NAMES_TO_REPORT {
         writer::emit(Kind::RangeSeen, [0], name);
         if NAMES_REPORTED.fetch_add(1, Relaxed) + 1 == NAMES_TO_REPORT {
             narrow_candidates();
         }
     }
-    verdict
+    name_match
 }
 
 fn narrow_candidates() {

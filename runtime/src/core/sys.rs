@@ -4,8 +4,8 @@
 pub(crate) use super::libc::{__cxa_atexit, __register_atfork};
 
 use super::{
+    filters,
     libc::{__errno_location, clock_gettime},
-    sandbox,
 };
 use core::{
     arch::asm,
@@ -96,7 +96,7 @@ fn padded<const N: usize>(arguments: [usize; N]) -> [usize; 6] {
 #[inline(never)]
 unsafe fn try_call(number: usize, arguments: [usize; 6]) -> Result<usize, isize> {
     const EPERM: isize = 1;
-    if !sandbox::allows(number, arguments.map(Some)) {
+    if !filters::allows(number, arguments.map(Some)) {
         return Err(EPERM);
     }
     let result: isize;
@@ -295,41 +295,10 @@ impl Drop for Descriptor {
     }
 }
 
-/// Copies as much of `from` as fits to the start of `to`, and gives that length.
-pub(crate) fn copy_prefix(to: &mut [u8], from: &[u8]) -> usize {
-    to.iter_mut().zip(from).map(|(to, from)| *to = *from).count()
-}
-
-/// Copies as much of `parts` as fits to the start of `buffer`, and gives that much of it.
-pub(crate) fn join<'a>(buffer: &'a mut [u8], parts: &[&[u8]]) -> &'a [u8] {
-    let bytes = parts.iter().copied().flatten();
-    let len = buffer.iter_mut().zip(bytes).map(|(to, from)| *to = *from).count();
-    buffer.get(..len).unwrap_or_default()
-}
-
-/// Writes `number` at the end of `digits`, and gives that part.
-pub(crate) fn decimal(mut number: u64, digits: &mut [u8; 20]) -> &[u8] {
-    for digit in digits.iter_mut().rev() {
-        *digit = b'0' + (number % 10) as u8;
-        number /= 10;
-    }
-    let zeros = digits.iter().take(19).take_while(|&&digit| digit == b'0').count();
-    digits.get(zeros..).unwrap_or_default()
-}
-
 /// Maps zeroed memory, which stays.
 pub(crate) fn map(len: usize) -> Option<*mut u8> {
     const READ_WRITE: usize = 3;
     const PRIVATE_ANONYMOUS: usize = 0x22;
     // SAFETY: the kernel chooses an address that is free.
     Some(unsafe { call(number::MMAP, [0, len, READ_WRITE, PRIVATE_ANONYMOUS, usize::MAX]) }? as _)
-}
-
-pub(crate) fn hash(text: &[u8]) -> u64 {
-    text.iter().fold(1, |hash: u64, &byte| hash.wrapping_mul(1099511628211) ^ u64::from(byte))
-}
-
-/// The bytes before the first zero.
-pub(crate) fn until_zero(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }

@@ -5,28 +5,21 @@
 
 use super::{
     libc, session,
+    source::{AllSources, Listed, Source},
     writer::{self, Writer},
 };
-use crate::{
-    record::Kind,
-    sources::{
-        cuda::OpenCall,
-        nvtx::OpenDomains,
-        probes::tail_call::OpenTailCalls,
-        rocm::{self, hip},
-        sampler::Sampled,
-    },
-};
+use crate::record::Kind;
 use core::{
-    arch::{asm, global_asm},
+    arch::asm,
     cell::Cell,
+    ptr,
     sync::atomic::{AtomicU32, Ordering::Relaxed},
 };
 
 /// How deep signal handlers may interrupt each other's records before events are dropped.
 const WRITER_LEVELS: usize = 4;
 
-/// Starts as zeros.
+/// Starts as zeros. The state of each source follows it in memory.
 #[repr(C)]
 pub(crate) struct Thread {
     /// The value of the gate at which this thread was last found to be recording, or paused.
@@ -40,33 +33,15 @@ pub(crate) struct Thread {
     pub hidden_levels: Cell<u64>,
     /// The first is the usual one; each other serves handlers that interrupt the one before.
     pub writers: [Writer; WRITER_LEVELS],
-    /// The outermost function entered during this pause. It and its callees need no exit.
-    pub paused_frame: Cell<usize>,
     /// One more than the level of the selected region that this thread is in, or 0.
     pub selected_level: Cell<u32>,
-    pub hip: hip::ThreadState,
-    pub open_call: rocm::OpenCall,
-    pub last_correlation: Cell<u64>,
-    /// Set while the runtime makes HIP or CUDA calls of its own.
+    /// Set while the runtime calls a traced library itself. Sources leave such calls out.
     pub hides_calls: Cell<bool>,
     /// The start and the length of the stack that the program last gave for signal handlers.
     pub signal_stack: Cell<(usize, usize)>,
-    pub tail_calls: OpenTailCalls,
-    pub sampled: Sampled,
-    pub cuda_call: Cell<OpenCall>,
-    pub nvtx_domains: OpenDomains,
+    /// Has a ring of its own for records that must never wait, and so can interrupt any other.
+    pub sample_writer: Writer,
 }
-
-global_asm!(
-    ".pushsection .tbss,\"awT\",@nobits",
-    ".globl rocsys_thread",
-    ".hidden rocsys_thread",
-    ".type rocsys_thread,@object",
-    ".balign 16",
-    "rocsys_thread: .zero {len}",
-    ".popsection",
-    len = const size_of::<Thread>(),
-);
 
 /// One more than the key whose destructor tells of a thread's end, or 0.
 static EXIT_KEY: AtomicU32 = AtomicU32::new(0);
@@ -75,13 +50,22 @@ impl Thread {
     #[inline(always)]
     pub(crate) fn current() -> &'static Self {
         let thread: *const Self;
-        // SAFETY: the symbol is as large as a `Thread`, for which zeros are valid. The type is not
-        // `Sync`, so the reference cannot leave the thread.
+        // SAFETY: the table of sources defines the symbol, which begins with a `Thread`. Zeros are
+        // valid for that. The type is not `Sync`, so the reference cannot leave the thread.
         unsafe {
             asm!("mov {0}, qword ptr fs:[0]", "add {0}, [rip + rocsys_thread@GOTTPOFF]",
                 out(reg) thread, options(pure, nomem, nostack));
             &*thread
         }
+    }
+
+    /// This thread's state for the source `S`.
+    #[inline(always)]
+    pub(crate) fn state<S: Listed>(&self) -> &S::ThreadState {
+        let address = ptr::from_ref(self).addr() + S::STATE_OFFSET;
+        // SAFETY: every `Thread` comes from `current`, whose assembly exposes the whole block.
+        // `Listed` vouches for the offset, and `StartsAsZeros` for the first value.
+        unsafe { &*ptr::with_exposed_provenance(address) }
     }
 
     /// Arranges for the thread's slots to be handed on when it ends.
@@ -113,13 +97,13 @@ extern "C" fn on_exit(round: usize) {
         return set_exit_round(round + 1);
     }
     let thread = Thread::current();
-    thread.sampled.stop();
+    AllSources::thread_ends();
     let (session, id) = (&session::SESSION, thread.session.get());
     if session::current().is_some() && id == session.id.load(Relaxed) {
         writer::emit(Kind::ThreadEnd, [], &[]);
         thread.writers.iter().for_each(|writer| writer.release(session));
-        thread.sampled.writer.release(session);
-    } else if session.is_late(id) {
+        thread.sample_writer.release(session);
+    } else if session.is_attached(id) {
         thread.writers.iter().for_each(|writer| writer.release(session));
     }
 }

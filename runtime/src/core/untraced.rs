@@ -1,6 +1,7 @@
 //! Reports processes that are not traced, in the run's [`Table`].
 
 use super::{
+    bytes,
     session::{self, SESSION},
     sys::{self, number},
     writer,
@@ -46,13 +47,13 @@ pub(crate) fn report_self(cause: Cause) {
     table.report(pid.unwrap_or_else(|| SESSION.header().pid.load(Relaxed)), &name, cause);
 }
 
-/// Reports a child. A process that has no table, as in another IPC namespace, says it in words.
+/// Reports a child. A process that has no table, as in another IPC namespace, reports a loss.
 #[inline(never)]
 pub(crate) fn report_child(pid: u32, name: &[u8], cause: Cause) -> Option<Ticket> {
     if table().is_none() {
         let mut text = [0; 256];
         let parts = [b"a process was not traced (", cause.text().as_bytes(), b"): ", name];
-        writer::report_loss(sys::join(&mut text, &parts));
+        writer::report_loss(bytes::join(&mut text, &parts));
     }
     Some(table()?.report(pid, name, cause))
 }
@@ -63,7 +64,7 @@ pub(crate) fn withdraw(ticket: Ticket) {
 }
 
 /// Whether a new image would reach neither the table nor the collector, and so go unnoticed.
-pub(crate) fn is_cut_off() -> bool {
+pub(crate) fn is_collector_unreachable() -> bool {
     const IPC_STAT: usize = 2;
     let (config, mut facts) = (session::config(), [0u64; 14]);
     let Some(id) = config.number(key::TABLE) else { return false };

@@ -2,16 +2,15 @@
 //!
 //! The exports are called in turn, by one thread that belongs to the attaching tool.
 
-use crate::sources::roctx::attached as roctx;
 use crate::{
     config::{Config, attach_status, key},
     core::{
-        gate, selection,
+        selection,
         session::{self, SESSION},
+        source::{AllSources, Source},
         sys::{self, number},
         writer,
     },
-    sources::rocm::hip,
 };
 use core::ffi::{CStr, c_char};
 
@@ -26,26 +25,19 @@ unsafe extern "C" fn rocsys_attach(config: *const c_char) -> u32 {
     // SAFETY: the caller passes a string.
     let config = Config(unsafe { CStr::from_ptr(config) }.to_bytes());
     selection::reset();
-    roctx::reset();
     if session::restart(config).is_none() {
         return attach_status::UNREACHABLE;
     }
-    hip::late::join();
-    roctx::redirect();
+    AllSources::attach();
     attach_status::STARTED
 }
 
-/// Stops recording, and takes the runtime out of the program's calls to ROCTX and HIP.
+/// Stops recording, and takes the runtime out of the program's calls.
 #[unsafe(no_mangle)]
 extern "C" fn rocsys_detach() {
-    if session::current().is_some() && hip::late::is_work_due() {
-        // What is launched during a pause is not waited for.
-        gate::set_paused(0, true);
-        hip::late::await_work();
-    }
+    AllSources::before_detach();
     SESSION.close();
-    hip::late::leave();
-    roctx::restore();
+    AllSources::detach();
 }
 
 /// Has the recording say that something is missing from it.
@@ -63,7 +55,7 @@ extern "C" fn rocsys_release() {
 
 /// Keeps a program that has just been loaded from starting, until its launcher has put in the
 /// probes and hung up. Later images and children find nobody listening.
-pub(crate) fn await_probes() -> Option<()> {
+pub(super) fn await_probes() -> Option<()> {
     const PR_SET_PTRACER: usize = 0x5961_6d61;
     let name = session::config().value(key::HOLD)?;
     // SAFETY: neither call takes a pointer but that to the one byte.

@@ -5,35 +5,33 @@
 //! cannot be seen from here, but in any other library they lead to ours already, or soon would.
 
 use super::dlsym;
-use crate::{
-    core::objects::{self, Object},
-    sources::{rocm::hip, roctx},
+use crate::core::{
+    objects::{self, Object},
+    source::{AllSources, Source},
 };
 use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
-/// How many files had been loaded at the last look, and whether ROCm was among them.
+/// How many files had been loaded at the last look, and whether any was a target of a source.
 static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
-static HAD_ROCM: AtomicBool = AtomicBool::new(false);
+static HAD_TARGET: AtomicBool = AtomicBool::new(false);
 
 /// Looks at the files that are new. The loader must be starting one, which keeps it from loading
 /// others and means that all are relocated.
-pub(crate) fn redirect_new_files() {
+pub(super) fn redirect_new_files() {
     let loads = objects::find(|object| Some(object.loads)).unwrap_or(0);
     let seen = LOADS_SEEN.swap(loads, Relaxed);
     if loads == seen {
         return;
     }
-    let (mut count, mut has_rocm) = (0u64, false);
+    let (mut count, mut has_target) = (0u64, false);
     objects::for_each(|object| {
-        let defines = |name: &[u8]| object.definition(&[name]).is_some();
         count += 1;
-        has_rocm |= !is_ours(object)
-            && [&b"roctxRangePushA"[..], b"roctxMarkA", b"hipApiName"].into_iter().any(defines);
+        has_target |= !is_ours(object) && AllSources::is_deep_binding_target(object);
     });
-    let had_rocm = HAD_ROCM.swap(has_rocm, Relaxed);
+    let had_target = HAD_TARGET.swap(has_target, Relaxed);
     // The files that come with the program all search the global scope.
-    if has_rocm && seen != 0 {
-        let mut old_count = if had_rocm { count.saturating_sub(loads - seen) } else { 0 };
+    if has_target && seen != 0 {
+        let mut old_count = if had_target { count.saturating_sub(loads - seen) } else { 0 };
         objects::for_each(|object| match old_count.checked_sub(1) {
             Some(fewer) => old_count = fewer,
             None => redirect_references(object),
@@ -46,16 +44,13 @@ fn is_ours(object: &Object) -> bool {
 }
 
 fn redirect_references(object: &Object) {
-    object.each_reference(b"dhr", |symbol, reference| {
+    let is_wanted = |initial| initial == b'd' || AllSources::is_deep_binding_initial(initial);
+    object.each_reference_by_initial(is_wanted, |symbol, reference| {
         let target = object.target(&reference);
         let real = || target.or_else(|| only_other_definition(symbol));
         let ours = match symbol {
             b"dlsym" => real().and_then(dlsym::stand_in_for),
-            b"hsa_init" if object.definition(&[b"hipApiName"]).is_some() => {
-                // SAFETY: that is where the reference to `hsa_init` leads.
-                real().and_then(|real| unsafe { hip::stand_in_for_hsa_init(real) })
-            }
-            _ => roctx::lookup(symbol).map(|ours| ours as usize),
+            _ => AllSources::deep_binding_stand_in(object, symbol, &real),
         };
         if let Some(ours) = ours.filter(|&ours| Some(ours) != target && comes_first(symbol)) {
             object.redirect(&reference, ours);

@@ -1,21 +1,18 @@
-//! The code that runs inside traced programs.
-//!
-//! Any of it can be entered from a signal handler, from inside an allocator, before this
-//! library's constructor or after a thread's destructors. So it never allocates, takes no lock
-//! that a signal could interrupt, leaves `errno` alone and cannot panic. It imports no function,
-//! since the program could replace it: see `libc.rs` and `string_functions.rs`.
+//! What makes the core and the sources a preloaded library: its constructor and destructor, and the
+//! stand-ins for libc's functions that belong to no one source. The core's rules hold here too.
 
 mod attach;
-pub(crate) mod deep_binding;
-pub(crate) mod dlsym;
-pub(crate) mod exec;
-mod own_path;
+mod deep_binding;
+mod dlsym;
+mod exec;
 mod sanitizer;
-pub(crate) mod string_functions;
+mod seccomp;
+mod stacks;
+mod string_functions;
 
-use crate::{
-    core::session,
-    sources::{rocm::hip, sampler},
+use crate::core::{
+    children, instrumented_copies, session,
+    source::{AllSources, Source},
 };
 
 #[used]
@@ -24,16 +21,32 @@ static CONSTRUCTOR: extern "C" fn() = {
     extern "C" fn start() {
         sanitizer::stop_hiding();
         // Before the program can change its environment, close descriptors or drop privileges.
-        sampler::start();
         if session::current().is_some() {
-            own_path::pass_for_originals();
-            hip::attach_if_linked();
+            instrumented_copies::report_original_paths();
         }
-        exec::start();
+        AllSources::start();
+        children::start();
         attach::await_probes();
     }
     start
 };
+
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = {
+    extern "C" fn at_exit() {
+        AllSources::at_exit();
+    }
+    at_exit
+};
+
+/// The start-up code of every file calls this, if it exists, before the file's constructors. That
+/// is how we learn of a `dlopen`, which cannot be wrapped because its search depends on its caller.
+#[unsafe(no_mangle)]
+extern "C" fn __gmon_start__() {
+    AllSources::files_loaded();
+    deep_binding::redirect_new_files();
+}
 
 /// The symbol is defined nowhere, so this library links only if no panic is reachable.
 #[cfg(preload)]

@@ -5,9 +5,10 @@
 //! libraries that it would see without us.
 
 use crate::core::{
+    elf::Visit,
     libc,
     next::Next,
-    objects::{self, Object, Visit},
+    objects::{self, Object},
 };
 use core::{
     arch::naked_asm,
@@ -19,7 +20,7 @@ static DL_ITERATE_PHDR: Next = Next::new(c"dl_iterate_phdr");
 static HAS_STARTED: AtomicBool = AtomicBool::new(false);
 
 /// For the constructor, which runs after the sanitizer's.
-pub(crate) fn stop_hiding() {
+pub(super) fn stop_hiding() {
     HAS_STARTED.store(true, Relaxed);
 }
 

@@ -3,7 +3,7 @@
 //! A program or its sanitizer can replace libc's, and its versions may be probed, take locks or
 //! not be ready yet. These symbols are hidden, so only this library's calls reach them.
 
-use core::{arch::global_asm, ffi::c_char};
+use core::arch::global_asm;
 
 macro_rules! hidden_function {
     ($($name:literal),+: $($line:literal),+ $(,)?) => {
@@ -78,7 +78,3 @@ hidden_function!("strnlen":
 
 // The compiler's exit code calls this for the library's own exit handlers, and there are none.
 hidden_function!("__cxa_finalize": "ret");
-
-unsafe extern "C" {
-    pub(crate) fn strnlen(text: *const c_char, limit: usize) -> usize;
-}

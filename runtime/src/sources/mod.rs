@@ -1,7 +1,27 @@
-pub(crate) mod cuda;
-pub(crate) mod mpi;
-pub(crate) mod nvtx;
-pub(crate) mod probes;
-pub(crate) mod rocm;
-pub(crate) mod roctx;
-pub(crate) mod sampler;
+//! The sources of events, one module each.
+//!
+//! A source uses the core and no other source. To add one, write a module with a type that
+//! implements [`Source`], and list that type in the table below.
+//!
+//! A function that a source exports is marked `#[cfg_attr(not(test), unsafe(no_mangle))]`, so that
+//! it does not replace libc's or a vendor's function in the unit tests' own process.
+
+mod cuda;
+mod mpi;
+mod nvtx;
+mod probes;
+mod rocm;
+mod roctx;
+mod sampler;
+mod table;
+
+// Hooks are called in this order. The sampler is first, so that the others' start is sampled.
+table::source_table! {
+    sampler::Sampler,
+    probes::Probes,
+    rocm::Rocm,
+    cuda::Cuda,
+    mpi::MpiCalls,
+    roctx::Roctx,
+    nvtx::Nvtx,
+}

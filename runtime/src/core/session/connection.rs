@@ -3,7 +3,10 @@
 use super::{NEXT_SITE, SESSION, restart};
 use crate::{
     config::key,
-    core::sys::{self, Descriptor, number},
+    core::{
+        bytes,
+        sys::{self, Descriptor, number},
+    },
     shared::{self, HEADER_LEN, Header, MAX_SLOTS, MIN_RING_LEN, PAGE_LEN},
     untraced::Cause,
 };
@@ -38,7 +41,7 @@ pub(crate) fn collector_socket(name: &[u8]) -> Option<Descriptor> {
     const SO_SNDTIMEO: usize = 21;
     let mut address = [0u8; 110];
     address[0] = AF_UNIX as u8;
-    let address_len = 3 + sys::copy_prefix(&mut address[3..], name);
+    let address_len = 3 + bytes::copy_prefix(&mut address[3..], name);
     let (mut peer, mut peer_len, timeout) = ([0u32; 3], 12u32, [2u64, 0]);
     // SAFETY: every pointer is to a live value of the length given.
     unsafe {

@@ -8,13 +8,12 @@ pub(crate) use connection::collector_socket;
 pub(crate) use restart::restart;
 
 use super::{
-    environment, gate, sandbox,
+    bytes, environment, filters, gate, sandbox,
     sys::{self, number},
     thread, untraced,
 };
 use crate::{
     config::{self, Config, key},
-    preload::exec,
     shared::Header,
     untraced::Cause,
 };
@@ -42,7 +41,7 @@ pub(crate) struct Session {
     /// Differs from that of any session before it in this address space.
     pub id: AtomicU32,
     /// The id of the first session that an attach started in this process, or 0.
-    first_late_id: AtomicU32,
+    first_attached_id: AtomicU32,
     state: AtomicU32,
     header: AtomicPtr<Header>,
     pub uses_tsc: AtomicBool,
@@ -71,7 +70,7 @@ static CONFIG: AtomicPtr<SavedConfig> = AtomicPtr::new(ptr::null_mut());
 fn save_config(text: &[u8]) -> Option<()> {
     // SAFETY: the mapping is new, long enough and aligned, and zero is valid for every field.
     let saved = unsafe { &mut *sys::map(size_of::<SavedConfig>())?.cast::<SavedConfig>() };
-    saved.len = sys::copy_prefix(&mut saved.text, text);
+    saved.len = bytes::copy_prefix(&mut saved.text, text);
     CONFIG.store(saved, Release);
     Some(())
 }
@@ -118,9 +117,9 @@ fn start() -> bool {
 fn begin() -> Option<()> {
     let mut given = None;
     if config().0.is_empty() {
-        let texts = [config::VARIABLE, exec::CARRIED].map(environment::variable);
+        let texts = [config::VARIABLE, environment::CARRIED].map(environment::variable);
         let counts = texts.iter().filter_map(|text| Config((*text)?).number(key::FILTERS));
-        counts.for_each(sandbox::trust);
+        counts.for_each(filters::trust);
         given = Some(texts.into_iter().flatten().next()?);
     }
     // This comes first, since the loader has made the same calls and any other may be fatal.
@@ -132,15 +131,15 @@ fn begin() -> Option<()> {
         untraced::attach(Config(text));
         prepare_with(text)?;
     }
-    let blame = |cause| match cause {
-        _ if !sandbox::spares_new_image() => Cause::Sandbox,
+    let actual_cause = |cause| match cause {
+        _ if !sandbox::allows_new_image() => Cause::Sandbox,
         _ if sys::Descriptor::to_read(c"/").is_none() => Cause::NoResources,
         cause => cause,
     };
-    connect().map_err(|cause| untraced::report_self(blame(cause))).ok()
+    connect().map_err(|cause| untraced::report_self(actual_cause(cause))).ok()
 }
 
-/// Does what children of `fork` inherit.
+/// Does the part of the set-up that children of `fork` inherit.
 fn prepare_with(text: &[u8]) -> Option<()> {
     const MADV_WIPEONFORK: usize = 18;
     extern "C" fn wipe() {

@@ -3,7 +3,7 @@
 //! So the next header takes the address of the last, which such a thread may still read.
 
 use super::{CONNECTED, SESSION, Session, connect, gate, prepare_with, sandbox, save_config, sys};
-use crate::{config::Config, shared::HEADER_LEN};
+use crate::{config::Config, core::filters, shared::HEADER_LEN};
 use core::sync::atomic::Ordering::*;
 
 /// Call once the session before is closed and retired.
@@ -16,13 +16,13 @@ pub(crate) fn restart(config: Config<'_>) -> Option<()> {
     }
     SESSION.stalled_at.store(0, Relaxed);
     let id = gate::advance();
-    _ = SESSION.first_late_id.compare_exchange(0, id, Relaxed, Relaxed);
+    _ = SESSION.first_attached_id.compare_exchange(0, id, Relaxed, Relaxed);
     SESSION.id.store(id, SeqCst);
     // The attaching tool has got this far under the filters that the process has now.
-    sandbox::trust(sandbox::count());
+    filters::trust(sandbox::count());
     connect().ok()?;
     SESSION.state.store(CONNECTED, SeqCst);
-    // Threads that looked in between took themselves for untraced.
+    // A thread that checked the gate since the last change has cached that it is not traced.
     gate::advance();
     Some(())
 }
@@ -54,7 +54,7 @@ impl Session {
 
     /// Whether the session `id` was started by an attach to this very process, and so has not
     /// lost its slots to a `fork`.
-    pub(crate) fn is_late(&self, id: u32) -> bool {
-        (1..=id).contains(&self.first_late_id.load(Relaxed))
+    pub(crate) fn is_attached(&self, id: u32) -> bool {
+        (1..=id).contains(&self.first_attached_id.load(Relaxed))
     }
 }

@@ -65,7 +65,7 @@ static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn start(cupti: &Cupti) -> Result<(), &'static str> {
     let is_started = (cupti.set_clock)(now) == SUCCESS
-        && (cupti.set_buffers)(buffers::lend, completed) == SUCCESS
+        && (cupti.set_buffers)(buffers::provide, completed) == SUCCESS
         && KINDS.iter().all(|&kind| (cupti.enable)(kind) == SUCCESS);
     if is_started { Ok(()) } else { Err(REFUSED) }
 }
@@ -75,7 +75,7 @@ pub(super) fn stop(cupti: &Cupti) {
     IS_STOPPED.store(true, Relaxed);
 }
 
-/// A clock cannot be taken away from CUPTI, so for its next client this one turns into the default.
+/// CUPTI cannot unregister a clock. Once we have stopped, give its next client the default clock.
 extern "C" fn now() -> u64 {
     if IS_STOPPED.load(Relaxed) { sys::real_time() } else { sys::boot_time() }
 }
@@ -92,7 +92,7 @@ unsafe extern "C" fn completed(_: usize, _: u32, buffer: *mut u8, _: usize, used
                 _ => {}
             }
         }
-        buffers::take_back(buffer, used);
+        buffers::reclaim(buffer, used);
     }
 }
 

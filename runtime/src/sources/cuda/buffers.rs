@@ -9,7 +9,7 @@ use core::{
     sync::atomic::{AtomicPtr, AtomicUsize, Ordering::*},
 };
 
-/// Four kernels.
+/// Room for the records of four kernels.
 const MIN_LEN: usize = 1 << 10;
 const MAX_LEN: usize = 256 << 10;
 const BUFFERS_PER_MAPPING: usize = 16;
@@ -28,7 +28,7 @@ static BYTES_LENT: AtomicUsize = AtomicUsize::new(0);
 static BYTES_RETURNED: AtomicUsize = AtomicUsize::new(0);
 
 /// With no memory CUPTI gets no buffer, and counts the records that it drops.
-pub(super) extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
+pub(super) extern "C" fn provide(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
     *buffer = pop().or_else(map_more).unwrap_or_default();
     // Whatever was launched beyond a backlog has finished, though it is yet to come back.
     let finished = BYTES_LENT.load(Relaxed).saturating_sub(BACKLOG_LEN);
@@ -40,7 +40,7 @@ pub(super) extern "C" fn lend(buffer: &mut *mut u8, len: &mut usize, record_limi
 
 /// # Safety
 /// The buffer was lent, and is no longer in use.
-pub(super) unsafe fn take_back(buffer: *mut u8, used: usize) {
+pub(super) unsafe fn reclaim(buffer: *mut u8, used: usize) {
     // SAFETY: the buffer is one of ours, and nothing uses it any more.
     unsafe { push(buffer) };
     BYTES_RETURNED.fetch_add(used, Relaxed);

@@ -1,11 +1,15 @@
 //! The function that CUPTI calls, on the calling thread, around each call of CUDA.
 
-use super::cupti::{self, Cupti, SUCCESS};
+use super::{
+    Cuda,
+    cupti::{self, Cupti, SUCCESS},
+};
 use crate::{
     config::key,
     core::{
         gate,
         session::{self, SESSION},
+        source::StartsAsZeros,
         thread::Thread,
         writer,
     },
@@ -14,6 +18,7 @@ use crate::{
     record::{Kind, api},
 };
 use core::{
+    cell::Cell,
     ffi::{CStr, c_char, c_void},
     mem::offset_of,
     ptr,
@@ -38,10 +43,10 @@ pub(super) struct CallData {
 
 const _: () = assert!(offset_of!(CallData, correlation) == 64);
 
-/// What a call needs besides its slice.
-mod duty {
+/// What must be done for a call besides recording it.
+mod action {
     pub(super) const NONE: u8 = 0;
-    /// The collector must hear of it even during a pause, to account for its work.
+    /// The collector must be told of it even during a pause, to account for its work.
     pub(super) const TELL: u8 = 1;
     pub(super) const LAUNCH: u8 = 2;
     pub(super) const RESUME: u8 = 3;
@@ -51,7 +56,7 @@ mod duty {
 struct Function {
     /// The session to which it has been named.
     session: AtomicU32,
-    duty: AtomicU8,
+    action: AtomicU8,
     arguments_len: AtomicU8,
 }
 
@@ -61,12 +66,19 @@ static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
 
 /// The outermost call that a thread is in. The runtime's own calls of the driver are left out.
 #[derive(Clone, Copy)]
-pub(crate) struct OpenCall {
+struct OpenCall {
     /// One more than its place in `FUNCTIONS`, or 0.
     number: u16,
     is_shown: bool,
     correlation: u32,
 }
+
+pub(crate) struct CudaThread {
+    open_call: Cell<OpenCall>,
+}
+
+// SAFETY: the call holds integers and a `bool`.
+unsafe impl StartsAsZeros for CudaThread {}
 
 pub(super) fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
     let mut subscriber = 0;
@@ -121,12 +133,16 @@ unsafe extern "C" fn callback(_: *const c_void, domain: u32, id: u32, data: *con
     let place = (domain - DRIVER) * IDS_PER_DOMAIN + id;
     // SAFETY: that is what those two domains pass.
     let (data, Some(function)) = (unsafe { &*data }, FUNCTIONS.get(place as usize)) else { return };
-    let (open, number) = (thread.cuda_call.get(), place as u16 + 1);
+    let (open, number) = (thread.state::<Cuda>().open_call.get(), place as u16 + 1);
     if data.site == ENTER && open.number == 0 {
         let is_shown = enter(thread, function, place, data);
-        thread.cuda_call.set(OpenCall { number, is_shown, correlation: data.correlation });
+        thread.state::<Cuda>().open_call.set(OpenCall {
+            number,
+            is_shown,
+            correlation: data.correlation,
+        });
     } else if data.site != ENTER && open.number == number && open.correlation == data.correlation {
-        thread.cuda_call.set(OpenCall { number: 0, ..open });
+        thread.state::<Cuda>().open_call.set(OpenCall { number: 0, ..open });
         exit(thread, function, open, data);
     }
 }
@@ -148,7 +164,7 @@ fn enter(thread: &'static Thread, function: &Function, place: u32, data: &CallDa
             unsafe { data.parameters.copy_to_nonoverlapping(words[2..].as_mut_ptr().cast(), len) };
         }
         writer::emit_quickly(thread, Kind::CallBegin, words);
-    } else if function.duty.load(Relaxed) != duty::NONE {
+    } else if function.action.load(Relaxed) != action::NONE {
         writer::emit(Kind::CudaCallHidden, [call, correlation], &[]);
     }
     is_shown
@@ -159,13 +175,13 @@ fn exit(thread: &'static Thread, function: &Function, call: OpenCall, data: &Cal
     if call.is_shown {
         writer::emit_quickly(thread, Kind::CallEnd, []);
     }
-    match function.duty.load(Relaxed) {
+    match function.action.load(Relaxed) {
         // SAFETY: a launch returns a status.
-        duty::LAUNCH if unsafe { data.result.as_ref() }.is_some_and(|&it| it != SUCCESS) => {
+        action::LAUNCH if unsafe { data.result.as_ref() }.is_some_and(|&it| it != SUCCESS) => {
             writer::emit(Kind::LaunchFailed, [call.correlation.into()], &[]);
         }
-        duty::RESUME => gate::set_paused(0, false),
-        duty::PAUSE => gate::set_paused(0, true),
+        action::RESUME => gate::set_paused(0, false),
+        action::PAUSE => gate::set_paused(0, true),
         _ => {}
     }
 }
@@ -176,14 +192,14 @@ fn define(function: &Function, place: u32) -> Option<()> {
     let name = name(Cupti::adopted()?, domain, id)?;
     // As with NVIDIA's own tools, these two count only in a run that starts paused.
     let obeys_profiler_calls = session::config().is_on(key::START_PAUSED);
-    let duty = match (cuda_calls::role(name), cuda_calls::without_library(name)) {
-        (_, b"ProfilerStart") if obeys_profiler_calls => duty::RESUME,
-        (_, b"ProfilerStop") if obeys_profiler_calls => duty::PAUSE,
-        (Role::Other, _) => duty::NONE,
-        (Role::Launch, _) => duty::LAUNCH,
-        _ => duty::TELL,
+    let action = match (cuda_calls::role(name), cuda_calls::without_library(name)) {
+        (_, b"ProfilerStart") if obeys_profiler_calls => action::RESUME,
+        (_, b"ProfilerStop") if obeys_profiler_calls => action::PAUSE,
+        (Role::Other, _) => action::NONE,
+        (Role::Launch, _) => action::LAUNCH,
+        _ => action::TELL,
     };
-    function.duty.store(duty, Relaxed);
+    function.action.store(action, Relaxed);
     function.arguments_len.store(cuda_calls::arguments_len(name), Relaxed);
     writer::emit(Kind::DefineCall, [api::CUDA | u64::from(place)], name)
         .then(|| function.session.store(SESSION.id.load(Relaxed), Release))

@@ -1,7 +1,7 @@
 //! The functions of CUPTI that are used, looked up at run time.
 
 use super::callback::CallData;
-use crate::{cuda_calls::is_known_cupti, preload::dlsym::Library};
+use crate::{core::library::Library, cuda_calls::is_known_cupti};
 use core::{
     cell::UnsafeCell,
     ffi::{c_char, c_void},

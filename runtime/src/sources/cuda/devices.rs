@@ -1,8 +1,7 @@
 //! Asks the driver about itself and its GPUs. Nothing here creates a context.
 
 use crate::{
-    core::{sys, writer},
-    preload::dlsym::Library,
+    core::{bytes, library::Library, writer},
     record::{Kind, cuda_node},
 };
 
@@ -47,12 +46,12 @@ pub(super) fn describe() -> Option<()> {
             let dash = matches!(index, 0 | 4 | 6 | 8 | 10).then_some(b'-');
             dash.into_iter().chain([digit(byte >> 4), digit(byte & 15)])
         });
-        let parts = [b"sm_", capability, b"\n", sys::until_zero(&name), b"\nGPU"];
+        let parts = [b"sm_", capability, b"\n", bytes::until_zero(&name), b"\nGPU"];
         let mut lines = [0; 192];
         let bytes = parts.into_iter().flatten().copied().chain(uuid);
         lines.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
         let words = [device.into(), cuda_node(device).into()];
-        writer::emit(Kind::Device, words, sys::until_zero(&lines));
+        writer::emit(Kind::Device, words, bytes::until_zero(&lines));
     }
     Some(())
 }

@@ -6,9 +6,8 @@
 use super::devices;
 use crate::{
     config::CUPTI_VARIABLE,
-    core::{environment, objects, sys},
+    core::{environment, library::Library, objects, sys},
     cuda_calls::CUPTI_FILES,
-    preload::dlsym::Library,
 };
 use core::ffi::CStr;
 

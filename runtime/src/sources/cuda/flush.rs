@@ -4,13 +4,11 @@
 //! since `exit` can be called from a signal handler that interrupted CUPTI.
 
 use super::{activity, buffers, callback, cupti::Cupti, devices};
-use crate::{
-    core::{
-        session::SESSION,
-        sys::{self, MILLISECOND},
-        thread::Thread,
-    },
-    preload::dlsym::Library,
+use crate::core::{
+    library::Library,
+    session::SESSION,
+    sys::{self, MILLISECOND},
+    thread::Thread,
 };
 use core::{
     ffi::c_int,
@@ -20,10 +18,10 @@ use core::{
 
 const INTERVAL: u64 = 50 * MILLISECOND;
 /// How long the GPU may finish nothing before its work is given up.
-const GPU_PATIENCE: u64 = 2000 * MILLISECOND;
+const GPU_TIMEOUT: u64 = 2000 * MILLISECOND;
 /// For a program whose other threads never stop launching.
 const FINISH_LIMIT: u64 = 10_000 * MILLISECOND;
-const FORK_PATIENCE: u64 = 1000 * MILLISECOND;
+const FORK_TIMEOUT: u64 = 1000 * MILLISECOND;
 const FINISHED_ONLY: u32 = 0;
 const FORCED: u32 = 1;
 
@@ -103,7 +101,7 @@ fn finish(cupti: &Cupti) {
         if flush(cupti, FINISHED_ONLY) {
             last_progress = sys::boot_time();
         }
-        buffers::are_all_back() || sys::boot_time() - last_progress > GPU_PATIENCE
+        buffers::are_all_back() || sys::boot_time() - last_progress > GPU_TIMEOUT
     });
     flush(cupti, FORCED);
     if is_handing_over {
@@ -117,12 +115,12 @@ extern "C" fn at_exit(_: usize) {
 
 /// For `_exit`: collects the records of finished work. It changes no state, since the caller may
 /// be a child of `vfork`.
-pub(crate) fn await_records() {
-    const PATIENCE: u64 = 250 * MILLISECOND;
+pub(super) fn await_records() {
+    const TIMEOUT: u64 = 250 * MILLISECOND;
     if is_running() {
         // The flush under way may have begun before the work finished.
         let before = FLUSHES.load(SeqCst);
-        wait_until(PATIENCE, || {
+        wait_until(TIMEOUT, || {
             sys::futex_wake(&STATE);
             buffers::are_all_back() || FLUSHES.load(SeqCst).wrapping_sub(before) >= 2
         });
@@ -138,7 +136,7 @@ fn request(state: u32) -> bool {
     let is_first = is_running() && STATE.compare_exchange(RUNNING, state, SeqCst, SeqCst).is_ok();
     if is_first {
         sys::futex_wake(&STATE);
-        wait_until(FINISH_LIMIT + GPU_PATIENCE, || STATE.load(SeqCst) == FINISHED);
+        wait_until(FINISH_LIMIT + GPU_TIMEOUT, || STATE.load(SeqCst) == FINISHED);
     }
     is_first
 }
@@ -146,7 +144,7 @@ fn request(state: u32) -> bool {
 /// A child must not inherit a lock of CUPTI's that the thread holds.
 extern "C" fn before_fork() {
     FORKS.fetch_add(1, SeqCst);
-    wait_until(FORK_PATIENCE, || !is_running() || !IS_FLUSHING.load(SeqCst));
+    wait_until(FORK_TIMEOUT, || !is_running() || !IS_FLUSHING.load(SeqCst));
 }
 
 extern "C" fn after_fork() {

@@ -10,13 +10,18 @@ mod find;
 mod flush;
 mod other_tools;
 
-pub(crate) use callback::OpenCall;
-pub(crate) use flush::await_records;
-pub(crate) use other_tools::{is_entrance, step_aside};
-
 use crate::{
     config::{FILE_PREFIX, key},
-    core::{environment, session, sys, thread::Thread, writer},
+    core::{
+        environment,
+        library::Dlsym,
+        session,
+        source::Source,
+        symbol_lookup::{Found, SymbolLookup, skip_runtime},
+        sys,
+        thread::Thread,
+        writer,
+    },
     executable::file_name,
     record::Kind,
 };
@@ -26,13 +31,39 @@ use core::{
 };
 use cupti::Cupti;
 
+pub(super) struct Cuda;
+
+impl Source for Cuda {
+    type ThreadState = callback::CudaThread;
+
+    fn answer_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+        if other_tools::is_client_entry_point(lookup.name()) {
+            match lookup.find_exported_name() {
+                Found::Theirs => other_tools::release_cupti(),
+                Found::OnlyOurs => return Some(skip_runtime),
+                Found::Nothing => {}
+            }
+        }
+        note_lookup(lookup.name());
+        None
+    }
+
+    fn before_immediate_exit() {
+        flush::await_records();
+    }
+
+    fn name_cuda_stream(stream: usize, name: &[u8]) {
+        name_stream(stream, name);
+    }
+}
+
 /// Always succeeds: the program runs on whatever becomes of its trace.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn InitializeInjection() -> c_int {
     static HAS_TRIED: AtomicBool = AtomicBool::new(false);
     let is_wanted = session::current().is_some() && session::config().is_on(key::CUDA);
     if is_wanted && !HAS_TRIED.swap(true, AcqRel) {
-        unseen(|| attach().unwrap_or_else(|reason| writer::report_loss(reason.as_bytes())));
+        hiding_calls(|| attach().unwrap_or_else(|reason| writer::report_loss(reason.as_bytes())));
     }
     1
 }
@@ -60,7 +91,7 @@ fn attach() -> Result<(), &'static str> {
 }
 
 /// Runs `work`, whose calls of CUDA and CUPTI are not the program's.
-fn unseen<T>(work: impl FnOnce() -> T) -> T {
+fn hiding_calls<T>(work: impl FnOnce() -> T) -> T {
     let hides_calls = &Thread::current().hides_calls;
     let before = hides_calls.replace(true);
     let result = sys::keeping_errno(work);
@@ -68,8 +99,8 @@ fn unseen<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Hears of each `dlsym` of the program's.
-pub(crate) fn note_lookup(name: &[u8]) {
+/// Reports a loss if the program is looking for the driver, and that will not load us.
+fn note_lookup(name: &[u8]) {
     if name != b"cuGetProcAddress_v2" || !session::config().is_on(key::CUDA) {
         return;
     }
@@ -86,10 +117,10 @@ pub(crate) fn note_lookup(name: &[u8]) {
     }
 }
 
-pub(crate) fn name_stream(stream: usize, name: &[u8]) {
+fn name_stream(stream: usize, name: &[u8]) {
     let Some(cupti) = Cupti::adopted().filter(|_| flush::is_running()) else { return };
     let mut id = 0;
-    if unseen(|| (cupti.stream_id)(0, stream, 0, &mut id)) == cupti::SUCCESS {
+    if hiding_calls(|| (cupti.stream_id)(0, stream, 0, &mut id)) == cupti::SUCCESS {
         writer::emit(Kind::NameCudaStream, [id.into()], name);
     }
 }

@@ -6,10 +6,7 @@ use super::{
     cupti::{NOT_INITIALIZED, Status},
     flush,
 };
-use crate::{
-    core::{sys, thread::Thread, writer},
-    preload::dlsym::Library,
-};
+use crate::core::{library::Library, sys, thread::Thread, writer};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_void},
@@ -26,21 +23,21 @@ pub(super) fn have_cupti() -> bool {
     HAVE_CUPTI.load(SeqCst)
 }
 
-pub(crate) fn step_aside() {
+pub(super) fn release_cupti() {
     if !Thread::current().hides_calls.get() && !HAVE_CUPTI.swap(true, SeqCst) && flush::hand_over()
     {
         writer::report_loss(WARNING.as_bytes());
     }
 }
 
-macro_rules! entrances {
+macro_rules! client_entry_points {
     ($($function:ident = $name:literal,)*) => {
-        pub(crate) fn is_entrance(name: &[u8]) -> bool {
+        pub(super) fn is_client_entry_point(name: &[u8]) -> bool {
             $(name == $name.to_bytes())||*
         }
 
         $(#[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        #[cfg_attr(not(test), unsafe(no_mangle))]
         extern "C" fn $function() -> Status {
             extern "C" fn called(a: usize, b: usize, c: usize, d: usize, by: *const c_void) -> Status {
                 forward($name, [a, b, c, d], by, $function as *const c_void)
@@ -50,7 +47,7 @@ macro_rules! entrances {
     };
 }
 
-entrances! {
+client_entry_points! {
     cuptiSubscribe = c"cuptiSubscribe",
     cuptiSubscribe_v2 = c"cuptiSubscribe_v2",
     cuptiActivityRegisterCallbacks = c"cuptiActivityRegisterCallbacks",
@@ -59,7 +56,7 @@ entrances! {
 
 fn forward(name: &CStr, words: [usize; 4], caller: *const c_void, ours: *const c_void) -> Status {
     type Function = extern "C" fn(usize, usize, usize, usize) -> Status;
-    step_aside();
+    release_cupti();
     let theirs = |library: Library| {
         // SAFETY: none of them takes more than four integers or pointers.
         unsafe { library.function::<Function>(name) }.filter(|&it| it as *const c_void != ours)

@@ -89,7 +89,7 @@ impl Communicator {
         (size > 0).then(|| [self.id.load(Relaxed), size.into()])
     }
 
-    /// Gives how many came before.
+    /// Counts a collective, and gives the number of earlier ones.
     #[inline]
     pub(super) fn count_collective(&self) -> u64 {
         self.collectives.fetch_add(1, Relaxed)

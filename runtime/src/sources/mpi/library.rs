@@ -1,6 +1,6 @@
-//! Questions to the MPI library, across the binary interfaces of its two families.
+//! Queries to the MPI library, across the binary interfaces of its two families.
 //!
-//! A question with a bad handle would run the program's error handler. So communicators are
+//! A query with a bad handle would run the program's error handler. So communicators are
 //! asked about only after a call has accepted them, and null datatypes never.
 
 use crate::core::objects::Object;
@@ -17,7 +17,7 @@ pub(super) type Handle = usize;
 const SAMPLED_MEMBERS: usize = 16;
 
 #[derive(Clone, Copy)]
-enum Question {
+enum Query {
     CommF2c,
     TypeF2c,
     TypeSize,
@@ -72,7 +72,7 @@ impl Mpi {
     pub(super) fn note_start() -> Option<Self> {
         let mpi =
             IS_KNOWN.load(Relaxed).then(|| Self { is_open_mpi: IS_OPEN_MPI.load(Relaxed) })?;
-        NULL_TYPE.store(mpi.predefined(Question::TypeF2c, 0, 0x0c00_0000)?, Relaxed);
+        NULL_TYPE.store(mpi.predefined(Query::TypeF2c, 0, 0x0c00_0000)?, Relaxed);
         IS_RUNNING.store(true, Release);
         Some(mpi)
     }
@@ -83,17 +83,17 @@ impl Mpi {
 
     /// Open MPI's handles are addresses that the program may have moved, so they are asked for
     /// by their Fortran numbers.
-    fn predefined(self, convert: Question, fortran: usize, in_mpich: Handle) -> Option<Handle> {
+    fn predefined(self, convert: Query, fortran: usize, in_mpich: Handle) -> Option<Handle> {
         // SAFETY: the conversions take any number.
         if self.is_open_mpi { unsafe { call(convert, [fortran]) } } else { Some(in_mpich) }
     }
 
     pub(super) fn world(self) -> Option<Handle> {
-        self.predefined(Question::CommF2c, 0, 0x4400_0000)
+        self.predefined(Query::CommF2c, 0, 0x4400_0000)
     }
 
     pub(super) fn is_null_comm(self, comm: Handle) -> bool {
-        self.predefined(Question::CommF2c, 2, 0x0400_0000).is_none_or(|null| comm == null)
+        self.predefined(Query::CommF2c, 2, 0x0400_0000).is_none_or(|null| comm == null)
     }
 
     pub(super) fn is_in_place(self, buffer: usize) -> bool {
@@ -128,12 +128,12 @@ impl Mpi {
             return None;
         }
         // SAFETY: the program passes this datatype to MPI itself, and it is not the null one.
-        u64::try_from(unsafe { ask::<i64>(Question::TypeSize, datatype) }?).ok()
+        u64::try_from(unsafe { ask::<i64>(Query::TypeSize, datatype) }?).ok()
     }
 
     pub(super) fn rank(self) -> Option<u32> {
         // SAFETY: the world is valid while MPI runs.
-        unsafe { ask(Question::CommRank, self.world()?) }
+        unsafe { ask(Query::CommRank, self.world()?) }
     }
 
     /// The size of an intracommunicator, and the world ranks of some of its members.
@@ -143,20 +143,20 @@ impl Mpi {
     pub(super) unsafe fn members(self, comm: Handle) -> Option<(u32, [c_int; SAMPLED_MEMBERS])> {
         // SAFETY: these are the functions' arguments in the MPI standard.
         unsafe {
-            if ask::<c_int>(Question::CommTestInter, comm)? != 0 {
+            if ask::<c_int>(Query::CommTestInter, comm)? != 0 {
                 return None;
             }
-            let size: u32 = ask(Question::CommSize, comm)?;
+            let size: u32 = ask(Query::CommSize, comm)?;
             let last = size.checked_sub(1)? as usize;
             let ranks: [c_int; SAMPLED_MEMBERS] =
                 core::array::from_fn(|index| (index * last / (SAMPLED_MEMBERS - 1)) as c_int);
             let mut in_world = [0; SAMPLED_MEMBERS];
-            let group: Handle = ask(Question::CommGroup, comm)?;
-            let world: Handle = ask(Question::CommGroup, self.world()?)?;
+            let group: Handle = ask(Query::CommGroup, comm)?;
+            let world: Handle = ask(Query::CommGroup, self.world()?)?;
             let (from, to) = (ranks.as_ptr() as usize, in_world.as_mut_ptr() as usize);
-            call(Question::GroupTranslateRanks, [group, SAMPLED_MEMBERS, from, world, to]);
+            call(Query::GroupTranslateRanks, [group, SAMPLED_MEMBERS, from, world, to]);
             for mut group in [group, world] {
-                call(Question::GroupFree, [&raw mut group as usize]);
+                call(Query::GroupFree, [&raw mut group as usize]);
             }
             Some((size, in_world))
         }
@@ -165,9 +165,9 @@ impl Mpi {
 
 /// # Safety
 /// The arguments must be valid for that function.
-unsafe fn call<const N: usize>(question: Question, arguments: [usize; N]) -> Option<usize> {
+unsafe fn call<const N: usize>(query: Query, arguments: [usize; N]) -> Option<usize> {
     type Function = unsafe extern "C" fn(usize, usize, usize, usize, usize) -> usize;
-    let address = FUNCTIONS.get(question as usize)?.load(Relaxed);
+    let address = FUNCTIONS.get(query as usize)?.load(Relaxed);
     let at = |index: usize| arguments.get(index).copied().unwrap_or(0);
     // SAFETY: all of them take and give integers, in registers.
     unsafe {
@@ -177,9 +177,9 @@ unsafe fn call<const N: usize>(question: Question, arguments: [usize; N]) -> Opt
 
 /// # Safety
 /// The function must take `handle` and a pointer to its answer, which fits a `T`.
-unsafe fn ask<T: Default>(question: Question, handle: Handle) -> Option<T> {
+unsafe fn ask<T: Default>(query: Query, handle: Handle) -> Option<T> {
     let mut answer = T::default();
     // SAFETY: the function takes the handle, and writes no more than a `T` to the answer.
-    let status = unsafe { call(question, [handle, &raw mut answer as usize]) }?;
+    let status = unsafe { call(query, [handle, &raw mut answer as usize]) }?;
     (status as c_int == 0).then_some(answer)
 }

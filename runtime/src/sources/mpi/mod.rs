@@ -13,14 +13,16 @@ use crate::{
     config::{self, Config, key},
     core::{
         environment,
+        library::{Dlsym, Library},
         objects::{self, Object},
         session,
+        source::Source,
+        symbol_lookup::SymbolLookup,
     },
     mpi_calls::CALLS,
-    preload::deep_binding,
 };
 use core::{
-    ffi::c_void,
+    ffi::{CStr, c_char, c_void},
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
 };
 
@@ -34,12 +36,34 @@ static LOADS_SEEN: AtomicU64 = AtomicU64::new(0);
 /// Whether the library came with the program, and so is in every file's scope.
 static IS_GLOBAL: AtomicBool = AtomicBool::new(false);
 
-/// The start-up code of every file calls this, if it exists, before the file's constructors. It
-/// is how we learn of the start, and of a `dlopen`, which cannot be wrapped: its search depends on its caller.
-#[unsafe(no_mangle)]
-extern "C" fn __gmon_start__() {
-    attach();
-    deep_binding::redirect_new_files();
+pub(super) struct MpiCalls;
+
+impl Source for MpiCalls {
+    type ThreadState = ();
+
+    fn files_loaded() {
+        attach();
+    }
+
+    fn answer_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+        let after = (lookup.scope == Library::NEXT).then_some(lookup.caller);
+        (lookup.handle().is_none() && is_found_globally(lookup.name(), after))
+            .then_some(give_wrapper)
+    }
+
+    fn stand_in(name: &[u8]) -> Option<*const c_void> {
+        Some(wrapper::address(form_of(name)?) as *const c_void)
+    }
+
+    /// Only the library's own function is replaced, and not a tool's or a stub's.
+    fn may_replace(name: &[u8], theirs: *const c_void) -> bool {
+        form_of(name).is_none() || is_real(name, theirs as usize)
+    }
+}
+
+unsafe extern "C" fn give_wrapper(_library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: these are the arguments of a call of `dlsym`.
+    MpiCalls::stand_in(unsafe { CStr::from_ptr(name) }.to_bytes()).unwrap_or_default()
 }
 
 /// Looks at the files that are new. The loader must be starting one, which keeps it from
@@ -137,17 +161,7 @@ fn will_find_mpi(symbol: &[u8], mut after: Option<usize>) -> bool {
     is_first && (definition_count == 1 || IS_GLOBAL.load(Relaxed))
 }
 
-/// Our stand-in for a function that is looked up by name.
-pub(crate) fn lookup(symbol: &[u8]) -> Option<*const c_void> {
-    Some(wrapper::address(form_of(symbol)?) as *const c_void)
-}
-
-/// Whether we can stand in for what was `found` under that name: not for a tool's or a stub's.
-pub(crate) fn may_replace(symbol: &[u8], found: *const c_void) -> bool {
-    form_of(symbol).is_none() || is_real(symbol, found as usize)
-}
-
 /// Whether a search of the global scope, or of its part `after` a caller, finds a traced function.
-pub(crate) fn is_found_globally(symbol: &[u8], after: Option<usize>) -> bool {
+fn is_found_globally(symbol: &[u8], after: Option<usize>) -> bool {
     form_of(symbol).is_some() && IS_GLOBAL.load(Relaxed) && will_find_mpi(symbol, after)
 }

@@ -1,16 +1,17 @@
 //! Named domains. Each has a stack of ranges of its own, so ranges of two domains can cross.
 
-use super::text::Interned;
+use super::{Nvtx, text::Interned};
 use crate::{
     core::{
         message::{self, Message},
-        selection::{self, Verdict},
+        ranges,
+        selection::{self, NameMatch},
         session::SESSION,
+        source::StartsAsZeros,
         thread::Thread,
         writer,
     },
     record::{Kind, Misuse},
-    sources::roctx,
 };
 use core::{cell::Cell, hint::cold_path, sync::atomic::Ordering::*};
 
@@ -24,6 +25,9 @@ pub(super) struct Domain(pub Interned);
 
 /// The domains in which a thread has pushed ranges open.
 pub(crate) struct OpenDomains([Stack; MAX_OPEN_DOMAINS]);
+
+// SAFETY: every field of a stack is an integer.
+unsafe impl StartsAsZeros for OpenDomains {}
 
 struct Stack {
     domain: Cell<u64>,
@@ -42,12 +46,12 @@ fn level_bit(level: u16) -> u32 {
 impl Domain {
     #[inline(always)]
     fn stack(self, thread: &Thread) -> Option<&Stack> {
-        thread.nvtx_domains.0.iter().find(|stack| stack.domain.get() == self.0.id())
+        thread.state::<Nvtx>().0.iter().find(|stack| stack.domain.get() == self.0.id())
     }
 
     #[cold]
     fn new_stack(self, thread: &Thread) -> Option<&Stack> {
-        let stack = thread.nvtx_domains.0.iter().find(|stack| stack.depth.get() == 0);
+        let stack = thread.state::<Nvtx>().0.iter().find(|stack| stack.depth.get() == 0);
         if stack.is_none() {
             writer::report_loss(
                 b"a thread had ranges open in 12 NVTX domains; those of more are missing",
@@ -81,15 +85,15 @@ impl Domain {
         };
         let level = stack.depth.get();
         stack.depth.set(level.wrapping_add(1));
-        let verdict = match selection::is_candidate(name.first_byte()) {
-            true => roctx::judge(thread, name),
-            false => Verdict::Unrelated,
+        let name_match = match selection::is_candidate(name.first_byte()) {
+            true => ranges::match_name(thread, name),
+            false => NameMatch::Unrelated,
         };
-        if verdict == Verdict::Selected && stack.selected_depth.get() == 0 {
+        if name_match == NameMatch::Selected && stack.selected_depth.get() == 0 {
             stack.selected_depth.set(stack.depth.get());
             selection::enter();
         }
-        if verdict != Verdict::PassedOver && thread.is_recording() {
+        if name_match != NameMatch::Skipped && thread.is_recording() {
             emit_named(thread, Kind::DomainPush, [self.number(), level.into()], name);
         } else {
             stack.hidden_levels.update(|levels| levels | level_bit(level));
@@ -124,7 +128,7 @@ impl Domain {
     }
 
     pub(super) fn start(self, name: Message) -> u64 {
-        roctx::start(name, |id| {
+        ranges::start_with(name, |id| {
             emit_named(Thread::current(), Kind::DomainStart, [self.number(), id], name);
         })
     }

@@ -1,7 +1,7 @@
 //! NVTX. It lives in headers, and each library that includes them has a table of functions. They
 //! ask to have it filled, because the launcher names this library in `NVTX_INJECTION64_PATH`.
 //!
-//! The default domain is ROCTX under other names.
+//! The default domain shares its ranges with ROCTX.
 
 macro_rules! slots {
     ($($slot:literal => $function:expr),* $(,)?) => {
@@ -14,12 +14,11 @@ mod payloads;
 mod schemas;
 mod text;
 
-pub(crate) use domains::OpenDomains;
-
-use super::{cuda, roctx};
 use crate::{
     core::{
         message::Message,
+        ranges,
+        source::{AllSources, Source},
         sys::{self, number},
         writer,
     },
@@ -31,6 +30,12 @@ use core::{
 };
 use domains::Domain;
 use text::{Attributes, Interned, Wide};
+
+pub(super) struct Nvtx;
+
+impl Source for Nvtx {
+    type ThreadState = domains::OpenDomains;
+}
 
 type Slot = *mut *const c_void;
 
@@ -48,7 +53,7 @@ trait Name: Copy {
 type Ex<'a> = Option<&'a Attributes>;
 
 /// Slots that are left alone do nothing.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn InitializeInjectionNvtx2(
     exports: extern "C" fn(u32) -> Option<&'static Callbacks>,
 ) -> c_int {
@@ -69,11 +74,11 @@ extern "C" fn InitializeInjectionNvtx2(
     fill(
         core,
         slots! {
-            1 => mark::<Ex>, 2 => roctx::roctxMarkA, 3 => mark::<Wide>,
-            4 => start::<Ex>, 5 => roctx::roctxRangeStartA, 6 => start::<Wide>,
-            7 => roctx::roctxRangeStop,
-            8 => push::<Ex>, 9 => roctx::roctxRangePushA, 10 => push::<Wide>,
-            11 => roctx::roctxRangePop,
+            1 => mark::<Ex>, 2 => mark::<Message>, 3 => mark::<Wide>,
+            4 => start::<Ex>, 5 => start::<Message>, 6 => start::<Wide>,
+            7 => stop,
+            8 => push::<Ex>, 9 => push::<Message>, 10 => push::<Wide>,
+            11 => pop,
             14 => name_thread::<Message>, 15 => name_thread::<Wide>,
         },
     );
@@ -103,15 +108,23 @@ extern "C" fn InitializeInjectionNvtx2(
 }
 
 extern "C" fn mark<N: Name>(text: N) {
-    text.with(|text| roctx::roctxMarkA(text));
+    text.with(ranges::mark);
 }
 
 extern "C" fn start<N: Name>(name: N) -> u64 {
-    name.with(|name| roctx::roctxRangeStartA(name))
+    name.with(ranges::start)
 }
 
 extern "C" fn push<N: Name>(name: N) -> i32 {
-    name.with(|name| roctx::roctxRangePushA(name))
+    name.with(ranges::push)
+}
+
+extern "C" fn pop() -> i32 {
+    ranges::pop()
+}
+
+extern "C" fn stop(id: u64) {
+    ranges::stop(id);
 }
 
 extern "C" fn mark_in<N: Name>(domain: Option<Domain>, text: N) {
@@ -123,7 +136,7 @@ extern "C" fn start_in<N: Name>(domain: Option<Domain>, name: N) -> u64 {
 }
 
 extern "C" fn stop_in(_: Option<Domain>, id: u64) {
-    roctx::roctxRangeStop(id);
+    stop(id);
 }
 
 extern "C" fn push_in<N: Name>(domain: Option<Domain>, name: N) -> i32 {
@@ -131,7 +144,7 @@ extern "C" fn push_in<N: Name>(domain: Option<Domain>, name: N) -> i32 {
 }
 
 extern "C" fn pop_in(domain: Option<Domain>) -> i32 {
-    domain.map_or_else(|| roctx::roctxRangePop(), Domain::pop)
+    domain.map_or_else(|| pop(), Domain::pop)
 }
 
 extern "C" fn register<N: Name>(_: Option<Domain>, text: N) -> Message {
@@ -158,5 +171,5 @@ extern "C" fn name_device<N: Name>(ordinal: i32, name: N) {
 }
 
 extern "C" fn name_stream<N: Name>(stream: usize, name: N) {
-    name.with(|name| cuda::name_stream(stream, name.checked()));
+    name.with(|name| AllSources::name_cuda_stream(stream, name.checked()));
 }

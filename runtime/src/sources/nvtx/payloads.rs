@@ -46,7 +46,7 @@ impl Name for Payloads {
 }
 
 /// NVTX turns off the slots that are left alone, as are those of its other extensions.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn InitializeInjectionNvtxExtension(module: &Module) -> c_int {
     const PAYLOADS: u16 = 2;
     /// Schemas are laid out differently under other values.

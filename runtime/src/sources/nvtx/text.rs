@@ -2,7 +2,7 @@
 
 use super::Name;
 use crate::{
-    core::{message::Message, sys},
+    core::{bytes, message::Message, sys},
     record::MAX_NAME_LEN,
 };
 use core::{
@@ -112,7 +112,7 @@ impl Interned {
         /// Bounds the time taken by a program that registers millions of strings.
         const SEARCH_DEPTH: usize = 32;
         let text = message.checked();
-        let bucket = &BUCKETS[sys::hash(text) as usize % BUCKET_COUNT];
+        let bucket = &BUCKETS[bytes::hash(text) as usize % BUCKET_COUNT];
         let mut copy = None;
         loop {
             let first = bucket.load(Acquire);

@@ -10,23 +10,66 @@
 //! collector's tick, which is as cheap to read as any variable. Most runs see no tick and add
 //! nothing, and a few add a whole one, so that the sum comes out right.
 
-pub(crate) mod tail_call;
+mod tail_call;
 
 use crate::{
     core::{
         session::{self, NEXT_SITE, SESSION, Session},
+        source::{Listed, Source, StartsAsZeros},
+        sys,
         thread::Thread,
         writer::{self, Draft, PREFETCH_DISTANCE, Writer},
     },
     record::{HEAD_LEN, KEY_BITS, Kind, MAX_SITES},
-    shared::{SITE_COUNTERS, SITE_COUNTERS_AT, SiteCounter},
+    shared::{LEAVING_ALL, SITE_COUNTERS, SITE_COUNTERS_AT, SiteCounter},
 };
 use core::{
     arch::{naked_asm, x86_64::__cpuid},
+    cell::Cell,
     mem::offset_of,
     ptr, slice,
     sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, Ordering::*},
 };
+
+pub(super) struct Probes;
+
+#[repr(C)]
+pub(crate) struct ProbesThread {
+    /// The outermost function entered during this pause. It and its callees need no exit.
+    paused_frame: Cell<usize>,
+    tail_calls: tail_call::OpenTailCalls,
+}
+
+// SAFETY: every field is an integer, or holds only integers.
+unsafe impl StartsAsZeros for ProbesThread {}
+
+impl Source for Probes {
+    type ThreadState = ProbesThread;
+
+    /// Closes all open frames. The functions that called `exit` never return, but have finished.
+    fn at_exit() {
+        if has_frames() {
+            let (argument, stack) = (LEAVING_ALL.into(), sys::stack_pointer());
+            writer::write(Draft { kind: Kind::Resync, argument, stack, words: &[], text: &[] });
+        }
+    }
+
+    fn thread_is_recording() {
+        Thread::current().state::<Self>().paused_frame.set(0);
+    }
+
+    /// Tells the collector, so that it does not take a switch of stacks for a return or a `longjmp`.
+    fn stack_created(start: u64, len: u64, is_for_signals: bool) {
+        if has_frames() {
+            writer::emit(Kind::Stack, [start, len, is_for_signals.into()], &[]);
+        }
+    }
+}
+
+/// Whether any probe has run in a process that is recorded.
+fn has_frames() -> bool {
+    NEXT_SITE.load(Relaxed) > 1 && session::current().is_some()
+}
 
 /// A probed function or loop, in the rewritten module's data.
 #[repr(C)]
@@ -58,7 +101,7 @@ macro_rules! probe {
     ($name:ident, $kind:expr, site: [$($site:literal),*], paused: [$($paused:literal),*]
         $(, if $test:literal: [$($throttled:literal),*])?) => {
         #[unsafe(naked)]
-        #[unsafe(no_mangle)]
+        #[cfg_attr(not(test), unsafe(no_mangle))]
         unsafe extern "C" fn $name() {
             naked_asm!(
                 ".cfi_startproc",
@@ -154,7 +197,7 @@ macro_rules! probe {
                 first_site = const offset_of!(Session, first_site),
                 running_gate = const offset_of!(Thread, running_gate),
                 paused_gate = const offset_of!(Thread, paused_gate),
-                paused_frame = const offset_of!(Thread, paused_frame),
+                paused_frame = const Probes::STATE_OFFSET + offset_of!(ProbesThread, paused_frame),
                 is_loop = const offset_of!(Site, is_loop),
                 busy = const offset_of!(Thread, writers) + offset_of!(Writer, busy),
                 head = const offset_of!(Thread, writers) + offset_of!(Writer, head),
@@ -272,7 +315,7 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
     };
     if kind == Kind::Enter && !is_recording {
         if site.is_loop == 0 {
-            thread.paused_frame.update(|frame| frame.max(stack));
+            thread.state::<Probes>().paused_frame.update(|frame| frame.max(stack));
         }
         return;
     }
@@ -315,7 +358,7 @@ fn counter_in_slot(thread: &Thread, id: u32, number: u32) -> Option<&'static Sit
     find().inspect(|counter| _ = counter.frame.fetch_max(NO_FRAME, Relaxed))
 }
 
-/// The whole of what is done for a throttled site. Of a recursion, the outermost run is timed.
+/// Counts and times a run of a throttled site. Of a recursion, the outermost run is timed.
 fn count(counter: &SiteCounter, kind: Kind, frame: u32, tick: u32) {
     let open = counter.frame.load(Relaxed);
     if kind == Kind::Enter {

@@ -7,13 +7,17 @@
 //! - `rax` is the size of the room, or 0 once the call has returned.
 //! - The zero flag is cleared if the room has been filled and the call may be made.
 
+use super::{Probes, ProbesThread};
 use crate::core::{
     session::{SESSION, Session},
+    source::Listed,
     sys::number,
     thread::Thread,
 };
 use core::{arch::naked_asm, cell::Cell, mem::offset_of};
 
+/// Where a thread's [`OpenTailCalls`] lie.
+const STATE_OFFSET: usize = Probes::STATE_OFFSET + offset_of!(ProbesThread, tail_calls);
 const MOST_OPEN: usize = 64;
 /// No further call is made where the open ones would take this much, were they of its size.
 const MOST_BYTES: usize = 16 << 10;
@@ -24,7 +28,7 @@ const REACH: u32 = 1 << 20;
 
 /// The calls that stand for jumps, outermost first. Starts as zeros.
 #[repr(C)]
-pub(crate) struct OpenTailCalls {
+pub(super) struct OpenTailCalls {
     count: Cell<u32>,
     /// Four times the frame key, whose five free bits count the calls that led straight to this.
     entries: [Cell<u32>; MOST_OPEN],
@@ -32,7 +36,7 @@ pub(crate) struct OpenTailCalls {
 
 /// It is assembly because the vector registers hold arguments.
 #[unsafe(naked)]
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn rocsys_probe_tail_call_v1() {
     naked_asm!(
         ".cfi_startproc",
@@ -115,8 +119,8 @@ unsafe extern "C" fn rocsys_probe_tail_call_v1() {
         ".endr",
         "ret",
         ".cfi_endproc",
-        count = const offset_of!(Thread, tail_calls) + offset_of!(OpenTailCalls, count),
-        entries = const offset_of!(Thread, tail_calls) + offset_of!(OpenTailCalls, entries),
+        count = const STATE_OFFSET + offset_of!(OpenTailCalls, count),
+        entries = const STATE_OFFSET + offset_of!(OpenTailCalls, entries),
         session = sym SESSION,
         gate = const offset_of!(Session, gate),
         running_gate = const offset_of!(Thread, running_gate),

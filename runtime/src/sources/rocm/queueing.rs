@@ -1,6 +1,6 @@
 //! Ties work to the call that queues it, and waits at the end for work that has not finished.
 
-use super::{hip, rocr};
+use super::{Rocm, hip, rocr};
 use crate::{
     core::{
         libc,
@@ -38,8 +38,8 @@ pub(crate) struct OpenCall {
 /// The cause of work that this thread queues now; `None` if that work is not to be recorded.
 pub(super) fn cause(ticket: u64) -> Option<Cause> {
     let thread = Thread::current();
-    match thread.open_call.correlation.get() {
-        0 if thread.open_call.sdk_depth.get() > 0 || !thread.is_recording() => None,
+    match thread.state::<Rocm>().open_call.correlation.get() {
+        0 if thread.state::<Rocm>().open_call.sdk_depth.get() > 0 || !thread.is_recording() => None,
         0 => Some(Cause { ticket, correlation: hip::next_correlation(thread), begins_call: 1 }),
         correlation => Some(Cause { ticket, correlation, begins_call: 0 }),
     }

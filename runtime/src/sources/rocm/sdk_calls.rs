@@ -1,6 +1,6 @@
 //! Records the HIP calls that rocprofiler-sdk reports, in the same form as the tracer callback's.
 
-use super::hip;
+use super::{Rocm, hip};
 use crate::{
     core::{session::SESSION, thread::Thread, writer},
     gpu_calls::{ARGUMENT_WORDS, Role, Type},
@@ -130,7 +130,7 @@ fn word_starts(name: &[u8], parameters: &[Parameter]) -> [u8; 13] {
 /// `given` must be the SDK's arguments of the call `id`, which is about to be made.
 pub(super) unsafe extern "C" fn begin_call(id: u32, given: *const u8, name: CallName) {
     let thread = Thread::current();
-    let open = &thread.open_call;
+    let open = &thread.state::<Rocm>().open_call;
     let is_nested = open.sdk_depth.replace(open.sdk_depth.get() + 1) > 0;
     let is_shown = !is_nested && thread.is_recording() && !thread.hides_calls.get();
     let Some(call) = CALLS.get(id as usize).filter(|_| is_shown) else { return };
@@ -155,7 +155,7 @@ pub(super) unsafe extern "C" fn begin_call(id: u32, given: *const u8, name: Call
 /// `given` must be the SDK's arguments of the call `id`, which is returning.
 pub(super) unsafe extern "C" fn end_call(id: u32, given: *const u8, has_failed: bool) {
     let thread = Thread::current();
-    let open = &thread.open_call;
+    let open = &thread.state::<Rocm>().open_call;
     if open.sdk_depth.replace(open.sdk_depth.get().saturating_sub(1)) != 1 {
         return;
     }

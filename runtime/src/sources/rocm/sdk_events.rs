@@ -1,7 +1,7 @@
 //! Records what our rocprofiler-sdk tool hears.
 
 use super::{
-    SDK_REPORTS_CALLS, SDK_REPORTS_WORK,
+    Rocm, SDK_REPORTS_CALLS, SDK_REPORTS_WORK,
     queueing::{self, SDK_FINISHED, SDK_QUEUED},
     rocr,
     sdk_calls::{begin_call, end_call},
@@ -62,7 +62,7 @@ extern "C" fn begin_queueing(kernel: &KernelQueued) -> bool {
     let thread = Thread::current();
     queueing::note_use();
     SDK_QUEUED.fetch_add(1, Relaxed);
-    thread.open_call.awaits_kernel.set(false);
+    thread.state::<Rocm>().open_call.awaits_kernel.set(false);
     queueing::cause(kernel.cause.ticket).is_some_and(|cause| {
         writer::emit_quickly(thread, KernelQueued::KIND, KernelQueued { cause, ..*kernel }.words());
         cause.begins_call != 0
@@ -81,7 +81,7 @@ extern "C" fn finish_kernel(work: &WorkFinished) {
 /// An allocation that a HIP call makes is recorded with that call.
 extern "C" fn allocate(allocation: &Allocation) {
     let thread = Thread::current();
-    if thread.open_call.correlation.get() == 0 && thread.is_recording() {
+    if thread.state::<Rocm>().open_call.correlation.get() == 0 && thread.is_recording() {
         writer::emit(Allocation::KIND, allocation.words(), &[]);
     }
 }

@@ -9,8 +9,11 @@ use super::{
 };
 use crate::{
     config::key,
-    core::{environment, objects, session, sys, writer},
-    preload::dlsym::{Library, path_at},
+    core::{
+        environment,
+        library::{Library, path_at},
+        objects, session, sys, writer,
+    },
     sdk_interface::Connect,
 };
 use core::{
@@ -116,7 +119,7 @@ fn joined<'a>(first: &[u8], second: &[u8], buffer: &'a mut Path) -> Option<&'a C
 /// Each of ROCm's libraries calls this as it starts, to hand its functions to the SDK if there is
 /// a tool. The caller's address goes in as a further argument.
 #[unsafe(naked)]
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn rocprofiler_register_library_api_table() {
     naked_asm!(
         ".cfi_startproc",

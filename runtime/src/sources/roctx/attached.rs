@@ -7,10 +7,10 @@ use crate::{
     core::{
         message::Message,
         objects::{self, Object, Reference},
+        ranges,
         thread::Thread,
         writer,
     },
-    record::Kind,
     sources::roctx as ours,
 };
 use core::{
@@ -68,7 +68,7 @@ stand_ins! {
         let id = Some(theirs(name)).filter(|&id| id != 0);
         let id = id.unwrap_or_else(|| NEXT_ID.fetch_add(1, Relaxed));
         FIRST_ID.fetch_min(id, Relaxed);
-        ours::start_as(id, name, |id| _ = writer::emit(Kind::Start, [id, 1], name.checked()))
+        ranges::start_as(id, name, |id| ranges::record_start(id, name))
     };
     roctxRangeStop(id: u64) -> () = |theirs| {
         if id >= FIRST_ID.load(Relaxed) {
@@ -94,7 +94,7 @@ stand_ins! {
     };
 }
 
-pub(crate) fn reset() {
+pub(super) fn reset() {
     FIRST_ID.store(u64::MAX, Relaxed);
 }
 
@@ -108,7 +108,7 @@ fn each_reference(mut visit: impl FnMut(&Object, &[u8], Reference, &AtomicUsize,
     });
 }
 
-pub(crate) fn redirect() {
+pub(super) fn redirect() {
     let mut has_missed_some = false;
     each_reference(|object, symbol, reference, theirs, ours| {
         let defines =
@@ -132,7 +132,7 @@ pub(crate) fn redirect() {
     }
 }
 
-pub(crate) fn restore() {
+pub(super) fn restore() {
     each_reference(|object, _, reference, theirs, ours| {
         if object.target(&reference) == Some(ours) {
             object.redirect(&reference, theirs.load(Relaxed));

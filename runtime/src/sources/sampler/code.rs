@@ -3,10 +3,12 @@
 //! It can look in `/proc` itself, but only while the process lives and the library is there. So
 //! the loader's list is sent at the start, before anything is unloaded, and at exit.
 
-use super::{Next, uses_timers};
+use super::uses_timers;
 use crate::{
     core::{
+        bytes,
         libc::getauxval,
+        next::Next,
         objects::{self, Object},
         sys, writer,
     },
@@ -19,23 +21,14 @@ use core::{
 
 static DLCLOSE: Next = Next::new(c"dlclose");
 /// How many objects were loaded at the start, and so stay; 0 until they have been counted.
-static LASTING_OBJECTS: AtomicUsize = AtomicUsize::new(0);
+static STARTUP_OBJECTS: AtomicUsize = AtomicUsize::new(0);
 static LOADS_ANNOUNCED: AtomicU64 = AtomicU64::new(0);
 /// In the child of a `fork`, the loader's lock can belong to a thread that is not there.
 static MAY_LIST: AtomicBool = AtomicBool::new(false);
 
-#[used]
-#[unsafe(link_section = ".fini_array")]
-static DESTRUCTOR: extern "C" fn() = {
-    extern "C" fn at_exit() {
-        announce();
-    }
-    at_exit
-};
-
 pub(super) fn announce_at_start() {
     MAY_LIST.store(true, Relaxed);
-    LASTING_OBJECTS.store(announce(), Relaxed);
+    STARTUP_OBJECTS.store(announce(), Relaxed);
 }
 
 pub(super) fn announce_fork() {
@@ -43,7 +36,7 @@ pub(super) fn announce_fork() {
     writer::emit(Kind::CodeInherited, [], &[]);
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
     announce();
     // SAFETY: the caller passes what `dlclose` takes, and the type is that function's.
@@ -55,8 +48,8 @@ unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
 }
 
 /// Gives the number of objects, or 0 if there is nothing new to tell.
-fn announce() -> usize {
-    let (mut count, lasting) = (0, LASTING_OBJECTS.load(Relaxed));
+pub(super) fn announce() -> usize {
+    let (mut count, startup_count) = (0, STARTUP_OBJECTS.load(Relaxed));
     if MAY_LIST.load(Relaxed) {
         // Asked under the loader's lock, so that no `dlclose` overtakes another thread's listing.
         objects::find(|object| {
@@ -64,8 +57,8 @@ fn announce() -> usize {
                 return Some(());
             }
             count += 1;
-            if count > lasting {
-                announce_code_of(object, lasting == 0);
+            if count > startup_count {
+                announce_code_of(object, startup_count == 0);
             }
             None
         });
@@ -73,11 +66,11 @@ fn announce() -> usize {
     count
 }
 
-fn announce_code_of(object: &Object, is_lasting: bool) {
+fn announce_code_of(object: &Object, is_from_startup: bool) {
     let mut buffer = [0; 2048];
     let Some(path) = path_of(object, &mut buffer) else { return };
     for (addresses, file_offset) in object.code() {
-        let words = [addresses.start, addresses.len(), file_offset, is_lasting.into()];
+        let words = [addresses.start, addresses.len(), file_offset, is_from_startup.into()];
         writer::emit(Kind::Code, words.map(|word| word as u64), path);
     }
 }
@@ -99,7 +92,7 @@ fn path_of<'a>(object: &'a Object, buffer: &'a mut [u8]) -> Option<&'a [u8]> {
             relative => {
                 let len = sys::call(sys::number::GETCWD, [address, capacity])?;
                 *buffer.get_mut(len.checked_sub(1)?)? = b'/';
-                len + sys::copy_prefix(buffer.get_mut(len..)?, relative)
+                len + bytes::copy_prefix(buffer.get_mut(len..)?, relative)
             }
         }
     };

@@ -1,6 +1,6 @@
 //! Takes one sample.
 
-use super::{SCHEDULES, STACK_LEN, Sampled, signals};
+use super::{SCHEDULES, STACK_LEN, Sampler, SamplerThread, signals};
 use crate::{
     core::{session, sys, thread::Thread},
     sampler::SAMPLE_WORDS,
@@ -15,7 +15,7 @@ const SAVED_RSP: usize = 15;
 
 /// The start of a timer's `siginfo_t`.
 #[repr(C)]
-pub(super) struct Information {
+pub(super) struct SignalInfo {
     _signal_and_errno: [i32; 2],
     pub code: i32,
     _padding_and_timer: [i32; 2],
@@ -25,7 +25,7 @@ pub(super) struct Information {
 
 /// The start of a `ucontext_t`.
 #[repr(C)]
-pub(super) struct Context {
+pub(super) struct SignalContext {
     _flags_link_and_stack: [usize; 5],
     registers: [u64; 32],
     pub mask: u64,
@@ -34,25 +34,25 @@ pub(super) struct Context {
 /// Ends in a jump when it passes a signal on, so the program's handler may unwind.
 pub(super) unsafe extern "C" fn on_signal(
     signal: i32,
-    about: *mut Information,
-    context: *mut Context,
+    info: *mut SignalInfo,
+    context: *mut SignalContext,
 ) {
     // SAFETY: the kernel passes both, for the length of this call.
-    let (information, interrupted) = unsafe { (&*about, &*context) };
+    let (information, interrupted) = unsafe { (&*info, &*context) };
     let is_sender = |schedule| ptr::from_ref(schedule) as usize == information.value;
     match SCHEDULES.iter().position(is_sender).filter(|_| information.code == SI_TIMER) {
         Some(clock) => sample(clock, information.overruns, interrupted),
         // SAFETY: these are the handler's own arguments.
-        None => unsafe { signals::pass_on(signal, about, context) },
+        None => unsafe { signals::pass_on(signal, info, context) },
     }
 }
 
-fn sample(clock: usize, overruns: u32, context: &Context) {
+fn sample(clock: usize, overruns: u32, context: &SignalContext) {
     let thread = Thread::current();
     let Some(schedule) = SCHEDULES.get(clock) else { return };
     let now = sys::boot_time();
     let Some(session) = session::current().filter(|_| now < schedule.end.load(Relaxed)) else {
-        return thread.sampled.stop_timer(clock);
+        return thread.state::<Sampler>().stop_timer(clock);
     };
     if now < schedule.begin.load(Relaxed) || !thread.is_recording() {
         return;
@@ -64,13 +64,14 @@ fn sample(clock: usize, overruns: u32, context: &Context) {
     let registers = SAVED_AS.iter().filter_map(|&at| context.registers.get(at).copied());
     let values = [clock as u64, weight, stack_pointer].into_iter().chain(registers);
     words.iter_mut().zip(values).for_each(|(word, value)| *word = value);
-    let len = thread.sampled.readable_len(stack_pointer as usize, STACK_LEN.load(Relaxed));
+    let len =
+        thread.state::<Sampler>().readable_len(stack_pointer as usize, STACK_LEN.load(Relaxed));
     // SAFETY: that much is mapped, and its thread is stopped here.
     let stack = unsafe { core::slice::from_raw_parts(stack_pointer as *const u8, len) };
-    thread.sampled.writer.append_sample(thread, session, &words, stack);
+    thread.sample_writer.append_sample(thread, session, &words, stack);
 }
 
-impl Sampled {
+impl SamplerThread {
     fn readable_len(&self, start: usize, wanted: usize) -> usize {
         let (low, high) = self.stack.get();
         if (low..high).contains(&start) {

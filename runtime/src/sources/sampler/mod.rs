@@ -11,11 +11,11 @@ mod threads;
 use crate::{
     config::key,
     core::{
-        gate,
-        next::Next,
-        session, sys,
+        gate, session,
+        source::{Source, StartsAsZeros},
+        sys,
         thread::Thread,
-        writer::{self, Writer},
+        writer,
     },
     sampler::{CPU_TIME, MAX_STACK_LEN, Timer},
 };
@@ -45,9 +45,30 @@ impl Schedule {
     }
 }
 
-/// The sampler's part of a [`Thread`]. Starts as zeros.
-pub(crate) struct Sampled {
-    pub writer: Writer,
+pub(super) struct Sampler;
+
+impl Source for Sampler {
+    type ThreadState = SamplerThread;
+
+    fn start() {
+        start();
+    }
+
+    fn at_exit() {
+        code::announce();
+    }
+
+    /// Timers belong to the process, and would outlive their thread.
+    fn thread_ends() {
+        let sampled = Thread::current().state::<Self>();
+        (0..sampled.timers.len()).for_each(|clock| sampled.stop_timer(clock));
+    }
+}
+
+// SAFETY: every field holds integers or a `bool`.
+unsafe impl StartsAsZeros for SamplerThread {}
+
+pub(crate) struct SamplerThread {
     /// By clock, one more than the id of each timer, or 0.
     timers: [Cell<usize>; 2],
     /// The lowest and the highest address between which the stack is surely mapped.
@@ -57,13 +78,13 @@ pub(crate) struct Sampled {
 }
 
 /// Runs as the library's constructor, or sooner if another constructor starts a thread.
-pub(crate) fn start() {
+fn start() {
     if HAS_STARTED.swap(true, Relaxed) {
         return;
     }
     let config = session::current().map(|_| session::config());
     let Some(config) = config.filter(|config| config.is_on(key::FOLLOW_FORKS)) else { return };
-    gate::announce_standing_pauses();
+    gate::announce_initial_pauses();
     sys::keeping_errno(|| {
         // SAFETY: the handler has the right type, and this library is never unloaded.
         unsafe { sys::__register_atfork(None, None, Some(in_forked_child), ptr::null()) };
@@ -91,12 +112,12 @@ fn uses_timers() -> bool {
 
 /// A child that is sampled or polled has to be known before it records anything itself.
 extern "C" fn in_forked_child() {
-    let sampled = &Thread::current().sampled;
+    let sampled = Thread::current().state::<Sampler>();
     sampled.timers.iter().for_each(|timer| timer.set(0));
     if session::current().is_none() {
         return;
     }
-    gate::announce_standing_pauses();
+    gate::announce_initial_pauses();
     if uses_timers() {
         signals::forget_other_threads();
         threads::forget_others();
@@ -105,7 +126,7 @@ extern "C" fn in_forked_child() {
     }
 }
 
-impl Sampled {
+impl SamplerThread {
     fn start_timers(&self, thread_index: u64) {
         let now = sys::boot_time();
         for timer in Timer::all(session::config()) {
@@ -151,10 +172,5 @@ impl Sampled {
             // SAFETY: the timer is this thread's own.
             unsafe { sys::call(sys::number::TIMER_DELETE, [id]) };
         }
-    }
-
-    /// Timers belong to the process, and would outlive their thread.
-    pub(crate) fn stop(&self) {
-        (0..self.timers.len()).for_each(|clock| self.stop_timer(clock));
     }
 }

@@ -4,11 +4,11 @@
 //! past these functions cannot end the program, as `SIGPROF` or a real-time signal would.
 
 use super::{
-    Next,
-    handler::{Context, Information, on_signal},
+    Sampler,
+    handler::{SignalContext, SignalInfo, on_signal},
     uses_timers,
 };
-use crate::core::{lock::Lock, sys, thread::Thread};
+use crate::core::{lock::Lock, next::Next, sys, thread::Thread};
 use core::{cell::UnsafeCell, ffi::c_int, mem, ptr};
 
 pub(super) const SIGNAL: c_int = 23;
@@ -26,7 +26,7 @@ const SA_RESETHAND: u32 = 0x8000_0000;
 type Set = [u64; 16];
 type SetAction = unsafe extern "C" fn(c_int, *const Action, *mut Action) -> c_int;
 type SetMask = unsafe extern "C" fn(c_int, *const Set, *mut Set) -> c_int;
-type Handler = unsafe extern "C" fn(c_int, *mut Information, *mut Context);
+type Handler = unsafe extern "C" fn(c_int, *mut SignalInfo, *mut SignalContext);
 
 /// libc's `struct sigaction`.
 #[derive(Clone, Copy)]
@@ -88,21 +88,21 @@ pub(super) fn adopt_thread(creator_blocks: bool) {
     let unblock = [SIG_UNBLOCK as usize, &raw const ours as usize, &raw mut before as usize, 8];
     // SAFETY: both masks are valid and have the length given.
     unsafe { sys::call(sys::number::SIGPROCMASK, unblock) };
-    Thread::current().sampled.blocks_signal.set(creator_blocks || before & BIT != 0);
+    Thread::current().state::<Sampler>().blocks_signal.set(creator_blocks || before & BIT != 0);
 }
 
 /// Does with a signal that is not a timer's what would have happened without us.
 ///
 /// # Safety
 /// The arguments must be those of a running handler.
-pub(super) unsafe fn pass_on(signal: c_int, about: *mut Information, context: *mut Context) {
+pub(super) unsafe fn pass_on(signal: c_int, info: *mut SignalInfo, context: *mut SignalContext) {
     const SI_TKILL: i32 = -6;
     // SAFETY: the kernel keeps both pointers valid while the handler runs.
     // The program's handler takes three arguments or ignores two.
     unsafe {
-        if Thread::current().sampled.blocks_signal.get() {
+        if Thread::current().state::<Sampler>().blocks_signal.get() {
             (*context).mask |= BIT;
-            let (send, id) = match (*about).code {
+            let (send, id) = match (*info).code {
                 SI_TKILL => (sys::number::TKILL, sys::thread_id()),
                 _ => (sys::number::KILL, sys::process_id()),
             };
@@ -120,12 +120,12 @@ pub(super) unsafe fn pass_on(signal: c_int, about: *mut Information, context: *m
             let mask = mask | (*context).mask | BIT;
             let set_mask = [SIG_SETMASK as usize, &raw const mask as usize, 0, 8];
             sys::call(sys::number::SIGPROCMASK, set_mask);
-            mem::transmute::<usize, Handler>(handler)(signal, about, context);
+            mem::transmute::<usize, Handler>(handler)(signal, info, context);
         }
     }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn sigaction(number: c_int, new: *const Action, old: *mut Action) -> c_int {
     // SAFETY: the caller passes what `sigaction` takes.
     unsafe {
@@ -145,7 +145,7 @@ unsafe extern "C" fn sigaction(number: c_int, new: *const Action, old: *mut Acti
 
 macro_rules! handler_setters {
     ($($name:ident = $text:literal with $flags:expr,)*) => {$(
-        #[unsafe(no_mangle)]
+        #[cfg_attr(not(test), unsafe(no_mangle))]
         unsafe extern "C" fn $name(number: c_int, handler: usize) -> usize {
             static REAL: Next = Next::new($text);
             // SAFETY: the program passes what `signal` takes, and the type is that function's.
@@ -167,13 +167,13 @@ handler_setters! {
     __sysv_signal = c"__sysv_signal" with SA_RESETHAND,
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn sigprocmask(how: c_int, new: *const Set, old: *mut Set) -> c_int {
     // SAFETY: the caller passes what `sigprocmask` takes.
     unsafe { set_mask(SIGPROCMASK.get(), how, new, old) }
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn pthread_sigmask(how: c_int, new: *const Set, old: *mut Set) -> c_int {
     // SAFETY: the caller passes what `pthread_sigmask` takes.
     unsafe { set_mask(PTHREAD_SIGMASK.get(), how, new, old) }
@@ -190,7 +190,7 @@ unsafe fn set_mask(real: SetMask, how: c_int, new: *const Set, old: *mut Set) ->
         if !uses_timers() {
             return real(how, new, old);
         }
-        let blocks = &Thread::current().sampled.blocks_signal;
+        let blocks = &Thread::current().state::<Sampler>().blocks_signal;
         let (blocked_before, mut set) = (blocks.get(), [0; 16]);
         if !new.is_null() {
             set[0] = new.cast::<u64>().read();

@@ -1,9 +1,10 @@
 //! Gives each new thread its timers before it runs any of the program's code.
 
-use super::{Next, signals, uses_timers};
+use super::{Sampler, signals, uses_timers};
 use crate::{
     core::{
         libc::{ThreadAttributes as Attributes, pthread_attr_getstacksize, pthread_attr_init},
+        next::Next,
         sys,
         thread::Thread,
     },
@@ -22,8 +23,8 @@ unsafe extern "C" {
     static __libc_stack_end: *const usize;
 }
 
-/// What a thread is to run, on its way from the creator.
-struct Handover {
+/// What a creating thread passes to the new one.
+struct NewThread {
     /// 0 while the entry is free.
     function: AtomicUsize,
     argument: AtomicUsize,
@@ -42,7 +43,7 @@ static PTHREAD_CREATE: Next = Next::new(c"pthread_create");
 static THRD_CREATE: Next = Next::new(c"thrd_create");
 static THREADS_CREATED: AtomicU64 = AtomicU64::new(0);
 // SAFETY: every field is an atomic, for which zero is valid.
-static HANDOVERS: [Handover; 256] = unsafe { core::mem::zeroed() };
+static NEW_THREADS: [NewThread; 256] = unsafe { core::mem::zeroed() };
 
 pub(super) fn adopt_main() {
     const RLIMIT_STACK: usize = 3;
@@ -54,7 +55,7 @@ pub(super) fn adopt_main() {
 }
 
 fn adopt(index: u64, high: usize, stack_len: usize, blocks_signal: bool) {
-    let sampled = &Thread::current().sampled;
+    let sampled = Thread::current().state::<Sampler>();
     sampled.stack.set((high.saturating_sub(stack_len), high));
     signals::adopt_thread(blocks_signal);
     sampled.start_timers(index);
@@ -62,10 +63,10 @@ fn adopt(index: u64, high: usize, stack_len: usize, blocks_signal: bool) {
 
 pub(super) fn forget_others() {
     THREADS_CREATED.store(0, Relaxed);
-    HANDOVERS.iter().for_each(|handover| handover.function.store(0, Relaxed));
+    NEW_THREADS.iter().for_each(|new_thread| new_thread.function.store(0, Relaxed));
 }
 
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn pthread_create(
     thread: *mut c_void,
     attributes: *const Attributes,
@@ -80,7 +81,7 @@ unsafe extern "C" fn pthread_create(
 }
 
 /// glibc starts these threads without going through `pthread_create`.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 unsafe extern "C" fn thrd_create(thread: *mut c_void, function: usize, argument: usize) -> c_int {
     // SAFETY: the program passes what `thrd_create` takes, and the type is that function's.
     unsafe {
@@ -109,24 +110,26 @@ unsafe fn create(
         pthread_attr_init(&mut defaults);
         pthread_attr_getstacksize(attributes.as_ref().unwrap_or(&defaults), &mut stack_len);
     }
-    let handover = claim_handover(function);
-    handover.argument.store(argument, Relaxed);
-    handover.index.store(THREADS_CREATED.fetch_add(1, Relaxed) + 1, Relaxed);
-    handover.stack_len.store(stack_len, Relaxed);
-    handover.blocks_signal.store(Thread::current().sampled.blocks_signal.get(), Relaxed);
-    let error = real(enter as *const () as usize, ptr::from_ref(handover) as usize);
+    let new_thread = claim_entry(function);
+    new_thread.argument.store(argument, Relaxed);
+    new_thread.index.store(THREADS_CREATED.fetch_add(1, Relaxed) + 1, Relaxed);
+    new_thread.stack_len.store(stack_len, Relaxed);
+    new_thread
+        .blocks_signal
+        .store(Thread::current().state::<Sampler>().blocks_signal.get(), Relaxed);
+    let error = real(enter as *const () as usize, ptr::from_ref(new_thread) as usize);
     if error != 0 {
-        handover.function.store(0, Release);
+        new_thread.function.store(0, Release);
     }
     error
 }
 
-fn claim_handover(function: usize) -> &'static Handover {
+fn claim_entry(function: usize) -> &'static NewThread {
     let claim =
-        |it: &&Handover| it.function.compare_exchange(0, function, Acquire, Relaxed).is_ok();
+        |it: &&NewThread| it.function.compare_exchange(0, function, Acquire, Relaxed).is_ok();
     loop {
-        match HANDOVERS.iter().find(claim) {
-            Some(handover) => return handover,
+        match NEW_THREADS.iter().find(claim) {
+            Some(new_thread) => return new_thread,
             None => sys::sleep(sys::MILLISECOND / 10),
         }
     }
@@ -134,7 +137,7 @@ fn claim_handover(function: usize) -> &'static Handover {
 
 /// Leaves by a jump, so that no frame of ours shows in samples or stands in a cancellation's way.
 #[unsafe(naked)]
-unsafe extern "C" fn enter(handover: &Handover) {
+unsafe extern "C" fn enter(new_thread: &NewThread) {
     naked_asm!(
         ".cfi_startproc",
         "push rax; .cfi_adjust_cfa_offset 8",
@@ -147,12 +150,12 @@ unsafe extern "C" fn enter(handover: &Handover) {
     )
 }
 
-extern "C" fn begin(handover: &Handover) -> Start {
-    let (argument, index) = (handover.argument.load(Relaxed), handover.index.load(Relaxed));
+extern "C" fn begin(new_thread: &NewThread) -> Start {
+    let (argument, index) = (new_thread.argument.load(Relaxed), new_thread.index.load(Relaxed));
     // The thread's descriptor lies in the top pages of the block that holds its stack.
-    let stack_len = handover.stack_len.load(Relaxed).saturating_sub(2 * PAGE_LEN);
-    let blocks_signal = handover.blocks_signal.load(Relaxed);
-    let function = handover.function.swap(0, Release);
+    let stack_len = new_thread.stack_len.load(Relaxed).saturating_sub(2 * PAGE_LEN);
+    let blocks_signal = new_thread.blocks_signal.load(Relaxed);
+    let function = new_thread.function.swap(0, Release);
     adopt(index, sys::pthread_self(), stack_len, blocks_signal);
     Start { function, argument }
 }

@@ -2,8 +2,7 @@
 
 use crate::{
     config::leading_number,
-    core::{environment, sys, writer},
-    preload::dlsym::Library,
+    core::{bytes, environment, library::Library, sys, writer},
     record::{HOST_AGENT, Kind},
 };
 use core::{
@@ -13,7 +12,7 @@ use core::{
 };
 
 type GetInfo = unsafe extern "C" fn(u64, u32, *mut c_void) -> u32;
-type Iterate = extern "C" fn(extern "C" fn(u64, &mut Survey) -> u32, &mut Survey) -> u32;
+type Iterate = extern "C" fn(extern "C" fn(u64, &mut AgentScan) -> u32, &mut AgentScan) -> u32;
 type PointerInfo = unsafe extern "C" fn(u64, *mut [u64; 6], usize, usize, usize) -> u32;
 
 const MAX_GPUS: usize = 64;
@@ -28,7 +27,7 @@ static POINTER_INFO: AtomicPtr<c_void> = AtomicPtr::new(ptr::null_mut());
 static HANDLES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
 static UUID_HASHES: [AtomicU64; MAX_GPUS] = [const { AtomicU64::new(0) }; MAX_GPUS];
 
-struct Survey {
+struct AgentScan {
     get_info: GetInfo,
     gpus: usize,
 }
@@ -39,7 +38,7 @@ pub(crate) fn describe(hsa: Library) -> Option<()> {
     let (iterate, get_info): (Iterate, _) =
         unsafe { (hsa.function(c"hsa_iterate_agents")?, hsa.function(c"hsa_agent_get_info")?) };
     if !IS_DONE.swap(true, Relaxed) {
-        iterate(visit, &mut Survey { get_info, gpus: 0 });
+        iterate(visit, &mut AgentScan { get_info, gpus: 0 });
         let pointer_info = hsa.address(c"hsa_amd_pointer_info").unwrap_or_default();
         POINTER_INFO.store(pointer_info.cast_mut(), Relaxed);
     }
@@ -51,11 +50,11 @@ pub(super) fn forget() {
     IS_DONE.store(false, Relaxed);
 }
 
-extern "C" fn visit(agent: u64, survey: &mut Survey) -> u32 {
+extern "C" fn visit(agent: u64, scan: &mut AgentScan) -> u32 {
     let attribute = |id| {
         let mut value = [0u64; 8];
         // SAFETY: none of the attributes asked for is longer than 64 bytes.
-        unsafe { (survey.get_info)(agent, id, value.as_mut_ptr().cast()) };
+        unsafe { (scan.get_info)(agent, id, value.as_mut_ptr().cast()) };
         value.map(u64::to_le_bytes)
     };
     let number = |id| u64::from_le_bytes(attribute(id)[0]);
@@ -64,15 +63,15 @@ extern "C" fn visit(agent: u64, survey: &mut Survey) -> u32 {
         1 => {
             let texts = [NAME, PRODUCT, UUID].map(attribute);
             let mut lines = [0; 3 * 65];
-            let texts = texts.each_ref().map(|text| sys::until_zero(text.as_flattened()));
+            let texts = texts.each_ref().map(|text| bytes::until_zero(text.as_flattened()));
             let bytes = texts.iter().flat_map(|text| text.iter().chain(b"\n"));
             lines.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            writer::emit(Kind::Device, [survey.gpus as u64, number(NODE)], sys::until_zero(&lines));
-            if let Some((handle, uuid)) = HANDLES.iter().zip(&UUID_HASHES).nth(survey.gpus) {
+            writer::emit(Kind::Device, [scan.gpus as u64, number(NODE)], bytes::until_zero(&lines));
+            if let Some((handle, uuid)) = HANDLES.iter().zip(&UUID_HASHES).nth(scan.gpus) {
                 handle.store(agent, Relaxed);
-                uuid.store(sys::hash(texts[2]), Relaxed);
+                uuid.store(bytes::hash(texts[2]), Relaxed);
             }
-            survey.gpus += 1;
+            scan.gpus += 1;
         }
         _ => {}
     }
@@ -126,5 +125,5 @@ pub(crate) fn index_of_ordinal(ordinal: usize) -> Option<u64> {
     let entry = list.split(|&byte| byte == b',').nth(ordinal)?.trim_ascii();
     leading_number(entry)
         .map(|(index, _)| index)
-        .or_else(|| position(&UUID_HASHES, sys::hash(entry)))
+        .or_else(|| position(&UUID_HASHES, bytes::hash(entry)))
 }

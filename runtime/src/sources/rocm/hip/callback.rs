@@ -1,16 +1,16 @@
 //! The function that HIP calls for every API call and every piece of device work.
 
 use super::{
-    MAX_COPIES,
+    MAX_COPIES, attached,
     calls::{self, HIDDEN, IDS_PER_COPY},
-    due::{self, Expected},
-    flusher, late, layout,
+    flusher, layout,
+    outstanding::{self, Expected},
     streams::Streams,
 };
 use crate::{
     core::{thread::Thread, writer},
     record::Kind,
-    sources::rocm,
+    sources::rocm::{self, Rocm},
 };
 use core::{
     cell::Cell,
@@ -37,12 +37,12 @@ mod command {
 
 /// What a thread knows about its HIP calls. It starts as zeros.
 #[repr(C)]
-pub(crate) struct ThreadState {
+pub(crate) struct HipThread {
     pub(super) device: Cell<u32>,
     /// Without a layout: whether the latest call causes work that is to be left out.
     refuses_work: Cell<bool>,
     /// Set when HIP reports one of the runtime's own calls.
-    pub(super) has_heard: Cell<bool>,
+    pub(super) was_called_back: Cell<bool>,
     /// The stream of the call in progress, until HIP makes a command for it; otherwise 0.
     pub(super) stream: Cell<u64>,
     /// The correlation of that call, and the command that HIP has yet to make for it.
@@ -87,14 +87,14 @@ unsafe extern "C" fn callback<const COPY: usize>(
     }
     let thread = Thread::current();
     if thread.hides_calls.get() {
-        thread.hip.has_heard.set(true);
+        thread.state::<Rocm>().hip.was_called_back.set(true);
         return UNWANTED;
     }
     if operation as usize >= IDS_PER_COPY || rocm::sdk_reports_calls() {
         return UNWANTED;
     }
     let Some(hooks) = layout::hooks(COPY).or_else(|| layout::learn(COPY)) else {
-        return pass_over_call(COPY, operation, thread);
+        return skip_call(COPY, operation, thread);
     };
     // SAFETY: in this domain the data is a call's block, and the hooks are this copy's.
     unsafe { calls::prepare::<COPY>(thread, data.cast(), hooks) };
@@ -104,8 +104,12 @@ unsafe extern "C" fn callback<const COPY: usize>(
 /// Without a layout, records carry no id to go by. So work that is to be left out is refused as
 /// HIP makes its commands, and all that is then reported is wanted.
 #[cold]
-fn pass_over_call(copy: usize, id: u32, thread: &Thread) -> i32 {
-    thread.hip.refuses_work.set(!thread.is_recording() && calls::causes_work(copy, id));
+fn skip_call(copy: usize, id: u32, thread: &Thread) -> i32 {
+    thread
+        .state::<Rocm>()
+        .hip
+        .refuses_work
+        .set(!thread.is_recording() && calls::causes_work(copy, id));
     UNWANTED
 }
 
@@ -118,7 +122,7 @@ unsafe fn on_device(copy: usize, domain: u32, operation: u32, data: *mut c_void)
     if domain != DEVICE_DOMAIN {
         return UNWANTED;
     }
-    late::note_device_use(copy);
+    attached::note_device_use(copy);
     match data as usize {
         _ if operation >= BARRIER => return UNWANTED,
         0 => return note_command(copy, operation == DISPATCH),
@@ -129,27 +133,27 @@ unsafe fn on_device(copy: usize, domain: u32, operation: u32, data: *mut c_void)
     WANTED
 }
 
-/// HIP asks whether work is wanted as it makes a command, which proves the call's stream real.
+/// HIP asks whether work is wanted as it makes a command, so the call's stream is a valid one.
 fn note_command(copy: usize, is_dispatch: bool) -> i32 {
-    let thread = &Thread::current().hip;
-    if thread.refuses_work.get() && layout::is_missing(copy) {
+    let hip = &Thread::current().state::<Rocm>().hip;
+    if hip.refuses_work.get() && layout::is_missing(copy) {
         return UNWANTED;
     }
-    let (correlation, expected) = thread.open_call.get();
+    let (correlation, expected) = hip.open_call.get();
     let is_expected = expected.is_met_by(is_dispatch);
     if is_expected {
-        thread.open_call.set((0, Expected::Nothing));
+        hip.open_call.set((0, Expected::Nothing));
     }
     if rocm::sdk_reports_work() {
         return UNWANTED;
     }
     if is_expected && expected != Expected::OneKernel {
-        due::note_work(correlation);
+        outstanding::note_work(correlation);
         writer::emit(Kind::WorkDue, [correlation, (expected == Expected::Anything).into()], &[]);
     }
-    let stream = thread.stream.replace(0);
+    let stream = hip.stream.replace(0);
     if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
-        streams.add(stream, thread.device.get());
+        streams.add(stream, hip.device.get());
         flusher::note_work();
     }
     WANTED
@@ -188,5 +192,5 @@ unsafe fn record_work(copy: usize, operation: u32, record: &DeviceRecord) {
         // SAFETY: HIP gives every copy and fill a size, which is 0 if it knows none.
         _ => emit(unsafe { name_or_bytes.assume_init() }, &[]),
     }
-    due::note_record(if is_shown { correlation } else { 0 }, command == command::KERNEL);
+    outstanding::note_record(if is_shown { correlation } else { 0 }, command == command::KERNEL);
 }

@@ -4,18 +4,18 @@
 //! call has not returned. HIP has then written its arguments, and the rest is uninitialised.
 
 use super::{
-    MAX_COPIES, agents, api_name,
-    due::{self, Expected},
-    flusher,
+    MAX_COPIES, agents, api_name, flusher,
     layout::{self, Hooks},
     library, name_of,
+    outstanding::{self, Expected},
     streams::Streams,
 };
 use crate::{
-    core::{session::SESSION, sys, thread::Thread, writer},
+    core::{bytes, session::SESSION, sys, thread::Thread, writer},
     gpu_calls::{ARGUMENT_WORDS, Role, Type},
     hip_calls::{self, LEGACY_STREAM, PER_THREAD_STREAM, PER_THREAD_SUFFIX, copy_kind},
     record::{HOST_AGENT, Kind, api},
+    sources::rocm::Rocm,
 };
 use core::{
     arch::{asm, naked_asm},
@@ -102,7 +102,7 @@ impl Call {
             let bytes = name.iter().chain(PER_THREAD_SUFFIX.as_bytes());
             long_name.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
             let words = [api::HIP | (number + PER_THREAD_FORM) as u64];
-            writer::emit(Kind::DefineCall, words, sys::until_zero(&long_name));
+            writer::emit(Kind::DefineCall, words, bytes::until_zero(&long_name));
         }
         let is_work = matches!(role, Role::Launch | Role::Work);
         if is_work && position.is_some() && !has_arguments && !layout::is_missing(copy) {
@@ -122,7 +122,7 @@ impl Call {
     unsafe fn arguments(&self, block: *const u64) -> Option<Arguments> {
         let place =
             |index: usize| usize::from(self.halves[index % self.halves.len()].load(Relaxed));
-        // SAFETY: the probe saw HIP write each of these halves. An unused one has the place 0,
+        // SAFETY: the measurement saw HIP write each of these halves. An unused one has the place 0,
         // which is the correlation id that `prepare` wrote.
         let half = |index| u64::from(unsafe { block.cast::<u32>().add(place(index)).read() });
         (place(0) != 0).then(|| array::from_fn(|word| half(2 * word + 1) << 32 | half(2 * word)))
@@ -150,7 +150,7 @@ pub(super) unsafe fn prepare<const COPY: usize>(thread: &Thread, block: *mut u64
         true => (next_correlation(thread), exit as *const () as u64),
         false => (HIDDEN, 0),
     };
-    // SAFETY: HIP reads these three words of the block, as the probe saw.
+    // SAFETY: HIP reads these three words of the block, as was measured.
     unsafe {
         block.write(correlation);
         block.add(hooks.enter).write(enter::<COPY> as *const () as u64);
@@ -163,11 +163,11 @@ pub(super) unsafe fn prepare<const COPY: usize>(thread: &Thread, block: *mut u64
 pub(crate) fn next_correlation(thread: &Thread) -> u64 {
     const BATCH: u64 = 1024;
     static NEXT_BATCH: AtomicU64 = AtomicU64::new(0);
-    let mut last = thread.last_correlation.get();
+    let mut last = thread.state::<Rocm>().last_correlation.get();
     if last.is_multiple_of(BATCH) {
         last = NEXT_BATCH.fetch_add(BATCH, Relaxed);
     }
-    thread.last_correlation.set(last + 1);
+    thread.state::<Rocm>().last_correlation.set(last + 1);
     last + 1
 }
 
@@ -224,7 +224,11 @@ unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32
     match role {
         Role::Other if call.is_allocation.load(Relaxed) => {
             // SAFETY: that argument of an allocation is null or the place for its result.
-            thread.hip.old_pointer.set(first.map_or(0, |place| unsafe { pointer_at(place) }));
+            thread
+                .state::<Rocm>()
+                .hip
+                .old_pointer
+                .set(first.map_or(0, |place| unsafe { pointer_at(place) }));
         }
         Role::Other => {}
         Role::Launch | Role::Work => {
@@ -233,27 +237,29 @@ unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32
                 ..=LEGACY_STREAM if is_per_thread => PER_THREAD_STREAM,
                 stream => stream.max(LEGACY_STREAM),
             });
-            thread.hip.stream.set(stream.unwrap_or(0));
+            thread.state::<Rocm>().hip.stream.set(stream.unwrap_or(0));
             let expected = match role {
                 _ if correlation == HIDDEN => Expected::Nothing,
-                Role::Launch => due::note_launch(),
+                Role::Launch => outstanding::note_launch(),
                 _ if call.is_transfer.load(Relaxed) => Expected::Transfer,
                 _ => Expected::Anything,
             };
-            thread.hip.open_call.set((correlation, expected));
+            thread.state::<Rocm>().hip.open_call.set((correlation, expected));
             arguments.iter_mut().for_each(|arguments| _ = settle_direction(call, arguments));
         }
-        Role::BeginCapture => due::note_capture(1),
-        Role::EndCapture => due::note_capture(-1),
-        Role::SetDevice => thread.hip.device.set(first.map_or(UNKNOWN_DEVICE, |it| it as u32)),
-        Role::SetContext => thread.hip.device.set(UNKNOWN_DEVICE),
+        Role::BeginCapture => outstanding::note_capture(1),
+        Role::EndCapture => outstanding::note_capture(-1),
+        Role::SetDevice => {
+            thread.state::<Rocm>().hip.device.set(first.map_or(UNKNOWN_DEVICE, |it| it as u32))
+        }
+        Role::SetContext => thread.state::<Rocm>().hip.device.set(UNKNOWN_DEVICE),
         Role::DestroyStream | Role::ResetDevice => match first {
             Some(stream) => streams().for_each(|it| it.remove(stream)),
             None => streams().for_each(Streams::clear),
         },
     }
     if correlation != HIDDEN {
-        thread.open_call.correlation.set(correlation);
+        thread.state::<Rocm>().open_call.correlation.set(correlation);
         let number = api::HIP | (number + usize::from(is_per_thread) * PER_THREAD_FORM) as u64;
         if let Some([a, b, c, d, e, f, g, h]) = arguments {
             let words = [number, correlation, a, b, c, d, e, f, g, h];
@@ -295,9 +301,9 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
     if is_disruptive(call.role()) {
         flusher::release();
     }
-    thread.hip.stream.set(0);
-    thread.open_call.correlation.set(0);
-    let open_call = thread.hip.open_call.replace((0, Expected::Nothing));
+    thread.state::<Rocm>().hip.stream.set(0);
+    thread.state::<Rocm>().open_call.correlation.set(0);
+    let open_call = thread.state::<Rocm>().hip.open_call.replace((0, Expected::Nothing));
     if correlation == HIDDEN {
         return;
     }
@@ -311,7 +317,7 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
     }
     // HIP shows no return value, but a launch for which it made no command has failed.
     if open_call == (correlation, Expected::OneKernel) {
-        due::note_failed_launch();
+        outstanding::note_failed_launch();
         writer::emit(Kind::LaunchFailed, [correlation], &[]);
     }
 }
@@ -327,7 +333,7 @@ unsafe fn allocated(call: &Call, block: *const u64) -> Option<u64> {
         (pointer_at(place), size)
     };
     // A call that fails may leave the pointer as it was, but memory that was freed can come back.
-    let is_new = address != Thread::current().hip.old_pointer.get();
+    let is_new = address != Thread::current().state::<Rocm>().hip.old_pointer.get();
     (address != 0 && (is_new || agents::is_allocated(address, size))).then_some(address)
 }
 

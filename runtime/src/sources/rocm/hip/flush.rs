@@ -4,9 +4,8 @@
 //! a stream that is known is never waited for without limit.
 
 use super::{
-    MAX_COPIES,
-    due::{self, is_record_due, wait_until},
-    flusher, has_tracer_slot, layout, library,
+    MAX_COPIES, flusher, has_tracer_slot, layout, library,
+    outstanding::{self, is_record_due, wait_until},
     streams::Streams,
 };
 use crate::{
@@ -26,9 +25,9 @@ use core::{
 };
 
 /// How long the GPU may finish nothing before its work is given up.
-const GPU_PATIENCE: u64 = 2000 * MILLISECOND;
+const GPU_TIMEOUT: u64 = 2000 * MILLISECOND;
 /// How long to wait, once it is idle, for a record that is due.
-const DUE_PATIENCE: u64 = 1000 * MILLISECOND;
+const DUE_TIMEOUT: u64 = 1000 * MILLISECOND;
 /// The same where the number of records is not known.
 const SETTLE_TIME: u64 = 50 * MILLISECOND;
 
@@ -56,7 +55,7 @@ pub(super) fn is_owner() -> bool {
 
 /// Waits without flushing, which could break a capture in a program that goes on.
 pub(crate) fn await_work() {
-    wait_until(DUE_PATIENCE, || !is_record_due());
+    wait_until(DUE_TIMEOUT, || !is_record_due());
 }
 
 /// The collector counts the records that still do not come.
@@ -66,10 +65,10 @@ extern "C" fn at_exit(started: usize) {
         return;
     }
     if rocm::sdk_reports_work() {
-        due::reset();
+        outstanding::reset();
     }
     let copies = || (0..MAX_COPIES).filter(|copy| started >> copy & 1 != 0);
-    let is_uncertain = due::has_uncounted_work() || copies().any(layout::is_missing);
+    let is_uncertain = outstanding::has_uncounted_work() || copies().any(layout::is_missing);
     let has_work = is_uncertain || is_record_due();
     let thread = Thread::current();
     thread.hides_calls.set(true);
@@ -77,7 +76,7 @@ extern "C" fn at_exit(started: usize) {
     let stuck = sys::keeping_errno(|| copies().filter(is_stuck).count());
     thread.hides_calls.set(false);
     if stuck == 0 {
-        wait_until(DUE_PATIENCE, || !is_record_due());
+        wait_until(DUE_TIMEOUT, || !is_record_due());
         if is_uncertain {
             wait_until(SETTLE_TIME, || false);
             writer::emit(Kind::HipFlushed, [], &[]);
@@ -88,7 +87,7 @@ extern "C" fn at_exit(started: usize) {
 /// For an image that is about to end without exit handlers. Even a synchronisation returns before
 /// its records are delivered. This may be a signal handler, so HIP is not asked to flush.
 pub(crate) fn await_records() {
-    const PATIENCE: u64 = 250 * MILLISECOND;
+    const TIMEOUT: u64 = 250 * MILLISECOND;
     if rocm::sdk_reports_work() {
         return rocm::await_records();
     }
@@ -98,8 +97,8 @@ pub(crate) fn await_records() {
     // A child of `vfork` sees all of its parent's memory.
     if SESSION.header().pid.load(Relaxed) == sys::process_id() {
         // Other threads may go on launching.
-        wait_until(PATIENCE, due::so_far());
-        if due::has_uncounted_work() {
+        wait_until(TIMEOUT, outstanding::so_far());
+        if outstanding::has_uncounted_work() {
             sys::sleep(SETTLE_TIME);
         }
     }
@@ -129,12 +128,12 @@ fn finish_work(copy: usize, has_work: bool) -> Option<()> {
     get_count(&mut count);
     get_device(&mut current_device);
     // Unlike synchronising, asking flushes without blocking.
-    let is_idle = wait_until(GPU_PATIENCE, || {
+    let is_idle = wait_until(GPU_TIMEOUT, || {
         let busy_streams = streams.handles().filter(|&stream| query(stream) == NOT_READY).count();
         let is_busy = |&device: &u32| set_device(device) == 0 && query(0) == NOT_READY;
         busy_streams + streams.devices_with_default().filter(is_busy).count() == 0
     });
-    if is_idle && !due::is_capturing() {
+    if is_idle && !outstanding::is_capturing() {
         (0..count).filter(|&device| set_device(device) == 0).for_each(|_| _ = synchronize());
     }
     set_device(current_device);

@@ -4,15 +4,15 @@
 //! safely ask. This thread does, with the query that never blocks and that orders no stream after
 //! another. It keeps out of the way of captures, of the end of streams, of `fork` and of `exit`.
 
-use super::{MAX_COPIES, due, flush, has_tracer_slot, library, streams::Streams};
+use super::{MAX_COPIES, flush, has_tracer_slot, library, outstanding, streams::Streams};
 use crate::{
     core::{
+        library::Library,
         session,
         sys::{self, MILLISECOND},
         thread::Thread,
     },
     hip_calls::LEGACY_STREAM,
-    preload::dlsym::Library,
 };
 use core::{
     ffi::c_int,
@@ -22,7 +22,7 @@ use core::{
 
 const INTERVAL: u64 = 100 * MILLISECOND;
 /// A query may wait for a lock of HIP's. Whoever waits this long for it goes on regardless.
-const PATIENCE: u64 = 1000 * MILLISECOND;
+const TIMEOUT: u64 = 1000 * MILLISECOND;
 
 static HAS_NEW_WORK: AtomicBool = AtomicBool::new(false);
 static HOLDS: AtomicU32 = AtomicU32::new(0);
@@ -53,7 +53,7 @@ pub(super) extern "C" fn hold() {
     HOLDS.fetch_add(1, SeqCst);
     if IS_FLUSHING.load(SeqCst) && flush::is_owner() {
         let began = sys::boot_time();
-        while IS_FLUSHING.load(SeqCst) && sys::boot_time() - began < PATIENCE {
+        while IS_FLUSHING.load(SeqCst) && sys::boot_time() - began < TIMEOUT {
             sys::sleep(MILLISECOND / 50);
         }
     }
@@ -64,7 +64,7 @@ pub(super) extern "C" fn release() {
 }
 
 fn may_ask() -> bool {
-    HOLDS.load(SeqCst) == 0 && !due::is_capturing()
+    HOLDS.load(SeqCst) == 0 && !outstanding::is_capturing()
 }
 
 extern "C" fn run(_: usize) -> usize {

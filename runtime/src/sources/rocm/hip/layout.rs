@@ -4,7 +4,7 @@ use super::{MAX_COPIES, api_name, library};
 use crate::{
     config::key,
     core::{
-        session,
+        bytes, session,
         sys::{self, number},
         writer,
     },
@@ -48,7 +48,7 @@ pub(super) fn of_call(copy: usize, position: usize) -> Option<CallLayout> {
     unsafe { LAYOUTS.get(copy)?.load(Acquire).as_ref() }?.calls.get(position).copied()
 }
 
-/// A new session may have better luck, and otherwise has to be told of the loss again.
+/// Lets a new session ask again. If that fails too, the loss is reported to it.
 pub(super) fn forget_failure(copy: usize) {
     HOOKS.get(copy).inspect(|it| _ = it.compare_exchange(NOT_FOUND, NOT_ASKED, Relaxed, Relaxed));
 }
@@ -94,12 +94,12 @@ fn exchange(copy: usize) -> Option<(*const u8, usize)> {
     const SO_RCVTIMEO: usize = 20;
     const MSG_NOSIGNAL: usize = 0x4000;
     /// The collector may first wait for another one's measurement.
-    const PATIENCE: u64 = (2 * TIME_LIMIT_SECONDS + 2) * 1000 * sys::MILLISECOND;
+    const TIMEOUT: u64 = (2 * TIME_LIMIT_SECONDS + 2) * 1000 * sys::MILLISECOND;
     let within_hip = api_name(library(copy)?)? as usize;
     let mut name = [0; 100];
     let parts = session::config().value(key::SOCKET)?.iter().chain(SOCKET_SUFFIX.as_bytes());
     name.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
-    let socket = session::collector_socket(sys::until_zero(&name))?;
+    let socket = session::collector_socket(bytes::until_zero(&name))?;
     let answer = sys::map(hip_layout::LEN)?;
     let (began, timeout) = (sys::boot_time(), [1u64, 0]);
     let data = [&raw const within_hip as usize, size_of::<usize>()];
@@ -110,7 +110,7 @@ fn exchange(copy: usize) -> Option<(*const u8, usize)> {
         let timeout = timeout.as_ptr() as usize;
         sys::call(number::SETSOCKOPT, [socket.0, SOL_SOCKET, SO_RCVTIMEO, timeout, 16])?;
         sys::call(number::SENDMSG, [socket.0, message.as_ptr() as usize, MSG_NOSIGNAL])?;
-        while sys::boot_time() - began < PATIENCE {
+        while sys::boot_time() - began < TIMEOUT {
             match sys::call(number::READ, [socket.0, answer as usize, hip_layout::LEN]) {
                 Some(len) => return (len > 0).then_some((answer, len)),
                 None => sys::sleep(sys::MILLISECOND),

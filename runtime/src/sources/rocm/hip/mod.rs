@@ -1,27 +1,27 @@
 //! Attaches to HIP through its tracer callback, whenever and however HIP is loaded.
 
 mod agents;
+pub(super) mod attached;
 mod callback;
 mod calls;
-mod due;
 mod flush;
 mod flusher;
-pub(crate) mod late;
 mod layout;
-mod layout_probe;
+mod measure_layout;
+mod outstanding;
 mod start;
 mod streams;
 
-pub(crate) use agents::{describe as describe_agents, index_of_agent, index_of_ordinal, owner_of};
-pub(crate) use callback::ThreadState;
-pub(crate) use calls::{next_correlation, with_config};
-pub(crate) use flush::await_records;
-pub(crate) use start::{is_in_hip, stand_in_for_hsa_init};
+pub(super) use agents::{describe as describe_agents, index_of_agent, index_of_ordinal, owner_of};
+pub(super) use callback::HipThread;
+pub(super) use calls::{next_correlation, with_config};
+pub(super) use flush::await_records;
+pub(super) use start::{answer_hsa_init_lookup, stand_in_for_hsa_init};
 
+use super::Rocm;
 use crate::{
     config::key,
-    core::{session, sys, thread::Thread, writer},
-    preload::dlsym::Library,
+    core::{library::Library, session, sys, thread::Thread, writer},
     sources::rocm,
 };
 use core::{
@@ -66,7 +66,7 @@ fn name_of(api_name: ApiName, id: u32) -> &'static [u8] {
     unsafe { CStr::from_ptr(api_name(id)) }.to_bytes()
 }
 
-pub(crate) fn attach_if_linked() {
+pub(super) fn attach_if_linked() {
     let function: *const c_void;
     // SAFETY: reads a weak reference. Unlike a failed `dlsym`, that allocates nothing.
     unsafe {
@@ -117,18 +117,18 @@ fn attach(address: *const c_void) -> Option<usize> {
 }
 
 /// Our stand-in for a function that another tool looks up in HIP.
-pub(crate) fn lookup(name: &[u8]) -> Option<*const c_void> {
-    (name == b"hipRegisterTracerCallback").then_some(hand_over as *const c_void)
+pub(super) fn lookup(name: &[u8]) -> Option<*const c_void> {
+    (name == b"hipRegisterTracerCallback").then_some(give_up_tracer_slot as *const c_void)
 }
 
-/// Whether `ours` can stand in for `theirs`: the hand-over works only on a traced copy of HIP.
-pub(crate) fn may_replace(theirs: *const c_void, ours: *const c_void) -> bool {
-    ours != hand_over as *const c_void
+/// Whether our stand-in for `name` can replace `theirs`. It works only on a traced copy of HIP.
+pub(super) fn may_replace(name: &[u8], theirs: *const c_void) -> bool {
+    lookup(name).is_none()
         || attach(theirs).inspect(|&copy| CONTESTED.store(copy, Relaxed)).is_some()
 }
 
 /// HIP has one slot for a tracer. A tool of the program's own gets it, until it gives it back.
-extern "C" fn hand_over(callback: *const c_void) {
+extern "C" fn give_up_tracer_slot(callback: *const c_void) {
     let copy = CONTESTED.load(Relaxed);
     let Some(register) = library(copy).and_then(register_function) else { return };
     if callback.is_null() {
@@ -149,23 +149,23 @@ extern "C" fn hand_over(callback: *const c_void) {
 /// Whether HIP still reports to us. A tool that is linked to HIP takes the slot without asking.
 /// The thread must be hiding its calls.
 fn has_tracer_slot(copy: usize, get_count: extern "C" fn(&mut u32) -> c_int) -> bool {
-    let has_heard = &Thread::current().hip.has_heard;
-    has_heard.set(false);
+    let was_called_back = &Thread::current().state::<Rocm>().hip.was_called_back;
+    was_called_back.set(false);
     // A call that fails may not get as far as reporting itself.
-    if get_count(&mut 0) == 0 && !has_heard.get() {
+    if get_count(&mut 0) == 0 && !was_called_back.get() {
         lose_slot(
             copy,
             b"another tool, or HIP's own profiler, took HIP's one tracer callback, so HIP calls \
               and GPU work are missing from then on; turn it off, or try --rocm-backend sdk",
         );
     }
-    has_heard.get()
+    was_called_back.get()
 }
 
 /// From now on, streams may end unseen, and no record will come.
 fn lose_slot(copy: usize, loss: &[u8]) {
     Streams::of(copy).into_iter().for_each(Streams::clear);
-    due::reset();
+    outstanding::reset();
     if TAKEN.fetch_or(1 << copy, Relaxed) >> copy & 1 == 0 && !rocm::sdk_reports_calls() {
         writer::report_loss(loss);
     }

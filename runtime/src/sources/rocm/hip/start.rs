@@ -1,18 +1,22 @@
-//! Hears of HIP's start, which calls `hsa_init` before its first traced call.
+//! Detects HIP's start. HIP calls `hsa_init` before its first traced call.
 //!
 //! A HIP that is linked to ROCr finds the `hsa_init` that is exported here, even when it was loaded
 //! late and locally. One that looks in its own libraries first, or opens ROCr itself, is given a
 //! stand-in for the function that it found.
 
-use super::{agents, attach, flush, flusher, layout_probe};
+use super::{agents, attach, flush, flusher, measure_layout};
 use crate::{
-    core::{objects, sys},
-    preload::dlsym::Library,
+    core::{
+        library::{Dlsym, Library, real_dlsym},
+        objects,
+        symbol_lookup::{Found, SymbolLookup, skip_runtime},
+        sys,
+    },
     sources::rocm,
 };
 use core::{
     arch::naked_asm,
-    ffi::c_void,
+    ffi::{c_char, c_void},
     mem,
     sync::atomic::{AtomicUsize, Ordering::*},
 };
@@ -24,7 +28,7 @@ const STAND_IN_COUNT: usize = 4;
 static REAL: [AtomicUsize; STAND_IN_COUNT] = [const { AtomicUsize::new(0) }; STAND_IN_COUNT];
 
 #[unsafe(naked)]
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn hsa_init() -> u32 {
     naked_asm!(".cfi_startproc", "mov rdi, [rsp]", "jmp {}", ".cfi_endproc", sym find_and_start)
 }
@@ -34,7 +38,8 @@ extern "C" fn find_and_start(caller: *const c_void) -> u32 {
         library.address(c"hsa_init").filter(|&found| found != hsa_init as *const c_void)
     };
     let hsa = Some(Library::NEXT).filter(|&next| real_in(next).is_some());
-    let hsa = hsa.or_else(|| Some(Library::at(caller)?.0)).filter(|_| !layout_probe::is_running());
+    let hsa =
+        hsa.or_else(|| Some(Library::at(caller)?.0)).filter(|_| !measure_layout::is_running());
     let Some(real) = hsa.and_then(real_in) else { return HSA_STATUS_ERROR };
     // SAFETY: the loader found it under that name.
     unsafe { start(caller, real, || hsa) }
@@ -56,8 +61,31 @@ pub(crate) unsafe fn stand_in_for_hsa_init(real: usize) -> Option<usize> {
     REAL.iter().zip(stand_ins).find(|(place, _)| claim(place)).map(|(_, it)| it as usize)
 }
 
+/// Libraries look for `hsa_init` to learn whether ROCm is there, and HIP does to call it.
+pub(crate) fn answer_hsa_init_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+    match lookup.find_exported_name() {
+        Found::Theirs if lookup.handle().is_some() && is_in_hip(lookup.caller) => {
+            Some(watch_hsa_init)
+        }
+        Found::OnlyOurs => Some(skip_runtime),
+        Found::Theirs | Found::Nothing => None,
+    }
+}
+
+/// For a HIP that opens ROCr itself.
+///
+/// # Safety
+/// The arguments must be those of a call of `dlsym` for `hsa_init`.
+unsafe extern "C" fn watch_hsa_init(library: *mut c_void, name: *const c_char) -> *const c_void {
+    // SAFETY: the arguments are valid for `dlsym`, so it finds an `hsa_init` or nothing.
+    unsafe {
+        let theirs = real_dlsym()(library, name);
+        stand_in_for_hsa_init(theirs as usize).map_or(theirs, |ours| ours as *const c_void)
+    }
+}
+
 /// Whether `address` lies in a HIP library.
-pub(crate) fn is_in_hip(address: usize) -> bool {
+fn is_in_hip(address: usize) -> bool {
     objects::find(|object| object.contains(address).then(|| object.definition(&[b"hipApiName"])))
         .is_some_and(|definition| definition.is_some())
 }
@@ -69,7 +97,7 @@ extern "C" fn stand_in<const N: usize>() -> u32 {
 
 extern "C" fn start_known<const N: usize>(caller: *const c_void) -> u32 {
     let real = REAL[N].load(Acquire) as *const c_void;
-    if layout_probe::is_running() {
+    if measure_layout::is_running() {
         return HSA_STATUS_ERROR;
     }
     // SAFETY: a stand-in is given out only once its place holds an `hsa_init`.

@@ -12,7 +12,7 @@ mod table;
 pub(super) use pending::{collect, collect_thoroughly};
 
 use super::{distrust_hip_times, hip, is_beside, is_loaded, queueing, sdk_start};
-use crate::{core::sys, preload::dlsym::Library};
+use crate::core::{library::Library, sys};
 use core::{
     ffi::c_void,
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
@@ -20,7 +20,7 @@ use core::{
 use table::*;
 
 /// Tools are loaded in this order. The last is called first, and so sees who the caller is.
-#[unsafe(no_mangle)]
+#[cfg_attr(not(test), unsafe(no_mangle))]
 static HSA_AMD_TOOL_PRIORITY: u32 = 1 << 30;
 
 /// A symbol that tells HIP from other libraries.

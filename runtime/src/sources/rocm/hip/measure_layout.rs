@@ -9,13 +9,12 @@
 
 use super::register_function;
 use crate::{
-    core::sys,
+    core::{library::Library, sys},
     hip_calls::{self, CALLS, PER_THREAD_SUFFIX},
     hip_layout::{self, CallLayout, Layout},
-    preload::dlsym::Library,
 };
 use core::{
-    arch::{global_asm, naked_asm},
+    arch::naked_asm,
     cell::Cell,
     ffi::{CStr, c_char, c_void},
     mem, slice,
@@ -36,7 +35,7 @@ enum Step {
     Arguments,
 }
 
-struct Probe {
+struct Measurement {
     step: Cell<Step>,
     hip: Cell<Library>,
     block: Cell<*mut usize>,
@@ -47,14 +46,15 @@ struct Probe {
     layout: Cell<Layout>,
 }
 
-// SAFETY: it is written only in the probe's process, and there only by the first thread.
-unsafe impl Sync for Probe {}
+// SAFETY: it is written only in the measuring process, and there only by the first thread.
+unsafe impl Sync for Measurement {}
 
 // SAFETY: zero is valid for every field, and is `Step::NotRunning`.
-static PROBE: Probe = unsafe { mem::zeroed() };
+static STATE: Measurement = unsafe { mem::zeroed() };
 
-global_asm!(
-    ".pushsection .text.rocsys_layout_probe,\"ax\",@progbits",
+#[cfg(not(test))]
+core::arch::global_asm!(
+    ".pushsection .text.rocsys_measure_layout,\"ax\",@progbits",
     ".globl rocsys_measure_hip, rocsys_hook_stubs",
     ".hidden rocsys_measure_hip, rocsys_hook_stubs",
     // The entry point leaves room above all frames for the writes that go too far.
@@ -78,7 +78,7 @@ fn stub(word: usize) -> usize {
 }
 
 pub(super) fn is_running() -> bool {
-    PROBE.step.get() != Step::NotRunning
+    STATE.step.get() != Step::NotRunning
 }
 
 /// # Safety
@@ -88,7 +88,7 @@ unsafe extern "C" fn start(stack: *const usize) -> ! {
     const SIGACTION: usize = 13;
     const SIGSEGV: usize = 11;
     const NO_DEFER_WITH_RESTORER: usize = 0x4400_0000;
-    PROBE.step.set(Step::Enter);
+    STATE.step.set(Step::Enter);
     let handler = on_fault as *const () as usize;
     let action = [handler, NO_DEFER_WITH_RESTORER, handler, 0];
     // SAFETY: the array has the layout of the kernel's `sigaction`, and the stack is as required.
@@ -103,7 +103,7 @@ unsafe extern "C" fn start(stack: *const usize) -> ! {
         last = Library::load(unsafe { CStr::from_ptr(path) });
     }
     let Some((hip, register)) = last.zip(last.and_then(register_function)) else { exit(1) };
-    PROBE.hip.set(hip);
+    STATE.hip.set(hip);
     register(callback as *const c_void);
     find_hook()
 }
@@ -118,12 +118,12 @@ fn exit(status: usize) -> ! {
 
 /// A call may follow a marked argument before it reports itself. It then gets no arguments.
 extern "C" fn on_fault() -> ! {
-    if PROBE.step.get() == Step::Arguments { try_calls() } else { exit(1) }
+    if STATE.step.get() == Step::Arguments { try_calls() } else { exit(1) }
 }
 
 fn find_hook() -> ! {
     // SAFETY: that is its type in every HIP. It has no arguments to write over the stubs.
-    let call = unsafe { PROBE.hip.get().function::<extern "C" fn() -> i32>(c"hipGetLastError") };
+    let call = unsafe { STATE.hip.get().function::<extern "C" fn() -> i32>(c"hipGetLastError") };
     // The call that finds no GPU may return before it reports itself.
     call.into_iter().cycle().take(2).for_each(|call| _ = call());
     exit(1)
@@ -137,8 +137,8 @@ unsafe extern "C" fn callback(domain: u32, _id: u32, block: *mut usize) -> i32 {
     if domain != super::callback::API_DOMAIN {
         return 1;
     }
-    PROBE.block.set(block);
-    let (step, layout) = (PROBE.step.get(), PROBE.layout.get());
+    STATE.block.set(block);
+    let (step, layout) = (STATE.step.get(), STATE.layout.get());
     let (enter, exit) = (usize::from(layout.enter), usize::from(layout.exit));
     let end = match step {
         Step::Exit => WORDS.min(enter + 1 + REACH),
@@ -159,16 +159,16 @@ unsafe extern "C" fn callback(domain: u32, _id: u32, block: *mut usize) -> i32 {
 }
 
 extern "C" fn landed(_id: u32, block: *mut usize, after_stub: usize) -> ! {
-    if block != PROBE.block.get() {
+    if block != STATE.block.get() {
         exit(1);
     }
     let word = ((after_stub - stub(1)) / STUB_LEN) as u16;
-    if PROBE.step.replace(Step::Exit) == Step::Enter {
-        PROBE.layout.update(|layout| Layout { enter: word, ..layout });
+    if STATE.step.replace(Step::Exit) == Step::Enter {
+        STATE.layout.update(|layout| Layout { enter: word, ..layout });
         find_hook();
     }
-    PROBE.layout.update(|layout| Layout { exit: word, ..layout });
-    PROBE.step.set(Step::Arguments);
+    STATE.layout.update(|layout| Layout { exit: word, ..layout });
+    STATE.step.set(Step::Arguments);
     // The hooks are worth having even if a call below never ends.
     answer();
     try_calls()
@@ -177,7 +177,7 @@ extern "C" fn landed(_id: u32, block: *mut usize, after_stub: usize) -> ! {
 fn answer() {
     const WRITE: usize = 1;
     // SAFETY: a layout has that length.
-    unsafe { sys::call(WRITE, [0, PROBE.layout.as_ptr() as usize, hip_layout::LEN]) };
+    unsafe { sys::call(WRITE, [0, STATE.layout.as_ptr() as usize, hip_layout::LEN]) };
 }
 
 /// The value passed in one 32-bit half of a call's words.
@@ -193,11 +193,11 @@ fn try_calls() -> ! {
     type Function = extern "C" fn(u64, u64, u64, u64, u64, u64, OnStack);
     let word = |index: u8| u64::from(mark(2 * index + 1)) << 32 | u64::from(mark(2 * index));
     loop {
-        let tried = PROBE.tried.replace(PROBE.tried.get() + 1);
+        let tried = STATE.tried.replace(STATE.tried.get() + 1);
         let Some((name, _)) = CALLS.get(tried / 2) else { break };
         let suffix = if tried % 2 == 1 { PER_THREAD_SUFFIX } else { "" };
         if suffix.is_empty() {
-            PROBE.plain_site.set(0);
+            STATE.plain_site.set(0);
         }
         let mut symbol = [0; 64];
         let bytes = name.to_bytes().iter().chain(suffix.as_bytes());
@@ -205,7 +205,7 @@ fn try_calls() -> ! {
         let Ok(symbol) = CStr::from_bytes_until_nul(&symbol) else { continue };
         // SAFETY: a function ignores the words that it does not take. If it faults on the others,
         // the handler goes on with the next.
-        if let Some(function) = unsafe { PROBE.hip.get().function::<Function>(symbol) } {
+        if let Some(function) = unsafe { STATE.hip.get().function::<Function>(symbol) } {
             let rest = OnStack(core::array::from_fn(|index| word(6 + index as u8)));
             function(word(0), word(1), word(2), word(3), word(4), word(5), rest);
         }
@@ -222,24 +222,24 @@ extern "C" fn enter_hook() -> ! {
 /// # Safety
 /// `block` must be the one that [`callback`] prepared last.
 unsafe extern "C" fn inspect(id: u32, block: *const u32, site: usize) -> ! {
-    let (tried, mut layout) = (PROBE.tried.get().wrapping_sub(1), PROBE.layout.get());
+    let (tried, mut layout) = (STATE.tried.get().wrapping_sub(1), STATE.layout.get());
     // SAFETY: the callback wrote every word from the first to the hooks, and HIP some of them.
     let halves = unsafe {
         let len = 2 * usize::from(layout.enter.max(layout.exit)).saturating_sub(FIRST_WORD);
         slice::from_raw_parts(block.add(2 * FIRST_WORD), len)
     };
-    let api_name = super::api_name(PROBE.hip.get());
+    let api_name = super::api_name(STATE.hip.get());
     if let Some(((name, parameters), call)) = CALLS.iter().zip(&mut layout.calls).nth(tried / 2)
         && let Some(api_name) = api_name.filter(|&it| super::name_of(it, id) == name.to_bytes())
     {
         if tried % 2 == 0 {
             *call = locate(parameters, halves).unwrap_or_default();
-            PROBE.plain_site.set(site);
-        } else if ![0, site].contains(&PROBE.plain_site.get()) {
+            STATE.plain_site.set(site);
+        } else if ![0, site].contains(&STATE.plain_site.get()) {
             call.per_thread_site = site.wrapping_sub(api_name as usize) as u32;
         }
     }
-    PROBE.layout.set(layout);
+    STATE.layout.set(layout);
     try_calls()
 }
 

@@ -1,12 +1,11 @@
-//! Joins and leaves a HIP that is already at work.
+//! Registers with a HIP that is already running, at an attach, and unregisters at the detach.
 
 use super::{
-    MAX_COPIES, agents, attach, callback, due, flush, layout, library, register_function,
+    MAX_COPIES, agents, attach, callback, flush, layout, library, outstanding, register_function,
     streams::Streams,
 };
 use crate::{
-    core::{objects, sys, writer},
-    preload::dlsym::Library,
+    core::{library::Library, objects, sys, writer},
     record::Kind,
     sources::rocm,
 };
@@ -16,15 +15,15 @@ use core::{
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub(crate) use due::is_record_due as is_work_due;
 pub(crate) use flush::await_work;
+pub(crate) use outstanding::is_record_due as is_work_due;
 
 /// A bit for each copy that was joined, and for each that has shown no sign of a GPU since.
 static JOINED: AtomicUsize = AtomicUsize::new(0);
 static UNSEEN: AtomicUsize = AtomicUsize::new(0);
 
 pub(crate) fn join() {
-    due::reset();
+    outstanding::reset();
     agents::forget();
     rocm::note_rocr_start();
     let mut found = [0; MAX_COPIES];

@@ -1,9 +1,10 @@
-//! Makes the copies that run from the cache of `rocsys-instrument` pass for their originals.
+//! Makes the copies that run from the cache of `rocsys-instrument` look like their originals.
 //!
 //! Programs keep their data, and put their results, beside `/proc/self/exe`. No function is
 //! exported for this: the references of such a program are redirected, and no others.
 
-use crate::core::{
+use super::{
+    elf,
     objects::{self, Object},
     sys::{self, number},
 };
@@ -155,7 +156,7 @@ fn take_identity_of_original(record: usize, path: *const c_char) -> Option<()> {
 }
 
 /// Call from the constructor.
-pub(crate) fn pass_for_originals() -> Option<()> {
+pub(crate) fn report_original_paths() -> Option<()> {
     let mut path = [0u8; PATH_MAX];
     let request = [c"/proc/self/exe".as_ptr() as usize, path.as_mut_ptr() as usize, PATH_MAX];
     // SAFETY: the buffer has that length.
@@ -163,8 +164,7 @@ pub(crate) fn pass_for_originals() -> Option<()> {
     if prefix_len(path.get(..len)?) == 0 {
         return None;
     }
-    objects::loader_records()
-        .for_each(|(record, path)| _ = take_identity_of_original(record, path));
+    elf::loader_records().for_each(|(record, path)| _ = take_identity_of_original(record, path));
     let mut has_all = true;
     each_stand_in(|name, theirs, _| {
         let found = objects::find(|object: &Object| object.definition(&[name]));

@@ -75,7 +75,7 @@ pub(super) fn note_record(correlation: u64, is_plain_kernel: bool) {
     RECORDS.fetch_add(1, Relaxed);
 }
 
-/// Awaits none of the work so far.
+/// Stops waiting for all work that has been launched so far.
 pub(super) fn reset() {
     HAS_UNCOUNTED_WORK.store(false, Relaxed);
     let counts = [&CAPTURES, &LAUNCHES, &KERNELS];
@@ -98,8 +98,8 @@ pub(super) fn so_far() -> impl Fn() -> bool {
     move || KERNELS.load(Relaxed) >= launches && AWAITED.iter().all(|it| it.load(Relaxed) == 0)
 }
 
-/// Waits for `is_done`, but gives up once no record has arrived for `patience`.
-pub(super) fn wait_until(patience: u64, is_done: impl Fn() -> bool) -> bool {
+/// Waits for `is_done`, but gives up once no record has arrived for `timeout`.
+pub(super) fn wait_until(timeout: u64, is_done: impl Fn() -> bool) -> bool {
     /// For a program whose other threads never stop launching.
     const LIMIT: u64 = 10_000 * MILLISECOND;
     let began = sys::boot_time();
@@ -109,7 +109,7 @@ pub(super) fn wait_until(patience: u64, is_done: impl Fn() -> bool) -> bool {
         if RECORDS.load(Relaxed) != records {
             (records, since) = (RECORDS.load(Relaxed), now);
         }
-        if now.saturating_sub(since) > patience || now.saturating_sub(began) > LIMIT {
+        if now.saturating_sub(since) > timeout || now.saturating_sub(began) > LIMIT {
             return false;
         }
         sys::sleep(MILLISECOND);

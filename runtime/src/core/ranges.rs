@@ -1,0 +1,202 @@
+//! The ranges and marks that a program makes, whichever library it makes them with.
+
+use super::{
+    message::{self, Message},
+    selection::{self, NameMatch},
+    sys,
+    thread::Thread,
+    writer::{self, Draft, Reservation},
+};
+use crate::record::{Kind, LEVEL_COUNT, LEVEL_SHIFT, Misuse};
+use core::{
+    hint,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+#[inline(always)]
+fn level_argument(level: u32) -> u32 {
+    (level % LEVEL_COUNT) << LEVEL_SHIFT
+}
+
+/// Deeper levels have no bit. Their pops are recorded, and the collector finds no push for them.
+#[inline(always)]
+fn level_bit(level: u32) -> u64 {
+    1u64.checked_shl(level).unwrap_or(0)
+}
+
+/// Opens a range on this thread, and gives its level.
+#[inline(always)]
+pub(crate) fn push(name: Message) -> i32 {
+    let thread = Thread::current();
+    let level = thread.level.get();
+    thread.level.set(level.wrapping_add(1));
+    if selection::is_candidate(name.first_byte()) {
+        return push_candidate(thread, level, name);
+    }
+    push_unrelated(thread, level, name)
+}
+
+#[inline(never)]
+extern "C" fn push_candidate(thread: &'static Thread, level: u32, name: Message) -> i32 {
+    match name.short() {
+        Some(text) if !selection::has_candidate_end(text) => push_unrelated(thread, level, name),
+        _ => push_slowly(thread, level, name),
+    }
+}
+
+/// For a name that is known not to be selected.
+#[inline(always)]
+fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
+    if thread.is_surely_recording() {
+        if name.try_emit(thread, Kind::Push, level_argument(level), []) {
+            return level as i32;
+        }
+    } else if thread.is_surely_paused() {
+        return hide(thread, level);
+    }
+    push_slowly(thread, level, name)
+}
+
+#[inline(always)]
+fn hide(thread: &Thread, level: u32) -> i32 {
+    thread.hidden_levels.update(|levels| levels | level_bit(level));
+    level as i32
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn push_slowly(thread: &Thread, level: u32, name: Message) -> i32 {
+    let name_match = match_name(thread, name);
+    if name_match == NameMatch::Selected && thread.selected_level.get() == 0 {
+        thread.selected_level.set(level.wrapping_add(1));
+        selection::enter();
+    }
+    if name_match != NameMatch::Skipped && thread.is_recording() {
+        let text = name.checked();
+        let argument = level_argument(level) | text.len() as u32;
+        let stack = sys::stack_pointer();
+        writer::write(Draft { kind: Kind::Push, argument, stack, words: &[], text });
+    } else {
+        hide(thread, level);
+    }
+    opaque(level)
+}
+
+/// Hides the result from the optimiser. Otherwise the fast path would keep it in a saved register
+/// and call the slow path, instead of jumping to it.
+fn opaque(level: u32) -> i32 {
+    hint::black_box(level as i32)
+}
+
+/// Counts a range that begins, and compares its name with the selection.
+pub(crate) fn match_name(thread: &Thread, name: Message) -> NameMatch {
+    // The selection is known only once the session has started.
+    thread.is_recording();
+    if selection::is_active() { selection::match_name(name.read().0) } else { NameMatch::Unrelated }
+}
+
+/// Closes the innermost range, and gives its level, or -1 if none is open.
+#[inline(always)]
+pub(crate) fn pop() -> i32 {
+    let thread = Thread::current();
+    let open = thread.level.get();
+    // With no range open and none selected, these are equal too.
+    if open == thread.selected_level.get() {
+        return pop_outermost(thread);
+    }
+    pop_level(thread, open.wrapping_sub(1))
+}
+
+#[inline(never)]
+extern "C" fn pop_outermost(thread: &'static Thread) -> i32 {
+    let Some(level) = thread.level.get().checked_sub(1) else {
+        message::report(Misuse::StrayPop);
+        return -1;
+    };
+    thread.selected_level.set(0);
+    pop_level(thread, level);
+    selection::leave();
+    level as i32
+}
+
+#[inline(always)]
+fn pop_level(thread: &'static Thread, level: u32) -> i32 {
+    let hidden = thread.hidden_levels.get();
+    if hidden != 0 && hidden & level_bit(level) != 0 {
+        thread.hidden_levels.set(hidden & !level_bit(level));
+    } else {
+        let stack = sys::stack_pointer();
+        match thread.is_surely_recording().then(|| Reservation::new(thread, stack)).flatten() {
+            Some(reservation) => reservation.commit(Kind::Pop, level_argument(level), stack),
+            None => return pop_slowly(thread, level),
+        }
+    }
+    // Last, so that a signal handler's own ranges get the next level until the record is out.
+    thread.level.set(level);
+    level as i32
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
+    let (argument, stack) = (level_argument(level), sys::stack_pointer());
+    writer::write(Draft { kind: Kind::Pop, argument, stack, words: &[], text: &[] });
+    thread.level.set(level);
+    opaque(level)
+}
+
+/// Records an instant.
+#[inline(always)]
+pub(crate) fn mark(text: Message) {
+    let thread = Thread::current();
+    if !(thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, [])) {
+        mark_slowly(text, thread);
+    }
+}
+
+#[cold]
+#[inline(never)]
+extern "C" fn mark_slowly(text: Message, thread: &Thread) {
+    // Marks are recorded during a pause, but not outside the selected regions.
+    if thread.is_recording() || !selection::is_outside() {
+        writer::emit(Kind::Mark, [], text.checked());
+    }
+}
+
+/// Opens a range that any thread may stop, and gives its id.
+#[inline(always)]
+pub(crate) fn start(name: Message) -> u64 {
+    start_with(name, |id| record_start(id, name))
+}
+
+pub(crate) fn record_start(id: u64, name: Message) {
+    writer::emit(Kind::Start, [id, 1], name.checked());
+}
+
+/// Gives a range its id, and has `show` record it unless it is hidden.
+pub(crate) fn start_with(name: Message, show: impl FnOnce(u64)) -> u64 {
+    static LAST_ID: AtomicU64 = AtomicU64::new(0);
+    start_as(LAST_ID.fetch_add(1, Relaxed) + 1, name, show)
+}
+
+pub(crate) fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
+    let thread = Thread::current();
+    let name_match = match_name(thread, name);
+    if name_match == NameMatch::Selected {
+        selection::enter_started(id);
+    }
+    if name_match != NameMatch::Skipped && thread.is_recording() {
+        show(id);
+    } else {
+        // Recorded too, so that its stop is not taken for a mistake.
+        writer::emit(Kind::Start, [id, 0], &[]);
+    }
+    id
+}
+
+/// Closes a range that was started.
+#[inline(always)]
+pub(crate) fn stop(id: u64) {
+    writer::emit(Kind::Stop, [id], &[]);
+    selection::leave_if_started(id);
+}
