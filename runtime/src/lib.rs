@@ -10,7 +10,7 @@
 
 pub mod config;
 #[cfg(any(preload, test, doc, clippy))]
-#[cfg_attr(test, allow(dead_code, unused_imports))]
+#[cfg_attr(test, allow(dead_code))]
 #[allow(unsafe_code)]
 mod core;
 pub mod cuda_calls;
@@ -33,7 +33,7 @@ mod sdk_tool;
 pub mod seccomp;
 pub mod shared;
 #[cfg(any(preload, test, doc, clippy))]
-#[cfg_attr(test, allow(dead_code, unused_imports))]
+#[cfg_attr(test, allow(dead_code, non_snake_case))]
 #[allow(unsafe_code)]
 mod sources;
 pub mod untraced;

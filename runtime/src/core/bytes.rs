@@ -30,3 +30,21 @@ pub(crate) fn hash(text: &[u8]) -> u64 {
 pub(crate) fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_written_as_std_writes_them() {
+        for number in [0, 9, 10, 1_000_001, u64::MAX] {
+            assert_eq!(decimal(number, &mut [0; 20]), number.to_string().as_bytes());
+        }
+    }
+
+    #[test]
+    fn joined_text_is_cut_to_its_buffer() {
+        assert_eq!(join(&mut [0; 8], &[b"ab", b"", b"cde"]), b"abcde");
+        assert_eq!(join(&mut [0; 3], &[b"ab", b"", b"cde"]), b"abc");
+    }
+}

@@ -204,3 +204,33 @@ pub(crate) fn prepare_shell() -> Option<()> {
     untraced::report_child(sys::process_id(), b"sh, a child of the process", cause);
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn without_ours(preload: &str) -> String {
+        let mut entry = Vec::new();
+        write_preload_without(preload.as_bytes(), b"/ours.so", &mut |part| entry.extend(part));
+        String::from_utf8(entry).unwrap()
+    }
+
+    #[test]
+    fn only_the_runtime_is_taken_out_of_the_preloads() {
+        assert_eq!(without_ours("/a.so /ours.so::/x/ours.so"), "LD_PRELOAD=/a.so:/x/ours.so\0");
+        assert_eq!(without_ours("/ours.so:/ours.so:"), "");
+    }
+
+    #[test]
+    fn the_last_preload_decides_whether_a_child_is_traced() {
+        let (ours, other) = (c"LD_PRELOAD=/c/librocsys-1.so", c"LD_PRELOAD=/other.so");
+        let is_traced = |entries: [&CStr; 3]| {
+            let list: Vec<_> = entries.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
+            // SAFETY: the list ends with a null.
+            unsafe { preload_in(list.as_ptr()) }.1.is_some()
+        };
+        assert!(is_traced([other, ours, c"_ROCSYS_RUNTIME=tsc=,"]));
+        assert!(!is_traced([ours, other, c"_ROCSYS_RUNTIME=tsc=,"]));
+        assert!(!is_traced([other, ours, c"HOME=/"]));
+    }
+}

@@ -114,3 +114,54 @@ impl Edit<'_> {
         Some(start(copy.as_ptr()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::{cell::RefCell, ffi::CString};
+
+    /// The environment that a child gets, or `None` if the edit is refused.
+    fn apply(edit: &Edit<'_>, given: &[&str]) -> Option<Vec<String>> {
+        let strings: Vec<_> = given.iter().map(|&it| CString::new(it).unwrap()).collect();
+        let list: Vec<_> = strings.iter().map(|it| it.as_ptr()).chain([ptr::null()]).collect();
+        let seen = RefCell::new(Vec::new());
+        let start = |copy| {
+            // SAFETY: the copy is a list of strings.
+            let texts = unsafe { entries(copy).map(|it| CStr::from_ptr(it).to_str().unwrap()) };
+            seen.borrow_mut().extend(texts.map(str::to_owned));
+            0
+        };
+        // SAFETY: the list ends with a null.
+        unsafe { edit.apply(list.as_ptr(), &start) }.map(|_| seen.take())
+    }
+
+    #[test]
+    fn an_edit_keeps_the_order_and_adds_at_the_end() {
+        let edit = Edit {
+            keeps: &|entry| entry != b"B=2",
+            write_added: &|write| [&b"X="[..], b"1\0Y=2\0"].into_iter().for_each(write),
+        };
+        assert_eq!(apply(&edit, &["A=1", "B=2", "C=3"]).unwrap(), ["A=1", "C=3", "X=1", "Y=2"]);
+        assert_eq!(apply(&edit, &[]).unwrap(), ["X=1", "Y=2"]);
+    }
+
+    #[test]
+    fn an_environment_is_copied_whole_or_refused() {
+        let edit = Edit { keeps: &|_| true, write_added: &|write| write(b"X=1\0Y=2\0") };
+        // The two entries, the null and their text take four words.
+        for count in [128, 256, 512, 1024].into_iter().flat_map(|it| [it - 4, it - 3]).chain([4092])
+        {
+            let copy = apply(&edit, &vec!["A=1"; count]).unwrap();
+            assert_eq!((copy.len(), copy[count + 1].as_str()), (count + 2, "Y=2"));
+        }
+        assert_eq!(apply(&edit, &["A=1"; 4093]), None);
+    }
+
+    #[test]
+    fn a_lookup_gives_every_value_of_the_whole_name() {
+        let list = [c"AB=1".as_ptr(), c"A=2".as_ptr(), c"A".as_ptr(), c"A=".as_ptr(), ptr::null()];
+        // SAFETY: both are lists.
+        let (values, none) = unsafe { (lookup(list.as_ptr(), c"A"), lookup(ptr::null(), c"A")) };
+        assert_eq!((values.collect::<Vec<_>>(), none.count()), (vec![&b"2"[..], b""], 0));
+    }
+}

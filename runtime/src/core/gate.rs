@@ -146,3 +146,64 @@ pub(crate) fn set_paused(thread_id: u64, paused: bool) {
     advance();
     writer::emit(Kind::Pause, [thread_id, paused.into()], &[]);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::session::testing::record;
+
+    fn another_thread_records() -> bool {
+        std::thread::spawn(|| Thread::current().is_recording()).join().unwrap()
+    }
+
+    #[test]
+    fn the_fast_check_holds_until_the_gate_changes() {
+        record("", || {
+            let thread = Thread::current();
+            assert!(thread.is_recording() && thread.is_surely_recording());
+            advance();
+            assert!(!thread.is_surely_recording() && !thread.is_surely_paused());
+            assert!(thread.is_recording() && thread.is_surely_recording());
+        });
+    }
+
+    #[test]
+    fn a_process_that_starts_paused_records_once_resumed() {
+        record("paused=,", || {
+            let thread = Thread::current();
+            assert!(!thread.is_recording() && thread.is_surely_paused());
+            assert!(!another_thread_records());
+            set_paused(0, false);
+            assert!(thread.is_recording() && another_thread_records());
+        });
+    }
+
+    #[test]
+    fn pausing_one_thread_twice_needs_one_resume_and_spares_the_others() {
+        record("", || {
+            let id = sys::thread_id().into();
+            set_paused(id, true);
+            set_paused(id, true);
+            assert!(!Thread::current().is_recording() && another_thread_records());
+            set_paused(id, false);
+            assert!(Thread::current().is_recording());
+        });
+    }
+
+    #[test]
+    fn pausing_too_many_threads_gives_a_warning() {
+        let ids = 1 << 32..=(1 << 32) + PAUSED_THREADS.len() as u64;
+        let records = record("", || ids.for_each(|id| set_paused(id, true)));
+        let count = |kind| records.iter().filter(|it| it.0 == kind).count();
+        assert_eq!((count(Kind::Pause), count(Kind::Warning)), (PAUSED_THREADS.len(), 1));
+    }
+
+    #[test]
+    fn a_closed_session_stops_every_thread() {
+        record("", || {
+            assert!(Thread::current().is_recording());
+            SESSION.close();
+            assert!(!Thread::current().is_recording() && !another_thread_records());
+        });
+    }
+}

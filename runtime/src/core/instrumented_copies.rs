@@ -183,3 +183,21 @@ pub(crate) fn report_original_paths() -> Option<()> {
     });
     Some(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_path_of_a_copy_becomes_that_of_its_original() {
+        let stripped = |path: &str| {
+            let mut bytes = path.as_bytes().to_vec();
+            let len = strip(&mut bytes);
+            String::from_utf8_lossy(&bytes[..len]).into_owned()
+        };
+        assert_eq!(stripped("/c/rocsys/instrumented/0123456789abcdef/mirror/bin/app"), "/bin/app");
+        for other in ["/bin/app", "/c/rocsys/instrumented/short/mirror/bin/app", ""] {
+            assert_eq!(stripped(other), other);
+        }
+    }
+}

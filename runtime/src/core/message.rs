@@ -146,3 +146,48 @@ impl Message {
 pub(crate) fn report(misuse: Misuse) {
     writer::emit(Kind::Misuse, [misuse as u64], &[]);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::ffi::CString;
+
+    fn read(text: &str) -> (String, Option<Misuse>) {
+        let text = CString::new(text).unwrap();
+        // SAFETY: the string outlives the message.
+        let message = unsafe { Message::new(text.as_ptr()) };
+        let (name, misuse) = message.read();
+        (String::from_utf8(name.to_vec()).unwrap(), misuse)
+    }
+
+    #[test]
+    fn a_null_name_is_replaced() {
+        assert!(matches!(Message::NULL.read(), (b"(null)", Some(Misuse::NullName))));
+        assert_eq!((Message::NULL.first_byte(), Message::NULL.short()), (0, None));
+    }
+
+    #[test]
+    fn a_long_name_is_cut_between_characters() {
+        let longest = "x".repeat(MAX_NAME_LEN);
+        assert!(matches!(read(&longest), (name, None) if name == longest));
+        for padding in 0..4 {
+            let text = "x".repeat(padding) + &"\u{1f680}".repeat(MAX_NAME_LEN);
+            let (name, misuse) = read(&text);
+            assert_eq!(name, text[..text.floor_char_boundary(MAX_NAME_LEN)]);
+            assert!(matches!(misuse, Some(Misuse::NameCut)));
+        }
+    }
+
+    #[test]
+    fn the_fast_read_stays_within_the_page() {
+        // SAFETY: the mapping is new, and has that length.
+        let page = unsafe { slice::from_raw_parts_mut(sys::map(PAGE_LEN).unwrap(), PAGE_LEN) };
+        page[..PAGE_LEN - 1].fill(b'x');
+        for len in 0..2 * PEEK_LEN {
+            // SAFETY: the page ends with a zero.
+            let message = unsafe { Message::new(page[PAGE_LEN - 1 - len..].as_ptr().cast()) };
+            assert_eq!(message.short().map(<[u8]>::len), (len == PEEK_LEN - 1).then_some(len));
+            assert_eq!(message.read().0.len(), len);
+        }
+    }
+}

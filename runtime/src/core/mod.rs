@@ -3,8 +3,7 @@
 //! Any of the runtime can be entered from a signal handler, from inside an allocator, before this
 //! library's constructor or after a thread's destructors. So it never allocates, takes no lock
 //! that a signal could interrupt, leaves `errno` alone and cannot panic. It imports no function,
-//! since the program could replace it: see `libc.rs` and
-//! `preload/string_functions.rs`.
+//! since the program could replace it: see [`libc`] and `preload/string_functions.rs`.
 
 pub(crate) mod bytes;
 pub(crate) mod child_program;

@@ -56,3 +56,18 @@ impl Object {
         protect(READ)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::{elf, library::Library};
+
+    #[test]
+    fn definitions_are_those_that_the_loader_finds() {
+        for name in [c"getpid", c"dlopen", c"pthread_key_create", c"rocsys_no_such_symbol"] {
+            let expected = Library::GLOBAL.address(name).map(|it| it as usize);
+            assert_eq!(find(|object| object.definition(&[name.to_bytes()])), expected);
+            assert_eq!(elf::definition_in_libc(name.to_bytes()), expected);
+        }
+    }
+}

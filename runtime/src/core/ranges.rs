@@ -200,3 +200,57 @@ pub(crate) fn stop(id: u64) {
     writer::emit(Kind::Stop, [id], &[]);
     selection::leave_if_started(id);
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::{
+        gate,
+        session::testing::{name, outline, record},
+    };
+
+    #[test]
+    fn pushes_and_pops_give_their_levels() {
+        let records = record("", || {
+            assert_eq!([push(name(c"outer")), push(name(c"inner"))], [0, 1]);
+            mark(name(c"mark"));
+            assert_eq!([pop(), pop()], [1, 0]);
+        });
+        assert_eq!(outline(&records), "outer( inner( mark ) )");
+    }
+
+    #[test]
+    fn a_stray_pop_fails_and_is_counted() {
+        let records = record("", || assert_eq!([pop(), push(name(c"next")), pop()], [-1, 0, 0]));
+        assert_eq!(outline(&records), "next( )");
+        assert_eq!(records.iter().filter(|it| it.0 == Kind::Misuse).count(), 1);
+    }
+
+    #[test]
+    fn a_pop_is_recorded_exactly_if_its_push_was() {
+        let records = record("", || {
+            push(name(c"shown"));
+            gate::set_paused(0, true);
+            pop();
+            push(name(c"hidden"));
+            gate::set_paused(0, false);
+            push(name(c"inner"));
+            pop();
+            pop();
+        });
+        assert_eq!(outline(&records), "shown( ) inner( )");
+    }
+
+    #[test]
+    fn names_of_every_length_are_recorded_whole() {
+        let names: Vec<_> = (0..300).map(|len| "x".repeat(len)).collect();
+        let records = record("", || {
+            for text in &names {
+                let text = std::ffi::CString::new(text.as_str()).unwrap();
+                // SAFETY: the string outlives the call.
+                mark(unsafe { Message::new(text.as_ptr()) });
+            }
+        });
+        assert_eq!(outline(&records), names.join(" "));
+    }
+}

@@ -138,3 +138,66 @@ pub(crate) fn leave_if_started(id: u64) {
 fn replace_started(from: u64, to: u64) -> bool {
     STARTED.iter().any(|entry| entry.compare_exchange(from, to, Relaxed, Relaxed).is_ok())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::{
+        ranges::{self, mark, pop, push},
+        session::testing::{name, outline, record},
+    };
+
+    #[test]
+    fn only_the_selected_occurrences_are_recorded() {
+        let records = record("region=2 3 step,", || {
+            for text in [c"1", c"2", c"3", c"4"] {
+                mark(name(c"between"));
+                push(name(c"step"));
+                mark(name(text));
+                pop();
+            }
+        });
+        assert_eq!(outline(&records), "step( 2 ) step( 3 )");
+    }
+
+    #[test]
+    fn recording_goes_on_until_the_outermost_region_ends() {
+        let records = record("region=1 9 step,", || {
+            for text in [c"main", c"step", c"step"] {
+                push(name(text));
+            }
+            for text in [c"inner", c"outer", c"after"] {
+                mark(name(text));
+                pop();
+            }
+        });
+        assert_eq!(outline(&records), "step( step( inner ) outer )");
+    }
+
+    #[test]
+    fn a_started_region_lasts_until_its_own_stop() {
+        record("region=1 1 step,", || {
+            let (other, selected) = (ranges::start(name(c"other")), ranges::start(name(c"step")));
+            ranges::stop(other);
+            assert!(!is_outside());
+            ranges::stop(selected);
+            assert!(is_outside());
+        });
+    }
+
+    #[test]
+    fn a_selected_name_is_still_found_after_many_others() {
+        let records = record("region=1 1 step,", || {
+            for _ in 0..NAMES_TO_REPORT {
+                push(name(c"other"));
+                pop();
+            }
+            assert!(!is_candidate(b'o') && !has_candidate_end(b"stem"));
+            for text in [c"stem", c"step"] {
+                push(name(text));
+                pop();
+            }
+        });
+        assert_eq!(outline(&records), "step( )");
+    }
+}

@@ -24,3 +24,14 @@ pub(crate) fn may_differ(signal_stack: (usize, usize), lower: usize, higher: usi
         || is_in_context && higher - lower > SURELY_SAME_STACK
         || sys::is_on_alternate_stack()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frame_on_a_disarmed_signal_stack_may_be_on_another_stack() {
+        assert!(may_differ((0x9000, 0x1000), 0x1000, 0x9800));
+        assert!(!may_differ((0x9000, 0x1000), 0x1000, 0xa000));
+    }
+}

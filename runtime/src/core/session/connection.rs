@@ -13,9 +13,14 @@ use crate::{
 use core::sync::atomic::Ordering::Relaxed;
 
 pub(super) fn connect() -> Result<(), Cause> {
-    let config = super::config();
-    let socket = config.value(key::SOCKET).and_then(collector_socket);
+    let socket = super::config().value(key::SOCKET).and_then(collector_socket);
     let socket = socket.ok_or(Cause::CollectorOutOfReach)?;
+    send(&socket, &start_memory()?).ok_or(Cause::CollectorOutOfReach)
+}
+
+/// Makes the shared memory, and fills in its header.
+pub(super) fn start_memory() -> Result<Descriptor, Cause> {
+    let config = super::config();
     SESSION.uses_tsc.store(config.is_on(key::TSC), Relaxed);
     SESSION.never_waits.store(config.is_on(key::NEVER_WAIT), Relaxed);
     SESSION.first_site.store(NEXT_SITE.load(Relaxed), Relaxed);
@@ -29,7 +34,7 @@ pub(super) fn connect() -> Result<(), Cause> {
     header.pid.store(sys::process_id(), Relaxed);
     header.parent_pid.store(sys::parent_id(), Relaxed);
     header.command_len.store(read_command(header).unwrap_or(0) as u32, Relaxed);
-    send(&socket, &memory).ok_or(Cause::CollectorOutOfReach)
+    Ok(memory)
 }
 
 /// Connects, and makes sure that the listener belongs to this user or to root.

@@ -3,6 +3,8 @@
 mod connection;
 mod restart;
 mod slots;
+#[cfg(test)]
+pub(crate) mod testing;
 
 pub(crate) use connection::collector_socket;
 pub(crate) use restart::restart;

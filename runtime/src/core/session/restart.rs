@@ -3,11 +3,15 @@
 //! So the next header takes the address of the last, which such a thread may still read.
 
 use super::{CONNECTED, SESSION, Session, connect, gate, prepare_with, sandbox, save_config, sys};
-use crate::{config::Config, core::filters, shared::HEADER_LEN};
+use crate::{config::Config, core::filters, shared::HEADER_LEN, untraced::Cause};
 use core::sync::atomic::Ordering::*;
 
 /// Call once the session before is closed and retired.
 pub(crate) fn restart(config: Config<'_>) -> Option<()> {
+    restart_with(config, connect)
+}
+
+pub(super) fn restart_with(config: Config<'_>, connect: fn() -> Result<(), Cause>) -> Option<()> {
     if super::config().0.is_empty() {
         prepare_with(config.0)?;
     } else {

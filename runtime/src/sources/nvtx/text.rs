@@ -175,3 +175,40 @@ fn reserve(len: usize) -> Option<NonNull<Entry>> {
         MAPPING.store(sys::map(MAPPING_LEN)?.cast(), Release);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::session::testing::name;
+
+    fn text_of(name: impl Name) -> String {
+        name.with(|message| String::from_utf8(message.read().0.to_vec()).unwrap())
+    }
+
+    #[test]
+    fn wide_text_becomes_utf8() {
+        assert_eq!(text_of(Wide([0x61, 0x1f680, 0xd800, 0].as_ptr())), "a\u{1f680}\u{fffd}");
+        assert_eq!(text_of(Wide(ptr::null())), "(null)");
+    }
+
+    #[test]
+    fn attributes_without_a_message_are_unnamed() {
+        let attributes = |size, message_type| Attributes {
+            _version: 3,
+            size,
+            _category_colour_and_payload: [0; 7],
+            message_type,
+            message: c"step".as_ptr().cast(),
+        };
+        assert_eq!(text_of(Some(&attributes(48, 1))), "step");
+        assert_eq!(text_of(Some(&attributes(48, 0))), "(unnamed)");
+        assert_eq!(text_of(Some(&attributes(40, 1))), "(unnamed)");
+    }
+
+    #[test]
+    fn equal_strings_share_one_copy() {
+        let [first, other, again] = [c"a", c"b", c"a"].map(|it| Interned::new(name(it)).unwrap());
+        assert!(first.id() == again.id() && first.id() != other.id());
+        assert_eq!((first.text(), other.text()), (&b"a"[..], &b"b"[..]));
+    }
+}

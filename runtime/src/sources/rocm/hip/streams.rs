@@ -62,3 +62,20 @@ impl Streams {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stream_is_listed_once_until_it_is_destroyed() {
+        let streams = Streams { defaults: 0.into(), handles: [const { AtomicU64::new(0) }; _] };
+        for stream in [0x1000, 0x2000, 0x1000, PER_THREAD_STREAM, LEGACY_STREAM] {
+            streams.add(stream, 3);
+        }
+        assert_eq!(streams.handles().collect::<Vec<_>>(), [0x1000, 0x2000]);
+        assert_eq!(streams.devices_with_default().collect::<Vec<_>>(), [3]);
+        streams.remove(0x1000);
+        assert_eq!(streams.handles().collect::<Vec<_>>(), [0x2000]);
+    }
+}
