@@ -26,7 +26,7 @@ fn level_bit(level: u32) -> u64 {
 
 /// Opens a range on this thread, and gives its level.
 #[inline(always)]
-pub(crate) fn push(name: Message) -> i32 {
+pub(crate) extern "C" fn push(name: Message) -> i32 {
     let thread = Thread::current();
     let level = thread.level.get();
     thread.level.set(level.wrapping_add(1));
@@ -97,7 +97,7 @@ pub(crate) fn match_name(thread: &Thread, name: Message) -> NameMatch {
 
 /// Closes the innermost range, and gives its level, or -1 if none is open.
 #[inline(always)]
-pub(crate) fn pop() -> i32 {
+pub(crate) extern "C" fn pop() -> i32 {
     let thread = Thread::current();
     let open = thread.level.get();
     // With no range open and none selected, these are equal too.
@@ -147,7 +147,7 @@ extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
 
 /// Records an instant.
 #[inline(always)]
-pub(crate) fn mark(text: Message) {
+pub(crate) extern "C" fn mark(text: Message) {
     let thread = Thread::current();
     if !(thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, [])) {
         mark_slowly(text, thread);
@@ -165,7 +165,7 @@ extern "C" fn mark_slowly(text: Message, thread: &Thread) {
 
 /// Opens a range that any thread may stop, and gives its id.
 #[inline(always)]
-pub(crate) fn start(name: Message) -> u64 {
+pub(crate) extern "C" fn start(name: Message) -> u64 {
     start_with(name, |id| record_start(id, name))
 }
 
@@ -196,7 +196,7 @@ pub(crate) fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
 
 /// Closes a range that was started.
 #[inline(always)]
-pub(crate) fn stop(id: u64) {
+pub(crate) extern "C" fn stop(id: u64) {
     writer::emit(Kind::Stop, [id], &[]);
     selection::leave_if_started(id);
 }

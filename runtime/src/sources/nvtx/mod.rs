@@ -74,11 +74,11 @@ extern "C" fn InitializeInjectionNvtx2(
     fill(
         core,
         slots! {
-            1 => mark::<Ex>, 2 => mark::<Message>, 3 => mark::<Wide>,
-            4 => start::<Ex>, 5 => start::<Message>, 6 => start::<Wide>,
-            7 => stop,
-            8 => push::<Ex>, 9 => push::<Message>, 10 => push::<Wide>,
-            11 => pop,
+            1 => mark::<Ex>, 2 => ranges::mark, 3 => mark::<Wide>,
+            4 => start::<Ex>, 5 => ranges::start, 6 => start::<Wide>,
+            7 => ranges::stop,
+            8 => push::<Ex>, 9 => ranges::push, 10 => push::<Wide>,
+            11 => ranges::pop,
             14 => name_thread::<Message>, 15 => name_thread::<Wide>,
         },
     );
@@ -108,23 +108,15 @@ extern "C" fn InitializeInjectionNvtx2(
 }
 
 extern "C" fn mark<N: Name>(text: N) {
-    text.with(ranges::mark);
+    text.with(|text| ranges::mark(text));
 }
 
 extern "C" fn start<N: Name>(name: N) -> u64 {
-    name.with(ranges::start)
+    name.with(|name| ranges::start(name))
 }
 
 extern "C" fn push<N: Name>(name: N) -> i32 {
-    name.with(ranges::push)
-}
-
-extern "C" fn pop() -> i32 {
-    ranges::pop()
-}
-
-extern "C" fn stop(id: u64) {
-    ranges::stop(id);
+    name.with(|name| ranges::push(name))
 }
 
 extern "C" fn mark_in<N: Name>(domain: Option<Domain>, text: N) {
@@ -136,7 +128,7 @@ extern "C" fn start_in<N: Name>(domain: Option<Domain>, name: N) -> u64 {
 }
 
 extern "C" fn stop_in(_: Option<Domain>, id: u64) {
-    stop(id);
+    ranges::stop(id);
 }
 
 extern "C" fn push_in<N: Name>(domain: Option<Domain>, name: N) -> i32 {
@@ -144,7 +136,7 @@ extern "C" fn push_in<N: Name>(domain: Option<Domain>, name: N) -> i32 {
 }
 
 extern "C" fn pop_in(domain: Option<Domain>) -> i32 {
-    domain.map_or_else(|| pop(), Domain::pop)
+    domain.map_or_else(|| ranges::pop(), Domain::pop)
 }
 
 extern "C" fn register<N: Name>(_: Option<Domain>, text: N) -> Message {
