@@ -1,14 +1,12 @@
 //! Tells when a process has ended, though it is no child of ours.
 
+use rocsys_system::procfs::Status;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     io::Errno,
     process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open},
 };
-use std::{
-    fs,
-    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
-};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 pub(crate) struct Liveness {
     pid: u32,
@@ -37,11 +35,8 @@ impl Liveness {
             return poll(&mut [PollFd::new(descriptor, PollFlags::IN)], at_once) == Ok(1);
         }
         // A main thread that has ended shows as a zombie while the other threads go on.
-        match fs::read(format!("/proc/{}/status", self.pid)) {
-            Ok(status) => {
-                let status = String::from_utf8_lossy(&status);
-                status.contains("\nState:\tZ") && status.contains("\nThreads:\t1\n")
-            }
+        match Status::of(self.pid) {
+            Ok(status) => status.state() == Some('Z') && status.number("Threads") == Some(1),
             Err(error) => Errno::from_io_error(&error) != Some(Errno::MFILE),
         }
     }

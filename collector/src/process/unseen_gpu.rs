@@ -1,6 +1,7 @@
 //! Notices a process that has an AMD GPU open, though the runtime has heard nothing of it.
 
 use crate::{clock::boot_time, sampling::current_mappings};
+use rocsys_system::procfs::{Stat, StatField};
 use rocsys_trace_schema::{Nanos, Process, Recorder};
 use std::{fs, os::unix::ffi::OsStrExt};
 
@@ -68,8 +69,6 @@ fn has_driver_open(pid: u32) -> bool {
 /// Whether it is a child of `fork`, which inherits the descriptor but cannot use the GPU.
 fn is_forked(pid: u32) -> bool {
     const FORKED_WITHOUT_EXEC: u64 = 0x40;
-    let status = fs::read(format!("/proc/{pid}/stat")).unwrap_or_default();
-    let status = String::from_utf8_lossy(&status);
-    let flags = status.rsplit(") ").next().and_then(|rest| rest.split(' ').nth(6)?.parse().ok());
-    flags.is_none_or(|flags: u64| flags & FORKED_WITHOUT_EXEC != 0)
+    let flags = Stat::of(pid).ok().and_then(|stat| stat.get(StatField::Flags));
+    flags.is_none_or(|flags| flags & FORKED_WITHOUT_EXEC != 0)
 }
