@@ -34,7 +34,7 @@ fn read_tsc() -> u64 {
     }
 }
 
-/// The line between two pairs.
+/// The linear conversion between two pairs of readings.
 #[derive(Clone, Copy, Default)]
 struct Segment {
     ticks: u64,
@@ -66,7 +66,7 @@ impl Clock {
             let window = after.saturating_sub(before);
             (window, if self.uses_tsc { before + window / 2 } else { time }, time)
         };
-        // The tightest of a few, since any one can be interrupted.
+        // Keep the pair that took the least time to read, since any one can be interrupted.
         let (_, ticks, time) = [(); 4].map(read).into_iter().min().unwrap_or_default();
         if self.pairs.len() == 2 * KEPT_PAIRS {
             self.pairs.drain(1..KEPT_PAIRS);

@@ -150,7 +150,8 @@ impl Drop for SharedMemory {
     }
 }
 
-/// A process keeps no descriptor open, so it rings through a futex, which `poll` cannot wait for.
+/// A process keeps no descriptor open, so it signals through a futex. `poll` cannot wait for a
+/// futex, so this passes each signal on to the eventfd.
 fn watch(header: &MappedHeader, wake: &OwnedFd) {
     let doorbell = &header.get().doorbell;
     let mut heard = 0;

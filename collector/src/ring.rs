@@ -25,11 +25,11 @@ pub(crate) struct Ring {
     wrap: usize,
     /// The position at which this pass ends.
     limit: u64,
-    /// Stretches that made no sense and were skipped.
+    /// How many stretches of invalid records were skipped.
     pub damage: u64,
     /// The position at which the pages were last freed.
     freed_at: u64,
-    /// A position that the ring has not gone far past, and since when.
+    /// The position and the time from which the ring has taken in little or nothing.
     quiet_since: (u64, Nanos),
 }
 
@@ -68,21 +68,21 @@ impl Ring {
         self.tail.wrapping_sub(self.freed_at).min(self.slot.ring_len as u64)
     }
 
-    /// Frees the pages of a ring that has taken in little or nothing for `patience`.
-    pub(crate) fn free_if_quiet(&mut self, now: Nanos, patience: Nanos) {
+    /// Frees the pages of a ring that has taken in little or nothing for `idle_time`.
+    pub(crate) fn free_if_quiet(&mut self, now: Nanos, idle_time: Nanos) {
         const ADVANCE: u64 = MAX_ADVANCE as u64;
         if self.tail.wrapping_sub(self.quiet_since.0) > ADVANCE {
             self.quiet_since = (self.tail, now);
         }
         let (control, ring_len) = (self.slot.control(), self.slot.ring_len as u64);
-        if now.saturating_sub(self.quiet_since.1) < patience
+        if now.saturating_sub(self.quiet_since.1) < idle_time
             || self.resident_len() < 3 * ADVANCE
             || control.published() != self.tail
         {
             return;
         }
         control.release(self.tail.wrapping_add(ADVANCE).wrapping_sub(ring_len));
-        // The writer may be using room that it saw before that, though only this much of it.
+        // The writer may still use room that was released earlier, but at most `ADVANCE` bytes.
         let in_use = control.published().wrapping_sub(self.tail).saturating_add(ADVANCE);
         if in_use < ring_len {
             let start = (self.tail % ring_len + in_use).next_multiple_of(PAGE_LEN as u64);
@@ -96,7 +96,7 @@ impl Ring {
 
     /// Starts a pass, and gives the time of the first record from before `now`.
     pub(crate) fn begin_pass(&mut self, now: Ticks) -> Option<Ticks> {
-        // More than a ring's worth cannot be from before `now`, whatever it claims.
+        // Bound the pass, so that records with false times cannot keep it going.
         self.limit = self.tail.saturating_add(2 * self.slot.ring_len as u64);
         self.read(now, |_| false)
     }
@@ -160,7 +160,7 @@ impl Ring {
     fn move_tail(&mut self, tail: u64) {
         self.tail = tail;
         let control = self.slot.control();
-        // Waking a writer costs it more than a little room gains it.
+        // Wake a waiting writer only once half the ring is free, since each wake-up is slow.
         let is_roomy = || control.published().wrapping_sub(tail) <= self.slot.ring_len as u64 / 2;
         if control.release(tail) && (self.slot.ring_len <= CHUNK_LEN || is_roomy()) {
             control.stop_waiting();

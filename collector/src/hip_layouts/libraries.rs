@@ -22,7 +22,7 @@ struct Links {
 }
 
 /// All that is needed to load one library as the process did.
-pub(super) struct Recipe<'a> {
+pub(super) struct LoadPlan<'a> {
     pub loader: &'a Path,
     pub libc: &'a Path,
     /// Each comes after those that it needs, and the library itself is last.
@@ -48,7 +48,7 @@ impl Libraries {
         Some(&self.0.iter().find(|it| (it.start..it.end).contains(&address))?.path)
     }
 
-    pub(super) fn recipe<'a>(&'a self, library: &'a Path) -> Option<Recipe<'a>> {
+    pub(super) fn load_plan<'a>(&'a self, library: &'a Path) -> Option<LoadPlan<'a>> {
         let mut unused = HashMap::default();
         // The loader takes the first with a name, and maps each file below the ones before.
         for Mapping { path, .. } in &self.0 {
@@ -60,7 +60,7 @@ impl Libraries {
         let (libc, _) = unused.remove(&b"libc.so.6"[..])?;
         let mut in_order = Vec::new();
         add((library, links(library)?.needed), &mut unused, &mut in_order);
-        Some(Recipe { loader, libc, in_order })
+        Some(LoadPlan { loader, libc, in_order })
     }
 }
 

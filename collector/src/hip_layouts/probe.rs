@@ -2,7 +2,7 @@
 
 use super::{
     Failure,
-    libraries::{Libraries, Recipe},
+    libraries::{Libraries, LoadPlan},
 };
 use rocsys_runtime::hip_layout::{LEN, TIME_LIMIT_SECONDS};
 use rustix::{
@@ -32,7 +32,8 @@ pub(super) fn measure(
     user: Option<(u32, u32)>,
 ) -> Result<Measured, Failure> {
     let not_started = |error: io::Error| Failure::NotStarted(error.to_string());
-    let Recipe { loader, libc, in_order } = libraries.recipe(hip).ok_or(Failure::Unreadable)?;
+    let LoadPlan { loader, libc, in_order } =
+        libraries.load_plan(hip).ok_or(Failure::Unreadable)?;
     let (ours, theirs) =
         socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
             .map_err(|error| not_started(error.into()))?;

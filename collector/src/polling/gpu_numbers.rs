@@ -64,7 +64,7 @@ pub(super) struct GpuNumbers {
 }
 
 impl GpuNumbers {
-    /// Says whether that is news.
+    /// Notes a process's devices, and says whether it numbers them in a new way.
     pub(super) fn describe(&mut self, process: ProcessId, devices: &[Device]) -> bool {
         if devices.is_empty() || self.described.iter().any(|(_, it)| it.starts_with(devices)) {
             return false;

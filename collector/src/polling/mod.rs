@@ -103,7 +103,7 @@ trait Source: Send {
     /// Adds the present values. One that cannot be read is left out, never made up.
     fn poll(&mut self, values: &mut Vec<Value>);
 
-    /// Hears that a process has begun. It replaces an earlier one with that pid.
+    /// Called when a process has begun. It replaces an earlier one with that pid.
     fn watch(&mut self, _process: ProcessId, _pid: u32) {}
 
     /// All GPUs that it could poll. It gives them once, before or with their first values.
@@ -111,7 +111,7 @@ trait Source: Send {
         Vec::new()
     }
 
-    /// Hears that a process numbers this GPU as one of the chosen.
+    /// Called when a process numbers this GPU as one of the chosen.
     fn poll_gpu_too(&mut self, _position: usize) {}
 }
 
@@ -164,7 +164,7 @@ impl Poller {
         }
     }
 
-    /// Hears which GPUs a process has, and how it numbers them.
+    /// Notes which GPUs a process has, and how it numbers them.
     pub(crate) fn describe_gpus(&mut self, process: ProcessId, devices: &[Device]) {
         self.counters.iter_mut().for_each(|counters| counters.describe_gpus(process, devices));
     }

@@ -63,7 +63,7 @@ pub(crate) enum Event {
         mapping: Mapping,
         is_lasting: bool,
     },
-    /// Any mapping that is not lasting may be gone.
+    /// A library was unloaded, so any mapping without `is_lasting` may be gone.
     Unloaded {
         pid: u32,
     },
@@ -110,25 +110,25 @@ impl Losses {
 }
 
 #[derive(Clone)]
-pub(super) struct Inlet {
+pub(super) struct EventSender {
     sender: Sender<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
     losses: Losses,
 }
 
-pub(super) struct Outlet {
+pub(super) struct EventReceiver {
     receiver: Receiver<Vec<Event>>,
     queued_bytes: Arc<AtomicUsize>,
 }
 
-pub(super) fn queue() -> (Inlet, Outlet) {
+pub(super) fn queue() -> (EventSender, EventReceiver) {
     let (sender, receiver) = unbounded();
     let queued_bytes = Arc::<AtomicUsize>::default();
-    let outlet = Outlet { receiver, queued_bytes: Arc::clone(&queued_bytes) };
-    (Inlet { sender, queued_bytes, losses: Losses::default() }, outlet)
+    let event_receiver = EventReceiver { receiver, queued_bytes: Arc::clone(&queued_bytes) };
+    (EventSender { sender, queued_bytes, losses: Losses::default() }, event_receiver)
 }
 
-impl Inlet {
+impl EventSender {
     pub(super) fn losses(&self) -> Losses {
         self.losses.clone()
     }
@@ -150,7 +150,7 @@ impl Inlet {
     }
 }
 
-impl Iterator for Outlet {
+impl Iterator for EventReceiver {
     type Item = Vec<Event>;
 
     fn next(&mut self) -> Option<Vec<Event>> {
@@ -180,12 +180,12 @@ mod tests {
             }))
         };
         let started = Event::ThreadStarted { pid: 1, tid: 2 };
-        let (inlet, mut outlet) = queue();
-        inlet.send(vec![sample(MAX_QUEUED_BYTES)]);
-        inlet.send(vec![sample(8), started.clone(), sample(8)]);
-        assert_eq!(inlet.losses().take(), 2);
-        assert_eq!(outlet.nth(1), Some(vec![started]));
-        inlet.send(vec![sample(8)]);
-        assert_eq!(outlet.next(), Some(vec![sample(8)]));
+        let (event_sender, mut event_receiver) = queue();
+        event_sender.send(vec![sample(MAX_QUEUED_BYTES)]);
+        event_sender.send(vec![sample(8), started.clone(), sample(8)]);
+        assert_eq!(event_sender.losses().take(), 2);
+        assert_eq!(event_receiver.nth(1), Some(vec![started]));
+        event_sender.send(vec![sample(8)]);
+        assert_eq!(event_receiver.next(), Some(vec![sample(8)]));
     }
 }

@@ -26,7 +26,7 @@ pub use perf::{PerfAccess, PerfUnavailable, check_perf};
 pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
-use event::Inlet;
+use event::EventSender;
 use rocsys_trace_schema::{Frame, Nanos, SampleClock};
 use std::{io, rc::Rc, sync::Arc, thread};
 use symbolizer::Symbolized;
@@ -43,7 +43,7 @@ pub(crate) struct Moment {
 
 /// The stages between the sources and the drain loop.
 pub(crate) struct Sampler {
-    inlet: Option<Inlet>,
+    event_sender: Option<EventSender>,
     perf: Option<perf::Source>,
     results: Receiver<Symbolized>,
     losses: event::Losses,
@@ -54,15 +54,15 @@ pub(crate) struct Sampler {
 
 impl Sampler {
     pub(crate) fn start(plan: SamplingPlan) -> io::Result<Self> {
-        let (inlet, outlet) = event::queue();
+        let (event_sender, event_receiver) = event::queue();
         let (unwound, to_symbolize) = unbounded();
         let (symbolized, results): (Sender<Symbolized>, _) = unbounded();
         let inlines = plan.inlines;
-        spawn("unwinder", move || tracker::run(plan, outlet, &unwound))?;
+        spawn("unwinder", move || tracker::run(plan, event_receiver, &unwound))?;
         spawn("symbolizer", move || symbolizer::run(inlines, &to_symbolize, &symbolized))?;
-        let losses = inlet.losses();
+        let losses = event_sender.losses();
         let (frames, stack) = Default::default();
-        Ok(Self { inlet: Some(inlet), perf: None, results, losses, frames, stack })
+        Ok(Self { event_sender: Some(event_sender), perf: None, results, losses, frames, stack })
     }
 
     /// Samples the CPU time of `pid` and its descendants, from its next `exec` on.
@@ -72,28 +72,28 @@ impl Sampler {
         period: Nanos,
         stack_bytes: u32,
     ) -> Result<(), PerfUnavailable> {
-        let inlet = self.inlet.clone().ok_or(PerfUnavailable::Stopped)?;
-        self.perf = Some(perf::Source::start(pid, period, stack_bytes, inlet)?);
+        let event_sender = self.event_sender.clone().ok_or(PerfUnavailable::Stopped)?;
+        self.perf = Some(perf::Source::start(pid, period, stack_bytes, event_sender)?);
         Ok(())
     }
 
     /// Takes events from the timer rings, in order of time. It never waits.
     pub(crate) fn submit(&self, events: Vec<Event>) {
-        if let Some(inlet) = &self.inlet {
-            inlet.send(events);
+        if let Some(event_sender) = &self.event_sender {
+            event_sender.send(events);
         }
     }
 
     /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.
     /// Gives a warning if they miss much of the program's time.
     pub(crate) fn stop(&mut self) -> Option<String> {
-        self.inlet = None;
+        self.event_sender = None;
         self.perf.take()?.stop()
     }
 
     /// Hands over each finished stack, outermost frame first.
     pub(crate) fn deliver(&mut self, mut receive: impl FnMut(&Moment, &[Rc<Frame>])) {
-        let stopped = self.inlet.is_none();
+        let stopped = self.event_sender.is_none();
         let next = || if stopped { self.results.recv().ok() } else { self.results.try_recv().ok() };
         while let Some(batch) = next() {
             if batch.starts_new_table {

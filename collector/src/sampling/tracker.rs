@@ -4,7 +4,7 @@
 use super::{
     Event, Moment, Program, RawSample, SamplingPlan,
     address_space::{AddressSpace, current_mappings},
-    event::Outlet,
+    event::EventReceiver,
     module::Modules,
     unwind::{Outcome, Place, Stack, Unwinder},
 };
@@ -55,7 +55,7 @@ struct Tracker {
     unwinder: Unwinder,
 }
 
-pub(super) fn run(plan: SamplingPlan, events: Outlet, unwound: &Sender<Vec<Unwound>>) {
+pub(super) fn run(plan: SamplingPlan, events: EventReceiver, unwound: &Sender<Vec<Unwound>>) {
     let (processes, dead, unwinder) = Default::default();
     let mut tracker = Tracker { plan, processes, dead, modules: Modules::new(), unwinder };
     for batch in events {
@@ -136,7 +136,7 @@ impl Tracker {
         };
         let stack = Stack { address: sample.stack_address, bytes: &sample.stack };
         let (mut places, mut outcome) = self.unwinder.unwind(&process.space, registers, &stack);
-        // Timers do not hear of every mapping, and perf can lose the news of one.
+        // Read the memory map again: timers do not report every mapping, and perf can lose one.
         if outcome == Outcome::UnknownCode && Instant::now() >= process.next_reread {
             let began = Instant::now();
             let mappings = current_mappings(pid);

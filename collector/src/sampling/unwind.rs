@@ -49,7 +49,7 @@ impl Stack<'_> {
 }
 
 #[derive(Clone, Copy)]
-struct Machine([Option<u64>; 17]);
+struct FrameState([Option<u64>; 17]);
 
 #[derive(Default)]
 pub(super) struct Unwinder {
@@ -68,10 +68,10 @@ impl Unwinder {
         if self.rules.len() > MAX_CACHED_RULES {
             self.rules.clear();
         }
-        let mut machine = Machine(registers.map(Some));
+        let mut frame = FrameState(registers.map(Some));
         let mut places = Vec::new();
         let mut was_interrupted = true;
-        while let Some(ip) = machine.0[RIP].filter(|_| places.len() < MAX_DEPTH) {
+        while let Some(ip) = frame.0[RIP].filter(|_| places.len() < MAX_DEPTH) {
             // A return address can be the first byte of the next function or line.
             let instruction = ip.wrapping_sub(u64::from(!was_interrupted));
             let Some((module, address)) = space.find(instruction) else {
@@ -87,20 +87,20 @@ impl Unwinder {
             places.push(Place { module: Arc::clone(module), address, function_start });
             let caller = match rule {
                 Some(rule) if is_outermost(rule) => return (places, Outcome::Complete),
-                Some(rule) => machine.follow(rule, stack, was_interrupted),
+                Some(rule) => frame.follow(rule, stack, was_interrupted),
                 // The dynamic linker's entry point has no rule to say that it is outermost.
                 None if !was_interrupted && module.is_entry_code(address) => {
                     return (places, Outcome::Complete);
                 }
-                None => machine.guess(space, stack, was_interrupted),
+                None => frame.guess(space, stack, was_interrupted),
             };
-            let is_progress = |caller: &Machine| {
+            let is_progress = |caller: &FrameState| {
                 is_signal_frame
-                    || caller.0[RSP] > machine.0[RSP]
-                    || (was_interrupted && caller.0[RSP] == machine.0[RSP])
+                    || caller.0[RSP] > frame.0[RSP]
+                    || (was_interrupted && caller.0[RSP] == frame.0[RSP])
             };
             let Some(caller) = caller.filter(is_progress) else { break };
-            (machine, was_interrupted) = (caller, is_signal_frame);
+            (frame, was_interrupted) = (caller, is_signal_frame);
         }
         (places, Outcome::Truncated)
     }
@@ -111,7 +111,7 @@ fn is_outermost(rule: &Rule) -> bool {
         .any(|it| matches!(it, &(number, Recovery::Undefined) if usize::from(number) == RIP))
 }
 
-impl Machine {
+impl FrameState {
     fn follow(&self, rule: &Rule, stack: &Stack<'_>, was_interrupted: bool) -> Option<Self> {
         let cfa = self.compute(&rule.cfa, None, stack)?;
         let mut caller = *self;

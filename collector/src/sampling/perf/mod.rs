@@ -6,7 +6,7 @@
 mod buffer;
 mod record;
 
-use super::event::{Event, Inlet};
+use super::event::{Event, EventSender};
 use crate::{Ids, boot_time};
 use buffer::{Buffer, Counter, Request};
 use rocsys_trace_schema::Nanos;
@@ -150,11 +150,12 @@ impl Source {
         pid: u32,
         period: Nanos,
         stack_bytes: u32,
-        inlet: Inlet,
+        event_sender: EventSender,
     ) -> Result<Self, PerfUnavailable> {
         let (buffers, access) = open_buffers(pid, period, stack_bytes)?;
         let (stop, keep_going) = io::pipe().map_err(PerfUnavailable::Other)?;
-        let reader = super::spawn("perf reader", move || read(buffers, period, &stop, &inlet));
+        let reader =
+            super::spawn("perf reader", move || read(buffers, period, &stop, &event_sender));
         Ok(Self { keep_going, reader: reader.map_err(PerfUnavailable::Other)?, access })
     }
 
@@ -176,8 +177,13 @@ impl Source {
     }
 }
 
-fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inlet) -> Coverage {
-    let losses = inlet.losses();
+fn read(
+    mut buffers: Vec<Buffer>,
+    period: Nanos,
+    stop: &PipeReader,
+    event_sender: &EventSender,
+) -> Coverage {
+    let losses = event_sender.losses();
     let mut held: Vec<(Nanos, Event)> = Vec::new();
     let (mut is_orphaned, mut samples) = (false, 0);
     loop {
@@ -205,7 +211,7 @@ fn read(mut buffers: Vec<Buffer>, period: Nanos, stop: &PipeReader, inlet: &Inle
         }
         held.sort_by_key(|&(time, _)| time);
         let settled = held.partition_point(|&(time, _)| is_last || time + SETTLING_TIME < now);
-        inlet.send(held.drain(..settled).map(|(_, event)| event).collect());
+        event_sender.send(held.drain(..settled).map(|(_, event)| event).collect());
         if is_last {
             let (times, counts): (Vec<_>, Vec<_>) = buffers.iter().map(Buffer::totals).unzip();
             let lost: u64 = counts.iter().sum();
