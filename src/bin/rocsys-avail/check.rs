@@ -1,9 +1,7 @@
 //! `rocsys-avail --check`: what this machine can capture, and how to fix what it cannot.
 
-use rocsys::{
-    frida::{Driver, yama},
-    session::PreparedSession,
-};
+use rocsys::session::PreparedSession;
+use rocsys_attach_engine::yama;
 use rocsys_collector::{
     PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
 };
@@ -60,8 +58,8 @@ fn sampling() -> Finding {
 }
 
 fn frida(settings: &Settings) -> Finding {
-    let driver = Driver::find(settings).map_err(|error| format!("{error:#}"))?;
-    Ok(format!("{}, for rocsys-instrument -p and --engine frida", driver.description))
+    let frida = rocsys::frida::start(settings).map_err(|error| format!("{error:#}"))?;
+    Ok(format!("{}, for rocsys-instrument -p and --engine frida", frida.description()))
 }
 
 fn attaching() -> Finding {

@@ -15,13 +15,16 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
+use rocsys::signals;
+use rocsys_attach_engine::guard;
 use rocsys_report::text::printable;
 
 use arguments::{Arguments, Engine};
 
 fn main() -> ExitCode {
-    if live::guard::is_this_process() {
-        return live::guard::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
+    if guard::is_this_process() {
+        signals::block();
+        return guard::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }
     run(Arguments::from_command_line()).unwrap_or_else(|error| {
         let message = format!("{error:#}");

@@ -10,7 +10,7 @@ use std::{fs, io};
 pub const DELETED_SUFFIX: &str = " (deleted)";
 
 /// One line of `/proc/PID/maps`.
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Mapping {
     pub range: Range<u64>,
     pub is_executable: bool,

@@ -14,31 +14,27 @@ use rocsys::launch::DATA_LOST;
 use rocsys::messages::warn;
 use rocsys::session::PreparedSession;
 use rocsys::{process as launcher, signals};
-use rocsys_runtime::config::attach_status;
+use rocsys_attach_engine::{Frida, Placed, Process, deactivate};
 use rocsys_settings::table::ENABLED;
 use rocsys_trace_schema::Exit;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use serde_json::json;
 
-use super::copies::{self, Placed};
-use super::frida::Frida;
-use super::process::Process;
 use super::unrecorded::Unrecorded;
-use super::{modules, patching};
+use super::{modules, probes};
 use crate::arguments::Arguments;
 use crate::job::Job;
 
 /// How often the process is searched for libraries that it has loaded meanwhile.
-const LOOK_INTERVAL: Duration = Duration::from_secs(1);
+const SCAN_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
     signals::block();
-    let (lifeline, held_end) = io::pipe()?;
+    let (parent_pipe, held_end) = io::pipe()?;
     let Some(worker) = launcher::fork().context("cannot fork")? else {
         drop(held_end);
         _ = rustix::process::setsid();
         _ = rustix::thread::set_name(c"rocsys-attach");
-        return attach(arguments, pid, &lifeline);
+        return attach(arguments, pid, &parent_pipe);
     };
     let mut held_end = Some(held_end);
     loop {
@@ -53,7 +49,7 @@ pub(crate) fn run(arguments: Arguments, pid: u32) -> Result<ExitCode> {
     }
 }
 
-fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitCode> {
+fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<ExitCode> {
     let began = Instant::now();
     let early_lock = lock(pid)?;
     let process = Process::open(pid)?;
@@ -62,7 +58,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
         false => error,
     };
     let mut job = job_for(arguments, &process)?;
-    let frida = (!job.arguments.simulate).then(|| Frida::find(&mut job)).transpose()?;
+    let frida = (!job.arguments.simulate).then(|| super::start_frida(&mut job)).transpose()?;
     let command = process.command().map_err(or_ended)?;
     let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
     let plans = modules::plan(&mut job, &loaded, &command, true)?;
@@ -82,8 +78,8 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
         }
     };
     let started = frida.enter(&process, &runtime).and_then(|entry_pause| {
-        let placed = copies::place(&mut job, &plans, &mut frida, &process, &runtime)?;
-        start_runtime(&mut frida, &(config + &recording.further_config), pid)?;
+        let placed = probes::place(&mut job, &plans, &mut frida, &process, &runtime)?;
+        frida.start_recording(&process, &(config + &recording.further_config))?;
         Ok((placed, entry_pause))
     });
     let (placed, entry_pause) = match started {
@@ -96,17 +92,18 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     };
 
     let mut unrecorded = Unrecorded::new(&process);
-    let activated = copies::activate(&mut job, &placed, &mut frida, &process);
+    let activated = probes::activate(&mut job, &placed, &mut frida, &process);
     if let Ok((count, pause)) = activated {
         announce(&mut job, pid, count, [began.elapsed(), entry_pause, pause]);
         let end = job.arguments.duration.and_then(|it| Instant::now().checked_add(it));
         loop {
             let left = end.map(|end| end.saturating_duration_since(Instant::now()));
-            let is_over = wait(&frida, lifeline, left.unwrap_or(Duration::MAX).min(LOOK_INTERVAL));
-            for loss in unrecorded.news(&job, &process) {
-                _ = frida.call(&json!(["lose", loss]));
+            let is_over =
+                wait(&frida, parent_pipe, left.unwrap_or(Duration::MAX).min(SCAN_INTERVAL));
+            for loss in unrecorded.new_losses(&job, &process) {
+                frida.report_loss(&loss);
             }
-            if is_over || left.is_some_and(|left| left <= LOOK_INTERVAL) {
+            if is_over || left.is_some_and(|left| left <= SCAN_INTERVAL) {
                 break;
             }
         }
@@ -115,7 +112,7 @@ fn attach(arguments: Arguments, pid: u32, lifeline: &PipeReader) -> Result<ExitC
     drop(job);
     let is_success = recording.finish(None);
     if !process.is_gone() {
-        _ = frida.call(&json!(["release"]));
+        frida.release_memory();
     }
     frida.leave(&process);
     activated.map_err(or_ended).and(detached)?;
@@ -137,18 +134,7 @@ fn lock(pid: u32) -> Result<UnixDatagram> {
         .map_err(|_| anyhow!("another rocsys-instrument is attached to process {pid}"))
 }
 
-fn start_runtime(frida: &mut Frida, config: &str, pid: u32) -> Result<()> {
-    match frida.call(&json!(["start", config]))?.as_u64().map(|status| status as u32) {
-        Some(attach_status::STARTED) => Ok(()),
-        Some(attach_status::BUSY) => bail!("rocsys is already recording process {pid}"),
-        _ => bail!(
-            "process {pid} cannot reach the collector or make its shared memory; if it is in a \
-             container, run this command there, and otherwise see its ulimit -f, -n and -v"
-        ),
-    }
-}
-
-/// `times` are those of the whole attach, of the main thread's pause and of that of all threads.
+/// `times` are the whole attach, the pause of the main thread, and the pause of all threads.
 fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
     let [whole, main, all] = times.map(milliseconds);
     let pauses = format!("stood still for {main:.1} ms, and all threads for {all:.1} ms");
@@ -161,17 +147,16 @@ fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
 }
 
 /// Says whether the command is told to end, or Frida loses the process, within that time.
-fn wait(frida: &Frida, lifeline: &PipeReader, duration: Duration) -> bool {
+fn wait(frida: &Frida, parent_pipe: &PipeReader, duration: Duration) -> bool {
     let limit = Timespec::try_from(duration).ok();
-    let mut ends = [PollFd::new(frida, PollFlags::IN), PollFd::new(lifeline, PollFlags::IN)];
+    let mut ends = [PollFd::new(frida, PollFlags::IN), PollFd::new(parent_pipe, PollFlags::IN)];
     rustix::io::retry_on_intr(|| poll(&mut ends, limit.as_ref())) != Ok(0)
 }
 
 fn detach(job: &mut Job, placed: &[Placed], frida: &mut Frida, process: &Process) -> Result<()> {
     let pid = process.pid;
-    // If this fails, the runtime stops when it finds that the collector has left.
-    _ = frida.call(&json!(["stop"]));
-    match patching::undo(process, &copies::patches(placed)) {
+    frida.stop_recording();
+    match deactivate(placed, process) {
         _ if process.is_gone() => {
             job.log.say(0, format_args!("process {pid} has ended, or started another program"));
         }

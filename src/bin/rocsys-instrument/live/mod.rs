@@ -1,26 +1,22 @@
-//! The Frida engine: probes in the memory of a process, with no file changed.
-//!
-//! Frida enters the process and loads the runtime and the probed copies. This command redirects
-//! the originals, with the threads stopped.
+//! `-p` and `--engine frida`: connects the flags, the log and the recording to the attach engine.
 
 pub(crate) mod attach;
-mod copies;
-mod frida;
-pub(crate) mod guard;
-mod maps;
 mod modules;
-mod parking;
-mod patching;
-mod process;
-mod ptrace;
-mod safe_points;
+mod probes;
 pub(crate) mod start;
 mod unrecorded;
 
 use anyhow::Result;
+use rocsys_attach_engine::Frida;
 use rocsys_settings::table::USE_SAMPLING;
 
 use crate::job::Job;
+
+fn start_frida(job: &mut Job) -> Result<Frida> {
+    let frida = rocsys::frida::start(&job.settings)?;
+    job.log.say(1, format_args!("using {}", frida.description()));
+    Ok(frida)
+}
 
 /// Timers need the runtime from the start, and samples in the copies would have no names.
 fn decline_sampling(job: &mut Job) -> Result<()> {

@@ -5,10 +5,10 @@ use std::fs;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use rocsys_attach_engine::{Plan, Process};
 use rocsys_rewriter::{Function, Input, Module};
+use rocsys_system::procfs::Mapping;
 
-use super::maps::{Mapping, PAGE};
-use super::process::Process;
 use crate::job::Job;
 use crate::{files, libraries, reports};
 
@@ -23,19 +23,12 @@ pub(crate) struct Loaded {
     is_program: bool,
 }
 
-/// A module with functions to probe.
-pub(crate) struct Plan<'a> {
-    pub module: Module<'a>,
-    pub functions: Vec<Function>,
-    pub bias: u64,
-}
-
 /// The program, and those of its libraries that a module filter names.
 pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
     let program = process.program()?;
     let mut loaded = Vec::new();
-    for mapping in process.maps()?.modules() {
-        let is_program = mapping.is_of(&program);
+    for mapping in &process.modules()? {
+        let is_program = mapping.listed_path() == program;
         let input = match is_program {
             true => Some(open_program(process, mapping)?),
             false => open_library(job, process, mapping)?,
@@ -58,7 +51,7 @@ fn open_program(process: &Process, mapping: &Mapping) -> Result<Input> {
 /// `None` if it gets no probes.
 fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Result<Option<Input>> {
     let path = &mapping.path;
-    if job.arguments.is_program_only() || mapping.name().starts_with("memfd:") {
+    if job.arguments.is_program_only() || mapping.file_name().starts_with("memfd:") {
         return Ok(None);
     }
     let unwanted = libraries::why_excluded(path, &job.selection).or_else(|| {
@@ -99,7 +92,7 @@ pub(crate) fn plan<'a>(
         reports::log_decisions(&mut job.log, module.name(), &functions);
         all.extend_from_slice(&functions);
         if functions.iter().any(Function::is_selected) {
-            plans.push(Plan { bias: start - module.span().start / PAGE * PAGE, module, functions });
+            plans.push(Plan::new(module, functions, *start));
         }
     }
     job.report(&all, command)?;

@@ -5,10 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use rocsys::launch;
+use rocsys_attach_engine::{Frida, Process};
 
-use super::frida::Frida;
-use super::process::Process;
-use super::{copies, modules};
+use super::{modules, probes};
 use crate::arguments::Arguments;
 use crate::job::Job;
 
@@ -19,7 +18,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     let mut job = Job::new(arguments, &path)?;
     super::decline_sampling(&mut job)?;
-    let frida = Frida::find(&mut job)?;
+    let frida = super::start_frida(&mut job)?;
     let (command, settings) = (job.arguments.program.clone(), job.settings.clone());
     let probe = Box::new(move |pid, runtime: &Path| probe(job, frida, pid, runtime));
     Ok(launch::run_prepared(&path, &command, settings, Some(probe))
@@ -33,8 +32,8 @@ fn probe(mut job: Job, mut frida: Frida, pid: u32, runtime: &Path) -> Result<()>
     // The constructors of libraries have run, and may have started threads.
     let plans = modules::plan(&mut job, &loaded, &command, process.threads().len() > 1)?;
     frida.enter(&process, runtime)?;
-    let placed = copies::place(&mut job, &plans, &mut frida, &process, runtime)?;
-    copies::activate(&mut job, &placed, &mut frida, &process).context("cannot add the probes")?;
+    let placed = probes::place(&mut job, &plans, &mut frida, &process, runtime)?;
+    probes::activate(&mut job, &placed, &mut frida, &process).context("cannot add the probes")?;
     frida.leave(&process);
     Ok(())
 }

@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use super::process::Process;
+use rocsys_attach_engine::Process;
+
 use crate::job::Job;
 use crate::libraries;
 
 /// These are recorded only if the process has them when the attach begins.
-const JOINED: [&str; 3] = ["libamdhip64", "libroctx64", "librocprofiler-sdk-roctx"];
+const RECORDED_IF_LOADED: [&str; 3] = ["libamdhip64", "libroctx64", "librocprofiler-sdk-roctx"];
 
 pub(crate) struct Unrecorded {
     seen: BTreeSet<PathBuf>,
@@ -22,7 +23,7 @@ impl Unrecorded {
     }
 
     /// A sentence for each such library that has not had one yet.
-    pub(crate) fn news(&mut self, job: &Job, process: &Process) -> Vec<String> {
+    pub(crate) fn new_losses(&mut self, job: &Job, process: &Process) -> Vec<String> {
         let new = loaded(process).into_iter().filter(|path| self.seen.insert(path.clone()));
         let loss = |path: PathBuf| {
             let name = libraries::file_name(&path);
@@ -31,9 +32,13 @@ impl Unrecorded {
             if is_cuda(&name) {
                 Some("an attach does not record CUDA; start the program with rocsys-run".to_owned())
             } else {
-                (is_chosen || JOINED.iter().any(|start| name.starts_with(start))).then(|| {
-                    format!("{name} was loaded after the attach, and is not recorded; attach again")
-                })
+                (is_chosen || RECORDED_IF_LOADED.iter().any(|start| name.starts_with(start))).then(
+                    || {
+                        format!(
+                            "{name} was loaded after the attach, and is not recorded; attach again"
+                        )
+                    },
+                )
             }
         };
         new.filter_map(loss).collect()
@@ -45,6 +50,5 @@ fn is_cuda(name: &str) -> bool {
 }
 
 fn loaded(process: &Process) -> BTreeSet<PathBuf> {
-    let paths = |maps: super::maps::Maps| maps.modules().map(|it| it.path.clone()).collect();
-    process.maps().map(paths).unwrap_or_default()
+    process.modules().unwrap_or_default().into_iter().map(|module| module.path).collect()
 }

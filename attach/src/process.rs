@@ -8,18 +8,20 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use rocsys::frida::yama;
+use rocsys_system::procfs::{self, Mapping, Status};
 
-use super::maps::Maps;
+use crate::maps::Maps;
+use crate::yama;
 
-pub(crate) struct Process {
+/// A process that this one has permission to trace.
+pub struct Process {
     pub pid: u32,
-    /// Bound to one image: after an `exec` or the end, nothing can be read or written.
+    /// This is tied to one program: after an `exec` or the end, nothing can be read or written.
     memory: File,
 }
 
 impl Process {
-    pub(crate) fn open(pid: u32) -> Result<Self> {
+    pub fn open(pid: u32) -> Result<Self> {
         let facts = status_of(pid, "State").zip(status_of(pid, "Tgid"));
         let (state, leader) = facts.with_context(|| format!("there is no process {pid}"))?;
         ensure!(leader == pid.to_string(), "{pid} is a thread; give its process: -p {leader}");
@@ -35,18 +37,19 @@ impl Process {
         }
     }
 
-    /// Whatever its state, and whoever traces it.
+    /// Opens it even if it is stopped or traced.
     pub(crate) fn open_unchecked(pid: u32) -> Result<Self> {
         let memory = File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
-        Ok(Self { pid, memory: memory.map_err(|error| refusal(pid, error))? })
+        Ok(Self { pid, memory: memory.map_err(|error| trace_error(pid, error))? })
     }
 
-    pub(crate) fn file(&self, name: &str) -> PathBuf {
+    /// The path of one of its files in `/proc`.
+    pub fn file(&self, name: &str) -> PathBuf {
         format!("/proc/{}/{name}", self.pid).into()
     }
 
     /// The path of its program, as the kernel shows it.
-    pub(crate) fn program(&self) -> Result<PathBuf> {
+    pub fn program(&self) -> Result<PathBuf> {
         fs::read_link(self.file("exe")).context("cannot find the process's program")
     }
 
@@ -56,7 +59,7 @@ impl Process {
         if in_its_root.exists() { in_its_root } else { mapped.to_owned() }
     }
 
-    pub(crate) fn command(&self) -> Result<Vec<std::ffi::OsString>> {
+    pub fn command(&self) -> Result<Vec<std::ffi::OsString>> {
         let text = fs::read(self.file("cmdline"))?;
         let words = text.strip_suffix(b"\0").unwrap_or(&text).split(|&byte| byte == 0);
         Ok(words.map(|word| OsStr::from_bytes(word).to_owned()).collect())
@@ -66,8 +69,8 @@ impl Process {
         status_of(self.pid, "TracerPid").filter(|tracer| tracer != "0")
     }
 
-    /// The effective one.
-    pub(crate) fn user(&self) -> Option<u32> {
+    /// Its effective user id.
+    pub fn user(&self) -> Option<u32> {
         status_of(self.pid, "Uid")?.split_whitespace().nth(1)?.parse().ok()
     }
 
@@ -79,18 +82,17 @@ impl Process {
     }
 
     /// Whether the program that was opened has ended, or become another.
-    pub(crate) fn is_gone(&self) -> bool {
+    pub fn is_gone(&self) -> bool {
         // The first page is unmapped, which is an error only as long as there is an address space.
         matches!(self.memory.read_at(&mut [0], 0), Ok(0))
     }
 
-    pub(crate) fn threads(&self) -> Vec<i32> {
-        let entries = fs::read_dir(self.file("task")).into_iter().flatten().flatten();
-        entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+    pub fn threads(&self) -> Vec<i32> {
+        procfs::threads(self.pid).map(|id| id as i32).collect()
     }
 
-    /// As much of `len` bytes as is mapped.
-    pub(crate) fn read(&self, address: u64, len: usize) -> Vec<u8> {
+    /// Reads `len` bytes, or fewer if the rest is not mapped.
+    pub fn read(&self, address: u64, len: usize) -> Vec<u8> {
         let mut bytes = vec![0; len];
         let len = self.memory.read_at(&mut bytes, address).unwrap_or(0);
         bytes.truncate(len);
@@ -102,24 +104,28 @@ impl Process {
         self.memory.write_all_at(bytes, address)
     }
 
+    /// The first mapping of each file that was loaded to be run.
+    pub fn modules(&self) -> Result<Vec<Mapping>> {
+        Ok(self.maps()?.modules().cloned().collect())
+    }
+
     pub(crate) fn maps(&self) -> Result<Maps> {
-        let text = fs::read(self.file("maps")).context("cannot read the process's memory map")?;
-        Ok(Maps::parse(&text))
+        procfs::mappings(self.pid).map(Maps).context("cannot read the process's memory map")
     }
 }
 
-pub(crate) fn status_of(thread: impl std::fmt::Display, field: &str) -> Option<String> {
-    let text = fs::read(format!("/proc/{thread}/status")).ok()?;
-    let value = |line: &str| Some(line.strip_prefix(field)?.strip_prefix(':')?.trim().to_owned());
-    String::from_utf8_lossy(&text).lines().find_map(value)
+/// One field of the `status` file of a process or a thread.
+pub(crate) fn status_of(id: u32, field: &str) -> Option<String> {
+    Status::of(id).ok()?.field(field).map(str::to_owned)
 }
 
 pub(crate) fn has_ended(thread: i32) -> bool {
-    status_of(thread, "State").is_none_or(|state| state.starts_with(['Z', 'X']))
+    let state = Status::of(thread as u32).ok().and_then(|status| status.state());
+    state.is_none_or(|state| matches!(state, 'Z' | 'X'))
 }
 
 /// Says what to do about a failure to trace.
-pub(crate) fn refusal(pid: u32, error: io::Error) -> anyhow::Error {
+pub(crate) fn trace_error(pid: u32, error: io::Error) -> anyhow::Error {
     if has_ended(pid as i32) {
         return anyhow!("process {pid}, or its main thread, has ended");
     } else if error.kind() != ErrorKind::PermissionDenied {

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 
 use libc::{c_uint, user_regs_struct as Registers};
 
-use super::process::has_ended;
+use crate::process::has_ended;
 
 /// How long a thread may take to stop, which it cannot while it waits for a disk.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 const NT_X86_XSTATE: usize = 0x202;
 const PTRACE_GETSIGMASK: c_uint = 0x420a;
 const PTRACE_SETSIGMASK: c_uint = 0x420b;
@@ -23,19 +23,19 @@ const RESTARTS: RangeInclusive<u64> = 512..=516;
 
 /// Runs `work` on a thread of its own. When that ends, the kernel lets go of whatever it still
 /// traces, threads that never stopped and those that have died included.
-pub(crate) fn session<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+pub(crate) fn on_tracer_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
     std::thread::scope(|scope| scope.spawn(work).join())
         .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
-/// A traced thread, which goes on when this is dropped. Use it within one [`session`].
+/// A traced thread, which goes on when this is dropped. Use it within one [`on_tracer_thread`].
 pub(crate) struct Thread {
     pub id: i32,
 }
 
-/// The requests that touch no memory of this process.
+/// The ptrace requests that take no pointer.
 #[derive(Clone, Copy)]
-enum Order {
+enum PlainRequest {
     Seize,
     Interrupt,
     Continue { signal: i32 },
@@ -64,16 +64,16 @@ impl Thread {
     /// Asks it to stop; [`Thread::wait`] comes next.
     pub(crate) fn seize(id: i32) -> io::Result<Self> {
         let thread = Self { id };
-        thread.order(Order::Seize)?;
-        thread.order(Order::Interrupt)?;
+        thread.send(PlainRequest::Seize)?;
+        thread.send(PlainRequest::Interrupt)?;
         Ok(thread)
     }
 
     /// Lets it run for an instant; [`Thread::wait`] comes next.
-    pub(crate) fn nudge(&self) -> io::Result<()> {
-        self.order(Order::Continue { signal: 0 })?;
+    pub(crate) fn run_briefly(&self) -> io::Result<()> {
+        self.send(PlainRequest::Continue { signal: 0 })?;
         std::thread::sleep(Duration::from_micros(50));
-        self.order(Order::Interrupt)
+        self.send(PlainRequest::Interrupt)
     }
 
     /// `None` if it has ended instead. An exit status is left for the parent.
@@ -90,14 +90,17 @@ impl Thread {
             if result < 0 {
                 return Ok(None);
             } else if stopped != 0 && status >> 8 == libc::PTRACE_EVENT_STOP {
-                return Ok(self.settle().ok().map(|registers| Stop { registers, took_signal }));
+                return Ok(self
+                    .restart_interrupted_call()
+                    .ok()
+                    .map(|registers| Stop { registers, took_signal }));
             } else if stopped != 0 {
                 took_signal = true;
-                _ = self.order(Order::Interrupt);
-                _ = self.order(Order::Continue { signal: status });
+                _ = self.send(PlainRequest::Interrupt);
+                _ = self.send(PlainRequest::Continue { signal: status });
             } else if began.elapsed() > Duration::from_millis(20) && has_ended(self.id) {
                 return Ok(None);
-            } else if began.elapsed() > PATIENCE {
+            } else if began.elapsed() > TIMEOUT {
                 return Err(io::Error::other(format!("thread {} does not stop", self.id)));
             } else {
                 std::thread::sleep(Duration::from_micros(20));
@@ -107,7 +110,7 @@ impl Thread {
 
     /// Some calls, such as `epoll_wait`, fail with EINTR after any stop. They are made to start
     /// again, unless a signal handler runs first.
-    fn settle(&self) -> io::Result<Registers> {
+    fn restart_interrupted_call(&self) -> io::Result<Registers> {
         // SAFETY: zeros are valid for the type.
         let mut registers: Registers = unsafe { mem::zeroed() };
         // SAFETY: the request fills in one such structure.
@@ -155,12 +158,12 @@ impl Thread {
         unsafe { self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize) }
     }
 
-    fn order(&self, order: Order) -> io::Result<()> {
-        let (request, data) = match order {
-            Order::Seize => (libc::PTRACE_SEIZE, 0),
-            Order::Interrupt => (libc::PTRACE_INTERRUPT, 0),
-            Order::Continue { signal } => (libc::PTRACE_CONT, signal as usize),
-            Order::Detach => (libc::PTRACE_DETACH, 0),
+    fn send(&self, request: PlainRequest) -> io::Result<()> {
+        let (request, data) = match request {
+            PlainRequest::Seize => (libc::PTRACE_SEIZE, 0),
+            PlainRequest::Interrupt => (libc::PTRACE_INTERRUPT, 0),
+            PlainRequest::Continue { signal } => (libc::PTRACE_CONT, signal as usize),
+            PlainRequest::Detach => (libc::PTRACE_DETACH, 0),
         };
         // SAFETY: none of these requests takes a pointer.
         unsafe { self.request(request, 0, data) }
@@ -178,7 +181,7 @@ impl Thread {
 
 impl Drop for Thread {
     fn drop(&mut self) {
-        _ = self.order(Order::Detach);
+        _ = self.send(PlainRequest::Detach);
     }
 }
 

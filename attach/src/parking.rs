@@ -10,47 +10,47 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use libc::user_regs_struct as Registers;
 
-use super::guard::Guard;
-use super::maps::Maps;
-use super::process::{Process, refusal, status_of};
-use super::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
-use super::safe_points::SafePoints;
+use crate::guard::Guard;
+use crate::maps::Maps;
+use crate::process::{Process, status_of, trace_error};
+use crate::ptrace::{self, RESTART_ALWAYS, RESTART_IF_UNHANDLED, Stop, Thread};
+use crate::safe_points::SafePoints;
 
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 const JUMP_TO_ITSELF: [u8; 2] = [0xeb, 0xfe];
 
-pub(crate) struct Parked<'a> {
+pub(crate) struct ParkedThread<'a> {
     process: &'a Process,
     /// `None` once it has been put back.
-    state: Option<State>,
+    state: Option<ThreadState>,
     since: Instant,
     _guard: Guard,
 }
 
 /// All that the thread had before it was set spinning.
-pub(crate) struct State {
+pub(crate) struct ThreadState {
     pub registers: Registers,
     pub extended: Vec<u8>,
     pub blocked: u64,
 }
 
-impl<'a> Parked<'a> {
-    /// `borrower` is the process that is going to borrow the thread.
-    pub(crate) fn new(process: &'a Process, borrower: u32) -> Result<Self> {
+impl<'a> ParkedThread<'a> {
+    /// `frida_pid` is Frida's Python, which is going to borrow the thread.
+    pub(crate) fn new(process: &'a Process, frida_pid: u32) -> Result<Self> {
         let maps = process.maps()?;
         let spin = find_spin(process, &maps).context(
             "the process has no shared C library, so nothing can be loaded into it; link it dynamically",
         )?;
         let safe_points = SafePoints::new(process, maps)?;
         let mut guard = Guard::start().context("cannot start the guard of the main thread")?;
-        ptrace::session(|| {
+        ptrace::on_tracer_thread(|| {
             let thread =
-                Thread::seize(process.pid as i32).map_err(|it| refusal(process.pid, it))?;
+                Thread::seize(process.pid as i32).map_err(|it| trace_error(process.pid, it))?;
             let registers = safe_points.reach(&thread)?;
             let since = Instant::now();
-            let state = State::of(&thread, registers)?;
+            let state = ThreadState::of(&thread, registers)?;
             guard
-                .entrust(process.pid, borrower, spin, &state)
+                .send_state(process.pid, frida_pid, spin, &state)
                 .context("the guard of the main thread has ended")?;
             let below_red_zone = (registers.rsp - 256) & !15;
             thread.set_registers(&Registers {
@@ -78,17 +78,17 @@ impl<'a> Parked<'a> {
     }
 }
 
-impl Drop for Parked<'_> {
+impl Drop for ParkedThread<'_> {
     fn drop(&mut self) {
         _ = self.put_back();
     }
 }
 
-impl State {
+impl ThreadState {
     fn of(thread: &Thread, mut registers: Registers) -> Result<Self> {
         let blocked = thread.blocked_signals()?;
         // A call such as `ppoll` must not be ended by a signal that its own mask keeps out.
-        let blocked_in_call = status_of(thread.id, "SigBlk");
+        let blocked_in_call = status_of(thread.id as u32, "SigBlk");
         let has_own_mask = blocked_in_call.is_some_and(|it| it != format!("{blocked:016x}"));
         if has_own_mask && registers.rax == RESTART_IF_UNHANDLED {
             registers.rax = RESTART_ALWAYS;
@@ -111,11 +111,9 @@ impl State {
         // Frida may still have it.
         let began = Instant::now();
         loop {
-            match ptrace::session(attempt) {
+            match ptrace::on_tracer_thread(attempt) {
                 Err(_) if process.is_gone() => return Ok(()),
-                Err(_) if began.elapsed() < PATIENCE => {
-                    std::thread::sleep(Duration::from_millis(1))
-                }
+                Err(_) if began.elapsed() < TIMEOUT => std::thread::sleep(Duration::from_millis(1)),
                 outcome => return outcome,
             }
         }
@@ -125,7 +123,7 @@ impl State {
 /// Two bytes of the C library's code that happen to be an endless loop.
 fn find_spin(process: &Process, maps: &Maps) -> Option<u64> {
     let is_libc = |name: &str| name.starts_with("libc.so") || name.starts_with("libc-2");
-    maps.0.iter().filter(|it| it.is_code && is_libc(it.name())).find_map(|libc| {
+    maps.0.iter().filter(|it| it.is_executable && is_libc(it.file_name())).find_map(|libc| {
         let code = process.read(libc.range.start, (libc.range.end - libc.range.start) as usize);
         let offset = code.windows(2).position(|bytes| bytes == JUMP_TO_ITSELF)?;
         Some(libc.range.start + offset as u64)

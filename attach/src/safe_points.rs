@@ -6,12 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use libc::user_regs_struct as Registers;
 use rocsys_rewriter::exports_symbol;
+use rocsys_system::procfs::Mapping;
 
-use super::maps::{Mapping, Maps};
-use super::process::Process;
-use super::ptrace::{Stop, Thread};
+use crate::maps::Maps;
+use crate::process::Process;
+use crate::ptrace::{Stop, Thread};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 const C_LIBRARY: [&str; 5] = ["libc.so", "libc-2", "libpthread", "libdl", "ld-"];
 const SANITIZERS: [&str; 3] = ["libasan", "libtsan", "liblsan"];
 /// What other allocators call with their locks held. Our own libraries may hold copies of them.
@@ -45,13 +46,13 @@ impl<'a> SafePoints<'a> {
     pub(crate) fn new(process: &'a Process, maps: Maps) -> Result<Self> {
         let program = process.program()?;
         let has_malloc = |module: &&Mapping| {
-            let file = match module.is_of(&program) {
+            let file = match module.listed_path() == program {
                 true => process.file("exe"),
                 false => process.path_to(&module.path),
             };
             exports_symbol(&file, "malloc")
         };
-        let others = maps.modules().filter(|module| !is_among(module.name(), &C_LIBRARY));
+        let others = maps.modules().filter(|module| !is_among(module.file_name(), &C_LIBRARY));
         let allocators = others.filter(has_malloc).map(|module| module.path.clone()).collect();
         Ok(Self { process, maps, allocators })
     }
@@ -59,7 +60,7 @@ impl<'a> SafePoints<'a> {
     /// Lets a thread that has been asked to stop run on, until it stands at a safe point.
     pub(crate) fn reach(&self, thread: &Thread) -> Result<Registers> {
         let began = Instant::now();
-        while began.elapsed() < PATIENCE {
+        while began.elapsed() < TIMEOUT {
             let stop = thread.wait()?.context("the process has ended")?;
             let is_outside_allocators = self.allocators.is_empty() || self.is_surely_outside(&stop);
             if self.is_outside_c_library(&stop)
@@ -68,7 +69,7 @@ impl<'a> SafePoints<'a> {
             {
                 return Ok(stop.registers);
             }
-            thread.nudge()?;
+            thread.run_briefly()?;
         }
         thread.wait()?;
         match self.allocators.first() {
@@ -85,7 +86,7 @@ impl<'a> SafePoints<'a> {
 
     /// Whether it is away from the locks and half-made changes that starting a thread runs into.
     fn is_outside_c_library(&self, stop: &Stop) -> bool {
-        let name = self.maps.at(stop.registers.rip).map_or("", Mapping::name);
+        let name = self.maps.at(stop.registers.rip).map_or("", Mapping::file_name);
         match stop.system_call() {
             _ if stop.took_signal || name.starts_with("ld-") => false,
             // One that wakes another may be between two of the allocator's locks.
@@ -108,7 +109,7 @@ impl<'a> SafePoints<'a> {
         let stack = self.process.read(stop.registers.rsp & !7, STACK_LEN);
         let words: Vec<_> = stack.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).collect();
         let blocked = thread.blocked_signals()?;
-        let name_at = |address| self.maps.at(address).map_or("", Mapping::name);
+        let name_at = |address| self.maps.at(address).map_or("", Mapping::file_name);
         let is_live_frame = |frame: &&[u64]| {
             // A handler blocks more than it found blocked. A frame that is left over does not.
             frame[1] < 8
@@ -141,7 +142,8 @@ impl<'a> SafePoints<'a> {
             }
             Some(_) => stop.was_waiting(),
             None => self.maps.at(stop.registers.rip).is_none_or(|code| {
-                !self.allocators.contains(&code.path) && !is_among(code.name(), &USED_BY_ALLOCATORS)
+                !self.allocators.contains(&code.path)
+                    && !is_among(code.file_name(), &USED_BY_ALLOCATORS)
             }),
         }
     }

@@ -1,6 +1,6 @@
 //! A process that gives the target its main thread back if this one is killed while it holds it.
 //!
-//! It is this program started anew under another name, so that a kill by name passes it by.
+//! It is this program started anew under another name, so that `pkill` of the command spares it.
 
 use std::ffi::{CStr, OsStr};
 use std::io::{self, Write};
@@ -10,22 +10,21 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use rocsys::signals;
 use rustix::process::{Pid, Signal, kill_process};
 
-use super::parking::State;
-use super::process::{Process, has_ended, status_of};
-use super::ptrace::{self, RegisterWords};
+use crate::parking::ThreadState;
+use crate::process::{Process, has_ended, status_of};
+use crate::ptrace::{self, RegisterWords};
 
 const NAME: &CStr = c"thread-guard";
 /// How long Frida may take to be done with the thread. Its agent may need a lock that it holds.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TIMEOUT: Duration = Duration::from_secs(10);
 
-/// The target, whether we started it, the borrower, the place of the spin, and the three parts of
-/// a [`State`].
-type Charge = (u32, bool, u32, u64, RegisterWords, Vec<u8>, u64);
+/// The target's pid, whether we started it, Frida's pid, the address of the endless loop, and the
+/// three parts of a [`ThreadState`].
+type Message = (u32, bool, u32, u64, RegisterWords, Vec<u8>, u64);
 
-/// Dropped, it ends without having done anything.
+/// Dropping this ends the guard before it has done anything.
 pub(crate) struct Guard(Child);
 
 impl Guard {
@@ -35,20 +34,20 @@ impl Guard {
         command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
     }
 
-    /// Call before the thread is changed.
-    pub(crate) fn entrust(
+    /// Sends the guard what it would have to restore. Call before the thread is changed.
+    pub(crate) fn send_state(
         &mut self,
         pid: u32,
-        borrower: u32,
+        frida_pid: u32,
         spin: u64,
-        state: &State,
+        state: &ThreadState,
     ) -> io::Result<()> {
         let registers = ptrace::to_words(state.registers);
         let is_ours = status_of(pid, "PPid") == Some(std::process::id().to_string());
-        let charge: Charge =
-            (pid, is_ours, borrower, spin, registers, state.extended.clone(), state.blocked);
+        let message: Message =
+            (pid, is_ours, frida_pid, spin, registers, state.extended.clone(), state.blocked);
         let pipe = self.0.stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?;
-        pipe.write_all(&serde_json::to_vec(&charge)?)
+        pipe.write_all(&serde_json::to_vec(&message)?)
     }
 }
 
@@ -59,26 +58,27 @@ impl Drop for Guard {
     }
 }
 
-pub(crate) fn is_this_process() -> bool {
+/// Whether this process was started as a guard. If so, `main` must block signals and call [`run`].
+pub fn is_this_process() -> bool {
     std::env::args_os().eq([OsStr::from_bytes(NAME.to_bytes())])
 }
 
-pub(crate) fn run() -> Result<()> {
-    signals::block();
+/// Waits for the process that started the guard to die, and then restores the main thread.
+pub fn run() -> Result<()> {
     _ = rustix::thread::set_name(NAME);
     // The input ends only if whoever started the guard has died.
-    let (pid, is_ours, borrower, spin, registers, extended, blocked): Charge =
+    let (pid, is_ours, frida_pid, spin, registers, extended, blocked): Message =
         serde_json::from_reader(io::stdin().lock())?;
     if is_ours {
         // It has not reached `main`, and under Yama only its dead parent could have freed it.
         return Ok(Pid::from_raw(pid as i32).map_or(Ok(()), |it| kill_process(it, Signal::KILL))?);
     }
     let process = Process::open_unchecked(pid)?;
-    // Until then Frida may yet borrow the thread, wherever it is.
+    // Until its Python has ended, Frida may still take over the thread, wherever that is.
     let began = Instant::now();
-    while !has_ended(borrower as i32) && began.elapsed() < PATIENCE {
+    while !has_ended(frida_pid as i32) && began.elapsed() < TIMEOUT {
         std::thread::sleep(Duration::from_millis(1));
     }
-    State { registers: ptrace::from_words(registers), extended, blocked }
+    ThreadState { registers: ptrace::from_words(registers), extended, blocked }
         .put_back(&process, Some(spin))
 }

@@ -1,4 +1,4 @@
-//! Loads the probed copies next to the target's modules, and leads the originals to them.
+//! Loads the probed copies next to the target's modules, and redirects the originals to them.
 
 use std::fs::Permissions;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -9,65 +9,85 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use rocsys_rewriter::{LiveCopies, PROBE_SYMBOLS, Patch};
+use rocsys_rewriter::{Function, LiveCopies, Module, PROBE_SYMBOLS, Patch, RelocateOptions};
 use serde_json::json;
 
-use super::frida::{Frida, text_of};
-use super::maps::{Maps, PAGE};
-use super::modules::Plan;
-use super::patching;
-use super::process::Process;
-use crate::job::Job;
+use crate::frida::{Frida, utf8_path};
+use crate::maps::{Maps, PAGE};
+use crate::patching;
+use crate::process::Process;
 
 pub(crate) const FILE_PREFIX: &str = "librocsys-probes-";
 /// How far a 32-bit displacement is trusted to reach.
 const REACH: u64 = (2 << 30) - (1 << 20);
 
-/// Copies that are in the process, and that nothing leads to yet.
-pub(crate) struct Placed<'p, 'a> {
+/// A module of the process, and which of its functions to probe.
+pub struct Plan<'a> {
+    module: Module<'a>,
+    functions: Vec<Function>,
+    /// Run-time address minus link-time address.
+    bias: u64,
+}
+
+/// Copies that are loaded in the process.
+pub struct Placed<'p, 'a> {
     plan: &'p Plan<'a>,
     copies: LiveCopies,
 }
 
-/// Loads the copies of each plan, from files that lie beside `runtime` for a moment.
-pub(crate) fn place<'p, 'a>(
-    job: &mut Job,
-    plans: &'p [Plan<'a>],
-    frida: &mut Frida,
-    process: &Process,
-    runtime: &Path,
-) -> Result<Vec<Placed<'p, 'a>>> {
-    let mut placed = Vec::new();
-    for plan in plans {
-        match plan.place(job, frida, process, runtime) {
-            Ok(copies) => placed.push(Placed { plan, copies }),
-            Err(error) if process.is_gone() => return Err(error),
-            Err(why) => job.miss(format!("{} is not probed: {why:#}", plan.module.name()))?,
-        }
-    }
-    Ok(placed)
+/// What [`activate`] achieved.
+pub struct Activation<'p> {
+    /// How many functions are probed.
+    pub probed: usize,
+    /// The selected functions whose entries were in use, or differ from the file's.
+    pub missed: Vec<&'p Function>,
+    /// Whether a jump table was left alone because it differs from the file's.
+    pub has_missed_jump_table: bool,
+    /// How long all threads were stopped.
+    pub pause: Duration,
 }
 
-impl Plan<'_> {
-    fn place(
+impl<'a> Plan<'a> {
+    /// `start` is the address of the module's first mapping.
+    pub fn new(module: Module<'a>, functions: Vec<Function>, start: u64) -> Self {
+        Self { bias: start - module.span().start / PAGE * PAGE, module, functions }
+    }
+
+    pub fn module_name(&self) -> &str {
+        self.module.name()
+    }
+
+    /// Loads the copies, from a temporary file beside `runtime`. Nothing calls them yet.
+    pub fn place(
         &self,
-        job: &Job,
+        options: &RelocateOptions,
+        frida: &mut Frida,
+        process: &Process,
+        runtime: &Path,
+    ) -> Result<Placed<'_, 'a>> {
+        Ok(Placed { plan: self, copies: self.load_copies(options, frida, process, runtime)? })
+    }
+
+    fn load_copies(
+        &self,
+        options: &RelocateOptions,
         frida: &mut Frida,
         process: &Process,
         runtime: &Path,
     ) -> Result<LiveCopies> {
         let span = self.module.span();
         let span = span.start + self.bias..(span.end + self.bias).next_multiple_of(PAGE);
-        let build = |address| {
-            self.module.copy_for_process(&self.functions, self.bias, address, &job.options.relocate)
-        };
+        let build =
+            |address| self.module.copy_for_process(&self.functions, self.bias, address, options);
         let trial = build(span.end)?.shared_object;
         let len = (trial.len() as u64).next_multiple_of(PAGE);
         // The same copies from an earlier attach are used again, so that they do not pile up.
         let mut hasher = DefaultHasher::new();
         (&trial, runtime).hash(&mut hasher);
         let prefix = format!("{FILE_PREFIX}{:016x}-", hasher.finish());
-        if let Some(earlier) = process.maps()?.modules().find(|it| it.name().starts_with(&prefix)) {
+        if let Some(earlier) =
+            process.maps()?.modules().find(|it| it.file_name().starts_with(&prefix))
+        {
             return Ok(build(earlier.range.start)?);
         }
         for attempt in 0..4 {
@@ -87,7 +107,7 @@ impl Plan<'_> {
             let fences: Vec<_> = (above.filter(|gap| attempt > 0 && !gap.is_empty()))
                 .map(|gap| [gap.start, gap.end - gap.start].map(|it| it.to_string()))
                 .collect();
-            if frida.call(&json!(["place", text_of(file.path())?, fences]))? == true {
+            if frida.call(&json!(["place", utf8_path(file.path())?, fences]))? == true {
                 return Ok(copies);
             }
         }
@@ -111,13 +131,12 @@ fn free_address(maps: &Maps, module: &Range<u64>, len: u64, stack_limit: u64) ->
     Some((gap.start + (gap.end - gap.start - len) / 2) / PAGE * PAGE)
 }
 
-/// Redirects the originals to the copies. Returns how many functions are probed, and the pause.
-pub(crate) fn activate(
-    job: &mut Job,
-    placed: &[Placed],
+/// Redirects the originals to the copies.
+pub fn activate<'p>(
+    placed: &[Placed<'p, '_>],
     frida: &mut Frida,
     process: &Process,
-) -> Result<(usize, Duration)> {
+) -> Result<Activation<'p>> {
     for LiveCopies { slots, descriptors, .. } in placed.iter().map(|it| &it.copies) {
         let (first, count) = (descriptors.start, (descriptors.end - descriptors.start) / 16);
         frida.call(&json!([
@@ -131,12 +150,8 @@ pub(crate) fn activate(
     let patches = patches(placed);
     let applied = patching::apply(process, &patches)?;
     let mut outcomes = patches.iter().zip(&applied.is_done);
-    if outcomes.any(|(patch, &is_done)| patch.function.is_none() && !is_done) && !process.is_gone()
-    {
-        job.log.warn(format_args!(
-            "a jump table differs from the file's, so the slices of its function may end late"
-        ))?;
-    }
+    let has_missed_jump_table =
+        outcomes.any(|(patch, &is_done)| patch.function.is_none() && !is_done);
     let functions = placed.iter().flat_map(|placed| {
         let functions = placed.plan.functions.as_slice();
         placed.copies.patches.iter().map(move |patch| functions.get(patch.function?))
@@ -144,20 +159,16 @@ pub(crate) fn activate(
     let (done, missed): (Vec<_>, Vec<_>) = (functions.zip(applied.is_done))
         .filter_map(|(function, is_done)| Some((function.filter(|it| it.is_selected())?, is_done)))
         .partition(|it| it.1);
-    if let Some((first, _)) = missed.first().filter(|_| !process.is_gone()) {
-        job.miss(format!(
-            "{} functions are not probed, {} among them: their entries were in use, or differ from the file's",
-            missed.len(),
-            first.name
-        ))?;
-    }
-    for loss in std::mem::take(&mut job.losses) {
-        // This fails only once the process has gone.
-        _ = frida.call(&json!(["lose", loss]));
-    }
-    Ok((done.len(), applied.pause))
+    let missed = missed.into_iter().map(|(function, _)| function).collect();
+    Ok(Activation { probed: done.len(), missed, has_missed_jump_table, pause: applied.pause })
 }
 
-pub(crate) fn patches<'a>(placed: &'a [Placed]) -> Vec<&'a Patch> {
+/// Puts the original bytes back, and returns how long all threads were stopped. The copies stay
+/// loaded, because threads may still be inside them.
+pub fn deactivate(placed: &[Placed], process: &Process) -> Result<Duration> {
+    patching::undo(process, &patches(placed))
+}
+
+fn patches<'a>(placed: &'a [Placed]) -> Vec<&'a Patch> {
     placed.iter().flat_map(|it| &it.copies.patches).collect()
 }

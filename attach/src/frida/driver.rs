@@ -14,32 +14,21 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use rocsys_settings::{Settings, table::FRIDA_PYTHON};
-
 const DRIVER: &str = include_str!("driver.py");
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
-pub struct Driver {
+pub(super) struct Driver {
     pub python: Child,
     /// Which Frida it is, and in which Python.
     pub description: String,
-    line: BufReader<UnixStream>,
+    socket: BufReader<UnixStream>,
     /// Frida is ended abruptly, and so does not remove its files itself.
     _temporary: TempDir,
 }
 
 impl Driver {
-    /// Starts the first Python that has Frida.
-    pub fn find(settings: &Settings) -> Result<Self> {
-        if let Some(chosen) = &settings[FRIDA_PYTHON] {
-            return Self::start(chosen).with_context(|| {
-                let chosen = chosen.display();
-                format!(
-                    "ROCSYS_FRIDA_PYTHON must name a Python that has Frida; \
-                     run `{chosen} -m pip install --upgrade frida`"
-                )
-            });
-        }
+    /// Starts the first Python that has Frida. The error says why the first one would not do.
+    pub(super) fn search() -> Result<Self> {
         let path = env::var_os("PATH").unwrap_or_default();
         // In a virtual environment, the wheel's commands lie beside its Python.
         let own_folder = env::current_exe().ok().and_then(|it| Some(it.parent()?.to_owned()));
@@ -59,17 +48,13 @@ impl Driver {
                 Err(why) => reasons.push(format!("{why:#}")),
             }
         }
-        bail!(
-            "probing a live process needs Frida ({}); run `python3 -m pip install --upgrade frida`, \
-             or set ROCSYS_FRIDA_PYTHON to a Python that has it",
-            reasons.first().map_or("there is no Python on PATH", String::as_str)
-        )
+        bail!("{}", reasons.first().map_or("there is no Python on PATH", String::as_str))
     }
 
-    fn start(python: &Path) -> Result<Self> {
+    pub(super) fn start(python: &Path) -> Result<Self> {
         let shown = python.display();
         let (near, far) = UnixStream::pair()?;
-        near.set_read_timeout(Some(PATIENCE))?;
+        near.set_read_timeout(Some(TIMEOUT))?;
         let temporary =
             TempDir::with_prefix("rocsys-frida-").context("set TMPDIR to a directory of yours")?;
         // In a group of its own: a Ctrl-C must not end it while it has a thread of the target.
@@ -82,8 +67,8 @@ impl Driver {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {shown}"))?;
-        let (line, description) = (BufReader::new(near), String::new());
-        let mut driver = Self { python, line, description, _temporary: temporary };
+        let (socket, description) = (BufReader::new(near), String::new());
+        let mut driver = Self { python, socket, description, _temporary: temporary };
         let facts = driver.receive().map_err(|_| anyhow!("{shown} cannot import frida"))?;
         let version = facts["version"].as_str().unwrap_or_default();
         ensure!(facts["is_recent"] == true, "{shown} has Frida {version}, which is too old");
@@ -91,19 +76,19 @@ impl Driver {
         Ok(driver)
     }
 
-    pub fn has_news(&self, wait: Duration) -> bool {
+    pub(super) fn is_readable(&self, wait: Duration) -> bool {
         let wait = Timespec::try_from(wait).ok();
         poll(&mut [PollFd::new(self, PollFlags::IN)], wait.as_ref()) == Ok(1)
     }
 
-    pub fn send(&mut self, request: &Value) -> Result<()> {
+    pub(super) fn send(&mut self, request: &Value) -> Result<()> {
         let line = format!("{request}\n");
-        self.line.get_mut().write_all(line.as_bytes()).context("Frida has ended")
+        self.socket.get_mut().write_all(line.as_bytes()).context("Frida has ended")
     }
 
-    pub fn receive(&mut self) -> Result<Value> {
+    pub(super) fn receive(&mut self) -> Result<Value> {
         let mut line = String::new();
-        match self.line.read_line(&mut line) {
+        match self.socket.read_line(&mut line) {
             Ok(1..) => {}
             Err(error) if error.kind() == ErrorKind::WouldBlock => bail!("Frida does not answer"),
             _ => bail!("Frida has ended"),
@@ -118,13 +103,13 @@ impl Driver {
 
 impl AsFd for Driver {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.line.get_ref().as_fd()
+        self.socket.get_ref().as_fd()
     }
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        if self.send(&json!(["leave"])).is_ok() && !self.has_news(Duration::from_secs(2)) {
+        if self.send(&json!(["leave"])).is_ok() && !self.is_readable(Duration::from_secs(2)) {
             _ = self.python.kill();
         }
         _ = self.python.wait();

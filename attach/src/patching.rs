@@ -10,13 +10,13 @@ use anyhow::{Context, Result};
 use libc::user_regs_struct as Registers;
 use rocsys_rewriter::Patch;
 
-use super::copies::FILE_PREFIX;
-use super::process::{Process, has_ended, refusal};
-use super::ptrace::{self, Thread};
+use crate::copies::FILE_PREFIX;
+use crate::process::{Process, has_ended, trace_error};
+use crate::ptrace::{self, Thread};
 
 /// How much of each stack is searched for the place that a signal handler will return to.
 const STACK_LEN: usize = 32 << 10;
-const MAX_NUDGES: usize = 200;
+const MAX_TRIES: usize = 200;
 
 pub(crate) struct Applied {
     /// Whether each patch is in place.
@@ -30,7 +30,7 @@ pub(crate) fn apply(process: &Process, patches: &[&Patch]) -> Result<Applied> {
     let is_leftover = |patch: &Patch, found: &[u8]| match *found {
         [0xe9, a, b, c, d] => maps
             .at((patch.address + 5).wrapping_add_signed(i32::from_le_bytes([a, b, c, d]).into()))
-            .is_some_and(|mapping| mapping.name().starts_with(FILE_PREFIX)),
+            .is_some_and(|mapping| mapping.file_name().starts_with(FILE_PREFIX)),
         _ => false,
     };
     let entries: BTreeSet<u64> =
@@ -69,7 +69,7 @@ fn while_stopped<T: Send>(
     process: &Process,
     work: impl FnOnce(&[(Thread, Registers)]) -> Result<T> + Send,
 ) -> Result<(T, Duration)> {
-    ptrace::session(|| {
+    ptrace::on_tracer_thread(|| {
         let began = Instant::now();
         let (mut seen, mut stopped) = (HashSet::new(), Vec::new());
         // Until a thread has stopped, it may start another.
@@ -84,7 +84,7 @@ fn while_stopped<T: Send>(
                 match Thread::seize(id) {
                     Ok(thread) => seized.push(thread),
                     Err(_) if has_ended(id) => {}
-                    Err(error) => return Err(refusal(process.pid, error)),
+                    Err(error) => return Err(trace_error(process.pid, error)),
                 }
             }
             for thread in seized {
@@ -112,7 +112,7 @@ fn leave_entries(
         let is_near = address > lowest && address < highest + 5;
         is_near.then(|| entries.range(address - 4..address).next().copied()).flatten()
     };
-    let mut nudges = 0;
+    let mut tries = 0;
     loop {
         let stack = process.read(registers.rsp & !7, STACK_LEN);
         let words = stack.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
@@ -120,11 +120,11 @@ fn leave_entries(
         let restart = (registers.orig_rax as i64 >= 0).then(|| registers.rip - 2);
         let places = [registers.rip].into_iter().chain(restart).chain(words);
         let occupied: Vec<u64> = places.filter_map(covering).collect();
-        if occupied.is_empty() || nudges == MAX_NUDGES {
+        if occupied.is_empty() || tries == MAX_TRIES {
             return Ok(occupied);
         }
-        nudges += 1;
-        thread.nudge().context("a thread of the process cannot be stopped")?;
+        tries += 1;
+        thread.run_briefly().context("a thread of the process cannot be stopped")?;
         match thread.wait()? {
             Some(stop) => registers = stop.registers,
             None => return Ok(Vec::new()),
