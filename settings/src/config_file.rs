@@ -5,22 +5,25 @@ use crate::{
     json::{self, as_setting, member},
 };
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytes;
-use std::{collections::BTreeMap, env, fs::File, io::Read, path::Path};
+use rocsys_system::text;
+use std::{collections::BTreeMap, env, fs::File, path::Path};
 
-/// The most bytes in a file, and in a value once its variables are replaced. Real files are a
+/// The limit for a file, and for a value once its variables are replaced. Real files are a
 /// hundredth of this.
-const MAX_LEN: usize = 4 << 20;
+const MAX_MIB: u64 = 4;
 
 pub(crate) fn read_text(path: &Path) -> Result<String> {
-    let mut text = String::new();
     let file = File::open(path).with_context(|| format!("cannot open {}", path.display()))?;
-    DecodeReaderBytes::new(file)
-        .take(MAX_LEN as u64 + 1)
-        .read_to_string(&mut text)
-        .with_context(|| format!("cannot read {} as UTF-8 or UTF-16 text", path.display()))?;
-    ensure!(text.len() <= MAX_LEN, "{} is over the limit of 4 MiB for settings", path.display());
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    text::read(file, MAX_MIB).with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// Refuses text that had bytes of another encoding, which would change a path or a name.
+pub(crate) fn check_encoding(text: &str) -> Result<()> {
+    ensure!(
+        !text.contains(char::REPLACEMENT_CHARACTER),
+        "this line is not valid UTF-8; save the file as UTF-8"
+    );
+    Ok(())
 }
 
 pub(crate) fn read(path: &Path, settings: &mut Settings) -> Result<()> {
@@ -65,16 +68,19 @@ fn parse_line(
     if line.is_empty() || line.starts_with('#') {
         return Ok(());
     }
-    let line = line.strip_prefix("export ").unwrap_or(line);
+    let line = line
+        .strip_prefix("export")
+        .and_then(|rest| rest.strip_prefix(char::is_whitespace))
+        .unwrap_or(line);
     let assignment = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_whitespace);
     let Some((name, value)) = assignment.filter(|(name, _)| is_name(name)) else {
         bail!("expected NAME = value, or a # comment, and found {line:?}");
     };
-    let value = match unquote(value)? {
-        (value, true) => substitute(value, variables, settings)?,
-        (literal, false) => literal.to_owned(),
-    };
+    let (value, has_variables) = unquote(value)?;
+    [name, value].into_iter().try_for_each(check_encoding)?;
+    let value =
+        if has_variables { substitute(value, variables, settings)? } else { value.to_owned() };
     if let Some(variable) = name.strip_prefix("$env:") {
         settings.exports.insert(variable.to_owned(), value);
     } else if let Some(variable) = name.strip_prefix('$') {
@@ -131,7 +137,10 @@ fn substitute(
                 .with_context(|| format!("${name} is not defined; write ${name} = value above"))?
         };
         result.extend([&value, rest]);
-        ensure!(result.len() <= MAX_LEN, "the value is over the limit of 4 MiB");
+        ensure!(
+            result.len() as u64 <= MAX_MIB << 20,
+            "the value is over the limit of {MAX_MIB} MiB"
+        );
     }
     Ok(result)
 }
@@ -172,7 +181,7 @@ mod tests {
     fn text_and_json_read_as_people_write_them() {
         let expected =
             ["OUTPUT_PATH=my runs/#1", "OUTPUT_PREFIX=$env{A}-", "SAMPLING_FREQ=50", "TRACE=false"];
-        let text = "# note\n$Rate = 50\n  rocprofsys_sampling_freq\t=$RATE # Hz\nexport ROCSYS_TRACE='Off'\n\
+        let text = "# caf\u{fffd}\n$Rate = 50\n  rocprofsys_sampling_freq\t=$RATE # Hz\nexport\u{a0}ROCSYS_TRACE='Off'\n\
                     OUTPUT_PATH = \"my runs/#1\"  # quoted\nROCSYS_OUTPUT_PREFIX=$env{A}-";
         assert_eq!(given(text).unwrap(), expected);
         let json = r#"{"rocprof-sys": {"settings": {"ROCPROFSYS_TRACE": {"value": false, "count": 1},
@@ -187,6 +196,8 @@ mod tests {
             ("\n\nTRACE = maybe", "f:3: TRACE: \"maybe\" is neither"),
             ("TRACE = \"ON", "f:1: a quote is not closed"),
             ("TRACE = $UNDEFINED_HERE", "f:1: $UNDEFINED_HERE is not defined"),
+            ("\nOUTPUT_PATH = caf\u{fffd}", "f:2: this line is not valid UTF-8"),
+            ("{\n\"caf\u{fffd}\": 1}", "f:2: this line is not valid UTF-8"),
             ("{\n\"rocsys\": ,", "f:2: not valid JSON"),
             ("{\"rocsys\": {\"settings\": {\n\"TRACE\": 7}}}", "f:2: TRACE: \"7\" is neither"),
         ] {

@@ -1,9 +1,13 @@
 //! The JSON of config files and presets, read as loosely as people write it.
 
-use anyhow::{Result, anyhow};
+use crate::config_file::check_encoding;
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 pub(crate) fn parse(text: &str, file: &str) -> Result<Value> {
+    for (line, number) in text.lines().zip(1..) {
+        check_encoding(line).with_context(|| format!("{file}:{number}"))?;
+    }
     serde_json::from_str(text)
         .map_err(|error| anyhow!("{file}:{}: not valid JSON: {error}", error.line()))
 }

@@ -26,12 +26,7 @@ pub(crate) fn is_other_variable(name: &str) -> bool {
 
 /// A `*` in `pattern` stands for any text.
 pub(crate) fn is_match(pattern: &str, name: &str) -> bool {
-    match pattern.split_once('*') {
-        None => pattern == name,
-        Some((start, rest)) => name.strip_prefix(start).is_some_and(|name| {
-            (0..=name.len()).any(|at| name.get(at..).is_some_and(|it| is_match(rest, it)))
-        }),
-    }
+    wildmatch::WildMatch::new(pattern).matches(name)
 }
 
 /// The name of the setting that a mistyped `name` most likely means.

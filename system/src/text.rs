@@ -4,9 +4,7 @@
 //! comment saved in another encoding does no harm.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{self, ErrorKind, Read};
-use std::path::Path;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
@@ -26,11 +24,6 @@ pub fn read(bytes: impl Read, max_mib: u64) -> io::Result<String> {
     }
     let text = String::from_utf8_lossy(&decoded);
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// [`read`], from a file.
-pub fn read_file(path: &Path, max_mib: u64) -> io::Result<String> {
-    read(File::open(path)?, max_mib)
 }
 
 /// Replaces non-breaking spaces and full-width characters by their ASCII forms, and drops
