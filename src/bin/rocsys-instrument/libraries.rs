@@ -20,7 +20,7 @@ pub(crate) struct Library {
 }
 
 impl Library {
-    pub(crate) fn is_systems(&self) -> bool {
+    pub(crate) fn is_system_library(&self) -> bool {
         self.is_under(&SYSTEM_DIRECTORIES)
     }
 
@@ -59,7 +59,7 @@ fn mark_those_for_gpus(program: &Path, libraries: &mut [Library]) {
             needed_libraries(path).iter().filter_map(position).collect()
         })
         .collect();
-    let is_gpus =
+    let is_vendor_library =
         |it: &Library| is_gpu_library(&file_name(&it.path)) || it.is_under(&GPU_DIRECTORIES);
     let reached = |passes: &dyn Fn(&Library) -> bool| {
         let (mut reached, mut pending) =
@@ -71,9 +71,9 @@ fn mark_those_for_gpus(program: &Path, libraries: &mut [Library]) {
         }
         reached
     };
-    let (at_all, past_gpus) = (reached(&|_| true), reached(&|it| !is_gpus(it)));
+    let (at_all, past_gpus) = (reached(&|_| true), reached(&|it| !is_vendor_library(it)));
     for (index, library) in libraries.iter_mut().enumerate() {
-        library.is_for_gpu = is_gpus(library) || at_all[index] && !past_gpus[index];
+        library.is_for_gpu = is_vendor_library(library) || at_all[index] && !past_gpus[index];
     }
 }
 

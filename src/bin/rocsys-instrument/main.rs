@@ -3,7 +3,7 @@
 mod arguments;
 mod cache;
 mod files;
-mod job;
+mod instrumenter;
 mod libraries;
 mod live;
 mod log;

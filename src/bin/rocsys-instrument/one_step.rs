@@ -12,7 +12,7 @@ use rocsys_rewriter::{Function, Input, Module, Origin, OutputOptions};
 use crate::arguments::Arguments;
 use crate::cache::Cache;
 use crate::files;
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 use crate::libraries::{self, Library};
 
 /// The bytes of code from which a library of the system's is mentioned when it is left alone.
@@ -27,9 +27,11 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         Ok(path) => path,
         Err(error) => return Ok(launch::refuse(&error.into())),
     };
-    let mut job = Job::new(arguments, &path)?;
-    let Some((copy, cache)) = instrument(&mut job, &path)? else { return Ok(ExitCode::SUCCESS) };
-    let Job { arguments, settings, log, .. } = job;
+    let mut instrumenter = Instrumenter::new(arguments, &path)?;
+    let Some((copy, cache)) = instrument(&mut instrumenter, &path)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let Instrumenter { arguments, settings, log, .. } = instrumenter;
     drop(log);
     // Only the runtime makes the copies pass for the originals.
     let status = launch::is_traced(&settings).and_then(|is_traced| {
@@ -40,10 +42,10 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
 }
 
 /// Returns the program's copy and the cache that holds it, or `None` for a simulation.
-fn instrument(job: &mut Job, path: &Path) -> Result<Option<(PathBuf, Cache)>> {
+fn instrument(instrumenter: &mut Instrumenter, path: &Path) -> Result<Option<(PathBuf, Cache)>> {
     let input = Input::open(path).with_context(|| path.display().to_string())?;
     let module = Module::new(&input).with_context(|| path.display().to_string())?;
-    let (loader, simulate) = (module.interpreter(), job.arguments.simulate);
+    let (loader, simulate) = (module.interpreter(), instrumenter.arguments.simulate);
     anyhow::ensure!(
         loader.is_some() || simulate,
         "{} is a library and cannot be run; use -o",
@@ -51,31 +53,32 @@ fn instrument(job: &mut Job, path: &Path) -> Result<Option<(PathBuf, Cache)>> {
     );
     let cache = if simulate { None } else { Some(Cache::open()?) };
     let path = path.canonicalize()?;
-    let mut functions = job.select(&module);
+    let mut functions = instrumenter.select(&module);
     let own_count = functions.len();
 
-    let mut options = job.options.clone();
-    if let Some(loader) = loader.filter(|_| !job.arguments.is_program_only()) {
+    let mut options = instrumenter.options.clone();
+    if let Some(loader) = loader.filter(|_| !instrumenter.arguments.is_program_only()) {
         let linked = libraries::linked_to(&path, loader)
             .context("cannot list the libraries; --exe-only does without")?;
-        options.load_first = instrument_libraries(job, linked, cache.as_ref(), &mut functions)?;
+        options.load_first =
+            instrument_libraries(instrumenter, linked, cache.as_ref(), &mut functions)?;
     }
-    job.report(&functions, &job.arguments.program.clone())?;
+    instrumenter.report(&functions, &instrumenter.arguments.program.clone())?;
     let Some(cache) = cache else { return Ok(None) };
     Ok(Some((write(&module, &functions[..own_count], options, &path, &cache)?, cache)))
 }
 
 /// Adds their functions to `all`, and returns the paths that the program must load first.
 fn instrument_libraries(
-    job: &mut Job,
+    instrumenter: &mut Instrumenter,
     linked: Vec<Library>,
     cache: Option<&Cache>,
     all: &mut Vec<Function>,
 ) -> Result<Vec<Vec<u8>>> {
     let (mut paths, mut through_last_copy, mut large) = (Vec::new(), 0, Vec::new());
     for library in linked {
-        let copy = match is_wanted(job, &library, &mut large) {
-            true => instrument_library(job, &library, cache, all)?,
+        let copy = match is_wanted(instrumenter, &library, &mut large) {
+            true => instrument_library(instrumenter, &library, cache, all)?,
             false => None,
         };
         if copy.is_some() {
@@ -87,7 +90,7 @@ fn instrument_libraries(
     for (index, (size, path)) in large.iter().enumerate() {
         let (megabytes, flag) = (*size as f64 / 1e6, flag_for(path));
         let why = format_args!("it is the system's ({megabytes:.1} MB of code); {flag} takes it");
-        job.leave_alone(i32::from(index >= MOST_MENTIONED), path, why);
+        instrumenter.log_skipped_library(i32::from(index >= MOST_MENTIONED), path, why);
     }
     // Naming those before a copy as well keeps the order in which symbols are searched.
     paths.truncate(through_last_copy);
@@ -96,19 +99,31 @@ fn instrument_libraries(
 
 /// The user's own libraries are instrumented, and others when a module filter names them. A large
 /// one of the system's may be where the time goes, and is added to `large` with its size.
-fn is_wanted(job: &mut Job, library: &Library, large: &mut Vec<(u64, PathBuf)>) -> bool {
+fn is_wanted(
+    instrumenter: &mut Instrumenter,
+    library: &Library,
+    large: &mut Vec<(u64, PathBuf)>,
+) -> bool {
     let path = &library.path;
     let size = rocsys_rewriter::code_size(path);
-    if let Some(why) = libraries::why_excluded(path, &job.selection) {
-        job.leave_alone(2, path, why);
-    } else if libraries::is_named(path, &job.selection) {
+    if let Some(why) = libraries::why_excluded(path, &instrumenter.selection) {
+        instrumenter.log_skipped_library(2, path, why);
+    } else if libraries::is_named(path, &instrumenter.selection) {
         return true;
     } else if library.is_for_gpu {
-        job.leave_alone(2, path, "it comes with ROCm or CUDA, and neither -MI nor -MR names it");
-    } else if library.is_systems() && size >= LARGE {
+        instrumenter.log_skipped_library(
+            2,
+            path,
+            "it comes with ROCm or CUDA, and neither -MI nor -MR names it",
+        );
+    } else if library.is_system_library() && size >= LARGE {
         large.push((size, path.clone()));
-    } else if library.is_systems() {
-        job.leave_alone(2, path, "it is the system's, and neither -MI nor -MR names it");
+    } else if library.is_system_library() {
+        instrumenter.log_skipped_library(
+            2,
+            path,
+            "it is the system's, and neither -MI nor -MR names it",
+        );
     } else {
         return true;
     }
@@ -126,15 +141,15 @@ fn flag_for(library: &Path) -> String {
 
 /// Adds the library's functions to `all`, and returns its copy if it needs one.
 fn instrument_library(
-    job: &mut Job,
+    instrumenter: &mut Instrumenter,
     library: &Library,
     cache: Option<&Cache>,
     all: &mut Vec<Function>,
 ) -> Result<Option<PathBuf>> {
     let input = Input::open(&library.path).with_context(|| library.path.display().to_string())?;
-    let Some(module) = job.survey_library(&input, &library.path) else { return Ok(None) };
-    let functions = job.select(&module);
-    let mut options = job.options.clone();
+    let Some(module) = instrumenter.survey_library(&input, &library.path) else { return Ok(None) };
+    let functions = instrumenter.select(&module);
+    let mut options = instrumenter.options.clone();
     options.soname = Some(library.name.clone());
     let cache = cache.filter(|_| functions.iter().any(Function::is_selected));
     let copy = cache.map(|cache| write(&module, &functions, options, &library.path, cache));

@@ -8,35 +8,35 @@ use rocsys_rewriter::{Input, Module, Origin};
 
 use crate::arguments::Arguments;
 use crate::files;
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 
 pub(crate) fn run(arguments: Arguments, output: Option<PathBuf>) -> Result<()> {
     let path = files::find_input(&arguments.program[0])?;
-    let mut job = Job::new(arguments, &path)?;
+    let mut instrumenter = Instrumenter::new(arguments, &path)?;
     let input = Input::open(&path).with_context(|| path.display().to_string())?;
     let module = Module::new(&input).with_context(|| path.display().to_string())?;
     let is_library = module.interpreter().is_none();
     let output = output.unwrap_or_else(|| files::default_output(&path, is_library));
     files::check_output(&path, &output)?;
-    if let Some(word) = job.arguments.program.get(1) {
+    if let Some(word) = instrumenter.arguments.program.get(1) {
         let word = word.display();
-        job.log.say(
+        instrumenter.log.say(
             0,
             format_args!("{word} and what follows it have no effect: with -o, nothing is run"),
         );
     }
 
-    let functions = job.select(&module);
-    job.report(&functions, &[output.clone().into()])?;
-    if job.arguments.simulate {
+    let functions = instrumenter.select(&module);
+    instrumenter.report(&functions, &[output.clone().into()])?;
+    if instrumenter.arguments.simulate {
         return Ok(());
     }
     let directory = files::directory_of(&output);
     let origin = files::origin_of(&path, is_library)?;
     if !files::is_same_file(&origin, directory) {
-        job.options.origin = Origin::CopyThen(origin);
+        instrumenter.options.origin = Origin::CopyThen(origin);
     }
-    let staged = files::stage(&module, &functions, &job.options, &path, directory)?;
+    let staged = files::stage(&module, &functions, &instrumenter.options, &path, directory)?;
     // A path through a directory that was only now made can lead back to the input.
     files::check_output(&path, &output)?;
     staged.persist(&output).with_context(|| format!("cannot write {}", output.display()))?;
@@ -49,7 +49,7 @@ pub(crate) fn run(arguments: Arguments, output: Option<PathBuf>) -> Result<()> {
             shell_word(&directory.join(output.file_name().unwrap_or_default()))
         )
     };
-    job.log.say(0, format_args!("wrote {}; trace it with:\n  {next}", output.display()));
+    instrumenter.log.say(0, format_args!("wrote {}; trace it with:\n  {next}", output.display()));
     Ok(())
 }
 

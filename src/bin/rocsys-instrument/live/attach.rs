@@ -22,7 +22,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use super::unrecorded::Unrecorded;
 use super::{modules, probes};
 use crate::arguments::Arguments;
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 
 /// How often the process is searched for libraries that it has loaded meanwhile.
 const SCAN_INTERVAL: Duration = Duration::from_secs(1);
@@ -57,14 +57,16 @@ fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<Ex
         true => anyhow!("process {pid} ended, or started another program, during the attach"),
         false => error,
     };
-    let mut job = job_for(arguments, &process)?;
-    let frida = (!job.arguments.simulate).then(|| super::start_frida(&mut job)).transpose()?;
+    let mut instrumenter = instrumenter_for(arguments, &process)?;
+    let frida = (!instrumenter.arguments.simulate)
+        .then(|| super::start_frida(&mut instrumenter))
+        .transpose()?;
     let command = process.command().map_err(or_ended)?;
-    let loaded = modules::open(&mut job, &process).map_err(or_ended)?;
-    let plans = modules::plan(&mut job, &loaded, &command, true)?;
+    let loaded = modules::open(&mut instrumenter, &process).map_err(or_ended)?;
+    let plans = modules::plan(&mut instrumenter, &loaded, &command, true)?;
     let Some(mut frida) = frida else { return Ok(ExitCode::SUCCESS) };
 
-    let mut session = PreparedSession::new(job.settings.clone())?;
+    let mut session = PreparedSession::new(instrumenter.settings.clone())?;
     process.user().into_iter().for_each(|user| session.admit_user(user));
     let (runtime, config) = (session.runtime.clone(), session.runtime_config.clone());
     // The collector may outlive this process, and so must not inherit the lock.
@@ -78,7 +80,7 @@ fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<Ex
         }
     };
     let started = frida.enter(&process, &runtime).and_then(|entry_pause| {
-        let placed = probes::place(&mut job, &plans, &mut frida, &process, &runtime)?;
+        let placed = probes::place(&mut instrumenter, &plans, &mut frida, &process, &runtime)?;
         frida.start_recording(&process, &(config + &recording.further_config))?;
         Ok((placed, entry_pause))
     });
@@ -92,15 +94,15 @@ fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<Ex
     };
 
     let mut unrecorded = Unrecorded::new(&process);
-    let activated = probes::activate(&mut job, &placed, &mut frida, &process);
+    let activated = probes::activate(&mut instrumenter, &placed, &mut frida, &process);
     if let Ok((count, pause)) = activated {
-        announce(&mut job, pid, count, [began.elapsed(), entry_pause, pause]);
-        let end = job.arguments.duration.and_then(|it| Instant::now().checked_add(it));
+        announce(&mut instrumenter, pid, count, [began.elapsed(), entry_pause, pause]);
+        let end = instrumenter.arguments.duration.and_then(|it| Instant::now().checked_add(it));
         loop {
             let left = end.map(|end| end.saturating_duration_since(Instant::now()));
             let is_over =
                 wait(&frida, parent_pipe, left.unwrap_or(Duration::MAX).min(SCAN_INTERVAL));
-            for loss in unrecorded.new_losses(&job, &process) {
+            for loss in unrecorded.new_losses(&instrumenter, &process) {
                 frida.report_loss(&loss);
             }
             if is_over || left.is_some_and(|left| left <= SCAN_INTERVAL) {
@@ -108,8 +110,8 @@ fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<Ex
             }
         }
     }
-    let detached = detach(&mut job, &placed, &mut frida, &process);
-    drop(job);
+    let detached = detach(&mut instrumenter, &placed, &mut frida, &process);
+    drop(instrumenter);
     let is_success = recording.finish(None);
     if !process.is_gone() {
         frida.release_memory();
@@ -119,14 +121,14 @@ fn attach(arguments: Arguments, pid: u32, parent_pipe: &PipeReader) -> Result<Ex
     Ok(if is_success { ExitCode::SUCCESS } else { DATA_LOST.into() })
 }
 
-fn job_for(arguments: Arguments, process: &Process) -> Result<Job> {
-    let mut job = Job::new(arguments, &process.file("exe"))?;
-    job.settings.remarks.iter().for_each(warn);
-    ensure!(job.settings[ENABLED], "ROCSYS_ENABLED is off, so there is nothing to record");
-    super::decline_sampling(&mut job)?;
+fn instrumenter_for(arguments: Arguments, process: &Process) -> Result<Instrumenter> {
+    let mut instrumenter = Instrumenter::new(arguments, &process.file("exe"))?;
+    instrumenter.settings.remarks.iter().for_each(warn);
+    ensure!(instrumenter.settings[ENABLED], "ROCSYS_ENABLED is off, so there is nothing to record");
+    super::decline_sampling(&mut instrumenter)?;
     // A frame that outlives the attach must call the originals again.
-    job.options.relocate.direct_calls = false;
-    Ok(job)
+    instrumenter.options.relocate.direct_calls = false;
+    Ok(instrumenter)
 }
 
 fn lock(pid: u32) -> Result<UnixDatagram> {
@@ -135,15 +137,17 @@ fn lock(pid: u32) -> Result<UnixDatagram> {
 }
 
 /// `times` are the whole attach, the pause of the main thread, and the pause of all threads.
-fn announce(job: &mut Job, pid: u32, count: usize, times: [Duration; 3]) {
+fn announce(instrumenter: &mut Instrumenter, pid: u32, count: usize, times: [Duration; 3]) {
     let [whole, main, all] = times.map(milliseconds);
     let pauses = format!("stood still for {main:.1} ms, and all threads for {all:.1} ms");
-    job.log.say(1, format_args!("attaching took {whole:.1} ms; the main thread {pauses}"));
-    let until = match job.arguments.duration {
+    instrumenter.log.say(1, format_args!("attaching took {whole:.1} ms; the main thread {pauses}"));
+    let until = match instrumenter.arguments.duration {
         Some(duration) => format!("for {} s", duration.as_secs_f64()),
         None => "until it ends or Ctrl-C".to_owned(),
     };
-    job.log.say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
+    instrumenter
+        .log
+        .say(0, format_args!("recording process {pid} {until}; functions probed: {count}"));
 }
 
 /// Says whether the command is told to end, or Frida loses the process, within that time.
@@ -153,17 +157,26 @@ fn wait(frida: &Frida, parent_pipe: &PipeReader, duration: Duration) -> bool {
     rustix::io::retry_on_intr(|| poll(&mut ends, limit.as_ref())) != Ok(0)
 }
 
-fn detach(job: &mut Job, placed: &[Placed], frida: &mut Frida, process: &Process) -> Result<()> {
+fn detach(
+    instrumenter: &mut Instrumenter,
+    placed: &[Placed],
+    frida: &mut Frida,
+    process: &Process,
+) -> Result<()> {
     let pid = process.pid;
     frida.stop_recording();
     match deactivate(placed, process) {
         _ if process.is_gone() => {
-            job.log.say(0, format_args!("process {pid} has ended, or started another program"));
+            instrumenter
+                .log
+                .say(0, format_args!("process {pid} has ended, or started another program"));
         }
         Ok(pause) => {
             let pause = milliseconds(pause);
-            job.log.say(1, format_args!("detaching stopped all threads for {pause:.1} ms"));
-            job.log.say(0, format_args!("detached from process {pid}"));
+            instrumenter
+                .log
+                .say(1, format_args!("detaching stopped all threads for {pause:.1} ms"));
+            instrumenter.log.say(0, format_args!("detached from process {pid}"));
         }
         Err(error) => {
             return Err(error.context("the probes are turned off, but their jumps remain"));

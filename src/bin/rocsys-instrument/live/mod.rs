@@ -10,19 +10,19 @@ use anyhow::Result;
 use rocsys_attach_engine::Frida;
 use rocsys_settings::table::USE_SAMPLING;
 
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 
-fn start_frida(job: &mut Job) -> Result<Frida> {
-    let frida = rocsys::frida::start(&job.settings)?;
-    job.log.say(1, format_args!("using {}", frida.description()));
+fn start_frida(instrumenter: &mut Instrumenter) -> Result<Frida> {
+    let frida = rocsys::frida::start(&instrumenter.settings)?;
+    instrumenter.log.say(1, format_args!("using {}", frida.description()));
     Ok(frida)
 }
 
 /// Timers need the runtime from the start, and samples in the copies would have no names.
-fn decline_sampling(job: &mut Job) -> Result<()> {
-    if job.settings[USE_SAMPLING] {
-        job.settings.turn(USE_SAMPLING, false);
-        job.log.warn(format_args!(
+fn decline_sampling(instrumenter: &mut Instrumenter) -> Result<()> {
+    if instrumenter.settings[USE_SAMPLING] {
+        instrumenter.settings.turn(USE_SAMPLING, false);
+        instrumenter.log.warn(format_args!(
             "the Frida engine does not sample; start the program without -p or --engine for that"
         ))?;
     }

@@ -9,7 +9,7 @@ use rocsys_attach_engine::{Plan, Process};
 use rocsys_rewriter::{Function, Input, Module};
 use rocsys_system::procfs::Mapping;
 
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 use crate::{files, libraries, reports};
 
 /// The start of a file, which holds the sizes of its segments and its build id.
@@ -24,14 +24,14 @@ pub(crate) struct Loaded {
 }
 
 /// The program, and those of its libraries that a module filter names.
-pub(crate) fn open(job: &mut Job, process: &Process) -> Result<Vec<Loaded>> {
+pub(crate) fn open(instrumenter: &mut Instrumenter, process: &Process) -> Result<Vec<Loaded>> {
     let program = process.program()?;
     let mut loaded = Vec::new();
     for mapping in &process.modules()? {
         let is_program = mapping.listed_path() == program;
         let input = match is_program {
             true => Some(open_program(process, mapping)?),
-            false => open_library(job, process, mapping)?,
+            false => open_library(instrumenter, process, mapping)?,
         };
         let (path, start) = (mapping.path.clone(), mapping.range.start);
         loaded.extend(input.map(|input| Loaded { input, path, start, is_program }));
@@ -49,16 +49,21 @@ fn open_program(process: &Process, mapping: &Mapping) -> Result<Input> {
 }
 
 /// `None` if it gets no probes.
-fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Result<Option<Input>> {
+fn open_library(
+    instrumenter: &mut Instrumenter,
+    process: &Process,
+    mapping: &Mapping,
+) -> Result<Option<Input>> {
     let path = &mapping.path;
-    if job.arguments.is_program_only() || mapping.file_name().starts_with("memfd:") {
+    if instrumenter.arguments.is_program_only() || mapping.file_name().starts_with("memfd:") {
         return Ok(None);
     }
-    let unwanted = libraries::why_excluded(path, &job.selection).or_else(|| {
-        (!libraries::is_named(path, &job.selection)).then_some("neither -MI nor -MR names it")
+    let unwanted = libraries::why_excluded(path, &instrumenter.selection).or_else(|| {
+        (!libraries::is_named(path, &instrumenter.selection))
+            .then_some("neither -MI nor -MR names it")
     });
     if let Some(why) = unwanted {
-        job.leave_alone(2, path, why);
+        instrumenter.log_skipped_library(2, path, why);
         return Ok(None);
     }
     let why = match Input::open(path) {
@@ -71,12 +76,14 @@ fn open_library(job: &mut Job, process: &Process, mapping: &Mapping) -> Result<O
             .to_owned(),
         Err(why) => why.to_string(),
     };
-    job.miss(format!("{} is not probed: {why}", path.display())).map(|()| None)
+    instrumenter
+        .report_missing_probes(format!("{} is not probed: {why}", path.display()))
+        .map(|()| None)
 }
 
 /// Selects the functions and writes the reports. If `is_running`, threads may be inside them.
 pub(crate) fn plan<'a>(
-    job: &mut Job,
+    instrumenter: &mut Instrumenter,
     loaded: &'a [Loaded],
     command: &[OsString],
     is_running: bool,
@@ -85,16 +92,16 @@ pub(crate) fn plan<'a>(
     for Loaded { input, path, start, is_program } in loaded {
         let module = match is_program {
             true => Some(Module::new(input).with_context(|| path.display().to_string())?),
-            false => job.survey_library(input, path),
+            false => instrumenter.survey_library(input, path),
         };
         let Some(module) = module else { continue };
-        let functions = module.select_for_process(&job.selection, is_running);
-        reports::log_decisions(&mut job.log, module.name(), &functions);
+        let functions = module.select_for_process(&instrumenter.selection, is_running);
+        reports::log_decisions(&mut instrumenter.log, module.name(), &functions);
         all.extend_from_slice(&functions);
         if functions.iter().any(Function::is_selected) {
             plans.push(Plan::new(module, functions, *start));
         }
     }
-    job.report(&all, command)?;
+    instrumenter.report(&all, command)?;
     Ok(plans)
 }

@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use rocsys_attach_engine::{Frida, Placed, Plan, Process};
 
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 
 /// Loads the probed copies of each plan.
 pub(crate) fn place<'p, 'a>(
-    job: &mut Job,
+    instrumenter: &mut Instrumenter,
     plans: &'p [Plan<'a>],
     frida: &mut Frida,
     process: &Process,
@@ -18,10 +18,11 @@ pub(crate) fn place<'p, 'a>(
 ) -> Result<Vec<Placed<'p, 'a>>> {
     let mut placed = Vec::new();
     for plan in plans {
-        match plan.place(&job.options.relocate, frida, process, runtime) {
+        match plan.place(&instrumenter.options.relocate, frida, process, runtime) {
             Ok(copies) => placed.push(copies),
             Err(error) if process.is_gone() => return Err(error),
-            Err(why) => job.miss(format!("{} is not probed: {why:#}", plan.module_name()))?,
+            Err(why) => instrumenter
+                .report_missing_probes(format!("{} is not probed: {why:#}", plan.module_name()))?,
         }
     }
     Ok(placed)
@@ -29,24 +30,24 @@ pub(crate) fn place<'p, 'a>(
 
 /// Redirects the originals to the copies. Returns how many functions are probed, and the pause.
 pub(crate) fn activate(
-    job: &mut Job,
+    instrumenter: &mut Instrumenter,
     placed: &[Placed],
     frida: &mut Frida,
     process: &Process,
 ) -> Result<(usize, Duration)> {
     let activation = rocsys_attach_engine::activate(placed, frida, process)?;
     if activation.has_missed_jump_table && !process.is_gone() {
-        job.log.warn(format_args!(
+        instrumenter.log.warn(format_args!(
             "a jump table differs from the file's, so the slices of its function may end late"
         ))?;
     }
     if let Some(first) = activation.missed.first().filter(|_| !process.is_gone()) {
-        job.miss(format!(
+        instrumenter.report_missing_probes(format!(
             "{} functions are not probed, {} among them: their entries were in use, or differ from the file's",
             activation.missed.len(),
             first.name
         ))?;
     }
-    job.losses.drain(..).for_each(|loss| frida.report_loss(&loss));
+    instrumenter.losses.drain(..).for_each(|loss| frida.report_loss(&loss));
     Ok((activation.probed, activation.pause))
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use rocsys_attach_engine::Process;
 
-use crate::job::Job;
+use crate::instrumenter::Instrumenter;
 use crate::libraries;
 
 /// These are recorded only if the process has them when the attach begins.
@@ -23,12 +23,16 @@ impl Unrecorded {
     }
 
     /// A sentence for each such library that has not had one yet.
-    pub(crate) fn new_losses(&mut self, job: &Job, process: &Process) -> Vec<String> {
+    pub(crate) fn new_losses(
+        &mut self,
+        instrumenter: &Instrumenter,
+        process: &Process,
+    ) -> Vec<String> {
         let new = loaded(process).into_iter().filter(|path| self.seen.insert(path.clone()));
         let loss = |path: PathBuf| {
             let name = libraries::file_name(&path);
-            let is_chosen = libraries::is_named(&path, &job.selection)
-                && libraries::why_excluded(&path, &job.selection).is_none();
+            let is_chosen = libraries::is_named(&path, &instrumenter.selection)
+                && libraries::why_excluded(&path, &instrumenter.selection).is_none();
             if is_cuda(&name) {
                 Some("an attach does not record CUDA; start the program with rocsys-run".to_owned())
             } else {

@@ -14,7 +14,7 @@ use crate::arguments::{Arguments, Mode};
 use crate::log::Log;
 use crate::{files, reports};
 
-pub(crate) struct Job {
+pub(crate) struct Instrumenter {
     pub arguments: Arguments,
     pub selection: Selection,
     pub options: OutputOptions,
@@ -25,7 +25,7 @@ pub(crate) struct Job {
     pub losses: Vec<String>,
 }
 
-impl Job {
+impl Instrumenter {
     pub(crate) fn new(arguments: Arguments, input: &Path) -> Result<Self> {
         let wants_coverage = arguments.coverage.as_ref().is_some_and(|kind| kind != "none");
         if arguments.mode == Mode::Coverage || wants_coverage {
@@ -59,14 +59,14 @@ impl Job {
     }
 
     /// Warns that chosen functions of a process go unrecorded, which makes its run incomplete.
-    pub(crate) fn miss(&mut self, loss: String) -> Result<()> {
+    pub(crate) fn report_missing_probes(&mut self, loss: String) -> Result<()> {
         self.log.warn(format_args!("{loss}"))?;
         self.losses.push(loss);
         Ok(())
     }
 
     /// Says, from a level of the log on, why a library gets no probes.
-    pub(crate) fn leave_alone(&mut self, level: i32, library: &Path, why: impl Display) {
+    pub(crate) fn log_skipped_library(&mut self, level: i32, library: &Path, why: impl Display) {
         self.log.say(level, format_args!("leaving {} alone: {why}", library.display()));
     }
 
@@ -76,13 +76,14 @@ impl Job {
         input: &'a Input,
         path: &Path,
     ) -> Option<Module<'a>> {
-        let module = Module::new(input).inspect_err(|why| self.leave_alone(0, path, why)).ok()?;
+        let module =
+            Module::new(input).inspect_err(|why| self.log_skipped_library(0, path, why)).ok()?;
         let most = self.arguments.selection.max_library_functions.unwrap_or(usize::MAX);
         if module.function_count() > most {
             let count = module.function_count();
             let why =
                 format_args!("it has {count} functions; --max-library-functions {count} takes it");
-            self.leave_alone(0, path, why);
+            self.log_skipped_library(0, path, why);
             return None;
         }
         Some(module)
