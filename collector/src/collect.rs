@@ -104,7 +104,7 @@ pub fn collect(
     context.observers.finish(&mut context.recorder);
     if rocsys_system::debug_info::has_a_file_shrunk() {
         context.recorder.report_loss(
-            "a program or library was overwritten during the run, so some samples lack names or pending_connections",
+            "a program or library was overwritten during the run, so some samples lack names or callers",
         );
     }
     let has_untraced = untraced.finish(&mut context.recorder);
