@@ -90,8 +90,8 @@ def pytorch(bench: Bench) -> None:
     expect(
         bench, "torch.profiler under rocsys: its kernels", printed(run.stdout, "kernels"), theirs
     )
-    is_said = any("torch.profiler" in it for it in run.summary["trust"]["warnings"])
-    expect(bench, "torch.profiler under rocsys: a warning", is_said, True)
+    is_said = any("torch.profiler" in it for it in run.summary["trust"]["losses"])
+    expect(bench, "torch.profiler under rocsys: the loss is reported", is_said, True)
 
 
 def kill(bench: Bench) -> None:
