@@ -36,7 +36,9 @@ fn the_runtime_exports_only_what_is_listed_and_imports_no_function_of_libc() {
     let variables = ["__libc_stack_end", "_r_debug", "environ"];
     let never_called = ["_ITM_deregisterTMCloneTable", "_ITM_registerTMCloneTable"];
     let is_allowed = |name: &&str| {
-        variables.contains(name) || never_called.contains(name) || ["", "hipApiName"].contains(name)
+        variables.contains(name)
+            || never_called.contains(name)
+            || ["", "hipRegisterTracerCallback"].contains(name)
     };
     assert_eq!(symbols(false).filter(|name| !is_allowed(name)).collect::<Vec<_>>(), [""; 0]);
 }
