@@ -15,6 +15,11 @@ fn slots_of(block: &str) -> usize {
     }
 }
 
+/// An accumulator takes two.
+fn slots_taken(names: &BTreeSet<&str>) -> usize {
+    names.len() + names.iter().filter(|name| name.ends_with("_ACCUM")).count()
+}
+
 /// The distinct counters of each block; the channels of a counter are one.
 fn by_block<'a>(names: impl Iterator<Item = &'a String>) -> BTreeMap<String, BTreeSet<&'a str>> {
     let mut blocks: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
@@ -42,7 +47,8 @@ fn plans_place_every_counter_within_the_slots() {
         let placed: BTreeSet<&String> = passes.iter().flat_map(|pass| &pass.counters).collect();
         assert!(needs.counters.iter().all(|name| placed.contains(name)));
         let blocks = by_block(placed.into_iter());
-        let least = blocks.iter().map(|(block, names)| names.len().div_ceil(slots_of(block))).max();
+        let least =
+            blocks.iter().map(|(block, names)| slots_taken(names).div_ceil(slots_of(block))).max();
         assert!((0..=1).contains(&(passes.len() as i64 - least.unwrap() as i64)), "{model}");
         for channel_counter in &blocks["TCC"] {
             let has_it = |names: &[String]| {
@@ -53,7 +59,7 @@ fn plans_place_every_counter_within_the_slots() {
         let mut extended = definitions.clone();
         for pass in &passes {
             let blocks = by_block(pass.counters.iter());
-            assert!(blocks.iter().all(|(block, names)| names.len() <= slots_of(block)));
+            assert!(blocks.iter().all(|(block, names)| slots_taken(names) <= slots_of(block)));
             if let Some(text) = pass.extra_definitions(&device) {
                 extended = extended.append(&scratch.write("extra.yaml", text)).unwrap();
             }

@@ -142,7 +142,8 @@ pub fn plan_passes(
             name: level.clone(),
             accumulator: Some(accumulator.clone()),
             counters: Vec::new(),
-            used: Slots::new(),
+            // An accumulator takes a second register, without which ROCm 10.1 refuses a full pass.
+            used: [("SQ".into(), format!("{accumulator} (second register)"))].into(),
         };
         for name in [level, &accumulator].into_iter().chain(companions) {
             if !pass.has(name) {
