@@ -44,13 +44,13 @@ pub(super) fn table(
     let rows = hotspots.into_iter().map(|(group, hotspot)| ResultRow {
         label: String::new(),
         cells: vec![
-            Cell::Text(hotspot.instruction.clone()),
-            Cell::Text(hotspot.source.clone()),
+            Cell::Text(hotspot.instruction.as_str().into()),
+            Cell::Text(hotspot.source.as_str().into()),
             Cell::Integer(hotspot.tally.samples),
             Cell::Number(100.0 * hotspot.tally.samples as f64 / total as f64),
             Cell::Number(hotspot.tally.issued_percent().unwrap_or(f64::NAN)),
-            Cell::Text(hotspot.tally.stall_summary(usize::MAX)),
-            Cell::Text(group.name.clone()),
+            Cell::Text(hotspot.tally.stall_summary(usize::MAX).into()),
+            Cell::Text(group.name.as_str().into()),
         ],
     });
     Ok(ResultTable::new(Kind::Dispatches, COLUMNS.map(String::from).into(), rows.collect()))

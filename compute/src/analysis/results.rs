@@ -1,11 +1,14 @@
 //! A table of results, apart from how it is shown.
 
+use std::sync::Arc;
+
 use crate::metrics::Panels;
 use crate::metrics::panel::TableSpec;
 
 #[derive(Debug, Clone, PartialEq)]
 pub(super) enum Cell {
-    Text(String),
+    /// Shared, because the list of dispatches repeats a few long names.
+    Text(Arc<str>),
     Integer(u64),
     /// NaN is an empty cell.
     Number(f64),
@@ -25,7 +28,7 @@ impl Cell {
 
     pub(super) fn format(&self, decimals: usize) -> String {
         match self {
-            Self::Text(text) => text.clone(),
+            Self::Text(text) => text.to_string(),
             Self::Integer(value) => value.to_string(),
             Self::Number(value) if value.is_nan() => String::new(),
             // Adding zero turns -0 into 0.

@@ -1,6 +1,7 @@
 //! Applies the filters, and makes the tables of kernels and dispatches.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::results::{Cell, Kind, ResultRow, ResultTable};
 use super::{Input, TimeUnit};
@@ -80,7 +81,7 @@ impl Selection {
             let durations = kernel.rows.iter().map(|&row| recorded.dispatches[row].duration);
             let durations: Vec<f64> = durations.filter(|duration| !duration.is_nan()).collect();
             let mut cells = vec![
-                Cell::Text(recorded.kernels[kernel.name].clone()),
+                Cell::Text(recorded.kernels[kernel.name].as_str().into()),
                 Cell::Integer(kernel.rows.len() as u64),
                 Cell::Number(kernel.total_ns / ns),
                 Cell::Number(kernel.total_ns / durations.len() as f64 / ns),
@@ -96,9 +97,11 @@ impl Selection {
     }
 
     pub(super) fn dispatch_list(&self, recorded: &Recorded) -> ResultTable {
+        let names: Vec<Arc<str>> =
+            recorded.kernels.iter().map(|name| name.as_str().into()).collect();
         let rows = self.listed.iter().map(|&row| {
             let Dispatch { id, kernel, gpu, .. } = recorded.dispatches[row];
-            let name = Cell::Text(recorded.kernels[kernel].clone());
+            let name = Cell::Text(Arc::clone(&names[kernel]));
             let mut cells = vec![Cell::Integer(id), name, Cell::Integer(gpu)];
             cells.extend(recorded.ranks.get(row).map(|&rank| Cell::Integer(rank)));
             ResultRow { label: String::new(), cells }

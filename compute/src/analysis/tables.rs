@@ -93,7 +93,7 @@ fn system_info(workload: &Workload, shows_secrets: bool) -> ResultTable {
         }
         ResultRow {
             label: String::new(),
-            cells: vec![Cell::Text(fact.name.clone()), Cell::Text(text)],
+            cells: vec![Cell::Text(fact.name.as_str().into()), Cell::Text(text.into())],
         }
     });
     ResultTable::new(Kind::Facts, ["Name", "Info"].map(String::from).into(), rows.collect())
@@ -114,7 +114,7 @@ fn metrics(
             sources[1..].iter().any(|s| matches!(s, CellSource::Text(unit) if unit == "ns"));
         let cell = |source: &CellSource| match source {
             CellSource::Text(unit) if unit == "ns" => Cell::Text(symbol.into()),
-            CellSource::Text(text) => Cell::Text(text.clone()),
+            CellSource::Text(text) => Cell::Text(text.as_str().into()),
             CellSource::Formula(id) => {
                 Cell::Number(evaluator.number(*id) / if is_time { ns } else { 1.0 })
             }
