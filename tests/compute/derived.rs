@@ -38,6 +38,13 @@ fn values(records: Vec<Record>) -> Vec<f64> {
 }
 
 #[test]
+fn a_model_has_the_property_from_which_rocm_6_counts_compute_units() {
+    let model = Device::model("MI300X").unwrap();
+    let counters = counters_with(&model, &[("CU_NUM", "cu_per_simd_array*array_count")]).unwrap();
+    assert_eq!(values(counters.evaluate("CU_NUM", &[]).unwrap()), [320.0]);
+}
+
+#[test]
 fn every_shipped_expression_parses_and_evaluates() {
     for file in ["counter_defs.yaml", "counter_defs_compute.yaml"] {
         let definitions = Definitions::load(&need!(data(format!("compute/{file}")))).unwrap();

@@ -70,6 +70,7 @@ fn a_wrong_count_of_dies_is_corrected_where_the_right_one_is_certain() {
     let one_die = "num_xcd:1 total_l2_chan:16";
     let partition = "cu_per_gpu:38 se_per_gpu:4";
     let (small, mi350) = ("cu_per_gpu:80 se_per_gpu:16", "gpu_arch:gfx950 cu_per_gpu:256");
+    let mi200 = "gpu_arch:gfx90a num_xcd:1 total_l2_chan:32 num_hbm_channels:32";
     for (device, right, wrong, line) in [
         ("", "", one_die, "num_xcd from 1 to 8, total_l2_chan from 16 to 128, to fit"),
         ("", "", &format!("{one_die} num_hbm_channels:16"), "num_hbm_channels from 16 to 128"),
@@ -90,7 +91,10 @@ fn a_wrong_count_of_dies_is_corrected_where_the_right_one_is_certain() {
         (partition, one_die, "total_l2_chan:16", "num_xcd from 8 to 1"),
         (small, "num_xcd:4 total_l2_chan:64", one_die, "num_xcd from 1 to 4"),
         (mi350, "", one_die, "num_xcd from 1 to 8"),
-        ("gpu_arch:gfx90a", "num_xcd:1", "num_xcd:2", "num_xcd from 2 to 1"),
+        ("", "", "num_xcd:0", "num_xcd from 0 to 8"),
+        ("", "", "num_hbm_channels:16", "corrected num_hbm_channels from 16 to 128"),
+        (mi200, "", "num_xcd:2", "num_xcd from 2 to 1"),
+        (mi200, "", "total_l2_chan:16", "total_l2_chan from 16 to 32"),
     ] {
         write_merged(&scratch.path("right"), &format!("{device} {right}"));
         write_merged(&scratch.path("wrong"), &format!("{device} {wrong}"));

@@ -278,7 +278,9 @@ fn the_folders_of_ranks_are_read_together() {
     let all = wide(&all_counters());
     workload(&scratch, "job/2", &[("pmc_perf.csv", all[..4].to_vec())]);
     let rest = long(&[&all[..1], &all[4..]].concat());
-    workload(&scratch, "job/10", &[("results_pmc_perf_0.csv.gz", rest)]);
+    let notes = vec![vec!["run".to_owned(), "seconds".into()]];
+    let files = [("results_pmc_perf_0.csv.gz", rest), ("results_summary.csv", notes)];
+    workload(&scratch, "job/10/MI300X", &files);
     let job = scratch.path("job");
     let mut ours = tables(analyze(&scratch, &job, FLAGS));
     let dispatches = ours.remove(DISPATCHES).unwrap();
@@ -286,8 +288,8 @@ fn the_folders_of_ranks_are_read_together() {
     expected.remove(DISPATCHES);
     assert_eq!(ours, expected);
     analyze(&scratch, &job, "").succeeds().stderr_has("the 2 folders of ranks are read as one");
-    write(&job.join("10/sysinfo.csv"), &system("gpu_arch:gfx90a"));
-    analyze(&scratch, &job, "").fails().stderr_has("10: ran on another kind of GPU");
+    write(&job.join("10/MI300X/sysinfo.csv"), &system("gpu_arch:gfx90a"));
+    analyze(&scratch, &job, "").fails().stderr_has("MI300X: ran on another kind of GPU");
 }
 
 #[test]

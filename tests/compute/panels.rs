@@ -30,6 +30,8 @@ Panel Config:
           pct_of_peak: false
         Surplus:
           value: SUM(NOISE_CLAMP(TCC_MISS_sum - TCC_HIT_sum, TCC_HIT_sum))
+        Hits per write:
+          value: SUM(TCC_HIT_sum) / SUM(TCP_TCC_WRITE_REQ_sum)
 ";
 const CACHE: &str = "17.1_Cache.csv";
 const FOLDER: &str = "rocm/libexec/rocprofiler-compute/rocprof_compute_soc/analysis_configs";
@@ -55,6 +57,7 @@ fn a_current_panel_has_variables_accumulators_and_clamps() {
         ["Hit rate", "75.00", "Percent", "150.00", "50.00"],
         ["Occupancy", "1000.00", "Wavefronts", "128.00", ""],
         ["Surplus", "0.00", "", "", ""],
+        ["Hits per write", "", "", "", ""],
     ];
     assert_eq!(tables(installed(&scratch, "-b l2"))[CACHE][1..], expected);
     let outcome = installed(&scratch, "-b 17").succeeds();

@@ -2,6 +2,7 @@
 
 use rocsys_test_support::{Scratch, need};
 
+use crate::made_up::{system, wide, write, write_merged};
 use crate::workload::*;
 
 const LEFT_OUT: &str = "Left out, for lack of counters or a ceiling: ";
@@ -47,11 +48,42 @@ fn a_verdict_names_the_nearest_ceiling_but_rests_on_no_value_above_it() {
     let above = above.stderr_has("4.1.8 HBM Bandwidth is above its ceiling");
     assert!(
         verdict_of(&above.stdout)
-            .ends_with("1446 1407 GB/s 102.8% none: the value is ABOVE THE CEILING")
+            .ends_with("1446 1407 GB/s 102.8% none: slightly faster than the benchmark")
     );
+    assert!(above.stdout.contains("doing less of that work") && !above.stdout.contains("wrong"));
 
     let unmeasured = analyze(&scratch, &need!(recorded("vcopy_MI100")), "-b 4").succeeds();
     assert!(verdict_of(&unmeasured.stdout).contains("1229 GB/s (nominal)"));
+}
+
+#[test]
+fn a_value_far_above_a_measured_ceiling_or_just_above_a_nominal_one_is_called_suspect() {
+    let scratch = Scratch::new();
+    let check = |flags: &str, share: &str| {
+        let output = analyze(&scratch, scratch.dir(), flags).succeeds();
+        let output = output.stdout_has("a wrong ceiling or counter");
+        let ending = format!("{share} none: the value is ABOVE THE CEILING");
+        assert!(verdict_of(&output.stdout).ends_with(&ending), "{}", output.stdout);
+    };
+    // This launch asks for 655.36 GB/s of the L2 cache.
+    write_merged(scratch.dir(), "");
+    check("-b 4 -d 0 --specs-correction total_l2_chan:2.5", "102.4%");
+    scratch.write("roofline.csv", "device,L2Bw\n0,600\n");
+    check("-b 4 -d 0", "109.2%");
+}
+
+#[test]
+fn only_the_blackwell_chip_whose_rates_are_published_has_nominal_tensor_ceilings() {
+    let scratch = Scratch::new();
+    let counters = [("sm__ops_path_tensor_src_bf16_dst_fp32.sum", 1_000_000)];
+    write(&scratch.path("pmc_perf.csv"), &wide(&counters));
+    let verdict = |architecture: &str| {
+        let device = format!("gpu_arch:{architecture} cu_per_gpu:148");
+        write(&scratch.path("sysinfo.csv"), &system(&device));
+        verdict_of(&analyze(&scratch, scratch.dir(), "-b 4 -d 0").succeeds().stdout)
+    };
+    assert!(verdict("sm_100").contains("Tensor BF16 compute 1024000 2424832 GFLOP/s (nominal)"));
+    assert!(verdict("sm_103").ends_with("unknown"));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Reads the file in which ROCm defines each architecture's counters.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use rocsys_system::rocm;
@@ -115,7 +115,9 @@ impl Definitions {
                     }
                 }
                 let replaced = self.insert(architecture, name, description, &source, &place)?;
-                if replaced.is_some_and(|old| u64::from(old.id.0) > last_earlier_id) {
+                // AMD's files name some architectures twice for one definition.
+                let differs = replaced.filter(|old| old.source != source);
+                if differs.is_some_and(|old| u64::from(old.id.0) > last_earlier_id) {
                     let problem = format!("{name} is defined twice for {architecture}");
                     return Err(definition.error(problem));
                 }
@@ -189,14 +191,8 @@ fn keyed_entries(root: &Node) -> Result<Vec<Entry<'_>>> {
     for (name, counter) in root.entries()?.iter().filter(|(key, _)| &**key != "schema-version") {
         let description = counter.text_of("description")?;
         for (key, definition) in counter.require("architectures")?.entries()? {
-            // AMD's files name some architectures twice in one key.
-            let architectures: BTreeSet<&str> = key.split('/').collect();
-            entries.push(Entry {
-                name,
-                description,
-                architectures: Vec::from_iter(architectures),
-                definition,
-            });
+            let architectures = key.split('/').collect();
+            entries.push(Entry { name, description, architectures, definition });
         }
     }
     Ok(entries)

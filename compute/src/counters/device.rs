@@ -128,7 +128,15 @@ impl Device {
             let known = MODELS.map(|model| model.0).join(", ");
             return Err(Error::new(format!("unknown GPU model \"{name}\"; choose from {known}")));
         };
+        // The driver counts the units that are turned off too.
+        let units_per_array = match architecture {
+            "gfx90a" => 14,
+            "gfx942" => 10,
+            "gfx950" => 9,
+            _ => 16,
+        };
         let properties = [
+            ("cu_per_simd_array", units_per_array),
             ("simd_count", units * 4),
             ("simd_per_cu", 4),
             ("array_count", dies * engines),

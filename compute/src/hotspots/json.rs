@@ -13,7 +13,7 @@ use crate::input::open_decoded;
 use crate::{Error, Result};
 
 pub(crate) fn is_json(path: &Path) -> bool {
-    let name = path.to_string_lossy();
+    let name = path.to_string_lossy().to_ascii_lowercase();
     name.ends_with(".json") || name.ends_with(".json.gz")
 }
 

@@ -232,6 +232,12 @@ impl Graph {
         self.add(Node::Number(value.to_bits()))
     }
 
+    /// The same value, or none if it is infinite: infinity minus itself is NaN.
+    pub(crate) fn finite(&mut self, id: NodeId) -> NodeId {
+        let zero = self.add(Node::Binary(Operator::Subtract, id, id));
+        self.add(Node::Binary(Operator::Add, id, zero))
+    }
+
     pub(crate) fn add(&mut self, node: Node) -> NodeId {
         if let Some(&id) = self.ids.get(&node) {
             return id;

@@ -178,12 +178,13 @@ impl Capability {
                 format!("MFMA{}Flops", format.trim_start_matches('T')),
             ),
         };
-        // No kernel measures the tensor cores of these chips. The figures are dense operations per
-        // cycle and multiprocessor.
+        // No kernel measures the tensor cores of sm_100. These are dense operations per cycle and
+        // multiprocessor. CUTLASS's page "Blackwell SM100 GEMMs" gives each format twice Hopper's
+        // rate, which is 4,096 in F16, and F4 four times Hopper's rate in F8.
         let per_cycle = match (format, self.0) {
-            ("TF32", 100 | 103) => Some(4096),
-            ("F16" | "BF16", 100 | 103) => Some(8192),
-            ("F8", 100 | 103) | ("I8", 100) => Some(16_384),
+            ("TF32", 100) => Some(4096),
+            ("F16" | "BF16", 100) => Some(8192),
+            ("F8" | "I8", 100) => Some(16_384),
             ("F4", 100) => Some(32_768),
             _ => None,
         };

@@ -123,9 +123,10 @@ impl<'a> Program<'a> {
         let fill = |text: &str| table.fill(text, index);
         let name = fill(&metric.name);
         let mut cells = vec![CellSource::Text(name.clone())];
-        for (column, (text, place)) in
-            table.columns[1..].iter().zip(metric.cells.as_ref().map_err(Error::clone)?)
-        {
+        let texts = metric.cells.as_ref().map_err(Error::clone)?;
+        // AMD's ratios of totals have no guard against a divisor of 0, unlike its older means.
+        let has_totals = texts.iter().any(|(text, _)| text.contains("SUM("));
+        for (column, (text, place)) in table.columns[1..].iter().zip(texts) {
             if TEXT_COLUMNS.contains(&column.as_str()) {
                 cells.push(CellSource::Text(self.spell_unit(&fill(text))));
                 continue;
@@ -144,6 +145,8 @@ impl<'a> Program<'a> {
                 return Err(fault(
                     "this has a value for each dispatch; wrap it in AVG() or the like",
                 ));
+            } else if has_totals {
+                cells.push(CellSource::Formula(self.graph.finite(root)));
             } else {
                 cells.push(CellSource::Formula(root));
             }

@@ -3,16 +3,23 @@
 use rocsys_report::names::shorten_names;
 use rocsys_report::text::printable;
 
-use super::{Kernel, Roofline, rounded};
+use super::{Ceiling, Kernel, Roofline, rounded};
 use crate::table::{Align, Table};
 
 /// Below this share of its nearest ceiling, no ceiling explains a kernel's time.
 const FAR: f64 = 0.2;
 /// From this share on, only doing less of that work makes a kernel much faster.
 const NEAR: f64 = 0.7;
+/// Good kernels beat the benchmark that measured a ceiling by up to this factor.
+const SLIGHTLY_FASTER: f64 = 1.05;
 
-fn verdict(share: f64, has_blind_spot: bool) -> &'static str {
+fn beats_benchmark(ceiling: &Ceiling, share: f64) -> bool {
+    ceiling.is_measured && share > 1.0 && share <= SLIGHTLY_FASTER
+}
+
+fn verdict(ceiling: &Ceiling, share: f64, has_blind_spot: bool) -> &'static str {
     match share {
+        _ if beats_benchmark(ceiling, share) => "none: slightly faster than the benchmark",
         _ if share > 1.0 => "none: the value is ABOVE THE CEILING",
         NEAR.. => "bound by it",
         FAR.. if has_blind_spot => "below it; what is left out may bind",
@@ -43,7 +50,7 @@ impl Roofline {
                     let share = rate / ceiling.value;
                     cells.extend([ceiling.name(), rounded(rate), ceiling.amount()]);
                     cells.push(format!("{:.1}%", 100.0 * share));
-                    cells.push(verdict(share, self.has_blind_spot(kernel)).into());
+                    cells.push(verdict(ceiling, share, self.has_blind_spot(kernel)).into());
                 }
             }
             table.push(cells);
@@ -64,12 +71,20 @@ impl Roofline {
         let shares = self.kernels.iter().filter_map(|kernel| {
             self.bound(kernel).map(|(ceiling, rate)| (kernel.rank, ceiling, rate / ceiling.value))
         });
-        let above: Vec<_> = shares.filter(|&(.., share)| share > 1.0).collect();
+        let (faster, above): (Vec<_>, Vec<_>) = shares
+            .filter(|&(.., share)| share > 1.0)
+            .partition(|&(_, ceiling, share)| beats_benchmark(ceiling, share));
+        if !faster.is_empty() {
+            notes.push(
+                "A measured ceiling is the rate of a benchmark. For a kernel that slightly beats \
+                 it, expect a gain only from doing less of that work."
+                    .into(),
+            );
+        }
         if let Some((rank, ceiling, share)) = above.iter().max_by(|a, b| a.2.total_cmp(&b.2)) {
             notes.push(format!(
                 "Kernels above a ceiling: {}. The highest is kernel {rank}, at {:.1}% of {}.\n\
-                 A few percent over a measured ceiling means that the kernel beat the benchmark. \
-                 More suggests a cache, or a wrong ceiling or counter.",
+                 That suggests a cache, or a wrong ceiling or counter.",
                 above.len(),
                 100.0 * share,
                 ceiling.name()

@@ -34,8 +34,8 @@ pub(super) fn reconcile(system: &mut System) {
         Some(per_die) => changes.several_dies(per_die.into()),
         None => {
             changes.require(DIES, Some(1.0));
-            changes.fill(L2_CHANNELS, Some(SINGLE_DIE_CHANNELS));
-            changes.fill(MEMORY_CHANNELS, Some(SINGLE_DIE_CHANNELS));
+            changes.require(L2_CHANNELS, Some(SINGLE_DIE_CHANNELS));
+            changes.require(MEMORY_CHANNELS, Some(SINGLE_DIE_CHANNELS));
         }
     }
     let Changes { corrected, emptied, .. } = changes;
@@ -77,7 +77,8 @@ impl Changes<'_> {
     /// Makes a column hold `right`. `None` means that its present value is wrong and the right
     /// one unknown.
     fn require(&mut self, name: &str, right: Option<f64>) {
-        let Some(given) = self.system.positive(name) else { return self.fill(name, right) };
+        let given = self.system.variable(name).filter(|given| !given.is_nan());
+        let Some(given) = given else { return self.fill(name, right) };
         if Some(given) == right || self.system.is_from_user(name) {
             return;
         }
@@ -121,17 +122,16 @@ impl Changes<'_> {
         let per_channel = self.system.positive("max_mclk").map(|mhz| mhz / 1000.0 * 32.0);
         let certain =
             dies.filter(|&dies| dies >= WHOLE_DEVICE_DIES).map(|_| WHOLE_DEVICE_MEMORY_CHANNELS);
-        if !is_l2_wrong {
-            let bandwidth = self.system.positive(MEMORY_BANDWIDTH).zip(per_channel);
-            return self.fill(
-                MEMORY_CHANNELS,
-                certain.or(bandwidth.map(|(all, one)| (all / one).round())),
-            );
-        }
-        if certain.is_some() || self.system.positive(MEMORY_CHANNELS) == given_l2 {
+        let is_derived = given_l2.is_some() && self.system.positive(MEMORY_CHANNELS) == given_l2;
+        // The 96 that this gives an MI300A stay, since AMD's results for it rest on them.
+        let is_wrong = if is_derived { is_l2_wrong } else { certain.is_some() };
+        if is_wrong {
             self.require(MEMORY_CHANNELS, certain);
         }
-        if self.system.positive(MEMORY_BANDWIDTH).is_some() {
+        if !is_l2_wrong {
+            let bandwidth = self.system.positive(MEMORY_BANDWIDTH).zip(per_channel);
+            self.fill(MEMORY_CHANNELS, bandwidth.map(|(all, one)| (all / one).round()));
+        } else if self.system.positive(MEMORY_BANDWIDTH).is_some() {
             let channels = self.system.positive(MEMORY_CHANNELS).zip(per_channel);
             self.require(
                 MEMORY_BANDWIDTH,

@@ -97,7 +97,9 @@ impl Workload {
             join.add(read_csv(&path, None, wanted)?);
         }
         let recorded = join.finish().filter(|recorded| !recorded.dispatches.is_empty());
-        let mut recorded = recorded.ok_or_else(|| Error::in_file(source, "has no dispatches"))?;
+        let problem =
+            "has no dispatches: the program launched no kernel that `profile` was to keep";
+        let mut recorded = recorded.ok_or_else(|| Error::in_file(source, problem))?;
         let wanted_levels: BTreeSet<_> = wanted.iter().filter_map(|c| c.level.as_deref()).collect();
         for level in wanted_levels {
             if let Some(file) = levels.iter().find(|file| file.level.as_deref() == Some(level)) {

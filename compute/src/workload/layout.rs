@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::format::{COUNTERS, SAMPLES};
+use super::rows;
 use crate::hotspots::is_json;
 use crate::{Error, Result};
 
@@ -77,6 +78,12 @@ fn is_results_file(stem: &str) -> bool {
     stem.starts_with("results_")
 }
 
+/// Whether a file such as `results_summary.csv` has neither the name nor the header of a pass.
+fn is_other_table(file: &PassFile) -> bool {
+    let has_known_name = file.level.is_some() || name_of(&file.path).contains("pmc_");
+    !has_known_name && rows::open(&file.path).is_err()
+}
+
 /// `pmc_perf_old.csv` is someone's copy of a merged file, and no pass.
 fn is_pmc_perf_file(stem: &str) -> bool {
     let name = stem.strip_prefix("pmc_perf_");
@@ -100,6 +107,7 @@ impl Layout {
         }
         for is_pass in [is_results_file, is_pmc_perf_file] {
             let mut passes = files(&is_pass);
+            passes.retain(|file| !is_other_table(file));
             if !passes.is_empty() {
                 passes.extend(files(&|stem| stem.starts_with("SQ") && level_of(stem).is_some()));
                 return Some(Self::PassFiles(passes));
@@ -147,22 +155,31 @@ fn rank_of(folder: &Path) -> Option<u64> {
     name_of(folder).trim_start_matches("rank").trim_start_matches(['_', '-']).parse().ok()
 }
 
+/// The run in a rank's folder, or in the one folder within it, such as `0/MI300X`.
+fn run_of_rank(folder: &Path, rank: u64) -> Option<Run> {
+    let run = |directory: PathBuf| {
+        Some(Run { layout: Layout::of(&directory)?, directory, rank: Some(rank) })
+    };
+    run(folder.into()).or_else(|| {
+        let mut inside = entries_of(folder).into_iter().filter_map(run);
+        inside.next().filter(|_| inside.next().is_none())
+    })
+}
+
 /// The directory itself or, if it has no counters, its folder for each rank. Never none.
 pub(super) fn find_runs(directory: &Path) -> Result<Vec<Run>> {
     if let Err(error) = directory.read_dir() {
         return Err(Error::in_file(directory, format!("no workload directory: {error}")));
     }
-    let run =
-        |directory: PathBuf, rank| Some(Run { layout: Layout::of(&directory)?, directory, rank });
-    if let Some(run) = run(directory.into(), None) {
-        return Ok(vec![run]);
+    if let Some(layout) = Layout::of(directory) {
+        return Ok(vec![Run { directory: directory.into(), rank: None, layout }]);
     }
     let mut folders = entries_of(directory);
     folders.retain(|path| path.is_dir());
     let mut ranks: Vec<_> =
         folders.iter().filter_map(|path| Some((rank_of(path)?, path))).collect();
     ranks.sort();
-    let runs: Vec<_> = ranks.iter().map(|&(rank, path)| run(path.clone(), Some(rank))).collect();
+    let runs: Vec<_> = ranks.iter().map(|&(rank, path)| run_of_rank(path, rank)).collect();
     if runs.iter().any(Option::is_some) {
         let found = runs.into_iter().zip(ranks).map(|(run, (_, path))| {
             run.ok_or_else(|| {

@@ -130,17 +130,19 @@ pub(super) fn names_of(column: &ColumnName, level: Option<&str>) -> Vec<String> 
         }
         // A formula that does not say whose accumulator it means gets none.
         None if column.name == ACCUMULATOR && level.is_some() => return Vec::new(),
-        _ => (column.name.clone(), older_name(&column.name)),
+        _ => (column.name.clone(), other_name(&column.name)),
     };
     [usual].into_iter().chain(other).collect()
 }
 
 /// What other releases store in place of a counter.
-fn older_name(counter: &str) -> Option<String> {
-    match counter.strip_prefix("TCC_EA_") {
-        // Some releases number the one memory interface of gfx908.
-        Some(rest) => Some(format!("TCC_EA0_{rest}")),
+fn other_name(counter: &str) -> Option<String> {
+    match counter {
         // rocsys 0.1.0 has only this one, which also counts traffic between the cache's halves.
-        None => (counter == "L2_Requested_Bytes").then(|| "lts__t_bytes.sum".into()),
+        "L2_Requested_Bytes" => Some("lts__t_bytes.sum".into()),
+        // On gfx1250, the total over the dies has this name.
+        "GRBM_GUI_ACTIVE" => Some("GRBM_GUI_ACTIVE_sum".into()),
+        // Some releases number the one memory interface of gfx908.
+        _ => counter.strip_prefix("TCC_EA_").map(|rest| format!("TCC_EA0_{rest}")),
     }
 }
