@@ -1,34 +1,27 @@
 //! Writes excerpts of recordings into one trace or database.
 
-use crate::{outputs::by_rename, terminal};
+use crate::{
+    output_file::write_atomically,
+    output_options::{self, settings_for_export},
+    terminal,
+};
 use anyhow::Result;
-use rocsys_formats::export::{ChromeWriter, PerfettoWriter, RocpdWriter};
+use rocsys_formats::export::Format;
 use rocsys_report::text::{count, duration};
-use rocsys_trace_schema::{Census, Excerpt, RecordingError, Sink, Thinning};
+use rocsys_settings::Settings;
+use rocsys_trace_schema::{Census, Excerpt, Thinning};
 use std::path::PathBuf;
-use tempfile::NamedTempFile;
 
-/// Kept free in a thinned trace, for the notices on it.
+/// The events that are reserved for notices in a thinned trace.
 const NOTICE_EVENTS: u64 = 16;
 
-/// The kinds of file that a run can be written as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    /// For ui.perfetto.dev
-    #[value(alias = "proto", alias = "pftrace")]
-    Perfetto,
-    /// Chrome's JSON trace format
-    #[value(alias = "json")]
-    Chrome,
-    /// An SQLite database with AMD's rocpd schema
-    Rocpd,
-}
-
 /// Writes `excerpts`, of which there is at least one, with at most `max_events` events unless
-/// that is 0. Gives a sentence on what that left out, if anything.
+/// that is 0. Returns a sentence on what the limit left out, if anything. Each run is laid out by
+/// the settings that it was recorded with, except for those that are given in `chosen`.
 pub fn write(
     mut excerpts: Vec<Excerpt<'_>>,
-    format: Format,
+    format: &Format,
+    chosen: &Settings,
     max_events: u64,
     path: PathBuf,
 ) -> Result<Option<String>> {
@@ -39,7 +32,7 @@ pub fn write(
     let bar = terminal::progress("writing", bytes * (1 + u64::from(is_over)));
     let progress = &mut |read| bar.inc(read);
     let mut omission = None;
-    by_rename(path, |file| {
+    write_atomically(path, |file| {
         let mut thinning = None;
         if is_over {
             let mut census = Census::default();
@@ -49,44 +42,15 @@ pub fn write(
             omission = thinning.as_ref().map(|it| describe(it, max_events));
             omission.iter().for_each(|text| excerpts[0].add_notice(text.clone()));
         }
-        write_as(format, file, &excerpts, |excerpt, sink| {
-            excerpt.replay(sink, thinning.as_mut(), progress)
-        })
+        let mut writer = (format.create)(file.path(), &excerpts[0].recording().run().origin)?;
+        for excerpt in &excerpts {
+            let run = excerpt.run();
+            let options = output_options::timeline(&settings_for_export(&run.origin, chosen));
+            excerpt.replay(&mut *writer.add_run(&run, options)?, thinning.as_mut(), progress)?;
+        }
+        Ok(writer.finish()?)
     })?;
     Ok(omission)
-}
-
-fn write_as(
-    format: Format,
-    file: &mut NamedTempFile,
-    excerpts: &[Excerpt<'_>],
-    mut replay: impl FnMut(&Excerpt<'_>, &mut dyn Sink) -> Result<(), RecordingError>,
-) -> Result<()> {
-    match format {
-        Format::Perfetto => {
-            let mut writer = PerfettoWriter::new(file);
-            for excerpt in excerpts {
-                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-            }
-            writer.finish()?;
-        }
-        Format::Chrome => {
-            let mut writer = ChromeWriter::new(file)?;
-            for excerpt in excerpts {
-                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-            }
-            writer.finish()?;
-        }
-        Format::Rocpd => {
-            let origin = &excerpts[0].recording().run().origin;
-            let mut writer = RocpdWriter::create(file.path(), origin)?;
-            for excerpt in excerpts {
-                replay(excerpt, &mut writer.add_run(&excerpt.run())?)?;
-            }
-            writer.finish()?;
-        }
-    }
-    Ok(())
 }
 
 fn describe(thinning: &Thinning, max_events: u64) -> String {

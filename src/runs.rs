@@ -5,6 +5,7 @@ use crate::{
     secrets,
 };
 use anyhow::{Context, Result, bail};
+use rocsys_settings::table::RECORD_SECRETS;
 use rocsys_trace_schema::{Incident, Nanos, Recording, RecordingError, RunDirectory, redaction};
 use std::{
     fs::{self, File, TryLockError},
@@ -51,7 +52,8 @@ fn open_with(
         (run.trust.cut_short, run.trust.in_progress) = (false, true);
         run.trust.incidents.remove(&Incident::RangesUnfinished);
     }
-    if run.origin.switch(redaction::SETTING).is_none() && !secrets::are_recorded()? {
+    // The setting came with redaction, so a recording that lacks it was never redacted.
+    if !run.origin.settings.contains_key(RECORD_SECRETS.name) && !secrets::are_recorded()? {
         redaction::redact_run(run);
     }
     Ok(recording)

@@ -1,5 +1,6 @@
 //! What the flags do that set more than one setting, or translate their values.
 
+use crate::output_options::FORMAT_SWITCHES;
 use anyhow::{Result, bail};
 use rocsys_settings::{
     AnySetting, Setting, Settings, presets,
@@ -44,15 +45,17 @@ pub(super) fn verbose(settings: &mut Settings, values: &[String]) -> Result<()> 
 }
 
 pub(super) fn output_format(settings: &mut Settings, values: &[String]) -> Result<()> {
-    let formats = choices(
-        values,
-        &["proto", "chrome", "rocpd", "text", "json"],
-        &["pftrace", "perfetto", "txt"],
-    )?;
-    let has = |names: &[&str]| names.iter().any(|name| formats.contains(name));
-    settings.turn(TRACE, has(&["proto", "pftrace", "perfetto"]));
-    settings.turn(CHROME_TRACE, has(&["chrome"]));
-    settings.turn(USE_ROCPD, has(&["rocpd"]));
+    // Here `json` is a profile, as it is upstream, although `export` takes it for Chrome's format.
+    const PROFILES: [&str; 2] = ["text", "json"];
+    let formats = || FORMAT_SWITCHES.iter().map(|(format, _)| format);
+    let names: Vec<_> = formats().map(|format| format.name).chain(PROFILES).collect();
+    let aliases: Vec<_> = formats().flat_map(|it| it.aliases).copied().chain(["txt"]).collect();
+    let chosen = choices(values, &names, &aliases)?;
+    let has = |names: &[&str]| names.iter().any(|name| chosen.contains(name));
+    for (format, switch) in FORMAT_SWITCHES {
+        let mut names = format.names().filter(|name| !PROFILES.contains(name));
+        settings.turn(switch, names.any(|name| has(&[name])));
+    }
     settings.turn(PROFILE, has(&["text", "txt", "json"]));
     settings.turn(TEXT_OUTPUT, has(&["text", "txt"]));
     settings.turn(JSON_OUTPUT, has(&["json"]));

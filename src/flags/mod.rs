@@ -16,13 +16,13 @@ pub(crate) enum Request {
 }
 
 /// A flag of the table, or one that is named after a setting.
-struct Known {
+struct KnownFlag {
     arg: Arg,
     takes: Takes,
     action: Action,
 }
 
-impl Known {
+impl KnownFlag {
     fn has_long(&self, name: &str) -> bool {
         self.arg.get_long() == Some(name)
             || self.arg.get_all_aliases().is_some_and(|it| it.contains(&name))
@@ -43,11 +43,11 @@ impl Known {
     }
 }
 
-fn known_flags() -> Vec<Known> {
+fn known_flags() -> Vec<KnownFlag> {
     let listed = FLAGS.iter().map(|flag| {
         let arg = Arg::new(flag.names[0]).long(flag.names[0]).short(flag.short).help(flag.help);
         let arg = arg.aliases(&flag.names[1..]).hide(flag.help.is_empty());
-        Known { arg, takes: flag.takes, action: flag.action }
+        KnownFlag { arg, takes: flag.takes, action: flag.action }
     });
     let derived = ALL.iter().filter_map(|&setting| {
         let name = setting.name.to_lowercase().replace('_', "-");
@@ -62,25 +62,25 @@ fn known_flags() -> Vec<Known> {
             .long_help(setting.help())
             .help_heading("Settings")
             .hide_short_help(true);
-        Some(Known { arg, takes, action: Action::SetNamesake(setting) })
+        Some(KnownFlag { arg, takes, action: Action::SetSameName(setting) })
     });
     listed.chain(derived).collect()
 }
 
 /// The flags among `words` that upstream derives from settings which rocsys lacks or has renamed.
-fn upstream_flags(words: &[OsString], known: &[Known]) -> Vec<Known> {
+fn upstream_flags(words: &[OsString], known: &[KnownFlag]) -> Vec<KnownFlag> {
     let options = words.iter().take_while(|word| *word != "--");
     let names: BTreeSet<&str> =
         options.filter_map(|word| word.to_str()?.strip_prefix("--")?.split('=').next()).collect();
     let flag = |name: &str| {
         let bare = name.to_uppercase().replace('-', "_");
         let action = match rocsys_settings::named(&bare) {
-            Some(setting) => Action::SetNamesake(setting),
+            Some(setting) => Action::SetSameName(setting),
             None => Action::Nothing(rocsys_settings::why_absent(&bare)?),
         };
         let is_value = |word: &str| value::switch(word).is_some() || word.parse::<f64>().is_ok();
         let arg = Arg::new(name.to_owned()).long(name.to_owned()).hide(true);
-        Some(Known { arg, takes: Takes::Optional("VALUE", is_value), action })
+        Some(KnownFlag { arg, takes: Takes::Optional("VALUE", is_value), action })
     };
     let is_new = |name: &&str| !known.iter().any(|flag| flag.has_long(name));
     names.into_iter().filter(is_new).filter_map(flag).collect()
@@ -113,7 +113,7 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
         ))
         .args_override_self(true)
         .arg(manuals::generate_flag())
-        .args(known_flags().iter().map(Known::complete_arg))
+        .args(known_flags().iter().map(KnownFlag::complete_arg))
         .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets"))
         .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset"))
         .mut_arg("output-format", |arg| arg.conflicts_with_all(["trace", "profile", "flat-profile", "profile-format"]))
@@ -125,7 +125,7 @@ pub(crate) fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
     manuals::answer_generate(|| command.clone());
     let mut known = known_flags();
     let upstream = upstream_flags(&words, &known);
-    let mut command = command.args(upstream.iter().map(Known::complete_arg));
+    let mut command = command.args(upstream.iter().map(KnownFlag::complete_arg));
     known.extend(upstream);
     let (options, program) = split(&mut command, &known, &words);
     let name = OsString::from(command.get_name());
@@ -144,7 +144,7 @@ pub(crate) fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
         let values: Vec<String> = matches.get_many(name).into_iter().flatten().cloned().collect();
         let text = if values.is_empty() { "true".to_owned() } else { values.join(",") };
         match flag.action {
-            Action::SetNamesake(setting) => flags.set(setting, &text),
+            Action::SetSameName(setting) => flags.set(setting, &text),
             Action::Set(settings) => {
                 settings.iter().try_for_each(|setting| flags.set(setting, &text))
             }
@@ -162,7 +162,7 @@ pub(crate) fn parse(command: Command, words: Vec<OsString>) -> Result<Request> {
 /// Divides the words into our options and the program with its arguments.
 fn split<'a>(
     command: &mut Command,
-    known: &[Known],
+    known: &[KnownFlag],
     words: &'a [OsString],
 ) -> (&'a [OsString], &'a [OsString]) {
     let start = program_start(known, words);
@@ -185,14 +185,14 @@ fn split<'a>(
 }
 
 /// The place of the first word that is neither an option nor its one value.
-fn program_start(known: &[Known], words: &[OsString]) -> usize {
+fn program_start(known: &[KnownFlag], words: &[OsString]) -> usize {
     let mut at = 0;
     while let Some(word) = words
         .get(at)
         .map(|word| word.to_string_lossy())
         .filter(|it| it.starts_with('-') && it != "--")
     {
-        let is_named = |flag: &&Known| match word.strip_prefix("--") {
+        let is_named = |flag: &&KnownFlag| match word.strip_prefix("--") {
             Some(long) => flag.has_long(long),
             None => flag.arg.get_short().is_some_and(|short| word[1..] == short.to_string()),
         };
@@ -200,7 +200,7 @@ fn program_start(known: &[Known], words: &[OsString]) -> usize {
         let takes_next =
             known.iter().find(is_named).zip(next).is_some_and(|(flag, next)| match flag.takes {
                 Takes::One(_) | Takes::Several(..) => true,
-                // `true`, `false` and `yes` are programs too, and are meant as such at the end.
+                // `true`, `false` and `yes` are also programs, so as the last word they are no value.
                 Takes::Switch => value::switch(&next).is_some() && at + 2 < words.len(),
                 Takes::Optional(_, is_value) => is_value(&next),
                 Takes::Attached(_) => false,

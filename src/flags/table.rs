@@ -21,7 +21,7 @@ pub(super) enum Takes {
 #[derive(Clone, Copy)]
 pub(super) enum Action {
     /// Gives the words, joined by commas, to the setting that the flag is named after.
-    SetNamesake(&'static AnySetting),
+    SetSameName(&'static AnySetting),
     /// Gives the words, joined by commas, to each of these settings.
     Set(&'static [&'static AnySetting]),
     Custom(fn(&mut Settings, &[String]) -> Result<()>),
@@ -72,7 +72,7 @@ use {Action::*, Takes::*};
 pub(super) const FLAGS: &[Flag] = &[
     flag(&["preset"], ' ', One("NAME|FILE"), Custom(preset), "Start from a bundle of settings (see --list-presets)"),
     flag(&["output"], 'o', Several("DIR [PREFIX]", 2), Custom(output), "Where the files go [default: rocsys-<program>-output]"),
-    flag(&["output-format"], ' ', Several("FORMAT", MANY), Custom(output_format), "Write exactly these: proto, chrome, rocpd, text, json"),
+    flag(&["output-format"], ' ', Several("FORMAT", MANY), Custom(output_format), "Write exactly these: perfetto (or proto), chrome, rocpd, text, json"),
     flag(&["config"], 'c', Several("FILE", MANY), Custom(config), "Read settings from these files"),
     flag(&["trace"], 'T', Switch, Set(&[TRACE]), "Write a Perfetto trace [default: on]"),
     flag(&["profile"], 'P', Switch, Set(&[PROFILE]), "Write a call-tree profile"),

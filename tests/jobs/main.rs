@@ -1,9 +1,11 @@
 //! Parallel jobs and long runs: MPI, ranks, `rocsys-trace export` and `merge`.
 
 mod export;
+mod export_options;
 mod merge;
 mod mpi;
 mod ranks;
+mod values_and_links;
 
 use rocsys_test_support::{Build, Cmd, Scratch, binary, tool};
 use rocsys_trace_schema::{Ending, Nanos, Recording, Sink, Slice, Value};

@@ -1,38 +1,55 @@
 //! Writes the JSON trace format of Chrome's tracing tools.
 
+use super::{Format, TimelineOptions, Writer, json_value::write_json};
 use crate::export::timeline::{
     Annotation, Annotator, Key, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
 };
+use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, EventType, GpuWork, Link, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice,
-    ThreadId, Value,
+    Ending, EventType, GpuWork, Link, Nanos, ProcessId, Reading, Roles, Run, Sample, Sink, Slice,
+    SliceId, ThreadId, Value,
 };
 use serde_json::json;
 use std::{
+    fs::File,
     io::{self, BufWriter, Write},
     ops::Range,
+};
+
+pub const CHROME: &Format = &Format {
+    name: "chrome",
+    aliases: &["json"],
+    about: "Chrome's JSON trace format",
+    file_stem: "chrome-trace",
+    extensions: &["json"],
+    is_timeline: true,
+    create: |path, _| Ok(Box::new(ChromeWriter::new(File::create(path)?)?)),
 };
 
 /// A pid and a tid, which is how this format names a track.
 type Place = (u32, u32);
 
-/// A Chrome trace, which takes one run or several in turn.
-pub struct ChromeWriter<W: Write> {
-    out: BufWriter<W>,
+struct ChromeWriter {
+    out: BufWriter<File>,
     ids: SystemIds,
     is_empty: bool,
     last_flow: u64,
 }
 
-impl<W: Write> ChromeWriter<W> {
-    pub fn new(out: W) -> io::Result<Self> {
+impl ChromeWriter {
+    fn new(out: File) -> io::Result<Self> {
         let mut out = BufWriter::with_capacity(256 << 10, out);
         out.write_all(br#"{"displayTimeUnit":"ns","traceEvents":["#)?;
         Ok(Self { out, ids: SystemIds::default(), is_empty: true, last_flow: 0 })
     }
+}
 
-    /// Describes `run`, and gives the sink into which to replay it.
-    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<impl Sink + 'a> {
+impl Writer for ChromeWriter {
+    fn add_run<'a>(
+        &'a mut self,
+        run: &'a Run,
+        options: TimelineOptions,
+    ) -> io::Result<Box<dyn Sink + 'a>> {
         self.ids.start_run();
         let pids: Vec<u32> =
             run.processes.iter().map(|process| self.ids.show(process.pid)).collect();
@@ -50,8 +67,8 @@ impl<W: Write> ChromeWriter<W> {
         self.open("X", place, EventType::TRACER_CATEGORY, TRUST_SLICE, run.end)?;
         self.time("dur", 0)?;
         self.close(&trust_annotations(run, &run.trust.remarks().join("\n")))?;
-        let (tracks, annotator) = (Tracks::new(run), Annotator::new(run));
-        Ok(RunSink {
+        let (tracks, annotator) = (Tracks::new(run, options), Annotator::new(run, options));
+        Ok(Box::new(RunSink {
             writer: self,
             run,
             pids,
@@ -59,14 +76,17 @@ impl<W: Write> ChromeWriter<W> {
             tracks,
             track_places: Vec::new(),
             annotator,
-        })
+            lane_sources: HashMap::default(),
+        }))
     }
 
-    pub fn finish(mut self) -> io::Result<W> {
+    fn finish(mut self: Box<Self>) -> io::Result<()> {
         self.out.write_all(b"\n]}\n")?;
-        Ok(self.out.into_inner()?)
+        self.out.flush()
     }
+}
 
+impl ChromeWriter {
     fn separate(&mut self) -> io::Result<()> {
         self.out.write_all(if std::mem::take(&mut self.is_empty) { b"\n" } else { b",\n" })
     }
@@ -103,54 +123,70 @@ impl<W: Write> ChromeWriter<W> {
         for (index, (key, value)) in annotations.iter().enumerate() {
             self.out.write_all(if index == 0 { br#","args":{"# } else { b"," })?;
             serde_json::to_writer(&mut self.out, key.as_str())?;
-            match value {
-                Value::Signed(number) => write!(self.out, ":{number}")?,
-                Value::Unsigned(number) => write!(self.out, ":{number}")?,
-                Value::Pointer(address) => write!(self.out, r#":"{address:#x}""#)?,
-                Value::Float(number) => write!(self.out, ":{}", json!(number))?,
-                Value::Extent(_) | Value::List(_) => {
-                    write!(self.out, ":{}", json!(value.to_string()))?
-                }
-                Value::Text(text) => write!(self.out, ":{}", json!(text))?,
-            }
+            self.out.write_all(b":")?;
+            write_json(&mut self.out, value)?;
         }
         self.out.write_all(if annotations.is_empty() { b"}" } else { b"}}" })
     }
 
-    fn flow(&mut self, from: (Place, Nanos), to: (Place, Nanos)) -> io::Result<()> {
+    fn flow(&mut self, from: Place, flow: &Flow) -> io::Result<()> {
         self.last_flow += 1;
-        for (phase, (place, time)) in [("s", from), ("f", to)] {
-            self.open(phase, place, "flow", "launch", time)?;
+        for (phase, (place, time)) in [("s", (from, flow.start)), ("f", flow.end)] {
+            self.open(phase, place, "flow", flow.name, time)?;
             write!(self.out, r#","id":{},"bp":"e"}}"#, self.last_flow)?;
         }
         Ok(())
     }
 }
 
-struct RunSink<'a, W: Write> {
-    writer: &'a mut ChromeWriter<W>,
+struct RunSink<'a> {
+    writer: &'a mut ChromeWriter,
     run: &'a Run,
     pids: Vec<u32>,
     threads: Vec<Place>,
     tracks: Tracks<'a>,
     track_places: Vec<Place>,
     annotator: Annotator<'a>,
+    lane_sources: HashMap<SliceId, LaneSource>,
 }
 
-impl<W: Write> RunSink<'_, W> {
+/// A slice at which flows can start, and which is not on its thread's track. Its track is chosen
+/// only when it ends.
+enum LaneSource {
+    /// With the flows that wait for it to end.
+    Open(Vec<Flow>),
+    Ended(Place),
+}
+
+/// An arrow, without the track on which it starts.
+struct Flow {
+    name: &'static str,
+    start: Nanos,
+    end: (Place, Nanos),
+}
+
+impl RunSink<'_> {
     fn draw_link(
         &mut self,
+        name: &'static str,
         link: Option<Link>,
         place: Place,
         time: Range<Nanos>,
     ) -> io::Result<()> {
         let Some(link) = link.filter(|link| link.begin < time.start) else { return Ok(()) };
-        // A flow binds to the slice around its time, so stay clear of rounding at the edges.
+        // A flow attaches to the slice that contains its time. Its ends lie 1 ns inside their slices,
+        // so that a reader's rounding cannot move them out.
         let inside = time.start + (time.end - time.start).min(2) / 2;
-        self.writer.flow((self.threads[link.thread.index()], link.begin + 1), (place, inside))
+        let flow = Flow { name, start: link.begin + 1, end: (place, inside) };
+        match self.lane_sources.get_mut(&link.slice) {
+            Some(LaneSource::Open(waiting)) => waiting.push(flow),
+            Some(LaneSource::Ended(from)) => self.writer.flow(*from, &flow)?,
+            None => self.writer.flow(self.threads[link.thread.index()], &flow)?,
+        }
+        Ok(())
     }
 
-    /// This format has only threads, so other tracks pose as such.
+    /// This format has only threads, so every other track is written as a thread with an invented tid.
     fn place(&mut self, track: Track) -> io::Result<Place> {
         if let Some(name) = track.name {
             let place = (self.pids[track.process.index()], self.writer.ids.invent());
@@ -161,7 +197,14 @@ impl<W: Write> RunSink<'_, W> {
     }
 }
 
-impl<W: Write> Sink for RunSink<'_, W> {
+impl Sink for RunSink<'_> {
+    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
+        if slice.on_lane && slice.is(Roles::STARTS_LINKS) {
+            self.lane_sources.insert(slice.id, LaneSource::Open(Vec::new()));
+        }
+        Ok(())
+    }
+
     fn end(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
         let place = if slice.on_lane {
             let track = self.tracks.for_overlap(slice, end);
@@ -174,7 +217,14 @@ impl<W: Write> Sink for RunSink<'_, W> {
         self.writer.open("X", place, slice.category(), &slice.name, slice.begin)?;
         self.writer.time("dur", end - slice.begin)?;
         self.writer.close(&annotations)?;
-        self.draw_link(slice.link.as_deref().copied(), place, slice.begin..end)
+        if slice.on_lane
+            && slice.is(Roles::STARTS_LINKS)
+            && let Some(LaneSource::Open(waiting)) =
+                self.lane_sources.insert(slice.id, LaneSource::Ended(place))
+        {
+            waiting.iter().try_for_each(|flow| self.writer.flow(place, flow))?;
+        }
+        self.draw_link("link", slice.link.as_deref().copied(), place, slice.begin..end)
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
@@ -183,7 +233,7 @@ impl<W: Write> Sink for RunSink<'_, W> {
         self.writer.open("X", place, category, &work.name, work.begin)?;
         self.writer.time("dur", work.end - work.begin)?;
         self.writer.close(&self.annotator.of_work(work))?;
-        self.draw_link(work.launch, place, work.begin..work.end)
+        self.draw_link("launch", work.launch, place, work.begin..work.end)
     }
 
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {

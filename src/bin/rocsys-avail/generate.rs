@@ -3,10 +3,10 @@
 use crate::listing;
 use anyhow::{Result, bail, ensure};
 use clap::builder::PossibleValue;
-use rocsys::{messages::say, outputs::by_rename};
+use rocsys::{messages::say, output_file::write_buffered};
 use rocsys_settings::{AnySetting, Settings, Syntax, table::*};
 use serde_json::{Map, Value, json};
-use std::{io::Write, path::PathBuf};
+use std::path::PathBuf;
 
 #[derive(clap::Args)]
 #[group(id = "generate_options")]
@@ -55,7 +55,7 @@ pub(crate) fn run(args: &Args, listing: &listing::Args, settings: &Settings) -> 
         files.push((path, text));
     }
     for (path, text) in files {
-        let path = by_rename(path, |file| Ok(file.write_all(text.as_bytes())?))?;
+        let path = write_buffered(path, |out| out.write_all(text.as_bytes()))?;
         say(format_args!("wrote {0}; use it with rocsys-run -c {0}", path.display()));
     }
     Ok(())

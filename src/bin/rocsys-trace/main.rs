@@ -24,7 +24,7 @@ const EXAMPLE: &str = "Example:\n  rocsys-run -o out -- ./app\n  rocsys-trace su
 #[derive(Subcommand)]
 enum Command {
     Summary(summary::Arguments),
-    /// Write a run, or a part of it, as a Perfetto trace, Chrome JSON or a rocpd database
+    /// Write a run, or a part of it, as a trace, a database, call-tree profiles or metadata
     #[command(after_help = export::EXAMPLES)]
     Export(export::Arguments),
     /// Put all ranks of a job on one timeline, with their clocks aligned

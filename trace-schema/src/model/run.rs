@@ -102,7 +102,7 @@ pub struct Origin {
     pub rank_count: Option<u32>,
     /// What [redaction](crate::redaction) keeps of it, as of `command`.
     pub environment: BTreeMap<String, String>,
-    /// The value of every setting, by its name without a prefix.
+    /// The value of every setting, by its name without a prefix. Only the commands interpret them.
     pub settings: BTreeMap<String, String>,
 }
 
@@ -111,11 +111,6 @@ impl Origin {
     pub const CLOCK: &str = "CLOCK_BOOTTIME";
     /// More ranks than any job has; a larger count is a mistake in the environment.
     pub const MAX_RANKS: u32 = 1 << 24;
-
-    /// The value of a setting that is on or off.
-    pub fn switch(&self, name: &str) -> Option<bool> {
-        self.settings.get(name)?.parse().ok()
-    }
 
     /// How many ranks its job has, if it is a rank and was told.
     pub fn job_size(&self) -> Option<u32> {

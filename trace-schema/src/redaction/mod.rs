@@ -17,8 +17,6 @@ use std::path::Path;
 
 /// What stands where something was not recorded.
 pub const LEFT_OUT: &str = "(left out)";
-/// The setting that turns redaction off. A recording that lacks it was not redacted by these rules.
-pub const SETTING: &str = "RECORD_SECRETS";
 
 /// What may be stored of a command line whose relative paths start at `directory`.
 pub fn command(words: &[String], directory: &Path) -> Vec<String> {

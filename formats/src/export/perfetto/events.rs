@@ -36,6 +36,7 @@ mod field {
     pub(super) const STRING_VALUE: u64 = 6;
     pub(super) const POINTER_VALUE: u64 = 7;
     pub(super) const KEY: u64 = 10;
+    pub(super) const ARRAY_VALUES: u64 = 12;
 }
 
 const BEGIN: u64 = 1;
@@ -60,7 +61,7 @@ pub(super) struct Sequence {
     pub clock: Option<Nanos>,
     categories: Vec<String>,
     fixed_keys: u64,
-    /// The serials of event names, and the complements of those of argument names.
+    /// The names that are interned: an event's by its serial, an argument's by `!serial`.
     pub names: HashSet<u64>,
 }
 
@@ -101,7 +102,8 @@ impl Sequence {
         fits.map(|()| Tail { bytes, len: len as u8 })
     }
 
-    /// Gives the bytes that `event` would, with one test for room. Says whether it could.
+    /// A fast path that writes the same bytes as `event`. Returns false, and writes nothing, if the
+    /// sequence has absolute times or the time step needs more than four bytes.
     #[inline(always)]
     pub(super) fn try_plain(&mut self, out: &mut Vec<u8>, time: Nanos, tail: &Tail) -> bool {
         let Some(clock) = &mut self.clock else { return false };
@@ -286,17 +288,29 @@ fn annotate(out: &mut Vec<u8>, annotations: &[Annotation<'_>]) {
                 Some(id) => number(out, field::KEY_IID, id),
                 None => text(out, field::KEY, key.as_str()),
             }
-            match *value {
-                Value::Signed(value) => number(out, field::INT_VALUE, value as u64),
-                Value::Unsigned(value) => number(out, field::UINT_VALUE, value),
-                Value::Pointer(address) => number(out, field::POINTER_VALUE, address),
-                Value::Float(value) => fixed(out, field::DOUBLE_VALUE, value.to_bits()),
-                Value::Extent(_) | Value::List(_) => {
-                    text(out, field::STRING_VALUE, &value.to_string())
-                }
-                Value::Text(value) => text(out, field::STRING_VALUE, value),
-            }
+            annotation_value(out, value);
         });
+    }
+}
+
+fn annotation_value(out: &mut Vec<u8>, value: &Value<&str>) {
+    match *value {
+        Value::Signed(value) => number(out, field::INT_VALUE, value as u64),
+        Value::Unsigned(value) => number(out, field::UINT_VALUE, value),
+        Value::Pointer(address) => number(out, field::POINTER_VALUE, address),
+        Value::Float(value) if value.is_finite() => {
+            fixed(out, field::DOUBLE_VALUE, value.to_bits())
+        }
+        Value::Text(value) => text(out, field::STRING_VALUE, value),
+        Value::List(ref items) if !items.is_empty() => {
+            for item in items {
+                message(out, field::ARRAY_VALUES, |out| annotation_value(out, item));
+            }
+        }
+        // Perfetto would show NaN as null, and an empty list not at all.
+        Value::Extent(_) | Value::Float(_) | Value::List(_) => {
+            text(out, field::STRING_VALUE, &value.to_string())
+        }
     }
 }
 
@@ -315,7 +329,7 @@ fn text(out: &mut Vec<u8>, field: u64, value: &str) {
     message(out, field, |out| out.extend_from_slice(value.as_bytes()));
 }
 
-/// Leaves one byte for the length, which is nearly always enough.
+/// Writes a nested message. It reserves one byte for the length, and inserts more if needed.
 #[inline(always)]
 fn message(out: &mut Vec<u8>, field: u64, content: impl FnOnce(&mut Vec<u8>)) {
     put(out, field << 3 | 2);

@@ -5,6 +5,7 @@ mod proto;
 mod samples;
 mod stream;
 
+use super::{Format, TimelineOptions, Writer};
 use crate::export::timeline::{
     Annotator, SystemIds, TRUST_SLICE, Track, Tracks, trust_annotations,
 };
@@ -16,32 +17,43 @@ use rocsys_trace_schema::{
     Sink, Slice, SliceId, ThreadId,
 };
 use samples::Stacks;
-use std::{
-    io::{self, Write},
-    ops::Range,
-};
+use std::{fs::File, io, ops::Range};
 use stream::PacketStream;
+
+pub const PERFETTO: &Format = &Format {
+    name: "perfetto",
+    aliases: &["proto", "pftrace"],
+    about: "A trace for ui.perfetto.dev",
+    file_stem: "perfetto-trace",
+    extensions: &["proto", "pftrace"],
+    is_timeline: true,
+    create: |path, _| Ok(Box::new(PerfettoWriter::new(File::create(path)?))),
+};
 
 /// Past this many over all threads, names are forgotten and get interned again when they recur.
 const MAX_REMEMBERED_NAMES: usize = 1 << 19;
 
-/// A Perfetto trace, which takes one run or several in turn.
-pub struct PerfettoWriter<W> {
-    stream: PacketStream<W>,
+struct PerfettoWriter {
+    stream: PacketStream<File>,
     ids: SystemIds,
     last_sequence: u32,
     last_track: u64,
     next_flow: u64,
 }
 
-impl<W: Write> PerfettoWriter<W> {
-    pub fn new(out: W) -> Self {
+impl PerfettoWriter {
+    fn new(out: File) -> Self {
         let (stream, ids) = (PacketStream::new(out), SystemIds::default());
         Self { stream, ids, last_sequence: 0, last_track: 0, next_flow: 1 }
     }
+}
 
-    /// Describes `run`, and gives the sink into which to replay it.
-    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<impl Sink + 'a> {
+impl Writer for PerfettoWriter {
+    fn add_run<'a>(
+        &'a mut self,
+        run: &'a Run,
+        options: TimelineOptions,
+    ) -> io::Result<Box<dyn Sink + 'a>> {
         let is_first = self.last_sequence == 0;
         self.ids.start_run();
         let shared = self.start_sequence(None);
@@ -51,15 +63,15 @@ impl<W: Write> PerfettoWriter<W> {
             let clock_snapshot = Some(ClockSnapshot { clocks });
             self.put(shared.id, TracePacket { clock_snapshot, ..TracePacket::default() });
         }
-        // A slice to which several links lead has a flow for each, after those of the others.
+        // Each slice has one flow id. One that starts several links gets a range of further ids.
         let first_flow = self.next_flow;
         self.next_flow += run.slice_id_limit;
-        let mut wide_flows = HashMap::default();
+        let mut multiple_flows = HashMap::default();
         let mut link_counts: Vec<_> = run.link_counts.iter().collect();
         link_counts.sort_unstable();
         for (&call, &count) in link_counts {
             let count = u64::from(count).min(run.totals.gpu_work() + run.totals.slices());
-            wide_flows.insert(call, self.next_flow..self.next_flow + count);
+            multiple_flows.insert(call, self.next_flow..self.next_flow + count);
             self.next_flow += count;
         }
         let mut sink = RunSink {
@@ -69,23 +81,25 @@ impl<W: Write> PerfettoWriter<W> {
             processes: Vec::new(),
             threads: Vec::new(),
             counters: Vec::new(),
-            tracks: Tracks::new(run),
+            tracks: Tracks::new(run, options),
             track_uuids: Vec::new(),
-            annotator: Annotator::new(run),
+            annotator: Annotator::new(run, options),
             stacks: Stacks::default(),
             first_flow,
-            wide_flows,
+            multiple_flows,
             remembered_names: 0,
             begin_tails: NameCache::default(),
         };
         sink.describe_run()?;
-        Ok(sink)
+        Ok(Box::new(sink))
     }
 
-    pub fn finish(self) -> io::Result<W> {
-        self.stream.finish()
+    fn finish(self: Box<Self>) -> io::Result<()> {
+        self.stream.finish().map(drop)
     }
+}
 
+impl PerfettoWriter {
     fn put(&mut self, sequence: u32, packet: TracePacket) {
         self.stream.put(&TracePacket { trusted_packet_sequence_id: sequence, ..packet });
     }
@@ -123,10 +137,10 @@ struct ThreadTrack {
     end_tail: Option<Tail>,
 }
 
-struct RunSink<'a, W> {
-    writer: &'a mut PerfettoWriter<W>,
+struct RunSink<'a> {
+    writer: &'a mut PerfettoWriter,
     run: &'a Run,
-    /// For all that does not arrive in order of time.
+    /// The sequence for events that do not arrive in order of time, such as GPU work.
     shared: Sequence,
     processes: Vec<u64>,
     threads: Vec<ThreadTrack>,
@@ -136,13 +150,13 @@ struct RunSink<'a, W> {
     annotator: Annotator<'a>,
     stacks: Stacks,
     first_flow: u64,
-    wide_flows: HashMap<SliceId, Range<u64>>,
+    multiple_flows: HashMap<SliceId, Range<u64>>,
     remembered_names: usize,
-    /// The latest plain beginning of each name.
+    /// The encoded begin event that each name had last, for slices without annotations or flows.
     begin_tails: NameCache<(ThreadId, Tail)>,
 }
 
-impl<W: Write> RunSink<'_, W> {
+impl RunSink<'_> {
     fn describe(&mut self, track: TrackDescriptor) -> u64 {
         self.writer.last_track += 1;
         let track_descriptor = Some(TrackDescriptor { uuid: self.writer.last_track, ..track });
@@ -152,7 +166,7 @@ impl<W: Write> RunSink<'_, W> {
 
     fn describe_run(&mut self) -> io::Result<()> {
         let run = self.run;
-        // The images of one process share its tracks, which bear the name of the last.
+        // The programs that one process executes share its tracks, which are named after the last.
         let mut process_tracks = HashMap::default();
         for (index, process) in run.processes.iter().enumerate().rev() {
             let pid = self.writer.ids.show(process.pid);
@@ -189,11 +203,11 @@ impl<W: Write> RunSink<'_, W> {
             });
             self.counters.push(uuid);
         }
-        self.state_trust();
+        self.write_statement_of_trust();
         Ok(())
     }
 
-    fn state_trust(&mut self) {
+    fn write_statement_of_trust(&mut self) {
         let parent_uuid = self.processes.first().copied().unwrap_or(0);
         let track = self.describe(TrackDescriptor {
             name: "rocsys".into(),
@@ -222,16 +236,17 @@ impl<W: Write> RunSink<'_, W> {
 
     fn flows_of(&self, call: SliceId) -> Range<u64> {
         let own = self.first_flow + call.0;
-        self.wide_flows.get(&call).cloned().unwrap_or(own..own + 1)
+        self.multiple_flows.get(&call).cloned().unwrap_or(own..own + 1)
     }
 
-    /// The flow that ends at `time`. It cannot run backwards, as an error of a GPU's clock may ask.
+    /// The flow that ends at `time`. There is none if it would run backwards, which can happen when
+    /// a GPU's clock is slightly off.
     fn flow_to(&self, link: Option<&Link>, time: Nanos) -> Option<u64> {
         let link = link.filter(|link| link.begin <= time)?;
         self.flows_of(link.slice).nth(link.ordinal as usize)
     }
 
-    /// The flows that begin at a slice. One that finds no work is not drawn.
+    /// The flows that begin at a slice. Perfetto does not draw a flow that never ends.
     #[inline]
     fn flows_from(&self, slice: &Slice) -> Range<u64> {
         if slice.is(Roles::STARTS_LINKS) { self.flows_of(slice.id) } else { 0..0 }
@@ -250,7 +265,8 @@ impl<W: Write> RunSink<'_, W> {
         !slice.on_lane && !self.annotator.annotates(slice)
     }
 
-    /// For a plain slice, so that the next of its thread and name is a copy.
+    /// Begins a slice without annotations or flows, and keeps the encoded events, so that the next
+    /// slice with this thread and name only copies them.
     #[inline(never)]
     fn begin_and_keep_tails(&mut self, slice: &Slice) -> io::Result<()> {
         self.begin_any(slice)?;
@@ -318,7 +334,7 @@ impl<W: Write> RunSink<'_, W> {
     }
 }
 
-impl<W: Write> Sink for RunSink<'_, W> {
+impl Sink for RunSink<'_> {
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if slice.is(Roles::STARTS_LINKS) || slice.link.is_some() || !self.is_plain(slice) {

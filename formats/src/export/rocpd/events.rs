@@ -6,13 +6,13 @@ use super::{
     sampled,
     store::{Id, Table, row},
 };
+use crate::export::json_value::write_json;
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Ending, GpuWork, Name, NameCache, Nanos, Reading, RecentCalls, Roles, Run, Sample, Sink, Slice,
     SliceId, Value,
 };
-use serde_json::json;
-use std::{fmt::Write, io};
+use std::io::{self, Write};
 
 /// Takes the events of one run into a [`RocpdWriter`].
 pub(super) struct RocpdSink<'a> {
@@ -28,7 +28,7 @@ pub(super) struct RocpdSink<'a> {
     first_stack_id: u64,
     names: NameCache<Id>,
     categories: HashMap<String, Id>,
-    value_text: String,
+    value_text: Vec<u8>,
 }
 
 /// A row of `rocpd_event`.
@@ -70,7 +70,7 @@ impl<'a> RocpdSink<'a> {
             first_stack_id,
             names: NameCache::default(),
             categories: HashMap::default(),
-            value_text: String::new(),
+            value_text: Vec::new(),
         };
         sink.add_counters()?;
         Ok(sink)
@@ -118,15 +118,22 @@ impl<'a> RocpdSink<'a> {
                 Value::Pointer(_) => "void*",
                 Value::Extent(_) => "dim3",
                 Value::Float(_) => "double",
-                Value::Text(_) | Value::List(_) => TEXT,
+                Value::Text(_) => TEXT,
+                Value::List(_) => "list",
             };
             let extra = match &*arg.name {
                 "stream" | "hStream" => &format!(r#"{{"stream_id":{}}}"#, self.stream_of(slice)?),
                 _ => "{}",
             };
             self.value_text.clear();
-            write!(self.value_text, "{}", arg.value).map_err(io::Error::other)?;
-            let row = row![event, position, kind, &*arg.name, &self.value_text, extra];
+            match arg.value {
+                Value::List(_) => write_json(&mut self.value_text, &arg.value.borrowed())?,
+                // `Debug` uses an exponent where `Display` would write hundreds of digits.
+                Value::Float(number) => write!(self.value_text, "{number:?}")?,
+                _ => write!(self.value_text, "{}", arg.value)?,
+            }
+            let text = str::from_utf8(&self.value_text).map_err(io::Error::other)?;
+            let row = row![event, position, kind, &*arg.name, text, extra];
             self.writer.store.add(Table::Arg, row)?;
         }
         Ok(())
@@ -151,10 +158,13 @@ impl Sink for RocpdSink<'_> {
             open.pop();
             parent = open.last().copied().unwrap_or(0);
         }
-        let remark =
-            ending.remark().map(|remark| region_extra(&slice.name, json!({"ending": remark})));
+        let mut facts = serde_json::Map::new();
+        facts.extend(ending.remark().map(|remark| ("ending".into(), remark.into())));
+        let cause = slice.link.as_ref().map(|link| self.stack_id(link.slice));
+        facts.extend(cause.map(|stack_id| ("cause_stack_id".into(), stack_id.into())));
+        let extra = (!facts.is_empty()).then(|| region_extra(&slice.name, facts.into()));
         let event = self.add_event(Event {
-            extra: remark.as_deref().unwrap_or("{}"),
+            extra: extra.as_deref().unwrap_or("{}"),
             ..Event::new(slice.category(), self.stack_id(slice.id), parent)
         })?;
         let name = self.name(&slice.name)?;

@@ -23,7 +23,7 @@ pub(super) struct State {
     symbols: HashMap<Kernel, Id>,
 }
 
-/// What tells kernels apart. The symbol cannot: HIP 7 gives it mangled only within a graph.
+/// The identity of a kernel. Its symbol would not do, since HIP 7 mangles that only in a graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Kernel {
     agent: Id,

@@ -10,35 +10,43 @@ mod store;
 #[cfg(test)]
 mod tests;
 
+use super::{Format, TimelineOptions, Writer};
 use events::RocpdSink;
 use md5::{Digest, Md5};
-use places::Claims;
+use places::TakenIds;
 use rocsys_trace_schema::{Origin, Run, Sink};
 use serde_json::json;
 use std::{io, path::Path};
 use store::{Store, Table, row};
 
+pub const ROCPD: &Format = &Format {
+    name: "rocpd",
+    aliases: &[],
+    about: "An SQLite database with AMD's rocpd schema",
+    file_stem: "rocpd",
+    extensions: &["db", "sqlite", "rocpd"],
+    is_timeline: false,
+    create: |path, origin| Ok(Box::new(RocpdWriter::create(path, origin)?)),
+};
+
 const SCHEMA_VERSION: [&str; 3] = ["3", "0", "0"];
 
 /// Writes one database from any number of recordings, in bounded memory.
-///
-/// Replay each recording into the sink that [`add_run`](Self::add_run) gives, directly or through
-/// a filter, then call [`finish`](Self::finish). Until then the file is not a valid database.
-pub struct RocpdWriter {
+struct RocpdWriter {
     store: Store,
-    claims: Claims,
+    taken_ids: TakenIds,
     /// The highest `stack_id` given out so far.
     last_stack_id: u64,
 }
 
 impl RocpdWriter {
     /// Creates or empties the file at `path`. The database's guid derives from `origin`.
-    pub fn create(path: &Path, origin: &Origin) -> io::Result<Self> {
+    fn create(path: &Path, origin: &Origin) -> io::Result<Self> {
         let Origin { host, start, start_realtime, rank, .. } = origin;
         let identity = json!([host, start, start_realtime, rank]).to_string();
         let guid = format!("{:x}", Md5::digest(identity));
         let store = Store::create(path, &guid)?;
-        let mut writer = Self { store, claims: Claims::default(), last_stack_id: 0 };
+        let mut writer = Self { store, taken_ids: TakenIds::default(), last_stack_id: 0 };
         writer.add_metadata("schema_version", &SCHEMA_VERSION.join("."))?;
         for (part, number) in ["major", "minor", "patch"].into_iter().zip(SCHEMA_VERSION) {
             writer.add_metadata(&format!("schema_version_{part}"), number)?;
@@ -52,19 +60,24 @@ impl RocpdWriter {
     fn add_metadata(&mut self, tag: &str, value: &str) -> io::Result<()> {
         self.store.add(Table::Metadata, row![tag, value]).map(drop)
     }
+}
 
-    /// Writes the facts of a run and its statement of trust, and gives the sink for its events.
-    pub fn add_run<'a>(&'a mut self, run: &'a Run) -> io::Result<impl Sink + 'a> {
+impl Writer for RocpdWriter {
+    fn add_run<'a>(
+        &'a mut self,
+        run: &'a Run,
+        _: TimelineOptions,
+    ) -> io::Result<Box<dyn Sink + 'a>> {
         let mut trust = serde_json::to_value(&run.trust)?;
         trust["has_loss"] = run.trust.has_loss().into();
         trust["remarks"] = run.trust.remarks().into();
         trust["hostname"] = run.origin.host.name.as_str().into();
         trust["rank"] = run.origin.rank.into();
         self.add_metadata("rocsys_trust", &trust.to_string())?;
-        RocpdSink::new(self, run)
+        Ok(Box::new(RocpdSink::new(self, run)?))
     }
 
-    pub fn finish(self) -> io::Result<()> {
+    fn finish(self: Box<Self>) -> io::Result<()> {
         self.store.finish()
     }
 }

@@ -13,7 +13,7 @@ use std::io;
 /// Above every pid that Linux gives out.
 const FIRST_SPARE_ID: Id = 1 << 23;
 
-/// Gives a row the number by which people know it, unless another row has that already.
+/// Gives a row its natural id, such as a pid, unless another row already has that id.
 #[derive(Default)]
 struct PreferredIds {
     taken: HashSet<u64>,
@@ -30,10 +30,10 @@ impl PreferredIds {
     }
 }
 
-/// What the runs of one database must not use twice.
+/// The ids that earlier runs in the database have taken.
 #[derive(Default)]
-pub(super) struct Claims {
-    /// By machine id, then host name: nodes booted from one image share the former.
+pub(super) struct TakenIds {
+    /// By machine id and host name, because nodes booted from one image share a machine id.
     nodes: HashMap<String, HashMap<String, Id>>,
     processes: PreferredIds,
     queues: PreferredIds,
@@ -41,7 +41,7 @@ pub(super) struct Claims {
     has_default_queue: bool,
 }
 
-impl Claims {
+impl TakenIds {
     fn node(&mut self, store: &mut Store, host: &Host) -> io::Result<Id> {
         let namesakes = self.nodes.entry(host.machine_id.clone()).or_default();
         if let Some(&node) = namesakes.get(&host.name) {
@@ -83,12 +83,12 @@ pub(super) struct Places<'a> {
 
 impl<'a> Places<'a> {
     pub(super) fn write(
-        RocpdWriter { store, claims, .. }: &mut RocpdWriter,
+        RocpdWriter { store, taken_ids, .. }: &mut RocpdWriter,
         run: &'a Run,
     ) -> io::Result<Self> {
         let mut places = Self {
             run,
-            node: claims.node(store, &run.origin.host)?,
+            node: taken_ids.node(store, &run.origin.host)?,
             processes: vec![0; run.processes.len()],
             threads: Vec::new(),
             main_threads: HashMap::default(),
@@ -97,9 +97,9 @@ impl<'a> Places<'a> {
             streams: HashMap::default(),
         };
         let environment = serde_json::to_string(&run.origin.environment)?;
-        // Last first: of the programs that ran under one pid, the last is the one that was meant.
+        // In reverse, so that after an `exec` the last program is the one whose id is the pid.
         for (process, id) in run.processes.iter().zip(&mut places.processes).rev() {
-            *id = claims.processes.claim(process.pid.into());
+            *id = taken_ids.processes.claim(process.pid.into());
             let (start, end) = (process.start, process.end.unwrap_or(run.end));
             // `rocpd convert` takes the first word without looking whether there is one.
             let commands = [process.command.join(" "), process.name.clone()];
@@ -141,7 +141,7 @@ impl<'a> Places<'a> {
         self.threads[thread.index()]
     }
 
-    /// Where rows go that belong to no thread, since views drop a row without one.
+    /// The place of rows that belong to no thread. They need one, or the views would drop them.
     pub(super) fn main_thread(&mut self, store: &mut Store, id: ProcessId) -> io::Result<Place> {
         if let Some(&place) = self.main_threads.get(&id) {
             return Ok(place);
@@ -170,9 +170,9 @@ impl<'a> Places<'a> {
         Ok(agent)
     }
 
-    /// Queue 0, which all copies name.
+    /// The row of queue 0, to which all copies refer.
     pub(super) fn default_queue(&self, writer: &mut RocpdWriter, id: ProcessId) -> io::Result<Id> {
-        if !std::mem::replace(&mut writer.claims.has_default_queue, true) {
+        if !std::mem::replace(&mut writer.taken_ids.has_default_queue, true) {
             let row = row![self.node, self.processes[id.index()], "Default Queue"];
             writer.store.add_as(Table::Queue, 0, row)?;
         }
@@ -181,7 +181,7 @@ impl<'a> Places<'a> {
 
     pub(super) fn queue(
         &mut self,
-        RocpdWriter { store, claims, .. }: &mut RocpdWriter,
+        RocpdWriter { store, taken_ids, .. }: &mut RocpdWriter,
         id: ProcessId,
         gpu: u32,
         number: u64,
@@ -189,15 +189,15 @@ impl<'a> Places<'a> {
         if let Some(&queue) = self.queues.get(&(id, gpu, number)) {
             return Ok(queue);
         }
-        claims.queues.taken.insert(0);
-        let (queue, name) = (claims.queues.claim(number), format!("Queue {number}"));
+        taken_ids.queues.taken.insert(0);
+        let (queue, name) = (taken_ids.queues.claim(number), format!("Queue {number}"));
         self.queues.insert((id, gpu, number), queue);
         store.add_as(Table::Queue, queue, row![self.node, self.processes[id.index()], &name])
     }
 
     pub(super) fn stream(
         &mut self,
-        RocpdWriter { store, claims, .. }: &mut RocpdWriter,
+        RocpdWriter { store, taken_ids, .. }: &mut RocpdWriter,
         id: ProcessId,
         number: u32,
     ) -> io::Result<Id> {
@@ -209,7 +209,7 @@ impl<'a> Places<'a> {
             None if number == 0 => "Default Stream".to_owned(),
             None => format!("Stream {number}"),
         };
-        let stream = claims.streams.claim(number.into());
+        let stream = taken_ids.streams.claim(number.into());
         self.streams.insert((id, number), stream);
         store.add_as(Table::Stream, stream, row![self.node, self.processes[id.index()], &name])
     }

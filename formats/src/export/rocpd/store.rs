@@ -4,7 +4,7 @@ use super::schema;
 use rusqlite::{Connection, ErrorCode, OpenFlags, params};
 use std::{io, ops::Range, path::Path};
 
-/// A statement costs more than a row, chiefly for the bookkeeping of `AUTOINCREMENT`.
+/// Rows are inserted in batches, because each statement pays for updating `AUTOINCREMENT`.
 const ROWS_PER_STATEMENT: usize = 64;
 
 /// Nothing reads a database that was not finished, so it needs no journal.
@@ -80,7 +80,7 @@ impl From<i64> for Cell<'_> {
 }
 
 impl From<u64> for Cell<'_> {
-    /// SQLite's integers are signed: an address keeps its bits.
+    /// SQLite's integers are signed, so a high address is stored as a negative number.
     fn from(number: u64) -> Self {
         Self::Integer(number as i64)
     }
@@ -122,7 +122,7 @@ enum Held {
     Text(Range<usize>),
 }
 
-/// The rows of one table that wait for their statement.
+/// The rows of one table that have not been inserted yet.
 struct Batch {
     head: String,
     width: usize,
@@ -255,7 +255,7 @@ impl Store {
 fn io_error(error: rusqlite::Error) -> io::Error {
     match error.sqlite_error_code() {
         Some(ErrorCode::DiskFull) => io::ErrorKind::StorageFull.into(),
-        // SQLite keeps the system's own error to itself.
+        // SQLite does not pass on the operating system's error.
         Some(ErrorCode::SystemIoFailure) => {
             io::Error::other(format!("{error}; check your disk quota and `ulimit -f`"))
         }

@@ -1,4 +1,4 @@
-use super::RocpdWriter;
+use super::{ROCPD, TimelineOptions};
 use rocsys_trace_schema::*;
 use rusqlite::{Connection, functions::FunctionFlags, types::ValueRef};
 use std::rc::Rc;
@@ -27,10 +27,11 @@ struct Database {
 impl Database {
     fn of(recordings: &[NamedTempFile]) -> Self {
         let file = NamedTempFile::new().unwrap();
-        let mut writer = RocpdWriter::create(file.path(), &Origin::default()).unwrap();
+        let mut writer = (ROCPD.create)(file.path(), &Origin::default()).unwrap();
         for recording in recordings {
             let recording = Recording::open(recording).unwrap();
-            recording.replay(&mut writer.add_run(recording.run()).unwrap()).unwrap();
+            let mut sink = writer.add_run(recording.run(), TimelineOptions::default()).unwrap();
+            recording.replay(&mut *sink).unwrap();
         }
         writer.finish().unwrap();
         let connection = Connection::open(&file).unwrap();

@@ -1,12 +1,13 @@
 //! The details that are shown when a slice is selected.
 
+use super::TimelineOptions;
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Arg, Ending, GpuWork, Incident, Name, NameCache, Nanos, Operation, Roles, Run, Slice, Value,
 };
 
-/// Times as annotations repeat what a slice already says, at several times its size. Markers get
-/// them only in traces where that costs nothing worth having.
+/// The annotations `begin_ns` and `end_ns` repeat a slice's times and make it several times larger,
+/// so markers are annotated only in runs that have at most this many.
 const MAX_ANNOTATED_MARKERS: u64 = 10_000;
 const MAX_KERNEL_IDS: usize = 1 << 16;
 
@@ -71,8 +72,8 @@ pub(crate) struct Annotator<'run> {
 }
 
 impl<'run> Annotator<'run> {
-    pub(crate) fn new(run: &'run Run) -> Self {
-        let is_on = run.origin.switch("PERFETTO_ANNOTATIONS") != Some(false);
+    pub(crate) fn new(run: &'run Run, options: TimelineOptions) -> Self {
+        let is_on = options.annotations;
         Self {
             run,
             is_on,

@@ -9,3 +9,18 @@ pub(crate) use annotations::{
 };
 pub(crate) use system_ids::SystemIds;
 pub(crate) use tracks::{Track, Tracks};
+
+/// How a run is laid out on a timeline.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimelineOptions {
+    /// GPU work gets a track for each hardware queue instead of one for each stream.
+    pub group_by_queue: bool,
+    /// Slices carry their arguments, results and ids.
+    pub annotations: bool,
+}
+
+impl Default for TimelineOptions {
+    fn default() -> Self {
+        Self { group_by_queue: false, annotations: true }
+    }
+}

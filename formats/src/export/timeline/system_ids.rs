@@ -11,7 +11,7 @@ pub(crate) struct SystemIds {
 }
 
 impl SystemIds {
-    /// Linux has no ids from here up.
+    /// Linux gives out no pid or tid this high.
     const FIRST_FREE: u32 = 1 << 22;
 
     pub(crate) fn start_run(&mut self) {

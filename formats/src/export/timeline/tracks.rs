@@ -1,5 +1,6 @@
-//! Where things go that are not on a thread's own track.
+//! The tracks for GPU work, samples and slices that do not nest on their thread's track.
 
+use super::TimelineOptions;
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Device, GpuWork, Nanos, Operation, ProcessId, Roles, Run, Slice, ThreadId,
@@ -16,12 +17,13 @@ enum Subject {
     Copies { to_device: Option<u32>, thread: u32 },
 }
 
-/// A track on which nothing overlaps. Several with one name stand for one subject.
+/// A track on which nothing overlaps. A subject whose slices overlap gets several tracks with the
+/// same name, which are called its lanes.
 pub(crate) struct Track {
     /// Counts from 0 within a run.
     pub number: u64,
     pub process: ProcessId,
-    /// Given only with its first use.
+    /// Present only the first time that the track is used, when the writer must declare it.
     pub name: Option<String>,
 }
 
@@ -34,8 +36,8 @@ pub(crate) struct Tracks<'run> {
 }
 
 impl<'run> Tracks<'run> {
-    pub(crate) fn new(run: &'run Run) -> Self {
-        let groups_by_queue = run.origin.switch("ROCM_GROUP_BY_QUEUE") == Some(true);
+    pub(crate) fn new(run: &'run Run, options: TimelineOptions) -> Self {
+        let groups_by_queue = options.group_by_queue;
         Self { run, groups_by_queue, lanes: HashMap::default(), count: 0 }
     }
 
@@ -69,7 +71,7 @@ impl<'run> Tracks<'run> {
         (self.place(work.process, subject, work.begin, work.end), category)
     }
 
-    /// Takes the lane that became free last, so that work in order stays on one.
+    /// Takes the lane that became free last, so that sequential work stays on one lane.
     fn place(&mut self, process: ProcessId, subject: Subject, begin: Nanos, end: Nanos) -> Track {
         let lanes = self.lanes.entry((process, subject)).or_default();
         let free = lanes.range(..=(begin, u64::MAX)).next_back().copied();

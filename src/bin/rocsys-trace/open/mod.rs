@@ -5,10 +5,12 @@ mod server;
 use crate::{export::max_events, job::Job};
 use anyhow::{Context, Result};
 use rocsys::{
-    export::{self, Format},
+    export,
     messages::{say, warn},
     runs,
 };
+use rocsys_formats::export::PERFETTO;
+use rocsys_settings::Settings;
 use rustix::rand::{GetRandomFlags, getrandom};
 use server::{ORIGIN, Offer};
 use std::{
@@ -122,8 +124,13 @@ impl Trace {
             let job = Job::open(&files, run.is_dir(), None, None)?;
             let mut excerpts = job.excerpts();
             job.report(&mut excerpts);
-            let omission =
-                export::write(excerpts, Format::Perfetto, max_events(None)?, path.clone())?;
+            let omission = export::write(
+                excerpts,
+                PERFETTO,
+                &Settings::default(),
+                max_events(None)?,
+                path.clone(),
+            )?;
             omission.iter().for_each(warn);
             Ok(File::open(path)?)
         };

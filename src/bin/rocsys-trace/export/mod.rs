@@ -1,12 +1,18 @@
 //! `rocsys-trace export`, and `merge`, which is its name for a whole job.
 
+mod output;
+mod per_rank;
+
 use crate::job::Job;
 use anyhow::{Context, Result, bail, ensure};
+use output::{LayoutFlags, Output};
+use per_rank::PerRankExport;
 use rocsys::{
-    export::{self, Format},
+    export,
     messages::{say, warn},
     runs, terminal,
 };
+use rocsys_formats::export::{Format, PERFETTO};
 use rocsys_report::text::{bytes, count, duration};
 use rocsys_settings::{
     Settings,
@@ -23,7 +29,8 @@ use std::{
 pub(crate) const EXAMPLES: &str = "Examples:
   rocsys-trace export rocsys-app-output --format rocpd -o app.db
   rocsys-trace export out --from 12.5 --to 13 -o spike.pftrace
-  rocsys-trace export out --range step:100-104 --rank 0,3 -o steps.pftrace";
+  rocsys-trace export out --range step:100-104 --rank 0,3 -o steps.pftrace
+  rocsys-trace export out --format profile --flat-profile -o flat.txt";
 
 pub(crate) const MERGE_EXAMPLE: &str = "Example:
   mpirun -n 8 rocsys-run -o out -- ./app
@@ -33,12 +40,11 @@ pub(crate) const MERGE_EXAMPLE: &str = "Example:
 pub(crate) struct Arguments {
     /// An output directory (its latest run, with all ranks) or a recording, whole or cut off
     run: PathBuf,
-    /// The file to write
-    #[arg(short, long, value_name = "FILE")]
+    /// The file to write; for profiles and metadata, also a directory
+    #[arg(short, long, value_name = "PATH")]
     output: PathBuf,
-    /// [default: chrome for *.json, rocpd for *.db, otherwise perfetto]
-    #[arg(long, ignore_case = true)]
-    format: Option<Format>,
+    #[arg(long, ignore_case = true, value_parser = Output::parser(), help = Output::help())]
+    format: Option<Output>,
     /// Start this long after the run did
     #[arg(long, value_name = "SECONDS", value_parser = seconds, allow_negative_numbers = true)]
     from: Option<Nanos>,
@@ -55,6 +61,12 @@ pub(crate) struct Arguments {
     /// [default: the setting MAX_EVENTS, 10000000; no limit for a part or a database]
     #[arg(long, value_name = "COUNT")]
     max_events: Option<String>,
+    /// Write only this profile, such as sampling_cpu_clock
+    /// [default: all to a directory, wall_clock to a file]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    #[command(flatten)]
+    layout: LayoutFlags,
 }
 
 fn seconds(text: &str) -> Result<Nanos> {
@@ -64,22 +76,52 @@ fn seconds(text: &str) -> Result<Nanos> {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { run, output, from, to, range, rank, .. } = &arguments;
-    check_output(output)?;
-    ensure!(from.unwrap_or(0) < to.unwrap_or(Nanos::MAX), "--to must be later than --from");
-    let format = arguments.format.unwrap_or_else(|| format_of(output));
+    let Arguments { run, output, format, rank, metric, layout, .. } = &arguments;
+    let format =
+        format.unwrap_or_else(|| Output::Events(Format::of_path(output).unwrap_or(PERFETTO)));
+    let chosen = layout.settings(format)?;
+    ensure!(
+        metric.is_none() || matches!(format, Output::Profile),
+        "--metric needs --format profile"
+    );
     let ranks = Some(Ids(rank.iter().flat_map(|ids| ids.0.clone()).collect()));
     let ranks = ranks.filter(|_| !rank.is_empty());
+    let per_rank = || {
+        let Arguments { from, to, range, max_events, .. } = &arguments;
+        ensure!(
+            from.is_none() && to.is_none() && range.is_none() && max_events.is_none(),
+            "the format {} covers the whole run; leave out --from, --to, --range and --max-events",
+            format.name()
+        );
+        PerRankExport::new(&runs::latest(run)?, ranks.as_ref(), output)
+    };
+    match format {
+        Output::Events(format) => write_events(&arguments, format, ranks.as_ref(), &chosen)?,
+        Output::Profile => per_rank()?.write_profiles(&chosen, metric.as_deref())?,
+        Output::Metadata => per_rank()?.write_metadata()?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn write_events(
+    arguments: &Arguments,
+    format: &Format,
+    ranks: Option<&Ids>,
+    chosen: &Settings,
+) -> Result<()> {
+    let Arguments { run, output, from, to, range, .. } = arguments;
+    check_output(output)?;
+    ensure!(from.unwrap_or(0) < to.unwrap_or(Nanos::MAX), "--to must be later than --from");
     let is_part = from.is_some() || to.is_some() || range.is_some() || ranks.is_some();
     let max_events = match &arguments.max_events {
-        None if is_part || format == Format::Rocpd => 0,
+        None if is_part || !format.is_timeline => 0,
         given => max_events(given.as_deref())?,
     };
 
     // Ranges are counted from the start of the run, so finding one takes all of it.
     let has_window = (from.is_some() || to.is_some()) && range.is_none();
     let window = has_window.then(|| from.unwrap_or(0)..to.unwrap_or(Nanos::MAX));
-    let job = Job::open(&runs::latest(run)?, run.is_dir(), ranks.as_ref(), window)?;
+    let job = Job::open(&runs::latest(run)?, run.is_dir(), ranks, window)?;
     let mut excerpts = job.excerpts();
     if from.is_some() || to.is_some() {
         keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;
@@ -88,13 +130,17 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         keep_ranges(&mut excerpts, range)?;
     }
     job.report(&mut excerpts);
-    export::write(excerpts, format, max_events, output.clone())?.iter().for_each(warn);
-    let size = bytes(fs::metadata(output)?.len() as f64);
-    say(format_args!("wrote {} ({size})", output.display()));
-    Ok(ExitCode::SUCCESS)
+    export::write(excerpts, format, chosen, max_events, output.clone())?.iter().for_each(warn);
+    report_written(output)
 }
 
-/// The finished file takes the place of whatever has its name.
+fn report_written(path: &Path) -> Result<()> {
+    let size = bytes(fs::metadata(path)?.len() as f64);
+    say(format_args!("wrote {} ({size})", path.display()));
+    Ok(())
+}
+
+/// The finished file replaces whatever has its name, so some paths are refused.
 fn check_output(path: &Path) -> Result<()> {
     let name = path.display();
     if fs::metadata(path).is_ok_and(|it| !it.is_file()) || path.starts_with("/dev/stdout") {
@@ -102,14 +148,6 @@ fn check_output(path: &Path) -> Result<()> {
     }
     ensure!(Recording::origin(path).is_err(), "{name} is a recording; name another file with -o");
     Ok(())
-}
-
-fn format_of(path: &Path) -> Format {
-    match path.extension().unwrap_or_default().to_string_lossy().to_lowercase().as_str() {
-        "json" => Format::Chrome,
-        "db" | "sqlite" | "rocpd" => Format::Rocpd,
-        _ => Format::Perfetto,
-    }
 }
 
 pub(crate) fn max_events(given: Option<&str>) -> Result<u64> {

@@ -1,0 +1,43 @@
+//! Writes a file so that it appears under its name only when it is complete.
+
+use anyhow::{Context, Result};
+use std::{
+    fs::{self, Permissions},
+    io::{self, BufWriter, Write},
+    os::unix::fs::PermissionsExt,
+    path::{Path, PathBuf},
+};
+use tempfile::NamedTempFile;
+
+/// Lets `write` fill a hidden file, and then renames that to `path`, which it returns.
+pub fn write_atomically(
+    path: PathBuf,
+    write: impl FnOnce(&mut NamedTempFile) -> Result<()>,
+) -> Result<PathBuf> {
+    let directory = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let work = || -> Result<()> {
+        fs::create_dir_all(directory)?;
+        let mut builder = tempfile::Builder::new();
+        let mut file = builder
+            .prefix(".rocsys-")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(directory)?;
+        write(&mut file)?;
+        file.persist(&path)?;
+        Ok(())
+    };
+    work().with_context(|| format!("cannot write {}", path.display()))?;
+    Ok(path)
+}
+
+/// [`write_atomically`], through a buffer.
+pub fn write_buffered(
+    path: PathBuf,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<PathBuf> {
+    write_atomically(path, |file| {
+        let mut out = BufWriter::new(file);
+        write(&mut out)?;
+        Ok(out.flush()?)
+    })
+}
