@@ -83,6 +83,13 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
         Ok(())
     }
 
+    /// Whether it is known from its beginning that a slice is kept, so that it need not be held back.
+    #[inline]
+    fn is_sure_to_stay(&self, slice: &Slice) -> bool {
+        self.thinning.is_none()
+            && self.excerpt.has_point(self.excerpt.process_of(slice.thread), slice.begin)
+    }
+
     fn end_on_lane(&mut self, slice: &Slice, end: Nanos, ending: Ending) -> io::Result<()> {
         if !self
             .excerpt
@@ -93,7 +100,9 @@ impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
         }
         let bounds = self.bounds(slice);
         let shown = Slice { begin: slice.begin.max(bounds.start), ..self.copy(slice) };
-        self.sink.begin(&shown)?;
+        if !self.is_sure_to_stay(slice) {
+            self.sink.begin(&shown)?;
+        }
         end_within(self.sink, &shown, slice.begin..end, bounds.end, ending)
     }
 }
@@ -113,14 +122,17 @@ fn end_within(
 impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if slice.on_lane || self.excerpt.rejects(slice) {
+        if self.excerpt.rejects(slice) {
             return Ok(());
+        }
+        let is_sure_to_stay = self.is_sure_to_stay(slice);
+        if slice.on_lane {
+            // Links can lead to it before it ends, and a sink must have seen it begin by then.
+            return if is_sure_to_stay { self.sink.begin(&self.copy(slice)) } else { Ok(()) };
         }
         let held = self.copy(slice);
         self.stacks[slice.thread.index()].open.push(held);
         self.open_count += 1;
-        let is_sure_to_stay = self.thinning.is_none()
-            && self.excerpt.has_point(self.excerpt.process_of(slice.thread), slice.begin);
         if is_sure_to_stay { self.begin_held(slice) } else { Ok(()) }
     }
 
