@@ -6,15 +6,6 @@
 
 use crate::gpu_calls::{Argument, Role, Type};
 
-/// The CUPTIs that are looked for, each with its major version of CUDA.
-pub const CUPTI_FILES: [(u32, &str); 2] = [(13, "libcupti.so.13"), (12, "libcupti.so.12")];
-
-/// CUDA 12 counts its CUPTIs from 18, and CUDA 13 from 130000. Their revisions of each record
-/// differ only after the fields that are read.
-pub fn is_known_cupti(version: u32) -> bool {
-    matches!(version, 18..100 | 130_000..140_000)
-}
-
 /// Takes off what CUPTI adds to a function's name for its revision and for per-thread streams.
 pub fn plain_name(mut name: &[u8]) -> &[u8] {
     while let Some((suffix, stem)) = split_suffix(name) {

@@ -14,6 +14,7 @@ pub mod config;
 #[allow(unsafe_code)]
 mod core;
 pub mod cuda_calls;
+pub mod cupti_abi;
 pub mod executable;
 pub mod gpu_calls;
 #[allow(unsafe_code)]

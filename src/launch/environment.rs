@@ -3,7 +3,7 @@
 use crate::messages::warn;
 use rocsys_runtime::{
     config::{self, CUPTI_VARIABLE, Config, FILE_PREFIX, key},
-    cuda_calls::CUPTI_FILES,
+    cupti_abi::CUPTI_FILES,
 };
 use rocsys_settings::Settings;
 use rocsys_system::cuda;

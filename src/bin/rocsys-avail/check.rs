@@ -6,7 +6,7 @@ use rocsys_collector::{
     PerfAccess, check_amd_gpus, check_nvidia_gpus, check_perf, is_tsc_reliable,
 };
 use rocsys_compute::profile::{cuda_driver_version, cupti_version};
-use rocsys_runtime::cuda_calls::{CUPTI_FILES, is_known_cupti};
+use rocsys_runtime::cupti_abi::{CUPTI_FILES, is_known_cupti};
 use rocsys_settings::{Settings, table::SYSFS_ROOT};
 use rocsys_system::{cuda, rocm};
 use std::{

@@ -6,16 +6,15 @@ use std::ffi::c_void;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use super::cupti::{
-    ApiCall, Context, Stream, Subscriber, cuStreamIsCapturing, cuptiEnableCallback, cuptiSubscribe,
+    Context, Stream, Subscriber, cuStreamIsCapturing, cuptiEnableCallback, cuptiSubscribe,
 };
+use super::cupti_abi::{CallData, ENTER, domain};
 use super::ffi::text;
 use super::plan::Chip;
 use super::protocol::{CHOSEN, COUNTED, UNAVAILABLE};
 use super::session::Session;
 use super::{Result, report, report_failure};
 
-const DRIVER_DOMAIN: u32 = 1;
-const RESOURCE_DOMAIN: u32 = 3;
 const CONTEXT_DESTROY_STARTING: u32 = 2;
 /// The callback ids of `cuLaunchKernel`, `cuLaunchCooperativeKernel` and `cuLaunchKernelEx`.
 const LAUNCHES: [u32; 3] = [307, 477, 652];
@@ -69,12 +68,12 @@ pub(super) fn start(counters: &str, launches: &str) -> Result<()> {
     });
     let (candidates, kernels) = (counters.lines().map(String::from).collect(), kernels.collect());
     let _ = STATE.set(Mutex::new(State { candidates, chosen: None, kernels, session: None }));
-    let launches = LAUNCHES.into_iter().chain(PER_THREAD_LAUNCHES).map(|id| (DRIVER_DOMAIN, id));
+    let launches = LAUNCHES.into_iter().chain(PER_THREAD_LAUNCHES).map(|id| (domain::DRIVER, id));
     let mut subscriber = Subscriber::default();
     // SAFETY: the library is never unloaded, and the subscriber is never removed.
     unsafe {
         cuptiSubscribe(&mut subscriber, callback, 0)?;
-        for (domain, id) in launches.chain([(RESOURCE_DOMAIN, CONTEXT_DESTROY_STARTING)]) {
+        for (domain, id) in launches.chain([(domain::RESOURCE, CONTEXT_DESTROY_STARTING)]) {
             cuptiEnableCallback(1, subscriber, domain, id)?;
         }
     }
@@ -89,20 +88,20 @@ unsafe extern "C" fn callback(_: usize, domain: u32, id: u32, data: *const c_voi
     let _ = LAUNCHING.try_with(|launching| {
         // Already borrowed: the call comes from CUPTI itself, inside this callback.
         let Ok(mut launching) = launching.try_borrow_mut() else { return };
-        if domain == RESOURCE_DOMAIN && launching.is_none() {
+        if domain == domain::RESOURCE && launching.is_none() {
             // SAFETY: `CUpti_ResourceData` starts with the context.
             let context = unsafe { *data.cast::<Context>() };
             lock().session.take_if(|session| session.context == context);
-        } else if domain == DRIVER_DOMAIN {
+        } else if domain == domain::DRIVER {
             // SAFETY: this domain's data is a `CUpti_CallbackData`, valid during the callback.
-            let api = unsafe { &*data.cast::<ApiCall>() };
-            if api.is_exit == 0 && launching.is_none() {
+            let api = unsafe { &*data.cast::<CallData>() };
+            if api.site == ENTER && launching.is_none() {
                 let mut state = lock();
                 // SAFETY: only launches are enabled.
                 let line = unsafe { state.before_launch(id, api) };
                 let line = line.unwrap_or_else(|message| state.give_up(&message));
                 *launching = Some((state, line));
-            } else if api.is_exit != 0
+            } else if api.site != ENTER
                 && let Some((mut state, line)) = launching.take()
             {
                 // SAFETY: on exit, CUPTI points to the call's result.
@@ -126,7 +125,7 @@ impl State {
     ///
     /// # Safety
     /// `api` describes a call of the launch function `id`.
-    unsafe fn shape(id: u32, api: &ApiCall) -> Option<Shape> {
+    unsafe fn shape(id: u32, api: &CallData) -> Option<Shape> {
         // SAFETY: `cuLaunchKernelEx` has the address of a configuration first, which is null only
         // by the application's error. The other functions have `LaunchArguments`.
         let shape = unsafe {
@@ -144,7 +143,7 @@ impl State {
 
     /// # Safety
     /// `api` describes the entry of the launch function `id`, on this thread.
-    unsafe fn before_launch(&mut self, id: u32, api: &ApiCall) -> Result<Option<String>> {
+    unsafe fn before_launch(&mut self, id: u32, api: &CallData) -> Result<Option<String>> {
         // SAFETY: for a launch, CUPTI gives the arguments, and the symbol as a C string or null.
         let (symbol, shape) = unsafe { (text(api.symbol), Self::shape(id, api)) };
         let (Some(kernel), Some(shape)) = (self.kernels.get_mut(&symbol), shape) else {
@@ -154,10 +153,10 @@ impl State {
         if kernel.wanted.binary_search(&kernel.launched).is_err() {
             return Ok(None);
         }
-        self.session.take_if(|session| session.context != api.context);
+        self.session.take_if(|session| session.context != Context(api.context));
         if self.session.is_none() {
             // SAFETY: a launch runs in the thread's current context.
-            self.session = unsafe { self.open_session(api.context)? };
+            self.session = unsafe { self.open_session(Context(api.context))? };
         }
         let Some(session) = &mut self.session else { return Ok(None) };
         session.begin()?;
@@ -196,7 +195,7 @@ impl State {
 
     /// # Safety
     /// `api` describes the exit of a launch.
-    unsafe fn after_launch(&mut self, line: Option<String>, api: &ApiCall) -> Result<()> {
+    unsafe fn after_launch(&mut self, line: Option<String>, api: &CallData) -> Result<()> {
         // SAFETY: on exit, CUPTI gives the symbol as on entry, and points to the call's result.
         let (symbol, failed) = unsafe { (text(api.symbol), *api.result != 0) };
         // A refused launch has no timing record, so it must not take a number here.

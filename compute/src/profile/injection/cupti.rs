@@ -1,4 +1,4 @@
-//! The parts of `cuda.h` and of CUPTI's headers that are used, in the order of their fields.
+//! The functions of `cuda.h` and of CUPTI that are used, with their parameters in order.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::NonNull;
@@ -10,7 +10,7 @@ macro_rules! handles {
     ($($name:ident),*) => {$(
         #[repr(transparent)]
         #[derive(Clone, Copy, Default, PartialEq, Eq)]
-        pub(super) struct $name(usize);
+        pub(super) struct $name(pub usize);
     )*};
 }
 handles!(Context, Stream, Subscriber, Profiler, Host);
@@ -18,17 +18,6 @@ handles!(Context, Stream, Subscriber, Profiler, Host);
 impl Stream {
     pub(super) const NULL: Self = Self(0);
     pub(super) const PER_THREAD: Self = Self(2);
-}
-
-/// The start of `CUpti_CallbackData`.
-#[repr(C)]
-pub(super) struct ApiCall {
-    pub is_exit: u32,
-    pub function: *const c_char,
-    pub parameters: *const c_void,
-    pub result: *const c_int,
-    pub symbol: *const c_char,
-    pub context: Context,
 }
 
 /// `structSize` and `pPriv`.

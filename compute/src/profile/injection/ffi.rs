@@ -6,6 +6,7 @@ use std::sync::OnceLock;
 
 use super::Result;
 use super::cupti::{cuGetErrorName, cuptiGetResultString};
+use super::cupti_abi::{CUPTI_FILES, status::INSUFFICIENT_PRIVILEGES};
 
 /// A handle from `dlopen`, or 0.
 type Library = usize;
@@ -18,7 +19,6 @@ unsafe extern "C" {
 
 const RTLD_LAZY: c_int = 1;
 const RTLD_NOLOAD: c_int = 4;
-const INSUFFICIENT_PRIVILEGES: c_int = 35;
 
 /// CUPTI and the driver.
 static LIBRARIES: OnceLock<(Library, Library)> = OnceLock::new();
@@ -36,8 +36,8 @@ fn open(path: &str, flags: c_int) -> Result<Library> {
 
 /// Prefers a CUPTI that the application has loaded, as PyTorch does: two cannot work together.
 pub(super) fn load(paths: &str) -> Result<()> {
-    let loaded = |name: &&str| open(name, RTLD_LAZY | RTLD_NOLOAD).ok();
-    let cupti = match ["libcupti.so.13", "libcupti.so.12"].iter().find_map(loaded) {
+    let loaded = |(_, name): &(u32, &str)| open(name, RTLD_LAZY | RTLD_NOLOAD).ok();
+    let cupti = match CUPTI_FILES.iter().find_map(loaded) {
         Some(handle) => handle,
         None => paths.lines().try_fold(0, |_, path| open(path, RTLD_LAZY))?,
     };
@@ -76,7 +76,7 @@ pub(super) fn check(name: &str, status: c_int) -> Result<()> {
     }
     // SAFETY: it is that constant string, or still null.
     let meaning = unsafe { text(meaning) };
-    let advice = match status {
+    let advice = match status as u32 {
         INSUFFICIENT_PRIVILEGES if is_cupti => {
             "; run as root, or load the driver with NVreg_RestrictProfilingToAdminUsers=0"
         }

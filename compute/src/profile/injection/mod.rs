@@ -1,12 +1,15 @@
 //! The library that the CUDA driver loads into the application, through `CUDA_INJECTION64_PATH`.
 //!
-//! `build.rs` compiles this folder by itself, with no dependency. It has two modes: one times every
-//! kernel, and the other reads counters around chosen launches. Each process reports in a file of
-//! its own; `protocol` describes them.
+//! `build.rs` compiles this folder and the runtime's CUPTI declarations, with no dependency. It has
+//! two modes: one times every kernel, and the other reads counters around chosen launches. Each
+//! process reports in a file of its own; `protocol` describes them.
 #![allow(unsafe_code)]
 
 mod counting;
 mod cupti;
+#[allow(dead_code, unreachable_pub, reason = "the runtime uses the rest")]
+#[path = "../../../../runtime/src/cupti_abi.rs"]
+mod cupti_abi;
 mod ffi;
 mod plan;
 #[allow(dead_code, reason = "each side uses a part")]

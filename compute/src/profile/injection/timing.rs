@@ -1,19 +1,18 @@
-//! Times every kernel with CUPTI's activity records, in a run that no counter disturbs.
+//! Times every kernel with CUPTI's activity records, in a run that no counter disturbs. Kernels
+//! run one at a time, as they do under the counters.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::c_int;
 use std::fmt::Write;
 
 use super::cupti::{
     Context, cuptiActivityEnable, cuptiActivityFlushAll, cuptiActivityGetNextRecord,
     cuptiActivityGetNumDroppedRecords, cuptiActivityRegisterCallbacks,
 };
+use super::cupti_abi::{Kernel, activity_kind::SERIAL_KERNEL, flush_flag::FORCED};
 use super::ffi::text;
 use super::protocol::{COMPLETE, TIMED};
 use super::{Result, is_reporting_process, report, report_failure};
 
-/// Kernels run one at a time, as they do under the counters.
-const SERIAL_KERNEL: u32 = 3;
-const FORCED_FLUSH: u32 = 1;
 const BUFFER_BYTES: usize = 1 << 20;
 
 unsafe extern "C" {
@@ -21,35 +20,6 @@ unsafe extern "C" {
     fn calloc(count: usize, size: usize) -> *mut u8;
     fn free(memory: *mut u8);
 }
-
-/// The start of `CUpti_ActivityKernel9` and of its successors.
-#[repr(C)]
-struct Kernel {
-    kind: u32,
-    cache_and_shared_configuration: [u8; 2],
-    registers: u16,
-    partitioned_cache: [u32; 2],
-    start: u64,
-    end: u64,
-    completed: u64,
-    device: u32,
-    context: u32,
-    stream: u32,
-    grid: [u32; 3],
-    block: [u32; 3],
-    static_shared: u32,
-    dynamic_shared: u32,
-    local_per_thread: u32,
-    local_total: u32,
-    correlation: u32,
-    grid_id: i64,
-    symbol: *const c_char,
-    unused: [u64; 5],
-    shared_limit: u32,
-    graph: u32,
-}
-
-const _: () = assert!(std::mem::offset_of!(Kernel, symbol) == 104 && size_of::<Kernel>() == 160);
 
 pub(super) fn start() -> Result<()> {
     // SAFETY: the library is never unloaded, so the three functions stay callable.
@@ -64,7 +34,7 @@ pub(super) fn start() -> Result<()> {
 extern "C" fn finish() {
     if is_reporting_process() {
         // SAFETY: it takes no handle and no pointer.
-        match unsafe { cuptiActivityFlushAll(FORCED_FLUSH) } {
+        match unsafe { cuptiActivityFlushAll(FORCED) } {
             Ok(()) => report(&format!("{COMPLETE}\n")),
             Err(message) => report_failure(&message),
         }
@@ -91,7 +61,7 @@ unsafe extern "C" fn receive(
         while cuptiActivityGetNextRecord(buffer, used, &mut record).is_ok() {
             if *record == SERIAL_KERNEL {
                 let kernel = &*record.cast::<Kernel>();
-                describe(kernel, &text(kernel.symbol), &mut lines);
+                describe(kernel, &text(kernel.name), &mut lines);
             }
         }
         free(buffer);
@@ -111,10 +81,10 @@ fn describe(kernel: &Kernel, symbol: &str, lines: &mut String) {
         kernel.correlation.into(),
         kernel.graph.into(),
         product(kernel.block),
-        u64::from(kernel.static_shared) + u64::from(kernel.dynamic_shared),
-        kernel.local_per_thread.into(),
-        kernel.registers.into(),
-        kernel.start,
+        kernel.shared_bytes.into_iter().map(u64::from).sum(),
+        kernel.local_bytes_per_thread.into(),
+        kernel.registers_per_thread.into(),
+        kernel.begin,
         kernel.end,
     ];
     let _ = writeln!(lines, "{TIMED}\t{symbol}\t{}", cells.map(|cell| cell.to_string()).join("\t"));

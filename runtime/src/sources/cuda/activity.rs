@@ -1,65 +1,22 @@
 //! Passes on CUPTI's records of kernels, copies and fills.
 
-use super::{
-    buffers,
-    callback::REFUSED,
-    cupti::{Cupti, SUCCESS},
-};
+use super::{buffers, callback::REFUSED, cupti::Cupti};
 use crate::{
     core::{sys, writer},
+    cupti_abi::{
+        Kernel, Transfer,
+        activity_kind::{COPY, FILL, KERNEL, PEER_COPY},
+        status::SUCCESS,
+    },
     record::{CUDA_FILL, Kind},
 };
 use core::{
-    ffi::{CStr, c_char},
-    mem::offset_of,
+    ffi::CStr,
     ptr,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
 };
 
-const COPY: u32 = 1;
-const FILL: u32 = 2;
-const KERNEL: u32 = 10;
-const PEER_COPY: u32 = 22;
 const KINDS: [u32; 4] = [KERNEL, COPY, FILL, PEER_COPY];
-
-/// The start of `CUpti_ActivityKernel9` to `13`.
-#[repr(C)]
-struct Kernel {
-    _kind_and_configuration: [u32; 4],
-    begin: u64,
-    end: u64,
-    _completed: u64,
-    device: u32,
-    _context: u32,
-    stream: u32,
-    grid: [u32; 3],
-    block: [u32; 3],
-    shared_bytes: [u32; 2],
-    _local_bytes: [u32; 2],
-    correlation: u32,
-    _grid_id: u64,
-    name: *const c_char,
-}
-
-/// The start of `CUpti_ActivityMemcpy5` to `7`, and of both `Memset` and `MemcpyPtoP`, 4 and 5.
-#[repr(C)]
-struct Transfer {
-    _kind: u32,
-    copy_kind: u8,
-    bytes: u64,
-    begin: u64,
-    end: u64,
-    device: u32,
-    _context: u32,
-    stream: u32,
-    correlation: u32,
-    _peers: [u32; 3],
-    /// A copy between peers has it here instead.
-    peer_correlation: u32,
-}
-
-const _: () = assert!(offset_of!(Kernel, correlation) == 92 && offset_of!(Kernel, name) == 104);
-const _: () = assert!(offset_of!(Transfer, peer_correlation) == 60);
 
 static IS_STOPPED: AtomicBool = AtomicBool::new(false);
 

@@ -1,9 +1,6 @@
 //! The function that CUPTI calls, on the calling thread, around each call of CUDA.
 
-use super::{
-    Cuda,
-    cupti::{self, Cupti, SUCCESS},
-};
+use super::{Cuda, cupti::Cupti};
 use crate::{
     config::key,
     core::{
@@ -14,34 +11,23 @@ use crate::{
         writer,
     },
     cuda_calls,
+    cupti_abi::{
+        CallData, ENTER,
+        domain::{DRIVER, RUNTIME},
+        status::{self, SUCCESS},
+    },
     gpu_calls::{ARGUMENT_WORDS, Role},
     record::{Kind, api},
 };
 use core::{
     cell::Cell,
-    ffi::{CStr, c_char, c_void},
-    mem::offset_of,
+    ffi::{CStr, c_void},
     ptr,
     sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::*},
 };
 
-const DRIVER: u32 = 1;
-const RUNTIME: u32 = 2;
-const ENTER: u32 = 0;
 /// CUDA 13.5 has 877 functions in its driver.
 const IDS_PER_DOMAIN: u32 = 2048;
-
-#[repr(C)]
-pub(super) struct CallData {
-    site: u32,
-    _function: *const c_char,
-    parameters: *const u8,
-    result: *const u32,
-    _context: [usize; 4],
-    correlation: u32,
-}
-
-const _: () = assert!(offset_of!(CallData, correlation) == 64);
 
 /// What must be done for a call besides recording it.
 mod action {
@@ -87,11 +73,11 @@ pub(super) fn subscribe(cupti: &Cupti) -> Result<(), &'static str> {
             SUBSCRIBER.store(subscriber, Release);
             Ok(())
         }
-        cupti::MULTIPLE_SUBSCRIBERS => {
+        status::MULTIPLE_SUBSCRIBERS => {
             Err("CUDA calls and GPU work are missing: another profiler or a debugger holds CUPTI, \
              which serves one at a time. Run the program without it")
         }
-        cupti::INSUFFICIENT_PRIVILEGES => Err(
+        status::INSUFFICIENT_PRIVILEGES => Err(
             "CUDA calls and GPU work are missing: the driver lets only administrators use CUPTI. \
              Ask for its option NVreg_RestrictProfilingToAdminUsers=0",
         ),

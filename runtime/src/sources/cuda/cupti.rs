@@ -1,18 +1,17 @@
 //! The functions of CUPTI that are used, looked up at run time.
 
-use super::callback::CallData;
-use crate::{core::library::Library, cuda_calls::is_known_cupti};
+use crate::{
+    core::library::Library,
+    cupti_abi::{
+        CallData, is_known_cupti,
+        status::{SUCCESS, Status},
+    },
+};
 use core::{
     cell::UnsafeCell,
     ffi::{c_char, c_void},
     sync::atomic::{AtomicBool, Ordering::*},
 };
-
-pub(super) type Status = u32;
-pub(super) const SUCCESS: Status = 0;
-pub(super) const NOT_INITIALIZED: Status = 15;
-pub(super) const INSUFFICIENT_PRIVILEGES: Status = 35;
-pub(super) const MULTIPLE_SUBSCRIBERS: Status = 39;
 
 type Callback = unsafe extern "C" fn(*const c_void, u32, u32, *const CallData);
 type BufferRequested = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);

@@ -7,7 +7,7 @@ use super::devices;
 use crate::{
     config::CUPTI_VARIABLE,
     core::{environment, library::Library, objects, sys},
-    cuda_calls::CUPTI_FILES,
+    cupti_abi::CUPTI_FILES,
 };
 use core::ffi::CStr;
 

@@ -10,6 +10,7 @@ use crate::core::{
     sys::{self, MILLISECOND},
     thread::Thread,
 };
+use crate::cupti_abi::flush_flag::{FINISHED_ONLY, FORCED};
 use core::{
     ffi::c_int,
     ptr,
@@ -22,8 +23,6 @@ const GPU_TIMEOUT: u64 = 2000 * MILLISECOND;
 /// For a program whose other threads never stop launching.
 const FINISH_LIMIT: u64 = 10_000 * MILLISECOND;
 const FORK_TIMEOUT: u64 = 1000 * MILLISECOND;
-const FINISHED_ONLY: u32 = 0;
-const FORCED: u32 = 1;
 
 const RUNNING: u32 = 1;
 const EXITING: u32 = 2;

@@ -22,6 +22,7 @@ use crate::{
         thread::Thread,
         writer,
     },
+    cupti_abi::status::SUCCESS,
     executable::file_name,
     record::Kind,
 };
@@ -120,7 +121,7 @@ fn note_lookup(name: &[u8]) {
 fn name_stream(stream: usize, name: &[u8]) {
     let Some(cupti) = Cupti::adopted().filter(|_| flush::is_running()) else { return };
     let mut id = 0;
-    if hiding_calls(|| (cupti.stream_id)(0, stream, 0, &mut id)) == cupti::SUCCESS {
+    if hiding_calls(|| (cupti.stream_id)(0, stream, 0, &mut id)) == SUCCESS {
         writer::emit(Kind::NameCudaStream, [id.into()], name);
     }
 }

@@ -2,11 +2,9 @@
 //!
 //! Such a client starts with one of a few functions, which it is linked to or looks up.
 
-use super::{
-    cupti::{NOT_INITIALIZED, Status},
-    flush,
-};
+use super::flush;
 use crate::core::{library::Library, sys, thread::Thread, writer};
+use crate::cupti_abi::status::{NOT_INITIALIZED, Status};
 use core::{
     arch::naked_asm,
     ffi::{CStr, c_void},
