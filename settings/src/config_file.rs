@@ -68,10 +68,7 @@ fn parse_line(
     if line.is_empty() || line.starts_with('#') {
         return Ok(());
     }
-    let line = line
-        .strip_prefix("export")
-        .and_then(|rest| rest.strip_prefix(char::is_whitespace))
-        .unwrap_or(line);
+    let line = line.strip_prefix("export ").unwrap_or(line);
     let assignment = line.split_once('=').map(|(name, value)| (name.trim(), value.trim()));
     let is_name = |name: &str| !name.is_empty() && !name.contains(char::is_whitespace);
     let Some((name, value)) = assignment.filter(|(name, _)| is_name(name)) else {
@@ -181,7 +178,7 @@ mod tests {
     fn text_and_json_read_as_people_write_them() {
         let expected =
             ["OUTPUT_PATH=my runs/#1", "OUTPUT_PREFIX=$env{A}-", "SAMPLING_FREQ=50", "TRACE=false"];
-        let text = "# caf\u{fffd}\n$Rate = 50\n  rocprofsys_sampling_freq\t=$RATE # Hz\nexport\u{a0}ROCSYS_TRACE='Off'\n\
+        let text = "# caf\u{fffd}\n$Rate = 50\n  rocprofsys_sampling_freq\t=$RATE # Hz\nexport ROCSYS_TRACE='Off'\n\
                     OUTPUT_PATH = \"my runs/#1\"  # quoted\nROCSYS_OUTPUT_PREFIX=$env{A}-";
         assert_eq!(given(text).unwrap(), expected);
         let json = r#"{"rocprof-sys": {"settings": {"ROCPROFSYS_TRACE": {"value": false, "count": 1},

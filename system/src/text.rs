@@ -14,8 +14,9 @@ pub fn decoder<R: Read>(bytes: R) -> impl Read + use<R> {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)
 }
 
-/// All of the text, with `\n` for every kind of line end. More than `max_mib` MiB is an error of
-/// the kind [`ErrorKind::FileTooLarge`].
+/// All of the text, with `\n` for every kind of line end, and a space for each non-breaking space,
+/// which text copied from a web page is full of. More than `max_mib` MiB is an error of the kind
+/// [`ErrorKind::FileTooLarge`].
 pub fn read(bytes: impl Read, max_mib: u64) -> io::Result<String> {
     let (mut decoded, max_len) = (Vec::new(), max_mib << 20);
     if decoder(bytes).take(max_len + 1).read_to_end(&mut decoded)? as u64 > max_len {
@@ -23,7 +24,8 @@ pub fn read(bytes: impl Read, max_mib: u64) -> io::Result<String> {
         return Err(io::Error::new(ErrorKind::FileTooLarge, message));
     }
     let text = String::from_utf8_lossy(&decoded);
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+    Ok(text.replace('\r', "\n").replace('\u{a0}', " "))
 }
 
 /// Replaces non-breaking spaces and full-width characters by their ASCII forms, and drops
@@ -55,6 +57,7 @@ mod tests {
             assert_eq!(read(&bytes[..], 1).unwrap(), "µ\nb\n", "{bytes:?}");
         }
         assert_eq!(read(&b"caf\xe9 b"[..], 1).unwrap(), "caf\u{fffd} b");
+        assert_eq!(read("{\u{a0}}".as_bytes(), 1).unwrap(), "{ }");
     }
 
     #[test]
