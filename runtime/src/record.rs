@@ -18,6 +18,8 @@ pub const LEVEL_COUNT: u32 = 1 << 12;
 /// The longest name of a range or mark.
 pub const MAX_NAME_LEN: usize = (1 << LEVEL_SHIFT) - 1;
 pub const MAX_SITES: u32 = 1 << 24;
+/// The size and alignment of the stubs through which probed functions make their tail calls.
+pub const TAIL_CALL_STUB_LEN: usize = 16;
 
 macro_rules! kinds {
     ($(#[$first_about:meta])* $first:ident, $($(#[$about:meta])* $name:ident,)*) => {
@@ -45,6 +47,8 @@ kinds! {
     /// Control came back to a frame by an exception or `longjmp`. The argument is a loop depth.
     Resync,
     Enter,
+    /// An [`Enter`](Self::Enter) by a tail call, whose function stays open at the same key.
+    EnterByJump,
     Exit,
 
     // Events that matter only to their own thread: see `is_thread_local`.
@@ -153,6 +157,8 @@ kinds! {
     CodeUnloaded,
     /// The process was forked, and has its parent's code.
     CodeInherited,
+    /// \[address of a stub, return address that it stands for\]
+    TailCall,
 }
 
 impl Kind {
@@ -172,7 +178,7 @@ impl Kind {
     #[inline(always)]
     pub fn body_len(self, argument: u32) -> usize {
         match self {
-            Self::Resync | Self::Enter | Self::Exit => 0,
+            Self::Resync | Self::Enter | Self::EnterByJump | Self::Exit => 0,
             Self::Push | Self::Pop => argument as usize & MAX_NAME_LEN,
             _ => argument as usize,
         }

@@ -89,8 +89,40 @@ pub struct SiteCounter {
     pub frame: AtomicU32,
     pub began: AtomicU32,
     pub runs: AtomicU64,
-    /// The sum of how far the tick moved during each run.
-    pub microseconds: AtomicU64,
+    /// The two sums of [`SiteCounter::times`], which only the slot's thread adds to.
+    times: AtomicU64,
+}
+
+impl SiteCounter {
+    const DOUBT_SHIFT: u32 = 40;
+    /// In `frame`, where 0 says that the slot has not met the site yet.
+    pub const NO_FRAME: u32 = 1;
+
+    /// In microseconds: how far the tick moved during the runs, and how far it moved while a run
+    /// counted as open whose end was never seen.
+    pub fn times(&self) -> (u64, u64) {
+        let times = self.times.load(Ordering::Relaxed);
+        (times & ((1 << Self::DOUBT_SHIFT) - 1), (times >> Self::DOUBT_SHIFT) * 1000)
+    }
+
+    /// How far the tick has moved since the open run began, or 0 if there is none.
+    pub fn open_for(&self, tick: u32) -> u64 {
+        let is_open = self.frame.load(Ordering::Relaxed) > Self::NO_FRAME;
+        u64::from(is_open) * u64::from(tick.wrapping_sub(self.began.load(Ordering::Relaxed)))
+    }
+
+    pub fn end_run(&self, tick: u32) {
+        self.times.fetch_add(self.open_for(tick), Ordering::Relaxed);
+        self.frame.store(Self::NO_FRAME, Ordering::Relaxed);
+    }
+
+    /// For an open run that is found to have ended at some unknown time.
+    pub fn doubt_run(&self, tick: u32) {
+        let doubt = self.open_for(tick).div_ceil(1000) << Self::DOUBT_SHIFT;
+        _ = self
+            .times
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |it| it.checked_add(doubt));
+    }
 }
 
 /// An atomic integer. The ring's protocol is written over this so that a model can check it.

@@ -17,10 +17,10 @@ fn the_runtime_traces_what_the_first_release_wrote() {
 }
 
 #[test]
-fn the_runtime_copies_the_arguments_of_a_tail_call() {
+fn the_runtime_resumes_a_function_after_its_tail_call() {
     let program = need!(Build::c(source("contract_tail_call.c")).compile());
     let scratch = Scratch::new();
-    assert_eq!(recorded(&scratch, program).succeeds().stdout, "copied 1: 11 22 33, kept 0\n");
+    assert_eq!(recorded(&scratch, program).succeeds().stdout, "1021\n");
 }
 
 #[test]

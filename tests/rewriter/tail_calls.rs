@@ -1,6 +1,6 @@
 //! A function that ends in a jump lasts until the function that it jumps to returns.
 
-use crate::support::{Tally, recorded, rewrite, same_output, source};
+use crate::support::{EVERYTHING, Tally, recorded, rewrite, same_output, source};
 use rocsys_test_support::{Build, Scratch, need, query};
 use std::path::PathBuf;
 
@@ -21,6 +21,49 @@ fn arguments_exceptions_unwinders_and_small_stacks_are_unharmed() {
             );
             assert_eq!(tally.irregular(), "passes_throw:unwound=100 raises:unwound=100");
         }
+    }
+}
+
+#[test]
+fn unseen_arguments_arrive_whole_and_no_way_out_of_the_target_does_harm() {
+    let library =
+        need!(Build::c(source("hands_on.c")).flags(["-O2"]).shared("libhands.so").compile());
+    // libunwind takes libgcc's place in programs that link it, but does not end threads.
+    for (unwinder, arguments) in [("-lgcc_s", &[][..]), ("-l:libunwind.so.8", &["no threads"])] {
+        let scratch = Scratch::new();
+        let build = Build::with("g++", source("tail_call_exits.cpp"));
+        let links = ["-O2", "-Wl,--no-as-needed", library.to_str().unwrap(), unwinder];
+        let program = need!(build.flags(links).compile());
+        let expected = scratch.command(&program).args(arguments).succeeds().stdout;
+        let (library, _) = rewrite(&scratch, &library, &EVERYTHING);
+        let (copy, _) = rewrite(&scratch, &program, &EVERYTHING);
+        let traced = recorded(&scratch, copy).args(arguments).env("LD_PRELOAD", library);
+        assert_eq!(traced.succeeds().stdout, expected);
+        Tally::of(&scratch).has(
+            unwinder,
+            "hands_on>sum=1 main/1>passes_twice=20000 passes_twice>passes_throw=20000
+             passes_throw>raises=20000 passes_leap>leaps=20000 passes_fork>forks=1",
+        );
+    }
+}
+
+#[test]
+fn sampled_stacks_go_on_past_a_tail_call() {
+    let program = need!(Build::c(source("spins_in_target.c")).flags(["-O2"]).compile());
+    for backend in ["auto", "timer"] {
+        let scratch = Scratch::new();
+        let (copy, _) = rewrite(&scratch, &program, &["-i", "0"]);
+        let sampling = [("ROCSYS_USE_SAMPLING", "ON"), ("ROCSYS_SAMPLING_MODE", backend)];
+        scratch.traced(copy).envs(sampling).succeeds();
+        let [callers] = need!(query(
+            scratch.trace(),
+            ["select distinct outer_frame.name from stack_profile_callsite site
+              join stack_profile_frame frame on frame.id = site.frame_id
+              left join stack_profile_callsite parent on parent.id = site.parent_id
+              left join stack_profile_frame outer_frame on outer_frame.id = parent.frame_id
+              where frame.name = 'spins'"]
+        ));
+        assert_eq!(callers.lines(), ["main"], "{backend}");
     }
 }
 

@@ -48,6 +48,23 @@ fn a_throttled_function_keeps_its_count_and_its_total_when_it_slows_down() {
 }
 
 #[test]
+fn a_throttled_function_that_throws_keeps_its_total_or_is_called_partial() {
+    let program =
+        need!(Build::with("g++", source("throttled_throws.cpp")).flags(["-O2"]).compile());
+    let estimate = |flags: &[&str]| {
+        let scratch = Scratch::new();
+        let (copy, _) = rewrite(&scratch, &program, flags);
+        let printed = recorded(&scratch, copy).env("ROCSYS_THROTTLE", "ON").succeeds().stdout;
+        let slow_ns: f64 = printed.trim().parse().unwrap();
+        Tally::of(&scratch).trust.throttled[0].unrecorded_ns.map(|ns| ns as f64 / slow_ns)
+    };
+    let share = estimate(&["-R", "^(work|main)$"]);
+    assert!(share.is_some_and(|share| (0.8..1.5).contains(&share)), "{share:?}");
+    // Nothing tells of a handler that a filter has left out.
+    assert_eq!(estimate(&["-R", "^work$"]), None);
+}
+
+#[test]
 fn throttling_can_be_turned_off() {
     let program = need!(Build::c(source("hot.c")).flags(["-O2"]).compile());
     let scratch = Scratch::new();

@@ -102,7 +102,7 @@ impl Observers {
         self.process_table.retire(facts, threads, end);
     }
 
-    /// Takes a pause, or a record of the timer sampler. `None` if it is malformed.
+    /// Takes a pause, a stub for tail calls or a record of the timer sampler. `None` if it is malformed.
     pub(crate) fn take(
         &mut self,
         record: &Record<'_>,
@@ -115,6 +115,12 @@ impl Observers {
                 let ([subject, is_paused], _) = record.words()?;
                 let time = if record.kind == Kind::Pause { time } else { 0 };
                 self.process_table.set_paused(facts.pid, subject, time, is_paused != 0);
+                Some(())
+            }
+            Kind::TailCall => {
+                let ([stub, caller], _) = record.words()?;
+                let samplers = self.perf.iter().chain(self.timers.as_ref().map(|it| &it.sampler));
+                samplers.for_each(|sampler| sampler.add_stub(facts.pid, stub, caller));
                 Some(())
             }
             _ => self.timers.as_mut()?.take(record, time, facts, tid),

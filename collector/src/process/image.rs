@@ -193,9 +193,8 @@ impl Image {
             | Kind::StackTop
             | Kind::Code
             | Kind::CodeUnloaded
-            | Kind::CodeInherited => {
-                context.observers.take(record, time, &self.facts, thread.tid())?
-            }
+            | Kind::CodeInherited
+            | Kind::TailCall => context.observers.take(record, time, &self.facts, thread.tid())?,
             _ => {
                 if self.take_for_process(record, context)? {
                     context.recorder.update_process(self.id, &self.facts);

@@ -202,7 +202,8 @@ impl Traced {
         let (ticks, now) = context.clock.mark();
         self.drain(context, ticks);
         let counters: Vec<_> = self.streams.iter().map(|it| it.ring.site_counters()).collect();
-        self.image.sites.finish(&counters, context);
+        let last_tick = end.map(|_| self.memory.header().tick.load(Relaxed));
+        self.image.sites.finish(&counters, last_tick, context);
         self.image.finish(context, end.unwrap_or(now), end.is_some());
     }
 }

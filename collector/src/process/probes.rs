@@ -6,7 +6,7 @@ use super::{
     threads::LiveThread,
 };
 use rocsys_runtime::{
-    record::{MAX_SITES, Record},
+    record::{Kind, MAX_SITES, Record},
     shared::{Header, LEAVING_ALL, SITE_COUNTERS, SiteCounter},
 };
 use rocsys_trace_schema::{Ending, EventTypeId, Label, Nanos, ThrottledSite};
@@ -14,6 +14,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 const THROTTLE_CALLS: u64 = 100_000;
 const THROTTLE_MEAN: Nanos = 1000;
+/// An estimate stands while the time that it may lack is under this, or under a tenth of it.
+const TOLERATED_DOUBT_US: u64 = 20_000;
 
 struct Site {
     name: Label,
@@ -84,7 +86,10 @@ impl Sites {
         let Some(site) = self.get(record.argument) else { return false };
         let place = Place::new(record.key, site.loop_depth);
         self.follow(thread, record.key, time, context);
-        close_while(thread, |frame| frame.place <= place, time, context);
+        let is_over = |frame: &Frame| {
+            frame.place < place || frame.place == place && record.kind == Kind::Enter
+        };
+        close_while(thread, is_over, time, context);
         // Another thread may have turned the site off while this one was already in the probe.
         if !site.is_throttled {
             let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
@@ -202,8 +207,14 @@ impl Sites {
         Some(())
     }
 
-    /// Notes each throttled site, with what the counters of all `slots` say of it.
-    pub(super) fn finish(&self, slots: &[&[SiteCounter; SITE_COUNTERS]], context: &mut Context) {
+    /// Notes each throttled site, with what the counters of all `slots` say of it. A process
+    /// that has ended gives its last tick, since the runs that are open then have no known end.
+    pub(super) fn finish(
+        &self,
+        slots: &[&[SiteCounter; SITE_COUNTERS]],
+        last_tick: Option<u32>,
+        context: &mut Context,
+    ) {
         let filter = &context.options.filter;
         for site in self.by_id.iter().flatten().filter(|site| site.is_throttled) {
             let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
@@ -211,16 +222,20 @@ impl Sites {
             let is_known = !site.counters.is_empty()
                 && filter.window == (0..Nanos::MAX)
                 && !filter.hidden_types.contains(&kind);
-            let sum = |value: fn(&SiteCounter) -> u64| {
+            let sum = |value: &dyn Fn(&SiteCounter) -> u64| {
                 let all = slots.iter().flat_map(|slot| site.counters.iter().map(|&it| &slot[it]));
                 is_known.then(|| all.map(value).fold(0, u64::saturating_add))
             };
+            let doubt = sum(&|it| it.times().1 + last_tick.map_or(0, |tick| it.open_for(tick)));
+            let is_whole = |time: &u64| doubt <= Some((time / 10).max(TOLERATED_DOUBT_US));
             context.recorder.throttled(ThrottledSite {
                 name: site.name.as_str().to_owned(),
                 calls: site.calls,
                 total_ns: site.total,
-                unrecorded_calls: sum(|it| it.runs.load(Relaxed)).unwrap_or(0),
-                unrecorded_ns: sum(|it| it.microseconds.load(Relaxed).saturating_mul(1000)),
+                unrecorded_calls: sum(&|it| it.runs.load(Relaxed)).unwrap_or(0),
+                unrecorded_ns: sum(&|it| it.times().0)
+                    .filter(is_whole)
+                    .map(|it| it.saturating_mul(1000)),
             });
         }
     }

@@ -76,7 +76,7 @@ impl Turn<'_> {
                 sites.unwind(thread, record.key, time, context);
                 domains.push_or_pop(record, thread, time, context);
             }
-            Kind::Enter => return sites.enter(thread, record, time, context),
+            Kind::Enter | Kind::EnterByJump => return sites.enter(thread, record, time, context),
             Kind::Exit => return sites.exit(thread, record, time, self.header, context),
             _ => return false,
         }
@@ -86,5 +86,5 @@ impl Turn<'_> {
 
 fn is_frequent(kind: Kind) -> bool {
     use Kind::*;
-    matches!(kind, Push | Pop | Mark | DomainPush | DomainPop | Enter | Exit)
+    matches!(kind, Push | Pop | Mark | DomainPush | DomainPop | Enter | EnterByJump | Exit)
 }

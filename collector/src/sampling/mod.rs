@@ -17,6 +17,7 @@ mod perf;
 mod plan;
 mod symbolizer;
 mod symbols;
+mod tail_calls;
 mod tracker;
 mod unwind;
 
@@ -30,6 +31,7 @@ use event::EventSender;
 use rocsys_trace_schema::{Frame, Nanos, SampleClock};
 use std::{io, rc::Rc, sync::Arc, thread};
 use symbolizer::Symbolized;
+use tail_calls::TailCallStubs;
 
 /// Whose stack was sampled, and when.
 #[derive(Clone, Debug)]
@@ -47,6 +49,7 @@ pub(crate) struct Sampler {
     perf: Option<perf::Source>,
     results: Receiver<Symbolized>,
     losses: event::Losses,
+    stubs: Arc<TailCallStubs>,
     /// The symbolizer's table of frames, as far as it has been received.
     frames: Vec<Rc<Frame>>,
     stack: Vec<Rc<Frame>>,
@@ -58,11 +61,21 @@ impl Sampler {
         let (unwound, to_symbolize) = unbounded();
         let (symbolized, results): (Sender<Symbolized>, _) = unbounded();
         let inlines = plan.inlines;
-        spawn("unwinder", move || tracker::run(plan, event_receiver, &unwound))?;
+        let stubs = Arc::<TailCallStubs>::default();
+        let shared = Arc::clone(&stubs);
+        spawn("unwinder", move || tracker::run(plan, event_receiver, shared, &unwound))?;
         spawn("symbolizer", move || symbolizer::run(inlines, &to_symbolize, &symbolized))?;
         let losses = event_sender.losses();
         let (frames, stack) = Default::default();
-        Ok(Self { event_sender: Some(event_sender), perf: None, results, losses, frames, stack })
+        Ok(Self {
+            event_sender: Some(event_sender),
+            perf: None,
+            results,
+            losses,
+            stubs,
+            frames,
+            stack,
+        })
     }
 
     /// Samples the CPU time of `pid` and its descendants, from its next `exec` on.
@@ -82,6 +95,11 @@ impl Sampler {
         if let Some(event_sender) = &self.event_sender {
             event_sender.send(events);
         }
+    }
+
+    /// Takes the return address that one of the runtime's stubs for tail calls stands for.
+    pub(crate) fn add_stub(&self, pid: u32, stub: u64, caller: u64) {
+        self.stubs.add(pid, stub, caller);
     }
 
     /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.

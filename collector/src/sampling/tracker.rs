@@ -6,6 +6,7 @@ use super::{
     address_space::{AddressSpace, current_mappings},
     event::EventReceiver,
     module::Modules,
+    tail_calls::TailCallStubs,
     unwind::{Outcome, Place, Stack, Unwinder},
 };
 use crossbeam_channel::Sender;
@@ -55,8 +56,13 @@ struct Tracker {
     unwinder: Unwinder,
 }
 
-pub(super) fn run(plan: SamplingPlan, events: EventReceiver, unwound: &Sender<Vec<Unwound>>) {
-    let (processes, dead, unwinder) = Default::default();
+pub(super) fn run(
+    plan: SamplingPlan,
+    events: EventReceiver,
+    stubs: Arc<TailCallStubs>,
+    unwound: &Sender<Vec<Unwound>>,
+) {
+    let ((processes, dead), unwinder) = (Default::default(), Unwinder::new(stubs));
     let mut tracker = Tracker { plan, processes, dead, modules: Modules::new(), unwinder };
     for batch in events {
         let stacks: Vec<_> = batch.into_iter().filter_map(|event| tracker.apply(event)).collect();
@@ -135,7 +141,8 @@ impl Tracker {
             return Some(Unwound { moment, in_kernel, places: vec![], outcome: Outcome::Complete });
         };
         let stack = Stack { address: sample.stack_address, bytes: &sample.stack };
-        let (mut places, mut outcome) = self.unwinder.unwind(&process.space, registers, &stack);
+        let (mut places, mut outcome) =
+            self.unwinder.unwind(pid, &process.space, registers, &stack);
         // Read the memory map again: timers do not report every mapping, and perf can lose one.
         if outcome == Outcome::UnknownCode && Instant::now() >= process.next_reread {
             let began = Instant::now();
@@ -152,7 +159,7 @@ impl Tracker {
             if !is_news {
                 process.next_reread = began + pause;
             }
-            (places, outcome) = self.unwinder.unwind(&process.space, registers, &stack);
+            (places, outcome) = self.unwinder.unwind(pid, &process.space, registers, &stack);
         }
         Some(Unwound { moment, in_kernel, places, outcome })
     }

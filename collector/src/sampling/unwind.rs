@@ -7,6 +7,7 @@ use super::{
     cfi::{Formula, Recovery, Rule},
     event::{RBP, RIP, RSP},
     module::Module,
+    tail_calls::{TailCallStubs, is_stub},
 };
 use foldhash::HashMap;
 use gimli::{EndianSlice, EvaluationResult, Location, Piece, Value};
@@ -51,16 +52,21 @@ impl Stack<'_> {
 #[derive(Clone, Copy)]
 struct FrameState([Option<u64>; 17]);
 
-#[derive(Default)]
 pub(super) struct Unwinder {
     /// By the module's identity, which lasts because modules are kept for the whole run.
     rules: HashMap<(usize, u64), Option<Rule>>,
+    stubs: Arc<TailCallStubs>,
 }
 
 impl Unwinder {
+    pub(super) fn new(stubs: Arc<TailCallStubs>) -> Self {
+        Self { rules: HashMap::default(), stubs }
+    }
+
     /// The places of a stack, innermost first.
     pub(super) fn unwind(
         &mut self,
+        pid: u32,
         space: &AddressSpace,
         registers: &Registers,
         stack: &Stack<'_>,
@@ -70,7 +76,7 @@ impl Unwinder {
         }
         let mut frame = FrameState(registers.map(Some));
         let mut places = Vec::new();
-        let mut was_interrupted = true;
+        let (mut was_interrupted, mut last_stub) = (true, None);
         while let Some(ip) = frame.0[RIP].filter(|_| places.len() < MAX_DEPTH) {
             // A return address can be the first byte of the next function or line.
             let instruction = ip.wrapping_sub(u64::from(!was_interrupted));
@@ -80,6 +86,14 @@ impl Unwinder {
             let rule = (self.rules.entry((Arc::as_ptr(module).addr(), address)))
                 .or_insert_with(|| module.unwind_table()?.rule(address))
                 .as_ref();
+            if rule.is_some_and(is_stub) {
+                // A stub's caller is no stub, unless the program has written over the news of it.
+                if std::mem::replace(&mut last_stub, frame.0[RSP]) == frame.0[RSP] {
+                    break;
+                }
+                (frame.0[RIP], was_interrupted) = (self.stubs.caller(pid, ip), false);
+                continue;
+            }
             let function_start = rule.map(|rule| rule.function_start);
             let is_signal_frame = rule.is_some_and(|rule| rule.is_signal_frame);
             // The kernel returns to the trampoline's first byte, which no call precedes.

@@ -28,7 +28,6 @@ pub(super) struct Builder<'m, 'a> {
     /// Fields of the exception tables that are still to be aimed.
     type_pointers: Vec<(usize, u64)>,
     slots: Vec<(Holder, u64)>,
-    argument_reaches: foldhash::HashMap<u64, u32>,
     lone_return: Option<u64>,
 }
 
@@ -54,18 +53,8 @@ impl<'m, 'a> Builder<'m, 'a> {
             table_patches: Vec::new(),
             origins: OriginsWriter::default(),
         };
-        let (names, sites, type_pointers, slots, argument_reaches) = Default::default();
-        Self {
-            module,
-            result,
-            unresolved,
-            names,
-            sites,
-            type_pointers,
-            slots,
-            argument_reaches,
-            lone_return,
-        }
+        let (names, sites, type_pointers, slots) = Default::default();
+        Self { module, result, unresolved, names, sites, type_pointers, slots, lone_return }
     }
 
     /// `None` if an instruction cannot be encoded.
@@ -87,7 +76,6 @@ impl<'m, 'a> Builder<'m, 'a> {
             analysis,
             Probes { descriptors, resyncs: probes, lone_return: self.lone_return },
             self.result.thunks.start,
-            &mut self.argument_reaches,
         );
         let parts = copier.copy()?;
         let Copier { mut out, slots, .. } = copier;

@@ -120,42 +120,33 @@ impl<'a> Emitter<'a> {
         self.code.jump(Some(Condition::NOT_ZERO), label);
     }
 
-    /// Goes before the jump that ends a function. If the runtime copies the `room` bytes of stack
-    /// arguments, that jump is called, so that the function's exit can follow its return.
-    /// Every register is kept, as a caller may count on those that neither function touches.
-    pub(super) fn call_final_jump(&mut self, site: u32, room: i32) {
-        let (declined, jump) = (self.code.label(), self.code.label());
+    /// Goes before the jump that ends a function. If the runtime has a stub for it, that stub calls
+    /// the jump, so that the function's exit can follow its return. The arguments stay where they
+    /// are, and every register is kept, as a caller may count on those that neither function touches.
+    pub(super) fn call_final_jump(&mut self, site: u32) {
+        let (declined, resume, jump) = (self.code.label(), self.code.label(), self.code.label());
         self.set_row(Rows::AT_ENTRY);
         self.jump_if_off(site, jump);
-        self.lower_stack(room);
-        self.tail_call_probe(room);
+        self.save_registers(Context::BOUNDARY);
+        self.load_key();
+        self.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(resume), &[]); // lea rax, [resume]
+        self.call_thunk(3);
         self.code.jump(Some(Condition::ZERO), declined);
-        self.code.emit_relative(&[0xe8], Target::Label(jump), &[]);
-        self.tail_call_probe(0);
-        self.lower_stack(-room);
+        self.code.emit(&[0x48, 0x89, 0x44, 0x24, 0xf0]); // mov [rsp - 16], rax
+        self.code.emit_relative(&[0x48, 0x8d, 0x05], Target::Label(jump), &[]); // lea rax, [jump]
+        self.code.emit(&[0x48, 0x89, 0x44, 0x24, 0xf8]); // mov [rsp - 8], rax
+        self.restore(Context::BOUNDARY);
+        self.emit_growing_stack(&[0x48, 0x8d, 0x64, 0x24, 0x08], -8); // lea rsp, [rsp + 8]
+        self.code.emit(&[0xff, 0x64, 0x24, 0xd8]); // jmp [rsp - 40]
+
+        self.code.bind(resume);
         self.probe(Probe::Exit(site), Context::BOUNDARY);
         self.code.emit(&[0xc3]); // ret
 
         self.code.bind(declined);
-        self.set_state(Rows::AT_ENTRY, room);
-        self.lower_stack(-room);
+        self.restore(Context::BOUNDARY);
         self.probe(Probe::Exit(site), Context::BOUNDARY);
         self.code.bind(jump);
-    }
-
-    fn tail_call_probe(&mut self, bytes: i32) {
-        self.save_registers(Context::BOUNDARY);
-        self.load_key();
-        self.code.emit(&[0xb8]); // mov eax, bytes
-        self.code.emit(&bytes.to_le_bytes());
-        self.call_thunk(3);
-        self.emit_growing_stack(&[0x5a], -8); // pop rdx
-        self.emit_growing_stack(&[0x58], -8); // pop rax
-    }
-
-    fn lower_stack(&mut self, bytes: i32) {
-        self.code.emit(&[0x48, 0x8d, 0xa4, 0x24]); // lea rsp, [rsp - bytes]
-        self.emit_growing_stack(&(-bytes).to_le_bytes(), bytes);
     }
 
     /// Makes the function that is jumped to next return by way of the `ret` at an address. That is

@@ -10,10 +10,11 @@
 //! - A probe gets the frame key in `rdx`: the stack pointer at the function's entry. Enter and exit
 //!   get the descriptor in `rax`; resync gets the depth of the innermost loop that is still open.
 //!   A probe may clobber these two registers and the status flags, and the stack may be unaligned.
-//! - Before a tail call, the stack pointer is lowered by some bytes, whose number the tail-call
-//!   probe gets in `rax`. It may copy that many from above the return address to the room just
-//!   below it, and then clears the zero flag. In that case the function calls its target, and
-//!   afterwards calls the probe again with 0 in `rax`. The first release wrote no such slot.
+//! - Before a tail call, the tail-call probe gets in `rax` the address at which the function is to
+//!   resume. It may take over the return address, give the address of a stub in `rax` and clear the
+//!   zero flag. The function then raises the stack pointer by 8 and jumps to the stub, which calls
+//!   `[rsp - 32]`, puts the return address back and resumes the function. The first release wrote no
+//!   such slot.
 
 use super::assembler::{Assembler, Condition, Target};
 

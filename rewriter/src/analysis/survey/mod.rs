@@ -4,7 +4,6 @@ mod callees;
 mod grouping;
 mod loader_calls;
 mod references;
-mod stack_arguments;
 mod units;
 
 use std::collections::BTreeSet;
@@ -36,10 +35,6 @@ pub(crate) struct Unit<'a> {
     /// It is named, called or pointed to, and so is entered by the calling convention.
     pub is_entered: bool,
     pub may_return: bool,
-    /// It has a jump whose target is not known to be a unit.
-    may_jump_elsewhere: bool,
-    /// The bytes that callers may pass it on the stack, where those are more than usual.
-    stack_arguments: u32,
 }
 
 /// The units of one function.
@@ -68,8 +63,6 @@ pub(crate) struct Survey<'a> {
     data_references: Vec<u64>,
     /// Sorted addresses between units that something branches to or names.
     gap_references: Vec<u64>,
-    /// The most that a call whose target is not known may pass on the stack, if more than usual.
-    unknown_callee_arguments: u32,
     /// Whether it imports `dlopen` or one of its like.
     calls_loader: bool,
     /// The units that may end in a jump to one of those.
@@ -88,7 +81,6 @@ impl<'a> Survey<'a> {
             code: code.map(Section::range).collect(),
             data_references: Vec::new(),
             gap_references: Vec::new(),
-            unknown_callee_arguments: 0,
             calls_loader: false,
             loader_wrappers: BTreeSet::new(),
             image,
@@ -104,7 +96,6 @@ impl<'a> Survey<'a> {
         survey.name_units(&symbols);
         let links = survey.find_references(&text);
         survey.group_units(&links);
-        survey.spread_stack_arguments(&links);
         survey.find_loader_wrappers(&links);
         survey.protect_resolvers();
         Ok(survey)

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use iced_x86::{FlowControl, Instruction};
 
-use super::stack_arguments::Outgoing;
 use super::{Survey, Unit};
 use crate::analysis::instruction::{STATUS_FLAGS, absolute_operands, flags_written};
 use crate::error::Hazard;
@@ -17,8 +16,6 @@ pub(super) struct Links {
     pub labels: Vec<(usize, u64)>,
     /// Data that units with an indirect jump refer to.
     pub possible_tables: Vec<(usize, u64)>,
-    /// Calls that may pass many bytes on the stack, by their callee if that is known.
-    pub large_calls: Vec<(Option<usize>, u32)>,
     /// Units after a call to which the status flags are read.
     return_flags: Vec<usize>,
 }
@@ -43,7 +40,6 @@ impl Survey<'_> {
                 self.units[callee].hazard.get_or_insert(Hazard::Convention);
             }
         }
-        links.jumps.sort_by_key(|jump| jump.0);
         self.note_relocations();
         for references in [&mut self.data_references, &mut self.gap_references] {
             references.sort_unstable();
@@ -59,19 +55,12 @@ impl Survey<'_> {
         let fixed_span = self.image.is_fixed().then(|| self.image.span());
         let (mut count, mut may_return, mut jumps_indirectly) = (0, false, false);
         let (mut instruction, mut last_callee) = (Instruction::default(), None::<usize>);
-        let (mut outgoing, mut leaves_units) = (Outgoing::default(), false);
         while decoder.can_decode() {
             decoder.decode_out(&mut instruction);
             count += 1;
             last_callee = last_callee.filter(|&callee| links.follow_flags(callee, &instruction));
             let target = instruction.near_branch_target();
-            let flow = instruction.flow_control();
-            if !matches!(flow, FlowControl::Call | FlowControl::IndirectCall) {
-                outgoing.note(&instruction);
-            } else if let Some(bytes) = outgoing.note_call(self, &instruction) {
-                links.large_calls.push((self.unit_at(target), bytes));
-            }
-            match flow {
+            match instruction.flow_control() {
                 FlowControl::Call if target != 0 => {
                     last_callee = self.note_entry(target).filter(|_| unit.is_some());
                 }
@@ -81,7 +70,7 @@ impl Survey<'_> {
                     match (unit, self.unit_at(target)) {
                         (Some(unit), Some(_)) => links.jumps.push((unit, instruction.ip(), target)),
                         _ => {
-                            (may_return, leaves_units) = (true, true);
+                            may_return = true;
                             self.note_entry(target);
                             self.note_jump_elsewhere(unit, &instruction);
                         }
@@ -105,7 +94,6 @@ impl Survey<'_> {
         if let Some(unit) = unit {
             self.units[unit].instruction_count = count;
             self.units[unit].may_return = may_return || jumps_indirectly;
-            self.units[unit].may_jump_elsewhere = leaves_units || jumps_indirectly;
             if jumps_indirectly {
                 let references = &self.data_references[first_reference..];
                 links.possible_tables.extend(references.iter().map(|&table| (unit, table)));

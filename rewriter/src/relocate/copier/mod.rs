@@ -60,8 +60,6 @@ pub(super) struct Copier<'c, 'a> {
     copies: Vec<(Position, usize)>,
     /// Found at the first tail call.
     has_true_rules: Option<bool>,
-    /// How far each target of a tail call in the module reaches into its arguments.
-    argument_reaches: &'c mut HashMap<u64, u32>,
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
@@ -70,7 +68,6 @@ impl<'c, 'a> Copier<'c, 'a> {
         analysis: &'c Analysis<'a>,
         probes: Probes,
         thunks: u64,
-        argument_reaches: &'c mut HashMap<u64, u32>,
     ) -> Self {
         let mut out = Emitter::new(&analysis.body.rows, thunks);
         Self {
@@ -86,7 +83,6 @@ impl<'c, 'a> Copier<'c, 'a> {
             handling: Vec::new(),
             copies: Vec::new(),
             has_true_rules: None,
-            argument_reaches,
             out,
         }
     }

@@ -7,20 +7,15 @@ use crate::analysis::body::Body;
 use crate::analysis::instruction::{Op, Returns, STATUS_FLAGS, flags_written};
 use crate::unwind::read::Cfa;
 
-/// With more arguments than this on the stack, the function ends at its jump.
-const MOST_ARGUMENT_BYTES: u32 = 1 << 20;
-/// That of the widest vectors, which may be among the arguments.
-const STACK_ALIGNMENT: u32 = 64;
-
 impl Copier<'_, '_> {
-    /// The room for its arguments, if an instruction is a jump that can be made a call.
-    pub(super) fn room_for_tail_call(&mut self, index: usize) -> Option<i32> {
+    /// Whether an instruction is a jump that can be made a call.
+    pub(super) fn can_call_jump(&mut self, index: usize) -> bool {
         let (survey, body) = (self.survey, &self.analysis.body);
         let jump = &body.instructions[index];
         let target = jump.raw.near_branch_target();
         let is_function = match survey.unit_starting_at(target) {
             Some(unit) if unit.is_entered => true,
-            // What is only ever jumped to may be a cold part, which can use more than arguments.
+            // What is only ever jumped to may be a cold part, which can use the red zone and flags.
             Some(unit) => {
                 let code = survey.decoder(unit.start..unit.end).into_iter();
                 !unit.is_fragment && !uses_red_zone(body) && !reads_flags_first(code)
@@ -35,12 +30,7 @@ impl Copier<'_, '_> {
         // The loader would take this function for its caller.
         let is_for_loader =
             || survey.is_loader_call(&jump.raw) || survey.is_wrapped_loader_call(&jump.raw);
-        if !is_tail_call || is_for_loader() {
-            return None;
-        }
-        let bytes = survey.tail_arguments(body, target, self.argument_reaches);
-        (bytes <= MOST_ARGUMENT_BYTES)
-            .then(|| ((bytes + 8).next_multiple_of(STACK_ALIGNMENT) - 8) as i32)
+        is_tail_call && !is_for_loader()
     }
 }
 

@@ -140,11 +140,10 @@ impl Copier<'_, '_> {
         for left in loops.between(loops.around[graph.block_of[index]], None) {
             self.probe_site(Probe::Exit, Some(left), context);
         }
-        let site = self.probes.descriptors;
-        match site.and_then(|site| Some((site, self.room_for_tail_call(index)?))) {
-            Some((site, room)) => {
+        match self.probes.descriptors.filter(|_| self.can_call_jump(index)) {
+            Some(site) => {
                 self.handle(PASS);
-                self.out.call_final_jump(site, room);
+                self.out.call_final_jump(site);
             }
             None => self.probe_site(Probe::Exit, None, context),
         }

@@ -30,6 +30,7 @@ use core::{
     ptr, slice,
     sync::atomic::{AtomicPtr, AtomicU8, AtomicU32, Ordering::*},
 };
+use tail_call::{STUBS, STUBS_LEN};
 
 pub(super) struct Probes;
 
@@ -37,7 +38,6 @@ pub(super) struct Probes;
 pub(crate) struct ProbesThread {
     /// The outermost function entered during this pause. It and its callees need no exit.
     paused_frame: Cell<usize>,
-    tail_calls: tail_call::OpenTailCalls,
 }
 
 // SAFETY: every field is an integer, or holds only integers.
@@ -87,24 +87,27 @@ struct Site {
 const _: () = assert!(size_of::<Site>() == 16 && size_of::<SiteCounter>() == 24);
 
 const COUNTER_SHIFT: u32 = MAX_SITES.ilog2();
-/// In a counter's `frame`, where 0 says that the slot has not met the site yet.
-const NO_FRAME: u32 = 1;
-/// Keeps the low half of a frame key apart from those two values.
+const NO_FRAME: u32 = SiteCounter::NO_FRAME;
+/// Keeps the low half of a frame key apart from that value and from 0.
 const FRAME_BIT: u32 = 2;
 
 /// Counters are never given out again, since sites of earlier sessions may still name theirs.
 static COUNTERS_USED: AtomicU32 = AtomicU32::new(0);
+/// The loop depth of each counter's site.
+static COUNTER_DEPTHS: [AtomicU32; SITE_COUNTERS] = [const { AtomicU32::new(0) }; _];
 /// The session's tick. It is set before any counter is in use.
 static TICK: AtomicPtr<AtomicU32> = AtomicPtr::new(ptr::null_mut());
 
 macro_rules! probe {
-    ($name:ident, $kind:expr, site: [$($site:literal),*], paused: [$($paused:literal),*]
+    ($(#[$export:meta])? $name:ident, $kind:expr, $(first: [$($first:literal),*],)?
+        site: [$($site:literal),*], paused: [$($paused:literal),*]
         $(, if $test:literal: [$($throttled:literal),*])?) => {
         #[unsafe(naked)]
-        #[cfg_attr(not(test), unsafe(no_mangle))]
+        $(#[$export])?
         unsafe extern "C" fn $name() {
             naked_asm!(
                 ".cfi_startproc",
+                $($($first,)*)?
                 $($test, "jne 7f",)?
                 "push rcx; .cfi_adjust_cfa_offset 8",
                 "push rsi; .cfi_adjust_cfa_offset 8",
@@ -179,7 +182,11 @@ macro_rules! probe {
                 )?
                 ".cfi_endproc",
                 "/* {first_site} {paused_frame} {is_loop} {counters} {tick} {frame} {began} */",
-                "/* {runs} {frame_bit} {no_frame} */",
+                "/* {runs} {frame_bit} {no_frame} {counters_used} {stubs} {stubs_len} {by_jump} */",
+                counters_used = sym COUNTERS_USED,
+                stubs = sym STUBS,
+                stubs_len = const STUBS_LEN,
+                by_jump = sym enter_by_jump,
                 tick = sym TICK,
                 counters = const SITE_COUNTERS_AT,
                 frame = const offset_of!(SiteCounter, frame),
@@ -210,7 +217,15 @@ macro_rules! probe {
     };
 }
 
-probe!(rocsys_probe_enter_v1, Kind::Enter,
+probe!(#[cfg_attr(not(test), unsafe(no_mangle))] rocsys_probe_enter_v1, Kind::Enter,
+// A function that is to return to a stub has been jumped to.
+first: [
+    "cmp byte ptr [rax + {is_loop}], 0", "jne 22f",
+    "push rcx; .cfi_adjust_cfa_offset 8",
+    "lea rcx, [rip + {stubs}]", "neg rcx", "add rcx, [rdx]", "cmp rcx, {stubs_len}",
+    "pop rcx; .cfi_adjust_cfa_offset -8",
+    "jb {by_jump}", "22:"
+],
 site: ["mov esi, [rax]", "cmp esi, [rip + {session} + {first_site}]", "jb 6f"],
 paused: [
     "cmp rdx, fs:[rcx + {paused_frame}]", "jbe 3b",
@@ -218,14 +233,26 @@ paused: [
     "mov fs:[rcx + {paused_frame}], rdx", "jmp 3b"
 ],
 if "cmp byte ptr [rax + 3], 0": [
-    "mov esi, [rcx + {frame}]", "test esi, esi", "jz 9f",
-    "inc qword ptr [rcx + {runs}]",
-    "or edx, {frame_bit}", "cmp edx, esi", "jb 2f",
-    "mov [rcx + {frame}], edx",
-    "mov rax, [rip + {tick}]", "mov eax, [rax]", "mov [rcx + {began}], eax"
+    "or rdx, {frame_bit}", "mov esi, [rcx + {frame}]", "cmp esi, {no_frame}", "je 23f",
+    "cmp edx, esi", "jb 24f", "jmp 9f",
+    "23: mov [rcx + {frame}], edx",
+    "mov rax, [rip + {tick}]", "mov eax, [rax]", "mov [rcx + {began}], eax",
+    "24: inc qword ptr [rcx + {runs}]"
 ]);
 
-probe!(rocsys_probe_exit_v1, Kind::Exit,
+// In a pause it leaves `paused_frame` alone, as the function that jumped may still need its exit.
+probe!(enter_by_jump, Kind::EnterByJump,
+site: ["mov esi, [rax]", "cmp esi, [rip + {session} + {first_site}]", "jb 6f"],
+paused: ["jmp 3b"],
+if "cmp byte ptr [rax + 3], 0": [
+    "or rdx, {frame_bit}", "mov esi, [rcx + {frame}]", "cmp esi, {no_frame}", "je 23f",
+    "cmp edx, esi", "jbe 24f", "jmp 9f",
+    "23: mov [rcx + {frame}], edx",
+    "mov rax, [rip + {tick}]", "mov eax, [rax]", "mov [rcx + {began}], eax",
+    "24: inc qword ptr [rcx + {runs}]"
+]);
+
+probe!(#[cfg_attr(not(test), unsafe(no_mangle))] rocsys_probe_exit_v1, Kind::Exit,
 site: ["mov esi, [rax]", "cmp esi, [rip + {session} + {first_site}]", "jb 6f"],
 paused: ["cmp rdx, fs:[rcx + {paused_frame}]", "jbe 3b"],
 if "cmp byte ptr [rax + 3], 0": [
@@ -235,8 +262,8 @@ if "cmp byte ptr [rax + 3], 0": [
     "mov dword ptr [rcx + {frame}], {no_frame}"
 ]);
 
-probe!(rocsys_probe_resync_v1, Kind::Resync,
-    site: ["movzx esi, al"],
+probe!(#[cfg_attr(not(test), unsafe(no_mangle))] rocsys_probe_resync_v1, Kind::Resync,
+    site: ["cmp dword ptr [rip + {counters_used}], 0", "jne 6f", "movzx esi, al"],
     paused: ["cmp rdx, fs:[rcx + {paused_frame}]", "jbe 3b"]);
 
 /// 0 until it is known, then 1 for `fxsave` or 2 for `xsave`.
@@ -296,12 +323,17 @@ unsafe extern "C" fn call_slow_path() {
 }
 
 unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
+    if kind == Kind::TailCall {
+        // SAFETY: a function's key is the place of its return address.
+        return tail_call::add_stub(unsafe { *(stack as *const usize) }, site.addr());
+    }
     let thread = Thread::current();
     let is_recording = thread.is_recording();
     let record = |argument| writer::write(Draft { kind, argument, stack, words: &[], text: &[] });
     if kind == Kind::Resync {
-        record(u32::from(site.addr() as u8));
-        return;
+        let depth = u32::from(site.addr() as u8);
+        record(depth);
+        return end_skipped_runs(thread, stack as u32 | FRAME_BIT, depth);
     }
     // SAFETY: by the contract above.
     let site = unsafe { &*site };
@@ -313,8 +345,8 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
         }
         return;
     };
-    if kind == Kind::Enter && !is_recording {
-        if site.is_loop == 0 {
+    if kind != Kind::Exit && !is_recording {
+        if kind == Kind::Enter && site.is_loop == 0 {
             thread.state::<Probes>().paused_frame.update(|frame| frame.max(stack));
         }
         return;
@@ -337,21 +369,21 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
         counter = site.throttle(id);
     }
     TICK.store(ptr::from_ref(&header.tick).cast_mut(), Release);
-    if let Some(counter) = counter_in_slot(thread, id, counter).filter(|_| is_recording) {
+    if let Some(counter) = counter_in_slot(thread, id, counter) {
         count(counter, kind, stack as u32 | FRAME_BIT, header.tick.load(Relaxed));
     }
 }
 
+/// `None` until the thread has got its slot, with its first record.
+fn counters(thread: &Thread) -> Option<&'static [SiteCounter; SITE_COUNTERS]> {
+    let page = ptr::from_ref(thread.writers[0].control.get()?).cast::<u8>();
+    // SAFETY: the counters end the page that the control block starts, and are only atomics.
+    Some(unsafe { &*page.add(SITE_COUNTERS_AT).cast() })
+}
+
 /// The thread's counter of that number, ready for the probes' own use.
 fn counter_in_slot(thread: &Thread, id: u32, number: u32) -> Option<&'static SiteCounter> {
-    let find = || {
-        let page = ptr::from_ref(thread.writers[0].control.get()?).cast::<u8>();
-        // SAFETY: the counters end the page that the control block starts, and are only atomics.
-        let counters: &[SiteCounter; SITE_COUNTERS] =
-            unsafe { &*page.add(SITE_COUNTERS_AT).cast() };
-        counters.get((number as usize).checked_sub(1)?)
-    };
-    // A thread gets its slot with its first record.
+    let find = || counters(thread)?.get((number as usize).checked_sub(1)?);
     if number != 0 && find().is_none() {
         writer::emit(Kind::Throttled, [id.into(), number.into()], &[]);
     }
@@ -361,16 +393,29 @@ fn counter_in_slot(thread: &Thread, id: u32, number: u32) -> Option<&'static Sit
 /// Counts and times a run of a throttled site. Of a recursion, the outermost run is timed.
 fn count(counter: &SiteCounter, kind: Kind, frame: u32, tick: u32) {
     let open = counter.frame.load(Relaxed);
-    if kind == Kind::Enter {
+    if kind != Kind::Exit {
         counter.runs.fetch_add(1, Relaxed);
-        if frame >= open {
+        if frame > open || frame == open && kind == Kind::Enter {
+            counter.doubt_run(tick);
             counter.frame.store(frame, Relaxed);
             counter.began.store(tick, Relaxed);
         }
     } else if frame == open {
-        let elapsed = tick.wrapping_sub(counter.began.load(Relaxed));
-        counter.microseconds.fetch_add(elapsed.into(), Relaxed);
-        counter.frame.store(NO_FRAME, Relaxed);
+        counter.end_run(tick);
+    }
+}
+
+/// Ends the runs of throttled sites that an exception or `longjmp` has left.
+fn end_skipped_runs(thread: &Thread, frame: u32, loop_depth: u32) {
+    /// A run that lies further down than this is taken to be on another stack.
+    const REACH: u32 = 16 << 20;
+    let Some((session, counters)) = session::current().zip(counters(thread)) else { return };
+    let used = counters.iter().zip(&COUNTER_DEPTHS).take(COUNTERS_USED.load(Relaxed) as usize);
+    for (counter, depth) in used.filter(|it| it.0.frame.load(Relaxed) > NO_FRAME) {
+        let below = frame.wrapping_sub(counter.frame.load(Relaxed));
+        if below < REACH && (below > 0 || depth.load(Relaxed) > loop_depth) {
+            counter.end_run(session.header().tick.load(Relaxed));
+        }
     }
 }
 
@@ -399,6 +444,9 @@ impl Site {
     fn throttle(&self, id: u32) -> u32 {
         let next = |used| (used < SITE_COUNTERS as u32).then_some(used + 1);
         let number = COUNTERS_USED.fetch_update(Relaxed, Relaxed, next).map_or(0, |used| used + 1);
+        if let Some(depth) = COUNTER_DEPTHS.get((number as usize).wrapping_sub(1)) {
+            depth.store(self.loop_depth, Relaxed);
+        }
         if writer::emit(Kind::Throttled, [id.into(), number.into()], &[]) {
             _ = self.id.compare_exchange(id, id | number << COUNTER_SHIFT, Release, Relaxed);
             self.is_off.store((self.id.load(Relaxed) == id).into(), Relaxed);
