@@ -7,6 +7,7 @@ use crate::{
     hip_layouts,
     memory::SharedMemory,
     observers::Observers,
+    out_of_reach::OutOfReach,
     polling::PollingPlan,
     process::{Context, Liveness, Selection, Traced},
     sampling::SamplingPlan,
@@ -39,6 +40,8 @@ pub struct Options {
     pub uses_tsc: bool,
     /// How long to wait for other processes once the program has ended.
     pub linger: Nanos,
+    /// The names of programs that may go untraced in a complete run.
+    pub allowed_untraced: Vec<String>,
     pub throttle: bool,
     /// Whether command lines are recorded whole.
     pub records_secrets: bool,
@@ -59,6 +62,7 @@ struct Collector {
     processes: Vec<Traced>,
     has_traced_any: bool,
     untraced: Untraced,
+    out_of_reach: OutOfReach,
     context: Context,
 }
 
@@ -86,6 +90,7 @@ pub fn collect(
         processes: Vec::new(),
         has_traced_any: false,
         untraced,
+        out_of_reach: OutOfReach::default(),
         control: None,
         context: Context {
             recorder,
@@ -107,7 +112,7 @@ pub fn collect(
             "a program or library was overwritten during the run, so some samples lack names or callers",
         );
     }
-    let has_untraced = untraced.finish(&mut context.recorder);
+    let has_untraced = untraced.finish(&context.options.allowed_untraced, &mut context.recorder);
     if !has_traced_any && !has_untraced {
         context.recorder.report_loss(
             "no process loaded the runtime, so no ranges, calls or kernels were recorded",
@@ -224,7 +229,16 @@ impl Collector {
                 if let Some(earlier) = earlier {
                     self.processes.remove(earlier).finish(context, Some(start));
                 }
-                self.processes.push(Traced::new(pid, memory, context));
+                let process = Traced::new(pid, memory, context);
+                let (name, options) = (process.as_survivor().name, &context.options);
+                let remote = (!options.allowed_untraced.contains(&name))
+                    .then(|| self.out_of_reach.remote_commands(&name));
+                let mpi = (!options.filter.hidden_kinds.contains(&"mpi_call"))
+                    .then(|| self.out_of_reach.static_mpi(pid, &name));
+                for loss in [remote, mpi].into_iter().flatten().flatten() {
+                    context.recorder.report_loss(loss);
+                }
+                self.processes.push(process);
                 self.has_traced_any = true;
             }
             Err(error) => {

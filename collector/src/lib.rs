@@ -12,6 +12,7 @@ mod filter;
 mod hip_layouts;
 mod memory;
 mod observers;
+mod out_of_reach;
 mod polling;
 mod process;
 mod ring;

@@ -62,8 +62,9 @@ impl Untraced {
         }
     }
 
-    /// Adds them to the statement of trust, and says whether there were any.
-    pub(crate) fn finish(mut self, recorder: &mut Recorder) -> bool {
+    /// Adds them to the statement of trust, and says whether there were any. Those with an
+    /// `allowed` name are no loss.
+    pub(crate) fn finish(mut self, allowed: &[String], recorder: &mut Recorder) -> bool {
         self.drain();
         match &self.shared {
             Ok((_, table)) if table.overflowed.load(Relaxed) != 0 => {
@@ -88,7 +89,13 @@ impl Untraced {
                 || known.insert((it.pid, it.cause.clone()))
         });
         let has_any = !all.is_empty();
-        all.into_iter().rev().for_each(|process| recorder.untraced(process));
+        let (expected, lost): (Vec<_>, Vec<_>) =
+            all.into_iter().rev().partition(|it| allowed.contains(&it.name));
+        lost.into_iter().for_each(|process| recorder.untraced(process));
+        let names = Vec::from_iter(BTreeSet::from_iter(expected.into_iter().map(|it| it.name)));
+        if !names.is_empty() {
+            recorder.warn(format!("untraced, as ALLOW_UNTRACED allows: {}", names.join(", ")));
+        }
         has_any
     }
 }

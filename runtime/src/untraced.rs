@@ -25,7 +25,7 @@ macro_rules! causes {
 }
 
 causes! {
-    Static => "statically linked, so it cannot load the runtime; link it dynamically",
+    Static => "statically linked, so it cannot load the runtime; link it dynamically or, if its work does not matter, add its name to ROCSYS_ALLOW_UNTRACED",
     Privileged => "setuid, setgid or given capabilities, so the loader ignores LD_PRELOAD; trace a plain copy",
     Foreign => "not built for x86-64 and glibc, so it cannot load the runtime",
     RuntimeOutOfReach => "cut off from the runtime's file, as by chroot or a container; start rocsys-run inside that",

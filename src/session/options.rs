@@ -8,6 +8,7 @@ use rocsys_settings::{
     Region, Setting, Settings,
     choices::{Choice, Domain, RingFull, RocmBackend},
     table::*,
+    value::words,
 };
 use rocsys_trace_schema::{EventTypeId, Nanos};
 use std::path::PathBuf;
@@ -57,6 +58,7 @@ pub(super) fn for_collector(
         runtime,
         uses_tsc,
         linger: settings[LINGER].as_nanos() as Nanos,
+        allowed_untraced: words(&settings[ALLOW_UNTRACED]).map(str::to_owned).collect(),
         throttle: settings[THROTTLE],
         records_secrets: settings[RECORD_SECRETS],
         filter: filter(settings),

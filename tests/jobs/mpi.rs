@@ -96,6 +96,15 @@ fn a_program_that_looks_for_mpi_finds_what_is_there() {
 }
 
 #[test]
+fn an_mpi_that_is_linked_statically_is_a_loss() {
+    let build = MPICH.build("mpicc", "exchange.c").flags(["-static-mpi"]);
+    let (program, scratch) = (need!(build.compile()), Scratch::new());
+    let strict = || Some(MPICH.traced(&scratch, 1)?.env("ROCSYS_STRICT", "ON").arg(&program));
+    need!(strict()).run().exited_with(3).stderr_has("its MPI is linked statically");
+    need!(strict()).env("ROCSYS_USE_MPIP", "OFF").succeeds();
+}
+
+#[test]
 fn mpi_can_be_left_out() {
     let (program, scratch) = (need!(MPICH.build("mpicc", "exchange.c").compile()), Scratch::new());
     need!(MPICH.traced(&scratch, 1)).env("ROCSYS_USE_MPIP", "OFF").arg(program).succeeds();

@@ -59,6 +59,27 @@ fn a_static_program_is_named_however_it_is_started() {
 }
 
 #[test]
+fn a_helper_that_cannot_be_changed_may_be_allowed_by_name() {
+    let scratch = Scratch::new();
+    need!(add_static(&scratch));
+    fs::copy(scratch.path("fixed"), scratch.path("other")).unwrap();
+    let allowing = |line| {
+        strict(&scratch).args(["sh", "-c", line]).env("ROCSYS_ALLOW_UNTRACED", "ldconfig, fixed")
+    };
+    allowing("./fixed; ./fixed; :").succeeds().stderr_has("allows: fixed\n");
+    expect(&scratch, allowing("./fixed; ./other; :"), &["other"], Cause::Static);
+}
+
+#[test]
+fn a_program_that_starts_its_commands_elsewhere_is_a_loss() {
+    let scratch = Scratch::new();
+    fs::copy("/bin/true", scratch.path("srun")).unwrap();
+    let command = || strict(&scratch).args(["sh", "-c", "./srun; :"]);
+    command().run().exited_with(3).stderr_has("put rocsys-run after srun");
+    command().env("ROCSYS_ALLOW_UNTRACED", "srun").succeeds();
+}
+
+#[test]
 fn a_setuid_child_is_named() {
     need!(being_root());
     let scratch = Scratch::new();
