@@ -1,7 +1,7 @@
 //! The target goes on, whatever becomes of the attach.
 
 use crate::{SIGKILL, Target, WORK, build, count, detach, instrument, summary};
-use rocsys_test_support::{Build, Scratch, need, skip, tool};
+use rocsys_test_support::{Build, Scratch, need, roctx_stub, skip, tool};
 use std::{fs, thread::sleep, time::Duration};
 
 #[test]
@@ -135,6 +135,17 @@ fn a_chosen_library_that_is_loaded_after_the_attach_is_counted_as_missing() {
     detach(attached).stderr_has("libplugin.so was loaded after the attach");
     assert_eq!(summary(&scratch)["trust"]["complete"], false);
     target.end().stdout_has("line 1: 1");
+}
+
+#[test]
+fn a_roctx_library_that_was_opened_and_not_linked_is_counted_as_missing() {
+    let program = need!(Build::c("tests/frida/programs/loads_late.c").compile());
+    let scratch = Scratch::new();
+    let mut target = Target::start(scratch.command(program).arg(need!(roctx_stub())));
+    target.ask(1);
+    detach(target.attach(need!(instrument(&scratch)))).stderr_has("found with dlsym");
+    assert_eq!(summary(&scratch)["trust"]["complete"], false);
+    target.end();
 }
 
 #[test]

@@ -28,13 +28,18 @@ fn arguments_exceptions_unwinders_and_small_stacks_are_unharmed() {
 fn unseen_arguments_arrive_whole_and_no_way_out_of_the_target_does_harm() {
     let library =
         need!(Build::c(source("hands_on.c")).flags(["-O2"]).shared("libhands.so").compile());
-    // libunwind takes libgcc's place in programs that link it, but does not end threads.
-    for (unwinder, arguments) in [("-lgcc_s", &[][..]), ("-l:libunwind.so.8", &["no threads"])] {
+    // The other two take libgcc's place in programs that link them, but cannot end threads.
+    for (unwinder, arguments) in [
+        ("-lgcc_s", &[][..]),
+        ("-l:libunwind.so.8", &["no threads"]),
+        ("-l:libunwind.so.1", &["no threads"]),
+    ] {
         let scratch = Scratch::new();
         let build = Build::with("g++", source("tail_call_exits.cpp"));
         let links = ["-O2", "-Wl,--no-as-needed", library.to_str().unwrap(), unwinder];
         let program = need!(build.flags(links).compile());
-        let expected = scratch.command(&program).args(arguments).succeeds().stdout;
+        let alone = scratch.command(&program).args(arguments).env("LD_PRELOAD", &library);
+        let expected = alone.succeeds().stdout;
         let (library, _) = rewrite(&scratch, &library, &EVERYTHING);
         let (copy, _) = rewrite(&scratch, &program, &EVERYTHING);
         let traced = recorded(&scratch, copy).args(arguments).env("LD_PRELOAD", library);
@@ -45,6 +50,15 @@ fn unseen_arguments_arrive_whole_and_no_way_out_of_the_target_does_harm() {
              passes_throw>raises=20000 passes_leap>leaps=20000 passes_fork>forks=1",
         );
     }
+}
+
+#[test]
+fn running_out_of_stubs_is_a_loss_and_no_harm() {
+    let program = need!(Build::c(source("many_callers.c")).flags(["-O2"]).compile());
+    let scratch = Scratch::new();
+    let (copy, _) = rewrite(&scratch, &program, &["-R", "^passes$"]);
+    let run = recorded(&scratch, copy).env("ROCSYS_STRICT", "ON").run().exited_with(3);
+    assert_eq!(run.stderr_has("lack the time of its target").stdout, "40000\n");
 }
 
 #[test]

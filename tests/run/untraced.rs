@@ -40,6 +40,7 @@ fn a_static_program_is_named_however_it_is_started() {
         ("execvp", "fixed", "fixed"),
         ("spawnp", "fixed", "fixed"),
         ("spawn", "./script", "script"),
+        ("syscall", "./fixed", "fixed"),
         ("system", "./fixed", "fixed"),
         ("fexecve", "./fixed", "(started by fexecve)"),
     ] {

@@ -55,6 +55,22 @@ exec_stand_in!(fexecve(file: c_int, given) = FEXECVE, Program::Descriptor(file),
 exec_stand_in!(execv(path: Text) = EXECVE, Program::Path(string(path)), environment::current());
 exec_stand_in!(execvp(name: Text) = EXECVPE, Program::Name(string(name)), environment::current());
 
+/// # Safety
+/// These must be the arguments of a call of `syscall` for `execve`.
+pub(super) unsafe extern "C" fn execve_by_syscall(
+    call: usize,
+    path: Text,
+    words: List,
+    given: List,
+) -> isize {
+    // SAFETY: these are the program's own arguments, for the function that it meant.
+    unsafe {
+        let real = super::seccomp::SYSCALL.get::<unsafe extern "C" fn(usize, ...) -> c_int>();
+        replace_image(Program::Path(string(path)), given, &|list| real(call, path, words, list))
+            as isize
+    }
+}
+
 macro_rules! spawn_stand_in {
     ($name:ident = $next:ident, $program:path) => {
         #[unsafe(no_mangle)]

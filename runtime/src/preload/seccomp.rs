@@ -12,12 +12,13 @@ use crate::{
 };
 use core::{arch::naked_asm, ffi::c_int};
 
+const SYS_EXECVE: usize = 59;
 const SYS_SECCOMP: usize = 317;
 const PR_SET_SECCOMP: c_int = 22;
 const PR_SET_TSC: c_int = 26;
 
 static PRCTL: Next = Next::new(c"prctl");
-static SYSCALL: Next = Next::new(c"syscall");
+pub(super) static SYSCALL: Next = Next::new(c"syscall");
 
 /// Like libc's, this reads as many arguments as any caller passes.
 #[unsafe(no_mangle)]
@@ -57,6 +58,7 @@ unsafe extern "C" fn syscall() {
 extern "C" fn choose_syscall(call: usize) -> usize {
     match call {
         SYS_SECCOMP | number::PRCTL | number::SIGALTSTACK => watched_syscall as *const () as usize,
+        SYS_EXECVE => super::exec::execve_by_syscall as *const () as usize,
         _ => SYSCALL.address(),
     }
 }

@@ -2,11 +2,13 @@
 #include "common.h"
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/syscall.h>
 
 int main(int argc, char **argv) {
   CHECK(argc == 3);
   char *words[] = {argv[2], NULL};
   CASE("execvp") execvp(argv[2], words);
+  CASE("syscall") syscall(SYS_execve, argv[2], words, environ);
   CASE("fexecve") fexecve(open(argv[2], O_RDONLY), words, environ);
   CASE("spawn") CHECK(posix_spawn(NULL, argv[2], NULL, NULL, words, environ) == 0);
   CASE("spawnp") CHECK(posix_spawnp(NULL, argv[2], NULL, NULL, words, environ) == 0);

@@ -109,7 +109,7 @@ fn each_reference(mut visit: impl FnMut(&Object, &[u8], Reference, &AtomicUsize,
 }
 
 pub(super) fn redirect() {
-    let mut has_missed_some = false;
+    let (mut has_missed_some, mut is_linked) = (false, false);
     each_reference(|object, symbol, reference, theirs, ours| {
         let defines =
             |library: &Object| library.definition(&[symbol]).filter(|_| !library.contains(ours));
@@ -118,6 +118,7 @@ pub(super) fn redirect() {
             objects::find(|library| defines(library).filter(|&it| it == target)).is_some()
         };
         let Some(target) = target.filter(is_definition) else { return };
+        is_linked |= !object.contains(target);
         let known = theirs.load(Relaxed);
         if known == 0 || !is_definition(&known) {
             theirs.store(target, Release);
@@ -125,6 +126,17 @@ pub(super) fn redirect() {
         has_missed_some |=
             theirs.load(Relaxed) != target || object.redirect(&reference, ours).is_none();
     });
+    let is_roctx = |library: &Object| {
+        library
+            .definition(&[b"roctxRangePushA"])
+            .filter(|_| !library.contains(redirect as *const () as usize))
+    };
+    if !is_linked && objects::find(is_roctx).is_some() {
+        writer::report_loss(
+            b"the process has a ROCTX library that nothing is linked to, and an attach does not \
+              record calls that were found with dlsym; start the program with rocsys-run",
+        );
+    }
     if has_missed_some {
         writer::report_loss(
             b"the process uses several ROCTX libraries; only one's ranges are recorded",
