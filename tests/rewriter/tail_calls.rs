@@ -62,6 +62,15 @@ fn running_out_of_stubs_is_a_loss_and_no_harm() {
 }
 
 #[test]
+fn a_function_needs_no_unwind_tables_to_include_its_target() {
+    let flags = ["-O2", "-g0", "-fno-asynchronous-unwind-tables"];
+    let program = need!(Build::c(source("spins_in_target.c")).flags(flags).compile());
+    let scratch = Scratch::new();
+    recorded(&scratch, rewrite(&scratch, program, &["-R", "^(first|second|spins)$"]).0).succeeds();
+    Tally::of(&scratch).has("", "first>second=1 second>spins=1");
+}
+
+#[test]
 fn sampled_stacks_go_on_past_a_tail_call() {
     let program = need!(Build::c(source("spins_in_target.c")).flags(["-O2"]).compile());
     for backend in ["auto", "timer"] {

@@ -49,7 +49,9 @@ fn has_true_rules(body: &Body) -> bool {
             && body.next(index).is_some_and(is_unchanged)
             && moves_stack(&body.instructions[index].raw)
     };
-    body.has_exact_rules && !(0..body.instructions.len()).any(is_missed)
+    // Where there were none, they have been worked out from the code.
+    let are_inferred = body.parts.iter().all(|part| part.description.is_none());
+    (body.has_exact_rules || are_inferred) && !(0..body.instructions.len()).any(is_missed)
 }
 
 fn uses_red_zone(body: &Body) -> bool {
