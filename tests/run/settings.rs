@@ -1,7 +1,7 @@
 //! Where settings come from, and what `rocsys-avail` says of them.
 
 use crate::{Recorded, program};
-use rocsys_test_support::{Cmd, Scratch, binary, need, repo_path, tool};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, binary, need, repo_path, tool};
 use std::fs;
 
 fn rate(scratch: &Scratch, launcher: Cmd) -> String {
@@ -75,6 +75,22 @@ fn domains_categories_and_operations_filter_markers() {
         "--exclude=rocm",
     ] {
         assert_eq!(recorded(flag), [""; 0], "{flag}");
+    }
+}
+
+#[test]
+fn disabling_a_category_leaves_the_others() {
+    let program = need!(Build::hip("tests/jobs/programs/steps.hip").roctx().compile());
+    for (disabled, expected) in
+        [("cuda_api", [1000, 1000]), ("rocm_hip_api", [0, 1000]), ("rocm_hip_stream", [1000, 0])]
+    {
+        let scratch = Scratch::new();
+        let gpu = need!(KfdDouble::new(&scratch));
+        let launcher = scratch.launcher("rocsys-run").arg("--chrome-trace");
+        launcher.args(["--disable-categories", disabled, "--"]).arg(&program).on(&gpu).succeeds();
+        let trace = scratch.read("out/chrome-trace.json");
+        let names = [r#""name":"hipLaunchKernel""#, r#""name":"work"#];
+        assert_eq!(names.map(|name| trace.matches(name).count()), expected, "{disabled}");
     }
 }
 
