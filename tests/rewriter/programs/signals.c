@@ -26,10 +26,13 @@ KEEP int leaf(int count) {
     return cells[count - 1];
 }
 
+KEEP int adds(int value) { return value + 1; }
+KEEP int ends_in_jump(int value) { return adds(value + 1); }
+
 KEEP int work(int count) {
     int sum = 0;
     ROLLED for (int i = 0; i < count; i++) sum = sum * 7 + leaf(opaque(5));
-    return sum;
+    return opaque(ends_in_jump(sum));
 }
 
 // Sets or clears the trap flag, which raises SIGTRAP after each instruction.
