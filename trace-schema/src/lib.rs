@@ -13,6 +13,7 @@ mod recent_calls;
 mod recording;
 pub mod redaction;
 mod run_directory;
+pub mod sorter;
 pub mod varint;
 
 pub use excerpt::{Census, Excerpt, Thinning};

@@ -1,0 +1,230 @@
+//! Sorts more records than fit in memory, and is quickest when they are nearly in order.
+//!
+//! Declare a record with [`sortable_record!`](crate::sortable_record), push records into a
+//! [`Sorter`], finish that into a [`Sorted`], and read them with a [`Cursor`].
+
+mod record;
+mod run;
+mod store;
+
+pub use record::{Record, Word};
+pub use store::Store;
+
+use run::{Run, RunReader};
+use std::{collections::BinaryHeap, io, mem, sync::Arc};
+
+/// A sorter starts with a batch that stays in the CPU's cache, and doubles it whenever records
+/// come too late for the run that is being written.
+const FIRST_BATCH: usize = if cfg!(test) { 16 } else { 1 << 13 };
+const LARGEST_BATCH: usize = if cfg!(test) { 64 } else { 1 << 18 };
+/// Sorters that share their memory each keep at least one part in this many.
+const MAX_SHARES: usize = if cfg!(test) { 2 } else { 32 };
+
+/// Collects records in any order.
+pub struct Sorter<T> {
+    store: Store,
+    batch: Vec<T>,
+    batch_len: usize,
+    largest_batch: usize,
+    buffer: Vec<u8>,
+    last_written: Option<T>,
+    /// Each with its first record.
+    runs: Vec<(Run, T)>,
+}
+
+impl<T: Record> Sorter<T> {
+    pub fn new(store: &Store) -> Self {
+        Self::one_of(1, store)
+    }
+
+    /// One of `count` sorters that are filled at the same time, and share the memory of one.
+    pub fn one_of(count: usize, store: &Store) -> Self {
+        let shares = count.clamp(1, MAX_SHARES);
+        Self {
+            store: store.clone(),
+            batch: Vec::new(),
+            batch_len: FIRST_BATCH / shares,
+            largest_batch: LARGEST_BATCH / shares,
+            buffer: Vec::new(),
+            last_written: None,
+            runs: Vec::new(),
+        }
+    }
+
+    #[inline]
+    pub fn push(&mut self, record: T) -> io::Result<()> {
+        self.batch.push(record);
+        // The last few stay, since the next record may belong before them.
+        if self.batch.len() >= self.batch_len { self.write(self.batch_len / 8) } else { Ok(()) }
+    }
+
+    #[inline(never)]
+    fn write(&mut self, held_back: usize) -> io::Result<()> {
+        sort_nearly_sorted(&mut self.batch);
+        let count = self.batch.len() - held_back;
+        let records @ [first, ..] = &self.batch[..count] else { return Ok(()) };
+        if self.last_written.is_none_or(|last| last > *first) {
+            if !self.runs.is_empty() {
+                self.batch_len = self.largest_batch.min(2 * self.batch_len);
+            }
+            self.runs.push((Run::new(&self.store), *first));
+        }
+        let (run, _) = self.runs.last_mut().expect("the first records start a run");
+        run.append(records, &mut self.buffer)?;
+        self.last_written = records.last().copied();
+        self.batch.drain(..count);
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> io::Result<Sorted<T>> {
+        self.write(0)?;
+        Ok(Sorted(self.runs.into_iter().map(|(run, first)| (Arc::new(run), first)).collect()))
+    }
+
+    /// Like [`finish`](Self::finish), but merges at once, so that many cursors cost little memory.
+    pub fn finish_merged(self) -> io::Result<Sorted<T>> {
+        let mut merged = Self::new(&self.store);
+        let sorted = self.finish()?;
+        if sorted.0.len() <= 1 {
+            return Ok(sorted);
+        }
+        let mut cursor = sorted.cursor()?;
+        while let Some(record) = cursor.next_if(|_| true)? {
+            merged.push(record)?;
+        }
+        merged.finish()
+    }
+}
+
+/// Uses insertion sort for as long as records move only a few places on average. That is the
+/// usual case, and there it is several times quicker than the standard sort.
+fn sort_nearly_sorted<T: Record>(records: &mut [T]) {
+    let mut moves_left = 8 * records.len();
+    for next in 1..records.len() {
+        let (record, mut place) = (records[next], next);
+        while place > 0 && record < records[place - 1] {
+            records[place] = records[place - 1];
+            place -= 1;
+        }
+        if place < next {
+            records[place] = record;
+            let Some(left) = moves_left.checked_sub(next - place) else { return records.sort() };
+            moves_left = left;
+        }
+    }
+}
+
+/// Records that can be read in order, any number of times.
+#[derive(Clone)]
+pub struct Sorted<T>(Vec<(Arc<Run>, T)>);
+
+impl<T> Default for Sorted<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: Record> Sorted<T> {
+    /// Adds the records of `other`, without reading any.
+    pub fn merge(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn cursor(&self) -> io::Result<Cursor<T>> {
+        let readers = self.0.iter().cloned().map(|(run, first)| RunReader::new(run, first));
+        let mut others: BinaryHeap<_> =
+            readers.map(|reader| reader.map(Box::new)).collect::<io::Result<_>>()?;
+        Ok(Cursor { current: others.pop(), others })
+    }
+}
+
+/// Gives records in order. It stays with one run for as long as that has the smallest.
+#[derive(Clone)]
+pub struct Cursor<T: Record> {
+    current: Option<Box<RunReader<T>>>,
+    others: BinaryHeap<Box<RunReader<T>>>,
+}
+
+/// A cursor over no records.
+impl<T: Record> Default for Cursor<T> {
+    fn default() -> Self {
+        Self { current: None, others: BinaryHeap::new() }
+    }
+}
+
+impl<T: Record> Cursor<T> {
+    #[inline(always)]
+    pub fn peek(&self) -> Option<&T> {
+        self.current.as_ref().map(|reader| &reader.head)
+    }
+
+    #[inline(always)]
+    pub fn next_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> io::Result<Option<T>> {
+        let Some(current) = self.current.as_mut().filter(|it| wanted(&it.head)) else {
+            return Ok(None);
+        };
+        let record = current.head;
+        if !current.advance()? {
+            self.current = self.others.pop();
+        } else if !self.others.is_empty() {
+            switch_to_smallest(current, &mut self.others);
+        }
+        Ok(Some(record))
+    }
+}
+
+#[inline(never)]
+fn switch_to_smallest<T: Ord>(current: &mut T, others: &mut BinaryHeap<T>) {
+    if let Some(mut smallest) = others.peek_mut().filter(|other| **other > *current) {
+        mem::swap(&mut *smallest, current);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    crate::sortable_record! {
+        struct Pair {
+            key: u32,
+            value: u64,
+        }
+    }
+
+    fn read(sorted: &Sorted<Pair>) -> Vec<Pair> {
+        let mut cursor = sorted.cursor().unwrap();
+        std::iter::from_fn(|| cursor.next_if(|_| true).unwrap()).collect()
+    }
+
+    #[test]
+    fn records_that_are_nearly_in_order_need_no_merging() {
+        let mut sorter = Sorter::new(&Store::default());
+        (0..1000).for_each(|key| sorter.push(Pair { key: key ^ 1, value: 0 }).unwrap());
+        let sorted = sorter.finish().unwrap();
+        assert_eq!(read(&sorted), Vec::from_iter((0..1000).map(|key| Pair { key, value: 0 })));
+        assert_eq!(sorted.0.len(), 1);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+        #[test]
+        fn sorters_that_share_a_store_agree_with_sorting_in_memory(
+            mut records in vec((0..5u32, any::<u64>(), 0..64u32).prop_map(|(key, bits, cut)| Pair { key, value: bits >> cut }), 0..400),
+            count in 1..4usize,
+            merge: bool,
+        ) {
+            let store = Store::default();
+            let mut sorters = Vec::from_iter((0..count).map(|_| Sorter::one_of(count, &store)));
+            for (position, &record) in records.iter().enumerate() {
+                sorters[position % count].push(record).unwrap();
+            }
+            let mut all = Sorted::default();
+            for sorter in sorters {
+                all.merge(if merge { sorter.finish_merged() } else { sorter.finish() }.unwrap());
+            }
+            records.sort();
+            prop_assert_eq!(read(&all), records);
+        }
+    }
+}
