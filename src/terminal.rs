@@ -40,5 +40,5 @@ pub fn summarise(recordings: &[Recording]) -> Result<Summary> {
     let passes = |it: &Recording| 1 + u64::from(it.run().totals.gpu_work() > 0);
     let bytes = recordings.iter().map(|it| it.byte_len() * passes(it)).sum();
     let bar = progress("summarising", bytes);
-    Ok(Summary::of(recordings, &mut |read| bar.inc(read))?)
+    Ok(Summary::of(recordings, &|read| bar.inc(read))?)
 }

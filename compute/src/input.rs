@@ -7,9 +7,9 @@ use std::io::{BufRead, BufReader, Cursor, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use flate2::read::MultiGzDecoder;
+use rocsys_report::text::truncate;
 use rocsys_system::text::{self, fold_to_ascii};
 
-use crate::table::shorten;
 use crate::{Error, Result};
 
 const MAX_TEXT_MIB: u64 = 64;
@@ -242,7 +242,7 @@ impl<'a> Row<'a> {
     /// An error that also names a cell's column and quotes it: `Title is "text", {problem}`.
     pub(crate) fn cell_error(&self, column: usize, problem: impl Display) -> Error {
         let (title, text) = (&self.file.header[column], self.text(column));
-        self.error(format_args!("{title} is \"{}\", {problem}", shorten(&text, 60)))
+        self.error(format_args!("{title} is \"{}\", {problem}", truncate(&text, 60)))
     }
 
     /// A cell's bytes, trimmed.

@@ -18,8 +18,6 @@ pub mod hotspots;
 pub mod metrics;
 #[doc(hidden)]
 pub mod profile;
-#[doc(hidden)]
-pub mod table;
 
 mod error;
 mod input;

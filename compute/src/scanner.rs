@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use crate::table::shorten;
+use rocsys_report::text::truncate;
 
 /// Deeper expressions are refused, so that recursion over one cannot exhaust the stack.
 pub(crate) const MAX_DEPTH: usize = 400;
@@ -115,6 +115,6 @@ impl<'a> Scanner<'a> {
             return format!("{problem} at the end of the expression");
         }
         let character = self.text[..self.text.len() - self.rest.len()].chars().count() + 1;
-        format!("{problem} at character {character}, before `{}`", shorten(self.rest, 24))
+        format!("{problem} at character {character}, before `{}`", truncate(self.rest, 24))
     }
 }

@@ -5,14 +5,18 @@
 #![forbid(unsafe_code)]
 
 pub mod alignment;
+mod analyses;
 pub mod call_tree;
 pub mod diff;
+pub mod document;
+mod gpu_timeline;
 #[cfg(test)]
 mod made_up;
 pub mod names;
-mod page;
-mod sorter;
+pub mod parallel;
+pub mod render;
 pub mod summary;
 pub mod text;
+mod walk;
 
-pub use page::Style;
+pub use render::Style;

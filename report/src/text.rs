@@ -60,6 +60,11 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
+/// Such as `SIGKILL`.
+pub(crate) fn signal_name(signal: i32) -> String {
+    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+}
+
 /// `text` with control characters spelled out, so that it cannot steer a terminal.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
@@ -94,6 +99,14 @@ pub fn shorten(text: &str, width: usize) -> Cow<'_, str> {
     format!("{}...{}", &text[..head], &text[tail.max(head)..]).into()
 }
 
+/// `text` in at most `width` terminal cells, ending in `...` if its end was cut off.
+pub fn truncate(text: &str, width: usize) -> Cow<'_, str> {
+    if text.width() <= width {
+        return text.into();
+    }
+    format!("{}...", &text[..end_fitting(text, width.saturating_sub(3))]).into()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -112,6 +125,9 @@ mod tests {
     fn names_are_cut_by_cells_and_cannot_steer_the_terminal() {
         assert_eq!(shorten("abcdefghijklmnop", 9), "abcd...op");
         assert_eq!(shorten("核核核核核核", 9), "核核...核");
+        assert_eq!(truncate("abcdefgh", 8), "abcdefgh");
+        assert_eq!(truncate("abcdefghi", 8), "abcde...");
+        assert_eq!(truncate("核核核核核", 8), "核核...");
         assert_eq!(printable("a\x1b[2J\n"), "a\\u{1b}[2J\\n");
     }
 }

@@ -4,15 +4,15 @@ use std::fmt::{self, Write};
 use std::io;
 use std::path::{Path, PathBuf};
 
+use rocsys_report::document::{Align, Table};
 use rocsys_report::names::shorten_names;
-use rocsys_report::text::printable;
+use rocsys_report::text::{printable, truncate};
 
 use super::results::{Cell, Kind, ResultRow, ResultTable};
 use super::{Analysis, PerKernel, compare};
 use crate::metrics::BlockId;
 use crate::metrics::panel::ROOFLINE_PANEL;
 use crate::roofline::{Drawn, Roofline};
-use crate::table::{Align, Table, shorten};
 use crate::{Error, Result};
 
 /// How results are shown.
@@ -98,7 +98,7 @@ impl Report {
                 continue;
             }
             for (heading, tables) in &self.per_kernel.shown {
-                writeln!(out, "== {} ==\n", shorten(&printable(heading), style.name_width + 12))?;
+                writeln!(out, "== {} ==\n", truncate(&printable(heading), style.name_width + 12))?;
                 tables.iter().try_for_each(|table| write_table(out, table, style))?;
             }
             if let omitted @ 1.. = self.per_kernel.omitted {
@@ -193,7 +193,7 @@ fn write_table(out: &mut String, table: &ResultTable, style: Style) -> fmt::Resu
     for (position, row) in shown.iter().enumerate() {
         let cells = row.cells.iter().enumerate().map(|(column, cell)| match cell {
             _ if Some(column) == kernel_column => kernels[position].clone(),
-            Cell::Text(name) => shorten(name, style.name_width).into_owned(),
+            Cell::Text(name) => truncate(name, style.name_width).into_owned(),
             cell => cell.format(style.decimals),
         });
         let flag = table.is_above_peak(row).then(|| "ABOVE PEAK".to_owned());

@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fmt;
 
-use rocsys_report::text::printable;
+use rocsys_report::document::{Align, Table};
+use rocsys_report::text::{printable, truncate};
 
 use crate::Error;
-use crate::table::{Align, Table, shorten};
 
 /// What a set of samples found.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -129,7 +129,7 @@ impl fmt::Display for Report {
 impl Group {
     fn write(&self, out: &mut fmt::Formatter<'_>, total: u64) -> fmt::Result {
         let tally = &self.tally;
-        writeln!(out, "\n== {}", printable(&shorten(&self.name, 300)))?;
+        writeln!(out, "\n== {}", printable(&truncate(&self.name, 300)))?;
         writeln!(
             out,
             "{}, {} of the valid ones",
@@ -187,7 +187,7 @@ impl Group {
                 source.into(),
                 tally.stall_summary(3),
             ];
-            table.push(pick(cells, shown).map(|cell| shorten(&cell, 200).into_owned()));
+            table.push(pick(cells, shown).map(|cell| truncate(&cell, 200).into_owned()));
         }
         table
     }

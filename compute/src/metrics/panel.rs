@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use rocsys_report::document::{Align, Table};
 use rocsys_system::rocm;
 
 use super::architecture::Instinct;
@@ -13,7 +14,6 @@ use super::panel_file::{Fault, PanelFiles};
 use super::program::{Program, Variables};
 use super::{BlockId, built_in, panel_file};
 use crate::counters::Needs;
-use crate::table::{Align, Table};
 use crate::workload::format::{ACCUMULATOR, LAUNCH_COLUMNS};
 use crate::yaml::Place;
 use crate::{Error, Result};

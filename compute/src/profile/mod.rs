@@ -104,7 +104,7 @@ impl Run<'_> {
         let names: Vec<String> = names.into_iter().collect();
         if !names.is_empty() {
             let list = names.join(", ");
-            let list = crate::table::shorten(&list, 200);
+            let list = rocsys_report::text::truncate(&list, 200);
             self.warn(format!(
                 "{cause} {} counters, so their metrics will be empty: {list}",
                 names.len()

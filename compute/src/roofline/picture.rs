@@ -2,11 +2,10 @@
 
 use std::fmt::{self, Display, Write};
 
-use rocsys_report::text::printable;
+use rocsys_report::text::{printable, truncate};
 
 use super::{Ceiling, Kernel, Roofline, is_positive, rounded};
 use crate::metrics::architecture::{INTENSITY_LEVELS, WorkKind};
-use crate::table::shorten;
 
 const WIDTH: f64 = 1120.0;
 const LEFT: f64 = 84.0;
@@ -212,7 +211,7 @@ impl Display for Picture<'_> {
             r#"<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}" viewBox="0 0 {WIDTH} {height}" font-family="sans-serif" font-size="12" fill="{INK}">"#
         )?;
         writeln!(out, r#"<rect width="100%" height="100%" fill="white"/>"#)?;
-        text(out, (LEFT, 34.0), r#"font-size="16""#, &shorten(&self.roofline.title, 115))?;
+        text(out, (LEFT, 34.0), r#"font-size="16""#, &truncate(&self.roofline.title, 115))?;
         self.axes(out)?;
         self.ceilings(out)?;
         self.points(out)?;
@@ -297,7 +296,7 @@ impl Picture<'_> {
                 let tip = format!(
                     "{}: {}; {} FLOPs per byte of {level}, {} GFLOP/s",
                     kernel.rank,
-                    shorten(&kernel.name, 200),
+                    truncate(&kernel.name, 200),
                     rounded(intensity),
                     rounded(*performance)
                 );
@@ -346,7 +345,7 @@ impl Picture<'_> {
                     ceiling.name()
                 )
             });
-            format!("{}: {}{bound}", kernel.rank, shorten(&kernel.name, 95))
+            format!("{}: {}{bound}", kernel.rank, truncate(&kernel.name, 95))
         };
         let mut captions: Vec<String> = self.plotted.iter().take(self.named).map(caption).collect();
         let unnamed = self.plotted.len() - captions.len();

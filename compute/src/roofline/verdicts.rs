@@ -1,10 +1,10 @@
 //! Says in a table what bounds each kernel.
 
+use rocsys_report::document::{Align, Table};
 use rocsys_report::names::shorten_names;
 use rocsys_report::text::printable;
 
 use super::{Ceiling, Kernel, Roofline, rounded};
-use crate::table::{Align, Table};
 
 /// Below this share of its nearest ceiling, no ceiling explains a kernel's time.
 const FAR: f64 = 0.2;

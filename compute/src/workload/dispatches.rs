@@ -7,6 +7,8 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::thread;
 
+use rocsys_report::text::truncate;
+
 use super::format::CEILINGS;
 use super::join::{Join, Matching, Pass};
 use super::layout::{Layout, PassFile, Run, find_csv, sample_files};
@@ -16,7 +18,6 @@ use super::{Dispatch, Recorded, Workload, database, long, process_files, rows, w
 use crate::hotspots::{KernelTrace, SampleFile, is_json};
 use crate::input::is_gzipped;
 use crate::metrics::formula::ColumnName;
-use crate::table::shorten;
 use crate::{Error, Result};
 
 impl Workload {
@@ -139,7 +140,7 @@ impl Recorded {
             if is_multiplexed { ", being too few for every counter to get a turn," } else { "" };
         self.warnings.push(format!(
             "launches of {}{}{cause} lack {}{}; metrics that need these leave those launches out",
-            shorten(&self.kernels[kernel], 60),
+            truncate(&self.kernels[kernel], 60),
             others(kernels.len()),
             names_of(&wanted[slot], None)[0],
             others(self.columns_with_gaps.len()),

@@ -1,12 +1,24 @@
 //! Finds the collectives that hold every rank, and brings each one's members together.
 
 use super::Clock;
-use crate::sorter::{Sorted, Sorter};
-use rocsys_trace_schema::{Ending, Nanos, Roles, Run, Sink, Slice};
+use rocsys_trace_schema::{
+    Ending, Nanos, Roles, Run, Sink, Slice, sortable_record,
+    sorter::{Sorted, Sorter},
+};
 use std::{collections::BTreeMap, io};
 
-/// One clock's part in a collective: communicator, sequence, clock, begin and end.
-pub(super) type Parts = Sorted<5>;
+sortable_record! {
+    /// One rank's part in a collective, in the times of its own clock.
+    pub(super) struct Part {
+        communicator: u64,
+        sequence: u64,
+        clock: u32,
+        begin: Nanos,
+        end: Nanos,
+    }
+}
+
+pub(super) type Parts = Sorted<Part>;
 
 #[derive(Clone, Copy)]
 pub(super) struct Member {
@@ -20,11 +32,11 @@ pub(super) struct Finder<'a> {
     clock: usize,
     /// For each process, how many before it had its rank: a script can run several MPI programs.
     worlds: Vec<u64>,
-    parts: &'a mut Sorter<5>,
+    parts: &'a mut Sorter<Part>,
 }
 
 impl<'a> Finder<'a> {
-    pub(super) fn new(run: &'a Run, clock: usize, parts: &'a mut Sorter<5>) -> Self {
+    pub(super) fn new(run: &'a Run, clock: usize, parts: &'a mut Sorter<Part>) -> Self {
         let mut counts = BTreeMap::<u32, u64>::new();
         let ranks = run.processes.iter().map(|process| process.rank);
         let world = |rank: Option<u32>| match rank {
@@ -44,7 +56,8 @@ impl Sink for Finder<'_> {
         let identity = call.number("comm").zip(call.number("sequence"));
         let Some((comm, sequence)) = identity.filter(|_| holds_all) else { return Ok(()) };
         let world = self.worlds[self.run.thread(call.thread).process.index()];
-        self.parts.push([comm ^ world << 48, sequence, self.clock as u64, call.begin, end])
+        let (communicator, clock) = (comm ^ world << 48, self.clock as u32);
+        self.parts.push(Part { communicator, sequence, clock, begin: call.begin, end })
     }
 }
 
@@ -56,10 +69,10 @@ pub(super) fn each_collective(
     mut visit: impl FnMut(&[Member]),
 ) -> io::Result<()> {
     let (mut cursor, mut members) = (parts.cursor()?, Vec::<Member>::new());
-    while let Some(&[comm, sequence, ..]) = cursor.peek() {
+    while let Some(&Part { communicator, sequence, .. }) = cursor.peek() {
         members.clear();
-        while let Some([.., clock, begin, end]) =
-            cursor.next_if(|it| it[..2] == [comm, sequence])?
+        while let Some(Part { clock, begin, end, .. }) =
+            cursor.next_if(|it| (it.communicator, it.sequence) == (communicator, sequence))?
         {
             let clock = clock as usize;
             let [begin, end] = [begin, end].map(|time| time as i64 + clocks[clock].estimate);

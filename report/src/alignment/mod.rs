@@ -6,10 +6,13 @@
 mod collectives;
 mod links;
 
-use crate::{sorter::Sorter, text};
+use crate::text;
 use collectives::{Finder, Parts};
 use links::{Link, find_links, place, repair};
-use rocsys_trace_schema::{Nanos, Origin, Recording, RecordingError, Run};
+use rocsys_trace_schema::{
+    Nanos, Origin, Recording, RecordingError, Run,
+    sorter::{Sorter, Store},
+};
 use std::{collections::BTreeMap, io};
 
 /// How closely a run's two clocks are taken to have been read together.
@@ -52,7 +55,7 @@ impl Alignment {
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self, RecordingError> {
         let (clocks, clock_of) = find_clocks(recordings);
-        let mut sorter = Sorter::default();
+        let mut sorter = Sorter::new(&Store::default());
         for (recording, &clock) in recordings.iter().zip(&clock_of) {
             if clocks.len() > 1 && recording.run().totals.calls > 0 {
                 let mut finder = Finder::new(recording.run(), clock, &mut sorter);

@@ -9,9 +9,10 @@ mod tree;
 
 pub use profile::{Profile, Profiles};
 
+use crate::walk::{self, Beginning, Observer, SampleNames, Span, WalkOptions};
 use rocsys_trace_schema::{
-    Ending, GpuWork, Name, NameCache, Nanos, ProcessId, RecentCalls, Recording, RecordingError,
-    Run, Sample, SampleClock, Sink, Slice, ThreadId,
+    GpuWork, Name, NameCache, Nanos, ProcessId, RecentCalls, Recording, RecordingError, Run,
+    Sample, SampleClock, Slice, ThreadId,
 };
 use std::io;
 use tree::{Branch, NameId, NodeId, Tree};
@@ -34,16 +35,17 @@ impl<'a> Profiles<'a> {
         options: ProfileOptions,
         progress: &mut dyn FnMut(u64),
     ) -> Result<Self, RecordingError> {
-        let mut profiler = Profiler::new(recording.run(), options);
-        recording.replay_with_progress(&mut profiler, progress)?;
-        Ok(profiler.finish())
+        let profiler = Profiler::new(recording.run(), options);
+        Ok(walk::walk(recording, WalkOptions::default(), profiler, progress)?.finish())
     }
 }
 
 /// The row that spans the life of each thread but the main one.
 const THREAD_ROW: &str = "start_thread";
 
-struct OpenCall {
+/// The row that the outermost calls of a thread are under.
+#[derive(Clone, Copy)]
+struct ThreadRow {
     node: NodeId,
     in_callees: Nanos,
 }
@@ -56,11 +58,9 @@ struct Profiler<'a> {
     on_cpu: Tree,
     in_real_time: Tree,
     names: NameCache<NameId>,
-    /// Empty until the thread's first event; from then on its bottom stands for the thread.
-    stacks: Vec<Vec<OpenCall>>,
+    /// Each is `None` until its thread's first event.
+    threads: Vec<Option<ThreadRow>>,
     calls: RecentCalls<NodeId>,
-    /// The rows of the open slices that do not nest.
-    on_lanes: foldhash::HashMap<u64, NodeId>,
 }
 
 impl<'a> Profiler<'a> {
@@ -72,18 +72,17 @@ impl<'a> Profiler<'a> {
             on_cpu: Tree::new(options),
             in_real_time: Tree::new(options),
             names: NameCache::default(),
-            stacks: run.threads.iter().map(|_| Vec::new()).collect(),
+            threads: vec![None; run.threads.len()],
             calls: RecentCalls::default(),
-            on_lanes: foldhash::HashMap::default(),
         }
     }
 
     fn finish(mut self) -> Profiles<'a> {
-        for (thread, stack) in self.run.threads.iter().zip(&self.stacks) {
-            if let Some(bottom) = stack.first().filter(|_| thread.number != 0) {
+        for (thread, row) in self.run.threads.iter().zip(&self.threads) {
+            if let Some(row) = row.filter(|_| thread.number != 0) {
                 let end = thread.end.or(self.run.process(thread.process).end);
                 let life = end.unwrap_or(self.run.end).saturating_sub(thread.start);
-                self.traced.add(bottom.node, life, life.saturating_sub(bottom.in_callees));
+                self.traced.add(row.node, life, life.saturating_sub(row.in_callees));
             }
         }
         let Self { run, options, traced, on_cpu, in_real_time, .. } = self;
@@ -97,17 +96,18 @@ impl<'a> Profiler<'a> {
         }
     }
 
-    fn stack(&mut self, id: ThreadId) -> &mut Vec<OpenCall> {
-        if self.stacks[id.index()].is_empty() {
-            let thread = self.run.thread(id);
-            let mut node = self.traced.root(self.branch(thread.process, thread.number), Some(id));
-            if thread.number != 0 {
-                let name = self.traced.name(THREAD_ROW);
-                node = self.traced.callee(node, name);
-            }
-            self.stacks[id.index()].push(OpenCall { node, in_callees: 0 });
+    fn thread_row(&mut self, id: ThreadId) -> NodeId {
+        if let Some(row) = self.threads[id.index()] {
+            return row.node;
         }
-        &mut self.stacks[id.index()]
+        let thread = self.run.thread(id);
+        let mut node = self.traced.root(self.branch(thread.process, thread.number), Some(id));
+        if thread.number != 0 {
+            let name = self.traced.name(THREAD_ROW);
+            node = self.traced.callee(node, name);
+        }
+        self.threads[id.index()] = Some(ThreadRow { node, in_callees: 0 });
+        node
     }
 
     fn callee(&mut self, caller: NodeId, name: &Name) -> NodeId {
@@ -120,48 +120,51 @@ impl<'a> Profiler<'a> {
     }
 }
 
-impl Sink for Profiler<'_> {
-    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        let stack = self.stack(slice.thread);
-        let caller = stack[if slice.on_lane { 0 } else { stack.len() - 1 }].node;
+impl Observer for Profiler<'_> {
+    type SpanState = NodeId;
+
+    /// The slice that spans a process is the first row of its profile.
+    fn skips(&self, _: &Slice) -> bool {
+        false
+    }
+
+    #[inline]
+    fn begin(
+        &mut self,
+        &Beginning { slice, .. }: &Beginning<'_>,
+        parent: Option<&NodeId>,
+    ) -> NodeId {
+        let caller = parent.copied().unwrap_or_else(|| self.thread_row(slice.thread));
         let node = self.callee(caller, &slice.name);
         self.calls.note(slice, node);
-        if slice.on_lane {
-            self.on_lanes.insert(slice.id.0, node);
-        } else {
-            self.stacks[slice.thread.index()].push(OpenCall { node, in_callees: 0 });
+        node
+    }
+
+    #[inline]
+    fn end(&mut self, span: &Span<'_>, node: NodeId) -> io::Result<()> {
+        self.traced.add(node, span.duration(), span.self_ns);
+        if span.parent.is_none()
+            && !span.slice.on_lane
+            && let Some(row) = &mut self.threads[span.slice.thread.index()]
+        {
+            row.in_callees += span.duration();
         }
         Ok(())
     }
 
-    fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
-        let duration = end - slice.begin;
-        if slice.on_lane {
-            if let Some(node) = self.on_lanes.remove(&slice.id.0) {
-                self.traced.add(node, duration, duration);
-            }
-        } else if let [.., caller, call] = &mut self.stacks[slice.thread.index()][..] {
-            caller.in_callees += duration;
-            self.traced.add(call.node, duration, duration.saturating_sub(call.in_callees));
-            self.stacks[slice.thread.index()].pop();
-        }
-        Ok(())
-    }
-
-    /// The work hangs under its call, but takes none of that call's own time.
-    fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {
+    /// The work is listed under its call, but takes none of that call's own time.
+    fn gpu_work(&mut self, work: &GpuWork, _: walk::NameId) {
         let caller = match work.launch {
             Some(launch) => {
-                self.calls.get(launch.slice).unwrap_or_else(|| self.stack(launch.thread)[0].node)
+                self.calls.get(launch.slice).unwrap_or_else(|| self.thread_row(launch.thread))
             }
             None => self.traced.root(self.branch(work.process, 0), None),
         };
         let (node, duration) = (self.callee(caller, &work.name), work.end - work.begin);
         self.traced.add(node, duration, duration);
-        Ok(())
     }
 
-    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+    fn sample(&mut self, sample: &Sample<'_>, _: &SampleNames<'_>) -> io::Result<()> {
         let thread = self.run.thread(sample.thread);
         let branch = self.branch(thread.process, thread.number);
         let tree = match sample.clock {

@@ -20,7 +20,7 @@ const OTHERS: NameId = NameId(0);
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct NameId(u32);
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
 /// Whose calls are under a root. `None` stands for all.

@@ -1,11 +1,11 @@
 //! What is compared of one run.
 
-use crate::summary::{Accuracy, Summary};
+use crate::{document::Accuracy, summary::Summary};
 use rocsys_trace_schema::{Exit, Incident, Nanos, Recording, RecordingError};
 use std::collections::BTreeMap;
 
 /// A kind and a name.
-pub(super) type Key = (&'static str, String);
+pub(super) type Key = (String, String);
 
 pub(super) const WHOLE_RUN: (&str, &str) = ("run", "(whole run)");
 const ALL_KERNELS: (&str, &str) = ("run", "(all kernels)");
@@ -25,43 +25,45 @@ pub struct Measurement {
 impl Measurement {
     /// Reads the recordings of one run, one for each rank.
     pub fn of(recordings: &[Recording]) -> Result<Self, RecordingError> {
-        let summary = Summary::totals(recordings)?;
+        let Summary { overview, reports } = Summary::totals(recordings)?;
+        let (regions, work) = (reports.regions.regions, reports.gpu_work);
         let mut totals = BTreeMap::new();
-        let mut add = |(kind, name): (&'static str, &str), time: Nanos, count: u64| {
-            let ranks = summary.ranks.count as f64;
-            let total: &mut (f64, f64) = totals.entry((kind, name.to_owned())).or_default();
+        let mut add = |(kind, name): (&str, &str), time: Nanos, count: u64| {
+            let ranks = overview.rank_count as f64;
+            let total: &mut (f64, f64) =
+                totals.entry((kind.to_owned(), name.to_owned())).or_default();
             *total = (total.0 + time as f64 / ranks, total.1 + count as f64 / ranks);
         };
         for run in recordings.iter().map(Recording::run) {
             add(WHOLE_RUN, run.end - run.origin.start, 1);
         }
-        for region in summary.regions.iter().filter(|region| region.kind.is_code()) {
-            add((region.kind.word(), &region.name), region.timing.total_ns, region.timing.count);
+        for region in regions.iter().filter(|region| region.is_user_code()) {
+            add((&region.kind.name, &region.name), region.timing.total_ns, region.timing.count);
         }
-        for kernel in &summary.kernels {
+        for kernel in &work.kernels {
             add(("kernel", &kernel.name), kernel.timing.total_ns, kernel.timing.count);
             add(ALL_KERNELS, kernel.timing.total_ns, kernel.timing.count);
         }
-        for copy in &summary.copies {
+        for copy in &work.copies {
             add(("copy", &copy.name), copy.timing.total_ns, copy.timing.count);
         }
-        let had = |incident| summary.trust.incidents.contains_key(&incident);
-        let flaw = match summary.exit {
-            _ if summary.trust.in_progress => Some("is still going"),
-            _ if summary.trust.cut_short => Some("was cut short"),
+        let had = |incident| overview.trust.incidents.contains_key(&incident);
+        let flaw = match overview.exit {
+            _ if overview.trust.in_progress => Some("is still going"),
+            _ if overview.trust.cut_short => Some("was cut short"),
             Some(Exit::Signal(_)) => Some("was ended by a signal"),
             _ if had(Incident::EventsDropped) || had(Incident::RingsDamaged) => {
                 Some("dropped events")
             }
             _ if had(Incident::GpuRecordsDropped) => Some("dropped GPU records"),
-            _ if !summary.trust.complete => Some("is incomplete"),
+            _ if !overview.trust.complete => Some("is incomplete"),
             _ => None,
         };
-        let inexact = summary.regions.iter().filter(|it| it.accuracy != Accuracy::Exact);
+        let inexact = regions.iter().filter(|it| it.accuracy != Accuracy::Exact);
         let accuracies =
-            inexact.map(|it| ((it.kind.word(), it.name.clone()), it.accuracy)).collect();
-        let exit_status = if let Some(Exit::Code(code)) = summary.exit { code } else { 0 };
-        let mut remarks = summary.trust.remarks;
+            inexact.map(|it| ((it.kind.name.clone(), it.name.to_string()), it.accuracy)).collect();
+        let exit_status = if let Some(Exit::Code(code)) = overview.exit { code } else { 0 };
+        let mut remarks = overview.trust.remarks;
         if exit_status != 0 {
             remarks.push(format!("the program's exit status was {exit_status}"));
         }
@@ -78,7 +80,7 @@ impl Measurement {
         self.exit_status
     }
 
-    /// What else is amiss with the run.
+    /// What else is wrong with the run.
     pub fn remarks(&self) -> &[String] {
         &self.remarks
     }

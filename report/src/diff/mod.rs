@@ -8,7 +8,7 @@ mod tests;
 
 pub use measurement::Measurement;
 
-use crate::summary::Accuracy;
+use crate::document::Accuracy;
 use measurement::{Key, WHOLE_RUN};
 use rocsys_trace_schema::Nanos;
 use serde::Serialize;
@@ -46,7 +46,7 @@ enum Verdict {
 #[derive(Debug, Serialize)]
 struct Change {
     name: String,
-    kind: &'static str,
+    kind: String,
     verdict: Verdict,
     base_ns: Nanos,
     new_ns: Nanos,
@@ -78,7 +78,7 @@ impl Diff {
     pub fn between(base: &[Measurement], new: &[Measurement], limit_percent: Option<f64>) -> Self {
         let keys: BTreeSet<&Key> = base.iter().chain(new).flat_map(|it| it.totals.keys()).collect();
         let sides = |key| [base, new].map(|runs| Series::of(runs, key));
-        let whole_run = Series::of(base, &(WHOLE_RUN.0, WHOLE_RUN.1.to_owned()));
+        let whole_run = Series::of(base, &(WHOLE_RUN.0.to_owned(), WHOLE_RUN.1.to_owned()));
         let matters = (MATTERS * whole_run.time).max(1.0);
         let sizes = keys.iter().map(|key| size(&sides(key)));
         let all_sizes = sizes.filter(|&size| size >= matters).sum();
@@ -152,7 +152,7 @@ impl Judge {
         let beyond = |limit| percent.is_none_or(|percent| percent > limit);
         Change {
             name: name.clone(),
-            kind,
+            kind: kind.clone(),
             verdict,
             base_ns: base.time.round() as Nanos,
             new_ns: new.time.round() as Nanos,

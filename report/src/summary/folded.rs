@@ -1,10 +1,12 @@
 //! Folded stacks, the input of flame-graph tools: `outer;inner nanoseconds` on each line.
 
-use super::{Kind, samples::function_name};
-use crate::text::printable;
+use crate::{
+    text::printable,
+    walk::{Beginning, Observer, SampleNames, Span, WalkOptions, function_name, walk},
+};
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    Ending, Nanos, Recording, RecordingError, Run, Sample, SampleClock, Sink, Slice, ThreadId,
+    Nanos, Recording, RecordingError, Roles, Run, Sample, SampleClock, Slice, ThreadId,
 };
 use std::io::{self, Write};
 
@@ -30,8 +32,9 @@ pub fn write_folded(
     let mut lines = Lines { out, weights: HashMap::default(), held_bytes: 0, written: 0 };
     for recording in recordings {
         let run = recording.run();
-        let threads = (0..run.threads.len() as u32).map(|id| Timeline::new(run, ThreadId(id)));
-        recording.replay(&mut Folder { lines: &mut lines, stacks, threads: threads.collect() })?;
+        let threads = (0..run.threads.len() as u32).map(|id| ThreadStack::new(run, ThreadId(id)));
+        let folder = Folder { lines: &mut lines, stacks, threads: threads.collect() };
+        walk(recording, WalkOptions::default(), folder, &mut |_| {})?;
     }
     lines.flush().map_err(RecordingError::Output)?;
     Ok(lines.written)
@@ -72,78 +75,72 @@ fn push_frame(stack: &mut String, name: &str) {
     if name.contains(';') { stack.push_str(&name.replace(';', ":")) } else { stack.push_str(&name) }
 }
 
-struct Timeline {
+struct ThreadStack {
     /// The program's name, then the open slices.
     stack: String,
     root_len: usize,
-    /// The length of `stack` before each open slice, and the time in its children.
-    open: Vec<(usize, Nanos)>,
 }
 
-impl Timeline {
+impl ThreadStack {
     fn new(run: &Run, thread: ThreadId) -> Self {
         let mut stack = String::new();
         push_frame(&mut stack, &run.process(run.thread(thread).process).name);
-        Self { root_len: stack.len(), stack, open: Vec::new() }
+        Self { root_len: stack.len(), stack }
     }
 }
 
 struct Folder<'a, 'o> {
     lines: &'a mut Lines<'o>,
     stacks: Stacks,
-    threads: Vec<Timeline>,
+    threads: Vec<ThreadStack>,
 }
 
 impl Folder<'_, '_> {
-    fn takes(&self, slice: &Slice) -> bool {
-        self.stacks == Stacks::Slices && Kind::of(slice).is_some_and(|it| it != Kind::Mark)
-    }
-
     fn add_from_root<'n>(
         &mut self,
         thread: ThreadId,
         frames: impl Iterator<Item = &'n str>,
         weight: Nanos,
     ) -> io::Result<()> {
-        let timeline = &self.threads[thread.index()];
-        let mut stack = timeline.stack[..timeline.root_len].to_owned();
+        let thread = &self.threads[thread.index()];
+        let mut stack = thread.stack[..thread.root_len].to_owned();
         frames.take(MAX_DEPTH).for_each(|name| push_frame(&mut stack, name));
         self.lines.add(&stack, weight)
     }
 }
 
-impl Sink for Folder<'_, '_> {
-    fn begin(&mut self, slice: &Slice) -> io::Result<()> {
-        if self.takes(slice) && !slice.on_lane {
-            let timeline = &mut self.threads[slice.thread.index()];
-            timeline.open.push((timeline.stack.len(), 0));
-            if timeline.open.len() <= MAX_DEPTH {
-                push_frame(&mut timeline.stack, &slice.name);
-            }
-        }
-        Ok(())
+impl Observer for Folder<'_, '_> {
+    /// The length of the thread's stack before the span.
+    type SpanState = usize;
+
+    fn skips(&self, slice: &Slice) -> bool {
+        self.stacks != Stacks::Slices
+            || slice.roles.is_added_by_tracer()
+            || slice.is(Roles::INSTANT)
     }
 
-    fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
-        let duration = end - slice.begin;
-        if !self.takes(slice) {
-            return Ok(());
+    fn begin(&mut self, span: &Beginning<'_>, _: Option<&usize>) -> usize {
+        let stack = &mut self.threads[span.slice.thread.index()].stack;
+        let outer_len = stack.len();
+        if !span.slice.on_lane && span.depth < MAX_DEPTH {
+            push_frame(stack, &span.slice.name);
         }
+        outer_len
+    }
+
+    fn end(&mut self, span: &Span<'_>, outer_len: usize) -> io::Result<()> {
+        let slice = span.slice;
         if slice.on_lane {
             let frames = ["(overlapping)", &slice.name];
-            return self.add_from_root(slice.thread, frames.into_iter(), duration);
+            return self.add_from_root(slice.thread, frames.into_iter(), span.self_ns);
         }
-        let timeline = &mut self.threads[slice.thread.index()];
-        let (outer_len, children) = timeline.open.pop().expect("a replay ends only what it began");
-        self.lines.add(&timeline.stack, duration - children)?;
-        timeline.stack.truncate(outer_len);
-        if let Some((_, siblings)) = timeline.open.last_mut() {
-            *siblings += duration;
-        }
+        let stack = &mut self.threads[slice.thread.index()].stack;
+        self.lines.add(stack, span.self_ns)?;
+        stack.truncate(outer_len);
         Ok(())
     }
 
-    fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
+    fn sample(&mut self, sample: &Sample<'_>, _: &SampleNames<'_>) -> io::Result<()> {
         if self.stacks != Stacks::Samples(sample.clock) {
             return Ok(());
         }

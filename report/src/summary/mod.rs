@@ -1,79 +1,104 @@
 //! Where the time of a run went, and why its GPUs were idle.
 //!
-//! One pass over the recordings adds up each name ([`tally`]). GPU work arrives late and in no
-//! order, so it is sorted ([`gpu`]), and a second pass finds what each thread was inside when it
-//! launched work or kept a GPU waiting ([`blame`]). Memory does not grow with the run.
+//! This runs the [analyses](crate::analyses) over the recordings of a job, on all cores, and makes
+//! one [`Document`] of their reports. Memory does not grow with the number of events.
 
-mod blame;
-mod data;
-mod devices;
-mod durations;
-mod findings;
 mod folded;
-mod gpu;
-mod kind;
-mod ledger;
-mod ranks;
-mod render;
-mod rows;
-mod samples;
-mod schedule;
-mod spreadsheet;
-mod tally;
+mod heaviest_names;
+mod read;
 #[cfg(test)]
 mod tests;
-mod throttling;
 mod trust;
-mod unrecorded;
 
-pub(crate) use data::Accuracy;
-pub use data::Summary;
+pub use crate::analyses::Detail;
 pub use folded::{Stacks, write_folded};
 
-use data::{
-    Activity, Finding, Gpu, HotFunction, IdleCause, IdlePart, Kernel, LateRank, Region, Share,
-    Spread, Statement, Sync, ThreadAtEnd, ThreadWork, Timing, Transfer,
+use crate::{
+    Style,
+    analyses::Reports,
+    document::Document,
+    render,
+    text::{duration, shorten, signal_name},
 };
-use kind::Kind;
-use ranks::Extremes;
-use rocsys_trace_schema::{Exit, Recording, RecordingError};
-use rows::{Row, Rows};
-use schedule::Offsets;
-use std::cmp::Reverse;
-use tally::Tally;
+use read::Depth;
+use rocsys_trace_schema::{Exit, Nanos, Recording, RecordingError};
+use trust::Statement;
 
+/// Changes only when a key of the JSON changes its meaning or goes away.
 const VERSION: u32 = 1;
+
+pub struct Summary {
+    pub(crate) overview: Overview,
+    pub(crate) reports: Reports,
+}
+
+/// What is known of a job without reading its events.
+pub(crate) struct Overview {
+    pub command: Vec<String>,
+    /// Of the longest rank.
+    pub duration_ns: Nanos,
+    /// The worst among the ranks.
+    pub exit: Option<Exit>,
+    /// The number of recordings.
+    pub rank_count: usize,
+    pub trust: Statement,
+}
 
 impl Summary {
     /// Summarises the recordings of one run, one for each rank. `progress` is told the length of
-    /// each block that is read; a run with GPU work is read twice.
+    /// each block that is read; a recording with GPU work is read twice.
     pub fn of(
         recordings: &[Recording],
-        progress: &mut dyn FnMut(u64),
+        progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, RecordingError> {
-        Self::build(recordings, true, progress)
+        read::summarise(recordings, Depth::Everything, progress)
     }
 
-    /// Leaves out what needs the events in order: GPUs, GPU time of ranges and late ranks.
+    /// Leaves out what needs sorting: the GPUs, the GPU time of ranges, and how ranks differ.
     pub(crate) fn totals(recordings: &[Recording]) -> Result<Self, RecordingError> {
-        Self::build(recordings, false, &mut |_| {})
+        read::summarise(recordings, Depth::Totals, &|_| {})
     }
 
-    fn build(
-        recordings: &[Recording],
-        in_depth: bool,
-        progress: &mut dyn FnMut(u64),
-    ) -> Result<Self, RecordingError> {
-        let (mut tally, mut extremes) = first_pass(recordings, Rows::new(), in_depth, progress)?;
-        let overflowed = tally.rows.overflowed();
-        if overflowed {
-            let rows = { tally }.rows.heaviest();
-            (tally, extremes) = first_pass(recordings, rows, in_depth, progress)?;
+    /// All that is wrong with the run or left out of the figures, in words.
+    pub fn remarks(&self) -> &[String] {
+        &self.overview.trust.remarks
+    }
+
+    /// Everything but the title and the statement of trust in words, which only text has.
+    /// `detail` limits the tables, and neither the JSON nor the CSV.
+    pub fn document(&self, detail: Detail) -> Document<'_> {
+        let Overview { command, duration_ns, exit, trust, .. } = &self.overview;
+        Document {
+            json: vec![
+                ("version", &VERSION),
+                ("command", command),
+                ("duration_ns", duration_ns),
+                ("exit", exit),
+                ("trust", trust),
+            ],
+            sections: self.reports.sections(&self.overview, detail),
+            ..Document::default()
         }
-        let Tally { mut rows, samples, activities, collectives, unfinished } = tally;
+    }
+
+    /// Everything, with `rows` rows in most tables.
+    pub fn text(&self, style: Style, rows: usize) -> String {
+        let (overview, has_gpu) = (&self.overview, !self.reports.gpus.gpus.is_empty());
+        let title = Some(overview.title(style.width / 2));
+        let closing = overview.trust.paragraphs(overview.duration_ns, has_gpu);
+        render::to_text(&Document { title, closing, ..self.document(Detail::Rows(rows)) }, style)
+    }
+
+    /// A few lines for the end of a run, which has already said how far it can be trusted.
+    pub fn brief(&self, style: Style) -> String {
+        render::to_text(&self.document(Detail::Brief), style)
+    }
+}
+
+impl Overview {
+    fn of(recordings: &[Recording]) -> Self {
         let runs = || recordings.iter().map(Recording::run);
-        let mut summary = Self {
-            version: VERSION,
+        Self {
             command: runs().next().map(|run| run.origin.command.clone()).unwrap_or_default(),
             duration_ns: runs().map(|run| run.end - run.origin.start).max().unwrap_or(0),
             exit: runs().filter_map(|run| run.exit).min_by_key(|exit| match exit {
@@ -81,92 +106,22 @@ impl Summary {
                 Exit::Code(0) => 2,
                 Exit::Code(_) => 1,
             }),
-            trust: trust::statement(recordings),
-            unfinished,
-            ..Self::default()
-        };
-        if overflowed {
-            let remark = "too many names to list: those with the least time are in `(other names)`";
-            summary.trust.remarks.push(remark.to_owned());
+            rank_count: recordings.len(),
+            trust: Statement::of(recordings),
         }
-        if let Some(activities) = activities {
-            let (mut gpus, schedule) = activities.finish().map_err(RecordingError::Output)?;
-            summary.outside_ranges =
-                blame::assign(recordings, &schedule, (&mut rows, &samples), &mut gpus, progress)?;
-            gpus.sort_by(|a, b| (&a.host, a.index, &a.uuid).cmp(&(&b.host, b.index, &b.uuid)));
-            summary.gpus = gpus;
-        }
-        summary.ranks.count = recordings.len();
-        if let Some(collectives) = collectives {
-            summary.ranks.spread = extremes.spread(&rows);
-            summary.ranks.waited_for =
-                collectives.waited_for(&rows).map_err(RecordingError::Output)?;
-        }
-        summary.list(rows);
-        throttling::add_unrecorded_calls(&mut summary.regions, &summary.trust.throttled);
-        summary.findings = findings::of(&summary);
-        Ok(summary)
     }
 
-    fn list(&mut self, rows: Rows) {
-        let mut rows: Vec<Row> = rows.into_used().collect();
-        rows.sort_unstable_by(|a, b| (b.total, &a.name, a.kind).cmp(&(a.total, &b.name, b.kind)));
-        for mut row in rows {
-            let (name, kind, self_ns) = (row.name.to_string(), row.kind, row.own);
-            let timing = Timing {
-                count: row.count,
-                total_ns: row.total,
-                median_ns: row.durations.percentile(50),
-                p99_ns: row.durations.percentile(99),
-                min_ns: row.durations.min,
-                max_ns: row.durations.max,
-            };
-            if let Some(category) = kind.category() {
-                self.regions.push(Region {
-                    name,
-                    category,
-                    kind,
-                    timing,
-                    self_ns,
-                    gpu_ns: row.gpu,
-                    accuracy: Accuracy::Exact,
-                });
-            } else if kind == Kind::Kernel {
-                self.kernels.push(Kernel { name, timing });
-            } else if kind == Kind::Copy {
-                let bytes_per_second =
-                    (row.own > 0).then(|| row.bytes as f64 * 1e9 / row.own as f64);
-                self.copies.push(Transfer { name, timing, bytes: row.bytes, bytes_per_second });
-            } else {
-                let clock = if kind == Kind::CpuSample { "cputime" } else { "realtime" };
-                let (samples, total_ns) = (row.count, row.total);
-                self.hot_functions.push(HotFunction { name, clock, samples, self_ns, total_ns });
-            }
+    fn title(&self, command_width: usize) -> String {
+        let command = self.command.join(" ");
+        let mut title =
+            format!("{}: {}", shorten(&command, command_width), duration(self.duration_ns));
+        if self.rank_count > 1 {
+            title += &format!(", {} ranks", self.rank_count);
         }
-        self.hot_functions.sort_by_key(|function| Reverse(function.self_ns));
+        title.extend(self.exit.map(|exit| match exit {
+            Exit::Code(code) => format!(", exit status {code}"),
+            Exit::Signal(signal) => format!(", ended by {}", signal_name(signal)),
+        }));
+        title
     }
-}
-
-fn first_pass(
-    recordings: &[Recording],
-    rows: Rows,
-    in_depth: bool,
-    progress: &mut dyn FnMut(u64),
-) -> Result<(Tally, Extremes), RecordingError> {
-    let has_gpu_work = recordings.iter().any(|it| it.run().totals.gpu_work() > 0);
-    let mut tally = Tally {
-        rows,
-        samples: Default::default(),
-        activities: (in_depth && has_gpu_work).then(Default::default),
-        collectives: (in_depth && recordings.len() > 1).then(Default::default),
-        unfinished: Vec::new(),
-    };
-    let (mut extremes, mut offsets) = (Extremes::default(), Offsets::default());
-    for (position, recording) in (0..).zip(recordings) {
-        let rank = recording.run().origin.rank.unwrap_or(position);
-        tally.add(recording, rank, offsets, progress)?;
-        extremes.add_rank(rank, &tally.rows);
-        offsets = offsets.after(recording.run());
-    }
-    Ok((tally, extremes))
 }

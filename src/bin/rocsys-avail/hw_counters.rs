@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Result, anyhow, ensure};
 use regex::{Regex, RegexBuilder};
 use rocsys_compute::counters::{Counter, CounterSet, Definitions, Device, Source};
-use rocsys_compute::table::{Align, Table};
+use rocsys_report::document::{Align, Table};
 
 /// The options of `--hw-counters`.
 #[derive(clap::Args)]

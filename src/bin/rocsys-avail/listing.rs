@@ -6,7 +6,7 @@ use rocsys::{
     messages,
     output_names::{PLACEHOLDERS, Placeholders},
 };
-use rocsys_compute::table::{Align, Table};
+use rocsys_report::document::{Align, Table};
 use rocsys_settings::{
     AnySetting, PREFIXES, Settings, categories,
     choices::{Choice, Domain},

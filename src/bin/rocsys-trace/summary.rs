@@ -2,7 +2,10 @@
 
 use anyhow::{Result, bail};
 use rocsys::{messages::warn, runs, terminal};
-use rocsys_report::summary::{Stacks, write_folded};
+use rocsys_report::{
+    render,
+    summary::{Detail, Stacks, write_folded},
+};
 use rocsys_trace_schema::{Recording, RecordingError, SampleClock};
 use std::{
     io::{self, BufWriter, Write},
@@ -58,10 +61,9 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     } else {
         let summary = terminal::summarise(&recordings)?;
         if arguments.csv {
-            summary.write_csv(&mut out)?;
+            render::write_csv(summary.document(Detail::Brief), &mut out)?;
         } else if arguments.json {
-            serde_json::to_writer_pretty(&mut out, &summary).map_err(io::Error::from)?;
-            writeln!(out)?;
+            render::write_json(&summary.document(Detail::Brief), &mut out)?;
         } else {
             let text = summary.text(terminal::style(io::stdout()), arguments.top.get());
             out.write_all(text.as_bytes())?;

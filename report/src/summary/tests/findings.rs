@@ -18,7 +18,7 @@ fn synchronous_steps(kernel: u64, host: u64) -> Summary {
 #[test]
 fn a_sync_is_charged_no_more_than_it_waited() {
     let saved = |kernel, host| {
-        let sync = &synchronous_steps(kernel, host).gpus[0].syncs[0];
+        let sync = &synchronous_steps(kernel, host).reports.gpus.gpus[0].syncs[0];
         [sync.ns / US, sync.idle_after_ns / US]
     };
     assert_eq!(saved(300, 5000), [3010, 50_000]);
@@ -31,7 +31,7 @@ fn findings_on_the_same_gaps_say_that_they_overlap() {
     let summary = synchronous_steps(5000, 3000);
     assert_eq!(causes(&summary), ["slow_host", "sync"]);
     let says_so = |finding: &Finding| finding.text.contains("parts of the same 30.0 ms");
-    assert_eq!(Vec::from_iter(summary.findings.iter().map(says_so)), [false, true]);
+    assert_eq!(Vec::from_iter(findings(&summary).iter().map(says_so)), [false, true]);
 }
 
 #[test]
@@ -44,7 +44,7 @@ fn graphs_are_advised_only_to_those_who_do_not_use_them() {
         }
         let summary = summarise(run.finish());
         assert_eq!(causes(&summary), ["launch_bound"]);
-        assert_eq!(summary.findings[0].text.contains("graph"), is_advised);
+        assert_eq!(findings(&summary)[0].text.contains("graph"), is_advised);
     }
 }
 
@@ -58,7 +58,7 @@ fn the_slow_launch_of_a_graph_is_not_blamed_on_the_sync_before_it() {
             .for_each(|node| run.kernel("k", launch, start + 100 * node, start + 100 * node + 100));
         run.call("cudaStreamSynchronize", 805);
     }
-    assert!(summarise(run.finish()).findings.is_empty());
+    assert!(findings(&summarise(run.finish())).is_empty());
 }
 
 #[test]

@@ -12,9 +12,9 @@ fn overlapping_kernels_are_busy_once() {
     run.kernel("second", None, 5000, 15_000);
     run.kernel("first", None, 0, 10_000);
     let summary = summarise(run.finish());
-    let gpu = &summary.gpus[0];
+    let gpu = &summary.reports.gpus.gpus[0];
     assert_eq!([gpu.busy_ns, gpu.idle_ns, gpu.overlap_ns], [15_000 * US, 0, 5000 * US]);
-    assert_eq!(summary.kernels.len(), 2);
+    assert_eq!(summary.reports.gpu_work.kernels.len(), 2);
     assert_eq!(causes(&summary), ["overlap"]);
 }
 
@@ -49,7 +49,7 @@ fn processes_that_share_a_gpu_fill_each_others_gaps() {
             run.finish()
         });
     let summary = summarise(ranks.into_iter().collect());
-    let [gpu] = &summary.gpus[..] else { panic!("{:?}", summary.gpus) };
+    let [gpu] = &summary.reports.gpus.gpus[..] else { panic!("{:?}", summary.reports.gpus.gpus) };
     assert_eq!((gpu.processes, gpu.busy_ns / US), (2, 80));
     assert_eq!(idle_by(gpu), [("load 0", 50), ("load 1", 50)]);
 }
@@ -62,7 +62,7 @@ fn gpus_without_a_unique_id_are_not_taken_for_one() {
         run.device = device;
         run.kernel("k", None, 0, 10);
     }
-    assert_eq!(summarise(run.finish()).gpus.len(), 2);
+    assert_eq!(summarise(run.finish()).reports.gpus.gpus.len(), 2);
 }
 
 #[test]
@@ -77,7 +77,10 @@ fn a_range_that_another_thread_stops_takes_only_what_fell_inside_it() {
     run.recorder.end_elsewhere(run.thread, request, 70 * US);
     let summary = summarise(run.finish());
     assert_eq!(region(&summary, "request").gpu_ns, 10 * US);
-    assert_eq!(idle_by(&summary.gpus[0]), [("request", 60), ("(outside any range)", 30)]);
+    assert_eq!(
+        idle_by(&summary.reports.gpus.gpus[0]),
+        [("request", 60), ("(outside any range)", 30)]
+    );
 }
 
 #[test]
@@ -89,7 +92,7 @@ fn a_thread_is_not_blamed_for_what_it_does_after_the_launch() {
     run.kernel("k", launches[1], 50, 60);
     run.kernel("stray", None, 70, 80);
     let summary = summarise(run.finish());
-    let gpu = &summary.gpus[0];
+    let gpu = &summary.reports.gpus.gpus[0];
     assert_eq!(idle_by(gpu), [("step", 40), ("(launch not recorded)", 10)]);
     assert_eq!(gpu.idle_by[0].parts[0].activity, Activity::Queued);
     assert!(gpu.syncs.is_empty());
@@ -114,7 +117,7 @@ fn training_after(compile: u64) -> Summary {
 #[test]
 fn a_long_start_up_is_named_after_the_cause_that_recurs() {
     let summary = training_after(5_000_000);
-    let gpu = &summary.gpus[0];
+    let gpu = &summary.reports.gpus.gpus[0];
     assert_eq!(idle_by(gpu), [("compile", 5_000_000), ("load_batch", 57_000)]);
     assert_eq!([gpu.idle_ns, gpu.startup_ns], [5_057_000 * US, 5_003_000 * US]);
     assert_eq!(causes(&summary), ["slow_host", "startup"]);
@@ -124,8 +127,8 @@ fn a_long_start_up_is_named_after_the_cause_that_recurs() {
 #[test]
 fn the_first_steps_of_an_even_loop_are_no_start_up() {
     let summary = training_after(3000);
-    assert_eq!((summary.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
-    assert!(summary.findings[0].text.contains("idle for 57.0 ms"));
+    assert_eq!((summary.reports.gpus.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
+    assert!(findings(&summary)[0].text.contains("idle for 57.0 ms"));
 }
 
 #[test]
@@ -137,7 +140,7 @@ fn an_even_loop_before_one_long_kernel_is_no_start_up() {
         run.kernel("k", call, now, now + length);
     }
     let summary = summarise(run.finish());
-    assert_eq!((summary.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
+    assert_eq!((summary.reports.gpus.gpus[0].startup_ns, causes(&summary)), (0, vec!["slow_host"]));
 }
 
 #[test]
@@ -186,7 +189,7 @@ proptest! {
         }
         let summary = summarise(run.finish());
         kernels.sort_by_key(|(_, span, ..)| (span.start, span.end));
-        for gpu in &summary.gpus {
+        for gpu in &summary.reports.gpus.gpus {
             let own: Vec<_> = kernels.iter().filter(|it| it.0 == gpu.index as usize).collect();
             let (mut busy, mut overlap, mut idle) = (0, 0, BTreeMap::new());
             for time in own[0].1.start..own.iter().map(|it| it.1.end).max().unwrap() {
@@ -203,8 +206,8 @@ proptest! {
             prop_assert_eq!(gpu.idle_ns, idle.values().sum::<u64>() * US);
             prop_assert_eq!(BTreeMap::from_iter(idle_by(gpu)), idle);
         }
-        for region in summary.regions.iter().filter(|region| region.kind == Kind::Range) {
-            let launched = kernels.iter().filter(|it| it.3 == region.name);
+        for region in summary.reports.regions.regions.iter().filter(|region| region.kind.name == "range") {
+            let launched = kernels.iter().filter(|it| it.3 == &*region.name);
             prop_assert_eq!(region.gpu_ns, launched.map(|it| it.1.end - it.1.start).sum::<u64>() * US);
         }
     }

@@ -1,22 +1,46 @@
 mod findings;
 mod gpu;
+mod merging;
 mod outputs;
 mod pauses;
 mod ranks;
 mod totals;
 
 use super::*;
-use crate::made_up::{Made, MadeUp, US};
+use crate::{
+    analyses::{
+        gpus::{Activity, Gpu},
+        regions::Region,
+    },
+    document::Finding,
+    made_up::{Made, MadeUp, US},
+};
 use rocsys_trace_schema::EventTypeId;
 
 fn summarise(run: Made) -> Summary {
-    Summary::of(&run.recordings, &mut |_| {}).unwrap()
+    Summary::of(&run.recordings, &|_| {}).unwrap()
 }
 
 fn region<'a>(summary: &'a Summary, name: &str) -> &'a Region {
-    summary.regions.iter().find(|region| region.name == name).expect(name)
+    summary.reports.regions.regions.iter().find(|region| &*region.name == name).expect(name)
 }
 
-fn causes(summary: &Summary) -> Vec<&str> {
-    summary.findings.iter().map(|finding| finding.cause).collect()
+fn findings(summary: &Summary) -> Vec<Finding> {
+    summary.document(Detail::Brief).findings().into_iter().cloned().collect()
+}
+
+fn causes(summary: &Summary) -> Vec<&'static str> {
+    findings(summary).iter().map(|finding| finding.cause).collect()
+}
+
+fn json(summary: &Summary) -> String {
+    let mut out = Vec::new();
+    render::write_json(&summary.document(Detail::Brief), &mut out).unwrap();
+    String::from_utf8(out).unwrap()
+}
+
+fn csv(summary: &Summary) -> String {
+    let mut out = Vec::new();
+    render::write_csv(summary.document(Detail::Brief), &mut out).unwrap();
+    String::from_utf8(out).unwrap()
 }

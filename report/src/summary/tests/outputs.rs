@@ -29,12 +29,6 @@ fn folded(run: &Made, stacks: Stacks) -> String {
     String::from_utf8(out).unwrap()
 }
 
-fn csv(summary: &Summary) -> String {
-    let mut out = Vec::new();
-    summary.write_csv(&mut out).unwrap();
-    String::from_utf8(out).unwrap()
-}
-
 #[test]
 fn a_slow_loader_in_every_form() {
     let run = training();
@@ -44,7 +38,7 @@ fn a_slow_loader_in_every_form() {
     assert_snapshot!("loader", summary.text(SCREEN, 5));
     assert_snapshot!("loader_brief", summary.brief(SCREEN));
     assert_snapshot!("loader_csv", csv(&summary));
-    assert_snapshot!("loader_json", serde_json::to_string_pretty(&summary).unwrap());
+    assert_snapshot!("loader_json", json(&summary));
 }
 
 #[test]

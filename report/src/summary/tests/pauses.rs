@@ -19,7 +19,7 @@ fn step(run: &mut MadeUp) {
 /// Busy, idle and unrecorded microseconds, which the causes must agree with.
 fn times(run: MadeUp) -> [u64; 3] {
     let summary = summarise(run.finish());
-    let gpu = &summary.gpus[0];
+    let gpu = &summary.reports.gpus.gpus[0];
     assert_eq!(gpu.idle_by.iter().map(|cause| cause.ns).sum::<u64>(), gpu.idle_ns);
     [gpu.busy_ns, gpu.idle_ns, gpu.unrecorded_ns].map(|time| time / US)
 }
@@ -77,5 +77,5 @@ fn a_paused_program_is_not_taken_for_a_hung_one() {
     pause(&mut run, None, 5_000_000);
     run.recorder.end(run.thread, all, run.now * US, rocsys_trace_schema::Ending::Unfinished);
     let summary = summarise(run.finish_with(Exit::Signal(2)));
-    assert_eq!(summary.findings[0].text, "The program was ended by SIGINT while inside `train`.");
+    assert_eq!(findings(&summary)[0].text, "The program was ended by SIGINT while inside `train`.");
 }

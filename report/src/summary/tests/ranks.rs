@@ -23,14 +23,14 @@ pub(super) fn late_rank_job() -> impl Iterator<Item = Made> {
 }
 
 fn waits(summary: &Summary) -> Vec<(u32, u64, u64)> {
-    summary.ranks.waited_for.iter().map(|it| (it.rank, it.count, it.wait_ns / US)).collect()
+    summary.reports.ranks.waited_for.iter().map(|it| (it.rank, it.count, it.wait_ns / US)).collect()
 }
 
 #[test]
 fn the_late_rank_is_found_without_common_clocks() {
     let summary = summarise(late_rank_job().collect());
     assert_eq!(waits(&summary), [(2, 10, 60_000)]);
-    let spread = &summary.ranks.spread[0];
+    let spread = &summary.reports.ranks.spread[0];
     assert_eq!(
         [spread.min_ns, spread.mean_ns, spread.max_ns],
         [10, 15, 30].map(|it| it * 1000 * US)
@@ -55,19 +55,19 @@ fn the_ranges_that_explain_the_spread_come_before_their_callers() {
         run.finish()
     });
     let summary = summarise(ranks.collect());
-    let own = summary.ranks.spread.iter().map(|it| (&*it.name, it.own_spread_ns / US));
+    let own = summary.reports.ranks.spread.iter().map(|it| (&*it.name, it.own_spread_ns / US));
     assert_eq!(
         own.collect::<Vec<_>>(),
         [("forces", 950), ("gather", 50), ("advance", 0), ("reduce", 0), ("main", 0), ("even", 0)]
     );
-    assert!(summary.findings[0].text.contains("in `forces`"), "{:?}", summary.findings);
+    assert!(findings(&summary)[0].text.contains("in `forces`"), "{:?}", findings(&summary));
 }
 
 #[test]
 fn a_missing_rank_is_named_and_no_other_is_blamed() {
     let summary = summarise(late_rank_job().take(2).collect());
-    assert_eq!(summary.trust.remarks, ["not in these figures: ranks 2-3"]);
-    assert!(!summary.trust.complete && waits(&summary).is_empty());
+    assert_eq!(summary.overview.trust.remarks, ["not in these figures: ranks 2-3"]);
+    assert!(!summary.overview.trust.complete && waits(&summary).is_empty());
 }
 
 #[test]
@@ -89,7 +89,7 @@ fn a_range_that_one_rank_lacks_took_no_time_there() {
         run.finish()
     });
     let summary = summarise(ranks.collect());
-    let least = summary.ranks.spread.iter().map(|it| (&*it.name, it.min_ns, it.min_rank));
+    let least = summary.reports.ranks.spread.iter().map(|it| (&*it.name, it.min_ns, it.min_rank));
     assert_eq!(least.collect::<Vec<_>>(), [("read", 0, 1), ("write", 0, 0)]);
 }
 
@@ -107,5 +107,5 @@ fn a_function_throttled_in_every_rank_is_named_once() {
         run.finish()
     });
     let expected = "throttled as too short and frequent: tally (after 30 runs of 5 ns)";
-    assert_eq!(summarise(job.collect()).trust.remarks, [expected]);
+    assert_eq!(summarise(job.collect()).overview.trust.remarks, [expected]);
 }

@@ -1,4 +1,5 @@
 use super::*;
+use rocsys_trace_schema::{EventType, Roles};
 
 /// Count, total and self time.
 fn figures(summary: &Summary, name: &str) -> [u64; 3] {
@@ -20,7 +21,7 @@ fn self_time_leaves_out_children_and_percentiles_are_exact() {
     assert_eq!(figures(&summary, "step"), [100, 5350, 200]);
     let inner = &region(&summary, "inner").timing;
     assert_eq!([inner.min_ns, inner.median_ns, inner.p99_ns], [US, 50 * US, 99 * US]);
-    assert_eq!(region(&summary, "hipFree").category, "rocm_hip_api");
+    assert_eq!(region(&summary, "hipFree").kind.category, "rocm_hip_api");
 }
 
 #[test]
@@ -46,9 +47,12 @@ fn a_heavy_name_that_comes_after_too_many_others_is_exact() {
     }
     let summary = summarise(run.finish());
     assert_eq!(figures(&summary, "late"), [100, 3000, 3000]);
-    assert_eq!(summary.regions.len(), 257);
-    assert_eq!(summary.regions.iter().map(|it| it.timing.total_ns).sum::<u64>(), 8000 * US);
-    assert!(summary.trust.remarks[0].contains("(other names)"));
+    assert_eq!(summary.reports.regions.regions.len(), 257);
+    assert_eq!(
+        summary.reports.regions.regions.iter().map(|it| it.timing.total_ns).sum::<u64>(),
+        8000 * US
+    );
+    assert!(summary.overview.trust.remarks[0].contains("(other names)"));
 }
 
 #[test]
@@ -58,8 +62,9 @@ fn a_cut_off_run_says_so_and_where_it_was() {
     run.spend("done", 5);
     run.new_thread();
     let summary = summarise(run.cut_off());
-    assert!(summary.trust.cut_short && !summary.trust.complete);
-    let inside: Vec<_> = summary.unfinished.iter().map(|it| it.inside.join(">")).collect();
+    assert!(summary.overview.trust.cut_short && !summary.overview.trust.complete);
+    let inside: Vec<_> =
+        summary.reports.unfinished.threads.iter().map(|it| it.inside.join(">")).collect();
     assert_eq!(inside, ["solve", ""]);
     assert_eq!(causes(&summary), ["died"]);
 }
@@ -70,7 +75,24 @@ fn callers_that_only_pass_time_on_give_way_in_a_full_table() {
     let callers = ["main", "dispatch", "drive"].map(|name| run.begin(EventTypeId::FUNCTION, name));
     run.range("step", |run| run.within(EventTypeId::LOOP, "forces", |run| run.now += 900));
     callers.into_iter().rev().for_each(|caller| run.end(caller));
-    let text = summarise(run.finish()).text(crate::page::Style::PLAIN, 1);
+    let text = summarise(run.finish()).text(crate::Style::PLAIN, 1);
     assert!(text.contains("forces") && text.contains("step"), "{text}");
     assert!(!text.contains("dispatch"), "{text}");
+}
+
+#[test]
+fn a_source_that_reports_have_never_heard_of_gets_rows_of_its_own() {
+    let mut run = MadeUp::new();
+    let read = EventType::of_call("read", "io_call", "file_io", Roles::empty());
+    let (read, task) =
+        (run.recorder.declare(read), EventType::new("task", "omp", Roles::USER_CODE));
+    let task = run.recorder.declare(task);
+    run.within(task, "read", |run| run.within(read, "read", |run| run.now += 5));
+    let summary = summarise(run.finish());
+    let rows = csv(&summary);
+    assert!(rows.contains("\ncall,read,file_io,,1,5000,5000,"), "{rows}");
+    assert!(rows.contains("\ntask,read,omp,,1,5000,0,"), "{rows}");
+    assert!(json(&summary).contains(r#""kind": "io_call""#));
+    let text = summary.text(crate::Style::PLAIN, 4);
+    assert!(text.contains("\nAPI call") && text.contains("\nRange, function or loop"), "{text}");
 }

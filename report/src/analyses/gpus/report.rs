@@ -1,0 +1,184 @@
+//! The figures of each GPU, and their tables. The field names are JSON keys.
+
+use super::findings;
+use crate::{
+    analyses::{Detail, Report},
+    document::{Cell, CsvRow, Section, Table},
+    gpu_timeline::GpuUsage,
+    summary::Overview,
+};
+use rocsys_trace_schema::{Nanos, Roles};
+use serde::Serialize;
+use std::{cmp::Reverse, ops::Deref};
+
+/// Stands for the range of a launch that is not in the recording.
+pub(super) const NO_LAUNCH: &str = "(launch not recorded)";
+
+#[derive(Default)]
+pub(crate) struct GpusReport {
+    /// By host and index.
+    pub gpus: Vec<Gpu>,
+}
+
+/// Both lists have their largest entry first.
+#[derive(Debug, Serialize)]
+pub(crate) struct Gpu {
+    #[serde(flatten)]
+    pub usage: GpuUsage,
+    pub idle_by: Vec<IdleCause>,
+    pub syncs: Vec<Synchronisation>,
+}
+
+impl Deref for Gpu {
+    type Target = GpuUsage;
+
+    fn deref(&self) -> &GpuUsage {
+        &self.usage
+    }
+}
+
+impl Gpu {
+    /// The idle time after start-up.
+    pub(super) fn steady_idle_ns(&self) -> Nanos {
+        self.idle_ns - self.startup_ns
+    }
+
+    /// The causes with only the parts for which `counts` is true, the largest first.
+    pub(super) fn causes(&self, counts: impl Fn(&IdlePart) -> bool) -> Vec<PartialCause<'_>> {
+        let causes = self.idle_by.iter().filter_map(|cause| {
+            let parts = || cause.parts.iter().filter(|part| counts(part));
+            let ns = parts().map(|part| part.ns).sum();
+            Some(PartialCause { name: &cause.name, ns, largest: parts().next()? })
+        });
+        let mut causes: Vec<_> = causes.collect();
+        causes.sort_by_key(|cause| Reverse(cause.ns));
+        causes
+    }
+}
+
+/// Some of the parts of an [`IdleCause`].
+pub(super) struct PartialCause<'a> {
+    pub name: &'a str,
+    pub ns: Nanos,
+    pub largest: &'a IdlePart,
+}
+
+/// The idle time that one range or function is blamed for.
+#[derive(Debug, Serialize)]
+pub(crate) struct IdleCause {
+    pub name: String,
+    pub ns: Nanos,
+    pub parts: Vec<IdlePart>,
+}
+
+#[derive(Debug, Serialize)]
+pub(crate) struct IdlePart {
+    pub activity: Activity,
+    pub call: Option<String>,
+    #[serde(skip)]
+    pub call_roles: Roles,
+    /// The source line at which most samples found the thread.
+    pub line: Option<String>,
+    pub startup: bool,
+    pub ns: Nanos,
+}
+
+/// Why the next piece of work had not started.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Activity {
+    /// The thread was in no traced call.
+    Host,
+    /// It was in a call, before the one that launched the work.
+    Call,
+    /// It had begun the launch, and the work was on its way.
+    Launch,
+    /// The work was launched before the GPU fell idle, and waited for something.
+    Queued,
+    /// The launch is not in the recording.
+    Unknown,
+}
+
+/// A call in which the launching thread waited until the GPU ran out of work.
+#[derive(Debug, Serialize)]
+pub(crate) struct Synchronisation {
+    pub name: String,
+    pub call: String,
+    pub count: u64,
+    /// The most idle time that not waiting there could save.
+    pub ns: Nanos,
+    /// All the idle time that followed.
+    pub idle_after_ns: Nanos,
+}
+
+impl Report for GpusReport {
+    fn section(&self, _: &Overview, detail: Detail) -> Section<'_> {
+        let mut idlest_first = Vec::from_iter(&self.gpus);
+        idlest_first.sort_by_key(|gpu| Reverse(gpu.steady_idle_ns()));
+        let mut tables = vec![gpu_table(&idlest_first, detail.rows(2))];
+        if let Detail::Rows(rows) = detail {
+            let shown = idlest_first.iter().take(rows.div_ceil(3));
+            tables.extend(shown.map(|gpu| cause_table(gpu, rows)));
+        }
+        Section {
+            findings: findings::of(&self.gpus, &idlest_first),
+            tables,
+            json: vec![("gpus", &self.gpus)],
+            csv: Some(Box::new(self.gpus.iter().flat_map(csv_rows))),
+            ..Section::default()
+        }
+    }
+}
+
+fn csv_rows(gpu: &Gpu) -> impl Iterator<Item = CsvRow<'_>> {
+    let times = [("busy", gpu.busy_ns), ("idle", gpu.idle_ns), ("startup", gpu.startup_ns)];
+    let unrecorded = (gpu.unrecorded_ns > 0).then_some(("unrecorded", gpu.unrecorded_ns));
+    let times = times.into_iter().chain(unrecorded).map(|(name, ns)| CsvRow::new("gpu", name, ns));
+    let causes = gpu.idle_by.iter().map(|it| CsvRow::new("idle_by", &it.name, it.ns));
+    times.chain(causes).map(|row| CsvRow { gpu: gpu.name.as_str().into(), ..row })
+}
+
+fn gpu_table(gpus: &[&Gpu], rows: usize) -> Table {
+    let figures = ["Busy", "Idle", "Idle share", "Start-up", "Not recorded"];
+    let mut table = Table::of_figures("GPU, from first to last work", &figures, rows)
+        .with_text_column("Idle most in");
+    for gpu in gpus {
+        let mut name = gpu.name.clone();
+        name.extend((gpu.processes > 1).then(|| format!(", {} processes", gpu.processes)));
+        table.push([
+            Cell::Text(name),
+            Cell::Duration(gpu.busy_ns),
+            Cell::Duration(gpu.idle_ns),
+            Cell::Share(gpu.idle_ns, gpu.busy_ns + gpu.idle_ns),
+            Cell::duration_if_any(gpu.startup_ns),
+            Cell::duration_if_any(gpu.unrecorded_ns),
+            gpu.causes(|part| !part.startup).first().map_or(Cell::Empty, |it| it.name.into()),
+        ]);
+    }
+    table
+}
+
+fn cause_table(gpu: &Gpu, rows: usize) -> Table {
+    let title = match gpu.startup_ns {
+        0 => format!("{} was idle during", gpu.name),
+        _ => format!("After start-up, {} was idle in", gpu.name),
+    };
+    let mut table = Table::of_figures(&title, &["Idle", "Share"], rows).with_text_column("Mostly");
+    for cause in gpu.causes(|part| !part.startup) {
+        let (idle, share) = (Cell::Duration(cause.ns), Cell::Share(cause.ns, gpu.steady_idle_ns()));
+        table.push([cause.name.into(), idle, share, describe(cause.largest).into()]);
+    }
+    table
+}
+
+fn describe(part: &IdlePart) -> String {
+    let call = part.call.as_deref().unwrap_or_default();
+    let what = match part.activity {
+        Activity::Host => "host code".to_owned(),
+        Activity::Call => format!("in {call}"),
+        Activity::Launch => format!("launch latency of {call}"),
+        Activity::Queued => format!("start delay after {call}"),
+        Activity::Unknown => String::new(),
+    };
+    part.line.as_ref().map_or(what.clone(), |line| format!("{what} at {line}"))
+}

@@ -1,0 +1,121 @@
+//! The analyses behind a summary, one module each.
+//!
+//! An analysis observes the [walk](crate::walk) over one recording, merges with the same analysis
+//! of other recordings, and finishes into a report. The report makes a section of the document.
+
+#[macro_use]
+mod combine;
+mod timing;
+
+pub(crate) mod gpu_work;
+pub(crate) mod gpus;
+pub(crate) mod ranks;
+pub(crate) mod regions;
+pub(crate) mod samples;
+pub(crate) mod unfinished;
+
+use crate::{
+    document::Section,
+    gpu_timeline::{GpuUsage, Schedule},
+    names::shorten_names,
+    summary::Overview,
+    walk::{NameTable, Observer},
+};
+use rocsys_trace_schema::{Nanos, Run, sorter::Store};
+use std::io;
+
+// The sections of a document are in this order.
+analyses! {
+    regions: regions::Regions,
+    gpu_work: gpu_work::WorkByName,
+    samples: samples::SampledFunctions,
+    gpus: gpus::IdleTime,
+    ranks: ranks::RankComparison,
+    unfinished: unfinished::UnfinishedThreads,
+}
+
+pub(crate) trait Analysis: Observer + Send + Sized {
+    type Report: Report;
+
+    /// Called before the walk over each recording.
+    fn start(input: &RecordingInput<'_>) -> io::Result<Self>;
+
+    /// Called after that walk.
+    fn end_recording(&mut self, _input: &RecordingInput<'_>) -> io::Result<()> {
+        Ok(())
+    }
+
+    /// Takes in the result of other recordings. They come in any order, and the report must not
+    /// depend on it.
+    fn merge(&mut self, other: Self);
+
+    fn finish(self, input: &JobInput<'_>) -> io::Result<Self::Report>;
+}
+
+/// The figures that an analysis found.
+pub(crate) trait Report: Default {
+    fn section(&self, overview: &Overview, detail: Detail) -> Section<'_>;
+}
+
+/// What an analysis is told about the recording that it observes.
+pub(crate) struct RecordingInput<'a> {
+    pub run: &'a Run,
+    /// Its position among the recordings of the job.
+    pub position: usize,
+    /// Its MPI rank, or else its position.
+    pub rank: u32,
+    /// Whether it is to be compared with other ranks.
+    pub is_compared: bool,
+    /// All GPUs of the job.
+    pub gpus: &'a [GpuUsage],
+    /// `None` if it has no GPU work, or only totals are wanted.
+    pub schedule: Option<&'a Schedule>,
+    /// For any sorter that the analysis needs.
+    pub store: &'a Store,
+}
+
+/// What an analysis is told when all recordings have been merged.
+pub(crate) struct JobInput<'a> {
+    pub overview: &'a Overview,
+    pub names: &'a NameTable,
+    pub source_lines: &'a NameTable,
+    pub gpus: &'a [GpuUsage],
+}
+
+/// How much the tables of a document show.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// A few rows of the main tables, for the end of a run.
+    Brief,
+    /// All tables, most of them with this many rows.
+    Rows(usize),
+}
+
+impl Detail {
+    /// The limit for a table that has `factor` times the usual rows, unless it is to be brief.
+    fn rows(self, factor: usize) -> usize {
+        match self {
+            Self::Brief => 3,
+            Self::Rows(rows) => rows.saturating_mul(factor),
+        }
+    }
+}
+
+/// Stands for the range of a thread that is in none.
+const OUTSIDE_RANGES: &str = "(outside any range)";
+
+/// A finding names a cause that takes at least a tenth of the time.
+fn stands_out(part: Nanos, whole: Nanos) -> bool {
+    part > 0 && part >= whole / 10
+}
+
+/// A name as it stands in a finding.
+fn quoted(name: &str) -> String {
+    format!("`{}`", shorten_names(&[name], 60).concat())
+}
+
+/// Sums of times from a damaged or imported recording can be of any size.
+#[inline(always)]
+fn add(sum: &mut u64, more: u64) {
+    *sum = sum.saturating_add(more);
+}

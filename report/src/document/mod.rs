@@ -1,0 +1,127 @@
+//! A report as data. [`render`](crate::render) writes it as text, JSON or CSV.
+
+mod table;
+
+pub use table::{Accuracy, Align, Cell, Table};
+
+use serde::Serialize;
+use std::borrow::Cow;
+
+/// A key of the JSON, and its value.
+pub type JsonField<'a> = (&'static str, &'a dyn erased_serde::Serialize);
+
+/// It borrows the figures that it shows, so that a run with very many names needs no copy of them.
+#[derive(Default)]
+pub struct Document<'a> {
+    pub title: Option<String>,
+    /// The keys that come before the findings in the JSON.
+    pub json: Vec<JsonField<'a>>,
+    pub sections: Vec<Section<'a>>,
+    /// What the text ends with.
+    pub closing: Vec<Paragraph>,
+}
+
+impl Document<'_> {
+    /// Those of all sections, the widest scope first.
+    pub fn findings(&self) -> Vec<&Finding> {
+        let mut findings = Vec::from_iter(self.sections.iter().flat_map(|it| &it.findings));
+        findings.sort_by_key(|finding| finding.scope);
+        findings
+    }
+
+    /// Those of all sections that have rows, the urgent ones first.
+    pub fn tables(&self) -> Vec<&Table> {
+        let tables = self.sections.iter().flat_map(|section| &section.tables);
+        let mut tables = Vec::from_iter(tables.filter(|table| !table.rows().is_empty()));
+        tables.sort_by_key(|table| !table.is_urgent);
+        tables
+    }
+}
+
+/// What one analysis adds to a document.
+#[derive(Default)]
+pub struct Section<'a> {
+    pub findings: Vec<Finding>,
+    /// The most important figures, for people to read.
+    pub tables: Vec<Table>,
+    pub series: Vec<Series>,
+    /// All figures, for programs to read.
+    pub json: Vec<JsonField<'a>>,
+    /// All figures that fit the columns of the CSV. They are made only if they are written.
+    pub csv: Option<Box<dyn Iterator<Item = CsvRow<'a>> + 'a>>,
+}
+
+/// A cause of lost time, in words.
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub cause: &'static str,
+    pub text: String,
+    #[serde(skip)]
+    pub scope: Scope,
+}
+
+/// What a finding is about. One of a wider scope can explain the others, so it is shown first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scope {
+    Run,
+    Rank,
+    Gpu,
+}
+
+/// Figures to plot, such as the time of each step. Text and CSV leave them out.
+#[derive(Clone, Debug, Serialize)]
+pub struct Series {
+    pub name: String,
+    pub x_unit: &'static str,
+    pub y_unit: &'static str,
+    pub points: Vec<[f64; 2]>,
+}
+
+pub struct Paragraph {
+    /// Stands before the first line. The other lines are indented by its length.
+    pub lead: &'static str,
+    pub text: String,
+    pub tone: Tone,
+}
+
+impl Paragraph {
+    pub fn new(text: impl Into<String>, tone: Tone) -> Self {
+        Self { lead: "", text: text.into(), tone }
+    }
+}
+
+/// How a line is set off, where there is colour.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Heading,
+    Notable,
+    Good,
+    Bad,
+}
+
+/// A row of the one CSV table. The field names are its column titles.
+#[derive(Default, Serialize)]
+pub struct CsvRow<'a> {
+    /// What the row stands for, such as `kernel`.
+    pub section: Cow<'a, str>,
+    pub name: Cow<'a, str>,
+    pub category: Cow<'a, str>,
+    pub gpu: Cow<'a, str>,
+    pub count: Option<u64>,
+    pub total_ns: Option<u64>,
+    pub self_ns: Option<u64>,
+    pub median_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    pub gpu_ns: Option<u64>,
+    pub bytes: Option<u64>,
+    pub rank: Option<u32>,
+    pub accuracy: Option<Accuracy>,
+}
+
+impl<'a> CsvRow<'a> {
+    pub fn new(section: &'a str, name: &'a str, total_ns: u64) -> Self {
+        let (section, name, total_ns) = (section.into(), name.into(), Some(total_ns));
+        Self { section, name, total_ns, ..Self::default() }
+    }
+}

@@ -1,0 +1,149 @@
+//! Tells the physical GPUs of a job apart, whatever each process calls them.
+
+use super::{Phase, gather::Gathered};
+use foldhash::HashMap;
+use rocsys_trace_schema::{Device, Nanos, Recording};
+use serde::Serialize;
+use std::{collections::BTreeMap, ops::Range};
+
+/// One physical GPU, from the start of its first work to the end of its last.
+/// The field names are JSON keys.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct GpuUsage {
+    pub name: String,
+    pub host: String,
+    pub index: u32,
+    pub uuid: String,
+    pub architecture: String,
+    pub processes: u32,
+    pub busy_ns: Nanos,
+    pub idle_ns: Nanos,
+    /// The time between its work in which it may have run work that was not recorded.
+    pub unrecorded_ns: Nanos,
+    /// The part of the idle time that is start-up.
+    pub startup_ns: Nanos,
+    /// How long it ran more than one piece of work at once.
+    pub overlap_ns: Nanos,
+    pub work_count: u64,
+    /// How many of those a graph launched.
+    pub graph_work_count: u64,
+    pub work_ns: Nanos,
+    pub gap_count: u64,
+    pub short_gap_count: u64,
+    pub short_gap_ns: Nanos,
+    /// From the start of the run to its first work.
+    pub before_ns: Nanos,
+    /// For each [`Phase`], the idle time before work whose launch is not recorded.
+    #[serde(skip)]
+    pub idle_without_launch: [Nanos; Phase::ALL.len()],
+}
+
+/// What is known of a GPU before the sweep.
+pub(super) struct PhysicalGpu {
+    pub usage: GpuUsage,
+    /// The start of the first run that used it.
+    pub run_start: Nanos,
+    /// When a process or thread that used it was not recorded, in no order.
+    pub unrecorded: Vec<Range<Nanos>>,
+}
+
+/// A recording with GPU work.
+pub(super) struct GpuUser {
+    pub gathered: Gathered,
+    /// For each of its devices, a position in [`Devices::gpus`].
+    pub gpus: Vec<usize>,
+}
+
+pub(super) struct Devices {
+    pub gpus: Vec<PhysicalGpu>,
+    /// No GPU is used by two groups, so each can be swept by itself. A group is in order of position.
+    pub groups: Vec<Vec<GpuUser>>,
+}
+
+impl Devices {
+    pub(super) fn identify(recordings: &[Recording], gathered: Vec<Gathered>) -> Self {
+        let (mut gpus, mut users) = (Vec::<PhysicalGpu>::new(), Vec::new());
+        let mut positions = HashMap::default();
+        for gathered in gathered {
+            let (run, mut used) = (recordings[gathered.position].run(), Vec::new());
+            let (host, run_start) = (&run.origin.host, run.origin.start);
+            for local in &gathered.devices {
+                let (process, index) = (run.process(local.process), local.index);
+                let mut device = process.device(index).cloned().unwrap_or_default();
+                // ROCr gives this to every GPU that has no unique id.
+                if device.uuid == "GPU-XX" {
+                    device.uuid.clear();
+                }
+                let key = (&host.name, &host.boot_id, identity(&device, index));
+                let position = *positions.entry(key).or_insert_with(|| {
+                    let Device { label, uuid, architecture, .. } = device;
+                    let name = label.map(|label| format!(" ({label})")).unwrap_or_default();
+                    let (host, rest) = (host.name.clone(), GpuUsage::default());
+                    let usage = GpuUsage { name, host, index, uuid, architecture, ..rest };
+                    gpus.push(PhysicalGpu { usage, run_start, unrecorded: Vec::new() });
+                    gpus.len() - 1
+                });
+                let gpu = &mut gpus[position];
+                gpu.run_start = gpu.run_start.min(run_start);
+                gpu.usage.processes += 1;
+                gpu.usage.work_count += local.work_count;
+                gpu.usage.work_ns = gpu.usage.work_ns.saturating_add(local.work_ns);
+                let unrecorded = run.unrecorded.iter().filter(|it| {
+                    it.process == local.process
+                        && it.tid.is_none_or(|tid| local.tids.contains(&tid))
+                });
+                gpu.unrecorded.extend(unrecorded.map(|it| it.begin..it.end));
+                used.push(position);
+            }
+            users.push(GpuUser { gathered, gpus: used });
+        }
+        complete_names(&mut gpus);
+        Self { groups: group_by_shared_gpus(users, gpus.len()), gpus }
+    }
+}
+
+/// What tells a GPU from the others of its host.
+fn identity(device: &Device, index: u32) -> String {
+    let is_amd = device.architecture.starts_with("gfx");
+    match &*device.uuid {
+        "" if is_amd && device.node > 0 => format!("node {}", device.node),
+        "" => format!("node {} index {index}", device.node),
+        // The partitions of one AMD GPU can share an id, and each is a node of the driver's.
+        uuid if is_amd => format!("{uuid} node {}", device.node),
+        uuid => uuid.to_owned(),
+    }
+}
+
+/// Adds to each label what tells that GPU from the rest. Each rank may see its own as GPU 0.
+fn complete_names(gpus: &mut [PhysicalGpu]) {
+    let has_many_hosts = gpus.iter().any(|gpu| gpu.usage.host != gpus[0].usage.host);
+    let mut with_index: HashMap<(String, u32), u32> = HashMap::default();
+    for PhysicalGpu { usage: gpu, .. } in &*gpus {
+        *with_index.entry((gpu.host.clone(), gpu.index)).or_default() += 1;
+    }
+    for PhysicalGpu { usage: gpu, .. } in gpus {
+        gpu.name = format!("GPU {}{}", gpu.index, gpu.name);
+        if with_index[&(gpu.host.clone(), gpu.index)] > 1 && !gpu.uuid.is_empty() {
+            gpu.name += &format!(" [{}]", gpu.uuid);
+        }
+        if has_many_hosts {
+            gpu.name += &format!(" on {}", gpu.host);
+        }
+    }
+}
+
+/// Two recordings are in one group if they share a GPU, or if others connect them in that way.
+fn group_by_shared_gpus(users: Vec<GpuUser>, gpu_count: usize) -> Vec<Vec<GpuUser>> {
+    let mut group_of_gpu = Vec::from_iter(0..gpu_count);
+    for pair in users.iter().flat_map(|user| user.gpus.windows(2)) {
+        let (kept, joined) = (group_of_gpu[pair[0]], group_of_gpu[pair[1]]);
+        group_of_gpu.iter_mut().filter(|group| **group == joined).for_each(|group| *group = kept);
+    }
+    let mut groups: BTreeMap<usize, Vec<GpuUser>> = BTreeMap::new();
+    for user in users {
+        if let Some(&gpu) = user.gpus.first() {
+            groups.entry(group_of_gpu[gpu]).or_default().push(user);
+        }
+    }
+    groups.into_values().collect()
+}

@@ -1,0 +1,124 @@
+//! What the walk over one recording must know in advance, as sorted records.
+
+use crate::walk::NameId;
+use rocsys_trace_schema::{
+    Nanos, SliceId, ThreadId, sortable_record,
+    sorter::{Sorted, Word},
+};
+
+pub(crate) struct Schedule {
+    pub launches: Sorted<LaunchedWork>,
+    pub lane_ends: Sorted<LaneEnd>,
+    pub thread_events: Sorted<ThreadEvent>,
+    /// The threads after this one kept no GPU waiting.
+    pub last_thread_with_gaps: ThreadId,
+}
+
+sortable_record! {
+    /// A piece of GPU work, for the call that launched it.
+    pub(crate) struct LaunchedWork {
+        pub call: SliceId,
+        pub length: Nanos,
+        /// Its GPU, and the phase of the gap before it.
+        pub gpu_phase: GpuPhase,
+        /// How long the GPU was idle between the beginning of the call and that of the work.
+        pub delay: Nanos,
+        /// Whether the call began before the GPU fell idle.
+        pub was_queued: bool,
+    }
+}
+
+sortable_record! {
+    /// The end of a slice on a lane, which is not replayed in order with its thread.
+    pub(crate) struct LaneEnd {
+        pub slice: SliceId,
+        pub end: Nanos,
+    }
+}
+
+sortable_record! {
+    /// Something that concerns a thread, and happened between two of its own events.
+    pub(crate) struct ThreadEvent {
+        pub thread: ThreadId,
+        pub time: Nanos,
+        pub kind: ThreadEventKind,
+        /// Of a gap: how much later the thread began the launch that ended it.
+        pub until_launch: Nanos,
+        /// Of a gap: how much of it an earlier launch could have saved.
+        pub avoidable: Nanos,
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum ThreadEventKind {
+    /// A GPU fell idle, and this thread launched its next work.
+    Gap(GpuPhase),
+    /// The thread was sampled at this source line.
+    Sample(NameId),
+}
+
+impl Word for ThreadEventKind {
+    #[inline(always)]
+    fn to_word(self) -> u64 {
+        match self {
+            Self::Gap(gpu_phase) => 2 * gpu_phase.to_word(),
+            Self::Sample(line) => 2 * line.to_word() + 1,
+        }
+    }
+
+    #[inline(always)]
+    fn from_word(word: u64) -> Self {
+        match word % 2 {
+            0 => Self::Gap(GpuPhase::from_word(word / 2)),
+            _ => Self::Sample(NameId::from_word(word / 2)),
+        }
+    }
+}
+
+/// The part of a run in which a gap lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Phase {
+    Steady,
+    /// It is start-up if the GPU proves to have one.
+    Early,
+    /// Work that was launched in a pause may still have been running.
+    AfterPause,
+}
+
+impl Phase {
+    pub(crate) const ALL: [Self; 3] = [Self::Steady, Self::Early, Self::AfterPause];
+}
+
+/// A GPU and a [`Phase`], in one number so that it is quick to compare.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct GpuPhase(u32);
+
+impl GpuPhase {
+    #[inline(always)]
+    pub(crate) fn new(gpu: usize, phase: Phase) -> Self {
+        Self((gpu as u32) << 2 | phase as u32)
+    }
+
+    /// A position in [`GpuTimeline::gpus`](super::GpuTimeline::gpus).
+    #[inline(always)]
+    pub(crate) fn gpu(self) -> usize {
+        (self.0 >> 2) as usize
+    }
+
+    #[inline(always)]
+    pub(crate) fn is(self, phase: Phase) -> bool {
+        self.0 & 3 == phase as u32
+    }
+}
+
+impl Word for GpuPhase {
+    #[inline(always)]
+    fn to_word(self) -> u64 {
+        self.0.into()
+    }
+
+    #[inline(always)]
+    fn from_word(word: u64) -> Self {
+        Self(word as u32)
+    }
+}

@@ -1,0 +1,9 @@
+//! Writes a [`Document`](crate::document::Document), with a module for each format.
+
+mod csv;
+mod json;
+mod text;
+
+pub use self::csv::write_csv;
+pub use json::write_json;
+pub use text::{Style, to_text};
