@@ -23,8 +23,8 @@ pub(super) struct Limits {
     slack: i64,
 }
 
-/// The least and the most that collectives allow for one clock's correction, less another's, in
-/// each stretch of the run.
+/// The minimum and maximum that collectives allow for the difference between the corrections of
+/// two clocks, in each part of the run.
 #[derive(Default)]
 pub(super) struct Link([Option<[i64; 2]>; STRETCHES]);
 
@@ -77,7 +77,7 @@ impl Link {
 }
 
 impl Limits {
-    /// Wall clocks are believed as long as nothing speaks against them.
+    /// The correction is 0 where the limits allow, which keeps the wall clocks' estimate.
     pub(super) fn choice(self) -> i64 {
         let fits = self.slack == 0 && (self.low..=self.high).contains(&0);
         if fits { 0 } else { self.low.midpoint(self.high) }

@@ -19,8 +19,8 @@ const VERSION: u32 = 1;
 /// The chance that noise alone makes any row a change. The rows share it in proportion to their
 /// time, so that a thousand small ranges neither raise alarms nor hide a change in a main one.
 const RISK: f64 = 0.04;
-/// A change matters from this share of the whole run.
-const MATTERS: f64 = 0.01;
+/// A change smaller than this share of the whole run is not reported.
+const MIN_CHANGE_SHARE: f64 = 0.01;
 /// With one run a side, noise is taken to be this many percent.
 const ASSUMED_NOISE_PERCENT: f64 = 5.0;
 /// The time of throttled calls is estimated by counting the ticks of a clock with this period.
@@ -77,14 +77,14 @@ impl Diff {
     /// Compares two sets of at least one run each.
     pub fn between(base: &[Measurement], new: &[Measurement], limit_percent: Option<f64>) -> Self {
         let keys: BTreeSet<&Key> = base.iter().chain(new).flat_map(|it| it.totals.keys()).collect();
-        let sides = |key| [base, new].map(|runs| Series::of(runs, key));
-        let whole_run = Series::of(base, &(WHOLE_RUN.0.to_owned(), WHOLE_RUN.1.to_owned()));
-        let matters = (MATTERS * whole_run.time).max(1.0);
+        let sides = |key| [base, new].map(|runs| RunTotals::of(runs, key));
+        let whole_run = RunTotals::of(base, &(WHOLE_RUN.0.to_owned(), WHOLE_RUN.1.to_owned()));
+        let min_change = (MIN_CHANGE_SHARE * whole_run.time).max(1.0);
         let sizes = keys.iter().map(|key| size(&sides(key)));
-        let all_sizes = sizes.filter(|&size| size >= matters).sum();
-        let judge = Judge { matters, all_sizes, limit_percent };
+        let all_sizes = sizes.filter(|&size| size >= min_change).sum();
+        let criteria = Criteria { min_change, all_sizes, limit_percent };
         let mut changes: Vec<Change> =
-            keys.iter().map(|key| judge.change(key, sides(key))).collect();
+            keys.iter().map(|key| criteria.change(key, sides(key))).collect();
         changes.sort_by_key(|change| Reverse(change.base_ns.abs_diff(change.new_ns)));
         let (base_runs, new_runs) = (base.len(), new.len());
         Self { version: VERSION, base_runs, new_runs, limit_percent, changes }
@@ -102,7 +102,7 @@ impl Diff {
 }
 
 /// One name in the runs of one side: its time in each, and its mean time and count.
-struct Series {
+struct RunTotals {
     times: Vec<f64>,
     time: f64,
     count: f64,
@@ -110,7 +110,7 @@ struct Series {
     accuracy: Accuracy,
 }
 
-impl Series {
+impl RunTotals {
     fn of(runs: &[Measurement], key: &Key) -> Self {
         let totals = runs.iter().map(|run| run.totals.get(key).copied().unwrap_or_default());
         let (times, counts): (Vec<f64>, Vec<f64>) = totals.unzip();
@@ -126,25 +126,25 @@ impl Series {
     }
 }
 
-fn size([base, new]: &[Series; 2]) -> f64 {
+fn size([base, new]: &[RunTotals; 2]) -> f64 {
     base.time.max(new.time)
 }
 
 /// What all the names of a comparison are judged by.
-struct Judge {
+struct Criteria {
     /// The least difference that matters.
-    matters: f64,
+    min_change: f64,
     /// The sum of the sizes that are at least that.
     all_sizes: f64,
     limit_percent: Option<f64>,
 }
 
-impl Judge {
-    fn change(&self, (kind, name): &Key, sides: [Series; 2]) -> Change {
+impl Criteria {
+    fn change(&self, (kind, name): &Key, sides: [RunTotals; 2]) -> Change {
         let (size, [base, new]) = (size(&sides), &sides);
         let risk = RISK * (size / self.all_sizes).min(1.0);
         let margin =
-            (size >= self.matters).then(|| margin(&base.times, &new.times, risk)).flatten();
+            (size >= self.min_change).then(|| margin(&base.times, &new.times, risk)).flatten();
         let verdict = self.verdict(base, new, margin);
         let of_base = |time: f64| (base.time > 0.0).then(|| 100.0 * time / base.time);
         let percent = of_base(new.time - base.time).filter(|_| verdict != Verdict::Unknown);
@@ -166,7 +166,7 @@ impl Judge {
         }
     }
 
-    fn verdict(&self, base: &Series, new: &Series, margin: Option<f64>) -> Verdict {
+    fn verdict(&self, base: &RunTotals, new: &RunTotals, margin: Option<f64>) -> Verdict {
         let assumed_percent = self.limit_percent.unwrap_or(f64::MAX).min(ASSUMED_NOISE_PERCENT);
         let noise = margin.unwrap_or(assumed_percent / 100.0 * base.time);
         let noise = noise.max(3.0 * (base.estimate_variance() + new.estimate_variance()).sqrt());
@@ -176,11 +176,11 @@ impl Judge {
             _ if lesser.accuracy == Accuracy::Partial => Verdict::Unknown,
             difference
                 if greater.accuracy == Accuracy::Partial
-                    && difference <= noise.max(self.matters) =>
+                    && difference <= noise.max(self.min_change) =>
             {
                 Verdict::Unknown
             }
-            difference if difference < self.matters => Verdict::Same,
+            difference if difference < self.min_change => Verdict::Same,
             difference if difference <= noise => Verdict::WithinNoise,
             _ if base.count == 0.0 => Verdict::Added,
             _ if new.count == 0.0 => Verdict::Removed,
