@@ -24,7 +24,7 @@ impl RunFiles {
 
     /// Opens them all; one that cannot be read is an error.
     pub fn open(&self) -> Result<Vec<Recording>> {
-        self.0.iter().map(|path| open(path)).collect()
+        rocsys_report::parallel::map(&self.0, |_, path| open(path))
     }
 }
 

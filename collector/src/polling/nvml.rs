@@ -54,14 +54,14 @@ impl Nvml {
     /// The function takes at most three integers or pointers, and `words` are valid for it.
     unsafe fn call(&self, name: &str, [a, b, c]: [usize; 3]) -> Option<()> {
         type Function = unsafe extern "C" fn(usize, usize, usize) -> u32;
-        // SAFETY: up to the caller. The calling convention lets it ignore the last ones.
+        // SAFETY: the words are valid for it, and the calling convention lets it ignore extra ones.
         (unsafe { self.0.get::<Function>(name.as_bytes()).ok()?(a, b, c) } == 0).then_some(())
     }
 
     /// # Safety
     /// The function takes `subject`, and a pointer to a `T` that it fills in.
     unsafe fn get<T>(&self, name: &str, subject: usize, mut result: T) -> Option<T> {
-        // SAFETY: up to the caller.
+        // SAFETY: it takes these two arguments, and `result` outlives the call.
         unsafe { self.call(name, [subject, &raw mut result as usize, 0]) }.map(|()| result)
     }
 

@@ -135,7 +135,7 @@ impl Lanes<4> for Avx2 {
 
     #[inline(always)]
     unsafe fn store(self, place: *mut Self, bypass_caches: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the destination writable and aligned.
         unsafe {
             if bypass_caches {
                 _mm256_stream_si256(place.cast(), self.0)
@@ -198,7 +198,7 @@ impl Lanes<8> for Avx512 {
 
     #[inline(always)]
     unsafe fn store(self, place: *mut Self, bypass_caches: bool) {
-        // SAFETY: the caller's promise.
+        // SAFETY: the trait's contract makes the destination writable and aligned.
         unsafe {
             if bypass_caches {
                 _mm512_stream_si512(place.cast(), self.0)
