@@ -3,14 +3,12 @@
 use crate::{
     channel::{Channel, Connection, Control, Handshake, Ready, Request},
     clock::{Clock, boot_time},
-    filter::{Filter, SliceFilter},
     hip_layouts,
     memory::SharedMemory,
     observers::Observers,
+    options::Options,
     out_of_reach::OutOfReach,
-    polling::PollingPlan,
-    process::{Context, Liveness, Selection, Traced},
-    sampling::SamplingPlan,
+    process::{Liveness, Output, TracedProcess},
     survivors,
     untraced::{self, Untraced},
 };
@@ -22,35 +20,12 @@ use rustix::{
 use std::{
     io, mem,
     os::fd::{AsFd, OwnedFd},
-    path::PathBuf,
     sync::Arc,
 };
 
 const MILLISECOND: Nanos = 1_000_000;
 /// How long records may stay in a quiet ring, and so what a kill of the collector can lose.
 const PASS_INTERVAL: Nanos = 50 * MILLISECOND;
-
-pub struct Options {
-    /// The program whose end ends the run.
-    pub root_pid: u32,
-    pub start: Nanos,
-    /// The runtime library, in a folder that only this user can write to.
-    pub runtime: PathBuf,
-    /// Whether the runtime was told to stamp records with the TSC.
-    pub uses_tsc: bool,
-    /// How long to wait for other processes once the program has ended.
-    pub linger: Nanos,
-    /// The names of programs that may go untraced in a complete run.
-    pub allowed_untraced: Vec<String>,
-    pub throttle: bool,
-    /// Whether command lines are recorded whole.
-    pub records_secrets: bool,
-    pub filter: Filter,
-    /// The names of the selected regions, each with its first ordinal.
-    pub selected_regions: Vec<(String, u64)>,
-    pub sampling: Option<SamplingPlan>,
-    pub polling: Option<PollingPlan>,
-}
 
 struct Collector {
     channel: Channel,
@@ -59,11 +34,14 @@ struct Collector {
     wake: Arc<OwnedFd>,
     root: Liveness,
     pending_connections: Vec<Connection>,
-    processes: Vec<Traced>,
+    processes: Vec<TracedProcess>,
     has_traced_any: bool,
     untraced: Untraced,
     out_of_reach: OutOfReach,
-    context: Context,
+    output: Output,
+    clock: Clock,
+    observers: Observers,
+    options: Options,
 }
 
 /// Records until the program has ended. The outer error is a failure to start.
@@ -92,34 +70,29 @@ pub fn collect(
         untraced,
         out_of_reach: OutOfReach::default(),
         control: None,
-        context: Context {
-            recorder,
-            record_cost: clock.record_cost(),
-            clock,
-            slices: SliceFilter::new(&options.filter, options.start),
-            selection: Selection::default(),
-            observers: Observers::start(&options)?,
-            options,
-        },
+        output: Output::new(recorder, options.filter.clone(), options.start, clock.record_cost()),
+        clock,
+        observers: Observers::start(&options)?,
+        options,
     };
-    control.say_ready(Ready { uses_perf: collector.context.observers.uses_perf() });
+    control.say_ready(Ready { uses_perf: collector.observers.uses_perf() });
     collector.control = Some(control);
     let exit = collector.run();
-    let Collector { mut context, has_traced_any, untraced, .. } = collector;
-    context.observers.finish(&mut context.recorder);
+    let Collector { output, observers, options, has_traced_any, untraced, .. } = collector;
+    let mut recorder = output.recorder;
+    observers.finish(&mut recorder);
     if rocsys_system::debug_info::has_a_file_shrunk() {
-        context.recorder.report_loss(
+        recorder.report_loss(
             "a program or library was overwritten during the run, so some samples lack names or callers",
         );
     }
-    let has_untraced = untraced.finish(&context.options.allowed_untraced, &mut context.recorder);
+    let has_untraced = untraced.finish(&options.allowed_untraced, &mut recorder);
     if !has_traced_any && !has_untraced {
-        context.recorder.report_loss(
+        recorder.report_loss(
             "no process loaded the runtime, so no ranges, calls or kernels were recorded",
         );
     }
-    context.selection.warn_of_misses(&context.options.selected_regions, &mut context.recorder);
-    Ok(context.recorder.finish(exit))
+    Ok(recorder.finish(exit))
 }
 
 impl Collector {
@@ -140,7 +113,7 @@ impl Collector {
                 None => {}
             }
             if now - last_flush >= PASS_INTERVAL / 2 {
-                self.context.recorder.flush();
+                self.output.recorder.flush();
                 last_flush = now;
             }
             self.sleep(PASS_INTERVAL);
@@ -152,16 +125,17 @@ impl Collector {
 
     /// Gives the program's other processes a moment to end, and names those that do not.
     fn linger(&mut self) {
-        self.context.recorder.flush();
-        let deadline = boot_time().saturating_add(self.context.options.linger);
+        self.output.recorder.flush();
+        let deadline = boot_time().saturating_add(self.options.linger);
         loop {
-            let mut survivors = survivors::find(self.context.options.root_pid, self.channel.name());
+            let mut survivors = survivors::find(self.options.root_pid, self.channel.name());
             let now = self.pass();
-            let traced: Vec<Survivor> = self.processes.iter().map(Traced::as_survivor).collect();
+            let traced: Vec<Survivor> =
+                self.processes.iter().map(TracedProcess::as_survivor).collect();
             survivors.retain(|it| traced.iter().all(|traced| traced.pid != it.pid));
             survivors.extend(traced);
             if survivors.is_empty() || now >= deadline {
-                survivors.into_iter().for_each(|it| self.context.recorder.still_running(it));
+                survivors.into_iter().for_each(|it| self.output.recorder.still_running(it));
                 return self.release_all();
             }
             self.sleep((deadline - now).min(PASS_INTERVAL / 2));
@@ -170,26 +144,26 @@ impl Collector {
 
     fn release_all(&mut self) {
         for process in mem::take(&mut self.processes) {
-            process.finish(&mut self.context, None);
+            process.finish(None, &mut self.clock, &mut self.output, &mut self.observers);
         }
     }
 
     /// Takes in new processes, drains all, and lets go of those that have ended.
     fn pass(&mut self) -> Nanos {
         // Asked first: a process that has ended by now has also announced any later image.
-        self.processes.iter_mut().for_each(Traced::check_liveness);
+        self.processes.iter_mut().for_each(TracedProcess::check_liveness);
         self.admit();
         self.untraced.drain();
-        let (ticks, now) = self.context.clock.mark();
+        let (ticks, now) = self.clock.mark();
         for process in &mut self.processes {
-            process.drain(&mut self.context, ticks);
+            process.drain(ticks, &mut self.clock, &mut self.output, &mut self.observers);
             process.free_quiet_rings(now);
         }
         for process in self.processes.extract_if(.., |process| process.ended_at().is_some()) {
             let end = process.ended_at();
-            process.finish(&mut self.context, end);
+            process.finish(end, &mut self.clock, &mut self.output, &mut self.observers);
         }
-        self.context.observers.record(now, &mut self.processes, &mut self.context.recorder);
+        self.observers.record(now, &mut self.processes, &mut self.output.recorder);
         now
     }
 
@@ -220,25 +194,25 @@ impl Collector {
             Handshake::MemoryLost => Err(rustix::io::Errno::MFILE.into()),
             Handshake::HungUp => return,
         };
-        let context = &mut self.context;
         match memory {
             Ok(memory) => {
-                context.clock.mark();
-                let start = Traced::start_of(&memory, context);
-                let earlier = self.processes.iter().position(|process| process.pid() == pid);
+                let Self { processes, clock, output, observers, options, .. } = self;
+                clock.mark();
+                let start = TracedProcess::start_of(&memory, clock);
+                let earlier = processes.iter().position(|process| process.pid() == pid);
                 if let Some(earlier) = earlier {
-                    self.processes.remove(earlier).finish(context, Some(start));
+                    processes.remove(earlier).finish(Some(start), clock, output, observers);
                 }
-                let process = Traced::new(pid, memory, context);
-                let (name, options) = (process.as_survivor().name, &context.options);
+                let process = TracedProcess::new(pid, memory, start, options, output, observers);
+                let name = process.as_survivor().name;
                 let remote = (!options.allowed_untraced.contains(&name))
                     .then(|| self.out_of_reach.remote_commands(&name));
-                let mpi = (!options.filter.hidden_kinds.contains(&"mpi_call"))
+                let mpi = (!options.filter.hides_category("mpi"))
                     .then(|| self.out_of_reach.static_mpi(pid, &name));
                 for loss in [remote, mpi].into_iter().flatten().flatten() {
-                    context.recorder.report_loss(loss);
+                    output.recorder.report_loss(loss);
                 }
-                self.processes.push(process);
+                processes.push(process);
                 self.has_traced_any = true;
             }
             Err(error) => {
@@ -250,15 +224,15 @@ impl Collector {
 
     fn sleep(&mut self, limit: Nanos) {
         _ = rustix::io::read(&*self.wake, &mut [0; 8]);
-        self.processes.iter().for_each(Traced::allow_ringing);
-        if self.processes.iter().any(Traced::is_filling) {
+        self.processes.iter().for_each(TracedProcess::rearm_doorbell);
+        if self.processes.iter().any(TracedProcess::is_filling) {
             return;
         }
         let descriptors = [self.channel.as_fd(), self.wake.as_fd()]
             .into_iter()
             .chain(self.control.as_ref().map(Control::as_fd))
             .chain(self.pending_connections.iter().map(Connection::as_fd))
-            .chain(self.processes.iter().filter_map(Traced::end_descriptor));
+            .chain(self.processes.iter().filter_map(TracedProcess::end_descriptor));
         let mut waits: Vec<_> =
             descriptors.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN)).collect();
         _ = poll(&mut waits, Some(&Timespec { tv_sec: 0, tv_nsec: limit as i64 }));

@@ -10,13 +10,11 @@ pub struct Filter {
     pub window: Range<Nanos>,
     /// Whether each process records nothing until it resumes.
     pub starts_paused: bool,
-    /// Those of the built-in event types that are left out, and the kinds of the declared ones.
+    /// The built-in event types that are left out.
     pub hidden_types: Vec<EventTypeId>,
-    pub hidden_kinds: Vec<&'static str>,
-    /// Which calls of GPU runtimes are kept; `None` keeps none, here and below.
-    pub calls: Option<NameFilter>,
-    /// Whether the calls that the compiler puts around each kernel launch are.
-    pub compiler_calls: bool,
+    /// The first rule that applies to a declared event type decides. With none, it is kept.
+    pub type_rules: Vec<TypeRule>,
+    /// `None` keeps none, here and below.
     pub kernels: Option<NameFilter>,
     pub transfers: Option<NameFilter>,
 }
@@ -27,13 +25,34 @@ impl Default for Filter {
             window: 0..Nanos::MAX,
             starts_paused: false,
             hidden_types: Vec::new(),
-            hidden_kinds: Vec::new(),
-            calls: Some(NameFilter::default()),
-            compiler_calls: false,
+            type_rules: Vec::new(),
             kernels: Some(NameFilter::default()),
             transfers: Some(NameFilter::default()),
         }
     }
+}
+
+impl Filter {
+    /// Whether every declared type of the category is left out.
+    pub(crate) fn hides_category(&self, category: &str) -> bool {
+        let first = self.type_rules.iter().find(|rule| rule.category == category);
+        first.is_some_and(|rule| rule.name_prefix.is_empty() && rule.keeps.is_none())
+    }
+
+    pub(crate) fn keeps_type(&self, category: &str, name: &str) -> bool {
+        let applies = |it: &&TypeRule| it.category == category && name.starts_with(it.name_prefix);
+        let rule = self.type_rules.iter().find(applies);
+        rule.is_none_or(|rule| rule.keeps.as_ref().is_some_and(|names| names.keeps(name)))
+    }
+}
+
+/// Applies to the declared event types of one category whose names begin with a prefix.
+#[derive(Clone, Debug)]
+pub struct TypeRule {
+    pub category: &'static str,
+    pub name_prefix: &'static str,
+    /// `None` keeps none of them.
+    pub keeps: Option<NameFilter>,
 }
 
 /// Keeps a name that matches `include`, or any if that is empty, unless it matches `exclude`.

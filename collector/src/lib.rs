@@ -12,6 +12,7 @@ mod filter;
 mod hip_layouts;
 mod memory;
 mod observers;
+mod options;
 mod out_of_reach;
 mod polling;
 mod process;
@@ -22,8 +23,9 @@ mod untraced;
 
 pub use channel::{Channel, Control, Controller, Ready, control_pair};
 pub use clock::{boot_time, is_tsc_reliable};
-pub use collect::{Options, collect};
-pub use filter::{Filter, NameFilter};
+pub use collect::collect;
+pub use filter::{Filter, NameFilter, TypeRule};
+pub use options::Options;
 pub use polling::{GpuMetric, GpuReport, PollingPlan, check_amd_gpus, check_nvidia_gpus};
 pub use rocsys_system::Ids;
 pub use sampling::{

@@ -4,7 +4,16 @@
 //! listed are traced without arguments. Streams are plain pointers here, because a device record
 //! says itself which stream it ran on.
 
-use crate::gpu_calls::{Argument, Role, Type};
+use crate::{
+    event_type::{Declaration, EventGroup, Roles},
+    gpu_calls::{self, Argument, ArgumentType, Effect, GpuCall},
+};
+
+const GROUP: EventGroup<'_> = EventGroup {
+    kind: "cuda_call",
+    category: "cuda_api",
+    roles: Roles::API_CALL.with(Roles::GPU_API),
+};
 
 /// Takes off what CUPTI adds to a function's name for its revision and for per-thread streams.
 pub fn plain_name(mut name: &[u8]) -> &[u8] {
@@ -49,21 +58,43 @@ pub fn without_library(name: &[u8]) -> &[u8] {
     name.strip_prefix(b"cuda").or_else(|| name.strip_prefix(b"cu")).unwrap_or(name)
 }
 
-pub fn role(name: &[u8]) -> Role {
+/// The event type of the function, without its fields.
+pub fn declaration(name: &[u8]) -> Declaration<'_> {
+    let gpu_call = GpuCall::new(effect(name));
+    Declaration { name, group: GROUP, roles: gpu_calls::roles(name), gpu_call }
+}
+
+/// Whether the function returns a `cudaError_t` or a `CUresult`.
+pub fn returns_status(name: &[u8]) -> bool {
+    !matches!(name, b"cudaCreateChannelDesc" | b"cudaGetErrorName" | b"cudaGetErrorString")
+        && !name.starts_with(b"__")
+}
+
+/// Whether the function stores the address of new memory where its first argument points.
+pub fn is_allocation(name: &[u8]) -> bool {
+    gpu_calls::contains(name, b"lloc") && !arguments(name).is_empty()
+}
+
+/// Whether that memory is on the device of the thread's current context.
+pub fn allocates_on_current_device(name: &[u8]) -> bool {
+    matches!(name, b"cudaMalloc" | b"cuMemAlloc")
+}
+
+pub fn effect(name: &[u8]) -> Effect {
     match without_library(name) {
-        b"StreamBeginCapture" | b"StreamBeginCaptureToGraph" => Role::BeginCapture,
-        b"StreamEndCapture" => Role::EndCapture,
-        b"LaunchKernel" | b"LaunchKernelEx" | b"LaunchKernelExC" => Role::Launch,
-        b"LaunchCooperativeKernel" => Role::Launch,
-        b"GraphLaunch" | b"LaunchCooperativeKernelMultiDevice" => Role::Work,
-        other if other.starts_with(b"Memcpy") || other.starts_with(b"Memset") => Role::Work,
-        _ => Role::Other,
+        b"StreamBeginCapture" | b"StreamBeginCaptureToGraph" => Effect::BeginCapture,
+        b"StreamEndCapture" => Effect::EndCapture,
+        b"LaunchKernel" | b"LaunchKernelEx" | b"LaunchKernelExC" => Effect::Launch,
+        b"LaunchCooperativeKernel" => Effect::Launch,
+        b"GraphLaunch" | b"LaunchCooperativeKernelMultiDevice" => Effect::Work,
+        other if other.starts_with(b"Memcpy") || other.starts_with(b"Memset") => Effect::Work,
+        _ => Effect::Other,
     }
 }
 
 #[rustfmt::skip]
 pub fn arguments(name: &[u8]) -> &'static [Argument] {
-    use Type::*;
+    use ArgumentType::*;
     const DST: Argument = ("dst", 0, Destination);
     const SRC: Argument = ("src", 8, Source);
     const COUNT: Argument = ("count", 16, Size);
@@ -104,11 +135,7 @@ pub fn arguments(name: &[u8]) -> &'static [Argument] {
 
 /// How many bytes of a call's parameters hold its [`arguments`].
 pub fn arguments_len(name: &[u8]) -> u8 {
-    let end = |&(_, offset, meaning): &Argument| match meaning {
-        Type::Int | Type::Flags | Type::Shared32 | Type::CopyKind => offset + 4,
-        Type::GridInBlocks | Type::GridInItems | Type::Workgroup => offset + 12,
-        _ => offset + 8,
-    };
+    let end = |&(_, offset, argument_type): &Argument| offset + argument_type.size();
     arguments(name).iter().map(end).max().unwrap_or(0)
 }
 

@@ -3,60 +3,95 @@
 //! Only HIP's public signatures are written down here. Where a version of HIP puts the arguments
 //! for a tracer is [measured](crate::hip_layout). Calls that are not listed have no arguments.
 
-use crate::gpu_calls::{Argument, Role, Type};
+use crate::{
+    event_type::{Declaration, EventGroup, Field, Roles},
+    gpu_calls::{self, Argument, ArgumentType, Effect, GpuCall, contains, copy_kind},
+};
 use core::ffi::CStr;
 
-/// The values of `hipMemcpyKind` that need care.
-pub mod copy_kind {
-    pub const DEVICE_TO_DEVICE: u32 = 3;
-    pub const DEFAULT: u32 = 4;
-    pub const DEVICE_TO_DEVICE_NO_CU: u32 = 1024;
-}
+const GROUP: EventGroup<'_> = EventGroup {
+    kind: "hip_call",
+    category: "rocm_hip_api",
+    roles: Roles::API_CALL.with(Roles::GPU_API),
+};
 
 /// Ends the name of the form of a call for which the null stream is the thread's own.
 pub const PER_THREAD_SUFFIX: &str = "_spt";
-/// `hipStreamLegacy`, which is the default stream too.
-pub const LEGACY_STREAM: u64 = 1;
-/// `hipStreamPerThread`, which names another stream on each thread.
-pub const PER_THREAD_STREAM: u64 = 2;
 
 /// A name, the word in which a caller passes it, and a type. Words 0 to 5 are the registers, and
 /// the stack follows. A `dim3` takes two words.
-pub type Parameter = (&'static str, u8, Type);
+pub type Parameter = (&'static str, u8, ArgumentType);
 
 /// Added to the word of an extent that is passed as three integers.
 const APART: u8 = 0x80;
 
 /// What is recorded of the launch configuration that a call's `config` points to.
 const CONFIG_FIELDS: &[Argument] = &[
-    ("gridDim", 16, Type::GridInBlocks),
-    ("blockDim", 28, Type::Workgroup),
-    ("sharedMemBytes", 40, Type::Shared32),
-    ("stream", 48, Type::Stream),
+    ("gridDim", 16, ArgumentType::GridInBlocks),
+    ("blockDim", 28, ArgumentType::Workgroup),
+    ("sharedMemBytes", 40, ArgumentType::Shared32),
+    ("stream", 48, ArgumentType::Stream),
 ];
 
-pub fn role(name: &[u8]) -> Role {
+/// The event type of the function, without its fields.
+pub fn declaration(name: &[u8]) -> Declaration<'_> {
+    let directions: [(&[u8], u32); 4] = [
+        (b"HtoD", copy_kind::HOST_TO_DEVICE),
+        (b"DtoH", copy_kind::DEVICE_TO_HOST),
+        (b"DtoD", copy_kind::DEVICE_TO_DEVICE),
+        (b"Peer", copy_kind::DEVICE_TO_DEVICE),
+    ];
+    let direction = directions.iter().find(|direction| contains(name, direction.0));
+    let gpu_call = GpuCall {
+        effect: effect(name),
+        is_per_thread: name.ends_with(PER_THREAD_SUFFIX.as_bytes()),
+        copy_kind: direction.map_or(copy_kind::DEFAULT, |direction| direction.1),
+    };
+    Declaration { name, group: GROUP, roles: gpu_calls::roles(name), gpu_call }
+}
+
+pub fn fields(name: &[u8]) -> impl Iterator<Item = Field<'static>> + use<> {
+    arguments(name).map(gpu_calls::field)
+}
+
+/// Whether the function returns a `hipError_t`.
+pub fn returns_status(name: &[u8]) -> bool {
+    let others: [&[u8]; 9] = [
+        b"hipApiName",
+        b"hipCreateChannelDesc",
+        b"hipGetCmdName",
+        b"hipGetErrorName",
+        b"hipGetErrorString",
+        b"hipGetStreamDeviceId",
+        b"hipKernelNameRef",
+        b"__hipRegister",
+        b"__hipUnregister",
+    ];
+    !others.iter().any(|start| name.starts_with(start))
+}
+
+pub fn effect(name: &[u8]) -> Effect {
     let name = plain_name(name);
-    let has = |part: &[u8]| name.windows(part.len()).any(|window| window == part);
+    let has = |part: &[u8]| contains(name, part);
     let takes = |wanted| arguments(name).any(|argument| argument.2 == wanted);
     match name {
-        b"hipStreamBeginCapture" | b"hipStreamBeginCaptureToGraph" => Role::BeginCapture,
-        b"hipStreamEndCapture" => Role::EndCapture,
-        b"hipSetDevice" => Role::SetDevice,
+        b"hipStreamBeginCapture" | b"hipStreamBeginCaptureToGraph" => Effect::BeginCapture,
+        b"hipStreamEndCapture" => Effect::EndCapture,
+        b"hipSetDevice" => Effect::SetDevice,
         b"hipCtxCreate"
         | b"hipCtxSetCurrent"
         | b"hipCtxPushCurrent"
         | b"hipCtxPopCurrent"
-        | b"hipSetValidDevices" => Role::SetContext,
-        b"hipDeviceReset" => Role::ResetDevice,
+        | b"hipSetValidDevices" => Effect::SetContext,
+        b"hipDeviceReset" => Effect::ResetDevice,
         // A context may take its streams with it.
-        _ if has(b"Ctx") && (has(b"Destroy") || has(b"Reset")) => Role::ResetDevice,
-        b"hipStreamDestroy" => Role::DestroyStream,
-        b"hipGraphLaunch" => Role::Work,
-        b"hipLaunchByPtr" => Role::Launch,
-        _ if takes(Type::Workgroup) => Role::Launch,
-        _ if name.ends_with(b"MultiDevice") || is_transfer(name) => Role::Work,
-        _ => Role::Other,
+        _ if has(b"Ctx") && (has(b"Destroy") || has(b"Reset")) => Effect::ResetDevice,
+        b"hipStreamDestroy" => Effect::DestroyStream,
+        b"hipGraphLaunch" => Effect::Work,
+        b"hipLaunchByPtr" => Effect::Launch,
+        _ if takes(ArgumentType::Workgroup) => Effect::Launch,
+        _ if name.ends_with(b"MultiDevice") || is_transfer(name) => Effect::Work,
+        _ => Effect::Other,
     }
 }
 
@@ -67,7 +102,7 @@ pub fn is_transfer(name: &[u8]) -> bool {
 
 /// Whether the call stores the address of new memory where its first argument points.
 pub fn is_allocation(name: &[u8]) -> bool {
-    name.windows(4).any(|part| part == b"lloc") && !parameters(name).is_empty()
+    contains(name, b"lloc") && !parameters(name).is_empty()
 }
 
 /// Whether its second recorded argument points to a launch configuration.
@@ -107,20 +142,16 @@ pub fn passed_halves(parameters: &[Parameter]) -> impl Iterator<Item = Option<u8
     })
 }
 
-fn half_count(meaning: Type) -> u8 {
-    match meaning {
-        Type::Int | Type::Flags | Type::Shared32 | Type::CopyKind => 1,
-        Type::GridInBlocks | Type::GridInItems | Type::Workgroup => 3,
-        _ => 2,
-    }
+fn half_count(argument_type: ArgumentType) -> u8 {
+    argument_type.size() / 4
 }
 
 #[rustfmt::skip]
 pub const CALLS: &[(&CStr, &[Parameter])] = {
-    use Type::*;
+    use ArgumentType::*;
     const fn stream(word: u8) -> Parameter { ("stream", word, Stream) }
     const fn kind(word: u8) -> Parameter { ("kind", word, CopyKind) }
-    const fn count(name: &'static str, word: u8) -> Parameter { (name, word, Count(1)) }
+    const fn count(name: &'static str, word: u8) -> Parameter { (name, word, Count) }
     const DST: Parameter = ("dst", 0, Destination);
     const SRC: Parameter = ("src", 1, Source);
     const BYTES: Parameter = count("sizeBytes", 2);
@@ -207,11 +238,11 @@ pub const CALLS: &[(&CStr, &[Parameter])] = {
         (c"hipMemset", &[DST, VALUE, BYTES]),
         (c"hipMemsetAsync", &[DST, VALUE, BYTES, stream(3)]),
         (c"hipMemsetD8", &[DST, count("count", 2)]),
-        (c"hipMemsetD16", &[DST, ("count", 2, Count(2))]),
-        (c"hipMemsetD32", &[DST, VALUE, ("count", 2, Count(4))]),
+        (c"hipMemsetD16", &[DST, ("count", 2, Count16)]),
+        (c"hipMemsetD32", &[DST, VALUE, ("count", 2, Count32)]),
         (c"hipMemsetD8Async", &[DST, count("count", 2), stream(3)]),
-        (c"hipMemsetD16Async", &[DST, ("count", 2, Count(2)), stream(3)]),
-        (c"hipMemsetD32Async", &[DST, VALUE, ("count", 2, Count(4)), stream(3)]),
+        (c"hipMemsetD16Async", &[DST, ("count", 2, Count16), stream(3)]),
+        (c"hipMemsetD32Async", &[DST, VALUE, ("count", 2, Count32), stream(3)]),
         (c"hipMemset2D", &[DST, PITCH, ("value", 2, Int), count("width", 3), HEIGHT]),
         (c"hipMemset2DAsync", &[DST, PITCH, ("value", 2, Int), count("width", 3), HEIGHT, stream(5)]),
         (c"hipMemsetD2D8Async", &[DST, PITCH, ("width", 3, Size), ("height", 4, Size), stream(5)]),
@@ -268,6 +299,7 @@ mod tests {
     fn the_arguments_of_every_call_fit_its_record() {
         for (name, parameters) in CALLS {
             assert!(passed_halves(parameters).count() <= 2 * ARGUMENT_WORDS, "{name:?}");
+            assert!(arguments(name.to_bytes()).count() <= ARGUMENT_WORDS, "{name:?}");
         }
     }
 

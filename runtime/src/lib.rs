@@ -8,6 +8,9 @@
 //! `core` what they all need; the unit tests reach both. `preload` starts them.
 #![cfg_attr(not(test), no_std)]
 
+#[macro_use]
+mod coded_enum;
+
 pub mod config;
 #[cfg(any(preload, test, doc, clippy))]
 #[cfg_attr(test, allow(dead_code))]
@@ -15,13 +18,11 @@ pub mod config;
 mod core;
 pub mod cuda_calls;
 pub mod cupti_abi;
+pub mod event_type;
 pub mod executable;
 pub mod gpu_calls;
-#[allow(unsafe_code)]
-pub mod gpu_work;
 pub mod hip_calls;
 pub mod hip_layout;
-pub mod mpi_calls;
 #[cfg(all(any(preload, doc, clippy), not(test)))]
 #[allow(unsafe_code)]
 mod preload;

@@ -6,9 +6,6 @@ use crate::config::{Config, key, leading_number};
 pub const CPU_TIME: u64 = 0;
 pub const REAL_TIME: u64 = 1;
 
-/// The words of a sample: clock, weight in nanoseconds, the address of the copy of the stack,
-/// the general registers in DWARF's numbering, and the instruction pointer.
-pub const SAMPLE_WORDS: usize = 3 + 17;
 pub const MAX_STACK_LEN: usize = 63 << 10;
 
 /// A request to sample: `CLOCK PERIOD BEGIN END`, then `FIRST LAST` for each range of threads.

@@ -36,7 +36,7 @@ pub const MIN_RING_LEN: usize = 64 << 10;
 pub const MAX_RING_LEN: usize = 1 << 30;
 
 /// Changes with the layout, to keep out a runtime from another build.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x03");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x04");
 
 #[repr(C)]
 pub struct Header {

@@ -68,7 +68,7 @@ def probes(bench: Bench) -> None:
         ("uftrace -pg", compiled),
     ]:
         bench.report(name, quantity(cost, "ns"))
-    bench.at_most("probed call over two rdtsc", ours / floor, 1.2, "x")
+    bench.at_most("probed call over two rdtsc", ours / floor, 1.1, "x")
     bench.at_most("throttled call over a recorded one", throttled / ours, 1 / 3, "x")
     bench.at_most("probed call over uftrace -P", ours / patched, 1 / 3, "x")
     bench.at_most("events lost", abs(2 * CALLS - recorded), 0)

@@ -10,6 +10,7 @@ EVENTS = 20_000_000
 IRREGULAR_EVENTS = 1_000_000
 EVENTS_PER_THREAD = 4_000_000
 HIP_CALLS = 1_000_000
+MPI_CALLS = 2_000_000
 REPEATS = 5
 PROGRAMS = "scripts/benchmarks/programs"
 
@@ -57,7 +58,7 @@ def measure_roctx(bench: Bench) -> None:
 
     best = min(recorded + written, key=lambda loop: loop.floors)
     bench.report("floor: rdtsc and a 16-byte store", quantity(best.floor_ns, "ns"))
-    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.3, "x")
+    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.15, "x")
     bench.at_most("ROCTX mark (24-byte name), over the floor", marks[0].floors, 1.3, "x")
     lost = max(abs(EVENTS - loop.events_recorded) for loop in every_run)
     bench.at_most(f"lost of {EVENTS:,} events, worst run", lost, 0)
@@ -101,6 +102,20 @@ def measure_nvtx(bench: Bench) -> None:
     bench.at_most(f"lost of {EVENTS:,} NVTX events", abs(EVENTS - loop.events_recorded), 0)
 
 
+def measure_declared_type(bench: Bench) -> None:
+    """A call of MPI is two events. Their cost includes that of the wrapper around the call."""
+    program = bench.compile(f"{PROGRAMS}/mpi_probes.c", compiler="mpicc.mpich")
+    command: Command = [program, str(MPI_CALLS)]
+    env = RECORDING_ONLY | {"UCX_TLS": "self,sm"}
+    untraced = repeat(bench, command, env, traced=False)[0]
+    traced = repeat(bench, command, env, traced=True)[0]
+    floors = (traced.floors - untraced.floors) / 2
+    bench.at_most("event of a declared type with two fields, over the floor", floors, 1.6, "x")
+    # MPI_Init and MPI_Finalize are recorded too.
+    lost = abs(2 * (MPI_CALLS + 2) - traced.events_recorded)
+    bench.at_most(f"events lost of {MPI_CALLS:,} MPI calls", lost, 0)
+
+
 def measure_threads(bench: Bench) -> None:
     """CPU time, which leaves out any wait for the one collector; the rate shows that."""
     program = bench.compile(f"{PROGRAMS}/threads.c", roctx=True)
@@ -142,6 +157,7 @@ def run(bench: Bench) -> None:
     measure_roctx(bench)
     measure_left_out(bench)
     measure_nvtx(bench)
+    measure_declared_type(bench)
     measure_threads(bench)
     measure_hip(bench)
     measure_hip_layout(bench)

@@ -2,7 +2,7 @@
 
 use super::plans;
 use regex::RegexSet;
-use rocsys_collector::{Filter, NameFilter, Options};
+use rocsys_collector::{Filter, NameFilter, Options, TypeRule};
 use rocsys_runtime::config::{Field, key};
 use rocsys_settings::{
     Region, Setting, Settings,
@@ -17,19 +17,17 @@ use std::path::PathBuf;
 pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> String {
     let filter = filter(settings);
     let ring_len = (settings[RING_SIZE_KB] * 1024).next_power_of_two();
-    let wants = |calls| {
-        filter.kernels.is_some()
-            || filter.transfers.is_some()
-            || !filter.hidden_kinds.contains(&calls)
-    };
+    let hidden = hidden_categories(settings);
+    let wants =
+        |calls| filter.kernels.is_some() || filter.transfers.is_some() || !hidden.contains(&calls);
     let switches = [
         (key::TSC, uses_tsc),
         (key::NEVER_WAIT, settings[RING_FULL] == RingFull::Drop),
         (key::START_PAUSED, filter.starts_paused),
-        (key::HIP, wants("hip_call")),
-        (key::CUDA, wants("cuda_call")),
-        (key::CUDA_QUERIES, filter.compiler_calls),
-        (key::NO_MPI, filter.hidden_kinds.contains(&"mpi_call")),
+        (key::HIP, wants("rocm_hip_api")),
+        (key::CUDA, wants("cuda_api")),
+        (key::CUDA_QUERIES, has_compiler_calls(settings) && !hidden.contains(&"rocm_hip_api")),
+        (key::NO_MPI, hidden.contains(&"mpi")),
     ];
     let mut fields = format!("{}{}", Field(key::SOCKET, socket), Field(key::RING_LEN, ring_len));
     for (key, _) in switches.into_iter().filter(|(_, is_on)| *is_on) {
@@ -75,6 +73,11 @@ fn has_domain(settings: &Settings, any_of: &[Domain]) -> bool {
     settings[USE_ROCM] && any_of.iter().any(|domain| settings[ROCM_DOMAINS].contains(domain))
 }
 
+/// Whether the calls that the compiler puts around each kernel launch are wanted.
+fn has_compiler_calls(settings: &Settings) -> bool {
+    has_domain(settings, &[Domain::HipApi, Domain::HipCompilerApi])
+}
+
 /// The categories that the user left out, by name or through one of upstream's other settings.
 fn hidden_categories(settings: &Settings) -> Vec<&'static str> {
     let has_calls =
@@ -110,25 +113,21 @@ fn filter(settings: &Settings) -> Filter {
         (EventTypeId::STARTED_RANGE, has_marker("roctxRangeStartA")),
         (EventTypeId::MARK, has_marker("roctxMarkA")),
     ];
-    let kinds = [
-        ("marker_call", has_marker("roctxGetThreadId")),
-        ("hip_call", shows("rocm_hip_api")),
-        ("hsa_call", shows("rocm_hsa_api")),
-        ("cuda_call", shows("cuda_api")),
-        ("mpi_call", shows("mpi")),
-    ];
-    let has_runtime_calls = has_domain(settings, &[Domain::HipApi, Domain::HipRuntimeApi])
-        && ["rocm_hip_api", "rocm_hsa_api", "cuda_api"].into_iter().any(shows);
+    let runtime_calls = has_domain(settings, &[Domain::HipApi, Domain::HipRuntimeApi])
+        .then(|| names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE));
+    let rule = |category, name_prefix, keeps| TypeRule { category, name_prefix, keeps };
+    let mut type_rules: Vec<_> = hidden_categories.iter().map(|it| rule(*it, "", None)).collect();
+    type_rules.extend([
+        rule("rocm_marker_api", "", Some(markers.clone())),
+        rule("rocm_hip_api", "__hip", has_compiler_calls(settings).then(NameFilter::default)),
+        rule("rocm_hip_api", "", runtime_calls.clone()),
+        rule("cuda_api", "", runtime_calls),
+    ]);
     Filter {
         window: plans::window(0, settings[TRACE_DELAY], settings[TRACE_DURATION]),
         starts_paused: !settings[INIT_ENABLED],
         hidden_types: types.into_iter().filter(|it| !it.1).map(|it| it.0).collect(),
-        hidden_kinds: kinds.into_iter().filter(|kind| !kind.1).map(|kind| kind.0).collect(),
-        calls: has_runtime_calls.then(|| {
-            names(ROCM_HIP_RUNTIME_API_OPERATIONS, ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE)
-        }),
-        compiler_calls: shows("rocm_hip_api")
-            && has_domain(settings, &[Domain::HipApi, Domain::HipCompilerApi]),
+        type_rules,
         kernels: shows("rocm_kernel_dispatch").then(|| {
             names(ROCM_KERNEL_DISPATCH_OPERATIONS, ROCM_KERNEL_DISPATCH_OPERATIONS_EXCLUDE)
         }),

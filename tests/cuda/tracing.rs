@@ -60,6 +60,23 @@ fn records_of_cuda_12_and_13_are_joined_to_their_calls() {
 }
 
 #[test]
+fn calls_have_their_results_and_allocations_their_memory() {
+    let scratch = Scratch::new();
+    need!(need!(Double::new(13)).traced(&scratch, "results")).succeeds();
+    let [calls] = need!(query(
+        scratch.trace(),
+        ["select name, extract_arg(arg_set_id, 'debug.result'), \
+                 coalesce(extract_arg(arg_set_id, 'debug.address'), -1), \
+                 coalesce(extract_arg(arg_set_id, 'debug.device'), -1) \
+          from slice where category = 'cuda_api' order by ts"]
+    ));
+    assert_eq!(
+        calls.lines().join(" "),
+        "cudaMalloc|0|28672|1 cudaMalloc|2|-1|-1 cudaMemset|0|-1|-1 cuLaunchKernel|1|-1|-1"
+    );
+}
+
+#[test]
 fn work_is_kept_or_left_out_with_its_call() {
     let double = need!(Double::new(13));
     for (setting, value, kernels) in [

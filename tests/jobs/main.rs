@@ -91,9 +91,10 @@ impl Calls {
 impl Sink for Calls {
     fn end(&mut self, slice: &Slice, _: Nanos, ending: Ending) -> io::Result<()> {
         if slice.category() == "mpi" {
-            let args = slice.args.iter().map(|arg| match arg.value {
+            let args = slice.args.iter().chain(slice.results()).map(|arg| match arg.value {
                 Value::Unsigned(number) => (arg.name.to_string(), number),
-                _ => panic!("{arg:?} is not unsigned"),
+                Value::Signed(number @ 0..) => (arg.name.to_string(), number as u64),
+                _ => panic!("{arg:?} is no count or code"),
             });
             self.0.push((slice.name.to_string(), args.collect(), ending));
         }

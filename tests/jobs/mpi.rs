@@ -37,6 +37,17 @@ fn calls_have_their_arguments_and_ranks_agree_on_communicators() {
 }
 
 #[test]
+fn calls_have_the_results_that_the_program_got() {
+    for mpi in [OPEN_MPI, MPICH] {
+        let (program, scratch) = (need!(mpi.build("mpicc", "errors.c").compile()), Scratch::new());
+        let outcome = need!(mpi.traced(&scratch, 1)).arg(program).succeeds();
+        let returned: Vec<_> = outcome.stdout.lines().map(|line| line.parse().ok()).collect();
+        assert!(matches!(returned[..], [Some(0), Some(1..)]), "{outcome}");
+        assert_eq!(Calls::of(&scratch, 0).values("MPI_Send", "result"), returned);
+    }
+}
+
+#[test]
 fn each_fortran_binding_gives_each_call_once() {
     for mpi in [OPEN_MPI, MPICH] {
         let program = need!(mpi.build("mpif90", "bindings.F90").compile());

@@ -208,8 +208,13 @@ fn a_failed_launch_is_no_loss_and_nothing_is_held_back_at_an_abrupt_exit() {
     let run = need!(with_sdk(&rig, ON_REQUEST, &[], &["too-large", "kernels", "sync", "_exit"]));
     let outcome = run.succeeds().stderr_has("1 of the kernel launches of launches failed");
     assert!(!outcome.stderr.contains("missing"), "{outcome}");
-    let [kernels] = need!(rig.ask([KERNELS]));
+    let [kernels, failed] = need!(rig.ask([
+        KERNELS,
+        "select extract_arg(arg_set_id, 'debug.result') != 0 from slice
+         where name = 'hipLaunchKernel' order by ts"
+    ]));
     rig.assert_kernels_as_logged(&kernels, 5);
+    assert_eq!(failed.lines(), ["1", "0", "0", "0", "0", "0"]);
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! Recordings made by released versions, which every later one must read whole.
 
+use rocsys_runtime::{cuda_calls, event_type::Declaration, hip_calls};
 use rocsys_test_support::repo_path;
-use rocsys_trace_schema::{Ending, GpuWork, Nanos, Reading, Recording, Sample, Sink, Slice};
+use rocsys_trace_schema::{Ending, GpuWork, Nanos, Reading, Recording, Roles, Sample, Sink, Slice};
 use std::{fmt::Write, io};
 
 /// Every field of every event, as text.
@@ -64,4 +65,33 @@ fn format_1_reads_as_it_did() {
     insta::with_settings!({snapshot_path => "recordings", prepend_module_to_snapshot => false}, {
         insta::assert_snapshot!("format-1", format!("{facts}\n{}", transcript.0));
     });
+}
+
+/// Version 1 stored no roles, so its reader infers them. If those differed from the declared ones,
+/// an old and a new recording of one program would give different summaries.
+#[test]
+fn gpu_calls_of_format_1_have_the_types_that_their_sources_declare() {
+    struct Compare(for<'a> fn(&'a [u8]) -> Declaration<'a>, usize);
+
+    impl Sink for Compare {
+        fn begin(&mut self, slice: &Slice) -> io::Result<()> {
+            if slice.is(Roles::GPU_API) {
+                let Declaration { group, roles, .. } = self.0(slice.name.as_bytes());
+                let roles: Roles =
+                    roles.with(group.roles).names().filter_map(Roles::named).collect();
+                let read = (slice.roles, &*slice.event_type.kind, slice.category());
+                assert_eq!(read, (roles, group.kind, group.category), "{}", slice.name);
+                self.1 += 1;
+            }
+            Ok(())
+        }
+    }
+
+    for (path, mut compare) in [
+        ("tests/run/recordings/format-1.rocsys", Compare(hip_calls::declaration, 0)),
+        ("tests/cuda/known-work.rocsys", Compare(cuda_calls::declaration, 0)),
+    ] {
+        Recording::open(repo_path(path)).unwrap().replay(&mut compare).unwrap();
+        assert!(compare.1 > 20, "{path}");
+    }
 }

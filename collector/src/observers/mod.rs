@@ -5,18 +5,19 @@
 
 mod pauses;
 mod process_table;
+mod seen_ranges;
 mod timers;
 
 use crate::{
-    collect::Options,
+    options::Options,
     polling::{Poller, PollingPlan},
-    process::Traced,
+    process::{Observer, SamplerRecord, Threads, TracedProcess},
     sampling::{Moment, Program, Sampler, SamplingBackend, SamplingPlan},
 };
 use process_table::ProcessTable;
-use rocsys_runtime::record::{Kind, Record};
 use rocsys_system::procfs;
 use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
+use seen_ranges::SeenRanges;
 use std::{io, rc::Rc};
 use timers::TimerFeed;
 
@@ -32,6 +33,7 @@ pub(crate) struct Observers {
     /// Stands in for the launched program, if its counters find no process to go under.
     root: Program,
     process_table: ProcessTable,
+    seen_ranges: SeenRanges,
     /// Stacks that cannot be placed yet.
     waiting: Vec<(Moment, Vec<Rc<Frame>>)>,
 }
@@ -44,6 +46,7 @@ impl Observers {
             expects_gpus: options.polling.as_ref().is_some_and(PollingPlan::names_gpus),
             root: Program { pid: options.root_pid, start: options.start, ..Program::default() },
             process_table: ProcessTable::new(!options.selected_regions.is_empty()),
+            seen_ranges: SeenRanges::new(options.selected_regions.clone()),
             ..Self::default()
         };
         let Some(plan) = &options.sampling else { return Ok(observers) };
@@ -72,63 +75,13 @@ impl Observers {
         self.perf.is_some() || self.timers.is_some()
     }
 
-    pub(crate) fn process_began(&mut self, id: ProcessId, facts: &Process) {
-        if let Some(poller) = &mut self.poller {
-            poller.watch(id, facts.pid);
-        }
-        if let Some(timers) = &mut self.timers {
-            timers.began(facts);
-        }
-        if self.is_sampling() {
-            self.process_table.add(id, facts);
-        }
-    }
-
-    pub(crate) fn process_changed(&mut self, id: ProcessId, facts: &Process) {
-        if let Some(poller) = &mut self.poller {
-            poller.describe_gpus(id, &facts.devices);
-        }
-    }
-
-    pub(crate) fn process_ended(
-        &mut self,
-        facts: &Process,
-        threads: crate::process::Threads,
-        end: Nanos,
-    ) {
-        if let Some(timers) = &mut self.timers {
-            timers.ended(facts, end);
-        }
-        self.process_table.retire(facts, threads, end);
-    }
-
-    /// Takes a pause, a stub for tail calls or a record of the timer sampler. `None` if it is malformed.
-    pub(crate) fn take(
-        &mut self,
-        record: &Record<'_>,
-        time: Nanos,
-        facts: &Process,
-        tid: u32,
-    ) -> Option<()> {
-        match record.kind {
-            Kind::Pause | Kind::PausedFromStart => {
-                let ([subject, is_paused], _) = record.words()?;
-                let time = if record.kind == Kind::Pause { time } else { 0 };
-                self.process_table.set_paused(facts.pid, subject, time, is_paused != 0);
-                Some(())
-            }
-            Kind::TailCall => {
-                let ([stub, caller], _) = record.words()?;
-                let samplers = self.perf.iter().chain(self.timers.as_ref().map(|it| &it.sampler));
-                samplers.for_each(|sampler| sampler.add_stub(facts.pid, stub, caller));
-                Some(())
-            }
-            _ => self.timers.as_mut()?.take(record, time, facts, tid),
-        }
-    }
-
     /// Records what is ready. The rings have been drained up to `now`.
-    pub(crate) fn record(&mut self, now: Nanos, live: &mut [Traced], recorder: &mut Recorder) {
+    pub(crate) fn record(
+        &mut self,
+        now: Nanos,
+        live: &mut [TracedProcess],
+        recorder: &mut Recorder,
+    ) {
         self.timers.iter_mut().for_each(TimerFeed::flush);
         let Self { perf, timers, process_table, waiting, .. } = self;
         let mut must_wait = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
@@ -170,12 +123,63 @@ impl Observers {
             timers.sampler.stop();
         }
         self.record(Nanos::MAX, &mut [], recorder);
+        self.seen_ranges.warn_of_misses(recorder);
         if self.expects_gpus && self.poller.as_ref().is_none_or(Poller::has_found_no_gpu) {
             recorder.warn(
                 "none of the GPUs chosen with --gpus gave any value; rocsys-avail --check lists \
                  those that can be polled",
             );
         }
+    }
+}
+
+impl Observer for Observers {
+    fn process_began(&mut self, id: ProcessId, facts: &Process) {
+        if let Some(poller) = &mut self.poller {
+            poller.watch(id, facts.pid);
+        }
+        if let Some(timers) = &mut self.timers {
+            timers.began(facts);
+        }
+        if self.is_sampling() {
+            self.process_table.add(id, facts);
+        }
+    }
+
+    fn process_changed(&mut self, id: ProcessId, facts: &Process) {
+        if let Some(poller) = &mut self.poller {
+            poller.describe_gpus(id, &facts.devices);
+        }
+    }
+
+    fn process_ended(&mut self, facts: &Process, threads: Threads, end: Nanos) {
+        if let Some(timers) = &mut self.timers {
+            timers.ended(facts, end);
+        }
+        self.process_table.retire(facts, threads, end);
+    }
+
+    fn set_paused(&mut self, pid: u32, subject: u64, time: Nanos, is_paused: bool) {
+        self.process_table.set_paused(pid, subject, time, is_paused);
+    }
+
+    fn tail_call_stub(&mut self, pid: u32, stub: u64, return_address: u64) {
+        let samplers = self.perf.iter().chain(self.timers.as_ref().map(|it| &it.sampler));
+        samplers.for_each(|sampler| sampler.add_stub(pid, stub, return_address));
+    }
+
+    fn range_seen(&mut self, name: String, is_selected: bool) {
+        self.seen_ranges.add(name, is_selected);
+    }
+
+    fn sampler_record(
+        &mut self,
+        record: SamplerRecord<'_>,
+        time: Nanos,
+        facts: &Process,
+        tid: u32,
+    ) -> Option<()> {
+        self.timers.as_mut()?.take(record, time, facts, tid)
     }
 }
 

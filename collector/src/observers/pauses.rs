@@ -1,13 +1,12 @@
 //! When a process was paused. The kernel takes samples regardless, so they are dropped here.
 
 use foldhash::HashMap;
-use rocsys_runtime::record::OUTSIDE_SELECTION;
+use rocsys_runtime::record::{OUTSIDE_SELECTION, WHOLE_PROCESS};
 use rocsys_trace_schema::Nanos;
 use std::collections::VecDeque;
 
 /// Samples trail by a fraction of a second, or by seconds while debug information loads.
 const MAX_CHANGES: usize = 1 << 20;
-const WHOLE_PROCESS: u64 = 0;
 
 /// By what was paused, the times of its pauses and resumptions in turn.
 #[derive(Default)]

@@ -2,7 +2,7 @@
 
 use super::pauses::Pauses;
 use crate::{
-    process::{Threads, Traced},
+    process::{Threads, TracedProcess},
     sampling::{Moment, Program},
 };
 use foldhash::HashMap;
@@ -89,7 +89,7 @@ impl ProcessTable {
     pub(super) fn thread(
         &mut self,
         moment: &Moment,
-        live: &mut [Traced],
+        live: &mut [TracedProcess],
         recorder: &mut Recorder,
     ) -> Option<ThreadId> {
         self.sweep(moment.time);

@@ -1,10 +1,13 @@
 //! Turns the records of the runtime's timer sampler into events for the unwinder.
 
-use crate::sampling::{Event, Mapping, RawSample, Sampler};
+use crate::{
+    process::SamplerRecord,
+    sampling::{Event, Mapping, RawSample, Sampler},
+};
 use foldhash::HashMap;
 use rocsys_runtime::{
-    record::{Kind, Record},
-    sampler::{MAX_STACK_LEN, SAMPLE_WORDS},
+    record::{Code, Sample},
+    sampler::MAX_STACK_LEN,
     shared::PAGE_LEN,
 };
 use rocsys_trace_schema::{Nanos, Process, SampleClock};
@@ -40,22 +43,21 @@ impl TimerFeed {
     /// `None` if the record is malformed.
     pub(super) fn take(
         &mut self,
-        record: &Record<'_>,
+        record: SamplerRecord<'_>,
         time: Nanos,
         facts: &Process,
         tid: u32,
     ) -> Option<()> {
         let pid = facts.pid;
-        let event = match record.kind {
-            Kind::StackTop => {
+        let event = match record {
+            SamplerRecord::StackTop(part) => {
                 let top = self.stack_tops.entry((pid, tid)).or_default();
-                top.extend_from_slice(record.body);
+                top.extend_from_slice(part);
                 top.truncate(MAX_STACK_LEN);
                 return Some(());
             }
-            Kind::Sample => {
-                let (words, stack) = record.words::<SAMPLE_WORDS>()?;
-                let [clock, weight, stack_address, registers @ ..] = words;
+            SamplerRecord::Sample { sample, stack } => {
+                let &Sample { clock, weight_nanos: weight, stack_address, registers } = sample;
                 let top = self.stack_tops.remove(&(pid, tid)).unwrap_or_default();
                 let sample = RawSample {
                     pid,
@@ -70,26 +72,25 @@ impl TimerFeed {
                 };
                 (time, Event::Sample(Box::new(sample)))
             }
-            Kind::Code => {
-                let ([start, len, file_offset, is_lasting], path) = record.words()?;
+            SamplerRecord::Code { code, path } => {
+                let Code { address: start, len, file_offset, stays_loaded } = code;
                 // As the kernel would list it: in whole pages.
                 let end = start.checked_add(len)?.checked_next_multiple_of(PAGE_LEN as u64)?;
                 let slack = start % PAGE_LEN as u64;
                 let (start, file_offset) = (start - slack, file_offset.checked_sub(slack)?);
                 let path = OsStr::from_bytes(path).into();
                 let mapping = Mapping { start, end, file_offset, inode: 0, path };
-                let is_lasting = is_lasting != 0;
+                let is_lasting = stays_loaded != 0;
                 (*self.last_unload.get(&pid)?, Event::Mapped { pid, mapping, is_lasting })
             }
-            Kind::CodeUnloaded => {
+            SamplerRecord::CodeUnloaded => {
                 self.last_unload.insert(pid, time);
                 (time, Event::Unloaded { pid })
             }
-            Kind::CodeInherited => (
+            SamplerRecord::CodeInherited => (
                 facts.start,
                 Event::Forked { pid, parent_pid: facts.parent_pid, time: facts.start },
             ),
-            _ => return None,
         };
         self.events.push(event);
         Some(())

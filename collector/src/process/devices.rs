@@ -1,6 +1,6 @@
 //! The GPUs among a process's facts.
 
-use rocsys_runtime::record::{HOST_AGENT, Record};
+use rocsys_runtime::record;
 use rocsys_trace_schema::{Device, Process};
 
 /// A device whose node is not known yet.
@@ -26,17 +26,10 @@ pub(super) fn device_of_node(facts: &mut Process, node: u32) -> u32 {
     index
 }
 
-/// Takes the runtime's description of a GPU or of the host.
-pub(super) fn describe(record: &Record<'_>, facts: &mut Process) -> Option<()> {
-    let ([index, node], text) = record.words()?;
-    if index == HOST_AGENT {
-        facts.host_node = facts.host_node.min(node as u32);
-        return Some(());
-    }
-    let device = device_at(facts, index as u32);
-    device.node = node as u32;
+/// `description` is the architecture, the product and the UUID, a line each.
+pub(super) fn describe(record: record::Device, description: &str, facts: &mut Process) {
+    let device = device_at(facts, record.index);
+    device.node = record.node;
     let fields = [&mut device.architecture, &mut device.product, &mut device.uuid];
-    let text = String::from_utf8_lossy(text);
-    fields.into_iter().zip(text.lines()).for_each(|(field, line)| *field = line.into());
-    Some(())
+    fields.into_iter().zip(description.lines()).for_each(|(field, line)| *field = line.into());
 }

@@ -1,18 +1,18 @@
 //! Ranges and marks in the named domains of NVTX. The domain becomes an argument.
 
 use super::{
-    Context,
-    threads::{LiveThread, Open},
+    Output,
+    threads::{LiveThread, OpenSlice},
 };
 use foldhash::HashMap;
-use rocsys_runtime::record::{Kind, Record};
-use rocsys_trace_schema::{Details, Ending, EventTypeId, Incident, Nanos, Value};
+use rocsys_runtime::record::{DomainPop, DomainPush};
+use rocsys_trace_schema::{Details, Ending, EventTypeId, Nanos, Value};
 
 /// A pushed range that is open.
 pub(crate) struct DomainRange {
     domain: u64,
     level: u64,
-    pub slice: Open,
+    pub slice: OpenSlice,
 }
 
 #[derive(Default)]
@@ -21,38 +21,27 @@ pub(super) struct Domains {
 }
 
 impl Domains {
-    pub(super) fn define(&mut self, record: &Record<'_>) -> Option<()> {
-        let ([domain], name) = record.words()?;
-        self.names.insert(domain, String::from_utf8_lossy(name).into_owned());
-        Some(())
+    pub(super) fn define(&mut self, domain: u64, name: String) {
+        self.names.insert(domain, name);
     }
 
-    /// A push needs the name of its domain, which another thread may have yet to deliver.
+    /// If not, its definition may still be waiting in the ring of another thread.
     #[inline(always)]
-    pub(super) fn can_take(&self, record: &Record<'_>) -> bool {
-        record.kind == Kind::DomainPop
-            || record.words().is_some_and(|([domain], _)| self.names.contains_key(&domain))
+    pub(super) fn knows(&self, domain: u64) -> bool {
+        self.names.contains_key(&domain)
     }
 
     #[inline(always)]
-    pub(super) fn push_or_pop(
+    pub(super) fn push(
         &self,
-        record: &Record<'_>,
+        DomainPush { domain, level }: DomainPush,
+        name: &[u8],
         thread: &mut LiveThread,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) {
-        match record.words() {
-            None => context.recorder.count(Incident::RingsDamaged, 1),
-            Some(([domain, level], _)) if record.kind == Kind::DomainPop => {
-                pop(thread, domain, level, time, context)
-            }
-            Some(([domain, level], name)) => {
-                let slice =
-                    self.begin(domain, EventTypeId::PUSHED_RANGE, name, thread, time, context);
-                thread.domain_ranges.push(DomainRange { domain, level, slice });
-            }
-        }
+        let slice = self.begin(domain, EventTypeId::PUSHED_RANGE, name, thread, time, output);
+        thread.domain_ranges.push(DomainRange { domain, level, slice });
     }
 
     #[inline(always)]
@@ -63,11 +52,11 @@ impl Domains {
         name: &[u8],
         thread: &mut LiveThread,
         time: Nanos,
-        context: &mut Context,
-    ) -> Open {
+        output: &mut Output,
+    ) -> OpenSlice {
         let details = Details { name, args: &self.argument(domain), ..Details::default() };
-        let is_kept = thread.keeps(kind, time, context);
-        is_kept.then(|| context.recorder.begin_with(thread.id, time, kind, details))
+        let is_kept = thread.keeps(kind, time, output);
+        is_kept.then(|| output.recorder.begin_with(thread.id, time, kind, details))
     }
 
     #[inline(always)]
@@ -77,29 +66,30 @@ impl Domains {
 
     pub(super) fn mark(
         &self,
-        record: &Record<'_>,
+        domain: u64,
+        text: &[u8],
         thread: &mut LiveThread,
         time: Nanos,
-        context: &mut Context,
-    ) -> Option<()> {
-        let ([domain, _], text) = record.words()?;
+        output: &mut Output,
+    ) {
         let details = Details { name: text, args: &self.argument(domain), ..Details::default() };
-        if thread.keeps(EventTypeId::MARK, time, context) {
-            context.recorder.instant_with(thread.id, time, EventTypeId::MARK, details);
+        if thread.keeps(EventTypeId::MARK, time, output) {
+            output.recorder.instant_with(thread.id, time, EventTypeId::MARK, details);
         }
-        Some(())
     }
 }
 
-#[inline(always)]
-fn pop(thread: &mut LiveThread, domain: u64, level: u64, time: Nanos, context: &mut Context) {
-    let ranges = &mut thread.domain_ranges;
-    let range = ranges.pop_if(|top| top.domain == domain && top.level == level).or_else(|| {
-        let innermost = ranges.iter().rposition(|range| range.domain == domain)?;
-        (ranges[innermost].level == level).then(|| ranges.remove(innermost))
-    });
-    match range {
-        Some(range) => thread.end(range.slice, time, Ending::Normal, context),
-        None => thread.unmatched_end(context),
+impl LiveThread {
+    #[inline(always)]
+    pub(super) fn pop_in_domain(&mut self, pop: DomainPop, time: Nanos, output: &mut Output) {
+        let (DomainPop { domain, level }, ranges) = (pop, &mut self.domain_ranges);
+        let range = ranges.pop_if(|top| top.domain == domain && top.level == level).or_else(|| {
+            let innermost = ranges.iter().rposition(|range| range.domain == domain)?;
+            (ranges[innermost].level == level).then(|| ranges.remove(innermost))
+        });
+        match range {
+            Some(range) => self.end(range.slice, time, Ending::Normal, output),
+            None => self.unmatched_end(output),
+        }
     }
 }

@@ -1,44 +1,26 @@
 //! Joins device records to the calls that caused them.
 
-use super::Context;
+use super::{
+    Output,
+    gpu_request::{Awaited, Request},
+    recent_map::{REMEMBERED, RecentMap},
+};
 use foldhash::HashMap;
-use rocsys_runtime::{gpu_calls::Role, hip_calls::LEGACY_STREAM};
+use rocsys_runtime::gpu_calls::{Effect, LEGACY_STREAM};
 use rocsys_system::demangle;
 use rocsys_trace_schema::{
-    Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Link, Nanos, Operation, Process,
+    Direction, FILL_NAME, GpuWork, Incident, KernelShape, Label, Nanos, Operation, Process,
     ProcessId, Recorder,
 };
-use std::{collections::BTreeMap, mem};
+use std::collections::BTreeMap;
 
-/// No clock reads this late, and the recording could not hold it.
+/// A later time than this is damage: no clock gives it, and the recording cannot hold it.
 pub(super) const LATEST_TIME: Nanos = 1 << 60;
-/// At least this many calls are remembered while their work is awaited, and at most twice that.
-const REMEMBERED_CALLS: usize = 1 << 16;
 const REMEMBERED_KERNEL_BYTES: usize = 16 << 20;
 
-/// What a call says about its work, which the device record leaves out or gets wrong.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Request {
-    pub launch: Option<Link>,
-    /// Whether the call is in the part of the run that is recorded.
-    pub is_wanted: bool,
-    /// Whether it is sure to give one kernel and nothing more.
-    pub is_single_kernel: bool,
-    /// While its first record is awaited: whether it may be a graph with no work for the GPU.
-    pub due: Option<bool>,
-    pub stream: u32,
-    pub shape: Option<KernelShape>,
-    pub is_grid_in_blocks: bool,
-    pub direction: Option<Direction>,
-    pub bytes: Option<u64>,
-    pub source: u64,
-    pub destination: u64,
-}
-
-/// A device record of either maker's, with its request.
+/// A kernel, copy or fill that has finished, on a GPU of any maker.
 pub(super) struct Work<'a> {
-    pub what: What<'a>,
-    pub request: Request,
+    pub kind: WorkKind<'a>,
     pub correlation: u64,
     pub device: u32,
     pub queue: u64,
@@ -47,7 +29,7 @@ pub(super) struct Work<'a> {
     pub end: Nanos,
 }
 
-pub(super) enum What<'a> {
+pub(super) enum WorkKind<'a> {
     Kernel { symbol: &'a [u8], shape: Option<KernelShape> },
     Copy { direction: Direction, bytes: u64 },
     Fill { bytes: u64 },
@@ -59,33 +41,57 @@ struct Kernel {
     is_shown: bool,
 }
 
-#[derive(Default)]
 pub(super) struct Gpu {
-    requests: HashMap<u64, Request>,
-    older_requests: HashMap<u64, Request>,
+    process: ProcessId,
+    /// By the correlation of their calls.
+    requests: RecentMap<u64, Request>,
     streams: HashMap<u64, u32>,
     stream_count: u32,
     kernels: HashMap<Box<[u8]>, Kernel>,
-    /// The first symbol seen for each name, less its spaces.
+    /// The first symbol seen for each demangled name, which is stored without its spaces.
     symbols: HashMap<String, String>,
     kernel_bytes: usize,
-    /// Launches made while a graph is captured may give no record.
-    captures: u32,
-    launches: u64,
-    launches_answered: u64,
-    launches_failed: u64,
-    /// Calls of other kinds whose first record is awaited, by their [`Request::due`].
-    due: [u64; 2],
+    launches: LaunchCounts,
+    /// How many calls of each kind of [`Awaited`] have given no record yet.
+    awaited: [u64; 2],
     /// Whether the GPU runtime has reported all, so that a graph with no record had no work.
     pub is_flushed: bool,
     /// Records that end before they begin, as HIP 7.2 gives for some copies.
     reversed: u64,
     has_seen_kernel: bool,
-    /// The calls at which being wanted changed, by their correlation.
-    turns: BTreeMap<u64, bool>,
+    /// The correlation of each call at which recording stopped (false) or went on (true).
+    wanted_changes: BTreeMap<u64, bool>,
+}
+
+/// Of the launches that are each to give exactly one kernel.
+#[derive(Default)]
+struct LaunchCounts {
+    /// While a graph is being captured, launches may give none, and so are not counted.
+    open_captures: u32,
+    succeeded: u64,
+    with_kernel: u64,
+    failed: u64,
 }
 
 impl Gpu {
+    pub(super) fn new(process: ProcessId) -> Self {
+        Self {
+            process,
+            requests: RecentMap::default(),
+            streams: HashMap::default(),
+            stream_count: 0,
+            kernels: HashMap::default(),
+            symbols: HashMap::default(),
+            kernel_bytes: 0,
+            launches: LaunchCounts::default(),
+            awaited: [0; 2],
+            is_flushed: false,
+            reversed: 0,
+            has_seen_kernel: false,
+            wanted_changes: BTreeMap::new(),
+        }
+    }
+
     /// Numbers streams in order of first use.
     pub(super) fn stream_id(&mut self, handle: u64) -> u32 {
         if handle <= LEGACY_STREAM {
@@ -98,53 +104,50 @@ impl Gpu {
     }
 
     /// The stream that is the thread's own, whose handle is the same on every thread.
-    pub(super) fn own_stream_id(&mut self, tid: u32) -> u32 {
+    pub(super) fn per_thread_stream_id(&mut self, tid: u32) -> u32 {
         self.stream_id(1 << 63 | u64::from(tid))
     }
 
-    pub(super) fn note_call(&mut self, role: Role, correlation: u64, mut request: Request) {
-        if self.was_wanted_before(correlation) != request.is_wanted {
-            self.turns.insert(correlation, request.is_wanted);
-            if self.turns.len() > REMEMBERED_CALLS {
-                self.turns.pop_first();
+    pub(super) fn note_call(&mut self, effect: Effect, correlation: u64, request: &Request) {
+        if correlation != 0 && self.was_wanted_before(correlation) != request.is_wanted {
+            self.wanted_changes.insert(correlation, request.is_wanted);
+            if self.wanted_changes.len() > REMEMBERED {
+                self.wanted_changes.pop_first();
             }
         }
-        match role {
-            Role::BeginCapture => self.captures += 1,
-            // It began before an attach, and its launches were taken for failures.
-            Role::EndCapture if self.captures == 0 => self.launches_failed = 0,
-            Role::EndCapture => self.captures -= 1,
+        let launches = &mut self.launches;
+        match effect {
+            Effect::BeginCapture => launches.open_captures += 1,
+            // The capture began before an attach, so its launches were mistaken for failures.
+            Effect::EndCapture if launches.open_captures == 0 => launches.failed = 0,
+            Effect::EndCapture => launches.open_captures -= 1,
             // The handle may come back as another stream.
-            Role::DestroyStream => self.streams.retain(|_, id| *id != request.stream),
-            Role::Launch | Role::Work => {
-                request.is_single_kernel = role == Role::Launch && self.captures == 0;
-                self.launches += u64::from(request.is_single_kernel);
-                if self.requests.len() >= REMEMBERED_CALLS {
-                    self.older_requests = mem::take(&mut self.requests);
-                }
-                self.requests.insert(correlation, request);
+            Effect::DestroyStream => self.streams.retain(|_, id| *id != request.stream),
+            Effect::Launch | Effect::Work => {
+                let is_single_kernel = effect == Effect::Launch && launches.open_captures == 0;
+                launches.succeeded += u64::from(is_single_kernel);
+                self.requests.insert(correlation, Request { is_single_kernel, ..*request });
             }
-            Role::Other | Role::SetDevice | Role::SetContext | Role::ResetDevice => {}
+            Effect::Other | Effect::SetDevice | Effect::SetContext | Effect::ResetDevice => {}
         }
     }
 
-    /// For work whose own call is not known, where correlations count up through the process.
+    /// Whether the latest call up to this one was recorded. It is for work whose own call is not
+    /// known, and needs correlations that count up through the process.
     pub(super) fn was_wanted_before(&self, correlation: u64) -> bool {
-        self.turns.range(..=correlation).next_back().is_none_or(|turn| *turn.1)
+        self.wanted_changes.range(..=correlation).next_back().is_none_or(|change| *change.1)
     }
 
-    /// What the call asked for, as it applies to the next of its records.
-    pub(super) fn answer(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
+    /// What the call asked for, as it applies to the next piece of its work.
+    pub(super) fn take_request(&mut self, correlation: u64, is_kernel: bool) -> Option<Request> {
         self.has_seen_kernel |= is_kernel;
-        let mut tables = [&mut self.requests, &mut self.older_requests].into_iter();
-        let table = tables.find(|table| table.contains_key(&correlation))?;
-        let stored = table.get_mut(&correlation)?;
+        let stored = self.requests.get_mut(&correlation)?;
         let request = *stored;
         if request.is_single_kernel && is_kernel {
-            table.remove(&correlation);
-            self.launches_answered += 1;
+            self.requests.remove(&correlation);
+            self.launches.with_kernel += 1;
         } else {
-            stored.due.take().inspect(|&may_be_empty| self.due[usize::from(may_be_empty)] -= 1);
+            stored.awaited.take().inspect(|&work| self.awaited[work as usize] -= 1);
             stored.bytes = None;
             stored.launch.iter_mut().for_each(|launch| launch.ordinal += 1);
         }
@@ -152,43 +155,42 @@ impl Gpu {
     }
 
     /// The call is to give at least one record.
-    pub(super) fn work_due(&mut self, correlation: u64, may_be_empty: bool) {
+    pub(super) fn await_work(&mut self, correlation: u64, work: Awaited) {
         let request = self.requests.get_mut(&correlation);
-        if let Some(request) = request.filter(|it| it.due.is_none() && !it.is_single_kernel) {
-            request.due = Some(may_be_empty);
-            self.due[usize::from(may_be_empty)] += 1;
+        if let Some(request) = request.filter(|it| it.awaited.is_none() && !it.is_single_kernel) {
+            request.awaited = Some(work);
+            self.awaited[work as usize] += 1;
         }
     }
 
     /// No record will come for this launch, and none is missing.
     pub(super) fn launch_failed(&mut self, correlation: u64) {
-        let request = self.requests.remove(&correlation);
-        let request = request.or_else(|| self.older_requests.remove(&correlation));
-        if request.is_some_and(|it| it.is_single_kernel) {
-            self.launches -= 1;
-            self.launches_failed += 1;
+        if self.requests.remove(&correlation).is_some_and(|it| it.is_single_kernel) {
+            self.launches.succeeded -= 1;
+            self.launches.failed += 1;
         }
     }
 
     /// Records the work, unless a filter leaves it out.
-    pub(super) fn record(&mut self, work: Work<'_>, process: ProcessId, context: &mut Context) {
-        let Work { what, request, correlation, device, queue, stream, begin, end } = work;
-        let Request { source, destination, launch, is_wanted, .. } = request;
+    pub(super) fn record(&mut self, work: Work<'_>, request: &Request, output: &mut Output) {
+        let Work { kind, correlation, device, queue, stream, begin, end } = work;
+        let &Request { source, destination, launch, is_wanted, .. } = request;
+        let process = self.process;
         let keeps_transfer = |name| {
-            let filter = context.options.filter.transfers.as_ref();
+            let filter = output.filter.transfers.as_ref();
             filter.is_some_and(|it| it.keeps(name)).then(|| Label::new(name))
         };
         let transfer_name;
-        let (name, operation) = match what {
-            What::Kernel { symbol, shape } => {
-                let Kernel { symbol, name, is_shown } = self.kernel(symbol, context);
+        let (name, operation) = match kind {
+            WorkKind::Kernel { symbol, shape } => {
+                let Kernel { symbol, name, is_shown } = self.kernel(symbol, output);
                 (is_shown.then_some(name), Operation::Kernel { symbol, shape })
             }
-            What::Copy { direction, bytes } => {
+            WorkKind::Copy { direction, bytes } => {
                 transfer_name = keeps_transfer(direction.name());
                 (transfer_name.as_ref(), Operation::Copy { direction, bytes, source, destination })
             }
-            What::Fill { bytes } => {
+            WorkKind::Fill { bytes } => {
                 transfer_name = keeps_transfer(FILL_NAME);
                 (transfer_name.as_ref(), Operation::Fill { bytes })
             }
@@ -198,7 +200,7 @@ impl Gpu {
                 self.reversed += 1;
                 return;
             }
-            context.recorder.gpu_work(&GpuWork {
+            output.recorder.gpu_work(&GpuWork {
                 process,
                 name,
                 operation,
@@ -213,7 +215,7 @@ impl Gpu {
         }
     }
 
-    fn kernel(&mut self, symbol: &[u8], context: &Context) -> &Kernel {
+    fn kernel(&mut self, symbol: &[u8], output: &Output) -> &Kernel {
         if !self.kernels.contains_key(symbol) {
             self.kernel_bytes += 2 * (symbol.len() + size_of::<Kernel>());
             if self.kernel_bytes > REMEMBERED_KERNEL_BYTES {
@@ -229,8 +231,7 @@ impl Gpu {
                 text.clone_from(first);
             }
             let name = demangle(&text).to_string();
-            let is_shown =
-                context.options.filter.kernels.as_ref().is_some_and(|it| it.keeps(&name));
+            let is_shown = output.filter.kernels.as_ref().is_some_and(|it| it.keeps(&name));
             let kernel = Kernel { symbol: Label::new(text), name: Label::new(name), is_shown };
             self.kernels.insert(symbol.into(), kernel);
         }
@@ -238,9 +239,10 @@ impl Gpu {
     }
 
     pub(super) fn finish(&self, facts: &Process, recorder: &mut Recorder) {
-        let [transfers, graphs] = self.due;
-        let due = transfers + if self.is_flushed { 0 } else { graphs };
-        recorder.count(Incident::GpuRecordsMissing, self.launches - self.launches_answered + due);
+        let LaunchCounts { succeeded, with_kernel, failed, .. } = self.launches;
+        let graphs = if self.is_flushed { 0 } else { self.awaited[Awaited::Graph as usize] };
+        let awaited = self.awaited[Awaited::Transfer as usize] + graphs;
+        recorder.count(Incident::GpuRecordsMissing, succeeded - with_kernel + awaited);
         if self.reversed > 0 {
             recorder.report_loss(format!(
                 "{} of the kernels and copies of {} are left out, since the GPU runtime gave them \
@@ -248,14 +250,14 @@ impl Gpu {
                 self.reversed, facts.name
             ));
         }
-        if self.launches_failed > 0 {
+        if failed > 0 {
             recorder.warn(format!(
                 "{} of the kernel launches of {} failed, and so ran no kernel; is there a GPU, \
                  code for it, and room for the block?",
-                self.launches_failed, facts.name
+                failed, facts.name
             ));
         }
-        if self.launches > 0 && !self.has_seen_kernel {
+        if succeeded > 0 && !self.has_seen_kernel {
             recorder.warn(format!(
                 "{} launched kernels but no kernel record arrived: it ended before any finished \
                  or was synchronised, or another profiler holds the GPU runtime's tracer",
@@ -268,14 +270,16 @@ impl Gpu {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use rocsys_trace_schema::Origin;
 
     #[test]
     fn launches_into_a_capture_that_began_unseen_are_no_failures() {
-        let mut gpu = Gpu::default();
-        gpu.note_call(Role::Launch, 1, Request::default());
+        let mut recorder = Recorder::new(std::io::sink(), Origin::default()).unwrap();
+        let mut gpu = Gpu::new(recorder.add_process(&Process::default()));
+        gpu.note_call(Effect::Launch, 1, &Request::default());
         gpu.launch_failed(1);
-        assert_eq!((gpu.launches, gpu.launches_failed), (0, 1));
-        gpu.note_call(Role::EndCapture, 2, Request::default());
-        assert_eq!((gpu.launches, gpu.launches_failed), (0, 0));
+        assert_eq!((gpu.launches.succeeded, gpu.launches.failed), (0, 1));
+        gpu.note_call(Effect::EndCapture, 2, &Request::default());
+        assert_eq!((gpu.launches.succeeded, gpu.launches.failed), (0, 0));
     }
 }

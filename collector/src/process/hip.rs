@@ -1,37 +1,36 @@
 //! HIP's records of kernels, copies and fills.
 
 use super::{
-    Context,
+    Output,
     devices::device_of_node,
-    gpu::{Gpu, LATEST_TIME, Request, What, Work},
+    gpu::{Gpu, LATEST_TIME, Work, WorkKind},
+    gpu_request::Request,
 };
-use rocsys_runtime::record::Record;
-use rocsys_trace_schema::{Direction, Extent, KernelShape, Process, ProcessId};
+use rocsys_runtime::record::HipWork;
+use rocsys_trace_schema::{Direction, Extent, KernelShape, Process};
 
-/// Says whether `facts` gained a device.
-pub(super) fn work(
-    record: &Record<'_>,
-    process: ProcessId,
+/// `symbol` is empty for a copy or a fill. `None` if the record is malformed.
+pub(super) fn record_work(
+    work: HipWork,
+    symbol: &[u8],
     facts: &mut Process,
     gpu: &mut Gpu,
-    context: &mut Context,
-) -> Option<bool> {
-    let ([command, correlation, begin, end, node, queue, bytes], symbol) = record.words()?;
+    output: &mut Output,
+) -> Option<()> {
+    let HipWork { correlation, begin, end, queue, bytes, command, node } = work;
     if begin.max(end) >= LATEST_TIME {
         return None;
     }
-    let request = gpu.answer(correlation, !symbol.is_empty());
-    let request = request
-        .unwrap_or(Request { is_wanted: context.slices.covers(begin), ..Request::default() });
-    let what = match symbol {
+    let request = gpu.take_request(correlation, !symbol.is_empty());
+    let request =
+        request.unwrap_or(Request { is_wanted: output.slices.covers(begin), ..Request::default() });
+    let kind = match symbol {
         [] => transfer(command, bytes, &request),
-        _ => What::Kernel { symbol, shape: shape(&request) },
+        _ => WorkKind::Kernel { symbol, shape: shape(&request) },
     };
-    let device_count = facts.devices.len();
-    let (device, stream) = (device_of_node(facts, node as u32), request.stream);
-    let work = Work { what, request, correlation, device, queue, stream, begin, end };
-    gpu.record(work, process, context);
-    Some(facts.devices.len() > device_count)
+    let (device, stream) = (device_of_node(facts, node), request.stream);
+    gpu.record(Work { kind, correlation, device, queue, stream, begin, end }, &request, output);
+    Some(())
 }
 
 fn shape(request: &Request) -> Option<KernelShape> {
@@ -44,15 +43,15 @@ fn shape(request: &Request) -> Option<KernelShape> {
 
 /// HIP reports no size for copies to pinned memory, and up to 6.3 takes a copy on the device for
 /// one from the host, so the call's arguments come first.
-fn transfer(command: u64, bytes: u64, request: &Request) -> What<'static> {
+fn transfer(command: u32, bytes: u64, request: &Request) -> WorkKind<'static> {
     let bytes = request.bytes.unwrap_or(bytes);
     // These are OpenCL's command types, plain and rectangular.
     let reported = match command {
-        0x1207 | 0x1208 => return What::Fill { bytes },
+        0x1207 | 0x1208 => return WorkKind::Fill { bytes },
         0x11f3 | 0x1201 => Direction::DeviceToHost,
         0x11f4 | 0x1202 => Direction::HostToDevice,
         0x11f5 | 0x1203 => Direction::DeviceToDevice,
         _ => Direction::Unknown,
     };
-    What::Copy { direction: request.direction.unwrap_or(reported), bytes }
+    WorkKind::Copy { direction: request.direction.unwrap_or(reported), bytes }
 }

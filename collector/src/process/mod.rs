@@ -1,81 +1,80 @@
-//! One traced process: reads its rings in a causal order and hands each record to its meaning.
+//! One traced process: reads its rings in a causal order, and turns their records into events.
 
-mod call_type;
-mod calls;
 mod cuda;
 mod devices;
+mod dispatch;
 mod domains;
+mod events;
 mod gpu;
+mod gpu_request;
 mod hip;
-mod image;
 mod liveness;
 mod markers;
-mod mpi;
+mod numbers;
+mod observer;
+mod output;
 mod probes;
 mod queued_work;
-mod selection;
+mod recent_map;
+mod ring_reader;
 mod stacks;
+mod state;
 mod threads;
-mod turn;
 mod unrecorded;
 mod unseen_gpu;
 
 pub(crate) use liveness::Liveness;
-pub(crate) use selection::Selection;
+pub(crate) use observer::{Observer, SamplerRecord};
+pub(crate) use output::Output;
 pub(crate) use threads::Threads;
 
 use crate::{
     clock::{Clock, Ticks, boot_time},
-    collect::Options,
-    filter::SliceFilter,
     memory::SharedMemory,
-    observers::Observers,
+    options::Options,
     ring::Ring,
 };
-use image::Image;
+use ring_reader::RingReader;
 use rocsys_trace_schema::{Incident, Nanos, Recorder, Survivor};
+use state::ProcessState;
 use std::{cmp::Reverse, collections::BinaryHeap, os::fd::BorrowedFd, sync::atomic::Ordering::*};
-use turn::Turn;
 
-/// What all processes of a run share.
-pub(crate) struct Context {
-    pub recorder: Recorder,
-    pub clock: Clock,
-    pub options: Options,
-    pub slices: SliceFilter,
-    pub selection: Selection,
-    pub observers: Observers,
-    /// In picoseconds.
-    pub record_cost: u64,
-}
-
-struct Stream {
+struct ThreadRing {
     ring: Ring,
-    /// The position in [`threads::Threads`] of the thread that has the ring now.
+    /// The position in [`Threads`] of the thread that has the ring now.
     thread: Option<usize>,
     dropped_so_far: u64,
 }
 
-pub(crate) struct Traced {
+/// A process, from its start or an `exec` to its end or its next `exec`.
+pub(crate) struct TracedProcess {
     memory: SharedMemory,
-    streams: Vec<Stream>,
-    image: Image,
+    rings: Vec<ThreadRing>,
+    state: ProcessState,
     liveness: Liveness,
     ended_at: Option<Nanos>,
     dropped_without_ring: u64,
 }
 
-impl Traced {
-    pub(crate) fn start_of(memory: &SharedMemory, context: &mut Context) -> Nanos {
-        context.clock.nanos_at(Ticks(memory.header().start.load(Relaxed)))
+impl TracedProcess {
+    pub(crate) fn start_of(memory: &SharedMemory, clock: &mut Clock) -> Nanos {
+        clock.nanos_at(Ticks(memory.header().start.load(Relaxed)))
     }
 
-    pub(crate) fn new(pid: u32, memory: SharedMemory, context: &mut Context) -> Self {
-        let start = Self::start_of(&memory, context);
+    pub(crate) fn new(
+        pid: u32,
+        memory: SharedMemory,
+        start: Nanos,
+        options: &Options,
+        output: &mut Output,
+        observer: &mut dyn Observer,
+    ) -> Self {
+        let header = memory.header();
+        let facts = state::initial_facts(pid, start, header, options.records_secrets);
         Self {
-            image: Image::new(pid, start, memory.header(), context),
+            state: ProcessState::new(facts, header.pid.load(Relaxed), options, output, observer),
             memory,
-            streams: Vec::new(),
+            rings: Vec::new(),
             liveness: Liveness::of(pid),
             ended_at: None,
             dropped_without_ring: 0,
@@ -83,15 +82,15 @@ impl Traced {
     }
 
     pub(crate) fn pid(&self) -> u32 {
-        self.image.facts.pid
+        self.state.facts.pid
     }
 
     pub(crate) fn threads(&mut self) -> &mut Threads {
-        &mut self.image.threads
+        &mut self.state.threads
     }
 
     pub(crate) fn as_survivor(&self) -> Survivor {
-        Survivor { pid: self.pid(), name: self.image.facts.name.clone() }
+        Survivor { pid: self.pid(), name: self.state.facts.name.clone() }
     }
 
     pub(crate) fn check_liveness(&mut self) {
@@ -106,61 +105,67 @@ impl Traced {
         self.liveness.descriptor()
     }
 
-    /// Call before asking whether it [is filling](Self::is_filling), so that no ring goes unheard.
-    pub(crate) fn allow_ringing(&self) {
+    /// Call before asking whether it [is filling](Self::is_filling), so that no wake-up is missed.
+    pub(crate) fn rearm_doorbell(&self) {
         self.memory.header().has_rung.store(0, SeqCst);
     }
 
     pub(crate) fn is_filling(&self) -> bool {
-        self.streams.iter().any(|stream| stream.ring.is_filling())
+        self.rings.iter().any(|it| it.ring.is_filling())
     }
 
     /// Handles every record from before `now`.
     ///
     /// Whatever caused such a record was published before it was stamped, and so is in a ring
     /// already. Records that concern other threads are therefore taken in order of time; the rest,
-    /// nearly all, run ahead.
-    pub(crate) fn drain(&mut self, context: &mut Context, now: Ticks) {
-        self.map_new_slots(context);
+    /// nearly all, are taken as they come.
+    pub(crate) fn drain(
+        &mut self,
+        now: Ticks,
+        clock: &mut Clock,
+        output: &mut Output,
+        observer: &mut dyn Observer,
+    ) {
+        self.map_new_slots(output);
         let header = self.memory.header();
-        if header.dropped.load(Relaxed) > 0 || self.streams.iter().any(|it| it.ring.dropped() > 0) {
-            self.image.note_drops();
+        if header.dropped.load(Relaxed) > 0 || self.rings.iter().any(|it| it.ring.dropped() > 0) {
+            self.state.note_drops();
         }
         let is_strict = header.has_nested_writers.load(SeqCst) != 0;
-        let first_times = self.streams.iter_mut().map(|stream| stream.ring.begin_pass(now));
+        let first_times = self.rings.iter_mut().map(|it| it.ring.begin_pass(now));
         let mut waiting: BinaryHeap<_> = first_times
             .zip(0..)
             .filter_map(|(time, index)| Some(Reverse((time?, index))))
             .collect();
         header.heartbeat.fetch_add(1, Relaxed);
         while let Some(Reverse((_, index))) = waiting.pop() {
-            let end = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
-            let turn = Turn { now, end, is_strict, header };
-            match turn.take(&mut self.streams[index], &mut self.image, context) {
+            let next_elsewhere = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
+            let reader = RingReader { now, next_elsewhere, is_strict, header };
+            match reader.read(&mut self.rings[index], &mut self.state, clock, output, observer) {
                 Some(time) => waiting.push(Reverse((time, index))),
                 None => _ = header.heartbeat.fetch_add(1, Relaxed),
             }
         }
-        self.count_losses(&mut context.recorder);
-        self.image.look_for_unseen_gpu();
-        if self.image.sites.needs_tick {
+        self.count_losses(&mut output.recorder);
+        self.state.look_for_unseen_gpu();
+        if self.state.sites.needs_tick {
             self.memory.start_tick();
         }
     }
 
-    /// Gives back the memory of rings that have gone quiet. A thread that resumes pays a page fault
-    /// for every 4 KiB, so this is done soon only where the rings of a process add up to much.
+    /// Frees the memory of idle rings. A thread that resumes then pays a page fault for every
+    /// 4 KiB, so this waits a second, unless the rings of the process use much memory.
     pub(crate) fn free_quiet_rings(&mut self, now: Nanos) {
         const MUCH: u64 = 32 << 20;
-        let resident: u64 = self.streams.iter().map(|stream| stream.ring.resident_len()).sum();
+        let resident: u64 = self.rings.iter().map(|it| it.ring.resident_len()).sum();
         let patience = if resident > MUCH { 50_000_000 } else { 1_000_000_000 };
-        self.streams.iter_mut().for_each(|stream| stream.ring.free_if_quiet(now, patience));
+        self.rings.iter_mut().for_each(|it| it.ring.free_if_quiet(now, patience));
     }
 
-    fn map_new_slots(&mut self, context: &mut Context) {
-        for _ in self.streams.len()..self.memory.slots_used() {
+    fn map_new_slots(&mut self, output: &mut Output) {
+        for _ in self.rings.len()..self.memory.slots_used() {
             match self.memory.map_next_slot() {
-                Ok(slot) => self.streams.push(Stream {
+                Ok(slot) => self.rings.push(ThreadRing {
                     ring: Ring::new(slot),
                     thread: None,
                     dropped_so_far: 0,
@@ -168,9 +173,9 @@ impl Traced {
                 Err(error) => {
                     // Otherwise the thread would wait for good on a ring that nobody reads.
                     self.memory.header().closed.store(1, SeqCst);
-                    return context.recorder.report_loss(format!(
+                    return output.recorder.report_loss(format!(
                         "tracing of {} stopped early, since the collector cannot map its rings: {error}",
-                        self.image.facts.name
+                        self.state.facts.name
                     ));
                 }
             }
@@ -186,24 +191,30 @@ impl Traced {
         if without_ring > 0 && self.dropped_without_ring == 0 {
             recorder.warn(format!(
                 "{} had events for which it could get no ring; raise ulimit -f and -v, or lower RING_SIZE_KB",
-                self.image.facts.name
+                self.state.facts.name
             ));
         }
         count(recorder, &mut self.dropped_without_ring, without_ring);
         recorder.count(Incident::SamplesLost, self.memory.header().samples_lost.swap(0, Relaxed));
-        for Stream { ring, dropped_so_far, .. } in &mut self.streams {
+        for ThreadRing { ring, dropped_so_far, .. } in &mut self.rings {
             count(recorder, dropped_so_far, ring.dropped());
             recorder.count(Incident::RingsDamaged, std::mem::take(&mut ring.damage));
         }
     }
 
     /// Takes the last records and closes what is open. `end` is `None` if the process lives on.
-    pub(crate) fn finish(mut self, context: &mut Context, end: Option<Nanos>) {
-        let (ticks, now) = context.clock.mark();
-        self.drain(context, ticks);
-        let counters: Vec<_> = self.streams.iter().map(|it| it.ring.site_counters()).collect();
+    pub(crate) fn finish(
+        mut self,
+        end: Option<Nanos>,
+        clock: &mut Clock,
+        output: &mut Output,
+        observer: &mut dyn Observer,
+    ) {
+        let (ticks, now) = clock.mark();
+        self.drain(ticks, clock, output, observer);
+        let counters: Vec<_> = self.rings.iter().map(|it| it.ring.site_counters()).collect();
         let last_tick = end.map(|_| self.memory.header().tick.load(Relaxed));
-        self.image.sites.finish(&counters, last_tick, context);
-        self.image.finish(context, end.unwrap_or(now), end.is_some());
+        self.state.sites.finish(&counters, last_tick, output);
+        self.state.finish(end.unwrap_or(now), end.is_some(), output, observer);
     }
 }

@@ -1,12 +1,12 @@
 //! Probed functions and loops: matching exits to entries, and throttling.
 
 use super::{
-    Context,
+    Output,
     stacks::{Frame, KnownStacks, Place},
     threads::LiveThread,
 };
 use rocsys_runtime::{
-    record::{Kind, MAX_SITES, Record},
+    record::{DefineSite, Kind, MAX_SITES, Record, Stack, Throttled},
     shared::{Header, LEAVING_ALL, SITE_COUNTERS, SiteCounter},
 };
 use rocsys_trace_schema::{Ending, EventTypeId, Label, Nanos, ThrottledSite};
@@ -24,7 +24,7 @@ struct Site {
     calls: u64,
     total: Nanos,
     is_throttled: bool,
-    /// Those of each slot in which it has been counted since then.
+    /// The indices of the counters, in every slot, that have counted it since it was throttled.
     counters: Vec<usize>,
 }
 
@@ -32,13 +32,19 @@ struct Site {
 pub(super) struct Sites {
     by_id: Vec<Option<Box<Site>>>,
     stacks: KnownStacks,
+    may_throttle: bool,
     /// Whether a site is to be throttled, which the runtime does only once the tick is running.
     pub needs_tick: bool,
 }
 
 impl Sites {
-    pub(super) fn define(&mut self, id: u64, loop_depth: u8, name: String) -> Option<()> {
-        let index = Some(id as usize).filter(|_| id < MAX_SITES.into())?;
+    pub(super) fn new(may_throttle: bool) -> Self {
+        Self { may_throttle, ..Self::default() }
+    }
+
+    pub(super) fn define(&mut self, definition: DefineSite, name: String) -> Option<()> {
+        let index = Some(definition.site).filter(|&id| id < MAX_SITES)? as usize;
+        let loop_depth = definition.loop_depth.try_into().ok()?;
         if self.by_id.len() <= index {
             self.by_id.resize_with(index + 1, || None);
         }
@@ -56,7 +62,7 @@ impl Sites {
 
     pub(super) fn define_stack<'a>(
         &mut self,
-        [start, len, is_for_signals]: [u64; 3],
+        Stack { start, len, is_for_signals }: Stack,
         threads: impl Iterator<Item = &'a mut LiveThread>,
     ) {
         if self.stacks.add(start, len, is_for_signals != 0) {
@@ -74,26 +80,26 @@ impl Sites {
         self.by_id.get_mut(id as usize)?.as_deref_mut()
     }
 
-    /// Says whether the site is known; if not, it does nothing. So does [`exit`](Self::exit).
+    /// Gives false and does nothing if the site is unknown, as does [`exit`](Self::exit).
     #[inline(always)]
     pub(super) fn enter(
         &self,
         thread: &mut LiveThread,
         record: &Record<'_>,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) -> bool {
         let Some(site) = self.get(record.argument) else { return false };
         let place = Place::new(record.key, site.loop_depth);
-        self.follow(thread, record.key, time, context);
+        self.follow(thread, record.key, time, output);
         let is_over = |frame: &Frame| {
             frame.place < place || frame.place == place && record.kind == Kind::Enter
         };
-        close_while(thread, is_over, time, context);
+        close_while(thread, is_over, time, output);
         // Another thread may have turned the site off while this one was already in the probe.
         if !site.is_throttled {
             let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
-            let slice = thread.begin(kind, &site.name, time, context);
+            let slice = thread.begin(kind, &site.name, time, output);
             let frame =
                 Frame { site: record.argument, is_abandoned: false, place, begin: time, slice };
             thread.stacks.frames.push(frame);
@@ -108,28 +114,27 @@ impl Sites {
         record: &Record<'_>,
         time: Nanos,
         header: &Header,
-        context: &mut Context,
+        output: &mut Output,
     ) -> bool {
-        let id = record.argument;
+        let (id, may_throttle) = (record.argument, self.may_throttle);
         if self.get(id).is_some() {
-            self.follow(thread, record.key, time, context);
+            self.follow(thread, record.key, time, output);
         }
         let Some(site) = self.get_mut(id) else { return false };
         let place = Place::new(record.key, site.loop_depth);
-        close_while(thread, |frame| frame.place < place, time, context);
+        close_while(thread, |frame| frame.place < place, time, output);
         let Some(frame) =
             thread.stacks.frames.pop_if(|frame| frame.site == id && frame.place == place)
         else {
-            thread.unmatched_end(context);
+            thread.unmatched_end(output);
             return true;
         };
-        thread.end(frame.slice, time, Ending::Normal, context);
-        close_while(thread, |frame| frame.is_abandoned, time, context);
+        thread.end(frame.slice, time, Ending::Normal, output);
+        close_while(thread, |frame| frame.is_abandoned, time, output);
         site.calls += 1;
         site.total += time.saturating_sub(frame.begin);
-        // Asked again and again, since another site can take the same word.
-        let is_due =
-            site.calls >= THROTTLE_CALLS && site.calls % 32 == 0 && context.options.throttle;
+        // The request is repeated, since another site's can overwrite it.
+        let is_due = site.calls >= THROTTLE_CALLS && site.calls % 32 == 0 && may_throttle;
         if is_due && site.total < site.calls * THROTTLE_MEAN {
             header.throttle_request(id).store(id, Relaxed);
             self.needs_tick = true;
@@ -144,10 +149,10 @@ impl Sites {
         thread: &mut LiveThread,
         key: u64,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) {
         if !thread.stacks.frames.is_empty() {
-            self.resync(thread, key, LEAVING_ALL - 1, time, context);
+            self.resync(thread, key, LEAVING_ALL - 1, time, output);
         }
     }
 
@@ -158,42 +163,41 @@ impl Sites {
         key: u64,
         loop_depth: u8,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) {
-        self.follow(thread, key, time, context);
+        self.follow(thread, key, time, output);
         if loop_depth == LEAVING_ALL {
             // Frames around a range that is still open stay open with it, to keep their nesting.
             let range = thread.ranges.last().and_then(|range| range.1);
-            return close_while(thread, |frame| frame.slice >= range, time, context);
+            return close_while(thread, |frame| frame.slice >= range, time, output);
         }
         let place = Place::new(key, loop_depth);
-        close_while(thread, |frame| frame.place < place || frame.is_abandoned, time, context);
+        close_while(thread, |frame| frame.place < place || frame.is_abandoned, time, output);
     }
 
     /// Moves to the shadow stack that `key` belongs to.
     #[inline(always)]
-    fn follow(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
+    fn follow(&self, thread: &mut LiveThread, key: u64, time: Nanos, output: &mut Output) {
         if !thread.stacks.is_on_current(key) {
-            self.switch(thread, key, time, context);
+            self.switch(thread, key, time, output);
         }
     }
 
     #[cold]
-    fn switch(&self, thread: &mut LiveThread, key: u64, time: Nanos, context: &mut Context) {
+    fn switch(&self, thread: &mut LiveThread, key: u64, time: Nanos, output: &mut Output) {
         for frame in thread.stacks.switch_to(key, &self.stacks).into_iter().rev() {
-            end_skipped(thread, frame, time, context);
+            end_skipped(thread, frame, time, output);
         }
     }
 
     /// The runtime has stopped recording a site, so its open frames will get no exit.
     pub(super) fn throttled<'a>(
         &mut self,
-        [id, counter]: [u64; 2],
+        Throttled { site: id, counter }: Throttled,
         threads: impl Iterator<Item = &'a mut LiveThread>,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) -> Option<()> {
-        let id = u32::try_from(id).ok()?;
         let site = self.get_mut(id)?;
         site.is_throttled = true;
         let counter = (counter as usize).checked_sub(1).filter(|&it| it < SITE_COUNTERS);
@@ -202,7 +206,7 @@ impl Sites {
         }
         for thread in threads {
             thread.stacks.all_frames().for_each(|frame| frame.is_abandoned |= frame.site == id);
-            close_while(thread, |frame| frame.is_abandoned, time, context);
+            close_while(thread, |frame| frame.is_abandoned, time, output);
         }
         Some(())
     }
@@ -213,9 +217,9 @@ impl Sites {
         &self,
         slots: &[&[SiteCounter; SITE_COUNTERS]],
         last_tick: Option<u32>,
-        context: &mut Context,
+        output: &mut Output,
     ) {
-        let filter = &context.options.filter;
+        let filter = &output.filter;
         for site in self.by_id.iter().flatten().filter(|site| site.is_throttled) {
             let kind = if site.loop_depth == 0 { EventTypeId::FUNCTION } else { EventTypeId::LOOP };
             // Counters do not say when the runs were, and so cannot be cut to a window.
@@ -228,7 +232,7 @@ impl Sites {
             };
             let doubt = sum(&|it| it.times().1 + last_tick.map_or(0, |tick| it.open_for(tick)));
             let is_whole = |time: &u64| doubt <= Some((time / 10).max(TOLERATED_DOUBT_US));
-            context.recorder.throttled(ThrottledSite {
+            output.recorder.throttled(ThrottledSite {
                 name: site.name.as_str().to_owned(),
                 calls: site.calls,
                 total_ns: site.total,
@@ -246,17 +250,17 @@ fn close_while(
     thread: &mut LiveThread,
     is_over: impl Fn(&Frame) -> bool,
     time: Nanos,
-    context: &mut Context,
+    output: &mut Output,
 ) {
     while let Some(frame) = thread.stacks.frames.pop_if(|frame| is_over(frame)) {
-        end_skipped(thread, frame, time, context);
+        end_skipped(thread, frame, time, output);
     }
 }
 
 #[cold]
-fn end_skipped(thread: &mut LiveThread, frame: Frame, time: Nanos, context: &mut Context) {
+fn end_skipped(thread: &mut LiveThread, frame: Frame, time: Nanos, output: &mut Output) {
     // All that is known of an unrecorded exit is that it follows the thread's last event.
     let (time, ending) =
         if frame.is_abandoned { (0, Ending::Throttled) } else { (time, Ending::Unwound) };
-    thread.end(frame.slice, time, ending, context);
+    thread.end(frame.slice, time, ending, output);
 }

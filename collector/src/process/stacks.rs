@@ -3,7 +3,7 @@
 //! Frame keys are comparable only within one machine stack. The runtime announces those made for
 //! `makecontext` and `sigaltstack`; any other counts as separate if it lies far from the rest.
 
-use super::threads::Open;
+use super::threads::OpenSlice;
 use foldhash::HashMap;
 use rocsys_runtime::record::{KEY_BITS, second_word};
 use rocsys_trace_schema::Nanos;
@@ -19,7 +19,7 @@ pub(crate) struct Frame {
     pub is_abandoned: bool,
     pub place: Place,
     pub begin: Nanos,
-    pub slice: Open,
+    pub slice: OpenSlice,
 }
 
 /// A position on a stack; deeper ones are lower. Loops lie just below their function.
@@ -39,7 +39,7 @@ impl Place {
 pub(crate) struct KnownStacks(BTreeMap<u64, (u64, bool)>);
 
 impl KnownStacks {
-    /// Says whether this is news.
+    /// Says whether the stack was not known before.
     pub(crate) fn add(&mut self, start: u64, len: u64, is_for_signals: bool) -> bool {
         let low = second_word(0, start as usize);
         let high = low.saturating_add(len / 8).min(1 << KEY_BITS);

@@ -1,23 +1,24 @@
 //! The live threads of a process, and the slices that each has open.
 
-use super::{Context, domains::DomainRange, stacks::ShadowStacks};
+use super::{Output, domains::DomainRange, events::OpenEvent, stacks::ShadowStacks};
 use foldhash::HashMap;
+use rocsys_runtime::record::Delay;
 use rocsys_trace_schema::{
     Ending, EventTypeId, Incident, Nanos, Process, ProcessId, Recorder, SliceId, Text, Thread,
-    ThreadId,
+    ThreadId, Value,
 };
 
 /// A slice that has begun; `None` if a filter left it out.
-pub(super) type Open = Option<SliceId>;
+pub(super) type OpenSlice = Option<SliceId>;
 
 pub(crate) struct LiveThread {
     pub id: ThreadId,
     facts: Thread,
     /// Pushed ranges, each with its level.
-    pub ranges: Vec<(u32, Open)>,
+    pub ranges: Vec<(u32, OpenSlice)>,
     pub domain_ranges: Vec<DomainRange>,
     pub stacks: ShadowStacks,
-    pub calls: Vec<Open>,
+    pub(super) events: Vec<OpenEvent>,
     has_dropped: bool,
     records: u64,
     waited: Nanos,
@@ -31,7 +32,7 @@ impl LiveThread {
             ranges: Vec::new(),
             domain_ranges: Vec::new(),
             stacks: ShadowStacks::default(),
-            calls: Vec::new(),
+            events: Vec::new(),
             has_dropped: false,
             records: 0,
             waited: 0,
@@ -44,16 +45,16 @@ impl LiveThread {
 
     /// Counts a record towards the thread's overhead, and says whether its slice is to be kept.
     #[inline(always)]
-    pub(crate) fn keeps(&mut self, kind: EventTypeId, time: Nanos, context: &Context) -> bool {
+    pub(crate) fn keeps(&mut self, kind: EventTypeId, time: Nanos, output: &Output) -> bool {
         self.records += 1;
-        context.slices.keeps(kind, time)
+        output.slices.keeps(kind, time)
     }
 
     /// Like [`keeps`](Self::keeps), for a type whose filter was applied as it was declared.
     #[inline(always)]
-    pub(crate) fn covers(&mut self, time: Nanos, context: &Context) -> bool {
+    pub(crate) fn covers(&mut self, time: Nanos, output: &Output) -> bool {
         self.records += 1;
-        context.slices.covers(time)
+        output.slices.covers(time)
     }
 
     #[inline(always)]
@@ -62,31 +63,43 @@ impl LiveThread {
         kind: EventTypeId,
         name: impl Text,
         time: Nanos,
-        context: &mut Context,
-    ) -> Open {
-        self.keeps(kind, time, context).then(|| context.recorder.begin(self.id, time, kind, name))
+        output: &mut Output,
+    ) -> OpenSlice {
+        self.keeps(kind, time, output).then(|| output.recorder.begin(self.id, time, kind, name))
     }
 
     #[inline(always)]
-    pub(crate) fn end(&mut self, open: Open, time: Nanos, ending: Ending, context: &mut Context) {
+    pub(crate) fn end(
+        &mut self,
+        open: OpenSlice,
+        time: Nanos,
+        ending: Ending,
+        output: &mut Output,
+    ) {
         self.records += 1;
         if let Some(slice) = open {
-            context.recorder.end(self.id, slice, time, ending);
+            output.recorder.end(self.id, slice, time, ending);
         }
     }
 
-    /// An end with no beginning is of no use. After a gap that makes it one more dropped event;
-    /// otherwise its beginning was in a pause, or in the parent before a `fork`.
+    pub(crate) fn end_with(
+        &mut self,
+        open: OpenSlice,
+        time: Nanos,
+        results: &[Option<Value<&str>>],
+        output: &mut Output,
+    ) {
+        self.records += 1;
+        if let Some(slice) = open {
+            output.recorder.end_with(self.id, slice, time, results);
+        }
+    }
+
+    /// Discards an end that has no beginning. If events were dropped, it counts as one more of
+    /// them. Otherwise its beginning was in a pause, or in the parent before a `fork`.
     #[cold]
-    pub(crate) fn unmatched_end(&self, context: &mut Context) {
-        context.recorder.count(Incident::EventsDropped, self.has_dropped.into());
-    }
-
-    pub(crate) fn end_call(&mut self, time: Nanos, context: &mut Context) {
-        match self.calls.pop() {
-            Some(call) => self.end(call, time, Ending::Normal, context),
-            None => self.unmatched_end(context),
-        }
+    pub(crate) fn unmatched_end(&self, output: &mut Output) {
+        output.recorder.count(Incident::EventsDropped, self.has_dropped.into());
     }
 
     pub(crate) fn rename(&mut self, label: String, recorder: &mut Recorder) {
@@ -99,21 +112,20 @@ impl LiveThread {
     /// The thread found its ring full.
     pub(crate) fn delay(
         &mut self,
-        dropped: u64,
-        waited: Nanos,
+        Delay { dropped_events: dropped, waited_nanos: waited }: Delay,
         time: Nanos,
-        context: &mut Context,
+        output: &mut Output,
     ) {
         self.waited = self.waited.saturating_add(waited);
         if dropped > 0 {
             self.has_dropped = true;
             // Any open slice may have ended in the gap, so none may claim an end after it.
-            let gap_begin = context.recorder.latest(self.id);
-            self.end_all(Vec::new(), gap_begin, Ending::Dropped, context);
+            let gap_begin = output.recorder.latest(self.id);
+            self.end_all(Vec::new(), gap_begin, Ending::Dropped, output);
             let notice = format!("{dropped} events dropped");
             let gap =
-                context.recorder.begin(self.id, gap_begin, EventTypeId::NOTICE, notice.as_str());
-            context.recorder.end(self.id, gap, time, Ending::Dropped);
+                output.recorder.begin(self.id, gap_begin, EventTypeId::NOTICE, notice.as_str());
+            output.recorder.end(self.id, gap, time, Ending::Dropped);
         }
     }
 
@@ -123,30 +135,24 @@ impl LiveThread {
         mut others: Vec<SliceId>,
         time: Nanos,
         ending: Ending,
-        context: &mut Context,
+        output: &mut Output,
     ) {
         others.extend(self.ranges.drain(..).filter_map(|range| range.1));
         others.extend(self.domain_ranges.drain(..).filter_map(|range| range.slice));
         others.extend(self.stacks.drain().filter_map(|frame| frame.slice));
-        others.extend(self.calls.drain(..).flatten());
+        others.extend(self.events.drain(..).filter_map(|event| event.slice));
         others.sort_unstable();
         others
             .into_iter()
             .rev()
-            .for_each(|slice| context.recorder.end(self.id, slice, time, ending));
+            .for_each(|slice| output.recorder.end(self.id, slice, time, ending));
     }
 
-    fn finish(
-        &mut self,
-        others: Vec<SliceId>,
-        time: Nanos,
-        has_ended: bool,
-        context: &mut Context,
-    ) {
-        self.end_all(others, time, Ending::Unfinished, context);
+    fn finish(&mut self, others: Vec<SliceId>, time: Nanos, has_ended: bool, output: &mut Output) {
+        self.end_all(others, time, Ending::Unfinished, output);
         self.facts.end = has_ended.then_some(time);
-        self.facts.overhead = self.waited.saturating_add(self.records * context.record_cost / 1000);
-        context.recorder.update_thread(self.id, &self.facts);
+        self.facts.overhead = self.waited.saturating_add(self.records * output.record_cost / 1000);
+        output.recorder.update_thread(self.id, &self.facts);
     }
 }
 
@@ -157,7 +163,7 @@ pub(crate) struct Threads {
     vacant: Vec<usize>,
     /// By the ids that the process itself sees.
     by_tid: HashMap<u32, usize>,
-    /// Samples arrive late, and can be of these.
+    /// Threads that have ended, whose samples may still arrive.
     ended: HashMap<u32, ThreadId>,
     count: u32,
     /// What the system calls a thread that the program has not named.
@@ -255,9 +261,9 @@ impl Threads {
         thread.id
     }
 
-    pub(crate) fn end(&mut self, place: usize, time: Nanos, context: &mut Context) {
+    pub(crate) fn end(&mut self, place: usize, time: Nanos, output: &mut Output) {
         let Some(thread) = self.get(place) else { return };
-        thread.finish(Vec::new(), time, true, context);
+        thread.finish(Vec::new(), time, true, output);
         if place != 0 {
             let (tid, id) = (thread.facts.tid, thread.id);
             self.by_tid.remove(&tid);
@@ -273,14 +279,14 @@ impl Threads {
         mut started: HashMap<ThreadId, Vec<SliceId>>,
         time: Nanos,
         has_ended: bool,
-        context: &mut Context,
+        output: &mut Output,
     ) {
         for thread in self.live() {
-            thread.finish(started.remove(&thread.id).unwrap_or_default(), time, has_ended, context);
+            thread.finish(started.remove(&thread.id).unwrap_or_default(), time, has_ended, output);
         }
         for (thread, slices) in started {
             for slice in slices {
-                context.recorder.end(thread, slice, time, Ending::Unfinished);
+                output.recorder.end(thread, slice, time, Ending::Unfinished);
             }
         }
     }

@@ -1,11 +1,12 @@
 //! Notes when a process or a thread was not being recorded, so that no report calls that idle.
 
-use crate::{collect::Options, filter::Filter};
+use crate::{filter::Filter, options::Options};
 use foldhash::HashMap;
-use rocsys_runtime::record::OUTSIDE_SELECTION;
+use rocsys_runtime::record::{OUTSIDE_SELECTION, WHOLE_PROCESS};
 use rocsys_trace_schema::{Nanos, Process, ProcessId, Recorder, Unrecorded};
 
-/// Readers keep every note in memory, and only the figures of GPUs need more than the last.
+/// Readers keep every note in memory. Only the analysis of idle GPUs needs them all, so a process
+/// without a GPU gets no more than this, besides the pauses that last until its end.
 const MAX_NOTES_WITHOUT_GPU: u64 = 1000;
 
 pub(super) struct UnrecordedTime {
@@ -35,7 +36,7 @@ impl UnrecordedTime {
                 recorder.unrecorded(Unrecorded { process, tid: None, begin, end });
             }
         }
-        let from_start = options.filter.starts_paused.then_some((0, process_start));
+        let from_start = options.filter.starts_paused.then_some((WHOLE_PROCESS, process_start));
         Self { process, own_pid, paused_since: from_start.into_iter().collect(), count: 0 }
     }
 
@@ -67,7 +68,7 @@ impl UnrecordedTime {
 
     fn span(&self, subject: u64, begin: Nanos, end: Nanos, facts: &Process) -> Unrecorded {
         let tid = match subject {
-            0 | OUTSIDE_SELECTION => None,
+            WHOLE_PROCESS | OUTSIDE_SELECTION => None,
             tid if tid == u64::from(self.own_pid) => Some(facts.pid),
             tid => Some(tid as u32),
         };

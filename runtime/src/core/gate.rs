@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     config::{Config, key},
-    record::{Kind, OUTSIDE_SELECTION},
+    record::{self, OUTSIDE_SELECTION, WHOLE_PROCESS},
 };
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
@@ -110,11 +110,12 @@ fn is_paused() -> bool {
 
 /// Tells the collector of the pauses that the process starts in, so that it drops their samples.
 pub(crate) fn announce_initial_pauses() {
-    for (subject, is_paused) in
-        [(0, IS_PROCESS_PAUSED.load(SeqCst)), (OUTSIDE_SELECTION, selection::is_outside())]
-    {
+    for (subject, is_paused) in [
+        (WHOLE_PROCESS, IS_PROCESS_PAUSED.load(SeqCst)),
+        (OUTSIDE_SELECTION, selection::is_outside()),
+    ] {
         if is_paused {
-            writer::emit(Kind::PausedFromStart, [subject, 1], &[]);
+            writer::emit(record::PausedFromStart { subject }, &[]);
         }
     }
 }
@@ -144,7 +145,7 @@ pub(crate) fn set_paused(thread_id: u64, paused: bool) {
         PAUSED_THREAD_COUNT.fetch_add(1, SeqCst);
     }
     advance();
-    writer::emit(Kind::Pause, [thread_id, paused.into()], &[]);
+    writer::emit(record::Pause { subject: thread_id, is_paused: paused.into() }, &[]);
 }
 
 #[cfg(test)]
@@ -195,7 +196,10 @@ mod tests {
         let ids = 1 << 32..=(1 << 32) + PAUSED_THREADS.len() as u64;
         let records = record("", || ids.for_each(|id| set_paused(id, true)));
         let count = |kind| records.iter().filter(|it| it.0 == kind).count();
-        assert_eq!((count(Kind::Pause), count(Kind::Warning)), (PAUSED_THREADS.len(), 1));
+        assert_eq!(
+            (count(record::Kind::Pause), count(record::Kind::Warning)),
+            (PAUSED_THREADS.len(), 1)
+        );
     }
 
     #[test]

@@ -6,7 +6,7 @@ use super::{
     writer::{self, FAST_LEN, Reservation},
 };
 use crate::{
-    record::{HEAD_LEN, Kind, MAX_NAME_LEN, Misuse},
+    record::{self, Body, HEAD_LEN, MAX_NAME_LEN, Misuse},
     shared::PAGE_LEN,
 };
 use core::{
@@ -65,30 +65,29 @@ impl Message {
         }
     }
 
-    /// The fast path for a record of `words` and this name, whose length goes into the low bits
+    /// The fast path for a record of `body` and this name, whose length goes into the low bits
     /// of the argument. Says whether it was written. The thread must be up to date with the gate.
     #[inline(always)]
-    pub(crate) fn try_emit<const N: usize>(
+    pub(crate) fn try_emit<B: Body>(
         self,
         thread: &'static Thread,
-        kind: Kind,
+        body: B,
         upper_argument: u32,
-        words: [u64; N],
     ) -> bool {
-        const { assert!(HEAD_LEN + 8 * N <= FAST_LEN) };
+        const { assert!(HEAD_LEN + size_of::<B>() <= FAST_LEN) };
         let stack = sys::stack_pointer();
         let Some(reservation) = Reservation::new(thread, stack) else { return false };
         // SAFETY: the body is aligned, and long enough by the assertion.
-        unsafe { reservation.body().cast::<[u64; N]>().write(words) };
-        let mut len = 8 * N;
+        unsafe { reservation.body().cast::<B::Words>().write(body.words()) };
+        let mut len = size_of::<B>();
         while len + PEEK_LEN <= FAST_LEN - HEAD_LEN
-            && let Some((bytes, zeros)) = self.peek(len - 8 * N)
+            && let Some((bytes, zeros)) = self.peek(len - size_of::<B>())
         {
             // SAFETY: the store is within the reservation.
             unsafe { reservation.body().add(len).cast::<[__m128i; 2]>().write_unaligned(bytes) };
             if zeros != 0 {
                 let len = len as u32 + zeros.trailing_zeros();
-                reservation.commit(kind, upper_argument | len, stack);
+                reservation.commit(B::KIND, upper_argument | len, stack);
                 return true;
             }
             cold_path();
@@ -144,7 +143,7 @@ impl Message {
 
 #[cold]
 pub(crate) fn report(misuse: Misuse) {
-    writer::emit(Kind::Misuse, [misuse as u64], &[]);
+    writer::emit(record::Mistake { misuse: misuse as u64 }, &[]);
 }
 
 #[cfg(test)]

@@ -10,6 +10,7 @@ pub(crate) mod child_program;
 pub(crate) mod children;
 pub(crate) mod elf;
 pub(crate) mod environment;
+pub(crate) mod events;
 pub(crate) mod filters;
 pub(crate) mod gate;
 pub(crate) mod instrumented_copies;

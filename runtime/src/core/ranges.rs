@@ -7,7 +7,7 @@ use super::{
     thread::Thread,
     writer::{self, Draft, Reservation},
 };
-use crate::record::{Kind, LEVEL_COUNT, LEVEL_SHIFT, Misuse};
+use crate::record::{self, Kind, LEVEL_COUNT, LEVEL_SHIFT, Misuse};
 use core::{
     hint,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
@@ -48,7 +48,7 @@ extern "C" fn push_candidate(thread: &'static Thread, level: u32, name: Message)
 #[inline(always)]
 fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
     if thread.is_surely_recording() {
-        if name.try_emit(thread, Kind::Push, level_argument(level), []) {
+        if name.try_emit(thread, record::Push {}, level_argument(level)) {
             return level as i32;
         }
     } else if thread.is_surely_paused() {
@@ -75,7 +75,7 @@ extern "C" fn push_slowly(thread: &Thread, level: u32, name: Message) -> i32 {
         let text = name.checked();
         let argument = level_argument(level) | text.len() as u32;
         let stack = sys::stack_pointer();
-        writer::write(Draft { kind: Kind::Push, argument, stack, words: &[], text });
+        writer::write(Draft { kind: Kind::Push, argument, stack, words: &[], texts: &[text] });
     } else {
         hide(thread, level);
     }
@@ -140,7 +140,7 @@ fn pop_level(thread: &'static Thread, level: u32) -> i32 {
 #[inline(never)]
 extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
     let (argument, stack) = (level_argument(level), sys::stack_pointer());
-    writer::write(Draft { kind: Kind::Pop, argument, stack, words: &[], text: &[] });
+    writer::write(Draft { kind: Kind::Pop, argument, stack, words: &[], texts: &[] });
     thread.level.set(level);
     opaque(level)
 }
@@ -149,7 +149,7 @@ extern "C" fn pop_slowly(thread: &Thread, level: u32) -> i32 {
 #[inline(always)]
 pub(crate) extern "C" fn mark(text: Message) {
     let thread = Thread::current();
-    if !(thread.is_surely_recording() && text.try_emit(thread, Kind::Mark, 0, [])) {
+    if !(thread.is_surely_recording() && text.try_emit(thread, record::Mark {}, 0)) {
         mark_slowly(text, thread);
     }
 }
@@ -159,7 +159,7 @@ pub(crate) extern "C" fn mark(text: Message) {
 extern "C" fn mark_slowly(text: Message, thread: &Thread) {
     // Marks are recorded during a pause, but not outside the selected regions.
     if thread.is_recording() || !selection::is_outside() {
-        writer::emit(Kind::Mark, [], text.checked());
+        writer::emit(record::Mark {}, text.checked());
     }
 }
 
@@ -170,7 +170,7 @@ pub(crate) extern "C" fn start(name: Message) -> u64 {
 }
 
 pub(crate) fn record_start(id: u64, name: Message) {
-    writer::emit(Kind::Start, [id, 1], name.checked());
+    writer::emit(record::Start { id, is_shown: 1 }, name.checked());
 }
 
 /// Gives a range its id, and has `show` record it unless it is hidden.
@@ -189,7 +189,7 @@ pub(crate) fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
         show(id);
     } else {
         // Recorded too, so that its stop is not taken for a mistake.
-        writer::emit(Kind::Start, [id, 0], &[]);
+        writer::emit(record::Start { id, is_shown: 0 }, &[]);
     }
     id
 }
@@ -197,7 +197,7 @@ pub(crate) fn start_as(id: u64, name: Message, show: impl FnOnce(u64)) -> u64 {
 /// Closes a range that was started.
 #[inline(always)]
 pub(crate) extern "C" fn stop(id: u64) {
-    writer::emit(Kind::Stop, [id], &[]);
+    writer::emit(record::Stop { id }, &[]);
     selection::leave_if_started(id);
 }
 
@@ -223,7 +223,7 @@ mod tests {
     fn a_stray_pop_fails_and_is_counted() {
         let records = record("", || assert_eq!([pop(), push(name(c"next")), pop()], [-1, 0, 0]));
         assert_eq!(outline(&records), "next( )");
-        assert_eq!(records.iter().filter(|it| it.0 == Kind::Misuse).count(), 1);
+        assert_eq!(records.iter().filter(|it| it.0 == Kind::Mistake).count(), 1);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use super::{gate, session, writer};
 use crate::{
     config::{Config, MAX_REGIONS},
-    record::{Kind, OUTSIDE_SELECTION},
+    record::{self, OUTSIDE_SELECTION},
 };
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::*};
 
@@ -77,7 +77,10 @@ pub(crate) fn match_name(name: &[u8]) -> NameMatch {
         if region.name == name {
             let ordinal = count.fetch_add(1, Relaxed) + 1;
             if ordinal == 1 || ordinal == region.first {
-                writer::emit(Kind::RangeSeen, [(ordinal == region.first).into()], name);
+                writer::emit(
+                    record::RangeSeen { is_selected: (ordinal == region.first).into() },
+                    name,
+                );
             }
             if (region.first..=region.last).contains(&ordinal) {
                 name_match = NameMatch::Selected;
@@ -87,7 +90,7 @@ pub(crate) fn match_name(name: &[u8]) -> NameMatch {
         }
     }
     if name_match == NameMatch::Unrelated && NAMES_REPORTED.load(Relaxed) < NAMES_TO_REPORT {
-        writer::emit(Kind::RangeSeen, [0], name);
+        writer::emit(record::RangeSeen { is_selected: 0 }, name);
         if NAMES_REPORTED.fetch_add(1, Relaxed) + 1 == NAMES_TO_REPORT {
             narrow_candidates();
         }
@@ -120,7 +123,7 @@ pub(crate) fn leave() {
 
 fn announce(is_outside: bool) {
     gate::advance();
-    writer::emit(Kind::Pause, [OUTSIDE_SELECTION, is_outside.into()], &[]);
+    writer::emit(record::Pause { subject: OUTSIDE_SELECTION, is_paused: is_outside.into() }, &[]);
 }
 
 pub(crate) fn enter_started(id: u64) {

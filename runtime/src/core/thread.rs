@@ -8,7 +8,7 @@ use super::{
     source::{AllSources, Listed, Source},
     writer::{self, Writer},
 };
-use crate::record::Kind;
+use crate::record;
 use core::{
     arch::asm,
     cell::Cell,
@@ -100,7 +100,7 @@ extern "C" fn on_exit(round: usize) {
     AllSources::thread_ends();
     let (session, id) = (&session::SESSION, thread.session.get());
     if session::current().is_some() && id == session.id.load(Relaxed) {
-        writer::emit(Kind::ThreadEnd, [], &[]);
+        writer::emit(record::ThreadEnd {}, &[]);
         thread.writers.iter().for_each(|writer| writer.release(session));
         thread.sample_writer.release(session);
     } else if session.is_attached(id) {

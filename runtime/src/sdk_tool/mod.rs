@@ -7,8 +7,8 @@
 mod abi;
 
 use crate::{
-    gpu_work::{Allocation, Cause, DefineKernel, KernelQueued, NO_NODE, WorkFinished},
-    sdk_interface::Runtime,
+    record::{DefineKernel, KernelQueued, WorkFinished},
+    sdk_interface::{Allocation, NO_NODE, Runtime},
 };
 use abi::{ENTER, EXIT, Record, kind, operation};
 use core::{
@@ -163,7 +163,7 @@ unsafe extern "C" fn on_call(record: Record, _word: *mut u64, _data: *mut c_void
         } else if record.phase == EXIT {
             let len = record.payload.cast::<usize>().read();
             let result = record.payload.add(len.saturating_sub(abi::CALL_RESULT_LEN));
-            (runtime.end_call)(id, arguments, result.cast::<u32>().read_unaligned() != 0);
+            (runtime.end_call)(id, arguments, result.cast::<i32>().read_unaligned());
         }
     }
 }
@@ -193,7 +193,8 @@ unsafe extern "C" fn on_dispatch(record: Record, word: *mut u64, _data: *mut c_v
     match (record.operation, record.phase) {
         (operation::ENQUEUE, ENTER) => {
             let must_end = (runtime.begin_queueing)(&KernelQueued {
-                cause: Cause { ticket, ..Cause::default() },
+                ticket,
+                correlation: 0,
                 kernel: dispatch.kernel,
                 queue: dispatch.queue,
                 node: node_of(dispatch.agent).into(),
@@ -217,8 +218,8 @@ unsafe extern "C" fn on_dispatch(record: Record, word: *mut u64, _data: *mut c_v
 
 unsafe extern "C" fn on_allocation(record: Record, _word: *mut u64, _data: *mut c_void) {
     let is_free = match record.operation {
-        operation::ALLOCATE | operation::ALLOCATE_VIRTUAL => 0,
-        operation::FREE | operation::FREE_VIRTUAL => 1,
+        operation::ALLOCATE | operation::ALLOCATE_VIRTUAL => false,
+        operation::FREE | operation::FREE_VIRTUAL => true,
         _ => return,
     };
     let Some(runtime) = runtime().filter(|_| record.phase == EXIT) else { return };

@@ -19,7 +19,8 @@ static void tell(CUpti_CallbackDomain domain, CUpti_CallbackId id, CUpti_ApiCall
                  const void *parameters, int *result) {
     if (site == CUPTI_API_ENTER ? depth++ == 0 : (depth--, 0)) correlation++;
     CUpti_CallbackData data = {.callbackSite = site, .functionParams = parameters,
-                               .functionReturnValue = result, .correlationId = correlation};
+                               .functionReturnValue = result, .correlationId = correlation,
+                               .context = (CUcontext)(DEVICE + 1)};
     if (double_on_call) double_on_call(domain, id, &data);
 }
 
@@ -104,6 +105,12 @@ cudaError_t cudaMemset(void *to, int value, size_t bytes) {
     cudaMemset_v3020_params it = {to, value, bytes};
     CALL(RUNTIME, cudaMemset_v3020, &it,
          run(((Work){.fill = {.kind = CUPTI_ACTIVITY_KIND_MEMSET, PLACE(0), .bytes = bytes}}), 4000));
+}
+
+cudaError_t cudaMalloc(void **place, size_t bytes) {
+    cudaMalloc_v3020_params it = {place, bytes};
+    CALL(RUNTIME, cudaMalloc_v3020, &it,
+         if (bytes >> 40) result = cudaErrorMemoryAllocation; else *place = (void *)0x7000);
 }
 
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, enum cudaStreamCaptureMode mode) {

@@ -90,6 +90,7 @@ CUptiResult cuptiGetCallbackName(CUpti_CallbackDomain domain, uint32_t id, const
     NAMED(RUNTIME, cudaMemcpyAsync_v3020);
     NAMED(RUNTIME, cudaMemcpyPeer_v4000);
     NAMED(RUNTIME, cudaMemset_v3020);
+    NAMED(RUNTIME, cudaMalloc_v3020);
     NAMED(RUNTIME, cudaStreamBeginCapture_v10000);
     NAMED(RUNTIME, cudaStreamEndCapture_v10000);
     NAMED(RUNTIME, cudaGraphLaunch_v10000);
@@ -114,6 +115,7 @@ CUptiResult cuptiGetStreamIdEx(CUcontext context, CUstream stream, uint8_t per_t
     return *id = 7 + (size_t)stream, 0;
 }
 
+CUptiResult cuptiGetDeviceId(CUcontext context, uint32_t *id) { return *id = (size_t)context - 1, 0; }
 CUptiResult cuptiGetVersion(uint32_t *it) { return *it = setting("DOUBLE_VERSION", CUPTI_API_VERSION), 0; }
 CUptiResult cuptiUnsubscribe(CUpti_SubscriberHandle handle) { return subscriber = NULL, 0; }
 CUptiResult cuptiActivityRegisterTimestampCallback(CUpti_TimestampCallbackFunc it) { return client_clock = it, 0; }

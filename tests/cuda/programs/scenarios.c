@@ -93,10 +93,19 @@ static void ask(void) {
     launch("after", 1000);
 }
 
+static void results(void) {
+    void *memory;
+    cudaMalloc(&memory, 64);
+    cudaMalloc(&memory, 1ull << 50);
+    cudaMemset(memory, 0, 64);
+    cuLaunchKernel((CUfunction) "refused", 1, 1, 1, 4096, 1, 1, 0, 0, NULL, NULL);
+}
+
 int main(int argc, char **argv) {
     cuInit(0);
     if (!strcmp(argv[1], "everything")) everything();
     if (!strcmp(argv[1], "steps")) steps();
+    if (!strcmp(argv[1], "results")) results();
     if (!strcmp(argv[1], "worker")) worker();
     if (!strcmp(argv[1], "backlog")) backlog();
     if (!strcmp(argv[1], "endless")) launch("endless", 3600000ull * MILLISECOND);

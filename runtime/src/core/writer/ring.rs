@@ -9,7 +9,7 @@ use crate::{
         stacks, sys,
         thread::Thread,
     },
-    record::{self, Kind},
+    record::{self, Body, Delay, Sample, StackTop, ThreadStart},
     shared::{self, Control, Header, MAX_RECORD_LEN, PAGE_LEN},
 };
 use core::{
@@ -72,8 +72,8 @@ impl Writer {
         let time = session.now();
         self.announce(control, time);
         if self.dropped.get() > 0 || waited > 0 {
-            let delay = [self.dropped.take().into(), waited];
-            self.store(control, time, Draft::with_body(Kind::Delay, &delay, &[]));
+            let delay = Delay { dropped_events: self.dropped.take().into(), waited_nanos: waited };
+            self.store_body(control, time, delay, &[]);
         }
         self.store(control, time, draft);
         if session.uses_tsc.load(Relaxed) {
@@ -91,13 +91,13 @@ impl Writer {
         &self,
         thread: &Thread,
         session: &Session,
-        words: &[u64],
+        sample: Sample,
         stack: &[u8],
     ) {
         let header = session.header();
         let control = self.control.get().or_else(|| self.claim(thread, session));
         let stack = stack.get(..(self.mask.get() as usize + 1) / 8).unwrap_or(stack);
-        let len = (stack.len() + 2 * FAST_LEN + size_of_val(words)) as u64;
+        let len = (stack.len() + 2 * FAST_LEN + size_of::<Sample>()) as u64;
         if header.closed.load(Relaxed) != 0 {
             return session.close();
         }
@@ -110,16 +110,15 @@ impl Writer {
         self.announce(control, time);
         let (bottom, top) = stack.split_at_checked(MAX_TEXT_LEN).unwrap_or((stack, &[]));
         for part in top.chunks(MAX_TEXT_LEN) {
-            self.store(control, time, Draft::with_body(Kind::StackTop, &[], part));
+            self.store_body(control, time, StackTop {}, part);
         }
-        self.store(control, time, Draft::with_body(Kind::Sample, words, bottom));
+        self.store_body(control, time, sample, bottom);
     }
 
     fn announce(&self, control: &Control, time: u64) {
         if !self.is_announced.get() {
-            let (id, name) = ([sys::thread_id().into()], sys::thread_name());
-            let start = Draft::with_body(Kind::ThreadStart, &id, bytes::until_zero(&name));
-            self.store(control, time, start);
+            let start = ThreadStart { thread_id: sys::thread_id().into() };
+            self.store_body(control, time, start, bytes::until_zero(&sys::thread_name()));
             self.is_announced.set(true);
         }
     }
@@ -204,15 +203,24 @@ impl Writer {
         }
     }
 
+    /// `text` must be at most [`MAX_TEXT_LEN`] bytes long.
+    fn store_body<B: Body>(&self, control: &Control, time: u64, body: B, text: &[u8]) {
+        self.store(control, time, Draft::with_body(B::KIND, body.words().as_ref(), &[text]));
+    }
+
     fn store(&self, control: &Control, time: u64, draft: Draft<'_>) {
-        let Draft { kind, argument, stack, words, text } = draft;
+        let Draft { kind, argument, stack, words, texts } = draft;
         let head = [record::first_word(kind, time), record::second_word(argument, stack)];
         let at = self.address(self.head.get()).cast::<u64>();
         // SAFETY: there is room in the ring, and no record is longer than the overhang.
         unsafe {
             at.cast::<[u64; 2]>().write(head);
             ptr::copy_nonoverlapping(words.as_ptr(), at.add(2), words.len());
-            ptr::copy_nonoverlapping(text.as_ptr(), at.add(2 + words.len()).cast(), text.len());
+            let mut at = at.add(2 + words.len()).cast::<u8>();
+            for text in texts {
+                ptr::copy_nonoverlapping(text.as_ptr(), at, text.len());
+                at = at.add(text.len());
+            }
         }
         self.publish(control, self.head.get() + draft.len());
     }

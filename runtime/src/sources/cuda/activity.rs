@@ -8,7 +8,7 @@ use crate::{
         activity_kind::{COPY, FILL, KERNEL, PEER_COPY},
         status::SUCCESS,
     },
-    record::{CUDA_FILL, Kind},
+    record,
 };
 use core::{
     ffi::CStr,
@@ -56,7 +56,7 @@ unsafe extern "C" fn completed(_: usize, _: u32, buffer: *mut u8, _: usize, used
 pub(super) fn report_dropped(cupti: &Cupti) {
     let mut count = 0;
     if (cupti.dropped)(0, 0, &mut count) == SUCCESS && count > 0 {
-        writer::emit(Kind::CudaRecordsDropped, [count as u64], &[]);
+        writer::emit(record::GpuRecordsDropped { count: count as u64 }, &[]);
     }
 }
 
@@ -64,18 +64,26 @@ unsafe fn pass_kernel(kernel: &Kernel) {
     let &Kernel { begin, end, device, stream, correlation, grid, block, shared_bytes, .. } = kernel;
     // SAFETY: a kernel's name is null or a string.
     let name = (!kernel.name.is_null()).then(|| unsafe { CStr::from_ptr(kernel.name) });
-    let ([a, b, c], [d, e, f]) = (grid.map(u64::from), block.map(u64::from));
-    let shared = u64::from(shared_bytes[0]) + u64::from(shared_bytes[1]);
-    let words =
-        [correlation.into(), begin, end, device.into(), stream.into(), a, b, c, d, e, f, shared];
-    writer::emit(Kind::CudaKernel, words, name.unwrap_or(c"(unnamed kernel)").to_bytes());
+    let shared_bytes = u64::from(shared_bytes[0]) + u64::from(shared_bytes[1]);
+    let correlation = correlation.into();
+    let kernel =
+        record::CudaKernel { correlation, begin, end, device, stream, grid, block, shared_bytes };
+    writer::emit(kernel, name.unwrap_or(c"(unnamed kernel)").to_bytes());
 }
 
 fn pass_transfer(kind: u32, transfer: &Transfer) {
     let &Transfer { begin, end, device, stream, bytes, .. } = transfer;
     let correlation =
         if kind == PEER_COPY { transfer.peer_correlation } else { transfer.correlation };
-    let what = if kind == FILL { CUDA_FILL } else { transfer.copy_kind.into() };
-    let words = [correlation.into(), begin, end, device.into(), stream.into(), what, bytes];
-    writer::emit(Kind::CudaTransfer, words, &[]);
+    let transfer = record::CudaTransfer {
+        correlation: correlation.into(),
+        begin,
+        end,
+        device,
+        stream,
+        bytes,
+        is_fill: (kind == FILL).into(),
+        copy_kind: transfer.copy_kind.into(),
+    };
+    writer::emit(transfer, &[]);
 }

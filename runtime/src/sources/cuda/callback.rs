@@ -4,8 +4,8 @@ use super::{Cuda, cupti::Cupti};
 use crate::{
     config::key,
     core::{
-        gate,
-        session::{self, SESSION},
+        events::{self, Registration},
+        gate, session,
         source::StartsAsZeros,
         thread::Thread,
         writer,
@@ -16,14 +16,15 @@ use crate::{
         domain::{DRIVER, RUNTIME},
         status::{self, SUCCESS},
     },
-    gpu_calls::{ARGUMENT_WORDS, Role},
-    record::{Kind, api},
+    event_type::{Fields, Pointer, Status},
+    gpu_calls::{self, ARGUMENT_WORDS, Allocated, Effect},
+    record::{GpuCallHidden, LaunchFailed},
 };
 use core::{
     cell::Cell,
     ffi::{CStr, c_void},
     ptr,
-    sync::atomic::{AtomicU8, AtomicU32, AtomicUsize, Ordering::*},
+    sync::atomic::{AtomicU8, AtomicUsize, Ordering::*},
 };
 
 /// CUDA 13.5 has 877 functions in its driver.
@@ -39,14 +40,24 @@ mod action {
     pub(super) const PAUSE: u8 = 4;
 }
 
+/// What a function gives back.
+mod returns {
+    pub(super) const OTHER: u8 = 0;
+    pub(super) const STATUS: u8 = 1;
+    /// A status, and the address of new memory.
+    pub(super) const MEMORY: u8 = 2;
+    /// The same, on the device of the thread's current context.
+    pub(super) const DEVICE_MEMORY: u8 = 3;
+}
+
 struct Function {
-    /// The session to which it has been named.
-    session: AtomicU32,
+    event_type: Registration,
+    returns: AtomicU8,
     action: AtomicU8,
     arguments_len: AtomicU8,
 }
 
-// SAFETY: every field is an atomic, for which zero is valid.
+// SAFETY: every field consists of atomics, for which zero is valid.
 static FUNCTIONS: [Function; 2 * IDS_PER_DOMAIN as usize] = unsafe { core::mem::zeroed() };
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
 
@@ -137,34 +148,41 @@ unsafe extern "C" fn callback(_: *const c_void, domain: u32, id: u32, data: *con
 #[inline(always)]
 fn enter(thread: &'static Thread, function: &Function, place: u32, data: &CallData) -> bool {
     let is_shown = thread.is_recording();
-    if function.session.load(Acquire) != SESSION.id.load(Relaxed) {
+    let event_type = &function.event_type;
+    if !event_type.is_declared() {
         define(function, place);
     }
-    let (call, correlation) = (api::CUDA | u64::from(place), data.correlation.into());
-    if is_shown {
-        let mut words = [0; 2 + ARGUMENT_WORDS];
-        [words[0], words[1]] = [call, correlation];
-        let len = usize::from(function.arguments_len.load(Relaxed)).min(8 * ARGUMENT_WORDS);
-        if !data.parameters.is_null() {
-            // SAFETY: the function has parameters of that length, and the words have room.
-            unsafe { data.parameters.copy_to_nonoverlapping(words[2..].as_mut_ptr().cast(), len) };
-        }
-        writer::emit_quickly(thread, Kind::CallBegin, words);
+    let len = usize::from(function.arguments_len.load(Relaxed)).min(8 * ARGUMENT_WORDS);
+    if is_shown && (len == 0 || data.parameters.is_null()) {
+        event_type.begin(thread, data.correlation.into(), ());
+    } else if is_shown {
+        let mut words = [0u64; ARGUMENT_WORDS];
+        // SAFETY: the function has parameters of that length, and the words have room.
+        unsafe { data.parameters.copy_to_nonoverlapping(words.as_mut_ptr().cast(), len) };
+        event_type.begin(thread, data.correlation.into(), words);
     } else if function.action.load(Relaxed) != action::NONE {
-        writer::emit(Kind::CudaCallHidden, [call, correlation], &[]);
+        let call = GpuCallHidden { event_type: event_type.id(), correlation: data.correlation };
+        writer::emit(call, &[]);
     }
     is_shown
 }
 
 #[inline(always)]
 fn exit(thread: &'static Thread, function: &Function, call: OpenCall, data: &CallData) {
-    if call.is_shown {
-        writer::emit_quickly(thread, Kind::CallEnd, []);
+    let returns = function.returns.load(Relaxed);
+    // SAFETY: CUPTI gives null, or the place of the status that such a function returns.
+    let status = if returns == returns::OTHER { None } else { unsafe { data.result.as_ref() } };
+    match status {
+        _ if !call.is_shown => {}
+        None => events::end_innermost(thread),
+        Some(&SUCCESS) if matches!(returns, returns::MEMORY | returns::DEVICE_MEMORY) => {
+            function.event_type.end(thread, allocated(returns, data));
+        }
+        Some(&status) => function.event_type.end(thread, Status { result: status.into() }),
     }
     match function.action.load(Relaxed) {
-        // SAFETY: a launch returns a status.
-        action::LAUNCH if unsafe { data.result.as_ref() }.is_some_and(|&it| it != SUCCESS) => {
-            writer::emit(Kind::LaunchFailed, [call.correlation.into()], &[]);
+        action::LAUNCH if status.is_some_and(|&it| it != SUCCESS) => {
+            writer::emit(LaunchFailed { correlation: call.correlation.into() }, &[]);
         }
         action::RESUME => gate::set_paused(0, false),
         action::PAUSE => gate::set_paused(0, true),
@@ -178,15 +196,37 @@ fn define(function: &Function, place: u32) -> Option<()> {
     let name = name(Cupti::adopted()?, domain, id)?;
     // As with NVIDIA's own tools, these two count only in a run that starts paused.
     let obeys_profiler_calls = session::config().is_on(key::START_PAUSED);
-    let action = match (cuda_calls::role(name), cuda_calls::without_library(name)) {
+    let action = match (cuda_calls::effect(name), cuda_calls::without_library(name)) {
         (_, b"ProfilerStart") if obeys_profiler_calls => action::RESUME,
         (_, b"ProfilerStop") if obeys_profiler_calls => action::PAUSE,
-        (Role::Other, _) => action::NONE,
-        (Role::Launch, _) => action::LAUNCH,
+        (Effect::Other, _) => action::NONE,
+        (Effect::Launch, _) => action::LAUNCH,
         _ => action::TELL,
     };
     function.action.store(action, Relaxed);
     function.arguments_len.store(cuda_calls::arguments_len(name), Relaxed);
-    writer::emit(Kind::DefineCall, [api::CUDA | u64::from(place)], name)
-        .then(|| function.session.store(SESSION.id.load(Relaxed), Release))
+    let (returns, results) = match name {
+        _ if !cuda_calls::returns_status(name) => (returns::OTHER, &[][..]),
+        _ if !cuda_calls::is_allocation(name) => (returns::STATUS, Status::FIELDS),
+        _ if !cuda_calls::allocates_on_current_device(name) => (returns::MEMORY, Allocated::FIELDS),
+        _ => (returns::DEVICE_MEMORY, Allocated::FIELDS),
+    };
+    function.returns.store(returns, Relaxed);
+    let arguments = cuda_calls::arguments(name).iter().copied().map(gpu_calls::field);
+    function.event_type.declare(&cuda_calls::declaration(name), arguments, results).then_some(())
+}
+
+/// The results of an allocation that has succeeded.
+#[inline(never)]
+fn allocated(returns: u8, data: &CallData) -> Allocated {
+    // SAFETY: the first parameter of an allocation is the place where it has stored an address.
+    let address =
+        unsafe { data.parameters.cast::<*const u64>().as_ref().and_then(|it| it.as_ref()) };
+    let address = address.copied().filter(|&address| address != 0);
+    let is_on_device = returns == returns::DEVICE_MEMORY && address.is_some() && data.context != 0;
+    let device = Cupti::adopted().filter(|_| is_on_device).and_then(|cupti| {
+        let mut device = 0;
+        ((cupti.device_id)(data.context, &mut device) == SUCCESS).then_some(device.into())
+    });
+    Allocated { result: Some(SUCCESS.into()), address: address.map(Pointer), device }
 }

@@ -43,6 +43,7 @@ functions! {
     flush = c"cuptiActivityFlushAll"(u32);
     next_record = c"cuptiActivityGetNextRecord"(*mut u8, usize, &mut *const u32);
     dropped = c"cuptiActivityGetNumDroppedRecords"(usize, u32, &mut usize);
+    device_id = c"cuptiGetDeviceId"(usize, &mut u32);
     stream_id = c"cuptiGetStreamIdEx"(usize, usize, u8, &mut u32);
 }
 

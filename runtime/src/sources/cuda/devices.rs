@@ -2,7 +2,7 @@
 
 use crate::{
     core::{bytes, library::Library, writer},
-    record::{Kind, cuda_node},
+    record::{self, cuda_node},
 };
 
 const SUCCESS: u32 = 0;
@@ -50,8 +50,8 @@ pub(super) fn describe() -> Option<()> {
         let mut lines = [0; 192];
         let bytes = parts.into_iter().flatten().copied().chain(uuid);
         lines.iter_mut().zip(bytes).for_each(|(to, from)| *to = from);
-        let words = [device.into(), cuda_node(device).into()];
-        writer::emit(Kind::Device, words, bytes::until_zero(&lines));
+        let record = record::Device { index: device, node: cuda_node(device) };
+        writer::emit(record, bytes::until_zero(&lines));
     }
     Some(())
 }

@@ -24,7 +24,7 @@ use crate::{
     },
     cupti_abi::status::SUCCESS,
     executable::file_name,
-    record::Kind,
+    record,
 };
 use core::{
     ffi::c_int,
@@ -122,6 +122,6 @@ fn name_stream(stream: usize, name: &[u8]) {
     let Some(cupti) = Cupti::adopted().filter(|_| flush::is_running()) else { return };
     let mut id = 0;
     if hiding_calls(|| (cupti.stream_id)(0, stream, 0, &mut id)) == SUCCESS {
-        writer::emit(Kind::NameCudaStream, [id.into()], name);
+        writer::emit(record::NameStreamById { id: id.into() }, name);
     }
 }

@@ -5,6 +5,7 @@
 //! Only the last step into the library is redirected, whether it goes by `MPI_` or `PMPI_`. The
 //! Fortran bindings are libraries that take that step too, so each call is seen exactly once.
 
+mod calls;
 mod communicators;
 mod library;
 mod wrapper;
@@ -19,8 +20,8 @@ use crate::{
         source::Source,
         symbol_lookup::SymbolLookup,
     },
-    mpi_calls::CALLS,
 };
+use calls::CALLS;
 use core::{
     ffi::{CStr, c_char, c_void},
     sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::*},
@@ -112,7 +113,7 @@ fn adopt(object: &Object) -> Option<()> {
     object.definition(&[b"PMPI_Init"])?;
     let forms = CALLS.iter().flat_map(|call| [(call.name, ""), (call.name, "_c")]);
     for (target, (name, suffix)) in TARGETS.iter().zip(forms) {
-        let address = object.definition(&[b"PMPI_", name.as_bytes(), suffix.as_bytes()]);
+        let address = object.definition(&[b"P", name.as_bytes(), suffix.as_bytes()]);
         target.store(address.unwrap_or(0), Release);
     }
     library::adopt(object);
@@ -121,7 +122,8 @@ fn adopt(object: &Object) -> Option<()> {
 
 /// The form that a symbol names, if the library has it.
 fn form_of(symbol: &[u8]) -> Option<usize> {
-    let name = symbol.strip_prefix(b"P").unwrap_or(symbol).strip_prefix(b"MPI_")?;
+    let name = symbol.strip_prefix(b"P").unwrap_or(symbol);
+    name.starts_with(b"MPI_").then_some(())?;
     let (name, is_large) = name.strip_suffix(b"_c").map_or((name, false), |name| (name, true));
     let call = CALLS.iter().position(|call| call.name.as_bytes() == name)?;
     let form = 2 * call + usize::from(is_large);

@@ -1,14 +1,20 @@
 //! What runs around each MPI call.
 
-use super::{FORM_COUNT, TARGETS, communicators, library::Mpi};
+use super::{
+    FORM_COUNT, TARGETS,
+    calls::{Amount, Arguments, CALLS, Call, EVENT_TYPES, MAX_ARGUMENTS, Operation},
+    communicators,
+    library::Mpi,
+};
 use crate::{
-    core::{sys, thread::Thread, writer},
-    mpi_calls::{ABSENT, Amount, CALLS, Call, MAX_ARGUMENTS, Role},
-    record::{Kind, api},
+    core::{events, sys, thread::Thread, writer},
+    event_type::Status,
+    record,
 };
 use core::{arch::naked_asm, ffi::c_int, mem::offset_of, sync::atomic::Ordering::Acquire};
 
 const ENTRY_LEN: usize = 16;
+const NO_COLLECTIVE: u64 = u64::MAX;
 
 /// Lies at the stack pointer during the real call, which finds its later arguments there.
 #[repr(C, align(16))]
@@ -19,7 +25,7 @@ struct Frame {
     entry: usize,
     result: usize,
     is_shown: usize,
-    /// The id of the communicator and the number of the collective, or [`ABSENT`].
+    /// The id of the communicator and the number of the collective, or [`NO_COLLECTIVE`].
     collective: [u64; 2],
 }
 
@@ -90,7 +96,7 @@ extern "C" fn unwinding(_version: c_int, actions: c_int) -> c_int {
     const CLEANUP_PHASE: c_int = 2;
     const CONTINUE: c_int = 8;
     if actions & CLEANUP_PHASE != 0 {
-        writer::emit(Kind::CallEnd, [], &[]);
+        events::end_innermost(Thread::current());
     }
     CONTINUE
 }
@@ -100,24 +106,23 @@ extern "C" fn before(frame: &mut Frame) -> usize {
     let thread = Thread::current();
     let is_shown = thread.is_recording();
     frame.is_shown = is_shown.into();
-    frame.collective = [ABSENT; 2];
-    let mut values = [ABSENT; 7];
+    frame.collective = [NO_COLLECTIVE; 2];
+    let mut arguments = Arguments::default();
     if let Some((mpi, call)) = Mpi::running().zip(frame.call()) {
-        frame.describe(mpi, call, &mut values);
+        frame.describe(mpi, call, &mut arguments);
     }
-    if is_shown {
-        let [a, b, c, d, e, f, g] = values;
-        let number = api::MPI | (frame.form() / 2) as u64;
-        writer::emit_quickly(thread, Kind::CallBegin, [number, 0, a, b, c, d, e, f, g]);
+    if let Some(event_type) = EVENT_TYPES.get(frame.form() / 2).filter(|_| is_shown) {
+        event_type.begin(thread, arguments);
     }
     TARGETS.get(frame.form()).map_or(0, |target| target.load(Acquire))
 }
 
 extern "C" fn after(frame: &Frame) {
-    if frame.is_shown != 0 {
-        writer::emit_quickly(Thread::current(), Kind::CallEnd, []);
+    let result = frame.result as c_int;
+    if let Some(event_type) = EVENT_TYPES.get(frame.form() / 2).filter(|_| frame.is_shown != 0) {
+        event_type.end(Thread::current(), Status { result: result.into() });
     }
-    if frame.result as c_int == 0 {
+    if result == 0 {
         frame.learn_from_success();
     }
 }
@@ -138,40 +143,42 @@ impl Frame {
     }
 
     /// Wildcards and `MPI_PROC_NULL` are negative, and differ between libraries.
-    fn rank_or_tag(&self, position: u8) -> u64 {
-        u64::try_from(self.argument(position) as c_int).unwrap_or(ABSENT)
+    fn rank_or_tag(&self, position: u8) -> Option<u64> {
+        u64::try_from(self.argument(position) as c_int).ok()
     }
 
     /// Collectives are counted during a pause too, since other ranks need not be paused.
-    #[inline]
-    fn describe(&mut self, mpi: Mpi, call: &Call, values: &mut [u64; 7]) -> Option<()> {
-        let [id, size, sequence, bytes, peer, tag, root] = values;
+    #[inline(always)]
+    fn describe(&mut self, mpi: Mpi, call: &Call, arguments: &mut Arguments) -> Option<()> {
+        let Arguments { comm: id, comm_size, sequence, bytes, peer, tag, root } = arguments;
         let find = |position| communicators::find(mpi.handle(self.argument(position)));
-        match call.role {
-            Role::Other => {}
-            Role::Init | Role::Create { .. } => return None,
-            Role::Finalize => Mpi::note_end(),
+        match call.operation {
+            Operation::Other => {}
+            Operation::Init | Operation::Create { .. } => return None,
+            Operation::Finalize => Mpi::note_end(),
             // SAFETY: the argument points to a communicator.
-            Role::Free => communicators::forget(unsafe { mpi.handle_at(self.argument(0)) }?),
-            Role::Message { peer: peer_at, tag: tag_at, comm } => {
-                [*id, *size] = find(comm).and_then(|it| it.identity()).unwrap_or([ABSENT; 2]);
+            Operation::Free => communicators::forget(unsafe { mpi.handle_at(self.argument(0)) }?),
+            Operation::Message { peer: peer_at, tag: tag_at, comm } => {
+                if let Some(identity) = find(comm).and_then(|it| it.identity()) {
+                    [*id, *comm_size] = identity.map(Some);
+                }
                 [*peer, *tag] = [self.rank_or_tag(peer_at), self.rank_or_tag(tag_at)];
             }
-            Role::Derive { .. } => {
+            Operation::Derive { .. } => {
                 let parent = find(0)?;
-                [*id, *size] = parent.identity()?;
-                *sequence = parent.count_collective();
+                [*id, *comm_size] = parent.identity()?.map(Some);
+                *sequence = Some(parent.count_collective());
             }
             // On an intercommunicator some ranks pass datatypes that mean nothing.
-            Role::Collective { comm, root: root_at } => {
+            Operation::Collective { comm, root: root_at } => {
                 let communicator = find(comm)?;
-                [*id, *size] = communicator.identity()?;
-                *sequence = communicator.count_collective();
-                *root = root_at.map_or(ABSENT, |position| self.rank_or_tag(position));
+                [*id, *comm_size] = communicator.identity()?.map(Some);
+                *sequence = Some(communicator.count_collective());
+                *root = root_at.and_then(|position| self.rank_or_tag(position));
             }
         }
-        self.collective = [*id, *sequence];
-        *bytes = self.bytes(mpi, call.amount)?;
+        self.collective = [*id, *sequence].map(|it| it.unwrap_or(NO_COLLECTIVE));
+        *bytes = self.bytes(mpi, call.amount);
         Some(())
     }
 
@@ -204,19 +211,19 @@ impl Frame {
                 (!mpi.is_null_comm(handle)).then(|| communicators::add(mpi, handle, birth))?
             })
         };
-        match self.call()?.role {
-            Role::Init => sys::keeping_errno(|| {
+        match self.call()?.operation {
+            Operation::Init => sys::keeping_errno(|| {
                 let mpi = Mpi::note_start()?;
-                writer::emit(Kind::MpiRank, [mpi.rank()?.into()], &[]);
+                writer::emit(record::Rank { rank: mpi.rank()?.into() }, &[]);
                 add(mpi, mpi.world()?, None)
             }),
-            Role::Derive { new } | Role::Create { new } => {
+            Operation::Derive { new } | Operation::Create { new } => {
                 let mpi = Mpi::running()?;
-                let birth = Some(self.collective).filter(|it| it[1] != ABSENT);
+                let birth = Some(self.collective).filter(|it| it[1] != NO_COLLECTIVE);
                 // SAFETY: the call has stored a communicator there.
                 add(mpi, unsafe { mpi.handle_at(self.argument(new)) }?, birth)
             }
-            Role::Collective { comm, .. } if self.collective[1] == ABSENT => {
+            Operation::Collective { comm, .. } if self.collective[1] == NO_COLLECTIVE => {
                 let mpi = Mpi::running()?;
                 let handle = mpi.handle(self.argument(comm));
                 communicators::find(handle).is_none().then(|| add(mpi, handle, None))?

@@ -11,7 +11,7 @@ use crate::{
         thread::Thread,
         writer,
     },
-    record::{Kind, Misuse},
+    record::{self, Body, Misuse},
 };
 use core::{cell::Cell, hint::cold_path, sync::atomic::Ordering::*};
 
@@ -72,7 +72,7 @@ impl Domain {
 
     #[cold]
     fn define(self, session: u32) {
-        if writer::emit(Kind::DefineDomain, [self.0.id()], self.0.text()) {
+        if writer::emit(record::DefineDomain { domain: self.0.id() }, self.0.text()) {
             self.0.session().store(session, Release);
         }
     }
@@ -94,7 +94,11 @@ impl Domain {
             selection::enter();
         }
         if name_match != NameMatch::Skipped && thread.is_recording() {
-            emit_named(thread, Kind::DomainPush, [self.number(), level.into()], name);
+            emit_named(
+                thread,
+                record::DomainPush { domain: self.number(), level: level.into() },
+                name,
+            );
         } else {
             stack.hidden_levels.update(|levels| levels | level_bit(level));
         }
@@ -111,7 +115,10 @@ impl Domain {
         let level = stack.depth.get() - 1;
         let hidden = stack.hidden_levels.replace(stack.hidden_levels.get() & !level_bit(level));
         if hidden & level_bit(level) == 0 {
-            writer::emit_quickly(thread, Kind::DomainPop, [self.0.id(), level.into()]);
+            writer::emit_quickly(
+                thread,
+                record::DomainPop { domain: self.0.id(), level: level.into() },
+            );
         }
         if stack.depth.replace(level) == stack.selected_depth.get() {
             stack.selected_depth.set(0);
@@ -123,21 +130,21 @@ impl Domain {
     pub(super) fn mark(self, text: Message) {
         let thread = Thread::current();
         if thread.is_recording() || !selection::is_outside() {
-            emit_named(thread, Kind::DomainMark, [self.number(), 0], text);
+            emit_named(thread, record::DomainMark { domain: self.number() }, text);
         }
     }
 
     pub(super) fn start(self, name: Message) -> u64 {
         ranges::start_with(name, |id| {
-            emit_named(Thread::current(), Kind::DomainStart, [self.number(), id], name);
+            emit_named(Thread::current(), record::DomainStart { domain: self.number(), id }, name);
         })
     }
 }
 
 #[inline(always)]
-fn emit_named(thread: &'static Thread, kind: Kind, words: [u64; 2], name: Message) {
-    if !(thread.is_surely_recording() && name.try_emit(thread, kind, 0, words)) {
+fn emit_named(thread: &'static Thread, body: impl Body, name: Message) {
+    if !(thread.is_surely_recording() && name.try_emit(thread, body, 0)) {
         cold_path();
-        writer::emit(kind, words, name.checked());
+        writer::emit(body, name.checked());
     }
 }

@@ -22,7 +22,7 @@ use crate::{
         sys::{self, number},
         writer,
     },
-    record::Kind,
+    record,
 };
 use core::{
     ffi::{c_int, c_void},
@@ -152,13 +152,15 @@ extern "C" fn name_thread<N: Name>(id: u32, name: N) {
     let id = if id == sys::pthread_self() as u32 { sys::thread_id() } else { id };
     // SAFETY: signal 0 only asks whether this process has such a thread.
     if unsafe { sys::call(number::TGKILL, [sys::process_id() as usize, id as usize]) }.is_some() {
-        name.with(|name| writer::emit(Kind::NameThreadById, [id.into()], name.checked()));
+        name.with(|name| {
+            writer::emit(record::NameThreadById { thread_id: id.into() }, name.checked())
+        });
     }
 }
 
 extern "C" fn name_device<N: Name>(ordinal: i32, name: N) {
     if let Ok(index) = ordinal.try_into() {
-        name.with(|name| writer::emit(Kind::NameDevice, [index], name.checked()));
+        name.with(|name| writer::emit(record::NameDevice { index }, name.checked()));
     }
 }
 

@@ -20,7 +20,7 @@ use crate::{
         thread::Thread,
         writer::{self, Draft, PREFETCH_DISTANCE, Writer},
     },
-    record::{HEAD_LEN, KEY_BITS, Kind, MAX_SITES},
+    record::{self, HEAD_LEN, KEY_BITS, Kind, MAX_SITES},
     shared::{LEAVING_ALL, SITE_COUNTERS, SITE_COUNTERS_AT, SiteCounter},
 };
 use core::{
@@ -50,7 +50,7 @@ impl Source for Probes {
     fn at_exit() {
         if has_frames() {
             let (argument, stack) = (LEAVING_ALL.into(), sys::stack_pointer());
-            writer::write(Draft { kind: Kind::Resync, argument, stack, words: &[], text: &[] });
+            writer::write(Draft { kind: Kind::Resync, argument, stack, words: &[], texts: &[] });
         }
     }
 
@@ -61,7 +61,7 @@ impl Source for Probes {
     /// Tells the collector, so that it does not take a switch of stacks for a return or a `longjmp`.
     fn stack_created(start: u64, len: u64, is_for_signals: bool) {
         if has_frames() {
-            writer::emit(Kind::Stack, [start, len, is_for_signals.into()], &[]);
+            writer::emit(record::Stack { start, len, is_for_signals: is_for_signals.into() }, &[]);
         }
     }
 }
@@ -329,7 +329,7 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
     }
     let thread = Thread::current();
     let is_recording = thread.is_recording();
-    let record = |argument| writer::write(Draft { kind, argument, stack, words: &[], text: &[] });
+    let record = |argument| writer::write(Draft { kind, argument, stack, words: &[], texts: &[] });
     if kind == Kind::Resync {
         let depth = u32::from(site.addr() as u8);
         record(depth);
@@ -385,7 +385,7 @@ fn counters(thread: &Thread) -> Option<&'static [SiteCounter; SITE_COUNTERS]> {
 fn counter_in_slot(thread: &Thread, id: u32, number: u32) -> Option<&'static SiteCounter> {
     let find = || counters(thread)?.get((number as usize).checked_sub(1)?);
     if number != 0 && find().is_none() {
-        writer::emit(Kind::Throttled, [id.into(), number.into()], &[]);
+        writer::emit(record::Throttled { site: id, counter: number }, &[]);
     }
     find().inspect(|counter| _ = counter.frame.fetch_max(NO_FRAME, Relaxed))
 }
@@ -433,11 +433,13 @@ impl Site {
             let start = (&raw const *self).cast::<u8>().wrapping_offset(self.name_offset as isize);
             slice::from_raw_parts(start, self.name_len.into())
         };
-        writer::emit(Kind::DefineSite, [id.into(), self.loop_depth.into()], name).then(|| {
-            self.id
-                .compare_exchange(known, id, Release, Acquire)
-                .map_or_else(|won| won % MAX_SITES, |_| id)
-        })
+        writer::emit(record::DefineSite { site: id, loop_depth: self.loop_depth }, name).then(
+            || {
+                self.id
+                    .compare_exchange(known, id, Release, Acquire)
+                    .map_or_else(|won| won % MAX_SITES, |_| id)
+            },
+        )
     }
 
     /// Stops its records, and gives the number of its counter. With none left, it is turned off.
@@ -447,7 +449,7 @@ impl Site {
         if let Some(depth) = COUNTER_DEPTHS.get((number as usize).wrapping_sub(1)) {
             depth.store(self.loop_depth, Relaxed);
         }
-        if writer::emit(Kind::Throttled, [id.into(), number.into()], &[]) {
+        if writer::emit(record::Throttled { site: id, counter: number }, &[]) {
             _ = self.id.compare_exchange(id, id | number << COUNTER_SHIFT, Release, Relaxed);
             self.is_off.store((self.id.load(Relaxed) == id).into(), Relaxed);
         }

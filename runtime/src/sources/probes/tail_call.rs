@@ -16,7 +16,7 @@
 use super::call_slow_path;
 use crate::{
     core::writer,
-    record::{Kind, TAIL_CALL_STUB_LEN},
+    record::{Kind, TAIL_CALL_STUB_LEN, TailCall},
 };
 use core::{
     arch::{global_asm, naked_asm},
@@ -248,7 +248,8 @@ pub(super) fn add_stub(return_address: usize, resume: usize) {
         return;
     };
     ENTRIES_USED.fetch_add(1, Relaxed);
-    writer::emit(Kind::TailCall, [(stubs + index * TAIL_CALL_STUB_LEN) as u64, caller as u64], &[]);
+    let stub = (stubs + index * TAIL_CALL_STUB_LEN) as u64;
+    writer::emit(TailCall { stub, return_address: caller as u64 }, &[]);
     entry.place_in_row.store(place_in_row, Relaxed);
     entry.return_address.store(return_address, Relaxed);
     entry.resume.store(resume, Release);

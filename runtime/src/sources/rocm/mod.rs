@@ -12,6 +12,7 @@
 //! ```
 
 mod hip;
+mod hsa_calls;
 mod queueing;
 mod rocr;
 mod sdk_calls;
@@ -28,7 +29,7 @@ use crate::{
         symbol_lookup::SymbolLookup,
         sys, writer,
     },
-    gpu_work::WorkUntimed,
+    record::WorkUntimed,
 };
 use core::{
     cell::Cell,
@@ -158,7 +159,7 @@ fn discard_if_mistimed(correlation: u64, is_kernel: bool, end: u64) -> bool {
             );
         }
         let untimed = WorkUntimed { correlation, is_kernel: is_kernel.into() };
-        writer::emit(WorkUntimed::KIND, untimed.words(), &[]);
+        writer::emit(untimed, &[]);
     }
     is_false
 }

@@ -1,15 +1,14 @@
 //! Ties work to the call that queues it, and waits at the end for work that has not finished.
 
-use super::{Rocm, hip, rocr};
+use super::{Rocm, hip, hsa_calls, rocr};
 use crate::{
     core::{
-        libc,
+        events, libc,
         sys::{self, MILLISECOND},
         thread::Thread,
         writer,
     },
-    gpu_work::Cause,
-    record::Kind,
+    record::{CopyQueued, KernelQueued},
 };
 use core::{
     cell::Cell,
@@ -35,19 +34,48 @@ pub(crate) struct OpenCall {
     pub(super) awaits_kernel: Cell<bool>,
 }
 
+/// Names a piece of work, and the call that queues it.
+#[derive(Clone, Copy)]
+pub(super) struct Cause {
+    pub ticket: u64,
+    pub correlation: u64,
+    /// Whether no HIP call is open. Recording the work then begins a call of ROCr, and [`end_call`]
+    /// must follow.
+    pub begins_call: bool,
+}
+
 /// The cause of work that this thread queues now; `None` if that work is not to be recorded.
 pub(super) fn cause(ticket: u64) -> Option<Cause> {
     let thread = Thread::current();
-    match thread.state::<Rocm>().open_call.correlation.get() {
-        0 if thread.state::<Rocm>().open_call.sdk_depth.get() > 0 || !thread.is_recording() => None,
-        0 => Some(Cause { ticket, correlation: hip::next_correlation(thread), begins_call: 1 }),
-        correlation => Some(Cause { ticket, correlation, begins_call: 0 }),
+    let open_call = &thread.state::<Rocm>().open_call;
+    match open_call.correlation.get() {
+        0 if open_call.sdk_depth.get() > 0 || !thread.is_recording() => None,
+        0 => Some(Cause { ticket, correlation: hip::next_correlation(thread), begins_call: true }),
+        correlation => Some(Cause { ticket, correlation, begins_call: false }),
     }
 }
 
-/// Ends the call that the record of some work began.
+/// `begins_call` is that of the work's [`Cause`].
+pub(super) fn record_kernel(kernel: KernelQueued, begins_call: bool) {
+    let thread = Thread::current();
+    if begins_call {
+        hsa_calls::DISPATCH.begin_gpu_call(thread, kernel.correlation, ());
+    }
+    writer::emit_quickly(thread, kernel);
+}
+
+pub(super) fn record_copy(copy: CopyQueued, begins_call: bool) {
+    let thread = Thread::current();
+    if begins_call {
+        let arguments = hsa_calls::CopyArguments { size: copy.bytes };
+        hsa_calls::COPY.begin_gpu_call(thread, copy.correlation, arguments);
+    }
+    writer::emit_quickly(thread, copy);
+}
+
+/// Ends the call that recording some work began.
 pub(super) fn end_call() {
-    writer::emit_quickly(Thread::current(), Kind::CallEnd, []);
+    events::end_innermost(Thread::current());
 }
 
 /// To be called whenever work is queued.

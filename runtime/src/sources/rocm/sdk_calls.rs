@@ -2,30 +2,33 @@
 
 use super::{Rocm, hip};
 use crate::{
-    core::{session::SESSION, thread::Thread, writer},
-    gpu_calls::{ARGUMENT_WORDS, Role, Type},
-    hip_calls::{self, Parameter, copy_kind},
-    record::{HOST_AGENT, Kind, api},
+    core::{
+        events::{self, Registration},
+        thread::Thread,
+        writer,
+    },
+    event_type::{Fields, Pointer, Status},
+    gpu_calls::{ARGUMENT_WORDS, Allocated, ArgumentType, Effect, copy_kind},
+    hip_calls::{self, Parameter},
+    record,
     sdk_interface::CallName,
 };
 use core::{
     array,
     ffi::CStr,
     mem, slice,
-    sync::atomic::{AtomicBool, AtomicU8, AtomicU32, Ordering::*},
+    sync::atomic::{AtomicBool, AtomicU8, Ordering::*},
 };
 
 type Arguments = [u64; ARGUMENT_WORDS];
 
-/// The SDK numbers calls in its own way, so its numbers lie above the tracer callback's.
-const FIRST_NUMBER: u64 = api::HIP | 1 << 16;
 const ABSENT: u8 = u8::MAX;
 /// How many 32-bit halves of the SDK's arguments can be read.
 const HALF_COUNT: u8 = 22;
 
 struct Call {
-    /// The session to which its name was given.
-    named_in: AtomicU32,
+    event_type: Registration,
+    returns_status: AtomicBool,
     has_arguments: AtomicBool,
     is_launch: AtomicBool,
     is_allocation: AtomicBool,
@@ -37,13 +40,13 @@ struct Call {
     halves: [AtomicU8; 2 * ARGUMENT_WORDS],
 }
 
-// SAFETY: every field is an atomic, for which zero is valid.
+// SAFETY: every field consists of atomics, for which zero is valid.
 static CALLS: [Call; 1024] = unsafe { mem::zeroed() };
 
 impl Call {
-    /// Learns about the call by its name, and says whether the collector was told.
+    /// Learns about the call by its name, and declares it to the collector.
     #[cold]
-    fn define(&self, id: u32, name: CallName) -> bool {
+    fn define(&self, id: u32, name: CallName) {
         let name = name(id);
         // SAFETY: it is null or a static string.
         let name = if name.is_null() { c"unknown" } else { unsafe { CStr::from_ptr(name) } };
@@ -61,12 +64,18 @@ impl Call {
             found.map_or(ABSENT, |argument| argument.1 / 8)
         };
         self.has_arguments.store(!parameters.is_empty(), Relaxed);
-        self.is_launch.store(hip_calls::role(name) == Role::Launch, Relaxed);
+        self.is_launch.store(hip_calls::effect(name) == Effect::Launch, Relaxed);
         self.is_allocation.store(hip_calls::is_allocation(name), Relaxed);
         self.has_config.store(hip_calls::has_config(name), Relaxed);
-        self.source_word.store(word_of(Type::Source), Relaxed);
-        self.kind_word.store(word_of(Type::CopyKind), Relaxed);
-        writer::emit(Kind::DefineCall, [FIRST_NUMBER + u64::from(id)], name)
+        self.source_word.store(word_of(ArgumentType::Source), Relaxed);
+        self.kind_word.store(word_of(ArgumentType::CopyKind), Relaxed);
+        self.returns_status.store(hip_calls::returns_status(name), Relaxed);
+        let results = match name {
+            _ if hip_calls::is_allocation(name) => Allocated::FIELDS,
+            _ if hip_calls::returns_status(name) => Status::FIELDS,
+            _ => &[],
+        };
+        self.event_type.declare(&hip_calls::declaration(name), hip_calls::fields(name), results);
     }
 
     /// # Safety
@@ -134,26 +143,23 @@ pub(super) unsafe extern "C" fn begin_call(id: u32, given: *const u8, name: Call
     let is_nested = open.sdk_depth.replace(open.sdk_depth.get() + 1) > 0;
     let is_shown = !is_nested && thread.is_recording() && !thread.hides_calls.get();
     let Some(call) = CALLS.get(id as usize).filter(|_| is_shown) else { return };
-    let session = SESSION.id.load(Relaxed);
-    if call.named_in.load(Acquire) != session && call.define(id, name) {
-        call.named_in.store(session, Release);
+    if !call.event_type.is_declared() {
+        call.define(id, name);
     }
-    let (number, correlation) = (FIRST_NUMBER + u64::from(id), hip::next_correlation(thread));
+    let correlation = hip::next_correlation(thread);
     open.correlation.set(correlation);
     open.awaits_kernel.set(call.is_launch.load(Relaxed));
-    // SAFETY: up to the caller.
+    // SAFETY: `given` is this call's arguments, as the caller promises.
     match call.has_arguments.load(Relaxed).then(|| unsafe { call.arguments(given) }).flatten() {
-        Some([a, b, c, d, e, f, g, h]) => {
-            let words = [number, correlation, a, b, c, d, e, f, g, h];
-            writer::emit_quickly(thread, Kind::CallBegin, words);
-        }
-        None => writer::emit_quickly(thread, Kind::CallBegin, [number, correlation]),
+        Some(arguments) => call.event_type.begin(thread, correlation, arguments),
+        None => call.event_type.begin(thread, correlation, ()),
     }
 }
 
 /// # Safety
-/// `given` must be the SDK's arguments of the call `id`, which is returning.
-pub(super) unsafe extern "C" fn end_call(id: u32, given: *const u8, has_failed: bool) {
+/// `given` must be the SDK's arguments of the call `id`, which is returning. `result` is the
+/// start of what it returns.
+pub(super) unsafe extern "C" fn end_call(id: u32, given: *const u8, result: i32) {
     let thread = Thread::current();
     let open = &thread.state::<Rocm>().open_call;
     if open.sdk_depth.replace(open.sdk_depth.get().saturating_sub(1)) != 1 {
@@ -163,15 +169,19 @@ pub(super) unsafe extern "C" fn end_call(id: u32, given: *const u8, has_failed: 
     let Some(call) = CALLS.get(id as usize).filter(|_| correlation != 0) else { return };
     // SAFETY: an allocation that succeeds has stored an address where its first argument points.
     let allocated = || unsafe { given.cast::<*const u64>().read().as_ref().copied() };
+    let has_failed = result != 0;
     let address = (call.is_allocation.load(Relaxed) && !has_failed).then(allocated).flatten();
     match address.filter(|&address| address != 0) {
         Some(address) => {
-            let device = hip::owner_of(address).unwrap_or(HOST_AGENT);
-            writer::emit_quickly(thread, Kind::CallEnd, [address, device]);
+            let (address, device) = (Some(Pointer(address)), hip::owner_of(address));
+            call.event_type.end(thread, Allocated { result: Some(0), address, device });
         }
-        None => writer::emit_quickly(thread, Kind::CallEnd, []),
+        None if call.returns_status.load(Relaxed) => {
+            call.event_type.end(thread, Status { result: result.into() });
+        }
+        None => events::end_innermost(thread),
     }
     if open.awaits_kernel.replace(false) && has_failed {
-        writer::emit(Kind::LaunchFailed, [correlation], &[]);
+        writer::emit(record::LaunchFailed { correlation }, &[]);
     }
 }

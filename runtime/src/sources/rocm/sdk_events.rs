@@ -1,7 +1,7 @@
 //! Records what our rocprofiler-sdk tool hears.
 
 use super::{
-    Rocm, SDK_REPORTS_CALLS, SDK_REPORTS_WORK,
+    Rocm, SDK_REPORTS_CALLS, SDK_REPORTS_WORK, hsa_calls,
     queueing::{self, SDK_FINISHED, SDK_QUEUED},
     rocr,
     sdk_calls::{begin_call, end_call},
@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     core::{thread::Thread, writer},
-    gpu_work::{Allocation, DefineKernel, KernelQueued, WorkFinished},
-    sdk_interface::Runtime,
+    record::{DefineKernel, KernelQueued, WorkFinished},
+    sdk_interface::{Allocation, Runtime},
 };
 use core::{
     ffi::{CStr, c_char, c_void},
@@ -54,7 +54,7 @@ unsafe extern "C" fn define_kernel(kernel: &DefineKernel, symbol: *const c_char)
     if !symbol.is_null() {
         // SAFETY: the tool passes a string.
         let symbol = unsafe { CStr::from_ptr(symbol) }.to_bytes();
-        writer::emit(DefineKernel::KIND, kernel.words(), symbol);
+        writer::emit(*kernel, symbol);
     }
 }
 
@@ -63,9 +63,10 @@ extern "C" fn begin_queueing(kernel: &KernelQueued) -> bool {
     queueing::note_use();
     SDK_QUEUED.fetch_add(1, Relaxed);
     thread.state::<Rocm>().open_call.awaits_kernel.set(false);
-    queueing::cause(kernel.cause.ticket).is_some_and(|cause| {
-        writer::emit_quickly(thread, KernelQueued::KIND, KernelQueued { cause, ..*kernel }.words());
-        cause.begins_call != 0
+    queueing::cause(kernel.ticket).is_some_and(|cause| {
+        let kernel = KernelQueued { correlation: cause.correlation, ..*kernel };
+        queueing::record_kernel(kernel, cause.begins_call);
+        cause.begins_call
     })
 }
 
@@ -74,7 +75,7 @@ extern "C" fn end_queueing() {
 }
 
 extern "C" fn finish_kernel(work: &WorkFinished) {
-    writer::emit_quickly(Thread::current(), WorkFinished::KIND, work.words());
+    writer::emit_quickly(Thread::current(), *work);
     SDK_FINISHED.fetch_add(1, Relaxed);
 }
 
@@ -82,6 +83,6 @@ extern "C" fn finish_kernel(work: &WorkFinished) {
 extern "C" fn allocate(allocation: &Allocation) {
     let thread = Thread::current();
     if thread.state::<Rocm>().open_call.correlation.get() == 0 && thread.is_recording() {
-        writer::emit(Allocation::KIND, allocation.words(), &[]);
+        hsa_calls::record_allocation(thread, allocation);
     }
 }

@@ -5,6 +5,7 @@ mod attached;
 
 use crate::{
     core::{
+        events::EventType,
         gate,
         message::Message,
         objects::Object,
@@ -14,7 +15,8 @@ use crate::{
         thread::Thread,
         writer,
     },
-    record::Kind,
+    event_type::{EventGroup, Roles},
+    fields, record,
 };
 use core::ffi::c_void;
 
@@ -79,11 +81,22 @@ extern "C" fn roctxRangeStop(id: u64) {
     ranges::stop(id);
 }
 
+const CALLS: EventGroup<'_> =
+    EventGroup { kind: "marker_call", category: "rocm_marker_api", roles: Roles::API_CALL };
+
+fields! {
+    struct ThreadId { tid: u64 }
+}
+
+static GET_THREAD_ID: EventType<ThreadId> =
+    EventType::new(&CALLS, "roctxGetThreadId", Roles::MARKER);
+
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn roctxGetThreadId(out: Option<&mut u64>) -> i32 {
     let id = sys::thread_id().into();
-    if Thread::current().is_recording() {
-        writer::emit(Kind::ThreadIdQuery, [id], &[]);
+    let thread = Thread::current();
+    if thread.is_recording() {
+        GET_THREAD_ID.instant(thread, ThreadId { tid: id });
     }
     if let Some(out) = out {
         *out = id;
@@ -105,7 +118,7 @@ extern "C" fn roctxProfilerResume(thread_id: u64) -> i32 {
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn roctxNameOsThread(name: Message) -> i32 {
-    writer::emit(Kind::NameThread, [], name.checked());
+    writer::emit(record::NameThread {}, name.checked());
     0
 }
 
@@ -121,14 +134,14 @@ extern "C" fn roctxNameHipDevice(name: Message, ordinal: i32) -> i32 {
 
 fn name_device(name: Message, device: Option<DeviceId>) -> i32 {
     if let Some(index) = device.and_then(AllSources::device_index) {
-        writer::emit(Kind::NameDevice, [index], name.checked());
+        writer::emit(record::NameDevice { index }, name.checked());
     }
     0
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn roctxNameHipStream(name: Message, stream: u64) -> i32 {
-    writer::emit(Kind::NameStream, [stream], name.checked());
+    writer::emit(record::NameStream { handle: stream }, name.checked());
     0
 }
 

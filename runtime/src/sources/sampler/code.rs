@@ -12,7 +12,7 @@ use crate::{
         objects::{self, Object},
         sys, writer,
     },
-    record::Kind,
+    record,
 };
 use core::{
     ffi::{c_int, c_void},
@@ -33,7 +33,7 @@ pub(super) fn announce_at_start() {
 
 pub(super) fn announce_fork() {
     MAY_LIST.store(false, Relaxed);
-    writer::emit(Kind::CodeInherited, [], &[]);
+    writer::emit(record::CodeInherited {}, &[]);
 }
 
 #[cfg_attr(not(test), unsafe(no_mangle))]
@@ -42,7 +42,7 @@ unsafe extern "C" fn dlclose(library: *mut c_void) -> c_int {
     // SAFETY: the caller passes what `dlclose` takes, and the type is that function's.
     let result = unsafe { DLCLOSE.get::<unsafe extern "C" fn(*mut c_void) -> c_int>()(library) };
     if uses_timers() {
-        writer::emit(Kind::CodeUnloaded, [], &[]);
+        writer::emit(record::CodeUnloaded {}, &[]);
     }
     result
 }
@@ -70,8 +70,13 @@ fn announce_code_of(object: &Object, is_from_startup: bool) {
     let mut buffer = [0; 2048];
     let Some(path) = path_of(object, &mut buffer) else { return };
     for (addresses, file_offset) in object.code() {
-        let words = [addresses.start, addresses.len(), file_offset, is_from_startup.into()];
-        writer::emit(Kind::Code, words.map(|word| word as u64), path);
+        let code = record::Code {
+            address: addresses.start as u64,
+            len: addresses.len() as u64,
+            file_offset: file_offset as u64,
+            stays_loaded: is_from_startup.into(),
+        };
+        writer::emit(code, path);
     }
 }
 

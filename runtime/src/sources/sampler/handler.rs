@@ -3,7 +3,7 @@
 use super::{SCHEDULES, STACK_LEN, Sampler, SamplerThread, signals};
 use crate::{
     core::{session, sys, thread::Thread},
-    sampler::SAMPLE_WORDS,
+    record::Sample,
     shared::PAGE_LEN,
 };
 use core::{ptr, sync::atomic::Ordering::Relaxed};
@@ -60,15 +60,17 @@ fn sample(clock: usize, overruns: u32, context: &SignalContext) {
     // CPU timers fire only at the kernel's tick, so one signal can stand for several periods.
     let weight = schedule.period.load(Relaxed).saturating_mul(u64::from(overruns) + 1);
     let stack_pointer = context.registers[SAVED_RSP];
-    let mut words = [0; SAMPLE_WORDS];
-    let registers = SAVED_AS.iter().filter_map(|&at| context.registers.get(at).copied());
-    let values = [clock as u64, weight, stack_pointer].into_iter().chain(registers);
-    words.iter_mut().zip(values).for_each(|(word, value)| *word = value);
+    let sample = Sample {
+        clock: clock as u64,
+        weight_nanos: weight,
+        stack_address: stack_pointer,
+        registers: SAVED_AS.map(|at| context.registers.get(at).copied().unwrap_or(0)),
+    };
     let len =
         thread.state::<Sampler>().readable_len(stack_pointer as usize, STACK_LEN.load(Relaxed));
     // SAFETY: that much is mapped, and its thread is stopped here.
     let stack = unsafe { core::slice::from_raw_parts(stack_pointer as *const u8, len) };
-    thread.sample_writer.append_sample(thread, session, &words, stack);
+    thread.sample_writer.append_sample(thread, session, sample, stack);
 }
 
 impl SamplerThread {

@@ -262,9 +262,10 @@ impl Recorder {
         time: Nanos,
         event_type: EventTypeId,
         details: Details<'_>,
-    ) {
+    ) -> SliceId {
         let slice = self.begin_with(thread, time, event_type, details);
         self.close(thread, slice, self.latest(thread) + 1, Ending::Normal, false, &[]);
+        slice
     }
 
     /// The time of a thread's latest event.

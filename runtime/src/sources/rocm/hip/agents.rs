@@ -3,7 +3,7 @@
 use crate::{
     config::leading_number,
     core::{bytes, environment, library::Library, sys, writer},
-    record::{HOST_AGENT, Kind},
+    record,
 };
 use core::{
     ffi::c_void,
@@ -59,14 +59,15 @@ extern "C" fn visit(agent: u64, scan: &mut AgentScan) -> u32 {
     };
     let number = |id| u64::from_le_bytes(attribute(id)[0]);
     match number(DEVICE_TYPE) {
-        0 => _ = writer::emit(Kind::Device, [HOST_AGENT, number(NODE)], &[]),
+        0 => _ = writer::emit(record::HostNode { node: number(NODE) }, &[]),
         1 => {
             let texts = [NAME, PRODUCT, UUID].map(attribute);
             let mut lines = [0; 3 * 65];
             let texts = texts.each_ref().map(|text| bytes::until_zero(text.as_flattened()));
             let bytes = texts.iter().flat_map(|text| text.iter().chain(b"\n"));
             lines.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            writer::emit(Kind::Device, [scan.gpus as u64, number(NODE)], bytes::until_zero(&lines));
+            let device = record::Device { index: scan.gpus as u32, node: number(NODE) as u32 };
+            writer::emit(device, bytes::until_zero(&lines));
             if let Some((handle, uuid)) = HANDLES.iter().zip(&UUID_HASHES).nth(scan.gpus) {
                 handle.store(agent, Relaxed);
                 uuid.store(bytes::hash(texts[2]), Relaxed);

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     core::{library::Library, objects, sys, writer},
-    record::Kind,
+    record,
     sources::rocm,
 };
 use core::{
@@ -42,7 +42,7 @@ pub(crate) fn join() {
         layout::learn(copy);
         JOINED.fetch_or(1 << copy, Relaxed);
         register(copy, callback::for_copy(copy));
-        writer::emit(Kind::HipJoined, [], &[]);
+        writer::emit(record::HipJoined {}, &[]);
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     core::{thread::Thread, writer},
-    record::Kind,
+    record,
     sources::rocm::{self, Rocm},
 };
 use core::{
@@ -149,7 +149,8 @@ fn note_command(copy: usize, is_dispatch: bool) -> i32 {
     }
     if is_expected && expected != Expected::OneKernel {
         outstanding::note_work(correlation);
-        writer::emit(Kind::WorkDue, [correlation, (expected == Expected::Anything).into()], &[]);
+        let may_be_empty_graph = (expected == Expected::Anything).into();
+        writer::emit(record::WorkDue { correlation, may_be_empty_graph }, &[]);
     }
     let stream = hip.stream.replace(0);
     if let Some(streams) = Streams::of(copy).filter(|_| stream != 0) {
@@ -170,8 +171,10 @@ unsafe fn record_work(copy: usize, operation: u32, record: &DeviceRecord) {
         _ => true,
     };
     let emit = |bytes, name: &[u8]| {
-        let words = [command.into(), correlation, begin, end, node.into(), queue, bytes];
-        writer::emit(Kind::HipWork, words, name);
+        writer::emit(
+            record::HipWork { correlation, begin, end, queue, bytes, command, node },
+            name,
+        );
     };
     match command {
         _ if !is_shown => {}

@@ -11,10 +11,20 @@ use super::{
     streams::Streams,
 };
 use crate::{
-    core::{bytes, session::SESSION, sys, thread::Thread, writer},
-    gpu_calls::{ARGUMENT_WORDS, Role, Type},
-    hip_calls::{self, LEGACY_STREAM, PER_THREAD_STREAM, PER_THREAD_SUFFIX, copy_kind},
-    record::{HOST_AGENT, Kind, api},
+    core::{
+        bytes,
+        events::{self, Registration},
+        sys,
+        thread::Thread,
+        writer,
+    },
+    event_type::{Fields, Pointer},
+    gpu_calls::{
+        ARGUMENT_WORDS, Allocated, ArgumentType, Effect, LEGACY_STREAM, PER_THREAD_STREAM,
+        copy_kind,
+    },
+    hip_calls::{self, PER_THREAD_SUFFIX},
+    record,
     sources::rocm::Rocm,
 };
 use core::{
@@ -29,18 +39,17 @@ type Arguments = [u64; ARGUMENT_WORDS];
 pub(super) const HIDDEN: u64 = u64::MAX;
 /// Each copy of HIP has its own range of call numbers, since ids move between versions.
 pub(super) const IDS_PER_COPY: usize = 1024;
-/// Added to the number of a call to give that of its per-thread form.
-const PER_THREAD_FORM: usize = MAX_COPIES * IDS_PER_COPY;
 const UNKNOWN_DEVICE: u32 = u32::MAX;
 const ABSENT: u8 = u8::MAX;
 
 /// What is known about the call with one id.
 struct Call {
-    /// The session to which its name was given.
-    named_in: AtomicU32,
-    /// Whether it has no role and no arguments.
+    event_type: Registration,
+    /// That of its form for which the null stream is the thread's own, if it has one.
+    per_thread_type: Registration,
+    /// Whether it has no effect and no arguments.
     is_plain: AtomicBool,
-    role: AtomicU8,
+    effect: AtomicU8,
     is_transfer: AtomicBool,
     is_allocation: AtomicBool,
     has_config: AtomicBool,
@@ -53,7 +62,7 @@ struct Call {
     per_thread_site: AtomicU32,
 }
 
-// SAFETY: every field is an atomic, for which zero is valid.
+// SAFETY: every field consists of atomics, for which zero is valid.
 static CALLS: [Call; MAX_COPIES * IDS_PER_COPY] = unsafe { mem::zeroed() };
 
 impl Call {
@@ -61,57 +70,58 @@ impl Call {
     fn get(copy: usize, id: u32) -> &'static Self {
         let number = number(copy, id);
         let call = &CALLS[number];
-        let session = SESSION.id.load(Relaxed);
-        if call.named_in.load(Acquire) != session && call.define(number) == Some(true) {
-            call.named_in.store(session, Release);
+        if !call.event_type.is_declared() {
+            call.define(number);
         }
         call
     }
 
-    fn role(&self) -> Role {
-        // SAFETY: only roles are stored there, and 0 is one.
-        unsafe { mem::transmute::<u8, Role>(self.role.load(Relaxed)) }
+    fn effect(&self) -> Effect {
+        Effect::from_code(self.effect.load(Relaxed)).unwrap_or(Effect::Other)
     }
 
-    /// Learns about the call by its name, and says whether the collector was told.
+    /// Learns about the call by its name, and declares it to the collector.
     #[cold]
-    fn define(&self, number: usize) -> Option<bool> {
+    fn define(&self, number: usize) -> Option<()> {
         let copy = number / IDS_PER_COPY;
         let api_name = sys::keeping_errno(|| api_name(library(copy)?))?;
         let name = name_of(api_name, (number % IDS_PER_COPY) as u32);
-        let (role, position) = (hip_calls::role(name), hip_calls::position(name));
+        let (effect, position) = (hip_calls::effect(name), hip_calls::position(name));
         let measured = position.and_then(|it| layout::of_call(copy, it)).unwrap_or_default();
         let word_of = |wanted| {
             let found = hip_calls::arguments(name).find(|argument| argument.2 == wanted);
             found.map_or(ABSENT, |argument| argument.1 / 8)
         };
         let has_arguments = measured.halves[0] != 0;
-        self.is_plain.store(role == Role::Other && !has_arguments, Relaxed);
-        self.role.store(role as u8, Relaxed);
+        self.is_plain.store(effect == Effect::Other && !has_arguments, Relaxed);
+        self.effect.store(effect as u8, Relaxed);
         self.is_transfer.store(hip_calls::is_transfer(name), Relaxed);
         self.is_allocation.store(hip_calls::is_allocation(name), Relaxed);
         self.has_config.store(hip_calls::has_config(name), Relaxed);
-        self.stream_word.store(word_of(Type::Stream), Relaxed);
-        self.source_word.store(word_of(Type::Source), Relaxed);
-        self.kind_word.store(word_of(Type::CopyKind), Relaxed);
+        self.stream_word.store(word_of(ArgumentType::Stream), Relaxed);
+        self.source_word.store(word_of(ArgumentType::Source), Relaxed);
+        self.kind_word.store(word_of(ArgumentType::CopyKind), Relaxed);
         self.halves.iter().zip(measured.halves).for_each(|(to, half)| to.store(half, Relaxed));
+        let results = if hip_calls::is_allocation(name) { Allocated::FIELDS } else { &[] };
+        let declare = |event_type: &Registration, name: &[u8]| {
+            let declaration = hip_calls::declaration(name);
+            event_type.declare(&declaration, hip_calls::fields(name), results).then_some(())
+        };
         if measured.per_thread_site != 0 {
             let site = measured.per_thread_site.wrapping_add(api_name as usize as u32);
             self.per_thread_site.store(site, Relaxed);
-            let mut long_name = [0; 64];
-            let bytes = name.iter().chain(PER_THREAD_SUFFIX.as_bytes());
-            long_name.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-            let words = [api::HIP | (number + PER_THREAD_FORM) as u64];
-            writer::emit(Kind::DefineCall, words, bytes::until_zero(&long_name));
+            let mut buffer = [0; 64];
+            let long_name = bytes::join(&mut buffer, &[name, PER_THREAD_SUFFIX.as_bytes()]);
+            declare(&self.per_thread_type, long_name)?;
         }
-        let is_work = matches!(role, Role::Launch | Role::Work);
+        let is_work = matches!(effect, Effect::Launch | Effect::Work);
         if is_work && position.is_some() && !has_arguments && !layout::is_missing(copy) {
             writer::report_loss(
                 b"this HIP does not show a tracer the arguments of some of its launches or copies, \
                   so their streams and sizes are missing; try --rocm-backend sdk",
             );
         }
-        Some(writer::emit(Kind::DefineCall, [api::HIP | number as u64], name))
+        declare(&self.event_type, name)
     }
 
     /// `None` if it has none, or if they were not found.
@@ -136,7 +146,7 @@ fn number(copy: usize, id: u32) -> usize {
 
 /// Whether the call with this id can cause device work.
 pub(super) fn causes_work(copy: usize, id: u32) -> bool {
-    matches!(Call::get(copy, id).role(), Role::Launch | Role::Work)
+    matches!(Call::get(copy, id).effect(), Effect::Launch | Effect::Work)
 }
 
 /// Has HIP call the hooks.
@@ -192,13 +202,12 @@ unsafe extern "C" fn begin<const COPY: usize>(id: u32, block: *mut u64, site: us
     // SAFETY: a prepared block begins with its correlation id.
     let correlation = unsafe { block.read() };
     if correlation != HIDDEN {
-        let words = [api::HIP | number(COPY, id) as u64, correlation];
-        writer::emit_quickly(Thread::current(), Kind::CallBegin, words);
+        call.event_type.begin(Thread::current(), correlation, ());
     }
 }
 
 extern "C" fn exit() {
-    writer::emit_quickly(Thread::current(), Kind::CallEnd, []);
+    events::end_innermost(Thread::current());
 }
 
 /// # Safety
@@ -216,13 +225,13 @@ unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32
         )
     };
     let is_per_thread = site == call.per_thread_site.load(Relaxed) && site != 0;
-    let (role, first) = (call.role(), arguments.map(|arguments| arguments[0]));
-    if is_disruptive(role) {
+    let (effect, first) = (call.effect(), arguments.map(|arguments| arguments[0]));
+    if is_disruptive(effect) {
         flusher::hold();
     }
     let streams = || Streams::of(number / IDS_PER_COPY).into_iter();
-    match role {
-        Role::Other if call.is_allocation.load(Relaxed) => {
+    match effect {
+        Effect::Other if call.is_allocation.load(Relaxed) => {
             // SAFETY: that argument of an allocation is null or the place for its result.
             thread
                 .state::<Rocm>()
@@ -230,49 +239,50 @@ unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32
                 .old_pointer
                 .set(first.map_or(0, |place| unsafe { pointer_at(place) }));
         }
-        Role::Other => {}
-        Role::Launch | Role::Work => {
+        Effect::Other => {}
+        Effect::Launch | Effect::Work => {
             let word = usize::from(call.stream_word.load(Relaxed));
             let stream = arguments.map(|it| match it.get(word).copied().unwrap_or(0) {
                 ..=LEGACY_STREAM if is_per_thread => PER_THREAD_STREAM,
                 stream => stream.max(LEGACY_STREAM),
             });
             thread.state::<Rocm>().hip.stream.set(stream.unwrap_or(0));
-            let expected = match role {
+            let expected = match effect {
                 _ if correlation == HIDDEN => Expected::Nothing,
-                Role::Launch => outstanding::note_launch(),
+                Effect::Launch => outstanding::note_launch(),
                 _ if call.is_transfer.load(Relaxed) => Expected::Transfer,
                 _ => Expected::Anything,
             };
             thread.state::<Rocm>().hip.open_call.set((correlation, expected));
             arguments.iter_mut().for_each(|arguments| _ = settle_direction(call, arguments));
         }
-        Role::BeginCapture => outstanding::note_capture(1),
-        Role::EndCapture => outstanding::note_capture(-1),
-        Role::SetDevice => {
+        Effect::BeginCapture => outstanding::note_capture(1),
+        Effect::EndCapture => outstanding::note_capture(-1),
+        Effect::SetDevice => {
             thread.state::<Rocm>().hip.device.set(first.map_or(UNKNOWN_DEVICE, |it| it as u32))
         }
-        Role::SetContext => thread.state::<Rocm>().hip.device.set(UNKNOWN_DEVICE),
-        Role::DestroyStream | Role::ResetDevice => match first {
+        Effect::SetContext => thread.state::<Rocm>().hip.device.set(UNKNOWN_DEVICE),
+        Effect::DestroyStream | Effect::ResetDevice => match first {
             Some(stream) => streams().for_each(|it| it.remove(stream)),
             None => streams().for_each(Streams::clear),
         },
     }
     if correlation != HIDDEN {
         thread.state::<Rocm>().open_call.correlation.set(correlation);
-        let number = api::HIP | (number + usize::from(is_per_thread) * PER_THREAD_FORM) as u64;
-        if let Some([a, b, c, d, e, f, g, h]) = arguments {
-            let words = [number, correlation, a, b, c, d, e, f, g, h];
-            writer::emit_quickly(thread, Kind::CallBegin, words);
-        } else {
-            writer::emit(Kind::CallBegin, [number, correlation], &[]);
+        let event_type = if is_per_thread { &call.per_thread_type } else { &call.event_type };
+        match arguments {
+            Some(arguments) => event_type.begin(thread, correlation, arguments),
+            None => event_type.begin(thread, correlation, ()),
         }
     }
 }
 
 /// Whether a query from another thread could break the call, or be broken by it.
-fn is_disruptive(role: Role) -> bool {
-    matches!(role, Role::BeginCapture | Role::EndCapture | Role::DestroyStream | Role::ResetDevice)
+fn is_disruptive(effect: Effect) -> bool {
+    matches!(
+        effect,
+        Effect::BeginCapture | Effect::EndCapture | Effect::DestroyStream | Effect::ResetDevice
+    )
 }
 
 /// Adds the fields of the launch configuration. Both of HIP's types for it begin alike.
@@ -298,7 +308,7 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
     let (thread, call) = (Thread::current(), &CALLS[number(COPY, id)]);
     // SAFETY: a prepared block begins with its correlation id.
     let correlation = unsafe { block.read() };
-    if is_disruptive(call.role()) {
+    if is_disruptive(call.effect()) {
         flusher::release();
     }
     thread.state::<Rocm>().hip.stream.set(0);
@@ -310,15 +320,15 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
     // SAFETY: the block is as required.
     match call.is_allocation.load(Relaxed).then(|| unsafe { allocated(call, block) }).flatten() {
         Some(address) => {
-            let device = agents::owner_of(address).unwrap_or(HOST_AGENT);
-            writer::emit_quickly(thread, Kind::CallEnd, [address, device]);
+            let (address, device) = (Some(Pointer(address)), agents::owner_of(address));
+            call.event_type.end(thread, Allocated { result: None, address, device });
         }
-        None => writer::emit_quickly(thread, Kind::CallEnd, []),
+        None => events::end_innermost(thread),
     }
     // HIP shows no return value, but a launch for which it made no command has failed.
     if open_call == (correlation, Expected::OneKernel) {
         outstanding::note_failed_launch();
-        writer::emit(Kind::LaunchFailed, [correlation], &[]);
+        writer::emit(record::LaunchFailed { correlation }, &[]);
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{
         thread::Thread,
         writer,
     },
-    record::Kind,
+    record,
     sources::rocm,
 };
 use core::{
@@ -79,7 +79,7 @@ extern "C" fn at_exit(started: usize) {
         wait_until(DUE_TIMEOUT, || !is_record_due());
         if is_uncertain {
             wait_until(SETTLE_TIME, || false);
-            writer::emit(Kind::HipFlushed, [], &[]);
+            writer::emit(record::HipFlushed {}, &[]);
         }
     }
 }

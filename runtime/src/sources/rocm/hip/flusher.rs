@@ -12,7 +12,7 @@ use crate::{
         sys::{self, MILLISECOND},
         thread::Thread,
     },
-    hip_calls::LEGACY_STREAM,
+    gpu_calls::LEGACY_STREAM,
 };
 use core::{
     ffi::c_int,

@@ -5,7 +5,7 @@
 //! stream is listed only once HIP has made a command for it, and only until it is destroyed.
 
 use super::MAX_COPIES;
-use crate::hip_calls::{LEGACY_STREAM, PER_THREAD_STREAM};
+use crate::gpu_calls::{LEGACY_STREAM, PER_THREAD_STREAM};
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 pub(super) struct Streams {

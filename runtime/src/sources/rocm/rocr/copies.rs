@@ -6,8 +6,8 @@ use super::{
     table::*,
 };
 use crate::{
-    core::{thread::Thread, writer},
-    gpu_work::{CopyQueued, WorkRefused},
+    core::writer,
+    record::{CopyQueued, WorkRefused},
     sources::rocm::{queueing, sdk_reports_work},
 };
 use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -132,7 +132,8 @@ fn follow(
         IS_TIMING.store(true, Relaxed);
     }
     let queued = CopyQueued {
-        cause,
+        ticket: cause.ticket,
+        correlation: cause.correlation,
         bytes,
         source: from.0,
         destination: to.0,
@@ -140,7 +141,7 @@ fn follow(
         is_from_device: owners[0].is_some().into(),
         is_to_device: owners[1].is_some().into(),
     };
-    writer::emit_quickly(Thread::current(), CopyQueued::KIND, queued.words());
+    queueing::record_copy(queued, cause.begins_call);
     if holds_own_times {
         pending::watch(signal, Use::Copy, cause.ticket);
     } else {
@@ -149,9 +150,9 @@ fn follow(
     let status = start();
     if status != 0 {
         pending::withdraw(cause.ticket);
-        writer::emit(WorkRefused::KIND, WorkRefused { ticket: cause.ticket }.words(), &[]);
+        writer::emit(WorkRefused { ticket: cause.ticket }, &[]);
     }
-    if cause.begins_call != 0 {
+    if cause.begins_call {
         queueing::end_call();
     }
     status

@@ -9,7 +9,7 @@
 use super::table::*;
 use crate::{
     core::{lock::Lock, sys, thread::Thread, writer},
-    gpu_work::WorkFinished,
+    record::WorkFinished,
 };
 use core::{
     cell::UnsafeCell,
@@ -107,7 +107,7 @@ impl Entry {
             && end <= sys::boot_time() + CLOCK_ERROR;
         if is_timed {
             let work = WorkFinished { ticket: self.ticket, begin, end };
-            writer::emit_quickly(Thread::current(), WorkFinished::KIND, work.words());
+            writer::emit_quickly(Thread::current(), work);
         }
         // Work that finished with no times is over too, and the collector counts it as missing.
         is_timed || value(self.signal) <= 0

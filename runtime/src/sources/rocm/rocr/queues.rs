@@ -7,9 +7,12 @@ use super::{
     table::*,
 };
 use crate::{
-    core::{sys, thread::Thread, writer},
-    gpu_work::{Cause, KernelQueued},
-    sources::rocm::{queueing, sdk_reports_work},
+    core::{sys, writer},
+    record::KernelQueued,
+    sources::rocm::{
+        queueing::{self, Cause},
+        sdk_reports_work,
+    },
 };
 use core::{
     ffi::c_void,
@@ -251,7 +254,7 @@ unsafe extern "C" fn intercept(
         }
         let cause =
             (packet.kind() == KERNEL).then(|| queueing::cause(pending::new_ticket())).flatten();
-        is_in_call = cause.is_some_and(|cause| cause.begins_call != 0);
+        is_in_call = cause.is_some_and(|cause| cause.begins_call);
         follow(packet, cause, queue).into_iter().flatten().for_each(&mut add);
     }
     // SAFETY: that many were added, and there was room for them. ROCr copies them, so the memory can then go.
@@ -275,7 +278,8 @@ fn follow(packet: &Packet, cause: Option<Cause>, queue: &Queue) -> [Option<Packe
     queueing::note_use();
     sys::keeping_errno(|| symbols::define(packet.descriptor));
     let queued = KernelQueued {
-        cause,
+        ticket: cause.ticket,
+        correlation: cause.correlation,
         kernel: packet.descriptor,
         queue: queue.id,
         node: gpu_node(agent).unwrap_or(0).into(),
@@ -284,7 +288,7 @@ fn follow(packet: &Packet, cause: Option<Cause>, queue: &Queue) -> [Option<Packe
         shared_bytes: packet.shared_bytes,
         scratch_bytes: packet.scratch_bytes,
     };
-    writer::emit_quickly(Thread::current(), KernelQueued::KIND, queued.words());
+    queueing::record_kernel(queued, cause.begins_call);
     if holds_own_times {
         pending::watch(packet.signal, Use::Kernel(agent), cause.ticket);
         return unchanged;

@@ -1,7 +1,7 @@
 //! Names kernels by the address of their descriptor, when each is first launched.
 
 use super::table::*;
-use crate::{core::writer, gpu_work::DefineKernel};
+use crate::{core::writer, record::DefineKernel};
 use core::{
     ffi::c_void,
     sync::atomic::{AtomicU64, Ordering::*},
@@ -20,7 +20,7 @@ pub(super) fn define(descriptor: u64) {
     let buffer = &mut [0; 4096];
     let symbol = symbol_at(descriptor).and_then(|symbol| name_of(symbol, buffer));
     let kernel = DefineKernel { id: descriptor, ..DefineKernel::default() };
-    if writer::emit(DefineKernel::KIND, kernel.words(), symbol.unwrap_or_default()) {
+    if writer::emit(kernel, symbol.unwrap_or_default()) {
         places().any(|place| place.compare_exchange(0, descriptor, Release, Relaxed).is_ok());
     }
 }

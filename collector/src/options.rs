@@ -1,0 +1,27 @@
+//! What the launcher tells the collector.
+
+use crate::{filter::Filter, polling::PollingPlan, sampling::SamplingPlan};
+use rocsys_trace_schema::Nanos;
+use std::path::PathBuf;
+
+pub struct Options {
+    /// The program whose end ends the run.
+    pub root_pid: u32,
+    pub start: Nanos,
+    /// The runtime library, in a folder that only this user can write to.
+    pub runtime: PathBuf,
+    /// Whether the runtime was told to stamp records with the TSC.
+    pub uses_tsc: bool,
+    /// How long to wait for other processes once the program has ended.
+    pub linger: Nanos,
+    /// The names of programs that may go untraced in a complete run.
+    pub allowed_untraced: Vec<String>,
+    pub throttle: bool,
+    /// Whether command lines are recorded whole.
+    pub records_secrets: bool,
+    pub filter: Filter,
+    /// The names of the selected regions, each with its first ordinal.
+    pub selected_regions: Vec<(String, u64)>,
+    pub sampling: Option<SamplingPlan>,
+    pub polling: Option<PollingPlan>,
+}

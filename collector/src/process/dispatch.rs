@@ -1,0 +1,246 @@
+//! The one table of what each kind of record means.
+
+use super::{
+    Observer, Output, SamplerRecord, cuda, devices,
+    events::{Event, EventEnd},
+    gpu_request::{Awaited, Request},
+    hip,
+    state::ProcessState,
+};
+use rocsys_runtime::record::{self as kinds, AnyBody, Body, Kind, Misuse, Record};
+use rocsys_trace_schema::{EventTypeId, Incident, Nanos};
+
+impl ProcessState {
+    /// Whether the record can be taken without waiting for the earlier records of other threads.
+    pub(super) fn is_thread_local(&self, record: &Record<'_>) -> bool {
+        let begin = || kinds::Begin::read(record.body).filter(|_| record.kind == Kind::Begin);
+        record.kind.is_thread_local()
+            || begin().is_some_and(|(begin, _)| self.events.is_thread_local(begin.event_type))
+    }
+
+    /// Handles a record from the ring of the thread `owner`, which the record may change.
+    pub(super) fn take(
+        &mut self,
+        record: &Record<'_>,
+        time: Nanos,
+        owner: &mut Option<usize>,
+        output: &mut Output,
+        observer: &mut dyn Observer,
+    ) {
+        let (device_count, mut facts_changed) = (self.facts.devices.len(), false);
+        if self.dispatch(record, time, owner, &mut facts_changed, output, observer).is_none() {
+            output.recorder.count(Incident::RingsDamaged, 1);
+        }
+        if facts_changed || self.facts.devices.len() > device_count {
+            output.recorder.update_process(self.id, &self.facts);
+            observer.process_changed(self.id, &self.facts);
+        }
+    }
+
+    /// `None` if the record is malformed. The match has no wildcard, so that a new kind of record
+    /// does not compile until it is handled here.
+    #[inline(always)]
+    fn dispatch(
+        &mut self,
+        record: &Record<'_>,
+        time: Nanos,
+        owner: &mut Option<usize>,
+        facts_changed: &mut bool,
+        output: &mut Output,
+        observer: &mut dyn Observer,
+    ) -> Option<()> {
+        let Self { facts, threads, started, domains, sites, events, gpu, .. } = self;
+        let Self { queued_work, unrecorded, unseen_gpu, .. } = self;
+        let (body, rest) = record.split()?;
+        let text = || String::from_utf8_lossy(rest).into_owned();
+        // Every other record needs the thread that this one announces.
+        if let AnyBody::ThreadStart(start) = body {
+            *owner =
+                Some(threads.start(start.thread_id as u32, text(), time, &mut output.recorder));
+        }
+        let thread = threads.get((*owner)?)?;
+        if record.kind.is_event() {
+            sites.unwind(thread, record.key, time, output);
+        }
+        let event = |event_type, present, end| Event {
+            event_type,
+            time,
+            end,
+            correlation: 0,
+            present,
+            arguments: rest,
+        };
+        let tid = thread.tid();
+        match body {
+            AnyBody::Resync(_) => {
+                sites.resync(thread, record.key, record.argument as u8, time, output);
+            }
+            // The fast path has taken those of every site that was defined.
+            AnyBody::Enter(_) | AnyBody::EnterByJump(_) | AnyBody::Exit(_) => return None,
+            AnyBody::DefineSite(site) => sites.define(site, text())?,
+            AnyBody::Throttled(site) => sites.throttled(site, threads.live(), time, output)?,
+            AnyBody::TailCall(kinds::TailCall { stub, return_address }) => {
+                observer.tail_call_stub(facts.pid, stub, return_address);
+            }
+            AnyBody::Stack(stack) => sites.define_stack(stack, threads.live()),
+
+            AnyBody::Push(_) => thread.push(record, time, output),
+            AnyBody::Pop(_) => thread.pop(record, time, output),
+            AnyBody::Mark(_) => thread.mark(rest, time, output),
+            AnyBody::Start(kinds::Start { id, is_shown }) => {
+                started.start(id, (is_shown != 0).then_some(rest), thread, time, output);
+            }
+            AnyBody::Stop(stop) => started.stop(stop.id, thread, time, output),
+            AnyBody::DefineDomain(definition) => domains.define(definition.domain, text()),
+            AnyBody::DomainPush(push) => domains.push(push, rest, thread, time, output),
+            AnyBody::DomainPop(pop) => thread.pop_in_domain(pop, time, output),
+            AnyBody::DomainMark(mark) => domains.mark(mark.domain, rest, thread, time, output),
+            AnyBody::DomainStart(kinds::DomainStart { domain, id }) => {
+                let range = EventTypeId::STARTED_RANGE;
+                let slice = domains.begin(domain, range, rest, thread, time, output);
+                started.add(id, thread.id, slice, time, output);
+            }
+            AnyBody::RangeSeen(seen) => observer.range_seen(text(), seen.is_selected != 0),
+
+            AnyBody::DeclareType(declaration) => {
+                if events.declare(declaration, rest, output)? {
+                    *unseen_gpu = None;
+                }
+            }
+            AnyBody::Begin(kinds::Begin { event_type, present, correlation }) => {
+                let event = event(event_type, present, EventEnd::InLaterRecord);
+                events.begin(Event { correlation, ..event }, thread, gpu, facts, output)?;
+            }
+            AnyBody::End(_) => thread.end_event(time, output),
+            AnyBody::EndWithResults(end) => {
+                events.end_with_results((end, rest), time, thread, facts, output)?;
+            }
+            AnyBody::Instant(kinds::Instant { event_type, present }) => {
+                let event = event(event_type, present, EventEnd::Instant);
+                events.begin(event, thread, gpu, facts, output)?;
+            }
+            AnyBody::Completed(kinds::Completed { event_type, present, begin, end }) => {
+                let event = event(event_type, present, EventEnd::At(end.min(time)));
+                events.begin(
+                    Event { time: begin.min(time), ..event },
+                    thread,
+                    gpu,
+                    facts,
+                    output,
+                )?;
+            }
+
+            AnyBody::HipWork(work) => {
+                *unseen_gpu = None;
+                hip::record_work(work, rest, facts, gpu, output)?;
+            }
+            AnyBody::CudaKernel(kernel) => {
+                cuda::record_kernel(kernel, rest, gpu, output);
+                *facts_changed = cuda::note_device(kernel.device, facts);
+            }
+            AnyBody::CudaTransfer(transfer) => {
+                cuda::record_transfer(transfer, gpu, output);
+                *facts_changed = cuda::note_device(transfer.device, facts);
+            }
+            AnyBody::DefineKernel(kernel) => queued_work.define_kernel(kernel, rest),
+            AnyBody::KernelQueued(kernel) => queued_work.queue_kernel(kernel, time, gpu, output),
+            AnyBody::CopyQueued(copy) => queued_work.queue_copy(copy, time, gpu, output),
+            AnyBody::WorkFinished(work) => queued_work.finish_work(work, facts, gpu, output)?,
+            AnyBody::WorkRefused(work) => queued_work.refuse(work.ticket),
+            AnyBody::WorkUntimed(work) => queued_work.count_untimed(work, time, gpu, output),
+
+            AnyBody::LaunchFailed(launch) => gpu.launch_failed(launch.correlation),
+            AnyBody::WorkDue(kinds::WorkDue { correlation, may_be_empty_graph }) => {
+                let work = if may_be_empty_graph != 0 { Awaited::Graph } else { Awaited::Transfer };
+                gpu.await_work(correlation, work);
+            }
+            AnyBody::GpuCallHidden(kinds::GpuCallHidden { event_type, correlation }) => {
+                gpu.note_call(
+                    events.gpu_effect(event_type),
+                    correlation.into(),
+                    &Request::default(),
+                );
+            }
+            AnyBody::GpuRecordsDropped(dropped) => {
+                output.recorder.count(Incident::GpuRecordsDropped, dropped.count);
+            }
+            AnyBody::HipJoined(_) => *unseen_gpu = None,
+            AnyBody::HipFlushed(_) => gpu.is_flushed = true,
+
+            // It was handled above.
+            AnyBody::ThreadStart(_) => {}
+            AnyBody::ThreadEnd(_) => threads.end(owner.take()?, time, output),
+            AnyBody::Delay(delay) => thread.delay(delay, time, output),
+            AnyBody::Pause(kinds::Pause { subject, is_paused }) => {
+                match is_paused {
+                    0 => unrecorded.resume(subject, time, facts, &mut output.recorder),
+                    _ => unrecorded.pause(subject, time),
+                }
+                observer.set_paused(facts.pid, subject, time, is_paused != 0);
+            }
+            AnyBody::PausedFromStart(kinds::PausedFromStart { subject }) => {
+                unrecorded.pause(subject, time);
+                observer.set_paused(facts.pid, subject, 0, true);
+            }
+
+            AnyBody::NameThread(_) => thread.rename(text(), &mut output.recorder),
+            AnyBody::NameThreadById(named) => {
+                threads.rename(named.thread_id as u32, text(), time, &mut output.recorder);
+            }
+            AnyBody::NameDevice(device) => {
+                devices::device_at(facts, device.index as u32).label = Some(text());
+                *facts_changed = true;
+            }
+            AnyBody::NameStream(stream) => {
+                facts.stream_labels.insert(gpu.stream_id(stream.handle), text());
+                *facts_changed = true;
+            }
+            AnyBody::NameStreamById(stream) => {
+                facts.stream_labels.insert(stream.id as u32, text());
+                *facts_changed = true;
+            }
+            AnyBody::Device(device) => {
+                devices::describe(device, &text(), facts);
+                (*unseen_gpu, *facts_changed) = (None, true);
+            }
+            AnyBody::HostNode(host) => {
+                facts.host_node = facts.host_node.min(host.node as u32);
+                (*unseen_gpu, *facts_changed) = (None, true);
+            }
+            AnyBody::Rank(kinds::Rank { rank }) => {
+                facts.rank = Some(rank as u32);
+                *facts_changed = true;
+            }
+
+            AnyBody::Mistake(mistake) => {
+                let incident = match Misuse::from_code(mistake.misuse.try_into().ok()?)? {
+                    Misuse::StrayPop => Incident::StrayPops,
+                    Misuse::NullName => Incident::NullNames,
+                    Misuse::NameCut => Incident::NamesCut,
+                };
+                output.recorder.count(incident, 1);
+            }
+            AnyBody::Warning(_) => output.recorder.warn(text()),
+            AnyBody::Loss(_) => output.recorder.report_loss(text()),
+
+            AnyBody::Sample(ref sample) => {
+                let sample = SamplerRecord::Sample { sample, stack: rest };
+                observer.sampler_record(sample, time, facts, tid)?;
+            }
+            AnyBody::StackTop(_) => {
+                observer.sampler_record(SamplerRecord::StackTop(rest), time, facts, tid)?;
+            }
+            AnyBody::Code(code) => {
+                let code = SamplerRecord::Code { code, path: rest };
+                observer.sampler_record(code, time, facts, tid)?;
+            }
+            AnyBody::CodeUnloaded(_) => {
+                observer.sampler_record(SamplerRecord::CodeUnloaded, time, facts, tid)?;
+            }
+            AnyBody::CodeInherited(_) => {
+                observer.sampler_record(SamplerRecord::CodeInherited, time, facts, tid)?;
+            }
+        }
+        Some(())
+    }
+}

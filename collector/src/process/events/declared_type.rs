@@ -1,0 +1,84 @@
+//! Turns a declaration from a ring into an event type of the recording.
+
+use crate::process::Output;
+use rocsys_runtime::{
+    event_type::{self as wire, Declaration, FieldLayout, FieldType},
+    gpu_calls::{ArgumentType, GpuCall},
+    record::DeclareType,
+};
+use rocsys_trace_schema::{EventType, EventTypeId, Field, Roles, ValueType};
+
+pub(super) struct DeclaredType {
+    /// `None` if a filter leaves its events out.
+    pub id: Option<EventTypeId>,
+    pub arguments: Vec<FieldLayout>,
+    pub results: Vec<FieldLayout>,
+    /// For the calls of a GPU runtime.
+    pub gpu_call: Option<GpuCall>,
+    /// The position of its category among those of the process.
+    pub category: usize,
+    pub is_thread_local: bool,
+}
+
+impl DeclaredType {
+    /// Adds its category to `categories` if it is new. `None` if the record is malformed.
+    pub(super) fn new(
+        body: DeclareType,
+        bytes: &[u8],
+        categories: &mut Vec<String>,
+        output: &mut Output,
+    ) -> Option<Self> {
+        let (declaration, arguments, results) = Declaration::decode::<Vec<_>>(body, bytes)?;
+        let has = |wanted| arguments.iter().any(|field| field.layout.field_type == wanted);
+        let mut event_type = EventType {
+            name: String::from_utf8_lossy(declaration.name).into_owned(),
+            kind: declaration.group.kind.to_owned(),
+            category: declaration.group.category.to_owned(),
+            roles: declaration.roles.names().map(Roles::named).collect::<Option<_>>()?,
+            begin_fields: arguments.iter().filter_map(recorded_field).collect(),
+            end_fields: results.iter().filter_map(recorded_field).collect(),
+        };
+        if has(FieldType::LinkStart) {
+            event_type.roles |= Roles::STARTS_LINKS;
+        }
+        let gpu_call = event_type.roles.contains(Roles::GPU_API).then_some(declaration.gpu_call);
+        let is_stream = |it: &wire::Field<'_>| it.layout.gpu_argument == Some(ArgumentType::Stream);
+        if gpu_call.is_some_and(|call| call.is_per_thread || arguments.iter().any(is_stream)) {
+            event_type.begin_fields.push(Field::new("stream_id", ValueType::Unsigned));
+        }
+        let category = categories.iter().position(|known| *known == event_type.category);
+        let category = category.unwrap_or_else(|| {
+            categories.push(event_type.category.clone());
+            categories.len() - 1
+        });
+        let is_shown = output.filter.keeps_type(&event_type.category, &event_type.name);
+        let has_links = has(FieldType::LinkStart) || has(FieldType::LinkEnd);
+        Some(Self {
+            id: is_shown.then(|| output.recorder.declare(event_type)),
+            arguments: arguments.iter().map(|field| field.layout).collect(),
+            results: results.iter().map(|field| field.layout).collect(),
+            gpu_call,
+            category,
+            is_thread_local: gpu_call.is_none() && !has_links,
+        })
+    }
+}
+
+fn recorded_field(field: &wire::Field<'_>) -> Option<Field> {
+    Some(Field::new(field.name, value_type(field.layout.field_type)?))
+}
+
+/// `None` for the fields that the recording does not hold as values.
+pub(super) fn value_type(field_type: FieldType) -> Option<ValueType> {
+    use FieldType::*;
+    Some(match field_type {
+        Signed32 | Signed => ValueType::Signed,
+        Unsigned32 | Unsigned | GpuNode => ValueType::Unsigned,
+        Pointer => ValueType::Pointer,
+        Float => ValueType::Float,
+        Extent => ValueType::Extent,
+        Text => ValueType::Text,
+        SignedList | UnsignedList | FloatList => ValueType::List,
+        Name | LinkStart | LinkEnd => return None,
+    })
+}

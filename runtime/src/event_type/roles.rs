@@ -1,0 +1,78 @@
+//! The roles that a source can give an event type.
+
+/// What the events of a type mean to reports. The roles of the same names in `rocsys-trace-schema`
+/// say more; a test of the collector checks that each of these is among them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Roles(u32);
+
+macro_rules! roles {
+    ($($(#[$about:meta])* $name:ident,)*) => {
+        #[allow(non_camel_case_types, clippy::upper_case_acronyms)]
+        enum Bit { $($name,)* }
+
+        impl Roles {
+            $($(#[$about])* pub const $name: Self = Self(1 << Bit::$name as u32);)*
+
+            /// The name of each role in the set.
+            pub fn names(self) -> impl Iterator<Item = &'static str> {
+                let all = [$((Self::$name, stringify!($name)),)*];
+                all.into_iter().filter(move |role| self.contains(role.0)).map(|role| role.1)
+            }
+        }
+    };
+}
+
+roles! {
+    /// A part of the program's own code.
+    USER_CODE,
+    /// The program asked for it, through a library such as ROCTX.
+    MARKER,
+    /// A point in time.
+    INSTANT,
+    /// A call into a library.
+    API_CALL,
+    /// The library is a GPU runtime.
+    GPU_API,
+    /// GPU work can have a link to it. A type with a [`LinkStart`](super::LinkStart) has it anyway.
+    STARTS_LINKS,
+    /// It launches kernels.
+    LAUNCHES,
+    /// It launches a graph, which holds any number of kernels and copies.
+    LAUNCHES_GRAPH,
+    /// It returns only when earlier GPU work is done.
+    BLOCKS,
+    ALLOCATES,
+    FREES,
+    /// The memory that it allocates or frees is the host's.
+    HOST_MEMORY,
+    /// A blocking call that every rank of a communicator makes.
+    COLLECTIVE,
+    /// No rank leaves the collective before all have entered it.
+    HOLDS_ALL_RANKS,
+    /// Ranks that only send can leave the collective before the others have entered it.
+    SENDERS_LEAVE_EARLY,
+}
+
+impl Roles {
+    pub const NONE: Self = Self(0);
+
+    pub const fn from_bits(bits: u32) -> Self {
+        Self(bits)
+    }
+
+    pub const fn bits(self) -> u32 {
+        self.0
+    }
+
+    pub const fn with(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
+    pub const fn with_if(self, other: Self, condition: bool) -> Self {
+        if condition { self.with(other) } else { self }
+    }
+
+    pub const fn contains(self, other: Self) -> bool {
+        self.0 & other.0 == other.0
+    }
+}

@@ -1,0 +1,256 @@
+//! The table of record kinds, each with the type of its body.
+
+use super::body::{EVENT, THREAD_LOCAL, record_kinds};
+
+record_kinds! {
+    // Probes. The argument of an entry or an exit is its site.
+
+    /// Control came back to a frame by an exception or `longjmp`. The argument is a loop depth.
+    Resync: THREAD_LOCAL {}
+    /// A probed function or loop begins.
+    Enter: EVENT {}
+    /// An [`Enter`] by a tail call, whose function stays open at the same key.
+    EnterByJump: EVENT {}
+    Exit: EVENT {}
+    /// Followed by the site's name.
+    DefineSite {
+        site: u32,
+        /// 0 for a function.
+        loop_depth: u32,
+    }
+    /// The site records no more.
+    Throttled {
+        site: u32,
+        /// The number of its counter from 1 up, or 0 if it has none.
+        counter: u32,
+    }
+    /// Tail calls return to this stub, which stands for the return address of their function.
+    TailCall { stub: u64, return_address: u64 }
+    /// A stack other than the thread's first, such as a coroutine's.
+    Stack { start: u64, len: u64, is_for_signals: u64 }
+
+    // Ranges and marks.
+
+    /// Followed by the name.
+    Push: EVENT | THREAD_LOCAL {}
+    Pop: EVENT | THREAD_LOCAL {}
+    /// Followed by the text.
+    Mark: EVENT | THREAD_LOCAL {}
+    /// Begins a range that any thread may stop. Followed by the name.
+    Start: EVENT { id: u64, is_shown: u64 }
+    Stop: EVENT { id: u64 }
+    /// Followed by the domain's name.
+    DefineDomain { domain: u64 }
+    /// Followed by the name.
+    DomainPush: EVENT { domain: u64, level: u64 }
+    DomainPop: EVENT | THREAD_LOCAL { domain: u64, level: u64 }
+    /// Followed by the text.
+    DomainMark: EVENT { domain: u64 }
+    /// Followed by the name.
+    DomainStart: EVENT { domain: u64, id: u64 }
+    /// A range was seen while regions are selected. Followed by its name.
+    RangeSeen { is_selected: u64 }
+
+    // Events of declared types. Each but `End` is followed by values, and `present` has a bit for
+    // each field that has one: see `event_type`.
+
+    /// Only [`Declaration`](crate::event_type::Declaration) writes and reads this.
+    DeclareType {
+        event_type: u32,
+        roles: u32,
+        argument_count: u8,
+        result_count: u8,
+        gpu_effect: u8,
+        is_per_thread: u8,
+        copy_kind: u32,
+    }
+    Begin: EVENT {
+        event_type: u32,
+        present: u32,
+        /// Ties a call of a GPU runtime to its work; otherwise 0.
+        correlation: u64,
+    }
+    /// Ends the innermost slice that a [`Begin`] of this thread began.
+    End: EVENT | THREAD_LOCAL {}
+    /// Ends the innermost one of this type.
+    EndWithResults: EVENT | THREAD_LOCAL { event_type: u32, present: u32 }
+    /// A slice that is too short to time.
+    Instant: EVENT { event_type: u32, present: u32 }
+    /// A slice that has ended already. Its times are `CLOCK_BOOTTIME`.
+    Completed: EVENT { event_type: u32, present: u32, begin: u64, end: u64 }
+
+    // GPU work that is reported once it has finished. Times are `CLOCK_BOOTTIME`.
+
+    /// Followed by the name, if it is a kernel.
+    HipWork: EVENT {
+        correlation: u64,
+        begin: u64,
+        end: u64,
+        queue: u64,
+        bytes: u64,
+        /// OpenCL's number for the type of command.
+        command: u32,
+        /// The driver's number for the GPU.
+        node: u32,
+    }
+    /// Followed by the name.
+    CudaKernel: EVENT {
+        correlation: u64,
+        begin: u64,
+        end: u64,
+        device: u32,
+        stream: u32,
+        /// In blocks.
+        grid: [u32; 3],
+        block: [u32; 3],
+        shared_bytes: u64,
+    }
+    CudaTransfer: EVENT {
+        correlation: u64,
+        begin: u64,
+        end: u64,
+        device: u32,
+        stream: u32,
+        bytes: u64,
+        is_fill: u32,
+        /// A `CUpti_ActivityMemcpyKind`, unless it is a fill.
+        copy_kind: u32,
+    }
+
+    // GPU work that is seen twice: as it is queued, and once it has finished. The two records
+    // share a ticket, which is unique in the process. Work that was queued and never finished is
+    // therefore counted exactly, however the process ends.
+
+    /// Followed by the kernel's symbol. A later definition of the same id replaces it.
+    DefineKernel {
+        id: u64,
+        /// Whether the counts of registers are known.
+        has_registers: u32,
+        scalar_registers: u32,
+        vector_registers: u32,
+        accumulator_registers: u32,
+    }
+    KernelQueued: EVENT {
+        ticket: u64,
+        /// That of the call that queued it.
+        correlation: u64,
+        kernel: u64,
+        queue: u64,
+        /// The driver's number for the GPU.
+        node: u64,
+        /// In work-items.
+        grid: [u32; 3],
+        workgroup: [u32; 3],
+        shared_bytes: u32,
+        /// For each work-item.
+        scratch_bytes: u32,
+    }
+    CopyQueued: EVENT {
+        ticket: u64,
+        correlation: u64,
+        bytes: u64,
+        source: u64,
+        destination: u64,
+        node: u64,
+        is_from_device: u32,
+        is_to_device: u32,
+    }
+    /// Times are `CLOCK_BOOTTIME`.
+    WorkFinished: EVENT { ticket: u64, begin: u64, end: u64 }
+    /// The GPU's runtime refused the work, so none is missing.
+    WorkRefused: EVENT { ticket: u64 }
+    /// Work of this call ran, and its true times cannot be had.
+    WorkUntimed: EVENT { correlation: u64, is_kernel: u64 }
+
+    // What tells whether all GPU work was reported.
+
+    /// The launch gives no kernel.
+    LaunchFailed { correlation: u64 }
+    /// A call other than a plain launch is to give at least one record.
+    WorkDue { correlation: u64, may_be_empty_graph: u64 }
+    /// A call in a pause, whose work is left out too.
+    GpuCallHidden { event_type: u32, correlation: u32 }
+    /// The GPU's runtime had no room for this many records.
+    GpuRecordsDropped { count: u64 }
+    /// A HIP that was already loaded is traced from now on.
+    HipJoined {}
+    /// HIP has reported all that it is going to.
+    HipFlushed {}
+
+    // Threads.
+
+    /// The ring is now this thread's. Followed by the name that the system has for it.
+    ThreadStart { thread_id: u64 }
+    ThreadEnd {}
+    /// What a full ring has cost since the last record.
+    Delay { dropped_events: u64, waited_nanos: u64 }
+    Pause {
+        /// A thread id, [`WHOLE_PROCESS`] or [`OUTSIDE_SELECTION`].
+        subject: u64,
+        is_paused: u64,
+    }
+    /// A [`Pause`] that has been in force since the process began.
+    PausedFromStart { subject: u64 }
+
+    // Facts about the process. Each of the first five is followed by a name.
+
+    NameThread {}
+    NameThreadById { thread_id: u64 }
+    NameDevice { index: u64 }
+    NameStream { handle: u64 }
+    /// For a GPU runtime that numbers its streams itself.
+    NameStreamById { id: u64 }
+    /// Followed by its architecture, product and UUID, a line each.
+    Device { index: u32, node: u32 }
+    /// A node that is a CPU.
+    HostNode { node: u64 }
+    /// The process's rank in its job.
+    Rank { rank: u64 }
+
+    // For the statement of trust.
+
+    /// The program made a harmless mistake.
+    Mistake {
+        /// The code of a [`Misuse`].
+        misuse: u64,
+    }
+    /// Followed by what the user should know, though nothing is missing.
+    Warning {}
+    /// Followed by what cannot be captured, and why.
+    Loss {}
+
+    // The timer sampler.
+
+    /// Followed by a copy of the stack.
+    Sample {
+        /// As in [`Timer::clock`](crate::sampler::Timer::clock).
+        clock: u64,
+        weight_nanos: u64,
+        stack_address: u64,
+        /// The general registers in DWARF's numbering, and the instruction pointer.
+        registers: [u64; 17],
+    }
+    /// Followed by the part of the next sample's stack that does not fit in its record.
+    StackTop {}
+    /// Executable code is loaded here. Followed by the path of its file.
+    Code { address: u64, len: u64, file_offset: u64, stays_loaded: u64 }
+    /// A library may have been unloaded.
+    CodeUnloaded {}
+    /// The process was forked, and has its parent's code.
+    CodeInherited {}
+}
+
+/// The subject of a [`Pause`] of all threads.
+pub const WHOLE_PROCESS: u64 = 0;
+/// The subject of a [`Pause`] that stands for the time outside selected regions.
+pub const OUTSIDE_SELECTION: u64 = u64::MAX;
+
+/// CUDA has no node numbers, so its devices are counted on from the CPU's 0.
+pub const fn cuda_node(device: u32) -> u32 {
+    device.wrapping_add(1)
+}
+
+coded_enum! {
+    /// A harmless mistake of the program's.
+    pub enum Misuse { StrayPop, NullName, NameCut }
+}
