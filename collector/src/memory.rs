@@ -74,6 +74,7 @@ pub(crate) struct SharedMemory {
     frontier: Mapping,
     /// How much of the file follows that page.
     unmapped_len: usize,
+    inode: u64,
 }
 
 impl SharedMemory {
@@ -82,7 +83,8 @@ impl SharedMemory {
         let foreign = || io::Error::other("it has the runtime of another rocsys build");
         let is_sealed = fcntl_get_seals(&memory)?.contains(SealFlags::SHRINK);
         let (len, access) = (HEADER_LEN + PAGE_LEN, ProtFlags::READ | ProtFlags::WRITE);
-        let unmapped_len = (fstat(&memory)?.st_size as usize).checked_sub(len);
+        let file = fstat(&memory)?;
+        let unmapped_len = (file.st_size as usize).checked_sub(len);
         let unmapped_len = unmapped_len.filter(|_| is_sealed).ok_or_else(foreign)?;
         // SAFETY: the kernel chooses an address that is free.
         let start =
@@ -100,7 +102,12 @@ impl SharedMemory {
         let watched = Arc::clone(&header);
         // Without this thread the rings are still drained, at the slower pace of the timer.
         _ = thread::Builder::new().stack_size(64 << 10).spawn(move || watch(&watched, &wake));
-        Ok(Self { header, frontier, unmapped_len })
+        Ok(Self { header, frontier, unmapped_len, inode: file.st_ino })
+    }
+
+    /// Identifies the memory among the mappings of its process.
+    pub(crate) fn inode(&self) -> u64 {
+        self.inode
     }
 
     pub(crate) fn header(&self) -> &Header {

@@ -166,3 +166,33 @@ fn a_gpu_that_is_open_with_nothing_recorded_is_a_loss() {
         .stderr_has("driver directly");
     command().env("ROCSYS_USE_ROCM", "OFF").succeeds();
 }
+
+#[test]
+fn a_gpu_that_is_opened_after_an_exec_is_not_blamed_on_the_earlier_program() {
+    let rig = need!(Rig::new());
+    let program = need!(Build::c("tests/hip/programs/own_driver.c").compile());
+    let shell = rig.scratch.traced("sh").args(["-c", "exec \"$0\""]).arg(program);
+    let outcome = shell.on(&rig.gpu).succeeds().stderr_has("own_driver had an AMD GPU open");
+    assert!(!outcome.stderr.contains("sh had"), "{outcome}");
+}
+
+#[test]
+fn a_process_that_starts_rocr_and_never_uses_its_hip_has_lost_nothing() {
+    let rig = need!(Rig::new());
+    let hip = need!(hip_library());
+    let rocr = hip.with_file_name("libhsa-runtime64.so.1");
+    let starter = Build::c("tests/hip/programs/starts_rocr.c").shared("libstarts-rocr.so");
+    let starter = need!(starter.link(&rocr).compile());
+    let script = "import ctypes, sys, time
+hip, library, function = sys.argv[1:]
+ctypes.CDLL(hip)
+assert ctypes.CDLL(library)[function]() == 0
+time.sleep(0.5)";
+    let python = need!(python());
+    let opens_hip = rig.scratch.traced(&python).on(&rig.gpu);
+    let has_hip = rig.preloading(&hip, &python);
+    for (run, library, function) in [(opens_hip, starter, "start"), (has_hip, rocr, "hsa_init")] {
+        let run = run.args(["-c", script]).args([&hip, &library]).arg(function);
+        assert_nothing_amiss(&run.env("LD_LIBRARY_PATH", hip.parent().unwrap()).succeeds());
+    }
+}

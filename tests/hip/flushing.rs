@@ -9,19 +9,20 @@ const SIGKILL: i32 = 9;
 #[test]
 fn kernels_that_were_never_synchronised_survive_a_kill() {
     let rig = need!(Rig::new());
-    let mut run = need!(rig.scenario(&["unsynchronised", "on-a-stream", "hang"])).spawn();
+    let mut run =
+        need!(rig.scenario(&["unsynchronised", "on-a-stream", "many-streams", "hang"])).spawn();
     run.wait_for_output("hanging");
     wait_until("all kernels are in the recording", || {
         let summary =
             rig.scratch.rocsys("rocsys-trace").arg("summary").arg(rig.scratch.recording());
         let text = summary.run().stdout;
-        text.lines().any(|line| line.starts_with("work(") && line.contains(" 450 "))
+        text.lines().any(|line| line.starts_with("work(") && line.contains(" 750 "))
     });
     let pid = rig.gpu.kernels()[0].pid.to_string();
     rig.scratch.command("sh").args(["-c", "kill -KILL $0", &pid]).succeeds();
     run.wait().killed_by(SIGKILL).stderr_has("nothing lost");
     let [_, times] = need!(query(rig.scratch.trace(), [WORK, TIMES]));
-    rig.assert_kernels_as_logged(&times, 450);
+    rig.assert_kernels_as_logged(&times, 750);
 }
 also_on_hip_7!(kernels_that_were_never_synchronised_survive_a_kill);
 

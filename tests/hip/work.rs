@@ -2,7 +2,7 @@
 
 use rocsys_test_support::{WorkKind, also_on_hip_7, need, on_hip_7, query};
 
-use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss};
+use crate::rig::{Rig, TIMES, WORK, assert_nothing_amiss, times};
 
 #[test]
 fn two_gpus_and_four_threads_give_all_twenty_thousand_kernels() {
@@ -80,15 +80,16 @@ also_on_hip_7!(a_graph_launch_flows_to_each_kernel_and_captured_launches_to_none
 
 /// HIP's own records give 0 bytes or the wrong direction for several of these.
 #[test]
-fn copies_and_fills_have_their_size_and_direction() {
+fn copies_and_fills_have_their_size_direction_and_times() {
     let rig = need!(Rig::new());
     assert_nothing_amiss(&need!(rig.scenario(&["copies"])).succeeds());
-    let [_, transfers, times] = need!(query(
+    let [_, transfers, traced_times] = need!(query(
         rig.scratch.trace(),
         [
             WORK,
-            "select call, name, extract_arg(args, 'debug.bytes'), category from work order by call_ts",
-            "select ts, ts + dur as end from work order by end",
+            "select replace(call, 'ToSymbol', ''), name, extract_arg(args, 'debug.bytes'), category
+             from work order by call_ts",
+            TIMES,
         ],
     ));
     assert_eq!(
@@ -113,41 +114,40 @@ fn copies_and_fills_have_their_size_and_direction() {
             "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|200000|rocm_hip_stream",
             "hipMemcpy2DAsync|MEMORY_COPY_DEVICE_TO_DEVICE|210000|rocm_hip_stream",
             "hipMemset2DAsync|MEMORY_FILL|220000|rocm_hip_stream",
-            // The copies to and from a symbol make these calls inside HIP.
+            // The copies to and from a symbol make these calls inside HIP, but for the first in HIP 7.
             "hipMemcpyAsync|MEMORY_COPY_HOST_TO_DEVICE|230000|rocm_hip_stream",
             "hipMemcpyAsync|MEMORY_COPY_DEVICE_TO_HOST|240000|rocm_hip_stream",
             "hipMemcpyPeerAsync|MEMORY_COPY_DEVICE_TO_DEVICE|250000|rocm_hip_stream",
         ]
     );
-    // HIP may count the barrier before a copy as part of it.
-    let logged: Vec<_> = rig
-        .gpu
-        .log()
-        .into_iter()
-        .filter(|w| matches!(w.kind, WorkKind::Kernel | WorkKind::Copy))
-        .collect();
-    assert_eq!(logged.iter().map(|w| w.end_ns).collect::<Vec<_>>(), times.ints("end"));
-    assert!(logged.iter().zip(times.ints("ts")).all(|(work, begin)| begin <= work.begin_ns));
+    let mut logged = rig.gpu.log();
+    logged.retain(|work| matches!(work.kind, WorkKind::Kernel | WorkKind::Copy));
+    assert_eq!(traced_times.lines(), times(&logged));
 }
+also_on_hip_7!(copies_and_fills_have_their_size_direction_and_times);
 
-/// HIP 7.2.4 gives one of these an end before its beginning.
+/// HIP's own records give some of these the begin or the end of a barrier.
 #[test]
-fn on_hip_7_each_copy_has_its_true_end_or_is_reported_as_left_out() {
-    on_hip_7(|| {
-        let rig = need!(Rig::new());
-        let run = need!(rig.scenario(&["copies"])).succeeds();
-        let ends = "select ts + dur as end, dur from work";
-        let [_, shown] = need!(query(rig.scratch.trace(), [WORK, ends]));
-        let mut logged = rig.gpu.log();
-        logged.retain(|work| matches!(work.kind, WorkKind::Kernel | WorkKind::Copy));
-        assert!(shown.ints("end").iter().all(|&end| logged.iter().any(|it| it.end_ns == end)));
-        assert!(shown.ints("dur").iter().all(|&duration| duration > 0));
-        match logged.len() - shown.rows.len() {
-            0 => assert_nothing_amiss(&run),
-            count => _ = run.stderr_has(&format!("{count} of the kernels and copies")),
+fn copies_after_kernels_begin_and_end_with_their_transfers() {
+    let rig = need!(Rig::new());
+    assert_nothing_amiss(&need!(rig.scenario(&["copies-after-kernels"])).succeeds());
+    let copies = "select ts, ts + dur as end from work where name like '%copy%' order by ts";
+    let [_, copies] = need!(query(rig.scratch.trace(), [WORK, copies]));
+    let mut transfers =
+        rig.gpu.log().into_iter().filter(|it| it.bytes > 0 && it.kind != WorkKind::Blit);
+    let sizes = [1 << 18, 2 << 20, 40 << 20, 1 << 20, 1 << 20, 1 << 20, 1 << 20];
+    let logged = sizes.map(|size| {
+        let first = transfers.next().unwrap();
+        let (mut bytes, mut end) = (first.bytes, first.end_ns);
+        while bytes < size {
+            let next = transfers.next().unwrap();
+            (bytes, end) = (bytes + next.bytes, next.end_ns);
         }
+        format!("{}|{end}", first.begin_ns)
     });
+    assert_eq!(copies.lines(), logged);
 }
+also_on_hip_7!(copies_after_kernels_begin_and_end_with_their_transfers);
 
 #[test]
 fn markers_of_events_and_waits_are_not_shown_as_work() {

@@ -97,3 +97,23 @@ fn a_kernel_that_never_ends_is_counted_and_the_program_still_exits() {
     let rig = need!(Rig::new());
     need!(direct(&rig, &["polled", "endless"])).succeeds().stderr_has("1 GPU record still missing");
 }
+
+#[test]
+fn copies_that_share_a_signal_are_counted_and_a_later_one_is_timed() {
+    let rig = need!(Rig::new());
+    let outcome = need!(direct(&rig, &["counted-copies", "copy"])).succeeds();
+    outcome.stderr_has("3 GPU records still missing").stderr_has("share a completion signal");
+    let [copies] = need!(rig.ask(["select ts, dur from work"]));
+    let log = rig.gpu.log();
+    assert_eq!(copies.lines(), times(log.iter().rfind(|work| work.bytes == 65536)));
+}
+
+#[test]
+fn kernels_on_a_cooperative_queue_run_and_are_reported_as_missing() {
+    let rig = need!(Rig::new());
+    let outcome = need!(direct(&rig, &["polled", "cooperative", "polled"])).succeeds();
+    outcome.stderr_has("their queue is cooperative");
+    let [kernels] = need!(rig.ask([KERNELS]));
+    let logged = times(&rig.gpu.kernels());
+    assert_eq!((logged.len(), &kernels.lines()[..]), (6, &logged[..3]));
+}

@@ -157,12 +157,24 @@ fn an_idle_tool_costs_the_tracer_callback_nothing() {
 
 #[test]
 fn the_sdk_takes_over_from_a_hip_that_has_no_tracer_callback() {
+    for (flags, version) in [(&[][..], "10401"), (ON_REQUEST, "10000")] {
+        let rig = need!(Rig::new());
+        let hip = need!(rig.hip_without_callback());
+        let run = need!(with_sdk(&rig, flags, &[hip], &["kernels", "sync"]));
+        assert_nothing_amiss(&run.env("FAKE_SDK_VERSION", version).succeeds());
+        let [kernels, calls] = need!(rig.ask([KERNELS, "select distinct call from work"]));
+        rig.assert_kernels_as_logged(&kernels, 5);
+        assert_eq!(calls.lines(), ["hipLaunchKernel"]);
+    }
+}
+
+#[test]
+fn by_default_a_tool_that_is_loaded_late_is_not_locked_out_even_with_no_tracer_callback() {
     let rig = need!(Rig::new());
     let hip = need!(rig.hip_without_callback());
-    assert_nothing_amiss(&need!(with_sdk(&rig, &[], &[hip], &["kernels", "sync"])).succeeds());
-    let [kernels, calls] = need!(rig.ask([KERNELS, "select distinct call from work"]));
-    rig.assert_kernels_as_logged(&kernels, 5);
-    assert_eq!(calls.lines(), ["hipLaunchKernel"]);
+    let run = need!(with_sdk(&rig, &[], &[hip], &["kernels", "sync", "load-tool", "tool"]));
+    let outcome = run.env("TOOL_LIBRARY", need!(tool_of_the_program())).succeeds();
+    outcome.stdout_has("gave 0").stderr_has("pass --rocm-backend sdk");
 }
 
 #[test]

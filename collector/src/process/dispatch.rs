@@ -3,6 +3,7 @@
 use super::{
     Observer, Output, SamplerRecord, cuda, devices,
     events::{Event, EventEnd},
+    gpu::LATEST_TIME,
     gpu_request::{Awaited, Request},
     hip,
     state::ProcessState,
@@ -50,7 +51,7 @@ impl ProcessState {
         observer: &mut dyn Observer,
     ) -> Option<()> {
         let Self { facts, threads, started, domains, sites, events, gpu, .. } = self;
-        let Self { queued_work, unrecorded, unseen_gpu, .. } = self;
+        let Self { hip_transfers, queued_work, unrecorded, unseen_gpu, .. } = self;
         let (body, rest) = record.split()?;
         let text = || String::from_utf8_lossy(rest).into_owned();
         // Every other record needs the thread that this one announces.
@@ -132,8 +133,10 @@ impl ProcessState {
 
             AnyBody::HipWork(work) => {
                 *unseen_gpu = None;
-                hip::record_work(work, rest, facts, gpu, output)?;
+                hip::record_work(work, rest, facts, gpu, hip_transfers, output)?;
             }
+            AnyBody::HipTransfer(transfer) if transfer.end >= LATEST_TIME => return None,
+            AnyBody::HipTransfer(transfer) => hip_transfers.add(transfer),
             AnyBody::CudaKernel(kernel) => {
                 cuda::record_kernel(kernel, rest, gpu, output);
                 *facts_changed = cuda::note_device(kernel.device, facts);

@@ -56,7 +56,7 @@ pub(super) struct Gpu {
     awaited: [u64; 2],
     /// Whether the GPU runtime has reported all, so that a graph with no record had no work.
     pub is_flushed: bool,
-    /// Records that end before they begin, as HIP 7.2 gives for some copies.
+    /// Records that end before they begin, as HIP 7.2 gives for some copies after an attach.
     reversed: u64,
     has_seen_kernel: bool,
     /// The correlation of each call at which recording stopped (false) or went on (true).

@@ -5,6 +5,7 @@ use super::{
     devices::device_of_node,
     gpu::{Gpu, LATEST_TIME, Work, WorkKind},
     gpu_request::Request,
+    hip_transfers::HipTransfers,
 };
 use rocsys_runtime::record::HipWork;
 use rocsys_trace_schema::{Direction, Extent, KernelShape, Process};
@@ -15,6 +16,7 @@ pub(super) fn record_work(
     symbol: &[u8],
     facts: &mut Process,
     gpu: &mut Gpu,
+    transfers: &mut HipTransfers,
     output: &mut Output,
 ) -> Option<()> {
     let HipWork { correlation, begin, end, queue, bytes, command, node } = work;
@@ -27,6 +29,10 @@ pub(super) fn record_work(
     let kind = match symbol {
         [] => transfer(command, bytes, &request),
         _ => WorkKind::Kernel { symbol, shape: shape(&request) },
+    };
+    let (begin, end) = match kind {
+        WorkKind::Copy { .. } => transfers.take_times(&work, request.bytes),
+        WorkKind::Kernel { .. } | WorkKind::Fill { .. } => (begin, end),
     };
     let (device, stream) = (device_of_node(facts, node), request.stream);
     gpu.record(Work { kind, correlation, device, queue, stream, begin, end }, &request, output);

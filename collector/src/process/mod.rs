@@ -8,6 +8,7 @@ mod events;
 mod gpu;
 mod gpu_request;
 mod hip;
+mod hip_transfers;
 mod liveness;
 mod markers;
 mod numbers;
@@ -147,7 +148,7 @@ impl TracedProcess {
             }
         }
         self.count_losses(&mut output.recorder);
-        self.state.look_for_unseen_gpu();
+        self.state.look_for_unseen_gpu(self.memory.inode());
         if self.state.sites.needs_tick {
             self.memory.start_tick();
         }

@@ -1,9 +1,9 @@
 //! All that the collector knows about one process between two of its records.
 
 use super::{
-    Observer, Output, domains::Domains, events::DeclaredEvents, gpu::Gpu, markers::StartedRanges,
-    probes::Sites, queued_work::QueuedWork, threads::Threads, unrecorded::UnrecordedTime,
-    unseen_gpu::UnseenGpu,
+    Observer, Output, domains::Domains, events::DeclaredEvents, gpu::Gpu,
+    hip_transfers::HipTransfers, markers::StartedRanges, probes::Sites, queued_work::QueuedWork,
+    threads::Threads, unrecorded::UnrecordedTime, unseen_gpu::UnseenGpu,
 };
 use crate::options::Options;
 use rocsys_runtime::shared::Header;
@@ -20,6 +20,7 @@ pub(super) struct ProcessState {
     pub sites: Sites,
     pub events: DeclaredEvents,
     pub gpu: Gpu,
+    pub hip_transfers: HipTransfers,
     pub queued_work: QueuedWork,
     pub unrecorded: UnrecordedTime,
     /// `None` once the runtime has told of a GPU, or if none is to be traced.
@@ -81,14 +82,15 @@ impl ProcessState {
             sites: Sites::new(options.throttle),
             events: DeclaredEvents::default(),
             gpu: Gpu::new(id),
+            hip_transfers: HipTransfers::default(),
             queued_work: QueuedWork::default(),
             unrecorded,
             unseen_gpu: options.filter.kernels.as_ref().map(|_| UnseenGpu::default()),
         }
     }
 
-    pub(super) fn look_for_unseen_gpu(&mut self) {
-        self.unseen_gpu.iter_mut().for_each(|it| it.look(self.facts.pid));
+    pub(super) fn look_for_unseen_gpu(&mut self, memory_inode: u64) {
+        self.unseen_gpu.iter_mut().for_each(|it| it.look(self.facts.pid, memory_inode));
     }
 
     /// From now on, a stop with no start may be one whose start was dropped.

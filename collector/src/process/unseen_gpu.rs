@@ -1,12 +1,26 @@
 //! Notices a process that has an AMD GPU open, though the runtime has heard nothing of it.
 
-use crate::{clock::boot_time, sampling::current_mappings};
-use rocsys_system::procfs::{Stat, StatField};
+use crate::clock::boot_time;
+use rocsys_system::procfs::{self, Stat, StatField};
 use rocsys_trace_schema::{Nanos, Process, Recorder};
-use std::{fs, os::unix::ffi::OsStrExt};
+use rustix::fs::OFlags;
+use std::{
+    fs::{self, File},
+    os::{
+        fd::AsRawFd,
+        unix::{ffi::OsStrExt, fs::OpenOptionsExt},
+    },
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
-/// How the driver shows among a process's descriptors, and how its stand-in in the tests does.
-const DRIVER_FILES: [&[u8]; 2] = [b"/dev/kfd", b"/memfd:kfd"];
+/// How the driver shows among a process's descriptors; `None` on a machine without it, where no
+/// process need be looked at. Opening only the path does not reach the driver.
+static DRIVER: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
+    let only_path = OFlags::PATH.bits() as i32;
+    let file = File::options().read(true).custom_flags(only_path).open("/dev/kfd").ok()?;
+    fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd())).ok()
+});
 const SHORTEST_INTERVAL: Nanos = 40_000_000;
 /// The share of the collector's time that looking at one process may take is one in this many.
 const RESTRAINT: Nanos = 1000;
@@ -28,20 +42,16 @@ pub(super) struct UnseenGpu {
 }
 
 impl UnseenGpu {
-    /// To be called often, for as long as the runtime has told of no GPU.
-    pub(super) fn look(&mut self, pid: u32) {
+    /// To be called often, for as long as the runtime has told of no GPU. `memory_inode` is that of
+    /// the memory that the program shares with the collector.
+    pub(super) fn look(&mut self, pid: u32, memory_inode: u64) {
+        let Some(driver) = &*DRIVER else { return };
         let began = boot_time();
         if began < self.next_look {
             return;
         }
-        if has_driver_open(pid) && !is_forked(pid) {
-            let mappings = current_mappings(pid);
-            let names = || mappings.iter().filter_map(|mapping| mapping.path.file_name());
-            let is_loaded =
-                |start: &str| names().any(|it| it.as_bytes().starts_with(start.as_ref()));
-            // A process that has just ended has no mappings, and tells nothing new.
-            let cause = CAUSES.iter().find(|cause| is_loaded(cause.0)).map(|cause| cause.1);
-            self.likely_cause = cause.or(self.likely_cause).or(Some(OTHER_CAUSE));
+        if has_open(pid, driver) && !is_forked(pid) {
+            self.likely_cause = likely_cause(pid, memory_inode).or(self.likely_cause);
         }
         let interval = (boot_time() - began) * RESTRAINT;
         self.next_look = began + interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL);
@@ -59,11 +69,19 @@ impl UnseenGpu {
     }
 }
 
-fn has_driver_open(pid: u32) -> bool {
+fn has_open(pid: u32, file: &Path) -> bool {
     let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
-    descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).any(|target| {
-        DRIVER_FILES.iter().any(|start| target.as_os_str().as_bytes().starts_with(start))
-    })
+    descriptors.filter_map(|entry| fs::read_link(entry.path()).ok()).any(|target| target == file)
+}
+
+/// `None` if the shared memory is no longer mapped. The process has then ended or called `exec`,
+/// and the descriptor that was seen may be the next program's.
+fn likely_cause(pid: u32, memory_inode: u64) -> Option<&'static str> {
+    let mappings = procfs::mappings(pid).ok()?;
+    mappings.iter().find(|it| it.is_deleted && it.inode == memory_inode)?;
+    let names = || mappings.iter().filter_map(|mapping| mapping.path.file_name());
+    let is_loaded = |start: &str| names().any(|it| it.as_bytes().starts_with(start.as_ref()));
+    Some(CAUSES.iter().find(|cause| is_loaded(cause.0)).map_or(OTHER_CAUSE, |cause| cause.1))
 }
 
 /// Whether it is a child of `fork`, which inherits the descriptor but cannot use the GPU.

@@ -157,6 +157,9 @@ record_kinds! {
     }
     /// Times are `CLOCK_BOOTTIME`.
     WorkFinished: EVENT { ticket: u64, begin: u64, end: u64 }
+    /// One of the transfers by which HIP carries out a copy, timed from ROCr's signal. It comes
+    /// before the [`HipWork`] of that copy.
+    HipTransfer { correlation: u64, begin: u64, end: u64, bytes: u64 }
     /// The GPU's runtime refused the work, so none is missing.
     WorkRefused: EVENT { ticket: u64 }
     /// Work of this call ran, and its true times cannot be had.

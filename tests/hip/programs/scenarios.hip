@@ -125,6 +125,33 @@ static void copies() {
     CHECK(hipDeviceSynchronize());
 }
 
+// HIP puts a barrier before these copies, and makes some of them in several transfers.
+static void copies_after_kernels() {
+    constexpr size_t MiB = 1 << 20;
+    hipStream_t stream = new_stream();
+    std::vector<char> pageable(40 * MiB);
+    char *device, *pinned;
+    CHECK(hipMalloc(&device, 40 * MiB));
+    CHECK(hipHostMalloc(&pinned, MiB));
+    for (size_t bytes : {MiB / 4, 2 * MiB, 40 * MiB}) {
+        launch(100000, stream);
+        CHECK(hipMemcpyWithStream(device, pageable.data(), bytes, hipMemcpyHostToDevice, stream));
+    }
+    CHECK(hipStreamBeginCapture(stream, hipStreamCaptureModeGlobal));
+    for (int i = 0; i < 2; i++) {
+        launch(100000, stream);
+        CHECK(hipMemcpyAsync(device, pinned, MiB, hipMemcpyHostToDevice, stream));
+        launch(100000, stream);
+        CHECK(hipMemcpyAsync(pinned, device, MiB, hipMemcpyDeviceToHost, stream));
+    }
+    hipGraph_t graph;
+    hipGraphExec_t executable;
+    CHECK(hipStreamEndCapture(stream, &graph));
+    CHECK(hipGraphInstantiate(&executable, graph, nullptr, nullptr, 0));
+    CHECK(hipGraphLaunch(executable, stream));
+    CHECK(hipStreamSynchronize(stream));
+}
+
 static void events() {
     hipStream_t first = new_stream(), second = new_stream();
     hipEvent_t start, stop;
@@ -349,6 +376,10 @@ static void on_a_stream() {
     for (int i = 0; i < 50; i++) launch(1001, stream);
 }
 
+static void many_streams() {
+    for (int i = 0; i < 300; i++) launch(1001, new_stream());
+}
+
 // Long enough for several rounds of the tracer's flushing.
 static void dawdle() { usleep(400000); }
 
@@ -415,6 +446,7 @@ int main(int argc, char **argv) {
         {"boxes", boxes},
         {"configured", configured},
         {"copies", copies},
+        {"copies-after-kernels", copies_after_kernels},
         {"devices", devices},
         {"events", events},
         {"failures", failures},
@@ -424,6 +456,7 @@ int main(int argc, char **argv) {
         {"idle-graphs", idle_graphs},
         {"independent", independent},
         {"many", many},
+        {"many-streams", many_streams},
         {"names", names},
         {"no-device", no_device},
         {"on-a-stream", on_a_stream},

@@ -95,6 +95,13 @@ int main(int count, char **names) {
         } else if (!strcmp(*name, "copy")) {
             CHECK(hsa_amd_memory_async_copy(allocate(gpu, 65536), gpu, allocate(cpu, 65536), cpu, 65536, 0, NULL, done));
             poll_and_reset();
+        } else if (!strcmp(*name, "counted-copies")) {
+            hsa_signal_store_relaxed(done, 3);
+            for (int i = 0; i < 3; i++)
+                CHECK(hsa_amd_memory_async_copy(allocate(gpu, 65536), gpu, allocate(cpu, 65536), cpu, 65536, 0, NULL, done));
+            wait_and_reset();
+        } else if (!strcmp(*name, "cooperative")) {
+            CHECK(hsa_queue_create(gpu, 64, HSA_QUEUE_TYPE_COOPERATIVE, NULL, NULL, -1, -1, &queue));
         } else if (!strcmp(*name, "endless")) {
             launch("first.kd", 1000000000000, done);
         } else if (!strcmp(*name, "restart")) {

@@ -186,7 +186,9 @@ int rocprofiler_force_configure(sdk_configure configure) {
 }
 
 int rocprofiler_is_initialized(int *result) { return *result = status, 0; }
-int rocprofiler_get_version(uint32_t *major, uint32_t *, uint32_t *) { return *major = version() / 10000, 0; }
+int rocprofiler_get_version(uint32_t *major, uint32_t *minor, uint32_t *patch) {
+    return *major = version() / 10000, *minor = version() / 100 % 100, *patch = version() % 100, 0;
+}
 int rocprofiler_create_context(uint64_t *id) { return status > 0 ? LOCKED : (*id = ++context_count, 0); }
 int rocprofiler_start_context(uint64_t id) { return contexts[id - 1].is_started = true, 0; }
 

@@ -17,8 +17,9 @@ static hipStream_t stream;
 
 static void step(const char *name) {
     auto is = [&](const char *other) { return !strcmp(name, other); };
-    // The tool is in a library that the test preloads.
+    // The tool is in a library that the test preloads, or has the program load.
     if (is("tool")) return ((void (*)())dlsym(RTLD_DEFAULT, "start_other_tool"))();
+    if (is("load-tool")) return (void)dlopen(getenv("TOOL_LIBRARY"), RTLD_NOW | RTLD_GLOBAL);
     if (is("offload")) return ((void (*)())dlsym(dlopen(getenv("OFFLOAD_LIBRARY"), RTLD_NOW), "offload"))();
     if (!device) hipMalloc(&device, 8 << 20), hipStreamCreate(&stream);
     if (is("kernels")) {

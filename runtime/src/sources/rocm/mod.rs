@@ -10,6 +10,8 @@
 //! HIP's copies         tracer callback                   ROCr's signals
 //! other copies         ROCr's signals                    ROCr's signals
 //! ```
+//!
+//! Where HIP uses a copy engine, the times in its record are replaced by those of ROCr's signals.
 
 mod hip;
 mod hsa_calls;

@@ -55,6 +55,11 @@ pub(super) fn cause(ticket: u64) -> Option<Cause> {
     }
 }
 
+/// The correlation id of the recorded HIP call that this thread is in, or 0.
+pub(super) fn open_hip_call() -> u64 {
+    Thread::current().state::<Rocm>().open_call.correlation.get()
+}
+
 /// `begins_call` is that of the work's [`Cause`].
 pub(super) fn record_kernel(kernel: KernelQueued, begins_call: bool) {
     let thread = Thread::current();

@@ -23,6 +23,9 @@ use core::{
     sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
 };
 
+/// From this version on, AMD's changelog says that the SDK takes tools after it has started.
+const FIRST_WITH_LATE_TOOLS: [u32; 3] = [1, 4, 1];
+
 /// Only the SDK defines this.
 const SDK_ENTRY: &CStr = c"rocprofiler_set_api_table";
 const HAND_OVER: &CStr = c"rocprofiler_register_library_api_table";
@@ -192,9 +195,11 @@ fn prepare_start(register: *const c_void) {
         object.each_reference(b"r", |name, _| found |= name == b"rocprofiler_force_configure");
         (found && !defines(object, SDK_ENTRY.to_bytes())).then_some(())
     };
+    // Any program may load a tool later, so only a request lets us start an SDK that refuses it.
+    let oldest = if is_backend(b"sdk") { [1, 0, 0] } else { FIRST_WITH_LATE_TOOLS };
     // Told of a tool, rocprofiler-register aborts if it finds no SDK.
     let is_safe = objects::find(starts_tools).is_none()
-        && load_sdk(register).is_some_and(|sdk| major_version(sdk) >= Some(1))
+        && load_sdk(register).is_some_and(|sdk| version(sdk) >= Some(oldest))
         && load_tool().is_some();
     MUST_START.store(is_safe, Relaxed);
 }
@@ -218,12 +223,12 @@ fn load_sdk(register: *const c_void) -> Option<Library> {
     sdk.filter(|_| Library::GLOBAL.address(SDK_ENTRY).is_some())
 }
 
-fn major_version(sdk: Library) -> Option<u32> {
+fn version(sdk: Library) -> Option<[u32; 3]> {
     type GetVersion = extern "C" fn(&mut u32, &mut u32, &mut u32) -> c_int;
     // SAFETY: that is its type in every SDK.
     let get_version: GetVersion = unsafe { sdk.function(c"rocprofiler_get_version") }?;
-    let mut major = 0;
-    (get_version(&mut major, &mut 0, &mut 0) == 0).then_some(major)
+    let [mut major, mut minor, mut patch] = [0; 3];
+    (get_version(&mut major, &mut minor, &mut patch) == 0).then_some([major, minor, patch])
 }
 
 /// To be called once ROCr has started, and on attaching to a process in which it has.

@@ -192,8 +192,11 @@ unsafe fn record_work(copy: usize, operation: u32, record: &DeviceRecord) {
             b"this HIP reported a kind of GPU work that rocsys does not know, which is left out; \
               try --rocm-backend sdk",
         ),
-        // SAFETY: HIP gives every copy and fill a size, which is 0 if it knows none.
-        _ => emit(unsafe { name_or_bytes.assume_init() }, &[]),
+        _ => {
+            rocm::rocr::collect_transfers_of(correlation);
+            // SAFETY: HIP gives every copy and fill a size, which is 0 if it knows none.
+            emit(unsafe { name_or_bytes.assume_init() }, &[]);
+        }
     }
     outstanding::note_record(if is_shown { correlation } else { 0 }, command == command::KERNEL);
 }

@@ -51,6 +51,10 @@ fn library(copy: usize) -> Option<Library> {
     (!handle.is_null()).then(|| unsafe { Library::from_handle(handle) })
 }
 
+pub(super) fn is_attached() -> bool {
+    library(0).is_some()
+}
+
 fn register_function(hip: Library) -> Option<Register> {
     // SAFETY: that is its type in every HIP that has it.
     unsafe { hip.function(c"hipRegisterTracerCallback") }
@@ -107,7 +111,7 @@ fn attach(address: *const c_void) -> Option<usize> {
         if !rocm::sdk_reports_calls() {
             writer::report_loss(
                 b"this HIP has no tracer callback, and rocprofiler-sdk could not take its place; \
-                  use ROCm 6 or later, with the SDK installed",
+                  install the SDK, and pass --rocm-backend sdk if it is older than 1.4.1",
             );
         }
         return None;

@@ -123,6 +123,9 @@ unsafe fn start(
             if !rocm::sdk_reports_work() {
                 flusher::start();
             }
+        } else if status == 0 {
+            // Libraries such as UCX start ROCr in processes that may never use the GPU.
+            rocm::rocr::describe_agents();
         }
     });
     status

@@ -11,7 +11,7 @@ use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub(super) struct Streams {
     /// A bit for each device whose default stream is in use.
     defaults: AtomicU64,
-    handles: [AtomicU64; 256],
+    handles: [AtomicU64; 1024],
 }
 
 // SAFETY: every field is an atomic, for which zero is valid.

@@ -111,8 +111,11 @@ fn follow(
     signal: Signal,
     start: impl FnOnce() -> Status,
 ) -> Status {
-    if signal == 0 || bytes == 0 || !(sdk_reports_work() || is_direct_user(caller)) {
+    if signal == 0 || bytes == 0 {
         return start();
+    }
+    if !sdk_reports_work() && !is_direct_user(caller) {
+        return time_transfer_of_hip(bytes, signal, start);
     }
     let holds_own_times = pending::prepare(signal);
     let nodes = [from, to].map(|end| gpu_node(end.1));
@@ -126,11 +129,7 @@ fn follow(
         return start();
     };
     queueing::note_use();
-    if !IS_TIMING.load(Relaxed) {
-        // SAFETY: it takes only a flag.
-        unsafe { TIME_COPIES.next()(true) };
-        IS_TIMING.store(true, Relaxed);
-    }
+    start_timing();
     let queued = CopyQueued {
         ticket: cause.ticket,
         correlation: cause.correlation,
@@ -156,6 +155,30 @@ fn follow(
         queueing::end_call();
     }
     status
+}
+
+/// HIP reports this copy itself, but may give it the begin or the end of a barrier before it.
+fn time_transfer_of_hip(bytes: u64, signal: Signal, start: impl FnOnce() -> Status) -> Status {
+    let correlation = queueing::open_hip_call();
+    if correlation == 0 || !pending::prepare(signal) {
+        return start();
+    }
+    start_timing();
+    let ticket = pending::new_ticket();
+    pending::watch(signal, Use::TransferOfHip { correlation, bytes }, ticket);
+    let status = start();
+    if status != 0 {
+        pending::withdraw(ticket);
+    }
+    status
+}
+
+fn start_timing() {
+    if !IS_TIMING.load(Relaxed) {
+        // SAFETY: it takes only a flag.
+        unsafe { TIME_COPIES.next()(true) };
+        IS_TIMING.store(true, Relaxed);
+    }
 }
 
 #[cold]

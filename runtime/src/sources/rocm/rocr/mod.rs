@@ -9,7 +9,7 @@ mod queues;
 mod symbols;
 mod table;
 
-pub(super) use pending::{collect, collect_thoroughly};
+pub(super) use pending::{collect, collect_thoroughly, collect_transfers_of};
 
 use super::{distrust_hip_times, hip, is_beside, is_loaded, queueing, sdk_start};
 use crate::core::{library::Library, sys};
@@ -68,6 +68,8 @@ pub(super) unsafe fn install(root: usize) {
         ADD_HANDLER.replace(tables, add_handler as _);
         WAIT.replace(tables, wait as _);
         WAIT_RELAXED.replace(tables, wait_relaxed as _);
+        STORE.replace(tables, store as _);
+        STORE_RELAXED.replace(tables, store_relaxed as _);
         STORE_SILENTLY.replace(tables, store_silently as _);
         DESTROY_SIGNAL.replace(tables, destroy_signal as _);
         DESTROY_EXECUTABLE.replace(tables, symbols::destroy_executable as _);
@@ -77,8 +79,9 @@ pub(super) unsafe fn install(root: usize) {
         COPY_ON_ENGINE.replace(tables, with_caller!(copies::copy_on_engine));
         COPY_RECTANGLE.replace(tables, with_caller!(copies::copy_rectangle));
     }
-    // A description tells the collector that the GPU is traced, which is not ours to say for HIP.
-    if !is_loaded(IN_HIP) {
+    // A description tells the collector that the GPU is traced. That is not yet known if ROCr may
+    // have been started by a HIP that we have not found.
+    if hip::is_attached() || !is_loaded(IN_HIP) {
         sys::keeping_errno(describe_agents);
     }
 }
@@ -181,6 +184,19 @@ unsafe extern "C" fn wait_relaxed(
     let seen = unsafe { WAIT_RELAXED.next()(signal, condition, value, limit, how) };
     pending::collect();
     seen
+}
+
+/// A signal that is reset may next be used on a queue that we do not see, and get other times.
+unsafe extern "C" fn store(signal: Signal, value: i64) {
+    pending::collect_from(signal);
+    // SAFETY: the call is the program's own.
+    unsafe { STORE.next()(signal, value) }
+}
+
+unsafe extern "C" fn store_relaxed(signal: Signal, value: i64) {
+    pending::collect_from(signal);
+    // SAFETY: the call is the program's own.
+    unsafe { STORE_RELAXED.next()(signal, value) }
 }
 
 /// HIP does this to a signal before it uses it again.

@@ -8,13 +8,13 @@
 
 use super::table::*;
 use crate::{
-    core::{lock::Lock, sys, thread::Thread, writer},
-    record::WorkFinished,
+    core::{libc, lock::Lock, sys, thread::Thread, writer},
+    record::{HipTransfer, WorkFinished},
 };
 use core::{
     cell::UnsafeCell,
     slice,
-    sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
+    sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, Ordering::Relaxed},
 };
 
 /// Work past this many pieces in flight is counted as missing.
@@ -29,6 +29,11 @@ pub(super) enum Use {
     /// The same with a signal that we made, and must destroy.
     KernelWithOurSignal(Agent),
     Copy,
+    /// All or part of a copy that HIP's tracer callback reports, with times that may be false.
+    TransferOfHip {
+        correlation: u64,
+        bytes: u64,
+    },
     /// The signal counts several pieces of work, so the times in it could be any one's.
     Shared,
 }
@@ -55,6 +60,13 @@ unsafe impl Sync for Shared {}
 static LOCK: Lock = Lock::new();
 static TABLE: Shared = Shared(UnsafeCell::new(Table { entries: core::ptr::null_mut(), cursor: 0 }));
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+/// The number of entries for each hash of a signal. HIP resets a signal at every launch, and this
+/// spares nearly all of those the lock and the search.
+static COUNTS_BY_HASH: [AtomicU32; 4093] = [const { AtomicU32::new(0) }; 4093];
+
+fn count_for(signal: Signal) -> &'static AtomicU32 {
+    &COUNTS_BY_HASH[signal as usize % COUNTS_BY_HASH.len()]
+}
 
 /// ROCr cannot be called from a signal handler, so neither can this.
 fn locked<T>(work: impl FnOnce(&mut Table) -> T) -> T {
@@ -106,8 +118,13 @@ impl Entry {
             && begin <= end
             && end <= sys::boot_time() + CLOCK_ERROR;
         if is_timed {
-            let work = WorkFinished { ticket: self.ticket, begin, end };
-            writer::emit_quickly(Thread::current(), work);
+            let (thread, ticket) = (Thread::current(), self.ticket);
+            match self.usage {
+                Use::TransferOfHip { correlation, bytes } => {
+                    writer::emit_quickly(thread, HipTransfer { correlation, begin, end, bytes })
+                }
+                _ => writer::emit_quickly(thread, WorkFinished { ticket, begin, end }),
+            }
         }
         // Work that finished with no times is over too, and the collector counts it as missing.
         is_timed || value(self.signal) <= 0
@@ -126,12 +143,15 @@ impl Table {
     fn push(&mut self, signal: Signal, usage: Use, ticket: u64) -> Option<()> {
         if self.entries.is_null() {
             self.entries = sys::map(CAPACITY * size_of::<Entry>())?.cast();
+            // SAFETY: this library is never unloaded.
+            unsafe { libc::__register_atfork(None, None, Some(after_fork), core::ptr::null()) };
         }
         let count = Some(COUNT.load(Relaxed)).filter(|&count| count < CAPACITY)?;
         let entry = Entry { signal, usage, ticket, queued_at: sys::boot_time() };
         // SAFETY: there is room.
         unsafe { self.entries.add(count).write(entry) };
         COUNT.store(count + 1, Relaxed);
+        count_for(signal).fetch_add(1, Relaxed);
         Some(())
     }
 
@@ -145,6 +165,7 @@ impl Table {
             // SAFETY: it is ours, and the GPU has finished with it.
             unsafe { DESTROY_SIGNAL.next()(entry.signal) };
         }
+        count_for(entry.signal).fetch_sub(1, Relaxed);
         *entry = last;
         COUNT.fetch_sub(1, Relaxed);
     }
@@ -159,6 +180,9 @@ impl Table {
 
     /// Reads what `signal` holds, and gives the place of its entry if that has to stay.
     fn collect_from(&mut self, signal: Signal) -> Option<usize> {
+        if count_for(signal).load(Relaxed) == 0 {
+            return None;
+        }
         let index = self.entries().iter().position(|entry| entry.signal == signal)?;
         (!self.collect_at(index, true)).then_some(index)
     }
@@ -204,10 +228,18 @@ pub(super) fn watch(signal: Signal, usage: Use, ticket: u64) -> bool {
     })
 }
 
+/// Records the work of `signal`, if it has finished.
+#[inline]
+pub(super) fn collect_from(signal: Signal) {
+    if count_for(signal).load(Relaxed) > 0 {
+        locked(|table| table.collect_from(signal));
+    }
+}
+
 /// For a signal that is about to be destroyed or reset.
 #[inline]
 pub(super) fn release(signal: Signal) {
-    if COUNT.load(Relaxed) > 0 {
+    if count_for(signal).load(Relaxed) > 0 {
         locked(|table| table.collect_from(signal).map(|index| table.remove(index)));
     }
 }
@@ -226,11 +258,34 @@ pub(crate) fn collect() -> usize {
     if COUNT.load(Relaxed) == 0 { 0 } else { locked(|table| table.collect(false)) }
 }
 
-/// The same, also for signals that the program has reset.
+/// Records the finished transfers of the HIP call with this correlation id.
+pub(crate) fn collect_transfers_of(call: u64) {
+    let is_wanted = |it: &Entry| matches!(it.usage, Use::TransferOfHip { correlation, .. } if correlation == call);
+    if COUNT.load(Relaxed) > 0 {
+        locked(|table| {
+            for index in (0..COUNT.load(Relaxed)).rev() {
+                if table.entries().get(index).is_some_and(is_wanted) {
+                    table.collect_at(index, true);
+                }
+            }
+        });
+    }
+}
+
+/// Like [`collect`], but also for signals that the program has reset.
 pub(crate) fn collect_thoroughly() {
     locked(|table| table.collect(true));
 }
 
+/// The child has neither its parent's signals nor the thread that may have held the lock.
+extern "C" fn after_fork() {
+    LOCK.reset();
+    forget();
+}
+
 pub(super) fn forget() {
-    locked(|_| COUNT.store(0, Relaxed));
+    locked(|table| {
+        table.entries().iter().for_each(|entry| count_for(entry.signal).store(0, Relaxed));
+        COUNT.store(0, Relaxed);
+    });
 }

@@ -114,6 +114,8 @@ functions! {
     WRITE_INDEX = 0, 15: (usize) -> u64;
     DESTROY_SIGNAL = 0, 40: (Signal) -> Status;
     LOAD_SIGNAL = 0, 42: (Signal) -> i64;
+    STORE_RELAXED = 0, 43: (Signal, i64) -> ();
+    STORE = 0, 44: (Signal, i64) -> ();
     WAIT_RELAXED = 0, 45: (Signal, u32, i64, u64, u32) -> i64;
     WAIT = 0, 46: (Signal, u32, i64, u64, u32) -> i64;
     DESTROY_EXECUTABLE = 0, 86: (u64) -> Status;
