@@ -84,7 +84,7 @@ impl Durations {
         }
     }
 
-    #[inline(never)]
+    #[cold]
     fn add_outside_buckets(&mut self, value: Nanos) {
         self.exact.push(value);
         if self.count > self.exact_limit.into() {

@@ -10,7 +10,7 @@ use crate::{
     walk::{Beginning, NameId, Observer, SampleNames, Span},
 };
 use rocsys_trace_schema::{
-    Ending, Exit, Nanos, Run, Sample, SliceId, Thread, ThreadId, Unrecorded,
+    Ending, Exit, Nanos, Run, Sample, Slice, SliceId, Thread, ThreadId, Unrecorded,
 };
 use serde::Serialize;
 use std::{collections::BTreeSet, io, mem};
@@ -37,10 +37,10 @@ struct LastEvents {
 
 impl LastEvents {
     #[cold]
-    fn add_unfinished(&mut self, span: &Span<'_>) {
-        self.unfinished_end = Some(span.end);
+    fn add_unfinished(&mut self, slice: &Slice, end: Nanos) {
+        self.unfinished_end = Some(end);
         if self.unfinished.len() < MAX_UNFINISHED {
-            self.unfinished.push((span.slice.id, span.slice.name.to_string()));
+            self.unfinished.push((slice.id, slice.name.to_string()));
         }
     }
 }
@@ -57,7 +57,7 @@ impl Observer for UnfinishedThreads {
     fn end(&mut self, span: &Span<'_>, (): ()) -> io::Result<()> {
         let thread = &mut self.threads[span.slice.thread.index()];
         if span.ending == Ending::Unfinished {
-            thread.add_unfinished(span);
+            thread.add_unfinished(span.slice, span.end);
         } else if !span.slice.on_lane {
             thread.last_event = span.end;
         }

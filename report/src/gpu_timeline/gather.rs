@@ -107,6 +107,11 @@ impl Gatherer<'_> {
 
 impl Sink for Gatherer<'_> {
     #[inline(always)]
+    fn wants_nested_slices(&self) -> bool {
+        false
+    }
+
+    #[inline(always)]
     fn end(&mut self, slice: &Slice, end: Nanos, _: Ending) -> io::Result<()> {
         if slice.on_lane { self.lane_ends.push(LaneEnd { slice: slice.id, end }) } else { Ok(()) }
     }

@@ -41,8 +41,11 @@ pub(super) fn sweep(
     let mut work = work.cursor()?;
     let mut writers = Vec::from_iter(group.iter().map(|_| ScheduleWriter::new(group.len(), store)));
     let mut sweeps: Vec<Option<Box<GpuSweep>>> = gpus.iter().map(|_| None).collect();
+    let mut user = 0;
     while let Some(work) = work.next_if(|_| true)? {
-        let user = group.partition_point(|it| it.gathered.position < work.recording as usize);
+        if group[user].gathered.position != work.recording as usize {
+            user = group.partition_point(|it| it.gathered.position < work.recording as usize);
+        }
         let gpu = group[user].gpus[work.device as usize];
         let start = || Box::new(GpuSweep::new(gpu, &gpus[gpu], work.begin, is_attached));
         sweeps[gpu].get_or_insert_with(start).add(&work, &mut writers[user])?;
@@ -131,7 +134,7 @@ impl GpuSweep {
         let was_queued = work.launched < time.start;
         let mut gap = Gap { time, idle: 0, delay: 0, phase: Phase::Steady };
         if !self.pauses.is_empty() {
-            self.add_gap_with_pauses(&mut gap, was_queued, work, out)?;
+            self.add_gap_with_pauses(&mut gap, was_queued, *work, out)?;
         } else if !gap.time.is_empty() {
             self.add_idle(gap.time.clone(), false, &mut gap, work, out)?;
         }
@@ -150,7 +153,7 @@ impl GpuSweep {
         &mut self,
         gap: &mut Gap,
         was_queued: bool,
-        work: &Work,
+        work: Work,
         out: &mut ScheduleWriter,
     ) -> io::Result<()> {
         let follows_pause =
@@ -162,7 +165,7 @@ impl GpuSweep {
             wait > if was_queued { SHORT_GAP } else { SLOW_START } && follows_pause(work.begin);
         let parts = self.pauses.recorded_in(gap.time.clone()).filter(|_| !is_filled);
         for (follows_pause, part) in Vec::from_iter(parts.map(|it| (follows_pause(it.start), it))) {
-            self.add_idle(part, follows_pause, gap, work, out)?;
+            self.add_idle(part, follows_pause, gap, &work, out)?;
         }
         self.usage.unrecorded_ns += gap.time.end - gap.time.start - gap.idle;
         Ok(())

@@ -46,10 +46,10 @@ pub(crate) fn walk<O: Observer>(
     observer: O,
     progress: &mut dyn FnMut(u64),
 ) -> Result<O, RecordingError> {
-    let threads = recording.run().threads.len();
-    let mut walk = Walk::new(threads, options, observer).map_err(RecordingError::Output)?;
-    recording.replay_with_progress(&mut walk, progress)?;
-    walk.finish().map_err(RecordingError::Output)
+    match options.schedule {
+        Some(_) => Walk::<O, true>::run(recording, options, observer, progress),
+        None => Walk::<O, false>::run(recording, options, observer, progress),
+    }
 }
 
 /// An open span that nests.
@@ -105,12 +105,15 @@ impl<S> ThreadState<S> {
     #[inline(always)]
     fn context(&self) -> Context {
         let (mut context, nested) = self.nested_context();
-        if !self.lane_regions.is_empty()
-            && let Some((_, &name)) = self.lane_regions.range(nested..).next_back()
-        {
-            context.region = Some(name);
+        if !self.lane_regions.is_empty() {
+            context.region = self.last_lane_region_from(nested).or(context.region);
         }
         context
+    }
+
+    #[cold]
+    fn last_lane_region_from(&self, first: SliceId) -> Option<NameId> {
+        self.lane_regions.range(first..).next_back().map(|(_, &name)| name)
     }
 
     #[inline(always)]
@@ -130,7 +133,8 @@ impl<S> ThreadState<S> {
     }
 }
 
-struct Walk<'a, O: Observer> {
+/// It is compiled with and without a schedule, so that a run without GPU work pays nothing for it.
+struct Walk<'a, O: Observer, const HAS_SCHEDULE: bool> {
     observer: O,
     threads: Vec<ThreadState<O::SpanState>>,
     on_lanes: BTreeMap<SliceId, OpenOnLane<O::SpanState>>,
@@ -144,12 +148,23 @@ struct Walk<'a, O: Observer> {
     sampled_functions: SampledFunctions,
     source_lines: Option<SourceLines<'a>>,
 
-    has_schedule: bool,
     launches: Cursor<LaunchedWork>,
     lane_ends: Cursor<LaneEnd>,
 }
 
-impl<'a, O: Observer> Walk<'a, O> {
+impl<'a, O: Observer, const HAS_SCHEDULE: bool> Walk<'a, O, HAS_SCHEDULE> {
+    fn run(
+        recording: &Recording,
+        options: WalkOptions<'a>,
+        observer: O,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<O, RecordingError> {
+        let threads = recording.run().threads.len();
+        let mut walk = Self::new(threads, options, observer).map_err(RecordingError::Output)?;
+        recording.replay_with_progress(&mut walk, progress)?;
+        walk.finish().map_err(RecordingError::Output)
+    }
+
     fn new(thread_count: usize, options: WalkOptions<'a>, observer: O) -> io::Result<Self> {
         let WalkOptions { names, source_lines, position, schedule } = options;
         Ok(Self {
@@ -162,7 +177,6 @@ impl<'a, O: Observer> Walk<'a, O> {
             work_names: Default::default(),
             sampled_functions: SampledFunctions::default(),
             source_lines: source_lines.map(|lines| SourceLines::new(lines, position)),
-            has_schedule: schedule.is_some(),
             launches: schedule.map(|it| it.launches.cursor()).transpose()?.unwrap_or_default(),
             lane_ends: schedule.map(|it| it.lane_ends.cursor()).transpose()?.unwrap_or_default(),
         })
@@ -182,7 +196,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.names.as_mut().map_or(Ok(NameId::default()), |names| names.find(kind, text, roles))
     }
 
-    #[inline(never)]
+    #[cold]
     fn find_slice_name(&mut self, slice: &Slice) -> io::Result<NameId> {
         let kind = Kind { name: &*slice.event_type.kind, category: slice.category() };
         let name = self.find_name(kind, &slice.name, slice.roles)?;
@@ -200,7 +214,7 @@ impl<'a, O: Observer> Walk<'a, O> {
         self.observer.advance(&self.threads[thread.index()].position(thread), time)
     }
 
-    #[inline(never)]
+    #[cold]
     fn pass_lane_ends(&mut self, thread: ThreadId, time: Nanos) -> io::Result<()> {
         while let Some(&Reverse((end, slice))) = self.threads[thread.index()].lane_ends.peek()
             && end <= time
@@ -213,10 +227,10 @@ impl<'a, O: Observer> Walk<'a, O> {
         Ok(())
     }
 
-    #[inline(never)]
+    #[cold]
     fn begin_on_lane(&mut self, slice: &Slice, name: NameId) -> io::Result<()> {
         let thread = &mut self.threads[slice.thread.index()];
-        if self.has_schedule {
+        if HAS_SCHEDULE {
             while self.lane_ends.next_if(|lane| lane.slice < slice.id)?.is_some() {}
             let end = self.lane_ends.peek().map_or(slice.begin, |lane| lane.end);
             thread.lane_ends.push(Reverse((end, slice.id)));
@@ -226,7 +240,7 @@ impl<'a, O: Observer> Walk<'a, O> {
             name,
             launched_before: thread.launched,
             state: self.observer.begin(&Beginning { slice, depth: 0 }, None),
-            gpu_ns: (!self.has_schedule).then_some(0),
+            gpu_ns: (!HAS_SCHEDULE).then_some(0),
             replayed_end: None,
         };
         self.on_lanes.insert(slice.id, open);
@@ -241,7 +255,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     }
 
     /// Changes a span on a lane, and ends it if all about it is then known.
-    #[inline(never)]
+    #[cold]
     fn update_on_lane(
         &mut self,
         id: SliceId,
@@ -273,7 +287,7 @@ impl<'a, O: Observer> Walk<'a, O> {
     }
 }
 
-impl<O: Observer> Sink for Walk<'_, O> {
+impl<O: Observer, const HAS_SCHEDULE: bool> Sink for Walk<'_, O, HAS_SCHEDULE> {
     #[inline(always)]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if self.observer.skips(slice) {
@@ -283,7 +297,7 @@ impl<O: Observer> Sink for Walk<'_, O> {
             Some(name) => name,
             None => self.find_slice_name(slice)?,
         };
-        if self.has_schedule {
+        if HAS_SCHEDULE {
             self.advance(slice.thread, slice.begin)?;
         }
         if slice.on_lane {
@@ -299,11 +313,11 @@ impl<O: Observer> Sink for Walk<'_, O> {
             let state = self.observer.begin(&beginning, thread.open.last().map(|it| &it.state));
             let launched_before = thread.launched;
             thread.open.push(Open { name, is_outermost, in_children: 0, launched_before, state });
-            if self.has_schedule {
+            if HAS_SCHEDULE {
                 thread.push_context(slice, name);
             }
         }
-        if self.has_schedule { self.launch(slice, name) } else { Ok(()) }
+        if HAS_SCHEDULE { self.launch(slice, name) } else { Ok(()) }
     }
 
     #[inline(always)]
@@ -312,11 +326,11 @@ impl<O: Observer> Sink for Walk<'_, O> {
             return Ok(());
         }
         if slice.on_lane {
-            return self.update_on_lane(slice.id, |it| {
+            return self.update_on_lane(slice.id, move |it| {
                 it.replayed_end = Some((slice.clone(), end, ending))
             });
         }
-        if self.has_schedule {
+        if HAS_SCHEDULE {
             self.advance(slice.thread, end)?;
             self.threads[slice.thread.index()].contexts.pop();
         }

@@ -9,6 +9,12 @@ use std::io;
 /// [`on_lane`](Slice::on_lane) nest, and their times never go back. Threads and processes come in
 /// runs, in no exact order of time. Every id is valid in the recording's [`Run`](crate::Run).
 pub trait Sink {
+    /// If not, a replay may leave out the slices that are not on a lane, which is quicker.
+    /// The answer must not change during a replay.
+    fn wants_nested_slices(&self) -> bool {
+        true
+    }
+
     fn begin(&mut self, _slice: &Slice) -> io::Result<()> {
         Ok(())
     }

@@ -96,21 +96,23 @@ impl<T: Record> Sorter<T> {
     }
 }
 
-/// Uses insertion sort for as long as records move only a few places on average. That is the
-/// usual case, and there it is several times quicker than the standard sort.
+/// Uses insertion sort for as long as records move only a few places, where it is several times
+/// quicker than the standard sort. That one is the better for long stretches that are in order.
 fn sort_nearly_sorted<T: Record>(records: &mut [T]) {
-    let mut moves_left = 8 * records.len();
+    const FURTHEST_MOVE: usize = if cfg!(test) { 4 } else { 12 };
     for next in 1..records.len() {
         let (record, mut place) = (records[next], next);
+        if record >= records[next - 1] {
+            continue;
+        }
+        if next > FURTHEST_MOVE && record < records[next - FURTHEST_MOVE] {
+            return records.sort();
+        }
         while place > 0 && record < records[place - 1] {
             records[place] = records[place - 1];
             place -= 1;
         }
-        if place < next {
-            records[place] = record;
-            let Some(left) = moves_left.checked_sub(next - place) else { return records.sort() };
-            moves_left = left;
-        }
+        records[place] = record;
     }
 }
 

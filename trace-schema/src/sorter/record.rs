@@ -36,7 +36,7 @@ words! {
 
 /// Declare one with [`sortable_record!`](crate::sortable_record).
 pub trait Record: Copy + Ord {
-    /// An array with one number for each field.
+    /// An array with one number for each field. `Default` limits it to 32.
     type Words: Copy + Default + AsRef<[u64]> + AsMut<[u64]>;
 
     fn to_words(&self) -> Self::Words;

@@ -9,11 +9,22 @@
 
 use super::{Record, Store};
 use crate::varint::{unzigzag, zigzag};
-use std::{cmp::Ordering, io, ops::Range, sync::Arc};
+use std::{cmp::Ordering, io, mem, ops::Range, sync::Arc};
 
 const CHUNK_RECORDS: usize = if cfg!(test) { 8 } else { 2048 };
-/// Each difference is moved as a whole word, which can reach this far past the end of a chunk.
 const WORD: usize = 8;
+/// Each difference is moved as a whole word, at an offset in its record that fits in a byte.
+/// A window of this size holds any such word, so its bounds are checked once for a record.
+const WINDOW: usize = u8::MAX as usize + WORD;
+
+/// Where each field starts in a packed record, and the length of that record.
+fn offsets<T: Record>(mut widths: T::Words) -> (T::Words, usize) {
+    let mut len = 0;
+    for width in widths.as_mut() {
+        len += mem::replace(width, len);
+    }
+    (widths, len as usize)
+}
 
 #[derive(Clone)]
 pub(super) struct Run {
@@ -67,14 +78,15 @@ fn pack<T: Record>(records: &[T], out: &mut Vec<u8>) {
     out.extend((later_records as u16).to_le_bytes());
     out.extend(widths.as_ref().iter().map(|&width| width as u8));
     out.extend(records[0].to_words().as_ref().iter().flat_map(|word| word.to_le_bytes()));
-    let mut at = out.len();
-    out.resize(at + later_records * widths.as_ref().iter().sum::<u64>() as usize + WORD, 0);
+    let (mut at, (offsets, record_len)) = (out.len(), offsets::<T>(widths));
+    out.resize(at + later_records * record_len + WINDOW, 0);
     let bytes = out.as_mut_slice();
     for pair in records.windows(2) {
-        for (difference, &width) in differences(pair).as_ref().iter().zip(widths.as_ref()) {
-            bytes[at..at + WORD].copy_from_slice(&difference.to_le_bytes());
-            at += width as usize;
+        let window = &mut bytes[at..][..WINDOW];
+        for (difference, &offset) in differences(pair).as_ref().iter().zip(offsets.as_ref()) {
+            window[usize::from(offset as u8)..][..WORD].copy_from_slice(&difference.to_le_bytes());
         }
+        at += record_len;
     }
     out.truncate(at);
 }
@@ -96,16 +108,29 @@ pub(super) struct RunReader<T: Record> {
     chunk: Vec<u8>,
     at: usize,
     left_in_chunk: u16,
-    widths: T::Words,
+    record_len: usize,
+    offsets: T::Words,
     masks: T::Words,
 }
 
 impl<T: Record> RunReader<T> {
     /// `first` is the first record of the run.
     pub(super) fn new(run: Arc<Run>, first: T) -> io::Result<Self> {
-        let (next_extent, unread, chunk, at, left_in_chunk, widths, masks) = Default::default();
-        let mut reader =
-            Self { head: first, run, next_extent, unread, chunk, at, left_in_chunk, widths, masks };
+        let (next_extent, unread, chunk, at, left_in_chunk, record_len, offsets, masks) =
+            Default::default();
+        let head = first;
+        let mut reader = Self {
+            head,
+            run,
+            next_extent,
+            unread,
+            chunk,
+            at,
+            left_in_chunk,
+            record_len,
+            offsets,
+            masks,
+        };
         reader.read_chunk()?;
         Ok(reader)
     }
@@ -117,13 +142,13 @@ impl<T: Record> RunReader<T> {
             return self.read_chunk();
         }
         self.left_in_chunk -= 1;
-        let (mut words, mut at, chunk) = (self.head.to_words(), self.at, self.chunk.as_slice());
-        let layout = self.widths.as_ref().iter().zip(self.masks.as_ref());
-        for (word, (&width, mask)) in words.as_mut().iter_mut().zip(layout) {
-            *word = word.wrapping_add_signed(unzigzag(word_at(chunk, at) & mask));
-            at += width as usize;
+        let (mut words, window) = (self.head.to_words(), &self.chunk[self.at..][..WINDOW]);
+        let layout = self.offsets.as_ref().iter().zip(self.masks.as_ref());
+        for (word, (&offset, mask)) in words.as_mut().iter_mut().zip(layout) {
+            let difference = word_at(window, usize::from(offset as u8)) & mask;
+            *word = word.wrapping_add_signed(unzigzag(difference));
         }
-        (self.head, self.at) = (T::from_words(words), at);
+        (self.head, self.at) = (T::from_words(words), self.at + self.record_len);
         Ok(true)
     }
 
@@ -133,21 +158,22 @@ impl<T: Record> RunReader<T> {
             let Some(extent) = self.run.extents.get(self.next_extent) else { return Ok(false) };
             (self.unread, self.next_extent) = (extent.clone(), self.next_extent + 1);
         }
-        let mut first = T::Words::default();
+        let [mut first, mut widths] = [T::Words::default(); 2];
         let fields = first.as_ref().len();
         let mut header = vec![0; 2 + fields + fields * WORD];
         self.run.store.read(self.unread.start, &mut header)?;
         self.left_in_chunk = u16::from_le_bytes([header[0], header[1]]);
         for (field, &width) in header[2..2 + fields].iter().enumerate() {
-            self.widths.as_mut()[field] = width.into();
+            widths.as_mut()[field] = width.into();
             self.masks.as_mut()[field] = !u64::MAX.unbounded_shl(8 * u32::from(width));
             first.as_mut()[field] = word_at(&header, 2 + fields + field * WORD);
         }
         let start = self.unread.start + header.len() as u64;
-        let len = u64::from(self.left_in_chunk) * self.widths.as_ref().iter().sum::<u64>();
-        self.chunk.resize(len as usize + WORD, 0);
-        self.run.store.read(start, &mut self.chunk[..len as usize])?;
-        (self.head, self.at, self.unread.start) = (T::from_words(first), 0, start + len);
+        (self.offsets, self.record_len) = offsets::<T>(widths);
+        let len = usize::from(self.left_in_chunk) * self.record_len;
+        self.chunk.resize(len + WINDOW, 0);
+        self.run.store.read(start, &mut self.chunk[..len])?;
+        (self.head, self.at, self.unread.start) = (T::from_words(first), 0, start + len as u64);
         Ok(true)
     }
 }

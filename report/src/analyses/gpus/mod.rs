@@ -34,6 +34,8 @@ struct LaunchingThread {
     now: Nanos,
     /// At its next event. Those of later threads follow its own.
     events: Cursor<ThreadEvent>,
+    /// Before this time it has no event and no GPU waits for it.
+    quiet_until: Nanos,
     /// The GPUs that wait for it, each with the time of the launch that it waits for.
     waiting_gpus: Vec<(GpuPhase, Nanos)>,
     /// When a GPU last fell idle while the thread was in a call.
@@ -76,6 +78,9 @@ impl Observer for IdleTime {
     #[inline(always)]
     fn advance(&mut self, position: &Position, until: Nanos) -> io::Result<()> {
         let Some(thread) = self.threads.get_mut(position.thread.index()) else { return Ok(()) };
+        if until < thread.quiet_until {
+            return Ok(());
+        }
         let is_due = |event: &ThreadEvent| event.time <= until && event.thread == position.thread;
         while let Some(event) = thread.events.next_if(is_due)? {
             thread.move_to(event.time, position, &mut self.causes);
@@ -100,6 +105,11 @@ impl Observer for IdleTime {
             }
         }
         thread.move_to(until, position, &mut self.causes);
+        thread.quiet_until = match thread.events.peek() {
+            _ if !thread.waiting_gpus.is_empty() => 0,
+            Some(event) if event.thread == position.thread => event.time,
+            _ => Nanos::MAX,
+        };
         Ok(())
     }
 

@@ -2,10 +2,10 @@
 
 use crate::{
     analyses::{RecordingInput, add},
-    walk::{NameId, NameTable, Span},
+    walk::{NameId, NameTable},
 };
 use rocsys_trace_schema::{
-    Nanos, Roles, sortable_record,
+    Nanos, Roles, Slice, sortable_record,
     sorter::{Sorted, Sorter},
 };
 use serde::Serialize;
@@ -52,19 +52,19 @@ impl Collectives {
     }
 
     #[inline(never)]
-    pub(super) fn add(&mut self, call: &Span<'_>) -> io::Result<()> {
+    pub(super) fn add(&mut self, call: &Slice, name: NameId, duration: Nanos) -> io::Result<()> {
         let [Some(communicator), Some(sequence), Some(communicator_size @ 2..)] =
-            ["comm", "sequence", "comm_size"].map(|name| call.slice.number(name))
+            ["comm", "sequence", "comm_size"].map(|name| call.number(name))
         else {
             return Ok(());
         };
         self.calls.push(CollectiveCall {
             communicator,
             sequence,
-            duration: call.duration(),
+            duration,
             rank: self.rank,
-            arrival: call.slice.begin.wrapping_add(self.wall_clock_offset),
-            name: call.name,
+            arrival: call.begin.wrapping_add(self.wall_clock_offset),
+            name,
             communicator_size,
         })
     }

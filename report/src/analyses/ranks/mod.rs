@@ -32,7 +32,7 @@ impl Observer for RankComparison {
         let Some((times, collectives)) = &mut self.current else { return Ok(()) };
         times.add(span);
         if span.slice.is(Roles::COLLECTIVE) && span.ending != Ending::Unfinished {
-            collectives.add(span)?;
+            collectives.add(span.slice, span.name, span.duration())?;
         }
         Ok(())
     }

@@ -212,3 +212,18 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_range_whose_end_is_recorded_before_its_launches_still_gets_them() {
+    let mut run = MadeUp::new();
+    let request = run.begin(EventTypeId::STARTED_RANGE, "request");
+    run.recorder.end_elsewhere(run.thread, request, 70 * US);
+    for start in [0, 50, 100] {
+        run.now = start;
+        let launch = run.call("hipLaunchKernel", 0);
+        run.kernel("k", launch, start, start + 10);
+    }
+    let summary = summarise(run.finish());
+    let request = region(&summary, "request");
+    assert_eq!([request.timing.total_ns, request.gpu_ns], [70 * US, 20 * US]);
+}

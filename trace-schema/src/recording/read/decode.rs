@@ -143,6 +143,13 @@ impl<'a> Decoder<'a> {
         let bytes = &mut bytes;
         while let Some(&code) = bytes.split_off_first() {
             match code {
+                entry::BEGIN.. | entry::BEGIN_CORRELATED
+                    if !sink.wants_nested_slices() && !self.is_next_on_lane() =>
+                {
+                    let (time, ..) = self.beginning(code, bytes).ok_or(Damaged)?;
+                    (self.next_number, self.next_link) = (self.next_number + 1, None);
+                    self.open.pass_time(self.thread, time)?;
+                }
                 entry::BEGIN.. | entry::BEGIN_CORRELATED => {
                     let slice = self.slice(code, bytes).ok_or(Damaged)?;
                     self.open.begin(slice, sink)?;
@@ -195,15 +202,27 @@ impl<'a> Decoder<'a> {
     }
 
     #[inline(always)]
-    fn slice(&mut self, code: u8, bytes: &mut &[u8]) -> Option<Slice> {
+    fn is_next_on_lane(&self) -> bool {
+        self.coming_lanes.first() == Some(&self.next_number)
+    }
+
+    /// The time, the position of the description, and the correlation.
+    #[inline(always)]
+    fn beginning(&mut self, code: u8, bytes: &mut &[u8]) -> Option<(Nanos, u64, u64)> {
         let begin = self.slice_time(bytes)?;
         let (position, correlation) = match code {
             entry::BEGIN_CORRELATED => (take(bytes)?, step(&mut self.previous.correlation, bytes)?),
             entry::BEGIN_LONG => (take(bytes)?, 0),
             _ => (u64::from(code - entry::BEGIN), 0),
         };
+        Some((begin, position, correlation))
+    }
+
+    #[inline(always)]
+    fn slice(&mut self, code: u8, bytes: &mut &[u8]) -> Option<Slice> {
+        let (begin, position, correlation) = self.beginning(code, bytes)?;
         let description = Rc::clone(self.definitions.descriptions.get(position as usize)?);
-        let on_lane = self.coming_lanes.first() == Some(&self.next_number);
+        let on_lane = self.is_next_on_lane();
         if on_lane {
             self.coming_lanes = &self.coming_lanes[1..];
         }

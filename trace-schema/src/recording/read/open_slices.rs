@@ -23,18 +23,61 @@ impl OpenSlices {
     #[inline(always)]
     pub(in crate::recording) fn begin(
         &mut self,
-        mut slice: Slice,
+        slice: Slice,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<(), Fault> {
-        let timeline = self.timelines.get_mut(slice.thread.index()).ok_or(Fault::Damaged)?;
-        timeline.latest = timeline.latest.max(slice.begin);
-        slice.begin = timeline.latest;
-        sink.begin(&slice)?;
-        if slice.on_lane {
-            self.on_lanes.insert(slice.id, slice);
-        } else {
-            timeline.nested.push(slice);
+        let Slice { id, thread, begin, on_lane, correlation, description, link, results } = slice;
+        let timeline = self.timelines.get_mut(thread.index()).ok_or(Fault::Damaged)?;
+        let begin = timeline.latest.max(begin);
+        timeline.latest = begin;
+        if !on_lane && !sink.wants_nested_slices() {
+            return Ok(());
         }
+        // Where the push cannot allocate, the fields go from registers straight to their place.
+        // Otherwise the slice is built on the stack and copied, which stalls the CPU.
+        let stored = if !on_lane && timeline.nested.len() < timeline.nested.capacity() {
+            timeline.nested.push_mut(Slice {
+                id,
+                thread,
+                begin,
+                on_lane,
+                correlation,
+                description,
+                link,
+                results,
+            })
+        } else {
+            self.store(Slice {
+                id,
+                thread,
+                begin,
+                on_lane,
+                correlation,
+                description,
+                link,
+                results,
+            })
+        };
+        Ok(sink.begin(stored)?)
+    }
+
+    #[cold]
+    fn store(&mut self, slice: Slice) -> &mut Slice {
+        match slice.on_lane {
+            true => self.on_lanes.entry(slice.id).insert_entry(slice).into_mut(),
+            false => self.timelines[slice.thread.index()].nested.push_mut(slice),
+        }
+    }
+
+    /// Notes the time of an event of a slice that the sink does not want.
+    #[inline(always)]
+    pub(in crate::recording) fn pass_time(
+        &mut self,
+        thread: ThreadId,
+        time: Nanos,
+    ) -> Result<(), Fault> {
+        let timeline = self.timelines.get_mut(thread.index()).ok_or(Fault::Damaged)?;
+        timeline.latest = timeline.latest.max(time);
         Ok(())
     }
 
@@ -46,6 +89,9 @@ impl OpenSlices {
         results: Option<Rc<Vec<Arg>>>,
         sink: &mut (impl Sink + ?Sized),
     ) -> Result<(), Fault> {
+        if !sink.wants_nested_slices() {
+            return self.pass_time(thread, time);
+        }
         let timeline = self.timelines.get_mut(thread.index()).ok_or(Fault::Damaged)?;
         let slice = timeline.nested.last_mut().ok_or(Fault::Damaged)?;
         if results.is_some() {
@@ -53,7 +99,12 @@ impl OpenSlices {
         }
         timeline.latest = timeline.latest.max(time);
         sink.end(slice, timeline.latest, ending)?;
-        timeline.nested.truncate(timeline.nested.len() - 1);
+        // Dropping the fields one by one is inlined, and dropping the slice is not.
+        if let Some(Slice { description, link, results, .. }) = timeline.nested.pop() {
+            drop(description);
+            drop(link);
+            drop(results);
+        }
         Ok(())
     }
 
