@@ -1,6 +1,7 @@
 //! Arguments, exit statuses and errors, on recordings with known figures.
 
 use super::*;
+use rocsys_test_support::repo_path;
 use rocsys_trace_schema::UntracedProcess;
 
 #[test]
@@ -145,4 +146,24 @@ fn a_closed_pipe_is_no_error_and_keeps_the_verdict() {
         let output = trace_command(&scratch, line).into_std().stdout(closed).output().unwrap();
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(status), &[][..]), "{line}");
     }
+}
+
+#[test]
+fn a_missing_segment_is_nobodys_self_time_and_makes_totals_partial() {
+    let scratch = Scratch::new();
+    let mut bytes =
+        std::fs::read(repo_path("tests/run/recordings/format-2-segments.rocsys")).unwrap();
+    let at = bytes.windows(6).position(|text| text == b"second").unwrap();
+    bytes[at] = 0;
+    scratch.write("damaged.rocsys", &bytes);
+    let summary = summary_json(&scratch, "damaged.rocsys");
+    let outer = named(&summary["regions"], "outer");
+    // Each of its three segments has 900 ns of steps, and 100 ns lie before and after each.
+    assert_eq!((&outer["total_ns"], &outer["self_ns"]), (&3100.into(), &200.into()));
+    assert_eq!(
+        (&outer["accuracy"], &summary["trust"]["complete"]),
+        (&"partial".into(), &false.into())
+    );
+    let export = trace_command(&scratch, "export damaged.rocsys --range third:1 -o part.json");
+    export.run().exited_with(2).stderr_has("its ranges cannot be counted");
 }

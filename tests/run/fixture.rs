@@ -21,7 +21,9 @@ impl Sink for Transcript {
         let (kind, name, roles) =
             (&slice.event_type.kind, &slice.name, Vec::<String>::from(slice.roles));
         let args = slice.args.iter().chain(slice.results());
-        let args: Vec<_> = args.map(|arg| format!("{}={}", arg.name, arg.value)).collect();
+        let link = slice.link.iter().map(|link| format!("{link:?}"));
+        let args: Vec<_> =
+            args.map(|arg| format!("{}={}", arg.name, arg.value)).chain(link).collect();
         self.line(format_args!(
             "{} {kind} {roles:?} {name:?} {begin}..{end} {ending:?} {on_lane} {correlation} {args:?}",
             thread.0
@@ -50,7 +52,18 @@ impl Sink for Transcript {
 
 #[test]
 fn format_1_reads_as_it_did() {
-    let recording = Recording::open(repo_path("tests/run/recordings/format-1.rocsys")).unwrap();
+    check_transcript("format-1");
+}
+
+#[test]
+fn format_2_reads_as_it_did() {
+    check_transcript("format-2");
+    check_transcript("format-2-segments");
+}
+
+fn check_transcript(name: &str) {
+    let recording =
+        Recording::open(repo_path(format!("tests/run/recordings/{name}.rocsys"))).unwrap();
     let run = recording.run();
     let mut transcript = Transcript::default();
     recording.replay(&mut transcript).unwrap();
@@ -63,7 +76,7 @@ fn format_1_reads_as_it_did() {
         run.counters
     ]);
     insta::with_settings!({snapshot_path => "recordings", prepend_module_to_snapshot => false}, {
-        insta::assert_snapshot!("format-1", format!("{facts}\n{}", transcript.0));
+        insta::assert_snapshot!(name, format!("{facts}\n{}", transcript.0));
     });
 }
 

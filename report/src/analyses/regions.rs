@@ -10,7 +10,7 @@ use crate::{
     walk::{ByName, Kind, Launch, Observer, Span},
 };
 use foldhash::HashMap;
-use rocsys_trace_schema::{Nanos, Roles, ThreadId, ThrottledSite};
+use rocsys_trace_schema::{Incident, Nanos, Roles, ThreadId, ThrottledSite};
 use serde::{Serialize, Serializer, ser::SerializeMap};
 use std::{cmp::Reverse, collections::BTreeMap, io, mem, sync::Arc};
 
@@ -90,6 +90,10 @@ impl Analysis for Regions {
         totals.sort_unstable_by_key(|(name, it)| {
             (Reverse(it.total_ns), input.names[*name].sort_key())
         });
+        // A missing segment can have held slices of any name.
+        let lacks_segments =
+            input.overview.trust.incidents.contains_key(&Incident::SegmentsMissing);
+        let accuracy = if lacks_segments { Accuracy::Partial } else { Accuracy::Exact };
         let regions = totals.into_iter().map(|(name, totals)| Region {
             name: Arc::clone(&input.names[name].text),
             kind: Arc::clone(&input.names[name].kind),
@@ -97,7 +101,7 @@ impl Analysis for Regions {
             timing: totals.durations.into_timing(totals.total_ns),
             self_ns: totals.self_ns,
             gpu_ns: totals.gpu_ns,
-            accuracy: Accuracy::Exact,
+            accuracy,
         });
         let mut regions = Vec::from_iter(regions);
         add_throttled_calls(&mut regions, &input.overview.trust.throttled);
@@ -118,7 +122,8 @@ fn add_throttled_calls(regions: &mut [Region], sites: &[ThrottledSite]) {
         let Some(site) = sites.get(&*region.name) else { continue };
         add(&mut region.timing.count, site.unrecorded_calls);
         add(&mut region.timing.total_ns, site.unrecorded_ns.unwrap_or(0));
-        region.accuracy = site.unrecorded_ns.map_or(Accuracy::Partial, |_| Accuracy::Estimated);
+        let accuracy = site.unrecorded_ns.map_or(Accuracy::Partial, |_| Accuracy::Estimated);
+        region.accuracy = region.accuracy.max(accuracy);
     }
     regions.sort_by_key(|region| Reverse(region.timing.total_ns));
 }

@@ -139,7 +139,7 @@ pub enum Accuracy {
     Exact,
     /// Its probe was throttled, and the time of the later calls is an estimate.
     Estimated,
-    /// Its probe was throttled, and the time of the later calls is missing.
+    /// Some calls are missing: those after its probe was throttled, or in a damaged part of the file.
     Partial,
 }
 

@@ -343,9 +343,17 @@ impl<O: Observer, const HAS_SCHEDULE: bool> Sink for Walk<'_, O, HAS_SCHEDULE> {
             parent.in_children += duration;
             parent.name
         });
-        let (self_ns, gpu_ns) = (duration - in_children, thread.launched - launched_before);
+        let (self_ns, gpu_ns) =
+            (duration.saturating_sub(in_children), thread.launched - launched_before);
         let span = Span { slice, name, parent, is_outermost, end, ending, self_ns, gpu_ns };
         self.observer.end(&span, state)
+    }
+
+    /// Missing time is no span's own.
+    fn gap(&mut self, thread: ThreadId, length: Nanos) {
+        if let Some(innermost) = self.threads[thread.index()].open.last_mut() {
+            innermost.in_children += length;
+        }
     }
 
     #[inline(always)]

@@ -1,6 +1,6 @@
 //! The receiving end of a replay.
 
-use crate::{Ending, GpuWork, Nanos, Reading, Sample, Slice};
+use crate::{Ending, GpuWork, Nanos, Reading, Sample, Slice, ThreadId};
 use std::io;
 
 /// Receives the events of a recording. An error stops the replay.
@@ -22,6 +22,9 @@ pub trait Sink {
     fn end(&mut self, _slice: &Slice, _end: Nanos, _ending: Ending) -> io::Result<()> {
         Ok(())
     }
+
+    /// The file lacks what `thread` did for this long, up to its next event. Its open slices go on.
+    fn gap(&mut self, _thread: ThreadId, _length: Nanos) {}
 
     fn gpu_work(&mut self, _work: &GpuWork) -> io::Result<()> {
         Ok(())

@@ -18,7 +18,7 @@ pub(super) const SEGMENT_PART: u8 = b'S';
 pub(super) const INDEX: u8 = b'I';
 /// The last block, which holds the offset and the length of the index before it.
 pub(super) const TRAILER: u8 = b'T';
-pub(super) const TRAILER_LEN: u64 = FRAME_LEN as u64 + 16;
+const TRAILER_LEN: u64 = FRAME_LEN as u64 + 16;
 
 /// Starts every block, so that a reader can find the next one after damage.
 const MARKER: [u8; 4] = *b"\x89blk";
@@ -64,11 +64,23 @@ impl BlockFile {
             file.read_exact_at(&mut header, 0).map_err(RecordingError::unreadable(path))?;
         }
         let version = header.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok());
-        match version.map(u32::from_le_bytes) {
-            Some(version @ 1..=VERSION) => Ok(Self { file, version, len, buffer: Vec::new() }),
-            None | Some(0) => Err(RecordingError::NotARecording { path: path.into() }),
-            Some(version) => Err(RecordingError::TooNew { path: path.into(), version }),
+        let version = version.map_or(0, u32::from_le_bytes);
+        let mut file = Self { file, version, len, buffer: Vec::new() };
+        // A finished recording is also known by its end, in case its first bytes are damaged.
+        if version == 0 && file.trailer().map_err(RecordingError::unreadable(path))?.is_some() {
+            file.version = VERSION;
         }
+        match file.version {
+            1..=VERSION => Ok(file),
+            0 => Err(RecordingError::NotARecording { path: path.into() }),
+            version => Err(RecordingError::TooNew { path: path.into(), version }),
+        }
+    }
+
+    /// The last block of a finished recording.
+    pub(super) fn trailer(&mut self) -> io::Result<Option<Block<'_>>> {
+        let last = self.block(self.len.saturating_sub(TRAILER_LEN))?;
+        Ok(last.filter(|block| block.kind == TRAILER))
     }
 
     /// Reads `len` bytes; `None` if the file ends before them.

@@ -19,7 +19,7 @@ use rocsys_settings::{
     table::MAX_EVENTS,
     value::{Ids, Region},
 };
-use rocsys_trace_schema::{Excerpt, Nanos, Recording};
+use rocsys_trace_schema::{Excerpt, Incident, Nanos, Recording};
 use std::{
     fs,
     path::{Path, PathBuf},
@@ -172,6 +172,12 @@ fn keep_window(
 
 fn keep_ranges(excerpts: &mut [Excerpt<'_>], range: &Region) -> Result<()> {
     let Region { name, ordinals } = range;
+    let is_whole =
+        |it: &Excerpt<'_>| it.recording().run().trust.count(Incident::SegmentsMissing) == 0;
+    ensure!(
+        *ordinals == (1..=u64::MAX) || excerpts.iter().all(is_whole),
+        "a part of the recording is missing, so its ranges cannot be counted; use --from and --to"
+    );
     let bytes = excerpts.iter().map(|it| it.recording().byte_len()).sum();
     let bar = terminal::progress("searching", bytes);
     let mut most = 0;

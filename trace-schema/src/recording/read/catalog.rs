@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     Incident, Nanos, ProcessId, Run, SliceId, ThreadId, Unrecorded,
-    recording::block::{Contents, RUN_STREAM, count},
+    recording::{
+        block::{Contents, RUN_STREAM, count},
+        entry::LATEST_TIME,
+    },
 };
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -105,7 +108,10 @@ impl Catalog {
         if run.origin == Default::default() && missing > 0 {
             run.origin.start = all.earliest.min(all.latest);
         }
-        run.end = all.latest.max(run.origin.start);
+        // The last events can be among those that are lost.
+        let has_loss = layouts.values().any(|layout| layout.missing > 0);
+        let ends = run.processes.iter().filter_map(|process| process.end).filter(|_| has_loss);
+        run.end = ends.fold(all.latest, Nanos::max).min(LATEST_TIME).max(run.origin.start);
 
         let mut threads = vec![Vec::new(); run.processes.len()];
         (0..).zip(&run.threads).for_each(|(id, it)| threads[it.process.index()].push(ThreadId(id)));

@@ -265,7 +265,13 @@ impl<'a> Decoder<'a> {
         }
         let goes_on = |id| listed.remove(&id).is_some();
         self.open.end_unless(goes_on, self.threads.iter().copied(), end, sink)?;
-        listed.into_values().try_for_each(|slice| self.open.begin(slice, sink))
+        // The slices that began in the gap lack a part of their contents too.
+        for slice in listed.into_values() {
+            self.open.start_gap(slice.thread);
+            self.open.begin(slice, sink)?;
+        }
+        self.threads.iter().for_each(|&thread| self.open.start_gap(thread));
+        Ok(())
     }
 
     fn listed_slice(&self, bytes: &mut &[u8]) -> Option<Slice> {

@@ -7,6 +7,21 @@ use std::{collections::BTreeMap, io, rc::Rc};
 struct Timeline {
     nested: Vec<Slice>,
     latest: Nanos,
+    /// Whether events are missing since the latest.
+    is_in_gap: bool,
+}
+
+impl Timeline {
+    /// Gives `time`, or that of the thread's latest event if it is before that.
+    #[inline(always)]
+    fn advance(&mut self, thread: ThreadId, time: Nanos, sink: &mut (impl Sink + ?Sized)) -> Nanos {
+        if self.is_in_gap {
+            self.is_in_gap = false;
+            sink.gap(thread, time.saturating_sub(self.latest));
+        }
+        self.latest = self.latest.max(time);
+        self.latest
+    }
 }
 
 pub(in crate::recording) struct OpenSlices {
@@ -28,8 +43,7 @@ impl OpenSlices {
     ) -> Result<(), Fault> {
         let Slice { id, thread, begin, on_lane, correlation, description, link, results } = slice;
         let timeline = self.timelines.get_mut(thread.index()).ok_or(Fault::Damaged)?;
-        let begin = timeline.latest.max(begin);
-        timeline.latest = begin;
+        let begin = timeline.advance(thread, begin, sink);
         if !on_lane && !sink.wants_nested_slices() {
             return Ok(());
         }
@@ -93,6 +107,7 @@ impl OpenSlices {
             return self.pass_time(thread, time);
         }
         let timeline = self.timelines.get_mut(thread.index()).ok_or(Fault::Damaged)?;
+        let time = timeline.advance(thread, time, sink);
         let slice = timeline.nested.last_mut().ok_or(Fault::Damaged)?;
         if results.is_some() {
             slice.results = results;
@@ -119,6 +134,11 @@ impl OpenSlices {
         Ok(sink.end(&slice, time.max(slice.begin), ending)?)
     }
 
+    /// Notes that events of `thread` are missing between its latest and its next.
+    pub(in crate::recording) fn start_gap(&mut self, thread: ThreadId) {
+        self.timelines[thread.index()].is_in_gap = true;
+    }
+
     /// Ends the slices on lanes and on `threads` that do not go on, and with them those inside.
     /// Each ends at `time`, or at its thread's latest event if that is later.
     pub(in crate::recording) fn end_unless(
@@ -132,11 +152,11 @@ impl OpenSlices {
             sink.end(&slice, time.max(self.timelines[slice.thread.index()].latest), ending)?;
         }
         for thread in threads {
-            let Timeline { nested, latest } = &mut self.timelines[thread.index()];
-            let kept = nested.iter().take_while(|slice| goes_on(slice.id)).count();
-            for slice in nested.drain(kept..).rev() {
-                *latest = time.max(*latest);
-                sink.end(&slice, *latest, ending)?;
+            let timeline = &mut self.timelines[thread.index()];
+            let kept = timeline.nested.iter().take_while(|slice| goes_on(slice.id)).count();
+            for slice in timeline.nested.split_off(kept).iter().rev() {
+                let time = timeline.advance(thread, time, sink);
+                sink.end(slice, time, ending)?;
             }
         }
         Ok(())

@@ -65,7 +65,7 @@ impl Scan {
     /// `None` unless the index and the segments that `window` needs are whole and in their places.
     pub(super) fn window(file: &mut BlockFile, window: &Range<Nanos>) -> io::Result<Option<Self>> {
         let mut scan = Self { is_window: true, ..Self::default() };
-        let trailer = file.block(file.len.saturating_sub(block::TRAILER_LEN))?;
+        let trailer = file.trailer()?;
         let Some([start, _]) = trailer.and_then(|block| index_place(&block)) else {
             return Ok(None);
         };
@@ -126,9 +126,9 @@ impl Scan {
     }
 }
 
-/// The offset and the length of the index, if `block` is a trailer.
+/// The offset and the length of the index, from the trailer.
 fn index_place(block: &Block<'_>) -> Option<[u64; 2]> {
-    let words = block.payload.as_chunks().0.first_chunk().filter(|_| block.kind == block::TRAILER);
+    let words = block.payload.as_chunks().0.first_chunk();
     Some(words?.map(u64::from_le_bytes))
 }
 

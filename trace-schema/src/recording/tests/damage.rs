@@ -76,8 +76,36 @@ fn removed_segments_are_reported_and_cost_only_themselves() {
     );
     let gaps: Vec<_> = run.unrecorded.iter().map(|gap| (gap.begin, gap.end)).collect();
     assert_eq!(gaps, [(2_900_000_000, 5_000_000_000)]);
+    assert_eq!(sink.gaps, [(ThreadId(0), 2_100_000_000)]);
     let window = Recording::open_window(&file, 0..1).unwrap();
     assert_eq!(window.run().trust, run.trust);
+}
+
+#[test]
+fn a_run_keeps_its_length_without_its_last_segment_or_its_first_bytes() {
+    let file = record(|recorder, [main, ..]| {
+        recorder.instant(main, 1, EventTypeId::MARK, "first");
+        recorder.end_segments();
+        recorder.instant(main, 8, EventTypeId::MARK, "last");
+        recorder.update_process(ProcessId(0), &Process { end: Some(9), ..Process::default() });
+    });
+    rewrite(&file, blocks_of(&file).into_iter().filter(|block| !is_segment(&block.0, &[1])));
+    let mut bytes = fs::read(&file).unwrap();
+    bytes[..40].fill(0);
+    fs::write(&file, bytes).unwrap();
+    let (run, sink) = replay(&file).unwrap();
+    assert_eq!((sink.names(), run.end), (vec!["first"], 9));
+}
+
+#[test]
+fn no_block_ends_inside_a_mark() {
+    let file = record(|recorder, [main, ..]| {
+        let name = |n: u64| format!("{n:0100}");
+        (0..20_000).for_each(|n| recorder.instant(main, n, EventTypeId::MARK, name(n).as_str()));
+    });
+    let open =
+        Vec::from_iter(blocks_of(&file).into_iter().filter_map(|it| Some(it.0?.contents.open)));
+    assert!(open.len() > 8 && open.iter().all(|&count| count == 0), "{open:?}");
 }
 
 #[test]

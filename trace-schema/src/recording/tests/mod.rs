@@ -27,6 +27,7 @@ struct Checked {
     begun: Vec<SliceId>,
     slices: Vec<Ended>,
     work: Vec<GpuWork>,
+    gaps: Vec<(ThreadId, Nanos)>,
 }
 
 impl Checked {
@@ -52,6 +53,10 @@ impl Sink for Checked {
         assert!(end >= slice.begin);
         self.slices.push(Ended { slice: slice.clone(), end, ending });
         Ok(())
+    }
+
+    fn gap(&mut self, thread: ThreadId, length: Nanos) {
+        self.gaps.push((thread, length));
     }
 
     fn gpu_work(&mut self, work: &GpuWork) -> io::Result<()> {

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     Counter, CounterId, Ending, EventType, EventTypeId, Exit, Frame, GpuWork, Incident, Link,
-    Nanos, Operation, Origin, Process, ProcessId, Reading, SampleClock, SliceId, Survivor, Thread,
-    ThreadId, ThrottledSite, Unrecorded, UntracedProcess, Value,
+    Nanos, Operation, Origin, Process, ProcessId, Reading, Roles, SampleClock, SliceId, Survivor,
+    Thread, ThreadId, ThrottledSite, Unrecorded, UntracedProcess, Value,
 };
 use facts::{Facts, Subject};
 use nesting::{Nesting, OpenSlice};
@@ -203,7 +203,8 @@ impl Recorder {
         let (description, begin) = (define(segment), timeline.advance(time));
         let id = segment.begin(thread, begin, description, correlation, counting);
         timeline.nesting.open(OpenSlice { id, begin, correlation, description, event_type });
-        if segment.is_block_full() {
+        // An instant stays in one block, or a cut between its halves would leave it open.
+        if segment.is_block_full() && !self.facts.roles(event_type).contains(Roles::INSTANT) {
             self.flush_stream(process);
         }
         id
