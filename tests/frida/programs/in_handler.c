@@ -18,5 +18,6 @@ int main(void) {
     signal(SIGSEGV, on_fault);
     printf("line 1: %zu\n", strlen(page));
     fflush(stdout);
-    return getchar() != EOF;
+    // The line can arrive in two pieces, of which the handler reads only the first.
+    while (getchar() != EOF) continue;
 }
