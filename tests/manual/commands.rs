@@ -88,6 +88,7 @@ fn with_amds_data(shell: Cmd, scratch: &Scratch) -> Option<Cmd> {
         symlink(file, scratch.path(name)).unwrap();
     }
     let shell = shell.env("ROCPROFILER_METRICS_PATH", data("compute")?);
+    let shell = shell.env("KFD_DOUBLE_ROOT", KfdDouble::two_kinds_of_gpu(scratch)?);
     Some(shell.env("REPLAY_WORKLOAD", workload).env("REPLAY_REPEATS", "1002"))
 }
 

@@ -71,7 +71,9 @@ fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
         assert_eq!(counts.lines(), ["80|1"]);
         let shipped = |path: &str| scratch.read(format!("{prefix}/share/{path}"));
         assert!(shipped("man/man1/rocsys-trace-summary.1").contains(r"\-\-json"));
-        assert!(shipped("man/man1/rocsys-run.1").contains("when its ring is full (one of wait"));
+        assert!(
+            shipped("man/man1/rocsys-run.1").contains("when its ring buffer is full (one of wait")
+        );
         assert!(shipped("rocsys/examples/heat.c").contains("roctx"));
         let complete = r#"source "$0/share/bash-completion/completions/rocsys-trace"
             COMP_WORDS=(rocsys-trace summary --js) COMP_CWORD=2

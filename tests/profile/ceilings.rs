@@ -38,6 +38,7 @@ fn the_kernels_compile_for_other_architectures() {
         let run = need!(profile(&scratch, recording))
             .args(["-b", "0", "-p", "w", "--", "true"])
             .on(&need!(KfdDouble::new(&scratch)))
+            .env("KFD_DOUBLE_ROOT", need!(KfdDouble::two_kinds_of_gpu(&scratch)))
             .succeeds();
         // The double is a gfx90a, so the code gets as far as being refused by it.
         assert!(!run.stderr.contains("hiprtc"), "{run}");

@@ -69,7 +69,7 @@ fn bad_input_is_refused_before_the_program_runs() {
         ("/tmp", 126, "it is a directory"),
         ("-o plain/out touch ran", 2, "cannot write to the output directory"),
         ("--otput x touch ran", 2, "--output"),
-        ("--output-format xml touch ran", 2, "is not one of proto"),
+        ("--output-format xml touch ran", 2, "is not one of perfetto"),
         ("-f fast touch ran", 2, "is not a number"),
         ("-T --output-format rocpd -- touch ran", 2, "cannot be used with"),
         ("-c missing.cfg touch ran", 2, "cannot open missing.cfg"),

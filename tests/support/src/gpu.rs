@@ -69,7 +69,20 @@ impl KfdDouble {
         Cmd::new(script).arg(folder.as_ref()).args(counts).succeeds();
     }
 
-    /// The same, written once and shared between tests.
+    /// Writes a machine with a second GPU of another kind, and gives the value of `KFD_DOUBLE_ROOT`
+    /// for it. There `rocsys-compute profile` asks `rocprofv3` which GPU a program uses, so its
+    /// stand-in can replay a recording of any architecture.
+    pub fn two_kinds_of_gpu(scratch: &Scratch) -> Option<PathBuf> {
+        let root = scratch.path("two-kinds");
+        Self::new(scratch)?.gpus(2).write_topology(&root);
+        let second = root.join("sys/devices/virtual/kfd/kfd/topology/nodes/2/properties");
+        let properties = fs::read_to_string(&second).expect("the second GPU");
+        let other = properties.replace("gfx_target_version 90010", "gfx_target_version 90006");
+        fs::write(second, other).expect("the second GPU");
+        Some(root)
+    }
+
+    /// The topology, written once and shared between tests.
     fn shared_topology(&self) -> PathBuf {
         let script = fs::read(repo_path(FOLDER).join("make-topology")).expect("make-topology");
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
