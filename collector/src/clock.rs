@@ -44,16 +44,15 @@ struct Segment {
     slope: u64,
 }
 
-/// Interpolates between pairs of readings of both clocks.
+/// Keeps pairs of readings of both clocks.
 pub(crate) struct Clock {
     uses_tsc: bool,
     pairs: Vec<(u64, Nanos)>,
-    segment: Segment,
 }
 
 impl Clock {
     pub(crate) fn new(uses_tsc: bool) -> Self {
-        let mut clock = Self { uses_tsc, pairs: Vec::new(), segment: Segment::default() };
+        let mut clock = Self { uses_tsc, pairs: Vec::new() };
         clock.mark();
         clock.mark();
         clock
@@ -77,25 +76,8 @@ impl Clock {
         (Ticks(ticks), time)
     }
 
-    #[inline(always)]
-    pub(crate) fn nanos_at(&mut self, Ticks(ticks): Ticks) -> Nanos {
-        let mut offset = ticks.wrapping_sub(self.segment.ticks);
-        if offset > self.segment.len || self.segment.len == 0 {
-            offset = self.move_to(ticks);
-        }
-        self.segment.time + ((u128::from(offset) * u128::from(self.segment.slope)) >> 32) as u64
-    }
-
-    /// Gives the offset of `ticks` in the new segment; times outside all pairs are clamped.
-    #[cold]
-    fn move_to(&mut self, ticks: u64) -> u64 {
-        let last = self.pairs.len() - 1;
-        let after = self.pairs.partition_point(|pair| pair.0 < ticks).max(1).min(last);
-        let (from, to) = (self.pairs[after.saturating_sub(1)], self.pairs[after]);
-        let len = to.0 - from.0;
-        let slope = (u128::from(to.1 - from.1) << 32) / u128::from(len.max(1));
-        self.segment = Segment { ticks: from.0, len, time: from.1, slope: slope as u64 };
-        ticks.saturating_sub(from.0).min(len)
+    pub(crate) fn converter(&self) -> Converter<'_> {
+        Converter { pairs: &self.pairs, segment: Segment::default() }
     }
 
     /// About what a record costs the program, in picoseconds: a little more than its time stamp.
@@ -116,6 +98,36 @@ impl Clock {
     }
 }
 
+/// Interpolates between the pairs of a [`Clock`].
+pub(crate) struct Converter<'a> {
+    pairs: &'a [(u64, Nanos)],
+    /// The one that was used last.
+    segment: Segment,
+}
+
+impl Converter<'_> {
+    #[inline(always)]
+    pub(crate) fn nanos_at(&mut self, Ticks(ticks): Ticks) -> Nanos {
+        let mut offset = ticks.wrapping_sub(self.segment.ticks);
+        if offset > self.segment.len || self.segment.len == 0 {
+            offset = self.move_to(ticks);
+        }
+        self.segment.time + ((u128::from(offset) * u128::from(self.segment.slope)) >> 32) as u64
+    }
+
+    /// Gives the offset of `ticks` in the new segment; times outside all pairs are clamped.
+    #[cold]
+    fn move_to(&mut self, ticks: u64) -> u64 {
+        let last = self.pairs.len() - 1;
+        let after = self.pairs.partition_point(|pair| pair.0 < ticks).max(1).min(last);
+        let (from, to) = (self.pairs[after.saturating_sub(1)], self.pairs[after]);
+        let len = to.0 - from.0;
+        let slope = (u128::from(to.1 - from.1) << 32) / u128::from(len.max(1));
+        self.segment = Segment { ticks: from.0, len, time: from.1, slope: slope as u64 };
+        ticks.saturating_sub(from.0).min(len)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -123,8 +135,9 @@ mod tests {
     #[test]
     fn each_time_follows_the_pairs_around_it() {
         let pairs = vec![(1000, 500), (3000, 1500), (4000, 3500)];
-        let mut clock = Clock { uses_tsc: true, pairs, segment: Segment::default() };
-        let times = [3500, 2000, 3000, 1000, 4000, 0, 9000].map(|it| clock.nanos_at(Ticks(it)));
+        let clock = Clock { uses_tsc: true, pairs };
+        let mut converter = clock.converter();
+        let times = [3500, 2000, 3000, 1000, 4000, 0, 9000].map(|it| converter.nanos_at(Ticks(it)));
         assert_eq!(times, [2500, 1000, 1500, 500, 3500, 500, 3500]);
     }
 }

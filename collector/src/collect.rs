@@ -4,6 +4,7 @@ use crate::{
     channel::{Channel, Connection, Control, Handshake, Ready, Request},
     clock::{Clock, boot_time},
     control::{OutsideControl, Run},
+    drain_threads::DrainThreads,
     hip_layouts,
     memory::SharedMemory,
     observers::Observers,
@@ -40,6 +41,7 @@ struct Collector {
     has_traced_any: bool,
     untraced: Untraced,
     out_of_reach: OutOfReach,
+    drain_threads: DrainThreads,
     output: Output,
     clock: Clock,
     observers: Observers,
@@ -79,6 +81,7 @@ pub fn collect(
         untraced,
         out_of_reach: OutOfReach::default(),
         control: None,
+        drain_threads: DrainThreads::default(),
         output: Output::new(recorder, options.filter.clone(), options.start, clock.record_cost()),
         clock,
         observers: Observers::start(&options)?,
@@ -195,8 +198,9 @@ impl Collector {
         self.admit();
         self.untraced.drain();
         let (ticks, now) = self.clock.mark();
+        self.drain_threads.drain(&mut self.processes, (ticks, now), &self.clock, &mut self.output);
         for process in &mut self.processes {
-            process.drain(ticks, &mut self.clock, &mut self.output, &mut self.observers);
+            process.deliver_messages(&mut self.output, &mut self.observers);
             process.free_quiet_rings(now);
         }
         for process in self.processes.extract_if(.., |process| process.ended_at().is_some()) {

@@ -19,14 +19,16 @@ use std::{
     fs,
     os::unix::{ffi::OsStrExt, fs::MetadataExt},
     path::{Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
 };
 
-/// Serves all processes of a run, so that each file is read once.
+/// Serves all processes of a run, so that each file is read once. A clone has the same files.
+#[derive(Clone, Default)]
+pub(crate) struct ConstructNames(Arc<Mutex<CodeFiles>>);
+
+/// By device, inode and time of change.
 #[derive(Default)]
-pub(crate) struct ConstructNames {
-    /// By device, inode and time of change.
-    files: HashMap<[u64; 4], Option<CodeFile>>,
-}
+struct CodeFiles(HashMap<[u64; 4], Option<CodeFile>>);
 
 struct CodeFile {
     file: ElfFile,
@@ -36,13 +38,14 @@ struct CodeFile {
 }
 
 impl ConstructNames {
-    pub(crate) fn name(&mut self, pid: u32, path: &[u8], address: u64, role: CodeRole) -> String {
+    pub(crate) fn name(&self, pid: u32, path: &[u8], address: u64, role: CodeRole) -> String {
         if role == CodeRole::Label {
             return String::from_utf8_lossy(path).into_owned();
         }
         let path = Path::new(OsStr::from_bytes(path));
         let address = address.saturating_sub((role == CodeRole::ReturnAddress).into());
-        let name = self.open(pid, path).and_then(|file| file.name(address)).unwrap_or_else(|| {
+        let mut files = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let name = files.open(pid, path).and_then(|file| file.name(address)).unwrap_or_else(|| {
             format!("{}+{address:#x}", path.file_name().unwrap_or_default().to_string_lossy())
         });
         match role {
@@ -51,7 +54,9 @@ impl ConstructNames {
             _ => name,
         }
     }
+}
 
+impl CodeFiles {
     fn open(&mut self, pid: u32, path: &Path) -> Option<&mut CodeFile> {
         let in_its_root =
             PathBuf::from(format!("/proc/{pid}/root")).join(path.strip_prefix("/").ok()?);
@@ -67,7 +72,7 @@ impl ConstructNames {
             let source_map = own_map.or_else(|| debug_file.as_ref()?.source_map());
             Some(CodeFile { file, debug_file, source_map, names: HashMap::default() })
         };
-        self.files.entry(version).or_insert_with(load).as_mut()
+        self.0.entry(version).or_insert_with(load).as_mut()
     }
 }
 

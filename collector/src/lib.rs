@@ -10,6 +10,7 @@ mod clock;
 mod collect;
 mod constructs;
 pub mod control;
+mod drain_threads;
 mod filter;
 mod hip_layouts;
 mod memory;

@@ -63,6 +63,15 @@ impl Ring {
             || shared::is_filling(used, self.slot.ring_len as u64)
     }
 
+    /// How many bytes wait to be read.
+    pub(crate) fn backlog(&self) -> u64 {
+        self.slot.control().published().wrapping_sub(self.tail).min(self.slot.ring_len as u64)
+    }
+
+    pub(crate) fn is_half_full(&self) -> bool {
+        self.backlog() > self.slot.ring_len as u64 / 2
+    }
+
     /// About how much memory the ring's pages take.
     pub(crate) fn resident_len(&self) -> u64 {
         self.tail.wrapping_sub(self.freed_at).min(self.slot.ring_len as u64)

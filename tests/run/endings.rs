@@ -1,6 +1,6 @@
 //! The trace survives however the job ends.
 
-use crate::{Recorded, program};
+use crate::{Recorded, child, program};
 use rocsys_test_support::{Running, Scratch, need, query, wait_until};
 use rocsys_trace_schema::{Exit, Incident, Recording};
 use rustix::process::{Pid, Signal, kill_process};
@@ -8,15 +8,6 @@ use std::fs;
 
 const UNFINISHED: &str =
     "select name from slice where extract_arg(arg_set_id, 'debug.unfinished') order by name";
-
-/// The id of the launcher's child of that name.
-fn child(launcher: &Running, name: &str) -> Pid {
-    let children =
-        fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.pid())).unwrap();
-    let has_name =
-        |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == name;
-    Pid::from_raw(children.split_whitespace().find(has_name).unwrap().parse().unwrap()).unwrap()
-}
 
 fn start_waiting(scratch: &Scratch, flags: &[&str]) -> Option<Running> {
     let run = scratch.launcher("rocsys-run").args(flags).arg("--").arg(program("endings")?);

@@ -11,7 +11,7 @@ fn server(scratch: &Scratch, flags: &str, case: &str) -> Option<Cmd> {
     Some(launcher.arg("--").arg(program("server")?).arg(case))
 }
 
-fn summary(scratch: &Scratch, run: impl AsRef<std::ffi::OsStr>) -> Value {
+pub(crate) fn summary(scratch: &Scratch, run: impl AsRef<std::ffi::OsStr>) -> Value {
     let command = scratch.rocsys("rocsys-trace").args(["summary", "--json"]).arg(run);
     serde_json::from_str(&command.succeeds().stdout).unwrap()
 }
@@ -23,7 +23,7 @@ fn snapshots(scratch: &Scratch) -> Vec<PathBuf> {
     paths.filter(is_snapshot).collect()
 }
 
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
+pub(crate) fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
     list.as_array().unwrap().iter().find(|it| it["name"] == name).unwrap_or(&Value::Null)
 }
 

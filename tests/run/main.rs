@@ -1,5 +1,6 @@
 //! `rocsys-run` on programs that need no GPU: what it records, and what it leaves alone.
 
+mod busy_processes;
 mod confined;
 mod endings;
 mod fixture;
@@ -13,12 +14,22 @@ mod stress;
 mod trees;
 mod untraced;
 
-use rocsys_test_support::{Build, Scratch, skip, tool};
+use rocsys_test_support::{Build, Running, Scratch, skip, tool};
 use rocsys_trace_schema::{Ending, Nanos, Recording, Roles, Run, Sink, Slice};
-use std::{collections::BTreeMap, io, path::PathBuf};
+use rustix::process::Pid;
+use std::{collections::BTreeMap, fs, io, path::PathBuf};
 
 fn program(name: &str) -> Option<PathBuf> {
     Build::c(format!("tests/run/programs/{name}.c")).roctx().compile()
+}
+
+/// The id of the launcher's child of that name.
+fn child(launcher: &Running, name: &str) -> Pid {
+    let children =
+        fs::read_to_string(format!("/proc/{0}/task/{0}/children", launcher.pid())).unwrap();
+    let has_name =
+        |pid: &&str| fs::read_to_string(format!("/proc/{pid}/comm")).unwrap().trim() == name;
+    Pid::from_raw(children.split_whitespace().find(has_name).unwrap().parse().unwrap()).unwrap()
 }
 
 /// The `unshare` command, if this user may make namespaces.

@@ -11,14 +11,13 @@ mod timers;
 use crate::{
     options::Options,
     polling::{Poller, PollingPlan},
-    process::{Observer, SamplerRecord, Threads, TracedProcess},
+    process::{Message, Observer, Threads, TracedProcess},
     python::{Interpreters, PythonSampler},
     sampling::{
         Moment, PerfAccess, Program, Sampler, SamplingBackend, SamplingPlan, Watcher, check_perf,
     },
 };
 use process_table::ProcessTable;
-use rocsys_runtime::record::PythonInterpreter;
 use rocsys_system::procfs;
 use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
 use seen_ranges::SeenRanges;
@@ -201,10 +200,27 @@ impl Observer for Observers {
         }
     }
 
-    fn process_changed(&mut self, id: ProcessId, facts: &Process) {
-        if let Some(poller) = &mut self.poller {
-            poller.describe_gpus(id, &facts.devices);
+    fn take(&mut self, message: Message, id: ProcessId, facts: &Process) -> Option<()> {
+        match message {
+            Message::FactsChanged => {
+                self.poller.iter_mut().for_each(|it| it.describe_gpus(id, &facts.devices));
+            }
+            Message::Pause { subject, time, is_paused } => {
+                self.process_table.set_paused(facts.pid, subject, time, is_paused);
+            }
+            Message::TailCallStub { stub, return_address } => {
+                self.sampler.iter().for_each(|it| it.add_stub(facts.pid, stub, return_address));
+            }
+            Message::RangeSeen { name, is_selected } => self.seen_ranges.add(name, is_selected),
+            Message::PythonStarted(addresses) => {
+                self.interpreters.add(facts, addresses)?;
+                self.python.iter().for_each(PythonSampler::wake);
+            }
+            Message::Sampler { record, time, tid } => {
+                self.timers.as_mut()?.take(record, time, facts, tid)?;
+            }
         }
+        Some(())
     }
 
     fn process_ended(&mut self, facts: &Process, threads: Threads, end: Nanos) {
@@ -217,34 +233,6 @@ impl Observer for Observers {
         } else {
             self.process_table.forget(facts);
         }
-    }
-
-    fn set_paused(&mut self, pid: u32, subject: u64, time: Nanos, is_paused: bool) {
-        self.process_table.set_paused(pid, subject, time, is_paused);
-    }
-
-    fn tail_call_stub(&mut self, pid: u32, stub: u64, return_address: u64) {
-        self.sampler.iter().for_each(|sampler| sampler.add_stub(pid, stub, return_address));
-    }
-
-    fn range_seen(&mut self, name: String, is_selected: bool) {
-        self.seen_ranges.add(name, is_selected);
-    }
-
-    fn python_started(&mut self, facts: &Process, addresses: PythonInterpreter) -> Option<()> {
-        self.interpreters.add(facts, addresses)?;
-        self.python.iter().for_each(PythonSampler::wake);
-        Some(())
-    }
-
-    fn sampler_record(
-        &mut self,
-        record: SamplerRecord<'_>,
-        time: Nanos,
-        facts: &Process,
-        tid: u32,
-    ) -> Option<()> {
-        self.timers.as_mut()?.take(record, time, facts, tid)
     }
 }
 

@@ -11,7 +11,7 @@ use rocsys_runtime::{
     shared::PAGE_LEN,
 };
 use rocsys_trace_schema::{Nanos, Process};
-use std::{ffi::OsStr, os::unix::ffi::OsStrExt};
+use std::{ffi::OsString, os::unix::ffi::OsStringExt};
 
 pub(super) struct TimerFeed {
     waits: WaitEvents,
@@ -44,7 +44,7 @@ impl TimerFeed {
     /// `None` if the record is malformed.
     pub(super) fn take(
         &mut self,
-        record: SamplerRecord<'_>,
+        record: SamplerRecord,
         time: Nanos,
         facts: &Process,
         tid: u32,
@@ -53,7 +53,7 @@ impl TimerFeed {
         let event = match record {
             SamplerRecord::StackTop(part) => {
                 let top = self.stack_tops.entry((pid, tid)).or_default();
-                top.extend_from_slice(part);
+                top.extend(part);
                 top.truncate(MAX_STACK_LEN);
                 return Some(());
             }
@@ -64,13 +64,15 @@ impl TimerFeed {
                 self.outer_frames.insert((pid, tid), frames);
                 return Some(());
             }
-            SamplerRecord::Sample { sample, stack } => {
-                let &Sample { weight_nanos: weight, stack_address: address, registers } = sample;
+            SamplerRecord::Sample { sample, stack: mut bytes } => {
+                let Sample { weight_nanos: weight, stack_address: address, registers } = *sample;
                 let top = self.stack_tops.remove(&(pid, tid)).unwrap_or_default();
+                bytes.reserve_exact(top.len());
+                bytes.extend(top);
                 let stack = Some(StackCopy {
                     registers: registers.map(Some),
                     address,
-                    bytes: [stack, &top].concat(),
+                    bytes,
                     outer_frames: self.outer_frames.remove(&(pid, tid)),
                 });
                 let sample = RawSample { pid, tid, time, weight, in_kernel: false, stack };
@@ -85,7 +87,7 @@ impl TimerFeed {
                 let end = start.checked_add(len)?.checked_next_multiple_of(PAGE_LEN as u64)?;
                 let slack = start % PAGE_LEN as u64;
                 let (start, file_offset) = (start - slack, file_offset.checked_sub(slack)?);
-                let path = OsStr::from_bytes(path).into();
+                let path = OsString::from_vec(path).into();
                 let mapping = Mapping { start, end, file_offset, inode: 0, path };
                 let is_lasting = stays_loaded != 0;
                 (*self.last_unload.get(&pid)?, Event::Mapped { pid, mapping, is_lasting })

@@ -37,6 +37,10 @@ impl Activity {
         }
     }
 
+    pub(super) fn hand_over(&mut self, process: ProcessId, other: &mut Self) {
+        other.gpus.extend(self.gpus.extract_if(|key, _| key.0 == process));
+    }
+
     pub(super) fn forget(&mut self, process: ProcessId) {
         self.gpus.retain(|key, _| key.0 != process);
     }

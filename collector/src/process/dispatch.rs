@@ -1,7 +1,7 @@
 //! The one table of what each kind of record means.
 
 use super::{
-    Observer, Output, SamplerRecord, cuda, devices,
+    Message, Output, SamplerRecord, cuda, devices,
     events::{Event, EventEnd},
     gpu::LATEST_TIME,
     gpu_request::{Awaited, Request},
@@ -26,15 +26,14 @@ impl ProcessState {
         time: Nanos,
         owner: &mut Option<usize>,
         output: &mut Output,
-        observer: &mut dyn Observer,
     ) {
         let (device_count, mut facts_changed) = (self.facts.devices.len(), false);
-        if self.dispatch(record, time, owner, &mut facts_changed, output, observer).is_none() {
+        if self.dispatch(record, time, owner, &mut facts_changed, output).is_none() {
             output.recorder.count(Incident::RingsDamaged, 1);
         }
         if facts_changed || self.facts.devices.len() > device_count {
             output.recorder.update_process(self.id, &self.facts);
-            observer.process_changed(self.id, &self.facts);
+            self.messages.push(Message::FactsChanged);
         }
     }
 
@@ -48,10 +47,9 @@ impl ProcessState {
         owner: &mut Option<usize>,
         facts_changed: &mut bool,
         output: &mut Output,
-        observer: &mut dyn Observer,
     ) -> Option<()> {
         let Self { facts, threads, started, domains, sites, events, gpu, .. } = self;
-        let Self { id: process, gpu_memory, .. } = self;
+        let Self { id: process, gpu_memory, messages, .. } = self;
         let Self { hip_transfers, queued_work, unrecorded, unseen_gpu, python, .. } = self;
         let (body, rest) = record.split()?;
         let text = || String::from_utf8_lossy(rest).into_owned();
@@ -73,6 +71,7 @@ impl ProcessState {
             arguments: rest,
         };
         let tid = thread.tid();
+        let of_sampler = |record| Message::Sampler { record, time, tid };
         match body {
             AnyBody::Resync(_) => {
                 sites.resync(thread, record.key, record.argument as u8, time, output);
@@ -82,7 +81,7 @@ impl ProcessState {
             AnyBody::DefineSite(site) => sites.define(site, text())?,
             AnyBody::Throttled(site) => sites.throttled(site, threads.live(), time, output)?,
             AnyBody::TailCall(kinds::TailCall { stub, return_address }) => {
-                observer.tail_call_stub(facts.pid, stub, return_address);
+                messages.push(Message::TailCallStub { stub, return_address });
             }
             AnyBody::Stack(stack) => sites.define_stack(stack, threads.live()),
 
@@ -102,7 +101,8 @@ impl ProcessState {
                 let slice = domains.begin(domain, range, rest, thread, time, output);
                 started.add(id, thread.id, slice, time, output);
             }
-            AnyBody::RangeSeen(seen) => observer.range_seen(text(), seen.is_selected != 0),
+            AnyBody::RangeSeen(seen) => messages
+                .push(Message::RangeSeen { name: text(), is_selected: seen.is_selected != 0 }),
 
             AnyBody::DeclareType(declaration) => {
                 let declared = events.declare(declaration, rest, output)?;
@@ -191,7 +191,9 @@ impl ProcessState {
             AnyBody::HipJoined(_) => *unseen_gpu = None,
             AnyBody::HipFlushed(_) => gpu.is_flushed = true,
 
-            AnyBody::PythonInterpreter(addresses) => observer.python_started(facts, addresses)?,
+            AnyBody::PythonInterpreter(addresses) => {
+                messages.push(Message::PythonStarted(addresses))
+            }
             AnyBody::DefinePythonCode(code) => python.define_code(code, &mut thread.python)?,
             AnyBody::PythonCodeText(_) => python.add_code_text(rest, &mut thread.python)?,
             AnyBody::DefinePythonStack(part) => {
@@ -215,11 +217,11 @@ impl ProcessState {
                     _ => unrecorded.pause(subject, time),
                 }
                 events.note_gap();
-                observer.set_paused(facts.pid, subject, time, is_paused != 0);
+                messages.push(Message::Pause { subject, time, is_paused: is_paused != 0 });
             }
             AnyBody::PausedFromStart(kinds::PausedFromStart { subject }) => {
                 unrecorded.pause(subject, time);
-                observer.set_paused(facts.pid, subject, 0, true);
+                messages.push(Message::Pause { subject, time: 0, is_paused: true });
             }
 
             AnyBody::NameThread(_) => thread.rename(text(), &mut output.recorder),
@@ -262,34 +264,22 @@ impl ProcessState {
             AnyBody::Warning(_) => output.recorder.warn(text()),
             AnyBody::Loss(_) => output.recorder.report_loss(text()),
 
-            AnyBody::Sample(ref sample) => {
-                let sample = SamplerRecord::Sample { sample, stack: rest };
-                observer.sampler_record(sample, time, facts, tid)?;
+            AnyBody::Sample(sample) => {
+                let (sample, stack) = (Box::new(sample), rest.to_vec());
+                messages.push(of_sampler(SamplerRecord::Sample { sample, stack }));
             }
-            AnyBody::StackTop(_) => {
-                observer.sampler_record(SamplerRecord::StackTop(rest), time, facts, tid)?;
-            }
+            AnyBody::StackTop(_) => messages.push(of_sampler(SamplerRecord::StackTop(rest.into()))),
             AnyBody::OuterFrames(_) => {
-                observer.sampler_record(SamplerRecord::OuterFrames(rest), time, facts, tid)?;
+                messages.push(of_sampler(SamplerRecord::OuterFrames(rest.into())));
             }
             AnyBody::ThreadIndex(thread) => {
-                observer.sampler_record(
-                    SamplerRecord::ThreadIndex(thread.index),
-                    time,
-                    facts,
-                    tid,
-                )?;
+                messages.push(of_sampler(SamplerRecord::ThreadIndex(thread.index)));
             }
             AnyBody::Code(code) => {
-                let code = SamplerRecord::Code { code, path: rest };
-                observer.sampler_record(code, time, facts, tid)?;
+                messages.push(of_sampler(SamplerRecord::Code { code, path: rest.into() }));
             }
-            AnyBody::CodeUnloaded(_) => {
-                observer.sampler_record(SamplerRecord::CodeUnloaded, time, facts, tid)?;
-            }
-            AnyBody::CodeInherited(_) => {
-                observer.sampler_record(SamplerRecord::CodeInherited, time, facts, tid)?;
-            }
+            AnyBody::CodeUnloaded(_) => messages.push(of_sampler(SamplerRecord::CodeUnloaded)),
+            AnyBody::CodeInherited(_) => messages.push(of_sampler(SamplerRecord::CodeInherited)),
         }
         Some(())
     }

@@ -30,7 +30,7 @@ mod unseen_gpu;
 
 pub(crate) use activity::GPU_MEMORY;
 pub(crate) use liveness::Liveness;
-pub(crate) use observer::{Observer, SamplerRecord};
+pub(crate) use observer::{Message, Observer, SamplerRecord};
 pub(crate) use output::Output;
 pub(crate) use threads::Threads;
 
@@ -41,7 +41,7 @@ use crate::{
     ring::Ring,
 };
 use ring_reader::RingReader;
-use rocsys_trace_schema::{Incident, Nanos, Recorder, Survivor};
+use rocsys_trace_schema::{Incident, Nanos, ProcessId, Recorder, Survivor};
 use state::ProcessState;
 use std::{cmp::Reverse, collections::BinaryHeap, os::fd::BorrowedFd, sync::atomic::Ordering::*};
 
@@ -65,8 +65,8 @@ pub(crate) struct TracedProcess {
 }
 
 impl TracedProcess {
-    pub(crate) fn start_of(memory: &SharedMemory, clock: &mut Clock) -> Nanos {
-        clock.nanos_at(Ticks(memory.header().start.load(Relaxed)))
+    pub(crate) fn start_of(memory: &SharedMemory, clock: &Clock) -> Nanos {
+        clock.converter().nanos_at(Ticks(memory.header().start.load(Relaxed)))
     }
 
     pub(crate) fn new(
@@ -88,6 +88,10 @@ impl TracedProcess {
             dropped_without_ring: 0,
             progressed_at: None,
         }
+    }
+
+    pub(crate) fn id(&self) -> ProcessId {
+        self.state.id
     }
 
     pub(crate) fn pid(&self) -> u32 {
@@ -127,18 +131,23 @@ impl TracedProcess {
         self.rings.iter().any(|it| it.ring.is_filling())
     }
 
-    /// Handles every record from before `now`.
+    /// How many bytes wait in its rings.
+    pub(crate) fn backlog(&self) -> u64 {
+        self.rings.iter().map(|it| it.ring.backlog()).sum()
+    }
+
+    /// Whether one of its threads will soon have to wait for the collector, or does already.
+    pub(crate) fn is_falling_behind(&self) -> bool {
+        self.rings.iter().any(|it| it.ring.is_half_full())
+    }
+
+    /// Handles every record from before `now`. Call [`deliver_messages`](Self::deliver_messages) next.
     ///
     /// Whatever caused such a record was published before it was stamped, and so is in a ring
     /// already. Records that concern other threads are therefore taken in order of time; the rest,
     /// nearly all, are taken as they come.
-    pub(crate) fn drain(
-        &mut self,
-        now: Ticks,
-        clock: &mut Clock,
-        output: &mut Output,
-        observer: &mut dyn Observer,
-    ) {
+    pub(crate) fn drain(&mut self, now: Ticks, clock: &Clock, output: &mut Output) {
+        let clock = &mut clock.converter();
         self.map_new_slots(output);
         let header = self.memory.header();
         if header.dropped.load(Relaxed) > 0 || self.rings.iter().any(|it| it.ring.dropped() > 0) {
@@ -154,7 +163,7 @@ impl TracedProcess {
         while let Some(Reverse((_, index))) = waiting.pop() {
             let next_elsewhere = waiting.peek().map_or(u64::MAX, |Reverse((time, _))| time.0);
             let reader = RingReader { now, next_elsewhere, is_strict, header };
-            match reader.read(&mut self.rings[index], &mut self.state, clock, output, observer) {
+            match reader.read(&mut self.rings[index], &mut self.state, clock, output) {
                 Some(time) => waiting.push(Reverse((time, index))),
                 None => _ = header.heartbeat.fetch_add(1, Relaxed),
             }
@@ -171,6 +180,10 @@ impl TracedProcess {
         if self.state.sites.needs_tick {
             self.memory.start_tick();
         }
+    }
+
+    pub(crate) fn deliver_messages(&mut self, output: &mut Output, observer: &mut dyn Observer) {
+        self.state.deliver_messages(output, observer);
     }
 
     /// Tells the recorder what it otherwise learns only at the end, for a snapshot.
@@ -238,7 +251,7 @@ impl TracedProcess {
         observer: &mut dyn Observer,
     ) {
         let (ticks, now) = clock.mark();
-        self.drain(ticks, clock, output, observer);
+        self.drain(ticks, clock, output);
         let counters: Vec<_> = self.rings.iter().map(|it| it.ring.site_counters()).collect();
         let last_tick = end.map(|_| self.memory.header().tick.load(Relaxed));
         self.state.sites.finish(&counters, last_tick, output);

@@ -10,7 +10,7 @@ use rocsys_runtime::{
 use rocsys_trace_schema::{
     Details, EventType, EventTypeId, Field, LastDefinition, Nanos, Roles, Value, ValueType, python,
 };
-use std::{mem, rc::Rc};
+use std::{mem, sync::Arc};
 
 /// The most frames that the stack of a slice shows, which are the innermost.
 const MAX_SHOWN_FRAMES: usize = 64;
@@ -27,7 +27,7 @@ pub(super) struct Caller {
 pub(super) struct PythonThread {
     code: Option<(DefinePythonCode, Vec<u8>)>,
     frames: Vec<u64>,
-    pub caller: Option<Rc<Caller>>,
+    pub caller: Option<Arc<Caller>>,
 }
 
 struct Code {
@@ -40,7 +40,7 @@ pub(super) struct PythonProcess {
     /// By address.
     codes: HashMap<u64, Code>,
     /// By slot, each with its hash.
-    stacks: HashMap<usize, (u64, Rc<Caller>)>,
+    stacks: HashMap<usize, (u64, Arc<Caller>)>,
     call_type: Option<EventTypeId>,
 }
 
@@ -85,7 +85,7 @@ impl PythonProcess {
         thread.frames.extend(frames.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)));
         if part.is_last != 0 {
             match self.caller(&mem::take(&mut thread.frames), part.is_truncated != 0) {
-                Some(it) => self.stacks.insert(stack_slot(part.hash), (part.hash, Rc::new(it))),
+                Some(it) => self.stacks.insert(stack_slot(part.hash), (part.hash, Arc::new(it))),
                 None => self.stacks.remove(&stack_slot(part.hash)),
             };
         }
@@ -112,7 +112,7 @@ impl PythonProcess {
 
     pub(super) fn set_stack(&self, hash: u64, thread: &mut PythonThread) {
         let known = self.stacks.get(&stack_slot(hash)).filter(|known| known.0 == hash);
-        thread.caller = known.map(|known| Rc::clone(&known.1));
+        thread.caller = known.map(|known| Arc::clone(&known.1));
     }
 
     #[inline(always)]

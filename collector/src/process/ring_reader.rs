@@ -1,10 +1,10 @@
 //! Reads one ring until it has to wait for another. Nearly every record takes the fast path here.
 
 use super::{
-    Observer, Output, ThreadRing, domains::Domains, probes::Sites, python::PythonProcess,
+    Output, ThreadRing, domains::Domains, probes::Sites, python::PythonProcess,
     state::ProcessState, threads::LiveThread,
 };
-use crate::clock::{Clock, Ticks};
+use crate::clock::{Converter, Ticks};
 use rocsys_runtime::{
     record::{Body, DomainPop, DomainPush, Kind, PythonCall, Record},
     shared::Header,
@@ -26,9 +26,8 @@ impl RingReader<'_> {
         &self,
         ThreadRing { ring, thread: owner, .. }: &mut ThreadRing,
         process: &mut ProcessState,
-        clock: &mut Clock,
+        clock: &mut Converter<'_>,
         output: &mut Output,
-        observer: &mut dyn Observer,
     ) -> Option<Ticks> {
         let local_limit = if self.is_strict { self.next_elsewhere } else { u64::MAX };
         loop {
@@ -49,7 +48,7 @@ impl RingReader<'_> {
                 let is_taken = is_due && !(has_taken && has_fast_path(record.kind));
                 if is_taken {
                     let time = clock.nanos_at(Ticks(record.time));
-                    process.take(record, time, owner, output, observer);
+                    process.take(record, time, owner, output);
                 }
                 has_taken |= is_taken;
                 is_taken

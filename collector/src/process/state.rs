@@ -1,15 +1,15 @@
 //! All that the collector knows about one process between two of its records.
 
 use super::{
-    Observer, Output, domains::Domains, events::DeclaredEvents, gpu::Gpu,
+    Message, Observer, Output, domains::Domains, events::DeclaredEvents, gpu::Gpu,
     gpu_memory::MemoryCounters, hip_transfers::HipTransfers, markers::StartedRanges, probes::Sites,
     python::PythonProcess, queued_work::QueuedWork, threads::Threads, unrecorded::UnrecordedTime,
     unseen_gpu::UnseenGpu,
 };
 use crate::options::Options;
 use rocsys_runtime::shared::Header;
-use rocsys_trace_schema::{EventTypeId, Nanos, Process, ProcessId, SliceId, redaction};
-use std::{fs, sync::atomic::Ordering::Relaxed};
+use rocsys_trace_schema::{EventTypeId, Incident, Nanos, Process, ProcessId, SliceId, redaction};
+use std::{fs, mem, sync::atomic::Ordering::Relaxed};
 
 pub(super) struct ProcessState {
     pub id: ProcessId,
@@ -28,6 +28,7 @@ pub(super) struct ProcessState {
     pub unrecorded: UnrecordedTime,
     /// `None` once the runtime has told of a GPU, or if none is to be traced.
     pub unseen_gpu: Option<UnseenGpu>,
+    pub messages: Vec<Message>,
 }
 
 /// What a process says about itself in its header.
@@ -91,6 +92,15 @@ impl ProcessState {
             queued_work: QueuedWork::default(),
             unrecorded,
             unseen_gpu: options.filter.kernels.as_ref().map(|_| UnseenGpu::default()),
+            messages: Vec::new(),
+        }
+    }
+
+    pub(super) fn deliver_messages(&mut self, output: &mut Output, observer: &mut dyn Observer) {
+        for message in mem::take(&mut self.messages) {
+            if observer.take(message, self.id, &self.facts).is_none() {
+                output.recorder.count(Incident::RingsDamaged, 1);
+            }
         }
     }
 
@@ -111,6 +121,7 @@ impl ProcessState {
         output: &mut Output,
         observer: &mut dyn Observer,
     ) {
+        self.deliver_messages(output, observer);
         let latest = self.threads.live().map(|thread| output.recorder.latest(thread.id)).max();
         let end = end.max(latest.unwrap_or(0));
         let main = self.threads.main().id;

@@ -60,8 +60,8 @@ impl Source {
         bytes.extend(rest);
         self.time += 10;
         let record = Record { kind: B::KIND, time: 0, argument: 0, key: 0, body: &bytes };
-        let Self { process, output, observers, thread, time } = self;
-        process.take(&record, *time, thread, output, observers);
+        let Self { process, output, thread, time, .. } = self;
+        process.take(&record, *time, thread, output);
     }
 
     fn write(&mut self, body: impl Body, values: impl Values) {

@@ -1,5 +1,6 @@
 //! Round trips through the recorder and the reader.
 
+mod branches;
 mod damage;
 mod kept;
 mod whole;

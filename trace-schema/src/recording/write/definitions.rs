@@ -3,13 +3,13 @@
 
 use super::segment::Entries;
 use crate::{EventTypeId, Frame, recording::entry, varint};
-use foldhash::{HashMap, fast::RandomState};
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use std::{
     cell::Cell,
     hash::{BuildHasher, Hasher},
+    mem,
     ops::Range,
-    rc::Rc,
     sync::atomic::{AtomicU64, Ordering::Relaxed},
 };
 
@@ -22,6 +22,7 @@ pub struct Tag(u32);
 impl Tag {
     pub(super) const TEXT: Self = Self(entry::DEFINE_TEXT as u32);
     pub(super) const WORK: Self = Self(entry::DEFINE_WORK as u32);
+    const FRAME: Self = Self(entry::DEFINE_FRAME as u32);
 
     #[inline(always)]
     pub(super) fn of_type(code: u8, event_type: EventTypeId) -> Self {
@@ -33,7 +34,8 @@ impl Tag {
     }
 
     fn event_type(self) -> Option<EventTypeId> {
-        (self != Self::TEXT && self != Self::WORK).then_some(EventTypeId(self.0 >> u8::BITS))
+        let has_type = !matches!(self, Self::TEXT | Self::WORK | Self::FRAME);
+        has_type.then_some(EventTypeId(self.0 >> u8::BITS))
     }
 }
 
@@ -193,7 +195,9 @@ pub struct Definitions {
     result_count: u32,
     text_count: u32,
     work_count: u32,
-    frames: HashMap<Rc<Frame>, u32>,
+    frame_count: u32,
+    /// Only kept for its capacity.
+    frame_body: Vec<u8>,
     /// The event types of the new definitions, for the segment to describe.
     pub(super) used_types: Vec<EventTypeId>,
     /// How often a name that is not UTF-8 was used.
@@ -220,14 +224,15 @@ impl Definitions {
             result_count: 0,
             text_count: 0,
             work_count: 0,
-            frames: HashMap::default(),
+            frame_count: 0,
+            frame_body: Vec::new(),
             used_types: Vec::new(),
             invalid_name_uses: 0,
         }
     }
 
     pub(super) fn len(&self) -> usize {
-        self.table.len() + self.frames.len()
+        self.table.len()
     }
 
     /// The tag and the body of a slice's description.
@@ -279,11 +284,12 @@ impl Definitions {
         self.invalid_name_uses += u64::from(is_invalid_name);
         let place = start..self.bodies.len() as u32;
         let mut definition = Definition { tag, body: place, position: 0, is_invalid_name };
-        let next = |count: &mut u32| std::mem::replace(count, *count + 1);
+        let next = |count: &mut u32| mem::replace(count, *count + 1);
         let position = match tag.code() {
             entry::DEFINE_RESULTS => next(&mut self.result_count),
             entry::DEFINE_TEXT => next(&mut self.text_count),
             entry::DEFINE_WORK => next(&mut self.work_count),
+            entry::DEFINE_FRAME => next(&mut self.frame_count),
             _ => {
                 self.descriptions.push(definition.clone());
                 self.descriptions.len() as u32 - 1
@@ -305,19 +311,16 @@ impl Definitions {
         position
     }
 
-    pub(super) fn define_frame(&mut self, frame: &Rc<Frame>, out: &mut Entries) -> u32 {
-        if let Some(&position) = self.frames.get(frame) {
-            return position;
-        }
+    pub(super) fn define_frame(&mut self, frame: &Frame, out: &mut Entries) -> u32 {
         let texts = [&frame.function, &frame.module, &frame.file];
         let texts = texts.map(|text| u64::from(self.define(Tag::TEXT, text.as_bytes(), out)));
-        let mut body = Vec::new();
         let flags = u64::from(frame.inlined) | u64::from(frame.guessed) << 1;
+        let mut body = mem::take(&mut self.frame_body);
+        body.clear();
         let numbers = [frame.address, frame.line.into(), flags];
         varint::put_all(&mut body, texts.into_iter().chain(numbers));
-        out.put_with_length(entry::DEFINE_FRAME, &[&body]);
-        let position = self.frames.len() as u32;
-        self.frames.insert(Rc::clone(frame), position);
+        let position = self.define(Tag::FRAME, &body, out);
+        self.frame_body = body;
         position
     }
 }

@@ -34,6 +34,12 @@ pub(super) struct Chunk {
     pub run_segments: u32,
 }
 
+impl Chunk {
+    pub(super) fn after(run_segments: u32) -> Self {
+        Self { bytes: Vec::new(), events: 0, run_segments }
+    }
+}
+
 /// Is told the length of a file that has been made, or why there is none.
 pub(super) type WhenWritten = Box<dyn FnOnce(io::Result<u64>) + Send>;
 

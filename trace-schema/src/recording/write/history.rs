@@ -4,11 +4,12 @@ use super::{
     Recorder,
     destination::{Destination, Extract, Place, Task, WhenWritten},
     facts::Facts,
+    streams::join_segments,
 };
 use crate::{
     Exit, Nanos, Origin, Room, Snapshot, UntracedProcess, WholeRun,
     recording::{
-        block::{self, Header},
+        block::Header,
         kept::{Kept, parts_folder},
         note::Note,
     },
@@ -100,6 +101,11 @@ impl History {
         Self { parts, last_progress: start, now: start, ..Self::default() }
     }
 
+    /// Says only how much is kept.
+    pub(super) fn for_branch(&self) -> Self {
+        Self { keep: self.keep, ..Self::default() }
+    }
+
     /// The moment from which a limit in time counts back. A program that hangs is explained by
     /// what it did last.
     fn present(&self) -> Nanos {
@@ -133,7 +139,7 @@ impl Recorder {
                 .append(&mut notes);
             Header::of_run(1).append_block(&mut bytes, &notes, &[]);
             fs::create_dir(&folder)?;
-            place.replace_state(&facts.restate(2, Kept::default(), []))?;
+            place.replace_state(&facts.notes().restate(2, Kept::default(), []))?;
             run_segments = 3;
         }
         file.write_all(&bytes)?;
@@ -252,7 +258,7 @@ impl Recorder {
                 break;
             } else if excess.is_none() {
                 let warning = "less was kept than --keep asks for while the disk was nearly full";
-                self.facts.note_once(warning.into(), Note::Warning);
+                self.warn(warning);
             }
             self.output.queue(Task::DropPart(self.history.parts[0].start));
             self.history.parts.pop_front();
@@ -260,7 +266,7 @@ impl Recorder {
         if self.history.parts.len() < count {
             let start = self.history.parts[0].start;
             self.flush();
-            self.streams.forget_ended(start, &mut self.timelines, &mut self.facts);
+            self.streams.forget_ended(start, &mut self.timelines, &mut self.facts.subjects());
         }
     }
 
@@ -269,8 +275,8 @@ impl Recorder {
         const BYTES_PER_SECOND: u64 = 200_000;
         self.flush();
         let whole_run = self.whole_run(self.history.now).map(Note::WholeRun);
-        let state = self.facts.restate(self.output.run_segments, Kept::default(), whole_run);
-        self.output.run_segments += 1;
+        let sequence = self.output.skip_run_segment();
+        let state = self.facts.notes().restate(sequence, Kept::default(), whole_run);
         let pause = SECOND.max(state.len() as u64 * SECOND / BYTES_PER_SECOND);
         self.history.next_state = self.history.now + pause;
         self.output.queue(Task::ReplaceState(state));
@@ -318,26 +324,11 @@ impl Recorder {
         kept.start = kept.start.max(all[first].start);
         let parts = (first..part_count).map(|position| {
             let (part, next) = (&all[position], all.get(position + 1));
-            join(&mut kept.segments, &part.segments);
+            join_segments(&mut kept.segments, &part.segments);
             (part.start, part.offset..next.map_or(self.output.offset(), |it| it.offset))
         });
         let parts = parts.collect();
         let notes = notes.into_iter().chain([Note::Finished { exit, segment_counts: Vec::new() }]);
-        Extract { path, facts: self.facts.restate(LAST_SEQUENCE, kept, notes), parts }
-    }
-}
-
-fn join(segments: &mut BTreeMap<u32, Range<u32>>, later: &BTreeMap<u32, Range<u32>>) {
-    for (&stream, later) in later {
-        segments.entry(stream).or_insert(later.clone()).end = later.end;
-    }
-}
-
-impl Facts {
-    /// The facts, and how a file with them starts.
-    pub(super) fn starting(origin: Origin, is_bounded: bool) -> (Self, Vec<u8>) {
-        let (mut facts, mut bytes) = (Self::new(origin, is_bounded), block::file_header());
-        facts.append_run_block(&mut 0, &mut bytes);
-        (facts, bytes)
+        Extract { path, facts: self.facts.notes().restate(LAST_SEQUENCE, kept, notes), parts }
     }
 }

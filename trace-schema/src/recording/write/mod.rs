@@ -1,11 +1,14 @@
 //! Takes the events and facts of a run as they come, and writes them out block by block.
 
+mod branch;
 mod definitions;
 mod destination;
+mod event_types;
 mod facts;
 mod history;
 mod nesting;
 mod output;
+mod run_notes;
 mod segment;
 mod streams;
 mod table;
@@ -35,10 +38,16 @@ use segment::Segment;
 use std::{
     io::{self, Write},
     rc::Rc,
+    sync::{Mutex, MutexGuard, PoisonError},
 };
 use streams::{Stream, Streams};
 use table::Table;
 use watch::Closed;
+
+/// A thread that has panicked must not cost the recording of the others.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 /// What a slice can have besides its type.
 #[derive(Clone, Copy, Default)]
@@ -94,25 +103,25 @@ impl Recorder {
     /// The last three are those of [`Output::new`].
     fn with(facts: Facts, destination: Destination, len: u64, run_segments: u32) -> Self {
         let output = Output::new(destination, len, run_segments);
-        let (history, streams) = (History::starting(facts.run_start, len), Streams::new());
+        let (history, streams) = (History::starting(facts.run_start, len), Streams::new(true));
         let (timelines, watch) = Default::default();
         Self { output, facts, streams, timelines, history, watch }
     }
 
     /// Equal types get the same id.
     pub fn declare(&mut self, event_type: EventType) -> EventTypeId {
-        self.facts.declare(event_type)
+        self.facts.types.declare(event_type)
     }
 
     pub fn add_process(&mut self, process: &Process) -> ProcessId {
-        let id = ProcessId(self.facts.processes.add(process.clone()));
+        let id = ProcessId(self.facts.subjects().processes.add(process.clone()));
         self.streams.all.insert(id.0, Stream::default());
         self.segment(id).describe(Subject::Process(id));
         id
     }
 
     pub fn update_process(&mut self, id: ProcessId, process: &Process) {
-        self.facts.processes[id.0].clone_from(process);
+        self.facts.subjects().processes[id.0].clone_from(process);
         self.segment(id).describe(Subject::Process(id));
         if process.end.is_some() {
             self.retire_watch(id);
@@ -120,19 +129,20 @@ impl Recorder {
     }
 
     pub fn has_process(&self, id: ProcessId) -> bool {
-        self.facts.processes.has(id.0)
+        self.streams.all.has(id.0)
     }
 
     pub fn has_thread(&self, id: ThreadId) -> bool {
-        self.timelines.has(id.0)
+        self.timelines.has(id.0) || self.facts.subjects().threads.has(id.0)
     }
 
     pub fn has_counter(&self, id: CounterId) -> bool {
-        self.facts.counters.has(id.0)
+        self.facts.subjects().counters.has(id.0)
     }
 
     pub fn add_thread(&mut self, thread: &Thread) -> ThreadId {
-        let (id, process) = (ThreadId(self.facts.threads.add(thread.clone())), thread.process);
+        let (id, process) =
+            (ThreadId(self.facts.subjects().threads.add(thread.clone())), thread.process);
         self.timelines.insert(id.0, Timeline { process, ..Timeline::default() });
         self.streams.all[process.0].threads.push(id);
         self.segment(process).describe(Subject::Thread(id));
@@ -140,13 +150,13 @@ impl Recorder {
     }
 
     pub fn update_thread(&mut self, id: ThreadId, thread: &Thread) {
-        self.facts.threads[id.0].clone_from(thread);
+        self.facts.subjects().threads[id.0].clone_from(thread);
         self.segment(thread.process).describe(Subject::Thread(id));
     }
 
     pub fn add_counter(&mut self, counter: Counter) -> CounterId {
         let stream = Some(counter.process).filter(|&it| self.has_process(it)).unwrap_or_default();
-        let id = CounterId(self.facts.counters.add((stream, counter)));
+        let id = CounterId(self.facts.subjects().counters.add((stream, counter)));
         self.streams.all[stream.0].counters.push(id);
         self.segment(stream).describe(Subject::Counter(id));
         id
@@ -154,8 +164,8 @@ impl Recorder {
 
     /// Describes a counter anew, for its earlier readings too.
     pub fn update_counter(&mut self, id: CounterId, counter: Counter) {
-        let Some(&(stream, _)) = self.facts.counters.get(id.0) else { return };
-        self.facts.counters[id.0].1 = counter;
+        let Some(&(stream, _)) = self.facts.subjects().counters.get(id.0) else { return };
+        self.facts.subjects().counters[id.0].1 = counter;
         self.segment(stream).describe(Subject::Counter(id));
     }
 
@@ -166,33 +176,35 @@ impl Recorder {
 
     /// Says what the user should know, though nothing is missing. Repeats are left out.
     pub fn warn(&mut self, warning: impl Into<String>) {
-        self.facts.note_once(warning.into(), Note::Warning);
+        self.facts.notes().add_once(warning.into(), Note::Warning);
     }
 
     /// Says what is missing, and why, which makes the run incomplete. Repeats are left out.
     pub fn report_loss(&mut self, loss: impl Into<String>) {
-        self.facts.note_once(loss.into(), Note::Loss);
+        self.facts.notes().add_once(loss.into(), Note::Loss);
     }
 
     /// Names a process of the run that was not traced, which makes the run incomplete.
     pub fn untraced(&mut self, process: UntracedProcess) {
-        self.facts.note(Note::Untraced(process));
+        self.facts.notes().add(Note::Untraced(process));
     }
 
     /// Names a process that outlives the recording.
     pub fn still_running(&mut self, survivor: Survivor) {
-        self.facts.note(Note::StillRunning(survivor));
+        self.facts.notes().add(Note::StillRunning(survivor));
     }
 
     /// Names a function or loop that has stopped recording.
     pub fn throttled(&mut self, site: ThrottledSite) {
-        self.facts.note(Note::Throttled(site));
+        self.facts.notes().add(Note::Throttled(site));
     }
 
     /// Notes a time in which a process or a thread was not recorded.
     pub fn unrecorded(&mut self, time: Unrecorded) {
         self.segment(time.process).note(&Note::Unrecorded(time));
-        if time.begin <= self.facts.processes[time.process.0].start || time.end == Nanos::MAX {
+        if time.begin <= self.facts.subjects().processes[time.process.0].start
+            || time.end == Nanos::MAX
+        {
             self.streams.all[time.process.0]
                 .unrecorded_ahead
                 .retain(|it| (it.tid, it.begin) != (time.tid, time.begin));
@@ -255,7 +267,7 @@ impl Recorder {
         correlation: u64,
         define: impl FnOnce(&mut Segment) -> u32,
     ) -> SliceId {
-        let counting = self.facts.counting(event_type);
+        let counting = self.facts.types.counting(event_type);
         let process = self.timelines[thread.0].process;
         let segment = self.streams.segment(process, &mut self.timelines);
         let timeline = &mut self.timelines[thread.0];
@@ -267,7 +279,7 @@ impl Recorder {
             self.watch_begin(process, description);
         }
         // An instant stays in one block, or a cut between its halves would leave it open.
-        if is_block_full && !self.facts.roles(event_type).contains(Roles::INSTANT) {
+        if is_block_full && !self.facts.types.roles(event_type).contains(Roles::INSTANT) {
             self.flush_stream(process);
         }
         id
@@ -378,12 +390,12 @@ impl Recorder {
         let process = self.timelines[thread.0].process;
         let segment = self.streams.segment(process, &mut self.timelines);
         let timeline = &mut self.timelines[thread.0];
-        let closed = timeline.nesting.close(slice, &self.facts, &mut segment.lanes);
+        let closed = timeline.nesting.close(slice, &self.facts.types, &mut segment.lanes);
         let Some((open, nests)) = closed else { return };
         let event_type = open.event_type;
         // Python ends daemon threads and workers wherever they are, which is no news to the user.
         let routine = Roles::PYTHON_CALL | Roles::GARBAGE_COLLECTION;
-        if ending == Ending::Unfinished && !self.facts.roles(event_type).intersects(routine) {
+        if ending == Ending::Unfinished && !self.facts.types.roles(event_type).intersects(routine) {
             self.facts.count(Incident::RangesUnfinished, 1);
         }
         segment.add_count(count::EVENTS, is_event.into());
@@ -444,7 +456,9 @@ impl Recorder {
     }
 
     pub fn reading(&mut self, reading: Reading) {
-        let Some(&(process, _)) = self.facts.counters.get(reading.counter.0) else { return };
+        let Some(&(process, _)) = self.facts.subjects().counters.get(reading.counter.0) else {
+            return;
+        };
         self.write(process, |segment| segment.reading(reading));
     }
 
@@ -463,7 +477,7 @@ impl Recorder {
 
     #[inline(never)]
     fn flush_stream(&mut self, process: ProcessId) {
-        self.streams.flush_one(process, false, &self.timelines, &mut self.facts, &mut self.output);
+        self.streams.flush_one(process, false, &self.timelines, &self.facts, &self.output);
         self.output.send();
     }
 
@@ -481,8 +495,8 @@ impl Recorder {
     }
 
     fn flush_streams(&mut self, ends_segments: bool) {
-        self.streams.flush_all(ends_segments, &self.timelines, &mut self.facts, &mut self.output);
-        self.facts.append_run_block(&mut self.output.run_segments, &mut self.output.pending);
+        self.streams.flush_all(ends_segments, &self.timelines, &self.facts, &self.output);
+        self.output.append_notes(&mut self.facts.notes());
     }
 
     /// Waits until all is written, and leaves a recording that stops before its run did.
@@ -499,13 +513,13 @@ impl Recorder {
         }
         self.end_segments();
         let segment_counts =
-            [self.output.run_segments + 1].into_iter().chain(self.streams.segment_counts());
-        self.facts.note(Note::Finished { exit, segment_counts: segment_counts.collect() });
+            [self.output.run_segments() + 1].into_iter().chain(self.streams.segment_counts());
+        self.facts.notes().add(Note::Finished { exit, segment_counts: segment_counts.collect() });
         self.end_segments();
-        let start = self.output.offset();
-        self.facts.append_index(self.streams.into_summaries(), &mut self.output.pending);
-        let place = [start, self.output.offset() - start].map(u64::to_le_bytes);
-        block::append(&mut self.output.pending, block::TRAILER, &[place.as_flattened()]);
+        let mut index = self.facts.into_index(self.streams.into_summaries());
+        let place = [self.output.offset(), index.len() as u64].map(u64::to_le_bytes);
+        block::append(&mut index, block::TRAILER, &[place.as_flattened()]);
+        self.output.append(index, 0);
         self.output.finish()
     }
 }

@@ -1,6 +1,6 @@
 //! Keeps the open slices of a thread, and decides which cannot nest and so belong on a lane.
 
-use super::facts::Facts;
+use super::event_types::EventTypes;
 use crate::{EventTypeId, Nanos, Roles, SliceId};
 use std::collections::{BTreeMap, VecDeque};
 
@@ -50,12 +50,12 @@ impl Nesting {
     pub(super) fn close(
         &mut self,
         slice: SliceId,
-        facts: &Facts,
+        types: &EventTypes,
         lanes: &mut Vec<u64>,
     ) -> Option<(OpenSlice, bool)> {
         match self.nested.pop_back_if(|innermost| innermost.id == slice) {
             Some(innermost) => Some((innermost, true)),
-            None => self.close_out_of_order(slice, facts, lanes),
+            None => self.close_out_of_order(slice, types, lanes),
         }
     }
 
@@ -63,10 +63,10 @@ impl Nesting {
     fn close_out_of_order(
         &mut self,
         slice: SliceId,
-        facts: &Facts,
+        types: &EventTypes,
         lanes: &mut Vec<u64>,
     ) -> Option<(OpenSlice, bool)> {
-        let priority_of = |open: &OpenSlice| priority(facts.roles(open.event_type));
+        let priority_of = |open: &OpenSlice| priority(types.roles(open.event_type));
         if let Some(at) = self.position(slice) {
             let own = priority_of(&self.nested[at]);
             if own > 0 && self.nested.range(at + 1..).all(|later| priority_of(later) <= own) {

@@ -3,7 +3,8 @@
 use super::{
     Details, Text,
     definitions::{Definitions, Tag},
-    facts::{Counting, Facts, Subject},
+    event_types::Counting,
+    facts::{Facts, Subject},
     nesting::OpenSlice,
     values::{float_bits, put_fields, put_operation},
 };

@@ -2,7 +2,7 @@
 
 use super::{
     Timeline,
-    facts::{Facts, Subject},
+    facts::{Facts, Subject, Subjects},
     nesting::Nesting,
     output::Output,
     segment::Segment,
@@ -20,7 +20,10 @@ use std::{collections::BTreeMap, mem, ops::Range};
 
 #[derive(Default)]
 pub(super) struct Stream {
+    /// The main thread is first.
     pub threads: Vec<ThreadId>,
+    /// Threads that have been [set aside](Self::set_aside_ended), and can get only samples.
+    ended_threads: Vec<ThreadId>,
     pub counters: Vec<CounterId>,
     pub watch: Option<Box<ProcessWatch>>,
     /// The times that are left out and were known beforehand, until they are over.
@@ -37,6 +40,18 @@ pub(super) struct Stream {
     slice_count: u64,
 }
 
+impl Stream {
+    /// Takes those that have ended with no open slice out of `threads`, except the main one.
+    pub(super) fn set_aside_ended(&mut self, timelines: &Table<Timeline>, subjects: &Subjects) {
+        let is_done = |thread: &mut ThreadId| {
+            subjects.threads[thread.0].end.is_some()
+                && timelines[thread.0].nesting.all().next().is_none()
+        };
+        let others = self.threads.len().min(1)..;
+        self.ended_threads.extend(self.threads.extract_if(others, is_done));
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Streams {
     /// One for each process.
@@ -51,8 +66,8 @@ pub(super) struct Streams {
 }
 
 impl Streams {
-    pub(super) fn new() -> Self {
-        Self { has_index: true, ..Self::default() }
+    pub(super) fn new(has_index: bool) -> Self {
+        Self { has_index, ..Self::default() }
     }
 
     pub(super) fn active_count(&self) -> u64 {
@@ -84,13 +99,13 @@ impl Streams {
         &mut self,
         ends_segments: bool,
         timelines: &Table<Timeline>,
-        facts: &mut Facts,
-        out: &mut Output,
+        facts: &Facts,
+        out: &Output,
     ) {
         self.active.sort_unstable();
         self.active.dedup();
         for process in mem::take(&mut self.active) {
-            let has_ended = facts.processes[process.0].end.is_some();
+            let has_ended = facts.subjects().processes[process.0].end.is_some();
             self.flush_one(process, ends_segments || has_ended, timelines, facts, out);
             self.active.extend(self.all[process.0].current.is_some().then_some(process));
         }
@@ -102,8 +117,8 @@ impl Streams {
         process: ProcessId,
         ends_segment: bool,
         timelines: &Table<Timeline>,
-        facts: &mut Facts,
-        out: &mut Output,
+        facts: &Facts,
+        out: &Output,
     ) {
         let stream = &mut self.all[process.0];
         let Some(segment) = &mut stream.current else { return };
@@ -112,25 +127,24 @@ impl Streams {
             return;
         }
         facts.count(Incident::InvalidNames, segment.take_invalid_name_uses());
-        let (start, sequence, part) = (out.offset(), stream.ended_segments, stream.parts);
+        let (sequence, part, mut block) = (stream.ended_segments, stream.parts, Vec::new());
         let main = stream.threads.first().map(|thread| &timelines[thread.0].nesting);
         let open_roots = u64::from(main.is_some_and(Nesting::has_root));
         let contents = segment.take_block(facts, |mut contents, notes, entries| {
             contents.open -= open_roots;
             let header = Header { stream: process.0 + 1, sequence, part, is_last_part, contents };
-            header.append_block(&mut out.pending, notes, entries);
+            header.append_block(&mut block, notes, entries);
             header.contents
         });
-        out.pending_events += contents.count(count::EVENTS);
+        let place = out.append(block, contents.count(count::EVENTS));
         stream.parts += 1;
         stream.slice_count = contents.slices.end;
         match &mut stream.summary {
             Some(summary) => {
                 summary.contents.extend(&contents);
-                summary.place.end = out.offset();
+                summary.place.end = place.end;
             }
             empty => {
-                let place = start..out.offset();
                 *empty = Some(SegmentSummary { stream: process.0 + 1, sequence, place, contents });
             }
         }
@@ -172,41 +186,59 @@ impl Streams {
         &mut self,
         start: Nanos,
         timelines: &mut Table<Timeline>,
-        facts: &mut Facts,
+        subjects: &mut Subjects,
     ) {
         let is_over = |end: Option<Nanos>| end.is_some_and(|end| end < start);
         let mut gone = Vec::new();
         for (id, stream) in self.all.iter_mut() {
             // The counters of the machine are in the first stream.
             let is_gone = id != 0
-                && is_over(facts.processes[id].end)
+                && is_over(subjects.processes[id].end)
                 && stream.last_part < start
                 && !self.ended.contains_key(&(id + 1))
                 && stream.current.is_none();
-            let main = stream.threads.first().copied();
-            stream.threads.retain(|&thread| {
-                let is_done = is_over(facts.threads[thread.0].end)
-                    && Some(thread) != main
-                    && timelines[thread.0].nesting.all().next().is_none();
-                if is_gone || is_done {
-                    timelines.remove(thread.0);
-                    facts.threads.remove(thread.0);
-                }
-                !is_done
-            });
+            stream.set_aside_ended(timelines, subjects);
             if is_gone {
-                stream.counters.iter().for_each(|counter| facts.counters.remove(counter.0));
+                stream.ended_threads.append(&mut stream.threads);
+                stream.counters.iter().for_each(|counter| _ = subjects.counters.remove(counter.0));
                 gone.push(id);
             }
+            stream.ended_threads.retain(|thread| {
+                let is_forgotten = is_gone || is_over(subjects.threads[thread.0].end);
+                if is_forgotten {
+                    timelines.remove(thread.0);
+                    subjects.threads.remove(thread.0);
+                }
+                !is_forgotten
+            });
         }
         for id in gone {
             self.all.remove(id);
-            facts.processes.remove(id);
+            subjects.processes.remove(id);
         }
     }
 
-    pub(super) fn into_summaries(self) -> Vec<SegmentSummary> {
+    /// Takes over what `other` knows of the segments that it has started and ended.
+    pub(super) fn take_segments_of(&mut self, other: &mut Self) {
+        self.active.append(&mut other.active);
+        self.summaries.append(&mut other.summaries);
+        join_segments(&mut self.ended, &mem::take(&mut other.ended));
+    }
+
+    /// In the order in which the segments ended.
+    pub(super) fn into_summaries(mut self) -> Vec<SegmentSummary> {
+        self.summaries.sort_by_key(|summary| summary.place.end);
         self.summaries
+    }
+}
+
+/// Both have a range of segments for each stream.
+pub(super) fn join_segments(
+    segments: &mut BTreeMap<u32, Range<u32>>,
+    later: &BTreeMap<u32, Range<u32>>,
+) {
+    for (&stream, later) in later {
+        segments.entry(stream).or_insert(later.clone()).end = later.end;
     }
 }
 

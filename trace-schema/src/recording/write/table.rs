@@ -76,11 +76,18 @@ impl<T: Default> Table<T> {
         self.len += 1;
     }
 
-    pub(super) fn remove(&mut self, id: u32) {
-        if self.has(id) {
+    pub(super) fn remove(&mut self, id: u32) -> Option<T> {
+        self.has(id).then(|| {
             let place = self.place(id);
-            (self.ids[place], self.rows[place]) = (VACANT, T::default());
+            self.ids[place] = VACANT;
             self.len -= 1;
+            mem::take(&mut self.rows[place])
+        })
+    }
+
+    pub(super) fn move_row(&mut self, id: u32, other: &mut Self) {
+        if let Some(row) = self.remove(id) {
+            other.insert(id, row);
         }
     }
 
@@ -125,7 +132,7 @@ mod tests {
     fn rows_that_come_and_go_around_some_that_stay_take_no_more_room() {
         let (mut table, mut twin) = (Table::default(), Table::default());
         let mut add = |table: &mut Table<u32>, removes: Option<u32>| {
-            removes.into_iter().for_each(|id| (table.remove(id), twin.remove(id)).0);
+            removes.into_iter().for_each(|id| _ = (table.remove(id), twin.remove(id)));
             let id = table.add(0);
             table[id] = id;
             twin.insert(id, id);

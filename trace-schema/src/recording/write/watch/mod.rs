@@ -49,6 +49,20 @@ pub(super) struct Shared {
 }
 
 impl Shared {
+    /// Watches in the same way, and has found nothing yet.
+    pub(super) fn for_branch(&self) -> Self {
+        let Self { is_complete, has_totals, step_rule, run_start, .. } = *self;
+        let (rules, is_matched) = (self.rules.clone(), self.is_matched.clone());
+        Self { is_complete, has_totals, rules, is_matched, step_rule, run_start, ..Self::default() }
+    }
+
+    pub(super) fn take_findings_of(&mut self, branch: &mut Self) {
+        branch.slow.drain(..).for_each(|slow| self.add_slow(slow));
+        self.slow_left_out += mem::take(&mut branch.slow_left_out);
+        self.is_matched.iter_mut().zip(&branch.is_matched).for_each(|(all, one)| *all |= one);
+        self.gpu_ns = self.gpu_ns.saturating_add(mem::take(&mut branch.gpu_ns));
+    }
+
     fn add_slow(&mut self, slow: SlowSlice) {
         // A range that is named `step` is mostly the step that was found, too.
         if self.slow.last().is_some_and(|last| (last.tid, &last.time) == (slow.tid, &slow.time)) {
@@ -255,8 +269,8 @@ impl Recorder {
                 .has_been_short_of_room()
                 .then(|| "the disk has been nearly full, so less or nothing was kept".to_owned()),
         };
-        let incidents = self.facts.incidents.clone();
-        let losses = stopped.into_iter().chain(self.facts.losses()).collect();
+        let incidents = self.facts.notes().incidents.clone();
+        let losses = stopped.into_iter().chain(self.facts.notes().losses()).collect();
         Progress { events, gpu_ns, incidents, losses }
     }
 
@@ -293,10 +307,12 @@ impl Recorder {
             return Vec::new();
         };
         let facts = |thread: ThreadId, slice: &OpenSlice| {
-            let name = self.facts.name_of(slice.description, &segment.definitions).1;
+            let name = self.facts.types.name_of(slice.description, &segment.definitions).1;
             let (name, begin) = (String::from_utf8_lossy(name).into(), slice.begin);
-            let (tid, roles) =
-                (self.facts.threads[thread.0].tid, self.facts.roles(slice.event_type));
+            let (tid, roles) = (
+                self.facts.subjects().threads[thread.0].tid,
+                self.facts.types.roles(slice.event_type),
+            );
             OpenSliceFacts { thread, tid, name, roles, begin }
         };
         let facts = &facts;
@@ -312,15 +328,14 @@ impl Recorder {
         let tables = self.watches().map(|(_, watch)| &watch.names).chain([ended_names]);
         for (sort, name, sums) in tables.flat_map(Names::iter).filter(|it| it.2.count > 0) {
             let kind = match sort {
-                Sort::Slice(id) if self.facts.roles(id).is_added_by_tracer() => continue,
-                Sort::Slice(id) => &self.facts.event_type(id).kind,
+                Sort::Slice(id) if self.facts.types.roles(id).is_added_by_tracer() => continue,
+                Sort::Slice(id) => &self.facts.types.get(id).kind,
                 Sort::Kernel => "kernel",
                 Sort::Copy => "copy",
             };
             let total = totals.entry((kind, name)).or_default();
             total.0.merge(sums);
-            total.1 |=
-                matches!(sort, Sort::Slice(id) if self.facts.roles(id).contains(Roles::SAMPLED));
+            total.1 |= matches!(sort, Sort::Slice(id) if self.facts.types.roles(id).contains(Roles::SAMPLED));
         }
         let total = |((kind, name), (sums, sampled)): ((&str, &[u8]), _)| NameTotal {
             kind: kind.into(),

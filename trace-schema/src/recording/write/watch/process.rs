@@ -108,8 +108,8 @@ impl ProcessWatch {
 
     #[inline(never)]
     fn new_slot(&mut self, description: u32, context: &mut Context<'_>) -> Slot {
-        let (event_type, name) = context.facts.name_of(description, context.definitions);
-        let (roles, mut slot) = (context.facts.roles(event_type), Slot::default());
+        let (event_type, name) = context.facts.types.name_of(description, context.definitions);
+        let (roles, mut slot) = (context.facts.types.roles(event_type), Slot::default());
         if context.shared.has_totals {
             slot.name = self.names.find(Sort::Slice(event_type), name);
         }
@@ -139,7 +139,7 @@ impl ProcessWatch {
         around: &Nesting,
         context: &mut Context<'_>,
     ) {
-        let roles = context.facts.roles(slice.event_type);
+        let roles = context.facts.types.roles(slice.event_type);
         if roles.contains(Roles::SAMPLED) {
             self.last_sampled = self.last_sampled.max(end);
         }
@@ -198,15 +198,15 @@ impl ProcessWatch {
         around: &Nesting,
         context: &mut Context<'_>,
     ) {
-        let roles = context.facts.roles(slice.event_type);
+        let roles = context.facts.types.roles(slice.event_type);
         let bounds = [Roles::ENDS_STEP, Roles::MODULE, Roles::LAUNCHES_GRAPH];
         let Some(position) = bounds.iter().position(|&role| roles.contains(role)) else { return };
         let has_role =
-            |it: &OpenSlice| context.facts.roles(it.event_type).contains(bounds[position]);
+            |it: &OpenSlice| context.facts.types.roles(it.event_type).contains(bounds[position]);
         if roles.contains(Roles::SAMPLED) || around.outwards().take(MAX_DEPTH).any(has_role) {
             return;
         }
-        let name = context.facts.name_of(slice.description, context.definitions).1;
+        let name = context.facts.types.name_of(slice.description, context.definitions).1;
         // The arguments of an update tell optimisers of one class apart.
         let body = context.definitions.description(slice.description).1;
         let identity = if roles.contains(Roles::ENDS_STEP) { body } else { name };
@@ -339,8 +339,8 @@ impl ProcessWatch {
         facts: &Facts,
         run_start: Nanos,
     ) -> Option<ProcessSteps> {
-        let ((source, name, series), process) =
-            (self.steps(run_start)?, &facts.processes[process.0]);
+        let (source, name, series) = self.steps(run_start)?;
+        let process = &facts.subjects().processes[process.0];
         Some(ProcessSteps {
             pid: process.pid,
             rank: process.rank,
@@ -372,7 +372,7 @@ fn report(
     series: &Series,
     context: &mut Context<'_>,
 ) {
-    let (facts, rule) = (context.facts, &context.shared.rules[rule]);
+    let (subjects, rule) = (context.facts.subjects(), &context.shared.rules[rule]);
     let neighbours =
         series.recent.iter().rev().filter(|other| {
             other.thread == it.thread && !other.is_sampled && other.end <= it.begin
@@ -384,8 +384,8 @@ fn report(
         time: it.begin..it.end,
         limit_ns: series.limit(rule),
         median_ns: series.median,
-        pid: facts.processes[context.process.0].pid,
-        tid: it.thread.and_then(|id| facts.threads.get(id.0)).map_or(0, |thread| thread.tid),
+        pid: subjects.processes[context.process.0].pid,
+        tid: it.thread.and_then(|id| subjects.threads.get(id.0)).map_or(0, |thread| thread.tid),
         neighbours: neighbours.take(NEIGHBOURS).map(|it| it.begin..it.end).collect(),
     };
     context.shared.add_slow(slow);
