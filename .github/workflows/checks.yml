@@ -21,6 +21,9 @@ jobs:
       CARGO_INCREMENTAL: "0"
     steps:
       - uses: actions/checkout@v4
+        with:
+          # A test installs from this checkout as a git URL, so it gets the whole history.
+          fetch-depth: 0
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
@@ -28,6 +31,8 @@ jobs:
         run: |
           git config --global --add safe.directory "$GITHUB_WORKSPACE"
           rustup component add clippy rustfmt
+          # The runner's Ubuntu forbids these to the tests that drop root.
+          sysctl kernel.yama.ptrace_scope=0 kernel.perf_event_paranoid=2
       - run: scripts/lint
       # The tests that need AMD's data are skipped here, and counted at the end.
       - run: scripts/test --locked --no-fail-fast

@@ -5,7 +5,7 @@ mod killed;
 mod recording;
 mod refusals;
 
-use rocsys_test_support::{Build, Cmd, Outcome, Running, Scratch, python_with};
+use rocsys_test_support::{Build, Cmd, Outcome, Running, Scratch, python_with, skip};
 use serde_json::Value;
 use std::{fs, io::Write, path::PathBuf, process::Stdio};
 
@@ -19,6 +19,10 @@ fn build(name: &str) -> Build {
 
 /// `rocsys-instrument`, writing plainly named files into `out/`.
 fn instrument(scratch: &Scratch) -> Option<Cmd> {
+    if let Some(obstacle) = rocsys_attach_engine::yama::obstacle() {
+        skip(&obstacle);
+        return None;
+    }
     let command = scratch.rocsys("rocsys-instrument").with_plain_names();
     Some(command.env("ROCSYS_OUTPUT_PATH", "out").env("ROCSYS_FRIDA_PYTHON", python_with("frida")?))
 }

@@ -3,7 +3,7 @@
 //! `reader/` and [`readers_directory`] stand in for the reader's programs, GPU and cluster.
 
 use crate::pages;
-use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, binary, data, python, repo_path};
+use rocsys_test_support::{Build, Cmd, KfdDouble, Scratch, binary, data, python, repo_path, skip};
 use std::{env, fs, os::unix::fs::symlink, thread};
 
 /// How the commands begin that cannot run here.
@@ -94,11 +94,19 @@ fn with_amds_data(shell: Cmd, scratch: &Scratch) -> Option<Cmd> {
     Some(shell.env("REPLAY_WORKLOAD", workload).env("REPLAY_REPEATS", "1002"))
 }
 
+fn attaches(script: &str) -> bool {
+    script.lines().any(|line| line.contains("rocsys-instrument") && line.contains(" -p "))
+}
+
 fn follow(script: &str) -> Option<()> {
     let scratch = Scratch::new();
     let mut shell = readers_directory(&scratch)?;
     if script.contains("rocsys-compute") || script.contains("--hw-counters") {
         shell = with_amds_data(shell, &scratch)?;
+    }
+    if let Some(obstacle) = rocsys_attach_engine::yama::obstacle().filter(|_| attaches(script)) {
+        skip(&obstacle);
+        return None;
     }
     for (name, file) in
         [("trace.json.gz", "h100-bert.json.gz"), ("traces-of-all-ranks", "two-ranks")]
@@ -119,7 +127,10 @@ fn the_commands_shown_succeed() {
     // Some pages spend most of their time waiting.
     thread::scope(|scope| {
         for share in scripts.chunks(scripts.len().div_ceil(3)) {
-            scope.spawn(move || share.iter().for_each(|script| _ = follow(script)));
+            // A skip is counted under the name of its thread.
+            let named = thread::Builder::new().name("the_commands_shown_succeed".into());
+            let run = move || share.iter().for_each(|script| _ = follow(script));
+            named.spawn_scoped(scope, run).unwrap();
         }
     });
 }

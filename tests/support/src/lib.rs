@@ -1,6 +1,6 @@
 //! What the end-to-end tests of rocsys share.
 //!
-//! Whatever depends on a piece from outside returns an `Option`. `None` means that the skip has
+//! Whatever needs a tool or data from outside returns an `Option`. `None` means that the skip has
 //! been announced (under `ROCSYS_TEST_NO_SKIPS` it panics instead), and [`need!`] then leaves the test.
 //!
 //! ```ignore
@@ -38,7 +38,7 @@ pub use outside::{
 pub use scratch::Scratch;
 pub use trace_processor::{Table, query};
 
-/// Unwraps an outside piece, or returns from the test when its absence has been announced.
+/// Unwraps a tool or data, or returns from the test if it is missing and the skip was announced.
 #[macro_export]
 macro_rules! need {
     ($piece:expr) => {

@@ -1,4 +1,4 @@
-//! Where things are: the checkout, the built commands, and the pieces that come from outside.
+//! Where things are: the checkout, the built commands, and the tools and data from outside.
 
 use std::env;
 use std::fs::File;
@@ -36,11 +36,11 @@ pub fn skip(reason: &str) {
     announce_skip(reason);
 }
 
-/// For a test that acts as two users. That is no missing piece, so it may always be skipped.
+/// For a test that acts as two users. Nothing can be installed for that, so it may always be skipped.
 pub fn being_root() -> Option<()> {
     let is_root = rustix::process::geteuid().is_root();
     if !is_root {
-        announce_skip("only root can be two users");
+        announce_skip("it acts as two users, which needs root");
     }
     is_root.then_some(())
 }

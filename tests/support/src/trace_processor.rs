@@ -1,8 +1,9 @@
 //! Asks Perfetto's own trace processor about a trace, through `scripts/tp-query`.
 
+use std::fs::{self, DirEntry};
 use std::path::Path;
 
-use crate::{Cmd, repo_path, tool, tools_cache};
+use crate::{Cmd, repo_path, skip, tool, tools_cache};
 
 /// A query put after each of the caller's, so that no result can be mistaken for a separator.
 const END_QUERY: &str = "select 1 as end_of_table";
@@ -72,6 +73,11 @@ fn integer(cell: &str) -> i64 {
 /// Each call costs two seconds, so ask everything at once.
 #[track_caller]
 pub fn query<const N: usize>(trace: impl AsRef<Path>, queries: [&str; N]) -> Option<[Table; N]> {
+    let is_perfetto = |it: DirEntry| it.file_name().to_string_lossy().starts_with("perfetto-");
+    if !fs::read_dir(tools_cache()).into_iter().flatten().flatten().any(is_perfetto) {
+        skip("Perfetto's trace processor is not installed; run scripts/test --setup");
+        return None;
+    }
     let outcome = Cmd::new(tool("node")?)
         .arg(repo_path("scripts/tp-query"))
         .env("ROCSYS_TOOLS_CACHE", tools_cache())
