@@ -1,6 +1,6 @@
 //! The tarball and the wheel work for a user without root, from a path with a space.
 
-use rocsys_test_support::{Cmd, Scratch, binary, need, query, repo_path, skip, tool};
+use rocsys_test_support::{Cmd, Scratch, binary, cached, need, query, repo_path, skip, tool};
 use std::{
     env, fs,
     os::unix::fs::PermissionsExt,
@@ -34,9 +34,13 @@ fn install_both(scratch: &Scratch) -> Option<()> {
     Some(())
 }
 
-fn as_user(scratch: &Scratch, script: &str) -> Cmd {
+fn shell(scratch: &Scratch, script: &str) -> Cmd {
     let shell = scratch.command("sh").args(["-c", script]).env("HOME", scratch.dir());
-    shell.env_remove("LD_LIBRARY_PATH").unprivileged()
+    shell.env_remove("LD_LIBRARY_PATH")
+}
+
+fn as_user(scratch: &Scratch, script: &str) -> Cmd {
+    shell(scratch, script).unprivileged()
 }
 
 /// Builds `heat` to run on the old loader and libraries, so that the runtime meets them for real.
@@ -54,8 +58,33 @@ fn build_example(scratch: &Scratch, sysroot: &Path) {
         .succeeds();
 }
 
+fn check_every_command_is_shipped(scratch: &Scratch, prefix: &str) {
+    for source in fs::read_dir(repo_path("src/bin")).unwrap() {
+        let name = source.unwrap().path().file_stem().unwrap().display().to_string();
+        let script = r#"cd "$0" && "bin/$1" --version && cd share && ls "man/man1/$1.1" \
+            "bash-completion/completions/$1" "zsh/site-functions/_$1" \
+            "fish/vendor_completions.d/$1.fish""#;
+        as_user(scratch, script).args([prefix, &name]).succeeds().stdout_has(&name);
+    }
+}
+
+/// Traces a PyTorch script with one stall, and finds its line in the report.
+fn check_pytorch_report(scratch: &Scratch, prefix: &str) -> Option<()> {
+    let python = cached("pytorch/bin/python")?;
+    let job = r#"cd "$0 run" && PATH="$HOME/$0/bin:/usr/bin:/bin" &&
+        rocsys-run --strict -o torch -- "$1" "../$0/share/rocsys/examples/pytorch/serve.py" 200 &&
+        rocsys-trace report torch -o report.html"#;
+    // Root's tools cache is usually closed to other users.
+    let is_open = as_user(scratch, r#"test -x "$0""#).arg(&python).run().status.success();
+    let shell = if is_open { as_user(scratch, job) } else { shell(scratch, job) };
+    shell.arg(prefix).arg(python).succeeds().stdout_has("served 200 requests");
+    let report = scratch.read(format!("{prefix} run/report.html"));
+    assert!(report.contains("Step 125 took") && report.contains("(fetch_adapter)"));
+    Some(())
+}
+
 #[test]
-fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
+fn both_packages_trace_a_rewritten_program_on_the_old_glibc_and_report_on_pytorch() {
     let (sysroot, scratch) = (need!(old_glibc()), Scratch::new());
     fs::set_permissions(scratch.dir(), fs::Permissions::from_mode(0o1777)).unwrap();
     need!(install_both(&scratch));
@@ -83,5 +112,7 @@ fn both_packages_rewrite_and_trace_a_program_on_the_old_glibc() {
             "--json\n"
         );
         assert!(shipped("doc/rocsys/THIRD-PARTY-LICENSES").contains("rusqlite"));
+        check_every_command_is_shipped(&scratch, prefix);
+        check_pytorch_report(&scratch, prefix);
     }
 }
