@@ -14,6 +14,13 @@ pub fn belongs_in_file(setting: &AnySetting) -> bool {
     ![CONFIG_FILE.name, SUPPRESS_CONFIG.name].contains(&setting.name)
 }
 
+/// Warns of the variables that config files set for the program, which a written file lacks.
+pub fn warn_of_variables_left_out(settings: &Settings) {
+    for name in settings.exports.keys().filter(|name| !name.starts_with(PREFIXES[0])) {
+        messages::warn(format_args!("$env:{name} is left out, since only settings are written"));
+    }
+}
+
 pub fn as_json(chosen: &[&AnySetting], settings: &Settings) -> String {
     let entry = |setting: &&AnySetting| {
         let text = settings.spelling(setting);

@@ -15,7 +15,7 @@ use std::{
     slice,
 };
 
-/// Writes the outputs and reports on them. Says whether all is there.
+/// Writes the outputs and reports on them. Returns whether nothing is lost or unwritten.
 pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let recording = match Recording::open(names.recording()) {
         Ok(recording) => recording,
@@ -27,13 +27,13 @@ pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     let results = outputs::write_all(&recording, settings, names);
     let run = recording.run();
     let is_whole = !run.trust.has_loss() && results.iter().all(Result::is_ok);
-    let is_talkative = settings.verbosity() >= 0 && !messages::is_muted();
-    // The ranks of a job would talk over each other, and none knows the whole.
+    let prints_messages = settings.verbosity() >= 0 && !messages::is_muted();
+    // A rank prints no summary, since it would cover only that rank and mix with the others'.
     let is_one_of_many = run.origin.rank_count.is_some_and(|count| count > 1);
-    if is_talkative && !is_one_of_many && io::stderr().is_terminal() {
+    if prints_messages && !is_one_of_many && io::stderr().is_terminal() {
         summarise(&recording, settings);
     }
-    if is_talkative {
+    if prints_messages {
         let rank = run.origin.rank.filter(|_| is_one_of_many);
         say(rank.map(|rank| format!("rank {rank} ")).unwrap_or_default() + &contents(run));
     }
@@ -43,7 +43,7 @@ pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
     }
     results.iter().filter_map(|result| result.as_ref().err()).for_each(messages::error);
     let files: Vec<PathBuf> = results.into_iter().flatten().chain([names.recording()]).collect();
-    if is_talkative {
+    if prints_messages {
         list_files(&files, names);
         let run = shell_word(&if settings[USE_PID] && !is_one_of_many {
             names.recording()

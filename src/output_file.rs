@@ -1,6 +1,6 @@
 //! Writes a file so that it appears under its name only when it is complete.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use std::{
     fs::{self, Permissions},
     io::{self, BufWriter, Write},
@@ -9,6 +9,18 @@ use std::{
 };
 use tempfile::NamedTempFile;
 
+/// Refuses a path that a finished file must not be renamed to. Run as root, that would replace
+/// `/dev/null`, or `/dev/stdout`, which is a link into `/proc` and can lead to a regular file.
+pub fn check_replaceable(path: &Path) -> Result<()> {
+    let is_descriptor = fs::read_link(path).is_ok_and(|target| target.starts_with("/proc"));
+    ensure!(
+        !is_descriptor && !fs::metadata(path).is_ok_and(|it| !it.is_file()),
+        "{} is a directory, a device or a pipe; name a regular file",
+        path.display()
+    );
+    Ok(())
+}
+
 /// Lets `write` fill a hidden file, and then renames that to `path`, which it returns.
 pub fn write_atomically(
     path: PathBuf,
@@ -16,6 +28,7 @@ pub fn write_atomically(
 ) -> Result<PathBuf> {
     let directory = path.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let work = || -> Result<()> {
+        check_replaceable(&path)?;
         fs::create_dir_all(directory)?;
         let mut builder = tempfile::Builder::new();
         let mut file = builder

@@ -30,10 +30,11 @@ pub fn write_all(
 ) -> Vec<Result<PathBuf>> {
     let formats = FORMAT_SWITCHES.iter().filter(|(_, switch)| settings[*switch]);
     let room = Room::around(&names.recording(), settings[DISK_RESERVE]);
-    let write = |format| within(&room, || write_format(recording, format, settings, names));
+    let write =
+        |format| within_disk_reserve(&room, || write_format(recording, format, settings, names));
     let mut files: Vec<_> = formats.map(|(format, _)| write(format)).collect();
     if settings[PROFILE] {
-        let profiles = within(&room, || write_profiles(recording, settings, names));
+        let profiles = within_disk_reserve(&room, || write_profiles(recording, settings, names));
         files.extend(profiles.unwrap_or_else(|error| vec![Err(error)]));
     }
     let metadata = names.file("metadata", "json");
@@ -43,7 +44,7 @@ pub fn write_all(
 
 /// Lets `write` make no file larger than what can be spared. A limit on the process reaches the
 /// libraries that write by themselves, such as SQLite. Its signal is blocked.
-fn within<T>(room: &Room, write: impl FnOnce() -> Result<T>) -> Result<T> {
+fn within_disk_reserve<T>(room: &Room, write: impl FnOnce() -> Result<T>) -> Result<T> {
     let before = getrlimit(Resource::Fsize);
     let Some(spare) = room.spare().filter(|&spare| before.current.is_none_or(|it| spare < it))
     else {

@@ -82,14 +82,14 @@ pub fn has_ended(child: Pid) -> bool {
     )
 }
 
-/// A program to become.
-pub struct Image {
+/// The path, arguments and environment for an `exec`.
+pub struct ProgramImage {
     path: CString,
     arguments: Vec<CString>,
     environment: Vec<CString>,
 }
 
-impl Image {
+impl ProgramImage {
     pub fn new(
         path: &Path,
         arguments: &[OsString],
@@ -125,16 +125,16 @@ impl Image {
     }
 }
 
-/// A child that waits to become the program. Dropped, it ends without having run.
-pub struct Held {
+/// A forked child that waits before its `exec`. If this is dropped, it exits instead.
+pub struct HeldChild {
     pub pid: Pid,
     release: PipeWriter,
     failure: PipeReader,
 }
 
-impl Held {
+impl HeldChild {
     /// `image` is called in the child, with the message that releases it.
-    pub fn spawn(image: impl FnOnce(&str) -> io::Result<Image>) -> io::Result<Self> {
+    pub fn spawn(image: impl FnOnce(&str) -> io::Result<ProgramImage>) -> io::Result<Self> {
         let ((released, release), (failure, mut report)) = (io::pipe()?, io::pipe()?);
         if let Some(pid) = fork()? {
             return Ok(Self { pid, release, failure });

@@ -40,8 +40,8 @@ const LAUNCHERS: &[Launcher] = &[
     TORCH,
 ];
 
-/// What else tells jobs apart, though several can share it.
-const SURROUNDINGS: &[&str] = &[
+/// These also help to tell jobs apart, although several jobs can have the same values.
+const ENCLOSING_JOB_VARIABLES: &[&str] = &[
     "SLURM_JOB_ID",
     "PBS_JOBID",
     "LSB_JOBID",
@@ -87,7 +87,7 @@ pub(crate) fn filter_remark(settings: &Settings) -> Option<String> {
 }
 
 /// Whether this process is to be traced. A filter that no rank of its job passes is an error.
-pub(crate) fn writes(settings: &Settings) -> Result<bool> {
+pub(crate) fn is_traced(settings: &Settings) -> Result<bool> {
     let (rank, count) = match rank_for_filters(settings) {
         (Some(rank), count) => (rank, count.map(|count| count.max(rank.saturating_add(1)))),
         (None, _) => (0, Some(1)),
@@ -113,7 +113,7 @@ pub(crate) fn writes(settings: &Settings) -> Result<bool> {
 }
 
 /// Whether this process is to print more than errors and losses.
-pub(crate) fn speaks(settings: &Settings) -> bool {
+pub(crate) fn prints_messages(settings: &Settings) -> bool {
     rank_for_filters(settings).0.is_none_or(|rank| match &settings[RANK_FILTER_LOGS] {
         None => rank == settings[RANK_FILTER_OUTPUT].lowest().unwrap_or(0),
         Some(ranks) => ranks.contains(rank),
@@ -121,17 +121,17 @@ pub(crate) fn speaks(settings: &Settings) -> bool {
 }
 
 /// What the ranks of one job have in common.
-pub(crate) struct Job {
+pub(crate) struct JobIdentity {
     pub description: String,
     /// If not, a later job can have the same description.
     pub has_id: bool,
 }
 
-pub(crate) fn job() -> Job {
+pub(crate) fn job() -> JobIdentity {
     let values = |names: &[&str]| names.iter().map(env::var_os).collect::<Vec<_>>();
     let id = values(current_launcher().map_or(&[], |it| it.job));
-    Job {
-        description: format!("{id:?} {:?} {:?}", values(SURROUNDINGS), rank().1),
+    JobIdentity {
+        description: format!("{id:?} {:?} {:?}", values(ENCLOSING_JOB_VARIABLES), rank().1),
         has_id: id.iter().any(Option::is_some),
     }
 }

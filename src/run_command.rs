@@ -39,6 +39,7 @@ pub fn main(command: clap::Command, samples: bool) -> ExitCode {
 
 fn export(settings: &Settings, file: Option<PathBuf>) -> Result<()> {
     settings.remarks.iter().for_each(messages::warn);
+    config_json::warn_of_variables_left_out(settings);
     let mut given = ALL.to_vec();
     given.retain(|it| settings.is_set(it) && config_json::belongs_in_file(it));
     let text = config_json::as_json(&given, settings);

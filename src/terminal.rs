@@ -1,4 +1,4 @@
-//! What a report's reader can be shown.
+//! The terminal's width and colour, and progress bars for slow reads.
 
 use crate::messages;
 use anyhow::{Result, bail};

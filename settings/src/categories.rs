@@ -20,7 +20,7 @@ const CATEGORIES: &[(&str, &[&str])] = &[
     ("rocm_marker_api", ROCM),
     ("rocm_hip_api", ROCM),
     ("rocm_hsa_api", ROCM),
-    ("rocm_rccl_api", ROCM),
+    ("rocm_rccl_api", &["rocm", "rccl"]),
     ("cuda_api", ROCM),
     ("pytorch", &[]),
     ("pytorch_module", &["pytorch"]),

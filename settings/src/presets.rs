@@ -26,13 +26,13 @@ const ALL_GPU: (&AnySetting, &str) =
 pub const PRESETS: &[Preset] = &[
     Preset { name: "balanced", about: "Trace, profile, GPU polling and light sampling",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (SAMPLING_FREQ, "50"), (USE_AMD_SMI, ON)] },
-    Preset { name: "detailed", about: "Everything, with all CPUs and GPUs polled",
+    Preset { name: "detailed", about: "Trace, profile, sampling, and polling of all CPUs and GPUs",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_SAMPLING, ON), (CPU_FREQ_ENABLED, ON), (SAMPLING_CPUS, "all"), ALL_GPU] },
     Preset { name: "profile-only", about: "A flat profile and no trace",
         values: &[(TRACE, OFF), (PROFILE, ON), (FLAT_PROFILE, ON)] },
     Preset { name: "profile-mpi", about: "A flat profile with MPI calls, and no GPU polling",
         values: &[(TRACE, OFF), (PROFILE, ON), (FLAT_PROFILE, ON), (USE_MPIP, ON), (USE_AMD_SMI, OFF)] },
-    Preset { name: "sys-trace", about: "Every call that rocsys can trace",
+    Preset { name: "sys-trace", about: "Trace and profile, with the calls that the compiler puts around each launch",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON), ALL_GPU] },
     Preset { name: "runtime-trace", about: "Runtime calls, markers and GPU work",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON), (ROCM_DOMAINS, ROCM_DOMAINS.default)] },
@@ -46,9 +46,23 @@ pub const PRESETS: &[Preset] = &[
         values: &[(TRACE, ON), (USE_OMPT, ON), (USE_ROCM, ON), (USE_SAMPLING, ON)] },
     Preset { name: "trace-hw-counters", about: "Kernels and a profile; rocsys-compute reads the counters",
         values: &[(TRACE, ON), (PROFILE, ON), (USE_ROCM, ON)] },
+    Preset { name: "trace-unified-memory", about: "Only a trace; page faults and migrations are not recorded",
+        values: &[(TRACE, ON), (PROFILE, OFF), (USE_SAMPLING, OFF)] },
 ];
 
-/// Where a preset file keeps each setting.
+/// What upstream's preset of each name collects and ours does not.
+const REMARKS: &[(&str, &str)] = &[
+    ("trace-hw-counters", "GPU counters are read by rocsys-compute profile, not in a trace"),
+    (
+        "trace-unified-memory",
+        "unified-memory profiling has no effect in rocsys: page faults and migrations are not recorded",
+    ),
+];
+
+/// Switches of a preset file over a whole section. When one is on, the keys beside it decide.
+const SECTION_SWITCHES: &[&str] = &["domains.parallel.enabled", "hardware_counters.enabled"];
+
+/// The key under which a preset file of upstream's keeps each setting.
 const PATHS: &[(&str, &AnySetting)] = &[
     ("tracing.enabled", TRACE),
     ("tracing.delay_sec", TRACE_DELAY),
@@ -71,6 +85,10 @@ const PATHS: &[(&str, &AnySetting)] = &[
     ("domains.parallel.runtimes.mpi.enabled", USE_MPIP),
     ("domains.parallel.runtimes.openmp.enabled", USE_OMPT),
     ("domains.parallel.runtimes.kokkos.enabled", USE_KOKKOSP),
+    ("domains.parallel.runtimes.rccl.enabled", USE_RCCLP),
+    ("domains.rocm.group_by_queue.enabled", ROCM_GROUP_BY_QUEUE),
+    ("advanced.trace_delay_sec", TRACE_DELAY),
+    ("advanced.trace_duration_sec", TRACE_DURATION),
     ("hardware_counters.papi_events", PAPI_EVENTS),
     ("output.path", OUTPUT_PATH),
     ("output.file_output.enabled", FILE_OUTPUT),
@@ -92,11 +110,8 @@ pub fn load(name: &str) -> Result<Settings> {
             preset
                 .flat_map(|it| it.values)
                 .try_for_each(|(setting, value)| settings.set(setting, value))?;
-            if name == "trace-hw-counters" {
-                settings.remark(
-                    "GPU counters are read by rocsys-compute profile, not in a trace".into(),
-                );
-            }
+            let remarks = REMARKS.iter().filter(|(preset, _)| *preset == name);
+            remarks.for_each(|(_, remark)| settings.remark((*remark).to_owned()));
         }
         Err(error) if !path.exists() => bail!("{error}, nor a file"),
         Err(_) => {
@@ -149,7 +164,7 @@ fn apply(value: &Value, path: &str, file: &str, settings: &mut Settings) -> Resu
         }
         None if path.is_empty() => bail!("{file}:1: a preset is a JSON object"),
         None => {
-            if value != false {
+            if value != false && !SECTION_SWITCHES.contains(&path) {
                 settings.remark(format!("{file}: {path} has no effect in rocsys"));
             }
             Ok(())
@@ -166,10 +181,12 @@ mod tests {
         let (on, off) =
             (serde_json::json!({"enabled": true}), serde_json::json!({"enabled": false}));
         let preset = serde_json::json!({
+            "advanced": {"trace_delay_sec": {"value": 2}},
             "sampling": {"timer": {"value": "realtime"}, "frequency_hz": null},
             "domains": {
                 "gpu": {"metrics": {"power": off}},
                 "rocm": {"api_domains": {"kernel_dispatch": on, "memory_copy": off}},
+                "parallel": {"enabled": true, "runtimes": {"rccl": off}},
             },
         });
         let mut settings = Settings::default();
@@ -178,6 +195,8 @@ mod tests {
             ("AMD_SMI_METRICS", "none"),
             ("ROCM_DOMAINS", "kernel_dispatch"),
             ("SAMPLING_REALTIME", "true"),
+            ("TRACE_DELAY", "2"),
+            ("USE_RCCLP", "false"),
         ];
         assert_eq!(settings.given().collect::<Vec<_>>(), expected);
         assert!(settings.remarks.is_empty());

@@ -31,18 +31,18 @@ declare_settings! {
         ROCM_GROUP_BY_QUEUE: bool = "false", "Give GPU work a track per queue instead of per stream";
     }
     "flight" {
-        KEEP: Option<KeepLimit> = "", "Keep only this much of the latest events, such as 30s or 500MB, with totals for the whole run; empty keeps all";
-        SNAPSHOT_IF_SLOW: Vec<SlowLimit> = "", "Take a snapshot when something is slow: NAME:250ms, or NAME:3x of its median; step also means the steps that are found";
+        KEEP: Option<KeepLimit> = "", "Keep only the latest events, by time (30s) or by size (500MB), and totals for the whole run; empty keeps everything";
+        SNAPSHOT_IF_SLOW: Vec<SlowLimit> = "", "Take a snapshot when NAME takes longer than a time (NAME:250ms) or a multiple of its median (NAME:3x); the name step also matches the steps that rocsys finds";
         START_PAUSED: bool = "false", "Record nothing until rocsys-control start";
-        SNAPSHOT_IF_STUCK: Duration = "0", "Take a snapshot with every thread's stack after this long without progress, such as 60s; 0 never does";
-        SNAPSHOT_AFTER: Duration = "0.25", "Seconds that a snapshot goes on after its event";
-        MAX_SNAPSHOTS: u64 [0..=1_000_000] = "20", "The most snapshots that a run takes unasked";
-        SNAPSHOT_INTERVAL: Duration = "10", "The least seconds between snapshots that are taken unasked, unless a delay is twice as long as the last";
-        DISK_RESERVE: f64 [0.0..=100.0] = "2", "The percentage of the output's file system that is left to the program";
+        SNAPSHOT_IF_STUCK: Duration = "0", "Take a snapshot with every thread's stack after this long without progress, such as 60s; 0 turns this off";
+        SNAPSHOT_AFTER: Duration = "0.25", "Seconds that a snapshot includes after the event that triggered it";
+        MAX_SNAPSHOTS: u64 [0..=1_000_000] = "20", "The most snapshots that a run takes automatically";
+        SNAPSHOT_INTERVAL: Duration = "10", "The minimum seconds between automatic snapshots, unless a stall is twice as long as the last one";
+        DISK_RESERVE: f64 [0.0..=100.0] = "2", "The percentage of the output's file system that rocsys leaves free for the program";
     }
     "ranks" {
         RANK_FILTER_OUTPUT: Ids = "all", "The ranks to trace, such as 0,4-7; the others run untraced";
-        RANK_FILTER_ID: String = "", "A variable that holds the rank for these filters; empty means the launcher's rank";
+        RANK_FILTER_ID: String = "", "The environment variable that holds the rank for the rank filters; empty means the rank that the launcher gives";
         RANK_FILTER_LOGS: Option<Ids> = "", "The ranks that print all messages, while the others print only errors and losses; empty means the lowest traced rank";
     }
     "profile" {
@@ -65,7 +65,7 @@ declare_settings! {
         ENABLE_CATEGORIES: CategoryList = "", "Record only these categories";
         DISABLE_CATEGORIES: CategoryList = "", "Leave these categories out";
         OPERATORS: OperatorChoice = "sampled", "The steps for which PyTorch's operators and inner modules are recorded: none, about one in 64, or all";
-        THROTTLE: bool = "true", "Turn off a probe once its function or loop has run 100,000 times at under 1 µs on average";
+        THROTTLE: bool = "true", "Only count a probed function or loop, with no more slices, once it has run 100,000 times at under 1 µs on average";
         USE_MPIP: bool = "true", "Trace MPI calls";
         USE_OMPT: bool = "true", "Trace OpenMP regions, waits and tasks, under LLVM's runtime and GCC's";
         USE_KOKKOSP: bool = "true", "Trace Kokkos's kernels, regions, copies and fences";
@@ -133,13 +133,13 @@ declare_settings! {
     "general" {
         CONFIG_FILE: String = "~/.rocprof-sys.cfg:~/.rocprof-sys.json:~/.rocsys.cfg:~/.rocsys.json", "Config files, separated by colons; later ones win";
         SUPPRESS_CONFIG: bool = "false", "Read no config file";
-        VERBOSE: i64 [-9..=9] = "0", "How much to print: below 0 only warnings, and from 1 also the settings that were given";
+        VERBOSE: i64 [-9..=9] = "0", "How much to print: below 0, only warnings and errors; from 1 on, also the settings that were given";
         LOG_LEVEL: LogLevel = "info", "How much to print, when VERBOSE is 0";
         DEBUG: bool = "false", "The same as VERBOSE=2";
         MONOCHROME: bool = "false", "Print no colour";
         STRICT: bool = "false", "Exit with status 3 if the program succeeded but data was lost";
         LINGER: Duration = "0.5", "Seconds to wait for the program's other processes once it has ended";
-        ALLOW_UNTRACED: String = "", "The names of programs that may go untraced in a complete run";
+        ALLOW_UNTRACED: String = "", "The names of programs that may go untraced without making the run incomplete";
         RING_SIZE_KB: usize [64..=1 << 20] = "4096", "KiB in each thread's ring buffer, rounded up to a power of two";
         RING_FULL: RingFull = "wait", "What a thread does when its ring buffer is full";
         CLOCK: Clock = "auto", "The source of time stamps; auto is the TSC where the kernel trusts it";

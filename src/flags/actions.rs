@@ -172,39 +172,70 @@ pub(super) fn sources(settings: &mut Settings, values: &[String], is_on: bool) -
     Ok(())
 }
 
-pub(super) fn shorthand(
+/// The words of `values` in one list, with each short name replaced by the full one.
+fn spelled_out(values: &[String], short_names: &[(&str, &str)]) -> String {
+    let in_full = |word| {
+        let found = short_names.iter().find(|(short, _)| short.eq_ignore_ascii_case(word));
+        found.map_or(word, |(_, full)| *full)
+    };
+    values.iter().flat_map(|value| words(value)).map(in_full).collect::<Vec<_>>().join(",")
+}
+
+/// Turns `switch` on, and gives `detail` its value if there is one.
+fn turn_on_with(
     settings: &mut Settings,
-    values: &[String],
     switch: &Setting<bool>,
     detail: &AnySetting,
+    value: &str,
 ) -> Result<()> {
     settings.turn(switch, true);
-    values.iter().try_for_each(|value| settings.set(detail, value))
+    if value.is_empty() { Ok(()) } else { settings.set(detail, value) }
+}
+
+pub(super) fn cpu(settings: &mut Settings, values: &[String]) -> Result<()> {
+    turn_on_with(settings, USE_SAMPLING, SAMPLING_FREQ, &values.join(" "))
+}
+
+pub(super) fn gpu(settings: &mut Settings, values: &[String]) -> Result<()> {
+    let names = [
+        ("temperature", "temp"),
+        ("usage", "busy"),
+        ("utilization", "busy"),
+        ("memory", "mem_usage"),
+    ];
+    settings.turn(USE_PROCESS_SAMPLING, true);
+    turn_on_with(settings, USE_AMD_SMI, AMD_SMI_METRICS, &spelled_out(values, &names))
 }
 
 pub(super) fn rocm(settings: &mut Settings, values: &[String]) -> Result<()> {
-    let in_full = |word| match word {
-        "hip" => "hip_runtime_api",
-        "marker" => "marker_api",
-        "kernel" => "kernel_dispatch",
-        "memory" => "memory_copy",
-        "hsa" => "hsa_api",
-        "rccl" => "rccl_api",
-        "scratch" => "scratch_memory",
-        other => other,
-    };
-    let domains: Vec<_> = values
-        .iter()
-        .map(|value| words(value).map(in_full).collect::<Vec<_>>().join(","))
-        .collect();
-    shorthand(settings, &domains, USE_ROCM, ROCM_DOMAINS)
+    let names = [
+        ("hip", "hip_runtime_api"),
+        ("hip_runtime", "hip_runtime_api"),
+        ("hip_compiler", "hip_compiler_api"),
+        ("marker", "marker_api"),
+        ("kernel", "kernel_dispatch"),
+        ("kernels", "kernel_dispatch"),
+        ("memory", "memory_copy"),
+        ("mem", "memory_copy"),
+        ("hsa", "hsa_api"),
+        ("rccl", "rccl_api"),
+        ("scratch", "scratch_memory"),
+    ];
+    turn_on_with(settings, USE_ROCM, ROCM_DOMAINS, &spelled_out(values, &names))
 }
 
 pub(super) fn parallel(settings: &mut Settings, values: &[String]) -> Result<()> {
     const ABSENT: &[&str] = &["shmem", "ucx"];
     let traced =
         [("mpi", USE_MPIP), ("rccl", USE_RCCLP), ("openmp", USE_OMPT), ("kokkos", USE_KOKKOSP)];
-    let runtimes = choices(values, &traced.map(|it| it.0), ABSENT)?;
+    let other_names = [
+        ("mpip", "mpi"),
+        ("rcclp", "rccl"),
+        ("omp", "openmp"),
+        ("ompt", "openmp"),
+        ("kokkosp", "kokkos"),
+    ];
+    let runtimes = choices(&[spelled_out(values, &other_names)], &traced.map(|it| it.0), ABSENT)?;
     for (name, setting) in traced {
         settings.turn(setting, runtimes.is_empty() || runtimes.contains(&name));
     }

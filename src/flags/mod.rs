@@ -13,7 +13,7 @@ use std::{
     fmt::Write,
     path::PathBuf,
 };
-use table::{Action, FLAGS, Takes};
+use table::{Action, SECTIONS, Takes, all_flags};
 
 pub(crate) enum Request {
     Run {
@@ -51,7 +51,6 @@ impl KnownFlag {
             }
             Takes::Several(name, most) => arg.value_name(name).num_args(1..=most),
             Takes::Optional(name, _) => arg.value_name(name).num_args(0..),
-            Takes::Attached(name) => arg.value_name(name).num_args(0..=1).require_equals(true),
         }
     }
 }
@@ -61,15 +60,17 @@ fn known_flags() -> Vec<KnownFlag> {
         let arg = Arg::new(preset.name).long(preset.name).hide(true);
         KnownFlag { arg, takes: Takes::Switch, action: Action::Preset }
     });
-    let listed = FLAGS.iter().map(|flag| {
+    let listed =
+        SECTIONS.iter().flat_map(|(title, flags)| flags.iter().map(move |it| (*title, it)));
+    let listed = listed.map(|(title, flag)| {
         let arg = Arg::new(flag.names[0]).long(flag.names[0]).short(flag.short).help(flag.help);
-        let arg = arg.aliases(&flag.names[1..]).hide(flag.help.is_empty());
+        let arg = arg.aliases(&flag.names[1..]).hide(flag.help.is_empty()).help_heading(title);
         KnownFlag { arg, takes: flag.takes, action: flag.action }
     });
     let derived = ALL.iter().filter_map(|&setting| {
         let name = setting.name.to_lowercase().replace('_', "-");
         let takes = match setting.syntax() {
-            _ if FLAGS.iter().any(|flag| flag.names.contains(&name.as_str())) => return None,
+            _ if all_flags().any(|flag| flag.names.contains(&name.as_str())) => return None,
             Syntax::Switch => Takes::Switch,
             syntax if syntax.is_list() => Takes::Several("VALUE", usize::MAX),
             _ => Takes::One("VALUE"),
@@ -77,7 +78,7 @@ fn known_flags() -> Vec<KnownFlag> {
         let arg = Arg::new(&name)
             .long(&name)
             .long_help(setting.help())
-            .help_heading("Settings")
+            .help_heading("Other settings")
             .hide_short_help(true);
         Some(KnownFlag { arg, takes, action: Action::SetSameName(setting) })
     });
@@ -115,7 +116,7 @@ pub fn plain_help(word: &OsStr) -> OsString {
 /// Spells out bundles such as `-PTDH`, which would otherwise be `-P` with a value.
 fn unbundle(word: &OsString) -> Vec<OsString> {
     let needs_no_value = |letter| {
-        let mut flags = FLAGS.iter().filter(|flag| flag.short == Some(letter));
+        let mut flags = all_flags().filter(|flag| flag.short == Some(letter));
         flags.any(|flag| matches!(flag.takes, Takes::Switch | Takes::Optional(..)))
     };
     match word.to_str().and_then(|word| word.strip_prefix('-')) {
@@ -133,15 +134,15 @@ pub fn command(name: &'static str, about: &'static str) -> Command {
         .about(about)
         .override_usage(format!("{name} [OPTIONS] [--] PROGRAM [ARGUMENTS]..."))
         .after_help(format!(
-            "Every setting is also a flag (see --help) and a variable, ROCSYS_NAME or ROCPROFSYS_NAME.\n\n\
+            "Every setting has a flag, which --help lists, and a variable: --sampling-freq is ROCSYS_SAMPLING_FREQ.\n\n\
              Examples:\n  {name} ./app input.dat\n  {name} -o out --output-format proto rocpd -- ./app\n  \
              mpirun -n 8 {name} --selected-regions step:100-104 ./app"
         ))
         .args_override_self(true)
         .arg(manuals::generate_flag())
         .args(known_flags().iter().map(KnownFlag::complete_arg))
-        .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets"))
-        .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset"))
+        .arg(Arg::new("list-presets").long("list-presets").action(ArgAction::SetTrue).help("List the presets").help_heading(SECTIONS[0].0))
+        .arg(Arg::new("explain").long("explain").value_name("PRESET").help("Show the settings of a preset").help_heading(SECTIONS[0].0))
         .mut_arg("output-format", |arg| arg.conflicts_with_all(["trace", "profile", "flat-profile", "profile-format"]))
         .mut_arg("flat-profile", |arg| arg.conflicts_with("profile"))
 }
@@ -241,7 +242,6 @@ fn program_start(known: &[KnownFlag], words: &[OsString]) -> usize {
                 // `true`, `false` and `yes` are also programs, so as the last word they are no value.
                 Takes::Switch => value::switch(&next).is_some() && at + 2 < words.len(),
                 Takes::Optional(_, is_value) => is_value(&next),
-                Takes::Attached(_) => false,
             });
         at += 1 + usize::from(takes_next || word == "--explain" && at + 1 < words.len());
     }
@@ -300,6 +300,10 @@ mod tests {
             ),
             ("--perfetto-backend system -- ./app", "", "./app"),
             ("./app --mode x", "", "./app --mode x"),
+            ("--cpu 50 ./app", "SAMPLING_FREQ=50 USE_SAMPLING=true", "./app"),
+            ("--rocm ./app", "USE_ROCM=true", "./app"),
+            ("--rocm sh -c x", "USE_ROCM=true", "sh -c x"),
+            ("--rocm kernels sh", "ROCM_DOMAINS=kernel_dispatch USE_ROCM=true", "sh"),
             ("-T false ./app", "TRACE=false", "./app"),
             ("--trace=off -P true", "PROFILE=true TRACE=false", "true"),
             ("-v -1 --use-rocpd ./app", "USE_ROCPD=true VERBOSE=-1", "./app"),

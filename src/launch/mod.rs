@@ -9,7 +9,7 @@ pub use program::find_program;
 
 use crate::{
     messages::{self, say, warn},
-    process::{self, Held, Image},
+    process::{self, HeldChild, ProgramImage},
     ranks,
     session::PreparedSession,
     signals::{self, Forwarder},
@@ -47,15 +47,15 @@ pub fn run_prepared(
     settings: Settings,
     preparation: Option<Preparation>,
 ) -> Result<ExitCode> {
-    introduce(&settings);
+    report_settings(&settings);
     let mut environment = Environment::new(&settings);
     if !is_traced(&settings)? {
         drop(preparation);
-        let error = Image::new(path, command, &environment.0)?.exec();
+        let error = ProgramImage::new(path, command, &environment.0)?.exec();
         return Err(CannotRun::from_exec(path, &error).into());
     }
-    let obstacle = program::obstacle(path);
-    if let Some(cause) = obstacle {
+    let untraceable = program::why_untraceable(path);
+    if let Some(cause) = untraceable {
         ensure!(preparation.is_none(), "{} is {}", path.display(), cause.text());
         warn(format_args!("{} is {}", path.display(), cause.text()));
     }
@@ -65,18 +65,18 @@ pub fn run_prepared(
     environment.add_cuda(&runtime, &session.runtime_config);
 
     signals::block();
-    let program = Held::spawn(|further_config| {
+    let program = HeldChild::spawn(|further_config| {
         // Another system's loader would complain of the runtime, or refuse to start the program.
-        if obstacle != Some(Cause::Foreign) {
+        if untraceable != Some(Cause::Foreign) {
             environment.preload(&runtime, &(session.runtime_config.clone() + further_config));
         }
-        Image::new(path, command, &environment.0)
+        ProgramImage::new(path, command, &environment.0)
     })
     .context("cannot fork")?;
     let pid = program.pid;
     _ = process::release_inherited_descriptors(keeps_stdout);
     let raw_pid = pid.as_raw_nonzero().get() as u32;
-    if let Some(cause) = obstacle {
+    if let Some(cause) = untraceable {
         let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
         session.untraced.add(UntracedProcess {
             pid: raw_pid,
@@ -111,12 +111,12 @@ pub fn run_prepared(
 
 /// Whether a program that is run with these settings gets the runtime.
 pub fn is_traced(settings: &Settings) -> Result<bool> {
-    Ok(settings[ENABLED] && ranks::writes(settings)?)
+    Ok(settings[ENABLED] && ranks::is_traced(settings)?)
 }
 
 /// Says what is worth saying about the settings, unless this is one of the quiet ranks.
-fn introduce(settings: &Settings) {
-    if !ranks::speaks(settings) {
+fn report_settings(settings: &Settings) {
+    if !ranks::prints_messages(settings) {
         messages::mute();
     }
     settings.remarks.iter().chain(&ranks::filter_remark(settings)).for_each(warn);

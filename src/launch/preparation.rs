@@ -33,11 +33,11 @@ impl Hold {
     /// If the preparation fails, the program is ended before it has begun.
     pub(super) fn prepare(self, program: Pid, runtime: &Path) -> Result<()> {
         let Self { socket, preparation } = self;
-        let line = loop {
+        let connection = loop {
             let step = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
             _ = poll(&mut [PollFd::new(&socket, PollFlags::IN)], Some(&step));
-            if let Ok(line) = accept_with(&socket, SocketFlags::CLOEXEC) {
-                break line;
+            if let Ok(connection) = accept_with(&socket, SocketFlags::CLOEXEC) {
+                break connection;
             } else if has_ended(program) {
                 // The loader has said why.
                 return Ok(());
@@ -50,7 +50,7 @@ impl Hold {
                 thread::sleep(Duration::from_millis(1));
             }
         }
-        drop(line);
+        drop(connection);
         outcome
     }
 }

@@ -67,7 +67,7 @@ pub fn find_program(name: &OsStr) -> Result<PathBuf, CannotRun> {
 }
 
 /// Why the loader will not put the runtime into this program, if it will not.
-pub(super) fn obstacle(path: &Path) -> Option<Cause> {
+pub(super) fn why_untraceable(path: &Path) -> Option<Cause> {
     executable::obstacle::<System>(&CString::new(path.as_os_str().as_bytes()).ok()?)
 }
 

@@ -1,6 +1,6 @@
 //! One time stamp in the paths of all ranks of a job.
 
-use crate::ranks::{self, Job};
+use crate::ranks::{self, JobIdentity};
 use md5::{Digest, Md5};
 use std::{
     fs,
@@ -25,7 +25,7 @@ pub(super) fn agree(
     claim: impl Fn(&str) -> io::Result<()>,
 ) -> io::Result<String> {
     const MAX_TRIES: usize = 1000;
-    let Job { description, has_id } = ranks::job();
+    let JobIdentity { description, has_id } = ranks::job();
     let job = short_hash(&description);
     let name = |attempt: usize| format!(".job-{job}-{attempt}");
     fs::create_dir_all(directory)?;

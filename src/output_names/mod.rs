@@ -55,7 +55,7 @@ impl OutputNames {
                 };
                 let shared = expand_home(&values.expand(timeless));
                 // If nothing can be written there, creating the recording will say so.
-                if let Ok(time) = job_time::agree(&shared, &values.time, |it| at(it).take_place()) {
+                if let Ok(time) = job_time::agree(&shared, &values.time, |it| at(it).reserve()) {
                     values.time = time;
                 }
                 Self::with(&values)
@@ -75,12 +75,12 @@ impl OutputNames {
             let is_in_use = |error: io::Error| {
                 error.kind() == io::ErrorKind::AlreadyExists && names.recording().exists()
             };
-            !names.take_place().is_err_and(is_in_use)
+            !names.reserve().is_err_and(is_in_use)
         };
         (1..u32::MAX).map(&candidate).find(is_free).unwrap_or_else(|| candidate(u32::MAX))
     }
 
-    fn take_place(&self) -> io::Result<()> {
+    fn reserve(&self) -> io::Result<()> {
         let path = self.recording();
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
         File::create_new(path).map(drop)

@@ -8,7 +8,7 @@ use rocsys_settings::{Settings, table::*};
 use rocsys_trace_schema::Origin;
 use std::{os::unix::fs::MetadataExt, path::Path};
 
-/// A run that cannot be reached is still recorded, unless it would wait for good to be started.
+/// A run that cannot be reached is still recorded, unless it would wait forever to be started.
 pub(super) fn join(
     settings: &Settings,
     names: &OutputNames,
@@ -43,8 +43,8 @@ pub(super) fn join(
         _ = std::fs::remove_file(recording);
         return Err(anyhow!(problem));
     }
-    // Some file systems, such as a bucket's, give every file the same owner and mode. That is news
-    // only to a run that counts on its other ranks.
+    // Some file systems, such as a bucket's, give every file the same owner and mode. There, only a
+    // run whose ranks must follow each other's snapshots gets a warning.
     let keeps_owners = recording
         .metadata()
         .is_ok_and(|it| it.uid() == rustix::process::geteuid().as_raw() && it.mode() & 0o111 == 0);

@@ -1,6 +1,6 @@
 //! Each flag and value in the `--help` of upstream's commands works, or says that it has no effect.
 
-use rocsys_test_support::{Build, Cmd, Outcome, Scratch, need};
+use rocsys_test_support::{Build, Cmd, Outcome, Scratch, binary, need};
 use serde_json::Value;
 
 /// The flags of `-run` and `-sample`, each with the settings that it must give.
@@ -25,6 +25,10 @@ const LAUNCHER: &[(&str, &str)] = &[
     ("-C PAPI_TOT_CYC perf::CS", "PAPI_EVENTS=PAPI_TOT_CYC,perf::CS"),
     ("--gpu=temp --cpu=50 --parallel=mpi", "AMD_SMI_METRICS=temp SAMPLING_FREQ=50 USE_OMPT=false"),
     ("--rocm=hip,marker", "ROCM_DOMAINS=hip_runtime_api,marker_api"),
+    ("--gpu usage,memory --cpu 50", "AMD_SMI_METRICS=busy,mem_usage SAMPLING_FREQ=50"),
+    ("--rocm kernels,mem", "ROCM_DOMAINS=kernel_dispatch,memory_copy"),
+    ("--parallel omp,mpip", "USE_OMPT=true USE_MPIP=true USE_KOKKOSP=false"),
+    ("--disable-categories rccl", "DISABLE_CATEGORIES=rccl"),
     ("--rank-filter-id MY_RANK --rank-filter-output 1", "RANK_FILTER_ID=MY_RANK"),
     ("--use-perfetto off --use-rocm-smi off", "TRACE=false USE_AMD_SMI=false"),
     ("--preset=balanced", "SAMPLING_FREQ=50"),
@@ -59,6 +63,11 @@ const LAUNCHER_WITHOUT_EFFECT: &[&str] = &[
     "--parallel=ucx",
     "--use-roctx off",
     "--use-causal",
+    "--trace-unified-memory",
+    "--use-unified-memory-profiling",
+    "--rocm-domains hip_api kfd_page_fault rocshmem_api",
+    "--disable-categories device_jpeg_activity ucx",
+    "--kill-delay 1",
     "--perfetto-backend system",
     "--papi-multiplexing",
     "--timemory-components wall_clock peak_rss",
@@ -73,6 +82,7 @@ const AVAIL: &[(&str, &str)] = &[
     ("--csv -b ^TRACE$", "Setting,Value\nROCSYS_TRACE,true\n"),
     ("--csv --csv-separator ; -bi -R SAMPLING", "ROCSYS_USE_SAMPLING;false"),
     ("--print-components -M", "| `wall_clock` |"),
+    ("--components --description --brief", "The share of a thread's samples"),
     ("--print-hw-counters", "PAPI_TOT_CYC"),
     ("-H -c hw_counters::CPU -d", "Instructions completed"),
     ("-a", "PAPI_TOT_INS"),
@@ -90,6 +100,7 @@ const AVAIL_WITHOUT_EFFECT: &[&str] = &[
     "-s",
     "-f",
     "--hl",
+    "--list-operations hsa_api",
     "--debug",
     "--verbose 2",
     "-c settings::causal",
@@ -223,12 +234,42 @@ fn an_exported_config_is_a_preset_and_a_config_file() {
 }
 
 #[test]
+fn an_exported_config_may_have_any_name_and_says_what_it_lacks() {
+    let scratch = Scratch::new();
+    scratch.write("old.cfg", "$env:OMP_NUM_THREADS = 8");
+    let flags = ["-c", "old.cfg", "--export-config", "new.cfg", "-f", "7"];
+    let outcome = scratch.rocsys("rocsys-run").args(flags).succeeds();
+    outcome.stderr_has("$env:OMP_NUM_THREADS is left out");
+    assert!(scratch.read("new.cfg").contains(r#""value": 7"#));
+}
+
+/// The link stands for `/dev/stdout`, and the pipe for `/dev/null`.
+#[test]
+fn no_command_replaces_a_device_with_its_output() {
+    let (program, scratch) =
+        (need!(Build::c("tests/upstream/programs/levels.c").compile()), Scratch::new());
+    scratch.launcher("rocsys-run").arg("true").succeeds();
+    let script = r#"mkfifo pipe.json && ln -s /proc/self/fd/1 link.json && PATH=$0:$PATH || exit
+        for name in pipe.json link.json; do
+            rocsys-run --export-config=$name && exit 1
+            rocsys-avail --force -G $name && exit 1
+            rocsys-instrument -o $name -- "$1" && exit 1
+            rocsys-trace export out -o $name && exit 1
+        done > log
+        test -p pipe.json && test -L link.json"#;
+    let commands = binary("rocsys-run").parent().unwrap().to_owned();
+    let outcome = scratch.command("sh").args(["-c", script]).args([commands, program]).succeeds();
+    assert_eq!(outcome.stderr.matches("regular file").count(), 8, "{outcome}");
+}
+
+#[test]
 fn old_names_get_the_name_that_replaced_them() {
     let scratch = Scratch::new();
     for (name, value, expected) in [
         ("ROCPROFSYS_USE_ROCTX", "ON", "marker_api in ROCM_DOMAINS"),
         ("ROCPROFSYS_USE_ROCTRACER", "OFF", "replaced by USE_ROCM"),
         ("ROCPROFSYS_ROCTRACER_HSA_API", "ON", "replaced by ROCM_DOMAINS"),
+        ("ROCPROFSYS_USE_MPI", "ON", "replaced by USE_MPIP"),
         ("OMNITRACE_USE_SAMPLING", "ON", "it is now ROCSYS_USE_SAMPLING"),
         ("OMNITRACE_USE_PERFETTO", "OFF", "it is now ROCSYS_TRACE"),
         ("OMNITRACE_USE_ROCTX", "ON", "marker_api in ROCM_DOMAINS"),

@@ -160,7 +160,7 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for PlainKeys<A> {
     ) -> Result<Option<K::Value>, A::Error> {
         let key = self.0.next_key::<String>()?;
         let Some(key) = key.as_deref().map(plain_word) else { return Ok(None) };
-        // Unknown keys are ignored, so a slip in one of these would pass a check unseen.
+        // Unknown keys are ignored, so misspelling one of these would silently skip a check.
         let is_meant = |known: &&str| (1..=3).contains(&strsim::damerau_levenshtein(&key, known));
         match ["validation_queries", "min_rows", "comparison"].into_iter().find(is_meant) {
             Some(known) => {

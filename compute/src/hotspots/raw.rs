@@ -163,7 +163,7 @@ impl<R: Record, F: FnMut(&[R]) -> io::Result<()>> Sink<R> for Batches<R, F> {
         if self.pending.len() >= Self::RECORDS {
             self.flush();
         }
-        // Granting nothing stops the parser.
+        // The parser stops when it is given no memory for its records.
         self.pending.room(if self.failure.is_some() { 0 } else { wanted.min(Self::RECORDS) })
     }
 }

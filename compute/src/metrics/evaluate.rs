@@ -110,7 +110,7 @@ impl<'a> Evaluator<'a> {
             }
             Node::Aggregate(how, inner) => match self.value(inner) {
                 Value::Missing => Value::Missing,
-                // A number stands for itself in each dispatch, so `SUM($denom)` counts them.
+                // A constant counts once for each dispatch, so `SUM($denom)` is the number of dispatches.
                 Value::Single(one) if how == Aggregate::Sum => {
                     Value::Single(one * self.rows.len() as f64)
                 }

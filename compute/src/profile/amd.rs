@@ -30,7 +30,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
             tool.require("--agent-index", "stochastic PC sampling", "7.0")?;
         }
     }
-    // A plan depends on the GPU. Where the driver does not settle which that is, a first pass does.
+    // The plan depends on the GPU. If the machine has several kinds, a first pass finds the one used.
     let mut agent = None;
     let device = match only_kind_of_gpu() {
         Some(device) => device,
@@ -112,7 +112,7 @@ fn plan(run: &mut Run, tool: &Rocprofv3, device: &Device) -> Result<(Vec<Pass>, 
     for pass in &run.passes {
         needs.counters.retain(|name| !pass.counters.contains(name));
     }
-    // Without definitions that can be read, rocprofv3 is the judge of what exists.
+    // If the definitions cannot be read, every counter is passed on for rocprofv3 to check.
     let mut schema = if tool.has("--agent-index") { Schema::Listed } else { Schema::Keyed };
     let available = tool.definitions_path().and_then(|path| {
         let definitions = Definitions::load(&path)?;

@@ -71,7 +71,8 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
         needs.iter().cloned().partition(|name| name.contains("_sass_"));
     let (tensor, mut first): (Vec<_>, Vec<_>) =
         hardware.into_iter().partition(|name| name.contains("_ops_path_tensor_"));
-    // Most tensor counters take a run each. Their gates fit into the first, and can spare the rest.
+    // Most tensor counters need a run each. Their gates, which show whether such instructions ran
+    // at all, fit into the first run, so the runs for unused formats can be skipped.
     let capability = Capability::of(&gpu.architecture).filter(|_| tensor.len() > 1);
     let gate_of = |name: &str| capability?.gate_of(name);
     let gates = tensor.iter().filter_map(|name| gate_of(name));

@@ -123,7 +123,7 @@ impl Changes<'_> {
         let certain =
             dies.filter(|&dies| dies >= WHOLE_DEVICE_DIES).map(|_| WHOLE_DEVICE_MEMORY_CHANNELS);
         let is_derived = given_l2.is_some() && self.system.positive(MEMORY_CHANNELS) == given_l2;
-        // The 96 that this gives an MI300A stay, since AMD's results for it rest on them.
+        // For an MI300A that gives 96, which is kept because AMD's results use it.
         let is_wrong = if is_derived { is_l2_wrong } else { certain.is_some() };
         if is_wrong {
             self.require(MEMORY_CHANNELS, certain);

@@ -39,7 +39,7 @@ impl Timestamps {
     pub(super) fn duration(&mut self, row: Row) -> Result<f64> {
         let [start, end] = self.columns;
         let duration = match self.columns.map(|column| plain_digits(row.bytes(column))) {
-            // Once a timestamp is known to be intact, plain ones have nothing more to show.
+            // Once one timestamp is known to be intact, later ones in plain digits need no check.
             [Some(from), Some(to)] if self.some_intact => {
                 (i128::from(to) - i128::from(from)) as f64
             }

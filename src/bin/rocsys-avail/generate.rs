@@ -4,7 +4,7 @@ use crate::listing;
 use anyhow::{Result, ensure};
 use clap::builder::PossibleValue;
 use rocsys::{
-    config_json::{as_json, belongs_in_file, prefix},
+    config_json::{as_json, belongs_in_file, prefix, warn_of_variables_left_out},
     messages::{say, warn},
     output_file::write_buffered,
 };
@@ -17,7 +17,7 @@ const DEFAULT_NAME: &str = "rocprof-sys-config";
 #[group(id = "generate_options")]
 #[command(next_help_heading = "Config files")]
 pub(crate) struct Args {
-    /// Write the settings in force to a config file
+    /// Write the current settings to a config file
     #[arg(short = 'G', long, value_name = "FILE", num_args = 0..=1, default_missing_value = DEFAULT_NAME)]
     generate_config: Option<PathBuf>,
     /// The formats of the config file [default: by the file's extension, or else txt]
@@ -41,6 +41,7 @@ pub(crate) fn run(
     output: Option<&Path>,
     settings: &Settings,
 ) -> Result<()> {
+    warn_of_variables_left_out(settings);
     let mut chosen = listing.chosen()?;
     chosen.retain(|it| belongs_in_file(it));
     let named = args.generate_config.as_deref().filter(|path| *path != Path::new(DEFAULT_NAME));

@@ -1,5 +1,6 @@
 //! Tables of settings, domains, placeholders and profile metrics.
 
+use crate::groups::{groups, groups_named};
 use anyhow::{Context, Result, bail};
 use regex::{Regex, RegexBuilder};
 use rocsys::{
@@ -54,7 +55,7 @@ pub(crate) struct Args {
     /// List the placeholders of file names with their values
     #[arg(long)]
     expand_keys: bool,
-    /// The program's name for --expand-keys
+    /// The value of %tag%, the program's name, for --expand-keys
     #[arg(short, long, default_value = "app")]
     tag: String,
     /// Print CSV
@@ -69,31 +70,13 @@ pub(crate) struct Args {
     /// Sort by name
     #[arg(long)]
     alphabetical: bool,
-    /// Of CPU counters, list only those that this machine has
+    /// List only the CPU counters that this machine has
     #[arg(short = 'A', long)]
     available: bool,
     /// Upstream's flags that ask for what is done anyway.
     #[arg(long, alias = "monochrome", hide = true)]
     advanced: bool,
 }
-
-/// Upstream's groups of settings, by the nearest of ours.
-const UPSTREAM_GROUPS: &[(&str, &[&str])] = &[
-    ("gpu", &["rocm", "rccl", "roctracer", "rocprofiler", "rocprofiler-sdk"]),
-    ("output", &["io", "filename", "perfetto", "rocpd"]),
-    ("profile", &["timemory", "format"]),
-    ("scope", &["trace", "backend", "parallelism", "mpi", "ompt", "openmp", "kokkos"]),
-    ("polling", &["process_sampling", "amd_smi", "rocm_smi", "hardware_counters", "papi"]),
-    ("general", &["debugging", "config", "mode"]),
-];
-
-/// Upstream's groups that hold all of its own settings.
-const WHOLE_GROUPS: &[&str] =
-    &["rocprofsys", "rocprof-sys", "librocprof-sys", "omnitrace", "libomnitrace", "custom"];
-
-/// Upstream's other groups of settings.
-const ABSENT_GROUPS: &[&str] =
-    &["advanced", "analysis", "causal", "component", "core", "critical_trace", "data", "native"];
 
 impl Args {
     fn regex(&self, pattern: &str) -> Result<Regex> {
@@ -171,7 +154,7 @@ impl Args {
         ];
         let keeps = self.matcher(&self.filter)?;
         let rows = rows.into_iter().filter(|row| keeps(&row[..1])).map(|row| row.map(String::from));
-        self.render(["Component", "Description"], [true, !self.brief], rows)
+        self.render(["Component", "Description"], [true, self.description || !self.brief], rows)
     }
 
     /// Whether `--categories` leaves in the counters of the `cpu` or of the `gpu`.
@@ -199,7 +182,7 @@ impl Args {
     }
 
     /// The listing that a `--list-...` flag asks for, if one does.
-    pub(crate) fn special(&self, settings: &Settings) -> Result<Option<String>> {
+    pub(crate) fn named_list(&self, settings: &Settings) -> Result<Option<String>> {
         let lines =
             |items: &[&str]| items.iter().map(|item| format!("{item}\n")).collect::<String>();
         Ok(Some(if self.list_categories {
@@ -211,6 +194,10 @@ impl Args {
         } else if self.list_domains {
             lines(&Domain::names())
         } else if let Some(domain) = &self.list_operations {
+            if choose(domain, Domain::IGNORED, &[]).is_ok() {
+                warn(format_args!("the domain {domain} has no effect in rocsys: it is not traced"));
+                return Ok(Some(String::new()));
+            }
             match Domain::from_word(domain)? {
                 Domain::MarkerApi | Domain::Roctx => lines(&[
                     "roctxMarkA",
@@ -226,6 +213,7 @@ impl Args {
                         .collect::<Vec<_>>(),
                 ),
                 Domain::KernelDispatch => "The demangled name of any kernel\n".to_owned(),
+                Domain::RcclApi => "None: the calls of RCCL and NCCL have no filter\n".to_owned(),
                 _ => "The name of any HIP or CUDA function, such as hipMemcpyAsync\n".to_owned(),
             }
         } else if self.list_keys || self.expand_keys {
@@ -288,27 +276,5 @@ impl Args {
         let mut table = Table::new(titles.into_iter().map(|title| (title, Align::Left)));
         rows.for_each(|row| table.push(row));
         Ok(table.to_string())
-    }
-}
-
-fn groups() -> Vec<&'static str> {
-    let mut groups: Vec<_> = table::ALL.iter().map(|setting| setting.group).collect();
-    groups.dedup();
-    groups
-}
-
-/// Our groups for one of ours or of upstream's.
-fn groups_named(given: &str) -> Result<Vec<&'static str>> {
-    let name = given.trim_start_matches("settings::");
-    let is_among = |names| choose(name, names, &[]).is_ok();
-    if let Some((ours, _)) = UPSTREAM_GROUPS.iter().find(|it| is_among(it.1)) {
-        Ok(vec![ours])
-    } else if is_among(WHOLE_GROUPS) {
-        Ok(groups())
-    } else if is_among(ABSENT_GROUPS) || is_among(&["cpu"]) || name.contains("::") {
-        warn(format_args!("--categories {given} has no effect on settings: none is in that group"));
-        Ok(Vec::new())
-    } else {
-        Ok(vec![choose(name, &groups(), &[]).context("--categories")?])
     }
 }

@@ -2,6 +2,7 @@
 
 mod check;
 mod generate;
+mod groups;
 mod hw_counters;
 mod listing;
 mod upstream;
@@ -28,16 +29,16 @@ struct Args {
     /// Say what this machine can capture, and how to fix what it cannot
     #[arg(long)]
     check: bool,
-    /// List the settings with their values in force [default]
+    /// List the settings with their current values [default]
     #[arg(short = 'S', long, alias = "print-settings")]
     settings: bool,
     /// List the CPU's counters and the GPUs'; -c CPU or -c GPU chooses one kind
     #[arg(short = 'H', long, alias = "print-hw-counters")]
     hw_counters: bool,
-    /// List the metrics of profiles
+    /// List the metrics of call-tree profiles
     #[arg(short = 'C', long, alias = "print-components")]
     components: bool,
-    /// List all three, with descriptions
+    /// List the settings, metrics and counters, with descriptions
     #[arg(short, long)]
     all: bool,
     /// Write the listing to a file
@@ -72,7 +73,7 @@ fn run(mut args: Args) -> Result<()> {
     }
     let text = if args.check {
         check::report(&settings)
-    } else if let Some(text) = args.listing.special(&settings)? {
+    } else if let Some(text) = args.listing.named_list(&settings)? {
         text
     } else {
         let mut text = String::new();

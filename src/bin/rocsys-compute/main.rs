@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{CommandFactory, Parser};
 
-/// Kernel counters, the roofline and PC samples
+/// Collect and analyse the hardware counters of GPU kernels, their roofline and PC samples
 #[derive(Parser)]
 #[command(name = "rocsys-compute", version, arg = rocsys::manuals::generate_flag())]
 #[command(after_help = "Examples:

@@ -21,7 +21,7 @@ Examples:
   rocsys-compute profile -n copy -d 2-1001 -b 4 --path copy -- ./memcopy
   rocsys-compute profile -n hot -b 21 --no-roof -- ./app";
 
-/// Run an application once for each pass of counters, and measure the GPU's ceilings
+/// Collect hardware counters over several runs of an application, and measure the GPU's peak rates (ceilings)
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub(crate) struct Args {
@@ -31,7 +31,7 @@ pub(crate) struct Args {
     /// The workload's directory [default: ./workloads/NAME/GPU_MODEL]
     #[arg(short, long, value_name = "DIR")]
     path: Option<PathBuf>,
-    /// The same, with %hostname%, %gpumodel%, %rank% and %env{NAME}% filled in
+    /// The same as --path, with %hostname%, %gpumodel%, %rank% and %env{NAME}% filled in
     #[arg(long, value_name = "DIR", conflicts_with = "path")]
     output_directory: Option<String>,
     /// Replace a workload that is already in that directory

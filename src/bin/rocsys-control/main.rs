@@ -18,7 +18,7 @@ const EXAMPLES: &str = "Examples:
   rocsys-control start --duration 5s --wait out
   rocsys-control status out
 
-The exit status is 0 if every rank has done it, 1 if some have not, and 2 if nothing was done.";
+The exit status is 0 if every rank has carried out the command, 1 if only some have, and 2 if none has.";
 
 /// How long a rank may take over its file.
 const FILE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -55,7 +55,7 @@ enum Action {
         #[arg(long, conflicts_with = "json")]
         all: bool,
     },
-    /// Record until a limit or `stop`, and then write that time as a snapshot
+    /// Start recording; at a limit or at `stop`, write what was recorded as a snapshot
     #[command(
         after_help = "Examples:\n  rocsys-control start --duration 5s out\n  rocsys-control start --steps 10 --wait out"
     )]

@@ -7,7 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use rocsys::launch::find_program;
+use rocsys::{launch::find_program, output_file::check_replaceable};
 use rocsys_rewriter::{Function, Module, OutputOptions};
 use tempfile::NamedTempFile;
 
@@ -47,7 +47,7 @@ pub(crate) fn check_output(input: &Path, output: &Path) -> Result<()> {
     {
         bail!("{} is not a regular file; give -o the name of the file to write", output.display());
     }
-    Ok(())
+    check_replaceable(output)
 }
 
 pub(crate) fn is_same_file(a: &Path, b: &Path) -> bool {

@@ -18,10 +18,10 @@ pub(crate) struct Arguments {
     /// The runs before the change: output directories (all their runs), recordings or traces
     #[arg(long, value_name = "RUN", required = true, num_args = 1..)]
     base: Vec<PathBuf>,
-    /// The runs after it
+    /// The runs after the change
     #[arg(long, value_name = "RUN", required = true, num_args = 1..)]
     new: Vec<PathBuf>,
-    /// Exit with status 1 if anything that matters is slower by more than this
+    /// Exit with status 1 if the run, or a range, function, operator, kernel or copy that moved by 1 % of it, is slower by more than this
     #[arg(long, value_name = "PERCENT", value_parser = percentage, allow_negative_numbers = true)]
     fail_above: Option<f64>,
     /// Take the ranges, functions, calls or marks of this name as the steps
@@ -30,7 +30,7 @@ pub(crate) struct Arguments {
     /// List what did not change, too
     #[arg(long)]
     all: bool,
-    /// Print every name as JSON
+    /// Print the whole comparison as JSON
     #[arg(long)]
     json: bool,
 }

@@ -25,7 +25,7 @@ Examples:
 ///
 /// With -o it writes an instrumented copy, to be started through rocsys-run. Without -o it
 /// instruments the program and its own libraries in a cache, and runs it traced.
-/// A switch also takes true or false. A list takes words up to the next flag.
+/// An on/off flag can be followed by true or false. A list runs up to the next flag or `--`.
 #[derive(Parser)]
 #[command(arg = rocsys::manuals::generate_flag())]
 #[command(name = "rocsys-instrument", version, after_help = EXAMPLES, args_override_self = true)]
@@ -37,7 +37,7 @@ pub(crate) struct Arguments {
     #[arg(value_name = "FILE", trailing_var_arg = true, required_unless_present_any = ["pid", "command"])]
     pub program: Vec<OsString>,
 
-    /// Write an instrumented copy [default name: FILE's, here; or FILE.inst]
+    /// Write an instrumented copy [default: FILE's name in this directory, or FILE.inst if it is there]
     #[arg(short, long, value_name = "OUT")]
     pub output: Option<Option<PathBuf>>,
     /// Record a process that is running, and then leave it as it was; needs Frida
@@ -46,25 +46,25 @@ pub(crate) struct Arguments {
     /// With -p: detach after this time [default: at Ctrl-C, or when the process ends]
     #[arg(long, value_name = "SECONDS", requires = "pid", conflicts_with = "output", value_parser = seconds, allow_negative_numbers = true)]
     pub duration: Option<Duration>,
-    /// How the probes get in [default: frida with -p, otherwise file]
+    /// How the probes are added [default: frida with -p, otherwise file]
     #[arg(long)]
     pub engine: Option<Engine>,
-    /// 1 names what is probed, 2 says why others are skipped, 3 adds every loop; -1 is quiet
+    /// Print more: 1 lists the probed functions, 2 says why others are skipped, 3 lists every loop; -1 is quiet
     #[arg(short, long, value_name = "LEVEL", num_args = 0..=1, default_value = "0", default_missing_value = "1", allow_negative_numbers = true)]
     pub verbose: i32,
-    /// Make warnings fatal; skipping a function is no warning
+    /// Treat warnings as errors; a skipped function is not a warning
     #[arg(short, long)]
     pub error: bool,
-    /// Write the reports and stop
+    /// Only write the lists of functions; instrument and run nothing
     #[arg(long)]
     pub simulate: bool,
     /// `sampling` probes only the main function, and turns sampling on
     #[arg(short = 'M', long, default_value = "trace")]
     pub mode: Mode,
-    /// Default settings to store in the output
+    /// Settings to store in the copy, as defaults for rocsys-run
     #[arg(long, value_name = "NAME=VALUE", num_args = 1..)]
     pub env: Vec<String>,
-    /// Configuration files to name in the output
+    /// Config files for rocsys-run to read when it starts the copy
     #[arg(short = 'C', long, value_name = "FILE", num_args = 1..)]
     pub config: Vec<PathBuf>,
 

@@ -22,13 +22,13 @@ pub(crate) struct ReportFlags {
     /// The formats of the report files
     #[arg(long, value_name = "FORMAT", num_args = 1.., value_delimiter = ',', default_values = ["txt", "json"])]
     pub print_format: Vec<Format>,
-    /// Where to write them [default: instrumentation/ in the output directory]
+    /// The directory of the report files [default: instrumentation/ in the output directory]
     #[arg(long, value_name = "DIR")]
     pub print_dir: Option<PathBuf>,
     /// Write the report files; --dump-info=false writes none
     #[arg(long, default_value = "true")]
     pub dump_info: bool,
-    /// Also write the fullest log to this file
+    /// Also write the log to this file, at the highest level of detail
     #[arg(long, value_name = "FILE")]
     pub log_file: Option<PathBuf>,
 }

@@ -10,38 +10,38 @@ use super::Mode;
 #[derive(Args)]
 #[command(next_help_heading = "Selection")]
 pub(crate) struct SelectionFlags {
-    /// Time loops too
+    /// Also probe the outermost loops of each chosen function
     #[arg(short = 'l', long, help_heading = "Probes")]
     instrument_loops: bool,
-    /// Time loops, nested down to this level [default with -l: 1]
+    /// Probe loops down to this level of nesting [default with -l: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=100), help_heading = "Probes")]
     loop_depth: Option<u8>,
     /// Add these to the names of slices
     #[arg(long, num_args = 1.., value_delimiter = ',', help_heading = "Probes")]
     label: Vec<Label>,
 
-    /// Take these functions whatever their size
+    /// Probe these functions whatever their size
     #[arg(short = 'I', long, value_name = "REGEX", num_args = 1..)]
     function_include: Vec<Regex>,
     /// Skip these functions
     #[arg(short = 'E', long, value_name = "REGEX", num_args = 1..)]
     function_exclude: Vec<Regex>,
-    /// Take only these functions
+    /// Probe only these functions
     #[arg(short = 'R', long, value_name = "REGEX", num_args = 1..)]
     function_restrict: Vec<Regex>,
-    /// (-MI) Take the functions of these source files or libraries
+    /// (-MI) Probe the functions of these source files or libraries
     #[arg(long, value_name = "REGEX", num_args = 1..)]
     module_include: Vec<Regex>,
     /// (-ME) Skip these source files or libraries
     #[arg(long, value_name = "REGEX", num_args = 1..)]
     module_exclude: Vec<Regex>,
-    /// (-MR) Take only these source files or libraries
+    /// (-MR) Probe only these source files or libraries
     #[arg(long, value_name = "REGEX", num_args = 1..)]
     module_restrict: Vec<Regex>,
-    /// Take the functions that call these
+    /// Probe the functions that call these
     #[arg(long, value_name = "REGEX", num_args = 1..)]
     caller_include: Vec<Regex>,
-    /// Skip the functions that hold such an instruction
+    /// Skip the functions that contain a matching instruction
     #[arg(long, value_name = "REGEX", num_args = 1..)]
     instruction_exclude: Vec<Regex>,
     /// Skip functions with fewer instructions [default: 64]
@@ -50,28 +50,28 @@ pub(crate) struct SelectionFlags {
     /// Skip functions with fewer bytes
     #[arg(short = 'r', long, value_name = "BYTES")]
     min_address_range: Option<u64>,
-    /// The same for functions with a loop [default: -i if given, or 0]
+    /// Like -i, for functions with a loop [default: -i if given, or 0]
     #[arg(long, value_name = "N")]
     min_instructions_loop: Option<u64>,
-    /// The same for functions with a loop [default: -r if given, or 0]
+    /// Like -r, for functions with a loop [default: -r if given, or 0]
     #[arg(long, value_name = "BYTES")]
     min_address_range_loop: Option<u64>,
-    /// Take the functions that make indirect calls
+    /// Probe the functions that make indirect calls
     #[arg(long)]
     dynamic_callsites: bool,
-    /// Eligible symbols [default: all]
+    /// Consider only the functions with this linkage [default: all]
     #[arg(long, num_args = 1.., value_parser = Linkage::ALL.map(Linkage::name))]
     linkage: Vec<String>,
-    /// Eligible symbols [default: all]
+    /// Consider only the functions with this visibility [default: all]
     #[arg(long, num_args = 1.., value_parser = Visibility::ALL.map(Visibility::name))]
     visibility: Vec<String>,
-    /// The function that is taken whatever its size
+    /// The program's main function, which is probed whatever its size
     #[arg(short, long, value_name = "NAME", default_value = "main")]
     main_function: String,
-    /// Without -o: leave the program's libraries alone
+    /// Without -o: do not instrument the program's libraries
     #[arg(long)]
     pub exe_only: bool,
-    /// Without -o: leave libraries with more functions alone
+    /// Without -o: do not instrument libraries with more than this many functions
     #[arg(long, value_name = "N")]
     pub max_library_functions: Option<usize>,
     /// For tests: ignore the built-in exclusions

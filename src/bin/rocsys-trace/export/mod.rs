@@ -161,9 +161,7 @@ pub(crate) fn report_written(path: &Path) -> Result<()> {
 /// The finished file replaces whatever has its name, so some paths are refused.
 pub(crate) fn check_output(path: &Path) -> Result<()> {
     let name = path.display();
-    if fs::metadata(path).is_ok_and(|it| !it.is_file()) || path.starts_with("/dev/stdout") {
-        bail!("{name} is a directory, a device or a pipe; name a file with -o");
-    }
+    rocsys::output_file::check_replaceable(path)?;
     ensure!(Recording::origin(path).is_err(), "{name} is a recording; name another file with -o");
     ensure!(
         !imports::is_imported(path),

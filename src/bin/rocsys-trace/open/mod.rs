@@ -31,13 +31,13 @@ const UI_PORT: u16 = 9001;
 pub(crate) struct Arguments {
     /// An output directory, a recording or a trace file
     run: PathBuf,
-    /// Listen here instead, and forward port 9001 to it with ssh; 0 takes any free port
+    /// The port to listen on; 0 takes any free one. Perfetto asks only for port 9001, so forward that with ssh
     #[arg(long, default_value_t = UI_PORT)]
     port: u16,
     /// Only print the link
     #[arg(long, short)]
     no_browser: bool,
-    /// Go on until interrupted, instead of ending once the browser has the trace
+    /// Keep serving until interrupted, instead of ending once the browser has the trace
     #[arg(long)]
     keep_serving: bool,
 }
