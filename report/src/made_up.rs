@@ -28,6 +28,8 @@ pub(crate) struct MadeUp {
     pub now: u64,
     /// The GPU that the next work runs on.
     pub device: u32,
+    /// The graph that the next work is part of.
+    pub graph: u32,
     /// The rank in MPI of the next process.
     rank: Option<u32>,
     launch_costs: LaunchCosts,
@@ -58,6 +60,7 @@ impl MadeUp {
             thread,
             now: 0,
             device: 0,
+            graph: 0,
             launch_costs,
             process,
             tids: 0,
@@ -173,7 +176,7 @@ impl MadeUp {
     }
 
     pub(crate) fn whole_replay(&mut self, launch: Link, begin: u64, end: u64) {
-        self.work(&graph_name(1), Operation::Graph, Some(launch), begin, end);
+        self.work(&graph_name(self.graph), Operation::Graph, Some(launch), begin, end);
     }
 
     pub(crate) fn download(&mut self, bytes: u64, launch: Link, begin: u64, end: u64) {
@@ -196,7 +199,7 @@ impl MadeUp {
             Link { ordinal: *next - 1, ..launch }
         });
         let (process, device, begin, end) = (self.process, self.device, begin * US, end * US);
-        let (queue, stream, correlation) = (0, 0, 1);
+        let (queue, stream, correlation) = (0, 0, launch.map_or(1, |launch| launch.slice.0));
         let work = GpuWork {
             process,
             name,
@@ -208,6 +211,7 @@ impl MadeUp {
             end,
             correlation,
             launch,
+            graph: self.graph,
         };
         self.recorder.gpu_work(&work);
     }

@@ -40,8 +40,10 @@ pub mod key {
     pub const CUDA: &str = "cuda";
     /// Also trace the calls of CUDA that only ask for state.
     pub const CUDA_QUERIES: &str = "cuda-queries";
-    /// Record each replay of a CUDA graph as one piece of work.
+    /// Record replays of CUDA graphs as one piece of work each.
     pub const WHOLE_GRAPHS: &str = "whole-graphs";
+    /// Record the first of those, and a sample of the rest, kernel by kernel instead.
+    pub const SAMPLE_GRAPHS: &str = "sample-graphs";
     /// Leave references to MPI as they are.
     pub const NO_MPI: &str = "no-mpi";
     /// Which of PyTorch's operators are recorded: `off`, `sampled` or `all`. Without it, PyTorch

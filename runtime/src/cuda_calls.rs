@@ -106,6 +106,8 @@ coded_enum! {
         Instantiate,
         /// Its first argument is such a handle.
         Launch,
+        /// Updates, uploads or destroys an executable graph.
+        Change,
     }
 }
 
@@ -113,6 +115,7 @@ pub fn graph_call(name: &[u8]) -> GraphCall {
     match without_library(name) {
         b"GraphLaunch" => GraphCall::Launch,
         other if other.starts_with(b"GraphInstantiate") => GraphCall::Instantiate,
+        b"GraphUpload" | b"GraphExecUpdate" | b"GraphExecDestroy" => GraphCall::Change,
         _ => GraphCall::Other,
     }
 }

@@ -10,6 +10,7 @@ from turns import Rival, race
 
 PLAIN, IDLE, DEFAULT, KEEP = "no tool", "CUPTI with nothing enabled", "rocsys", "--keep"
 NEVER, STOPPED = "never started", "stopped again"
+KERNELS, FLOOR = "--graphs kernels", "CUPTI's kernel records"
 
 
 def rivals(bench: Bench, copies: Mapping[str, int]) -> dict[str, Rival]:
@@ -21,6 +22,8 @@ def rivals(bench: Bench, copies: Mapping[str, int]) -> dict[str, Rival]:
         PLAIN: [],
         IDLE: ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}", "NOTHING_ENABLED=1"],
         DEFAULT: launcher(bench, "out"),
+        FLOOR: ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}", "KERNELS_ONLY=1"],
+        KERNELS: launcher(bench, "out", "--graphs", "kernels"),
         KEEP: launcher(bench, "out", "--keep", "30s"),
         NEVER: launcher(bench, "out", "--start-paused"),
         STOPPED: launcher(bench, "out"),
@@ -62,12 +65,12 @@ def measure(
             else ("", None)
         )
         bench.report(f"{work}, {name}, over no tool", f"{ratio:.3f} x", target, met)
-        if name in (DEFAULT, KEEP) and ratio > 1.05:
+        if name in (DEFAULT, KERNELS, KEEP) and ratio > 1.05:
             check_statement(bench, f"{work}, {name}", entered[name], medians[name] - medians[PLAIN])
 
 
 def graphs(bench: Bench) -> None:
-    copies = dict.fromkeys([PLAIN, IDLE, DEFAULT, KEEP, NEVER, STOPPED], 1)
+    copies = dict.fromkeys([PLAIN, IDLE, DEFAULT, KERNELS, KEEP, NEVER, STOPPED], 1)
     limits = {DEFAULT: 1.10, KEEP: 1.05}
     measure(bench, "replay", [cuda_program(bench, "graphs"), "replay"], copies, limits, (1, 7))
     measure(bench, "PyTorch's replay", TORCH_GRAPH, copies, limits, (1, 7))
@@ -85,5 +88,5 @@ def gpt2(bench: Bench) -> None:
 
 
 def gpu_bound(bench: Bench) -> None:
-    copies = {PLAIN: 1, KEEP: 1, NEVER: 1}
-    measure(bench, "large training", [*GPT2, "large"], copies, {KEEP: 1.005}, (4, 11))
+    copies = {PLAIN: 1, FLOOR: 1, KEEP: 1, NEVER: 1}
+    measure(bench, "large training", [*GPT2, "large"], copies, {KEEP: 1.005}, (4, 20))

@@ -1,6 +1,7 @@
 """Whether graphs are counted rightly, and come to no harm from being traced."""
 
 import os
+import sqlite3
 import subprocess
 import time
 
@@ -9,6 +10,14 @@ from harness import RECORDING_ONLY, Bench, Command
 from runs import TORCH_GRAPH, Traced, control, cuda_program, launcher, printed, summary_of
 
 CYCLES = 10
+WAS_STOPPED = "recording was stopped from outside for part of the run; no figure includes that time"
+# The kernels and replays that began before something ended that was launched earlier on their
+# stream. Their times have been overwritten. The clocks of the two kinds can differ a little.
+OUT_OF_ORDER = """
+    select count(*) from (
+        select start, lag("end") over (partition by stream_id order by stack_id, start) as before
+        from kernels)
+    where start + 2000 < before"""
 
 
 def counts(bench: Bench) -> None:
@@ -16,20 +25,26 @@ def counts(bench: Bench) -> None:
     kernels = dict.fromkeys(["by_runtime", "by_driver", "with_copies", "updated", "single"], 2400)
     kernels["threaded"] = 9600
     for choice, expected, replays in [
+        ("auto", kernels, [300] * 8),
         ("kernels", kernels, []),
         ("whole", {"single": 2400}, [300] * 8),
     ]:
         run = Traced.run(bench, f"graphs-{choice}", [program, "known"], "--graphs", choice)
         found = {it["name"].split("(")[0]: it["count"] for it in run.summary["kernels"]}
         expect(bench, f"{choice}: kernels", found, expected)
-        found_replays = [it["count"] for it in run.summary["graphs"]]
-        expect(bench, f"{choice}: whole replays of each graph", found_replays, replays)
+        graphs = run.summary["graphs"]
+        found_replays = [it["count"] + it["sampled_count"] for it in graphs]
+        expect(bench, f"{choice}: replays of each graph that has whole ones", found_replays, replays)
+        bench.report(f"{choice}: sampled replays", str([it["sampled_count"] for it in graphs]))
+        expect(bench, f"{choice}: work out of order", run.value(OUT_OF_ORDER), 0)
         check_whole(bench, choice, run)
 
 
 def pytorch(bench: Bench) -> None:
-    run = Traced.run(bench, "torch-graph", [*TORCH_GRAPH, "--profile"], "--graphs", "whole")
-    expect(bench, "PyTorch: whole replays", [it["count"] for it in run.summary["graphs"]], [303])
+    run = Traced.run(bench, "torch-graph", [*TORCH_GRAPH, "--profile"])
+    replays = [(it["count"], it["sampled_count"]) for it in run.summary["graphs"]]
+    expect(bench, "PyTorch: whole and sampled replays", replays, [(292, 11)])
+    expect(bench, "PyTorch: work out of order", run.value(OUT_OF_ORDER), 0)
     # It takes 202 replays of 12 layers, each of several kernels.
     theirs = printed(run.stdout, "profiled")
     bench.at_least("PyTorch: kernels that its profiler then sees", theirs, 202 * 12 * 4)
@@ -44,19 +59,26 @@ def cycle(bench: Bench, name: str, program: Command, *flags: str) -> None:
         run.stdout.readline()
         for _ in range(CYCLES):
             control(bench, "start", name)
-            time.sleep(0.1)
+            time.sleep(0.03)
             control(bench, "stop", name)
         run.communicate()
     expect(bench, f"{name}: status after {CYCLES} starts and stops", run.returncode, 0)
-    expect(bench, f"{name}: snapshots", len(list((bench.scratch / name).glob("snapshot*"))), CYCLES)
-    summary = summary_of(bench, f"{name}/recording.rocsys")
-    expect(bench, f"{name}: remarks on trust", summary["trust"]["remarks"], [])
+    # Only a stretch that began with a start gives a snapshot.
+    snapshots = len(list((bench.scratch / name).glob("snapshot*")))
+    expect(bench, f"{name}: snapshots", snapshots, CYCLES - ("--start-paused" not in flags))
+    recording, database = f"{name}/recording.rocsys", bench.scratch / f"{name}.db"
+    summary = summary_of(bench, recording)
+    expect(bench, f"{name}: remarks on trust", summary["trust"]["remarks"], [WAS_STOPPED])
     work = sum(row["count"] for row in summary["graphs"] + summary["kernels"])
     bench.at_least(f"{name}: kernels and whole replays", work, CYCLES)
+    bench.run([bench.binary("rocsys-trace"), "export", recording, "-o", database])
+    (misplaced,) = sqlite3.connect(database).execute(OUT_OF_ORDER).fetchone()
+    expect(bench, f"{name}: work out of order", misplaced, 0)
 
 
 def cycles(bench: Bench) -> None:
     threads: Command = [cuda_program(bench, "graphs"), "busy"]
     for name, program in [("threads", threads), ("PyTorch", [*TORCH_GRAPH, "--busy"])]:
         cycle(bench, f"{name}-late", program, "--start-paused")
+        cycle(bench, f"{name}-sampled", program)
         cycle(bench, f"{name}-whole", program, "--graphs", "whole")

@@ -110,12 +110,13 @@ static void known() {
 
 static void busy() {
     std::atomic<bool> is_over{false};
+    Kernel kernels[] = {with_copies, by_driver, updated};
     std::thread reader([&] { while (getchar() != EOF) continue; is_over = true; });
     on_threads(3, [&](Stream &own) {
         auto old = own.make(by_runtime, 8);
         puts("ready"), fflush(stdout);
         for (int round = 0; !is_over; round++) {
-            auto fresh = own.make(round % 2 ? by_driver : with_copies, 8);
+            auto fresh = own.make(kernels[round % 3], 8);
             for (int i = 0; i < 300; i++) old(), fresh(), own.launch(2);
         }
     });

@@ -79,7 +79,7 @@ declare_settings! {
         USE_ROCM: bool = "true", "Trace GPU calls, GPU work and markers";
         USE_RCCLP: bool = "true", "Trace the calls of RCCL and NCCL, if GPU calls are traced or ROCM_DOMAINS has rccl_api";
         ROCM_DOMAINS: Vec<Domain> = "hip_runtime_api,marker_api,kernel_dispatch,memory_copy", "The kinds of GPU calls, GPU work and markers to trace";
-        GRAPHS: GraphChoice = "auto", "Whether each replay of a CUDA graph is recorded kernel by kernel or as one piece of work; auto is kernels, or whole with KEEP unless kernels are filtered";
+        GRAPHS: GraphChoice = "auto", "Whether each replay of a CUDA graph is recorded kernel by kernel or as one piece of work; auto records the kernels of the first replays and of a sample, of none with KEEP or SNAPSHOT_IF_SLOW, and of all if kernels are filtered";
         ROCM_BACKEND: RocmBackend = "auto", "Whether HIP's tracer callback or rocprofiler-sdk reports the work of AMD GPUs";
         ROCM_HIP_RUNTIME_API_OPERATIONS: RegexSet = "", "Record only the GPU calls whose names match one of these regular expressions";
         ROCM_HIP_RUNTIME_API_OPERATIONS_EXCLUDE: RegexSet = "", "Leave out the GPU calls whose names match one of these regular expressions";

@@ -19,6 +19,7 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     let filter = filter(settings);
     let ring_len = (settings[RING_SIZE_KB] * 1024).next_power_of_two();
     let hidden = hidden_categories(settings);
+    let graphs = graph_choice(settings, &filter);
     let wants =
         |calls| filter.kernels.is_some() || filter.transfers.is_some() || !hidden.contains(&calls);
     let switches = [
@@ -28,7 +29,8 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
         (key::SWITCHED_OFF, settings[START_PAUSED]),
         (key::HIP, wants("rocm_hip_api")),
         (key::CUDA, wants("cuda_api")),
-        (key::WHOLE_GRAPHS, records_graphs_whole(settings, &filter)),
+        (key::WHOLE_GRAPHS, graphs != GraphChoice::Kernels),
+        (key::SAMPLE_GRAPHS, graphs == GraphChoice::Auto),
         (key::NO_NCCL, hidden.contains(&"rocm_rccl_api")),
         (key::CUDA_QUERIES, has_compiler_calls(settings) && !hidden.contains(&"rocm_hip_api")),
         (key::NO_MPI, hidden.contains(&"mpi")),
@@ -79,14 +81,18 @@ pub(super) fn for_runtime(settings: &Settings, socket: &str, uses_tsc: bool) -> 
     fields
 }
 
-/// A whole replay has no kernels or copies for a filter to choose from.
-fn records_graphs_whole(settings: &Settings, filter: &Filter) -> bool {
-    filter.kernels.as_ref().is_some_and(|names| match settings[GRAPHS] {
-        GraphChoice::Auto => {
-            settings[KEEP].is_some() && names.include.is_empty() && names.exclude.is_empty()
-        }
-        choice => choice == GraphChoice::Whole,
-    })
+/// `Auto` is left only where a sample of the replays is to have its kernels recorded.
+fn graph_choice(settings: &Settings, filter: &Filter) -> GraphChoice {
+    let Some(names) = &filter.kernels else { return GraphChoice::Kernels };
+    let is_filtered = !(names.include.is_empty() && names.exclude.is_empty());
+    // A sampled replay is slow enough to set off a snapshot.
+    let is_left_on = settings[KEEP].is_some() || !settings[SNAPSHOT_IF_SLOW].is_empty();
+    match settings[GRAPHS] {
+        // A whole replay has no kernels for a filter to choose from.
+        GraphChoice::Auto if is_filtered => GraphChoice::Kernels,
+        GraphChoice::Auto if is_left_on => GraphChoice::Whole,
+        choice => choice,
+    }
 }
 
 pub(super) fn for_collector(

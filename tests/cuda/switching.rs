@@ -77,9 +77,11 @@ fn the_programs_resume_counts_even_before_the_first_start() {
 #[test]
 fn threads_that_replay_graphs_survive_starts_and_stops() {
     let double = need!(Double::new(13));
-    for (flags, state, rows) in
-        [("--start-paused", "unloaded", "kernels"), ("--graphs whole", ON, "graphs")]
-    {
+    for (flags, state, rows) in [
+        ("--start-paused", "unloaded", "kernels"),
+        ("--graphs whole", ON, "graphs"),
+        ("", ON, "kernels"),
+    ] {
         let scratch = Scratch::new();
         let command = need!(double.graphs(&scratch, flags, "make spin spin ask"));
         let mut run = Asked::new(&scratch, command);
@@ -87,6 +89,7 @@ fn threads_that_replay_graphs_survive_starts_and_stops() {
         run.running.wait().exited_with(0);
         let summary = summary_of(scratch.recording());
         assert_eq!(summary["trust"]["remarks"], json!([WAS_STOPPED]), "{flags}");
-        assert!(summary[rows].as_array().unwrap().len() >= 3, "{}", work(&summary));
+        let work = work(&summary);
+        assert!(summary[rows].as_array().unwrap().len() >= 3, "{work}");
     }
 }

@@ -25,7 +25,7 @@ pub use model::{
     CounterId, Nanos, ProcessId, ThreadId,
     event::{
         Direction, Ending, FILL_NAME, Frame, GpuWork, KernelResources, KernelShape, Operation,
-        Reading, Sample, SampleClock, graph_name, is_graph_name,
+        Reading, Sample, SampleClock, graph_name, graph_named,
     },
     event_type::{EventType, EventTypeId, Field, Roles, ValueType},
     launch_costs::LaunchCosts,

@@ -43,9 +43,11 @@ pub(super) fn record_transfer(transfer: CudaTransfer, gpu: &mut Gpu, output: &mu
 }
 
 pub(super) fn note_graph_launch(launch: CudaGraphLaunch, gpu: &mut Gpu) {
-    let CudaGraphLaunch { correlation, graph, device } = launch;
-    gpu.note_graph(correlation, graph, device);
-    gpu.await_work(correlation, Awaited::Graph);
+    let CudaGraphLaunch { correlation, is_whole, graph, device } = launch;
+    gpu.note_graph(correlation.into(), graph, device);
+    if is_whole != 0 {
+        gpu.await_work(correlation.into(), Awaited::Graph);
+    }
 }
 
 pub(super) fn record_replay(replay: CudaGraph, gpu: &mut Gpu, output: &mut Output) {
@@ -62,13 +64,10 @@ pub(super) fn record_replay(replay: CudaGraph, gpu: &mut Gpu, output: &mut Outpu
 fn record(work: Work<'_>, gpu: &mut Gpu, output: &mut Output) {
     let Work { correlation, begin, end, .. } = work;
     let request = gpu.take_request(correlation, matches!(work.kind, WorkKind::Kernel { .. }));
-    let request = request.unwrap_or_else(|| Request {
-        is_wanted: output.slices.covers(begin) && gpu.was_wanted_before(correlation),
-        ..Request::default()
-    });
-    let is_hidden = !gpu.was_wanted_before(correlation) && !request.is_wanted;
-    if !is_hidden && is_timed(begin, end, output) {
-        gpu.record(work, &request, output);
+    let is_wanted = request.map_or_else(|| gpu.was_wanted_before(correlation), |it| it.is_wanted);
+    if is_wanted && is_timed(begin, end, output) {
+        let unknown = || Request { is_wanted: output.slices.covers(begin), ..Request::default() };
+        gpu.record(work, &request.unwrap_or_else(unknown), output);
     }
 }
 

@@ -227,6 +227,7 @@ impl Gpu {
                 end,
                 correlation,
                 launch,
+                graph,
             });
         }
     }

@@ -20,7 +20,7 @@ pub(super) struct Request {
     /// Set until the first record of its work arrives, unless it is a single kernel.
     pub awaited: Option<Awaited>,
     pub stream: u32,
-    /// For the launch of a graph that is recorded whole: its number, and its device.
+    /// For the launch of a graph that can be recorded whole: its number, and its device.
     pub graph: u32,
     pub device: u32,
     pub shape: Option<KernelShape>,

@@ -21,7 +21,15 @@ pub(crate) struct Timing {
     pub max_ns: Nanos,
 }
 
+pub(super) const TIMING_TITLES: [&str; 4] = ["Count", "Total", "Median", "p99"];
+
 impl Timing {
+    /// The figures under [`TIMING_TITLES`].
+    pub(super) fn cells(&self) -> [Cell; 4] {
+        let [total, median, p99] = [self.total_ns, self.median_ns, self.p99_ns].map(Cell::Duration);
+        [Cell::Count(self.count), total, median, p99]
+    }
+
     pub(super) fn csv_row<'a>(&self, section: &'a str, name: &'a str) -> CsvRow<'a> {
         let [count, median_ns, p99_ns] = [self.count, self.median_ns, self.p99_ns].map(Some);
         CsvRow { count, median_ns, p99_ns, ..CsvRow::new(section, name, self.total_ns) }
@@ -33,10 +41,9 @@ pub(super) fn timing_table<'a>(
     rows: impl Iterator<Item = (&'a str, &'a Timing)>,
     row_limit: usize,
 ) -> Table {
-    let mut table = Table::of_figures(title, &["Count", "Total", "Median", "p99"], row_limit);
+    let mut table = Table::of_figures(title, &TIMING_TITLES, row_limit);
     for (name, it) in rows {
-        let [total, median, p99] = [it.total_ns, it.median_ns, it.p99_ns].map(Cell::Duration);
-        table.push([name.into(), Cell::Count(it.count), total, median, p99]);
+        table.push([name.into()].into_iter().chain(it.cells()));
     }
     table
 }

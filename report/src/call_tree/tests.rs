@@ -75,6 +75,7 @@ fn program(recorder: &mut Recorder) {
             end,
             correlation,
             launch,
+            graph: 0,
         });
     }
 }

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     analyses::{
         Reports,
+        gpu_work::Graph,
         operators::{NO_OPERATOR, OperatorsReport},
         steps::{Steps, without_number},
     },
@@ -25,6 +26,7 @@ pub(super) const WHOLE_RUN: (&str, &str) = ("run", "(whole run)");
 pub(crate) const TYPICAL_STEP: (&str, &str) = ("run", "(typical step)");
 pub(super) const ALL_KERNELS: (&str, &str) = ("run", "(all kernels)");
 pub(super) const OPERATOR: &str = "operator";
+pub(super) const GRAPH: &str = "graph";
 
 pub(super) fn key((kind, name): (&str, &str)) -> Key {
     (kind.to_owned(), name.to_owned())
@@ -81,7 +83,7 @@ impl Measurement {
         run.add_causes(&reports, ranks);
         run.add_operators(&reports.operators, ranks);
         if let Some(steps) = &reports.steps.steps {
-            run.steps = Some(run.per_step(recordings, steps, ranks)?);
+            run.steps = Some(run.per_step(recordings, steps, &reports.gpu_work.graphs, ranks)?);
         }
         run.exit_status = if let Some(Exit::Code(code)) = overview.exit { code } else { 0 };
         run.remarks = overview.trust.remarks;
@@ -104,19 +106,33 @@ impl Measurement {
         for region in reports.regions.regions.iter().filter(|region| region.is_user_code()) {
             let name = (&*region.kind.name, &*region.name);
             self.add(name, region.timing.total_ns, region.timing.count, ranks);
-            self.accuracies
-                .extend((region.accuracy != Accuracy::Exact).then(|| (key(name), region.accuracy)));
+            self.mark(name, region.accuracy);
         }
-        let graphs = reports.gpu_work.graphs.iter().map(|graph| ("graph", graph));
-        for (kind, kernel) in reports.gpu_work.kernels.iter().map(|it| ("kernel", it)).chain(graphs)
-        {
-            for name in [(kind, &*kernel.name), ALL_KERNELS] {
+        for kernel in &reports.gpu_work.kernels {
+            for name in [("kernel", &*kernel.name), ALL_KERNELS] {
                 self.add(name, kernel.timing.total_ns, kernel.timing.count, ranks);
+                self.mark(name, kernel.accuracy);
             }
         }
         for copy in &reports.gpu_work.copies {
             self.add(("copy", &copy.name), copy.timing.total_ns, copy.timing.count, ranks);
+            self.mark(("copy", &copy.name), copy.accuracy);
         }
+        for graph in &reports.gpu_work.graphs {
+            let name = (GRAPH, &*graph.name);
+            self.add(name, graph.estimated_ns(), graph.replay_count(), ranks);
+            if graph.sampled_count > 0 {
+                self.mark(name, Accuracy::Estimated);
+            }
+            if graph.unsampled_ns > 0 {
+                self.add(ALL_KERNELS, graph.unsampled_ns, 0, ranks);
+                self.mark(ALL_KERNELS, Accuracy::Estimated);
+            }
+        }
+    }
+
+    fn mark(&mut self, name: (&str, &str), accuracy: Accuracy) {
+        self.accuracies.extend((accuracy != Accuracy::Exact).then(|| (key(name), accuracy)));
     }
 
     /// A sample of steps is scaled to all of them.
@@ -149,13 +165,14 @@ impl Measurement {
         &self,
         recordings: &[Recording],
         steps: &Steps,
+        graphs: &[Graph],
         ranks: f64,
     ) -> Result<PerStep, RecordingError> {
         let mut means = self.totals.clone();
         for (&position, window) in &steps.steady_times {
-            for (name, time, count) in outside_steps::totals(&recordings[position], window.clone())?
-            {
-                let all = matches!(&*name.0, "kernel" | "graph").then(|| key(ALL_KERNELS));
+            let outside = outside_steps::totals(&recordings[position], window.clone(), graphs)?;
+            for (name, time, count) in outside {
+                let all = (name.0 == "kernel").then(|| key(ALL_KERNELS));
                 for name in all.into_iter().chain([name]).filter(|name| name.0 != OPERATOR) {
                     means.entry(name).and_modify(|it| {
                         *it = (it.0 - time as f64 / ranks, it.1 - count as f64 / ranks)

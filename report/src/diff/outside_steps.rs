@@ -3,13 +3,19 @@
 
 use super::{
     causes::{WAIT, wait_name},
-    measurement::Key,
+    measurement::{ALL_KERNELS, GRAPH, Key, key},
 };
-use crate::walk::{
-    ByName, NameId, NameTable, Observer, Places, SampleNames, SharedNames, Span, WalkOptions, walk,
+use crate::{
+    analyses::gpu_work::Graph,
+    walk::{
+        ByName, NameId, NameTable, Observer, Places, SampleNames, SharedNames, Span, WalkOptions,
+        walk,
+    },
 };
+use foldhash::{HashMap, HashSet};
 use rocsys_trace_schema::{
-    GpuWork, Nanos, Recording, RecordingError, Sample, SampleClock, Wait, WaitKind,
+    GpuWork, Nanos, Operation, ProcessId, Recording, RecordingError, Sample, SampleClock, Wait,
+    WaitKind, graph_named,
 };
 use std::{collections::BTreeMap, io, ops::Range};
 
@@ -19,6 +25,8 @@ struct Outside {
     totals: ByName<(Nanos, u64)>,
     places: Places,
     waits: BTreeMap<(WaitKind, Option<u32>), Nanos>,
+    /// For each graph whose kernels are estimated: how many whole replays, and which sampled ones.
+    replays: HashMap<u32, (u64, HashSet<(ProcessId, u64)>)>,
 }
 
 impl Outside {
@@ -40,8 +48,13 @@ impl Observer for Outside {
     }
 
     fn gpu_work(&mut self, work: &GpuWork, name: NameId) {
-        if !self.steps.contains(&work.launch.map_or(work.begin, |launch| launch.begin)) {
-            self.add(name, work.end - work.begin, true);
+        if self.steps.contains(&work.launch.map_or(work.begin, |launch| launch.begin)) {
+            return;
+        }
+        match (self.replays.get_mut(&work.graph), &work.operation) {
+            (None, _) => self.add(name, work.end - work.begin, true),
+            (Some((whole, _)), Operation::Graph) => *whole += 1,
+            (Some((_, sampled)), _) => _ = sampled.insert((work.process, work.correlation)),
         }
     }
 
@@ -66,13 +79,21 @@ impl Observer for Outside {
 pub(super) fn totals(
     recording: &Recording,
     steps: Range<Nanos>,
+    graphs: &[Graph],
 ) -> Result<Vec<(Key, Nanos, u64)>, RecordingError> {
     let (names, windows) =
         (SharedNames::new(NameTable::new()), [0..steps.start, steps.end..Nanos::MAX]);
     let options =
         WalkOptions { names: Some(&names), windows: Some(&windows), ..WalkOptions::default() };
     let (totals, places, waits) = Default::default();
-    let outside = walk(recording, options, Outside { steps, totals, places, waits }, &mut |_| {})?;
+    let graphs =
+        HashMap::from_iter(graphs.iter().filter_map(|it| Some((graph_named(&it.name)?, it))));
+    let replays = graphs.keys().map(|&number| (number, Default::default())).collect();
+    let outside = Outside { steps, totals, places, waits, replays };
+    let outside = walk(recording, options, outside, &mut |_| {})?;
+    let replays = outside.replays.into_iter().flat_map(|(number, (whole, sampled))| {
+        share_of_graph(graphs[&number], whole + sampled.len() as u64)
+    });
     let waits = outside.waits.into_iter().map(|((kind, place), time)| {
         let function = place.map(|place| &*outside.places.get(place).function);
         ((WAIT.to_owned(), wait_name(kind, function)), time, 0)
@@ -81,5 +102,16 @@ pub(super) fn totals(
     let totals = outside.totals.into_vec().into_iter().map(|(name, (time, count))| {
         ((names[name].kind.name.clone(), names[name].text.to_string()), time, count)
     });
-    Ok(totals.chain(waits).collect())
+    Ok(totals.chain(waits).chain(replays).collect())
+}
+
+/// What that many replays have of each total that the graph adds to.
+fn share_of_graph(graph: &Graph, replays: u64) -> impl Iterator<Item = (Key, Nanos, u64)> {
+    let share = replays as f64 / graph.replay_count() as f64;
+    let part = move |whole: u64| (whole as f64 * share).round() as u64;
+    let nodes = graph.nodes.iter();
+    nodes.map(move |(kind, name, all)| (key((kind, name)), part(all.ns), part(all.count))).chain([
+        (key((GRAPH, &graph.name)), part(graph.estimated_ns()), replays),
+        (key(ALL_KERNELS), part(graph.unsampled_ns), 0),
+    ])
 }

@@ -31,8 +31,13 @@ pub(crate) struct GpuUsage {
     pub startup_ns: Nanos,
     /// An estimate of the part of the idle time that tracing caused. None of it is start-up.
     pub tracing_ns: Nanos,
-    /// The busy time in whole replays of graphs, which counts as compute whatever they hold.
+    /// The busy time in whole replays of graphs, whose split by purpose is an estimate.
     pub whole_replay_ns: Nanos,
+    #[serde(skip)]
+    pub has_estimated_communication: bool,
+    /// Whether whole replays hold collectives, or no sample tells.
+    #[serde(skip)]
+    pub may_hide_collectives: bool,
     /// How long it ran more than one piece of work at once.
     pub overlap_ns: Nanos,
     pub work_count: u64,

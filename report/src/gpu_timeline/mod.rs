@@ -6,6 +6,7 @@
 
 mod devices;
 mod gather;
+mod graph_sample;
 mod own_cost;
 mod purpose;
 mod schedule;

@@ -25,6 +25,8 @@ sortable_record! {
         pub delay: Nanos,
         /// Whether the call began before the GPU fell idle.
         pub was_queued: bool,
+        /// Whether it is a node of a graph whose other replays can be recorded whole.
+        pub is_sample: bool,
     }
 }
 

@@ -4,6 +4,7 @@ use super::{
     GpuPhase, GpuUsage, LaunchedWork, Phase, Purpose, Schedule, ThreadEvent, ThreadEventKind,
     devices::{GpuUser, PhysicalGpu},
     gather::{NO_CALL, Work},
+    graph_sample::GraphSample,
     own_cost::OwnCost,
     unrecorded::Pauses,
 };
@@ -97,7 +98,7 @@ struct GpuSweep {
     compute: Union,
     communication: Union,
     compute_or_communication: Union,
-    whole_replays: Union,
+    graph_sample: GraphSample,
     own_cost: OwnCost,
     work_done_ns: Nanos,
     work_done_count: u64,
@@ -110,14 +111,14 @@ struct GpuSweep {
 
 /// The time that stretches cover together, which are added in the order of their beginnings.
 #[derive(Default)]
-struct Union {
-    length: Nanos,
+pub(super) struct Union {
+    pub length: Nanos,
     end: Nanos,
 }
 
 impl Union {
     #[inline(always)]
-    fn add(&mut self, begin: Nanos, end: Nanos) {
+    pub(super) fn add(&mut self, begin: Nanos, end: Nanos) {
         self.length += end.saturating_sub(begin.max(self.end));
         self.end = self.end.max(end);
     }
@@ -147,7 +148,7 @@ impl GpuSweep {
             compute: Union::default(),
             communication: Union::default(),
             compute_or_communication: Union::default(),
-            whole_replays: Union::default(),
+            graph_sample: GraphSample::default(),
             own_cost: OwnCost::default(),
             work_done_ns: 0,
             work_done_count: 0,
@@ -182,7 +183,8 @@ impl GpuSweep {
         }
         let (call, length, gpu_phase) =
             (work.call, work.length, GpuPhase::new(self.position, gap.phase));
-        out.launches.push(LaunchedWork { call, length, gpu_phase, delay: gap.delay, was_queued })
+        let (delay, is_sample) = (gap.delay, work.is_sample);
+        out.launches.push(LaunchedWork { call, length, gpu_phase, delay, was_queued, is_sample })
     }
 
     /// Only the recorded parts of the gap are idle time.
@@ -272,8 +274,8 @@ impl GpuSweep {
         self.busy_until = self.busy_until.max(end);
         self.work_done_ns = self.work_done_ns.saturating_add(work.length);
         self.work_done_count += 1;
-        if work.is_whole_replay {
-            self.whole_replays.add(begin, end);
+        if work.is_sample || work.is_whole_replay {
+            self.graph_sample.add(work);
         }
         match work.purpose {
             Purpose::Compute => self.compute.add(begin, end),
@@ -288,13 +290,14 @@ impl GpuSweep {
             self.usage.startup_ns = 0;
         }
         let (compute_ns, either_ns) = (self.compute.length, self.compute_or_communication.length);
-        GpuUsage {
-            whole_replay_ns: self.whole_replays.length,
+        let mut usage = GpuUsage {
             compute_ns,
             communication_ns: self.communication.length,
             exposed_communication_ns: either_ns - compute_ns,
             exposed_copy_ns: self.usage.busy_ns - either_ns,
             ..self.usage
-        }
+        };
+        self.graph_sample.apply(&mut usage);
+        usage
     }
 }

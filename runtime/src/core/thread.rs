@@ -6,6 +6,7 @@
 use super::{
     libc, session,
     source::{AllSources, Listed, Source},
+    sys,
     writer::{self, Writer},
 };
 use crate::{event_type::CodeName, python::HashedStack, record};
@@ -52,6 +53,15 @@ pub(crate) struct Thread {
 
 /// One more than the key whose destructor tells of a thread's end, or 0.
 static EXIT_KEY: AtomicU32 = AtomicU32::new(0);
+
+/// Runs `work`, whose calls of traced libraries are not the program's.
+pub(crate) fn hiding_calls<T>(work: impl FnOnce() -> T) -> T {
+    let hides_calls = &Thread::current().hides_calls;
+    let before = hides_calls.replace(true);
+    let result = sys::keeping_errno(work);
+    hides_calls.set(before);
+    result
+}
 
 impl Thread {
     #[inline(always)]

@@ -132,9 +132,11 @@ record_kinds! {
 
     /// One whole replay of a graph. Its [`CudaGraphLaunch`] tells the rest.
     CudaGraph: EVENT { correlation: u64, begin: u64, end: u64, stream: u64 }
-    /// The call that has just begun launches a graph that is recorded whole.
+    /// The call that has just begun launches a graph whose replays can be recorded whole.
     CudaGraphLaunch {
-        correlation: u64,
+        correlation: u32,
+        /// Whether this one is.
+        is_whole: u32,
         /// Counts the graphs of the process from 1.
         graph: u32,
         device: u32,

@@ -152,6 +152,9 @@ cudaError_t cudaGraphExecDestroy(cudaGraphExec_t graph) {
 /* Each node takes 5 us. A launch on the stream -1 fails. */
 static int replay(Graph *graph, CUstream stream) {
     if (stream == (CUstream)-1) return CUDA_ERROR_INVALID_HANDLE;
+    /* Launches of one graph take turns, as they do in the driver. */
+    pthread_mutex_lock(&graph->lock);
+    graph->correlation = correlation;
     int is_whole = tell_of_graph(graph, LAUNCHING);
     Work whole = {.graph = {.kind = CUPTI_ACTIVITY_KIND_GRAPH_TRACE, PLACE(stream)}};
     if (is_whole) run(whole, 5000 * graph->node_count);
@@ -160,6 +163,7 @@ static int replay(Graph *graph, CUstream stream) {
         node.kernel.correlationId = correlation;
         run(node, 5000);
     }
+    pthread_mutex_unlock(&graph->lock);
     return tell_of_graph(graph, LAUNCHED);
 }
 

@@ -3,7 +3,7 @@
  * DOUBLE_DROPS is a number of records to report as dropped. DOUBLE_NODE_NS is how long it holds up
  * the launch of a graph for each node that it records.
  *
- * It also crashes where the real one was seen to crash or to give wrong times. */
+ * It also crashes, or gives wrong times, where the real one was seen to. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -29,9 +29,20 @@ static int setting(const char *name, int otherwise) {
     return getenv(name) ? atoi(getenv(name)) : otherwise;
 }
 
+static void crash(const char *cause) {
+    fprintf(stderr, "CUPTI crashed: %s\n", cause);
+    abort();
+}
+
 static void on_call(CUpti_CallbackDomain domain, CUpti_CallbackId id, const CUpti_CallbackData *data) {
+    /* A bit for each open call of the thread, set if its beginning was reported. */
+    static __thread unsigned reported;
     CUpti_CallbackFunc callback = subscriber;
-    if (callback && is_call_enabled[domain][id]) callback(NULL, domain, id, data);
+    int is_enabled = is_call_enabled[domain][id], is_entry = data->callbackSite == CUPTI_API_ENTER;
+    if (!is_entry && reported & 1 && !is_enabled && callback)
+        crash("a function was disabled during a call, so its thread's correlation is stuck");
+    reported = is_entry ? reported << 1 | (callback && is_enabled) : reported >> 1;
+    if (callback && is_enabled) callback(NULL, domain, id, data);
 }
 
 static void on_work(const Work *work) {
@@ -47,9 +58,14 @@ static void on_work(const Work *work) {
     pthread_mutex_unlock(&lock);
 }
 
-static void crash(const char *cause) {
-    fprintf(stderr, "CUPTI crashed: %s\n", cause);
-    abort();
+/* A replay whose kernels are not recorded overwrites the times of the last one that was. */
+static void spoil_times(uint32_t correlation) {
+    pthread_mutex_lock(&lock);
+    for (Buffer *buffer = oldest; buffer; buffer = buffer->next)
+        for (Work *it = buffer->records; it < buffer->records + buffer->count; it++)
+            if (it->any.kind == CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL && it->kernel.correlationId == correlation)
+                it->kernel.start -= 1000;
+    pthread_mutex_unlock(&lock);
 }
 
 static int on_graph(Graph *graph, GraphEvent event) {
@@ -59,8 +75,8 @@ static int on_graph(Graph *graph, GraphEvent event) {
     if (event == INSTANTIATED) return graph->can_be_whole = is_whole;
     if (is_whole && !graph->can_be_whole) crash("the graph was instantiated with GRAPH_TRACE off");
     int has_nodes = !is_whole && is_kind_enabled[CUPTI_ACTIVITY_KIND_CONCURRENT_KERNEL];
-    if (is_whole && graph->is_instrumented) crash("a whole replay overwrites the times of kernels");
-    graph->is_instrumented = has_nodes;
+    if (has_nodes) graph->recorded_correlation = graph->correlation;
+    else spoil_times(graph->recorded_correlation);
     uint64_t end = clock_ns(CLOCK_BOOTTIME) + 20000;
     end += has_nodes * graph->node_count * setting("DOUBLE_NODE_NS", 0);
     while (clock_ns(CLOCK_BOOTTIME) < end) continue;
@@ -77,7 +93,8 @@ static CUptiResult set_kind(CUpti_ActivityKind kind, int is_enabled) {
 int double_enabled_kinds(void) {
     int count = 0;
     for (int kind = 0; kind < 64; kind++) count += is_kind_enabled[kind];
-    return count;
+    /* Whole replays cost less than those with nothing enabled, so that kind may stay. */
+    return count - is_kind_enabled[CUPTI_ACTIVITY_KIND_GRAPH_TRACE];
 }
 
 int double_reports_launches(void) {

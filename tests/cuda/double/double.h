@@ -1,6 +1,7 @@
 /* Stand-ins for NVIDIA's driver, runtime and CUPTI. They are compiled against NVIDIA's headers, so
  * what they pass to rocsys has the real layouts. */
 #include <cupti.h>
+#include <pthread.h>
 #include <time.h>
 
 #if CUPTI_API_VERSION >= 130000
@@ -23,10 +24,11 @@ typedef union {
 typedef struct {
     Work nodes[16];
     int node_count;
+    pthread_mutex_t lock;
     /* Set by CUPTI if it traced whole graphs when this one was instantiated. */
     int can_be_whole;
-    /* Set by CUPTI while its last launch was one whose kernels were recorded. */
-    int is_instrumented;
+    /* The correlation of its latest launch, and of the latest whose kernels were recorded. */
+    uint32_t correlation, recorded_correlation;
 } Graph;
 
 /* What the driver tells CUPTI about a graph. It answers LAUNCHING with whether to trace it whole. */

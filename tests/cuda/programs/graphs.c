@@ -2,6 +2,8 @@
  *   make, update, destroy   act on the current graph, which has the kernels gemm, add and add
  *   0, 1                    choose the current graph
  *   xN                      replays it N times
+ *   wN                      the same, and waits for the GPU after each replay
+ *   long                    launches a kernel that the host gets far ahead of
  *   driver                  uses the driver's functions from now on
  *   threads                 has four threads replay both graphs 250 times each, and make others
  *   spin                    does the like in the background, with single kernels too, until the end
@@ -23,10 +25,11 @@ static cudaGraphExec_t graphs[2];
 static int uses_driver;
 static _Atomic int is_over;
 
-static void launch(const char *name) {
-    uint64_t nanoseconds = 5000;
+static void launch_for(const char *name, uint64_t nanoseconds) {
     cudaLaunchKernel(name, (dim3){1, 1, 1}, (dim3){1, 1, 1}, (void *[]){&nanoseconds}, 0, 0);
 }
+
+static void launch(const char *name) { launch_for(name, 5000); }
 
 static cudaGraph_t capture(const char *first) {
     cudaGraph_t graph;
@@ -52,6 +55,10 @@ static void replay(cudaGraphExec_t graph, int count) {
     }
 }
 
+static void replay_and_wait(cudaGraphExec_t graph, int count) {
+    while (count--) replay(graph, 1), cudaDeviceSynchronize();
+}
+
 static void *replay_both(void *unused) {
     for (int i = 0; i < 25; i++) {
         replay(graphs[0], 10), replay(graphs[1], 10);
@@ -63,7 +70,7 @@ static void *replay_both(void *unused) {
 static void *spin(void *unused) {
     while (!is_over) {
         cudaGraphExec_t own = make();
-        replay(graphs[0], 1), replay(own, 15), launch("single");
+        replay(graphs[0], 1), replay(own, 10), replay_and_wait(own, 5), launch("single");
         cudaGraphExecDestroy(own);
         cudaDeviceSynchronize();
         usleep(2000);
@@ -100,6 +107,8 @@ int main(int argc, char **argv) {
     for (char **word = argv + 1; *word; word++) {
 #define IS(name) !strcmp(*word, name)
         if (**word == 'x') replay(*graph, atoi(*word + 1));
+        else if (**word == 'w') replay_and_wait(*graph, atoi(*word + 1));
+        else if (IS("long")) launch_for("long", 1500000000);
         else if (IS("0") || IS("1")) graph = graphs + atoi(*word);
         else if (IS("make")) *graph = make();
         else if (IS("update")) cudaGraphExecUpdate(*graph, capture("other"), NULL);

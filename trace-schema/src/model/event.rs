@@ -80,6 +80,9 @@ pub struct GpuWork<Text = Name> {
     pub correlation: u64,
     /// That call, if it is in the recording. Its beginning was replayed before this.
     pub launch: Option<Link>,
+    /// The graph that it is part of, counted from 1 in its process, if replays of that graph can be
+    /// recorded whole; otherwise 0. The kernels, copies and fills of such a graph are only a sample.
+    pub graph: u32,
 }
 
 impl<Text> GpuWork<Text> {
@@ -164,14 +167,14 @@ pub const FILL_NAME: &str = "MEMORY_FILL";
 
 const GRAPH_PREFIX: &str = "CUDA graph ";
 
-/// The name of each whole replay of a graph. A process counts its graphs from 1.
+/// The name of each whole replay of a [graph](GpuWork::graph).
 pub fn graph_name(graph: u32) -> String {
     format!("{GRAPH_PREFIX}{graph}")
 }
 
-/// Whether it is a [`graph_name`].
-pub fn is_graph_name(name: &str) -> bool {
-    name.strip_prefix(GRAPH_PREFIX).is_some_and(|number| number.parse::<u32>().is_ok())
+/// The reverse of [`graph_name`].
+pub fn graph_named(name: &str) -> Option<u32> {
+    name.strip_prefix(GRAPH_PREFIX)?.parse().ok()
 }
 
 /// A thread's call stack at one moment. Samples are only roughly in order with slices.

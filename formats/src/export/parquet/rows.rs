@@ -138,6 +138,7 @@ impl Sink for RowSink<'_> {
             Integer(work.device.into()),
             Integer(work.stream.into()),
             Integer(work.queue),
+            known(work.graph),
         ];
         let (times, process) =
             (times(work.begin, work.end), process_fields(self.run, work.process));

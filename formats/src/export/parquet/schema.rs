@@ -17,6 +17,7 @@ const GPU_WORK: &[(&str, ColumnType)] = &[
     ("gpu", Integer),
     ("stream", Integer),
     ("queue", Integer),
+    ("graph", Integer),
 ];
 
 pub(super) const SLICES: Columns = &[

@@ -59,11 +59,13 @@ impl RocpdSink<'_> {
             }
             None => (self.places.main_thread(&mut self.writer.store, work.process)?, 0, 0),
         };
+        let graph = (work.graph != 0).then(|| json!({"graph": work.graph}).to_string());
+        let extra = graph.as_deref().unwrap_or("{}");
         Ok(Common {
             place,
             name: self.name(&work.name)?,
             stream: self.places.stream(self.writer, work.process, work.stream)?,
-            event: self.add_event(Event::new(category, stack_id, parent))?,
+            event: self.add_event(Event { extra, ..Event::new(category, stack_id, parent) })?,
         })
     }
 

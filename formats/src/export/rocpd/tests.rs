@@ -65,7 +65,19 @@ impl Database {
 fn work<'a>(name: &'a str, operation: Operation<&'a str>, span: [Nanos; 2]) -> GpuWork<&'a str> {
     let ([begin, end], process) = (span, ProcessId(0));
     let (device, queue, stream, correlation, launch) = (0, 0, 1, 0, None);
-    GpuWork { process, name, operation, device, queue, stream, begin, end, correlation, launch }
+    GpuWork {
+        process,
+        name,
+        operation,
+        device,
+        queue,
+        stream,
+        begin,
+        end,
+        correlation,
+        launch,
+        graph: 0,
+    }
 }
 
 fn call(recorder: &mut Recorder, time: Nanos, name: &str, args: &[(&str, Value<&str>)]) -> Link {

@@ -32,7 +32,7 @@ macro_rules! fixed_keys {
 fixed_keys! {
     begin_ns end_ns corr_id stream_id queue dispatch_id kernel_id group_segment_size workgroup_size
     grid_size src_agent dst_agent src_address dst_address bytes device
-    private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count
+    private_segment_size sgpr_count arch_vgpr_count accum_vgpr_count graph
 }
 
 pub(crate) enum Key<'a> {
@@ -178,6 +178,7 @@ impl<'run> Annotator<'run> {
             &Operation::Fill { bytes } => all.push(number(Fixed::bytes, bytes)),
             Operation::Graph => {}
         }
+        all.extend((work.graph != 0).then(|| number(Fixed::graph, work.graph)));
         all
     }
 

@@ -10,7 +10,7 @@ use crate::{
         trace::{FileTime, Relations, Trace, WorkDescription},
     },
 };
-use rocsys_trace_schema::{Counter, Extent, KernelShape, Operation, is_graph_name};
+use rocsys_trace_schema::{Counter, Extent, KernelShape, Operation, graph_named};
 use std::ops::Range;
 
 pub(super) fn is_statement_of_trust(event: &Event<'_>) -> bool {
@@ -56,7 +56,8 @@ pub(super) fn add(
         }
         (b'X', "rocm_hip_stream" | "rocm_kernel_dispatch" | "rocm_memory_copy") => {
             let is_kernel = get("kernel_id").is_present() || !name.starts_with("MEMORY_");
-            let (name, operation) = if is_graph_name(&name) {
+            let whole = graph_named(&name);
+            let (name, operation) = if whole.is_some() {
                 (&*name, Operation::Graph)
             } else if is_kernel {
                 let shape = extent(get("grid_size")).zip(extent(get("workgroup_size")));
@@ -72,7 +73,8 @@ pub(super) fn add(
                 transfer(&name, number("bytes"), [0; 2])
             };
             let (device, stream) = (number("device") as u32, number("stream_id") as u32);
-            let work = WorkDescription { name, operation, device, queue: number("queue"), stream };
+            let (queue, graph) = (number("queue"), whole.unwrap_or(number("graph") as u32));
+            let work = WorkDescription { name, operation, device, queue, stream, graph };
             let process = ids::process(event, &mut trace.places)?;
             trace.gpu_work(Some(process), time, &work, relations)?;
         }

@@ -6,10 +6,13 @@ use crate::import::{
     rocprofv3::{MemoryCopy, add_work},
     trace::{Argument, Relations, Trace, WorkDescription},
 };
-use rocsys_trace_schema::{Extent, KernelResources, KernelShape, Operation, Value, is_graph_name};
+use rocsys_trace_schema::{Extent, KernelResources, KernelShape, Operation, Value, graph_named};
 
 /// The number that ties a call to its work, which writers store as the id of the call's stack.
 const CORRELATION: &str = "coalesce(nullif(e.stack_id, 0), e.correlation_id)";
+/// The graph that a piece of work is part of, which only our own databases have.
+const GRAPH: &str =
+    r#"iif(e.extdata like '{"graph":%', cast(substr(e.extdata, 10) as integer), 0)"#;
 
 /// Adds the work of a row that starts with its process, times and correlation.
 fn add(
@@ -35,7 +38,8 @@ pub(super) fn read_kernels(
         "select k.pid, k.start, k.\"end\", {CORRELATION}, k.agent_id, k.queue_id, k.stream_id,
                 s.display_name, s.kernel_name, grid_size_x, grid_size_y, grid_size_z,
                 workgroup_size_x, workgroup_size_y, workgroup_size_z, k.group_segment_size,
-                s.sgpr_count, s.arch_vgpr_count, s.accum_vgpr_count, k.private_segment_size
+                s.sgpr_count, s.arch_vgpr_count, s.accum_vgpr_count, k.private_segment_size,
+                {GRAPH}
          from <kernel_dispatch> k left join <event> e on e.id = k.event_id
          left join <info_kernel_symbol> s on s.id = k.kernel_id"
     );
@@ -57,10 +61,11 @@ pub(super) fn read_kernels(
                 .into_iter()
                 .find(|it| !it.is_empty())
                 .unwrap_or("(unknown kernel)"),
-            operation: match is_graph_name(name) {
-                true => Operation::Graph,
-                false => Operation::Kernel { symbol, shape },
+            operation: match graph_named(name) {
+                Some(_) => Operation::Graph,
+                None => Operation::Kernel { symbol, shape },
             },
+            graph: row.number(20) as u32,
             device: places.gpus.get(&row.number(4)).copied().unwrap_or(0),
             queue: row.number(5) as u64,
             stream: row.number(6) as u32,
@@ -76,7 +81,7 @@ pub(super) fn read_copies(
 ) -> Result<(), Fault> {
     let query = format!(
         "select c.pid, c.start, c.\"end\", {CORRELATION}, n.string, c.size, c.src_address,
-                c.dst_address, c.src_agent_id, c.dst_agent_id, c.stream_id
+                c.dst_address, c.src_agent_id, c.dst_agent_id, c.stream_id, {GRAPH}
          from <memory_copy> c left join <event> e on e.id = c.event_id
          left join <string> n on n.id = c.name_id"
     );
@@ -88,7 +93,12 @@ pub(super) fn read_copies(
             gpus: [8, 9].map(|column| places.gpus.get(&row.optional(column)?).copied()),
             stream: row.number(10) as u32,
         };
-        add(&row, &copy.description(), places, trace)
+        add(
+            &row,
+            &WorkDescription { graph: row.number(11) as u32, ..copy.description() },
+            places,
+            trace,
+        )
     })
 }
 

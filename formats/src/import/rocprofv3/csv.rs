@@ -208,7 +208,7 @@ impl Reader {
                 let name = name.trim_end_matches(".kd");
                 let operation = Operation::Kernel { symbol: name, shape: Some(shape(row)) };
                 let device = self.gpu(&row.text("agent_id")).unwrap_or(0);
-                let work = WorkDescription { name, operation, device, queue, stream };
+                let work = WorkDescription { name, operation, device, queue, stream, graph: 0 };
                 add_work(trace, process, row.time()?, &work, correlation)?;
             }
             return Ok(!has_counters);

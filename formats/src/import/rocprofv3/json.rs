@@ -285,6 +285,7 @@ impl Entry {
         let (device, queue) =
             (self.tables.gpu(dispatch.agent).unwrap_or(0), handle(dispatch.queue));
         WorkDescription {
+            graph: 0,
             name,
             operation: Operation::Kernel { symbol, shape },
             device,

@@ -71,7 +71,7 @@ impl MemoryCopy<'_> {
             Operation::Copy { direction: Direction::HostToDevice, .. } => destination.or(source),
             _ => source.or(destination),
         };
-        WorkDescription { name, operation, device: device.unwrap_or(0), queue: 0, stream }
+        WorkDescription { name, operation, device: device.unwrap_or(0), queue: 0, stream, graph: 0 }
     }
 }
 

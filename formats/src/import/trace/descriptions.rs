@@ -35,6 +35,7 @@ pub(in crate::import) struct WorkDescription<'a> {
     pub device: u32,
     pub queue: u64,
     pub stream: u32,
+    pub graph: u32,
 }
 
 #[derive(Default)]
@@ -169,7 +170,7 @@ impl Descriptions {
     pub(in crate::import) fn of_work(&mut self, work: &WorkDescription<'_>) -> io::Result<BlobId> {
         self.buffer.clear();
         self.put_text(work.name);
-        self.put_words([work.device.into(), work.queue, work.stream.into()]);
+        self.put_words([work.device.into(), work.queue, work.stream.into(), work.graph.into()]);
         match work.operation {
             Operation::Kernel { symbol, shape } => {
                 let resources = shape.and_then(|shape| shape.resources);
@@ -250,6 +251,7 @@ impl<'a> Stored<'a> {
     pub(super) fn work(mut self) -> WorkDescription<'a> {
         let name = self.text();
         let (device, queue, stream) = (self.word() as u32, self.word(), self.word() as u32);
+        let graph = self.word() as u32;
         let operation = match self.word() {
             tag @ (KERNEL | KERNEL_WITH_SHAPE | KERNEL_WITH_RESOURCES) => {
                 let symbol = Some(self.text()).filter(|it| !it.is_empty()).unwrap_or(name);
@@ -275,6 +277,6 @@ impl<'a> Stored<'a> {
             GRAPH => Operation::Graph,
             _ => Operation::Fill { bytes: self.word() },
         };
-        WorkDescription { name, operation, device, queue, stream }
+        WorkDescription { name, operation, device, queue, stream, graph }
     }
 }

@@ -185,7 +185,7 @@ impl Writer {
         process: ProcessId,
         launch: Option<Link>,
     ) -> io::Result<()> {
-        let WorkDescription { name, operation, device, queue, stream } =
+        let WorkDescription { name, operation, device, queue, stream, graph } =
             Stored(self.descriptions.blobs.get(work.description)?).work();
         let begin = work.begin - self.zero;
         let (end, correlation) = (begin + work.length, work.correlation);
@@ -200,6 +200,7 @@ impl Writer {
             end,
             correlation,
             launch,
+            graph,
         });
         self.work_count += 1;
         Ok(())

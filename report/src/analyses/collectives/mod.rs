@@ -72,7 +72,7 @@ impl Analysis for Communication {
         }
         let mut collectives = Vec::from_iter(sums.by_kind.into_iter().map(finish_totals));
         collectives.sort_by_key(|it| Reverse(it.total_ns));
-        if input.gpus.iter().any(|gpu| gpu.whole_replay_ns > 0) {
+        if input.gpus.iter().any(|gpu| gpu.may_hide_collectives) {
             collectives.iter_mut().for_each(|it| it.accuracy = Accuracy::Partial);
         }
         let mut late_ranks = Vec::from_iter(sums.by_late_rank.into_iter().map(finish_lateness));

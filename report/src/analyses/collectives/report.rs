@@ -103,8 +103,9 @@ impl CommunicationReport {
         let exposed = gpu.exposed_communication_ns;
         let longest = self.collectives.first().filter(|_| stands_out(exposed, steady_time(gpu)))?;
         let mut text = format!(
-            "{} spent {} ({} of its time) communicating, with no compute beside it.",
+            "{} spent {}{} ({} of its time) communicating, with no compute beside it.",
             gpu.name,
+            if gpu.has_estimated_communication { "about " } else { "" },
             duration(exposed),
             percent(exposed, steady_time(gpu)),
         );

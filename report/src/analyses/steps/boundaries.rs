@@ -26,6 +26,7 @@ sortable_record! {
         call_site: u64,
         waited: Nanos,
         sampled_slices: u64,
+        sampled_replays: u64,
     }
 }
 
@@ -49,7 +50,7 @@ impl Boundaries {
         }
         let identity = FixedState::default().hash_one(&*slice.name);
         let call_site = slice.number("call_site").unwrap_or(u64::MAX);
-        let Progress { waited, sampled_slices } = progress;
+        let Progress { waited, sampled_slices, sampled_replays } = progress;
         let (thread, begin, end) = (slice.thread, slice.begin, span.end);
         self.sorter.push(Boundary {
             thread,
@@ -59,6 +60,7 @@ impl Boundaries {
             call_site,
             waited,
             sampled_slices,
+            sampled_replays,
         })
     }
 
@@ -130,7 +132,7 @@ fn steps_of_thread(
         _ => thread.start.max(run.origin.start).min(first.begin),
     };
     let (mut last, mut identities) = (first, vec![pattern.identity(&first)]);
-    let (mut index, mut before) = (0, (0, 0));
+    let (mut index, mut before) = (0, (0, 0, 0));
     loop {
         let next = cursor.next_if(|it| it.thread == first.thread)?;
         let is_over = next.is_none_or(|next| {
@@ -152,11 +154,13 @@ fn steps_of_thread(
             }
             // A pause can hide any number of steps.
             if paused_until <= begin {
-                let (waited, is_sampled) =
+                let (waited, has_operators) =
                     (at.waited.saturating_sub(before.0), at.sampled_slices > before.1);
-                tally.add(Step { index, begin, end: end.max(begin), waited, is_sampled });
+                let (end, is_sampled) =
+                    (end.max(begin), has_operators || at.sampled_replays > before.2);
+                tally.add(Step { index, begin, end, waited, is_sampled, has_operators });
             }
-            (begin, before) = (end.max(begin), (at.waited, at.sampled_slices));
+            (begin, before) = (end.max(begin), (at.waited, at.sampled_slices, at.sampled_replays));
             identities.clear();
         }
         let Some(next) = next else { return Ok(tally) };

@@ -10,7 +10,8 @@ use crate::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::{
-    GpuWork, Nanos, Recording, Roles, Run, Sample, SampleClock, Slice, ThreadId, Wait, WaitKind,
+    GpuWork, Nanos, Operation, Recording, Roles, Run, Sample, SampleClock, Slice, ThreadId, Wait,
+    WaitKind, graph_name,
 };
 use std::{collections::BTreeMap, io};
 
@@ -111,6 +112,8 @@ struct Window {
     end: Nanos,
     /// By name and by the range around it.
     items: HashMap<(NameId, Option<NameId>), Amount>,
+    /// By number. Only some steps have a graph's kernels, so those count as the graph.
+    graphs: BTreeMap<u32, Amount>,
     /// The sum of the self times on the step's thread.
     explained: Nanos,
     parts: Vec<Part>,
@@ -193,6 +196,12 @@ impl Window {
             add(&mut sum.ns, amount.ns);
             sum.count += amount.count;
             sum.roles |= names[name].roles;
+        }
+        for (number, amount) in self.graphs {
+            let item = Item { kind: "graph".into(), name: graph_name(number), inside: None };
+            let sum = sums.items.entry(item).or_default();
+            add(&mut sum.ns, amount.ns);
+            sum.count += amount.count;
         }
         self.waits.into_iter().for_each(|(kind, ns)| add(sums.waits.entry(kind).or_default(), ns));
         for ((clock, line), ns) in self.lines {
@@ -293,7 +302,14 @@ impl Observer for Reader<'_> {
         let is_of_process = work.process == self.run.thread(self.subject.thread).process;
         let Some(window) = self.window_at(launched).filter(|_| is_of_process) else { return };
         let window = &mut self.windows[window];
-        window.count(name, None, ns);
+        if work.graph == 0 {
+            window.count(name, None, ns);
+        } else {
+            let replays = window.graphs.entry(work.graph).or_default();
+            let is_first = work.launch.is_some_and(|launch| launch.ordinal == 0);
+            replays.count += u64::from(is_first || matches!(work.operation, Operation::Graph));
+            add(&mut replays.ns, ns);
+        }
         add(if work.launch.is_some() { &mut window.gpu_ns } else { &mut window.unlaunched_ns }, ns);
         if work.launch.is_some() && window.launches.len() < MAX_IN_STEP {
             window.launches.push((launched, ns));

@@ -19,7 +19,7 @@ pub(crate) use report::{Place, Steps, StepsReport};
 pub(crate) use rocsys_trace_schema::{StepSource as Source, without_number};
 
 use super::{Analysis, JobInput, RecordingInput, add};
-use crate::walk::{Beginning, Observer, Span};
+use crate::walk::{Beginning, Launch, Observer, Span};
 use boundaries::Boundaries;
 use merged::Merged;
 use repeats::Repeats;
@@ -35,6 +35,8 @@ use std::{
 struct Progress {
     waited: Nanos,
     sampled_slices: u64,
+    /// Of the replays of graphs that were recorded kernel by kernel, which slows them.
+    sampled_replays: u64,
 }
 
 const WAITS_FOR_RANKS: Roles = Roles::COLLECTIVE.union(Roles::MESSAGE_PASSING);
@@ -48,6 +50,8 @@ pub(crate) struct StepFinder {
     // Of the recording that is being read.
     step_name: Option<String>,
     threads: Vec<Progress>,
+    /// Whether each thread is launching a sampled replay.
+    launches_sample: Vec<bool>,
     repeats: Repeats,
     /// Optimiser updates, model calls and graph replays.
     boundaries: [Boundaries; 3],
@@ -103,6 +107,13 @@ impl Observer for StepFinder {
         }
         Ok(())
     }
+
+    #[inline(always)]
+    fn launch(&mut self, launch: &Launch<'_>) {
+        if launch.work.is_sample {
+            self.launches_sample[launch.call.thread.index()] = true;
+        }
+    }
 }
 
 impl StepFinder {
@@ -114,7 +125,10 @@ impl StepFinder {
         if slice.roles.intersects(WAITS) {
             add(&mut progress.waited, span.self_ns);
         }
-        let progress = *progress;
+        // A replay belongs to the step that it begins, so it counts only from here on.
+        let is_sample = mem::take(&mut self.launches_sample[slice.thread.index()]);
+        let sampled_replays = progress.sampled_replays + u64::from(is_sample);
+        let progress = mem::replace(progress, Progress { sampled_replays, ..*progress });
         if span.ending != Ending::Normal || !span.is_outermost {
             return Ok(());
         }
@@ -152,6 +166,7 @@ impl Analysis for StepFinder {
         Ok(Self {
             step_name: input.step_name.map(str::to_owned),
             threads: vec![Progress::default(); input.run.threads.len()],
+            launches_sample: vec![false; input.run.threads.len()],
             repeats: Repeats::default(),
             boundaries: array::from_fn(|_| Boundaries::new(input.store)),
             found: BTreeMap::new(),

@@ -37,6 +37,7 @@ pub(crate) fn compare(slow: &SlowSlice, recording: &Recording) -> io::Result<Opt
         end: end.clamp(begin, run.end.max(begin)),
         waited: 0,
         is_sampled: false,
+        has_operators: false,
     };
     let is_usual = |it: &Step| it.begin >= run.origin.start && it.ns() <= slow.limit_ns;
     let neighbours = Vec::from_iter(slow.neighbours.iter().map(step).filter(is_usual));

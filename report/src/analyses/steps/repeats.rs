@@ -57,8 +57,9 @@ impl Repeat {
     #[inline]
     fn add(&mut self, begin: Nanos, end: Nanos, progress: Progress) {
         let (index, waited) = (self.last.index + 1, progress.waited - self.progress.waited);
-        let is_sampled = progress.sampled_slices > self.progress.sampled_slices;
-        let step = Step { index, begin, end, waited, is_sampled };
+        let has_operators = progress.sampled_slices > self.progress.sampled_slices;
+        let is_sampled = has_operators || progress.sampled_replays > self.progress.sampled_replays;
+        let step = Step { index, begin, end, waited, is_sampled, has_operators };
         self.slices.add(step);
         if let Some(cycles) = self.cycles.as_mut().filter(|_| index > 1) {
             cycles.add(Step { end: begin.max(self.last.begin), ..self.last });
@@ -142,7 +143,14 @@ impl Repeats {
             slices: Tally::new(),
             cycles: (is_range || slice.is(Roles::INSTANT)).then(Tally::new),
             filling: 0,
-            last: Step { index: 0, begin: 0, end: 0, waited: 0, is_sampled: false },
+            last: Step {
+                index: 0,
+                begin: 0,
+                end: 0,
+                waited: 0,
+                is_sampled: false,
+                has_operators: false,
+            },
             progress: Progress::default(),
         };
         if let Some((begin, end, progress)) = first {

@@ -8,7 +8,8 @@ use std::mem;
 const LEADING: usize = 64;
 const MAX_KEPT: usize = 1000;
 const MAX_SLOWEST: usize = 32;
-/// Recording a step's operators is assumed to make it at most this many times as long.
+/// Recording a step's operators, or its graphs' kernels, is assumed to make it at most this many
+/// times as long.
 const SAMPLING_COST: u64 = 2;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,6 +21,8 @@ pub(super) struct Step {
     /// The time since the step before in which its thread waited for a GPU or for other ranks.
     pub waited: Nanos,
     /// Whether it is among the steps whose operators were recorded, if not all were.
+    pub has_operators: bool,
+    /// Whether it has those, or the kernels of a graph that is usually recorded whole.
     pub is_sampled: bool,
 }
 
@@ -69,7 +72,9 @@ impl Lengths {
 
 pub(super) struct Tally {
     pub count: u64,
+    /// Of those that have operators.
     pub sampled_count: u64,
+    has_plain: bool,
     pub total_ns: Nanos,
     pub first_begin: Nanos,
     pub last_end: Nanos,
@@ -96,6 +101,7 @@ impl Tally {
         Self {
             count: 0,
             sampled_count: 0,
+            has_plain: false,
             total_ns: 0,
             first_begin: Nanos::MAX,
             last_end: 0,
@@ -112,7 +118,8 @@ impl Tally {
     pub(super) fn add(&mut self, step: Step) {
         self.count += 1;
         self.last_index = step.index;
-        self.sampled_count += u64::from(step.is_sampled);
+        self.sampled_count += u64::from(step.has_operators);
+        self.has_plain |= !step.is_sampled;
         add(&mut self.total_ns, step.ns());
         self.first_begin = self.first_begin.min(step.begin);
         self.last_end = self.last_end.max(step.end);
@@ -161,7 +168,7 @@ impl Tally {
     /// the rest. `first_has_start_up` says that the first step has no known beginning. A window
     /// from the middle of a run has no other warm-up.
     pub(super) fn take_warm_up(&mut self, first_has_start_up: bool, is_window: bool) -> Vec<Step> {
-        let has_plain = self.sampled_count < self.count;
+        let has_plain = self.has_plain;
         let usual = self.kept.iter().filter(|step| step.is_sampled != has_plain);
         let mut lengths = Vec::from_iter(usual.map(Step::ns));
         lengths.sort_unstable();

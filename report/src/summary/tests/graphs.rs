@@ -1,52 +1,117 @@
-//! Graphs whose replays are recorded whole, and the idle time that tracing causes.
+//! Graphs whose replays are mostly recorded whole.
 
 use super::*;
 use crate::diff::{Diff, Measurement};
 use rocsys_trace_schema::LaunchCosts;
 
-fn replaying(steps: u64, length: u64) -> Made {
+/// Steps of one replay each. Those for which `is_sampled` is true have its three kernels.
+fn replaying(steps: u64, gemm: u64, is_sampled: impl Fn(u64) -> bool) -> MadeUp {
     let mut run = MadeUp::new();
-    for _ in 0..steps {
+    let launch = run.call("cudaLaunchKernel", 5);
+    run.kernel("eager", launch, 5, 10);
+    (run.now, run.graph) = (10, 1);
+    for step in 0..steps {
         run.range("step", |run| {
             let launch = run.call("cudaGraphLaunch", 5);
-            run.whole_replay(launch, run.now, run.now + length);
-            run.call("cudaStreamSynchronize", length);
+            let begin = run.now;
+            if is_sampled(step) {
+                run.kernel("gemm", launch, begin, begin + gemm);
+                run.kernel("add", launch, begin + gemm, begin + gemm + 50);
+                run.kernel("add", launch, begin + gemm + 50, begin + gemm + 100);
+            } else {
+                run.whole_replay(launch, begin, begin + gemm + 100);
+            }
+            run.call("cudaStreamSynchronize", gemm + 100);
         });
     }
-    run.finish()
+    run
 }
 
 #[test]
-fn a_whole_replay_is_gpu_work_and_no_kernel() {
-    let summary = summarise(replaying(100, 1000));
-    let row = "graph,CUDA graph 1,,,100,100000000,,1000000,1000000,,,,";
-    assert!(csv(&summary).lines().any(|it| it == row), "{}", csv(&summary));
-    assert!(summary.reports.gpu_work.kernels.is_empty());
-    let gpu = &summary.reports.gpus.gpus[0];
-    assert_eq!(
-        [gpu.busy_ns, gpu.whole_replay_ns, region(&summary, "step").gpu_ns],
-        [100_000 * US; 3]
+fn kernels_are_scaled_from_the_sample_and_marked() {
+    let summary = summarise(replaying(100, 900, |step| step % 25 == 0).finish());
+    let rows = csv(&summary);
+    for expected in [
+        "kernel,gemm,,,100,90000000,,900000,900000,,,,estimated",
+        "kernel,add,,,200,10000000,,50000,50000,,,,estimated",
+        "kernel,eager,,,1,5000,,5000,5000,,,,exact",
+        "graph,CUDA graph 1,,,96,96000000,,1000000,1000000,,,,",
+    ] {
+        assert!(rows.lines().any(|row| row == expected), "{expected} in {rows}");
+    }
+    let json: serde_json::Value = serde_json::from_str(&json(&summary)).unwrap();
+    assert_eq!(json["kernels"][0]["accuracy"], "estimated");
+    assert_eq!(json["graphs"][0]["sampled_count"], 4);
+    assert_eq!(json["gpus"][0]["busy_ns"], 100_005 * US);
+    assert_eq!(region(&summary, "step").gpu_ns, 100_000 * US);
+    let document = summary.document(Detail::Brief);
+    let tables = String::from_iter(document.tables().iter().map(|table| table.to_string()));
+    assert!(tables.contains("~100") && tables.contains("~ from 4 more"), "{tables}");
+}
+
+#[test]
+fn kernels_are_exact_if_all_replays_have_them_and_absent_if_none_has() {
+    let all = summarise(replaying(5, 900, |_| true).finish());
+    assert!(csv(&all).contains("kernel,gemm,,,5,4500000,,900000,900000,,,,exact"));
+    assert!(all.reports.gpu_work.graphs.is_empty());
+    let none = summarise(replaying(5, 900, |_| false).finish());
+    assert_eq!(none.reports.gpu_work.kernels.len(), 1);
+    assert_eq!(none.reports.gpu_work.graphs[0].unsampled_ns, 5000 * US);
+}
+
+#[test]
+fn a_diff_compares_steps_however_many_replays_were_sampled() {
+    let measure = |run: MadeUp| [Measurement::of(&run.finish().recordings).unwrap()];
+    let changed = |base: &[Measurement], new: &[Measurement]| {
+        let diff = serde_json::to_value(Diff::between(base, new, None)).unwrap();
+        let differs = |it: &&serde_json::Value| {
+            let [base, new] = ["base_ns", "new_ns"].map(|key| it[key].as_u64().unwrap());
+            it["per_step"] == true && base.abs_diff(new) > US
+        };
+        let changes = diff["changes"].as_array().unwrap().iter().filter(differs);
+        let mut names = Vec::from_iter(changes.map(|it| it["name"].as_str().unwrap()));
+        names.sort();
+        names.join(", ")
+    };
+    let base = measure(replaying(20, 900, |step| step < 8));
+    assert_eq!(changed(&base, &measure(replaying(200, 900, |step| step < 8))), "");
+    let slower = changed(&base, &measure(replaying(200, 1400, |step| step < 8)));
+    assert!(
+        slower.starts_with("(all kernels)") && slower.contains("CUDA graph 1, gemm"),
+        "{slower}"
     );
 }
 
 #[test]
-fn a_diff_compares_whole_replays() {
-    let [base, new] = [replaying(20, 1000), replaying(50, 1500)]
-        .map(|run| [Measurement::of(&run.recordings).unwrap()]);
-    let diff = serde_json::to_value(Diff::between(&base, &new, None)).unwrap();
-    for name in ["CUDA graph 1", "(all kernels)"] {
-        let change = diff["changes"].as_array().unwrap().iter().find(|it| it["name"] == name);
-        assert_eq!(["base_ns", "new_ns"].map(|key| &change.unwrap()[key]), [1000 * US, 1500 * US]);
+fn communication_in_whole_replays_is_estimated_from_the_sample() {
+    let mut run = MadeUp::new();
+    run.graph = 1;
+    for step in 0..10 {
+        let (launch, begin) = (run.call("cudaGraphLaunch", 1000), run.now);
+        if step == 0 {
+            run.kernel("gemm", launch, begin, begin + 600);
+            run.kernel("ncclDevKernel_AllReduce", launch, begin + 600, begin + 1000);
+        } else {
+            run.whole_replay(launch, begin, begin + 1000);
+        }
     }
+    let summary = summarise(run.finish());
+    let gpu = &summary.reports.gpus.gpus[0];
+    assert_eq!([gpu.compute_ns, gpu.exposed_communication_ns], [6000 * US, 4000 * US]);
+    assert!(
+        csv(&summary).lines().any(|it| it.starts_with("collective") && it.ends_with("partial"))
+    );
 }
 
 /// Each launch holds up the GPU for `launch_us` before the graph's 200 kernels of 3 us run.
-fn slowed_graphs(costs: LaunchCosts, launch_us: u64) -> Summary {
+fn slowed_graphs(costs: LaunchCosts, launch_us: impl Fn(u64) -> u64) -> Summary {
     let mut run = MadeUp::new();
     run.new_process_with_costs(costs);
-    for _ in 0..100 {
-        let (launch, begin) = (run.call("cudaGraphLaunch", launch_us), run.now);
-        if launch_us > 100 {
+    run.graph = 1;
+    for step in 0..100 {
+        let (length, is_sampled) = (launch_us(step), launch_us(step) > 100);
+        let (launch, begin) = (run.call("cudaGraphLaunch", length), run.now);
+        if is_sampled {
             (0..200).for_each(|it| run.kernel("small", launch, begin + 3 * it, begin + 3 * it + 3));
         } else {
             run.whole_replay(launch, begin, begin + 600);
@@ -61,12 +126,19 @@ const COSTS: LaunchCosts = LaunchCosts { least: 2000, most: 5000, graph_node: 15
 #[test]
 fn the_time_that_tracing_adds_to_a_graphs_launch_is_shown_as_its_own() {
     for launch_us in [288, 68] {
-        let summary = slowed_graphs(COSTS, launch_us);
+        let summary = slowed_graphs(COSTS, |_| launch_us);
         let gpu = &summary.reports.gpus.gpus[0];
         let causes = Vec::from_iter(gpu.idle_by.iter().map(|it| (&*it.name, it.ns / 99 / US)));
         assert_eq!(causes, [("(tracing)", launch_us - 8), ("(outside any range)", 10)]);
         assert_eq!(super::causes(&summary), [""; 0]);
     }
+}
+
+#[test]
+fn a_step_that_is_slow_because_it_was_sampled_is_no_slow_step() {
+    let summary = slowed_graphs(COSTS, |step| if step == 70 { 500 } else { 20 });
+    let steps = summary.reports.steps.steps.as_ref().unwrap();
+    assert_eq!((steps.median_ns, steps.slow_count, steps.sampled_count), (622 * US, 0, 0));
 }
 
 #[test]
@@ -83,5 +155,5 @@ fn a_loop_is_launch_bound_only_by_what_tracing_did_not_add() {
     };
     assert_eq!(launching(LaunchCosts::default(), 5), (0, true));
     assert_eq!(launching(COSTS, 5), (2000, false));
-    assert_eq!(launching(COSTS, 20), (4000, true));
+    assert_eq!(launching(COSTS, 21), (3000, true));
 }

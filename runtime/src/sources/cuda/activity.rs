@@ -1,6 +1,6 @@
 //! Passes on CUPTI's records of kernels, copies, fills and whole replays of graphs.
 
-use super::{buffers, callback::REFUSED, cupti::Cupti};
+use super::{buffers, cupti::Cupti, functions::REFUSED};
 use crate::{
     core::{sys, writer},
     cupti_abi::{
@@ -67,8 +67,8 @@ unsafe extern "C" fn completed(_: usize, _: u32, buffer: *mut u8, _: usize, used
                 _ => {}
             }
         }
-        buffers::reclaim(buffer, used);
     }
+    buffers::reclaim(buffer, used);
 }
 
 pub(super) fn report_dropped(cupti: &Cupti) {

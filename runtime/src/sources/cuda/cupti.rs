@@ -13,7 +13,7 @@ use core::{
     sync::atomic::{AtomicBool, Ordering::*},
 };
 
-type Callback = unsafe extern "C" fn(*const c_void, u32, u32, *const CallData);
+pub(super) type Callback = unsafe extern "C" fn(*const c_void, u32, u32, *const CallData);
 type BufferRequested = extern "C" fn(&mut *mut u8, &mut usize, &mut usize);
 type BufferCompleted = unsafe extern "C" fn(usize, u32, *mut u8, usize, usize);
 

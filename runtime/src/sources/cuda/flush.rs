@@ -10,7 +10,7 @@ use crate::core::{
     session::SESSION,
     switch::Follower,
     sys::{self, MILLISECOND},
-    thread::Thread,
+    thread::{Thread, hiding_calls},
 };
 use crate::cupti_abi::flush_flag::{FINISHED_ONLY, FORCED};
 use core::{
@@ -117,15 +117,19 @@ fn give_up(reason: &str) {
 fn suspend(follower: Follower) {
     let Some(cupti) = tracing::subscribed() else { return };
     tracing::stop();
-    // Whole replays go on taking buffers.
-    let mut awaited = None;
     wait_until(GPU_TIMEOUT, || {
-        awaited = awaited.or((tracing::settle(cupti) == Ok(true)).then(buffers::lent_count));
         flush(cupti, FINISHED_ONLY);
         let is_urgent =
             follower.is_wanted() || STATE.load(SeqCst) != RUNNING || FORKS.load(SeqCst) > 0;
-        is_urgent || awaited.is_some_and(buffers::are_back)
+        tracing::settle(cupti) == Ok(true) || is_urgent
     });
+}
+
+/// For a thread of the program's that cannot wait for the next flush. It does not wait for the GPU.
+pub(super) fn collect_finished(cupti: &Cupti) {
+    if is_running() {
+        hiding_calls(|| (cupti.flush)(FINISHED_ONLY));
+    }
 }
 
 /// Says whether any record came since the last time.

@@ -8,7 +8,9 @@ mod cupti;
 mod devices;
 mod find;
 mod flush;
-mod graph_calls;
+mod functions;
+mod graph_mode;
+mod graph_table;
 mod graphs;
 mod other_tools;
 mod tracing;
@@ -22,8 +24,7 @@ use crate::{
         source::Source,
         switch::Follower,
         symbol_lookup::{Found, SymbolLookup, skip_runtime},
-        sys,
-        thread::Thread,
+        thread::hiding_calls,
         writer,
     },
     cupti_abi::status::SUCCESS,
@@ -82,21 +83,12 @@ extern "C" fn InitializeInjection() -> c_int {
 fn attach(follower: Follower) -> Result<(), &'static str> {
     let is_wanted = follower.is_wanted();
     if is_wanted || session::config().is_on(key::START_PAUSED) {
-        graphs::record_whole_if_wanted(tracing::subscribe()?);
+        graphs::allow_whole_if_wanted(tracing::subscribe()?);
     }
     if is_wanted {
         tracing::start()?;
     }
     flush::start(follower)
-}
-
-/// Runs `work`, whose calls of CUDA and CUPTI are not the program's.
-fn hiding_calls<T>(work: impl FnOnce() -> T) -> T {
-    let hides_calls = &Thread::current().hides_calls;
-    let before = hides_calls.replace(true);
-    let result = sys::keeping_errno(work);
-    hides_calls.set(before);
-    result
 }
 
 /// Reports a loss if the program is looking for the driver, and that will not load us.

@@ -1,17 +1,22 @@
 //! Starts and stops CUPTI. It is loaded at the first start and is never finalised, since graphs
 //! then fail. After the first start, only the thread of [`flush`](super::flush) comes here.
 
-use super::{activity, callback, cupti::Cupti, find, graph_calls, graphs, other_tools};
+use super::{
+    activity, buffers, callback::callback, cupti::Cupti, find, functions, graph_mode, graph_table,
+    other_tools,
+};
 use crate::core::{
     sys::{self, MILLISECOND},
     writer,
 };
-use core::sync::atomic::{AtomicBool, Ordering::*};
+use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 
 static IS_LOADING: AtomicBool = AtomicBool::new(false);
 static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
-static HAS_ALL_CALLS: AtomicBool = AtomicBool::new(false);
+/// The ticket for the records from before the last stop.
+static LAST_RECORDS: AtomicU64 = AtomicU64::new(NOT_KNOWN);
+const NOT_KNOWN: u64 = u64::MAX;
 
 /// Whether CUPTI is ours, or is about to be.
 pub(super) fn has_begun() -> bool {
@@ -34,11 +39,12 @@ pub(super) fn subscribe() -> Result<&'static Cupti, &'static str> {
          driver. Set CUDA_HOME to a toolkit, add the folder of libcupti to LD_LIBRARY_PATH, or \
          pip install nvidia-cuda-cupti (nvidia-cuda-cupti-cu12 for CUDA 12)",
     )?)?;
+    graph_table::create().ok_or("CUDA calls and GPU work are missing: out of memory")?;
     // A subscription is how CUPTI's clients keep each other out, so it comes first.
-    callback::subscribe(cupti)?;
+    functions::subscribe(cupti, callback)?;
     IS_SUBSCRIBED.store(true, Release);
     activity::register(cupti)?;
-    callback::enable_permanent(cupti);
+    functions::enable_permanent(cupti);
     Ok(cupti)
 }
 
@@ -53,8 +59,8 @@ fn subscribe_late() -> Result<&'static Cupti, &'static str> {
 pub(super) fn start() -> Result<(), &'static str> {
     let cupti = subscribed().map_or_else(subscribe_late, Ok)?;
     if !IS_WANTED.swap(true, Relaxed) {
-        HAS_ALL_CALLS.store(true, Relaxed);
-        callback::enable_all(cupti);
+        LAST_RECORDS.store(NOT_KNOWN, Relaxed);
+        functions::enable_all(cupti);
     }
     settle(cupti).map(drop)
 }
@@ -69,22 +75,32 @@ pub(super) fn stop() {
 pub(super) fn settle(cupti: &Cupti) -> Result<bool, &'static str> {
     let is_wanted = IS_WANTED.load(Relaxed);
     match (is_wanted, activity::is_enabled()) {
-        (true, false) => _ = graph_calls::between(|| activity::enable(cupti)).transpose()?,
-        (false, true) if !callback::is_launching() => {
-            graph_calls::between(|| activity::disable(cupti));
+        (true, false) => _ = graph_mode::between_calls(|| activity::enable(cupti)).transpose()?,
+        (false, true) if has_all_records() => {
+            graph_mode::between_calls(|| activity::disable(cupti));
         }
         _ => {}
     }
-    if !is_wanted && !activity::is_enabled() && HAS_ALL_CALLS.load(Relaxed) {
-        HAS_ALL_CALLS.store(!callback::disable_unless_open(cupti), Relaxed);
+    if !is_wanted && !activity::is_enabled() {
+        functions::disable_unless_open(cupti);
     }
     Ok(activity::is_enabled() == is_wanted)
 }
 
+/// Whether the work that was launched before the stop has been passed on. Until then kernels stay
+/// enabled, or the next replay of a graph would overwrite the times of the last one.
+fn has_all_records() -> bool {
+    if LAST_RECORDS.load(Relaxed) == NOT_KNOWN && !functions::is_launching() {
+        LAST_RECORDS.store(buffers::ticket(), Relaxed);
+    }
+    let ticket = LAST_RECORDS.load(Relaxed);
+    ticket != NOT_KNOWN && buffers::are_back(ticket)
+}
+
 /// No call is reported from now on. Records of GPU work can still come, until [`release`].
 pub(super) fn unsubscribe(cupti: &Cupti) {
-    graphs::stop_recording_whole(cupti);
-    callback::unsubscribe(cupti);
+    graph_mode::forbid_whole(cupti);
+    functions::unsubscribe(cupti);
 }
 
 /// Leaves CUPTI for good.

@@ -66,10 +66,12 @@ impl Definitions {
                     None => None,
                 };
                 let operation = take_operation(bytes, &self.texts)?;
+                let graph = if bytes.is_empty() { 0 } else { take_u32(bytes)? };
                 let (begin, end, correlation, launch) = Default::default();
                 #[rustfmt::skip]
                 let work = GpuWork {
                     process, name, operation, device, queue, stream, begin, end, correlation, launch,
+                    graph,
                 };
                 self.work.push((work, thread));
             }

@@ -105,7 +105,19 @@ fn replay(file: &NamedTempFile) -> Result<(Run, Checked), RecordingError> {
 fn kernel(process: ProcessId, begin: Nanos, launch: Option<Link>) -> GpuWork<&'static str> {
     let (name, operation) = ("kernel", Operation::Kernel { symbol: "_Z6kernel", shape: None });
     let (device, queue, stream, correlation, end) = (0, 0, 0, 0, begin + 1);
-    GpuWork { process, name, operation, device, queue, stream, begin, end, correlation, launch }
+    GpuWork {
+        process,
+        name,
+        operation,
+        device,
+        queue,
+        stream,
+        begin,
+        end,
+        correlation,
+        launch,
+        graph: 0,
+    }
 }
 
 /// The true beginning and end of each slice, by its name.

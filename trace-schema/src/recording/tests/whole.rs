@@ -193,7 +193,7 @@ proptest! {
             Operation::Graph,
         ];
         let work = operations.map(|operation| {
-            GpuWork { operation, queue: a, correlation: b, ..kernel(ProcessId(1), c >> 4, None) }
+            GpuWork { operation, queue: a, correlation: b, graph: c as u32, ..kernel(ProcessId(1), c >> 4, None) }
         });
         let file = record(|recorder, _| work.iter().for_each(|work| recorder.gpu_work(work)));
         prop_assert_eq!(format!("{:?}", replay(&file).unwrap().1.work), format!("{work:?}"));

@@ -197,6 +197,7 @@ impl<'a> Decoder<'a> {
         #[rustfmt::skip]
         let work = GpuWork {
             process, name, operation, device, queue, stream, begin, end, correlation, launch,
+            graph: 0,
         };
         Some(work)
     }

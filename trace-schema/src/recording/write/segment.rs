@@ -322,6 +322,7 @@ impl Segment {
             [name.into(), work.device.into(), work.queue, work.stream.into(), launch_thread],
         );
         put_operation(body, &work.operation, define);
+        put_all(body, (work.graph != 0).then_some(work.graph.into()));
         let definition = self.define_body(Tag::WORK);
         self.cover(work.begin);
         self.cover(work.end.max(work.begin));

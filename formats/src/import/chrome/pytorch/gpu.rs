@@ -137,7 +137,8 @@ impl Gpus {
             collective: collectives::of(event, known, &None, trace)?,
             ..Relations::default()
         };
-        let work = WorkDescription { name, operation, device, queue: stream.into(), stream };
+        let work =
+            WorkDescription { name, operation, device, queue: stream.into(), stream, graph: 0 };
         Ok(trace.gpu_work(None, time, &work, relations)?)
     }
 

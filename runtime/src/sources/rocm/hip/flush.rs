@@ -10,9 +10,10 @@ use super::{
 };
 use crate::{
     core::{
+        library::Library,
         session::{self, SESSION},
         sys::{self, MILLISECOND},
-        thread::Thread,
+        thread::hiding_calls,
         writer,
     },
     record,
@@ -70,11 +71,8 @@ extern "C" fn at_exit(started: usize) {
     let copies = || (0..MAX_COPIES).filter(|copy| started >> copy & 1 != 0);
     let is_uncertain = outstanding::has_uncounted_work() || copies().any(layout::is_missing);
     let has_work = is_uncertain || is_record_due();
-    let thread = Thread::current();
-    thread.hides_calls.set(true);
     let is_stuck = |&copy: &usize| finish_work(copy, has_work).is_none();
-    let stuck = sys::keeping_errno(|| copies().filter(is_stuck).count());
-    thread.hides_calls.set(false);
+    let stuck = hiding_calls(|| copies().filter(is_stuck).count());
     if stuck == 0 {
         wait_until(DUE_TIMEOUT, || !is_record_due());
         if is_uncertain {
@@ -104,9 +102,16 @@ pub(crate) fn await_records() {
     }
 }
 
+/// What [`stream_query`] gives for a stream that has unfinished work.
+pub(super) const NOT_READY: c_int = 600;
+
+pub(super) fn stream_query(hip: Library) -> Option<extern "C" fn(u64) -> c_int> {
+    // SAFETY: that is its type in every HIP.
+    unsafe { hip.function(c"hipStreamQuery") }
+}
+
 /// Flushes every queue; `None` if a GPU does not become idle, or its records go to another tool.
 fn finish_work(copy: usize, has_work: bool) -> Option<()> {
-    const NOT_READY: c_int = 600;
     let (hip, streams) = (library(copy)?, Streams::of(copy)?);
     // SAFETY: those are their types in every HIP.
     let (get_count, get_device, set_device, query, synchronize) = unsafe {
@@ -114,7 +119,7 @@ fn finish_work(copy: usize, has_work: bool) -> Option<()> {
             hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDeviceCount")?,
             hip.function::<extern "C" fn(&mut u32) -> c_int>(c"hipGetDevice")?,
             hip.function::<extern "C" fn(u32) -> c_int>(c"hipSetDevice")?,
-            hip.function::<extern "C" fn(u64) -> c_int>(c"hipStreamQuery")?,
+            stream_query(hip)?,
             hip.function::<extern "C" fn() -> c_int>(c"hipDeviceSynchronize")?,
         )
     };

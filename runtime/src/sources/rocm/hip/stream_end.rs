@@ -9,13 +9,13 @@ use crate::{
         libc::__cxa_thread_atexit_impl,
         library::Library,
         sys::{self, MILLISECOND},
-        thread::Thread,
+        thread::{Thread, hiding_calls},
     },
     gpu_calls::PER_THREAD_STREAM,
     sources::rocm::{self, Rocm},
 };
 use core::{
-    ffi::{CStr, c_int},
+    ffi::CStr,
     mem,
     sync::atomic::{AtomicU64, AtomicUsize, Ordering::*},
 };
@@ -69,23 +69,18 @@ pub(super) fn forget(copy: usize, stream: Option<u64>) {
 
 /// Waits for the work on `stream`, which must be valid, and then for all handlers that are due.
 fn settle(copy: usize, stream: Option<u64>) {
-    const NOT_READY: c_int = 600;
     if !flush::is_owner() || rocm::sdk_reports_work() {
         return;
     }
     let Some(hip) = library(copy) else { return };
-    let hides_calls = &Thread::current().hides_calls;
-    let did_hide = hides_calls.replace(true);
-    sys::keeping_errno(|| {
-        // SAFETY: that is its type in every HIP.
-        let query = unsafe { hip.function::<extern "C" fn(u64) -> c_int>(c"hipStreamQuery") };
+    hiding_calls(|| {
         // A query would break a capture. Unlike synchronising, it waits for no other stream.
-        if let Some((query, stream)) = query.zip(stream).filter(|_| !outstanding::is_capturing()) {
-            wait(WORK_TIMEOUT, || query(stream) != NOT_READY);
+        let stream = stream.filter(|_| !outstanding::is_capturing());
+        if let Some((query, stream)) = flush::stream_query(hip).zip(stream) {
+            wait(WORK_TIMEOUT, || query(stream) != flush::NOT_READY);
         }
         await_handlers();
     });
-    hides_calls.set(did_hide);
 }
 
 /// ROCr runs all handlers that are due in one round, so they have run once two of ours have.
