@@ -121,7 +121,7 @@ pub(super) const SECTIONS: &[(&str, &[Flag])] = &[
         flag(&["rocm-backend"], ' ', One("auto|hip|sdk"), Set(&[ROCM_BACKEND]), "Trace AMD GPUs through HIP's tracer callback or rocprofiler-sdk [default: auto]"),
         flag(&["parallel"], ' ', Optional("RUNTIMES", is_not_a_program), Custom(parallel), "Trace any of mpi, rccl, openmp, kokkos [default: all]"),
         flag(&["operators"], ' ', One("off|sampled|all"), Set(&[OPERATORS]), "The steps for which PyTorch's operators are recorded [default: sampled]"),
-        flag(&["graphs"], ' ', One("auto|kernels|whole"), Set(&[GRAPHS]), "Record each kernel of a CUDA graph, or each replay as a whole, which costs far less [default: kernels, but whole with --keep]"),
+        flag(&["graphs"], ' ', One("auto|kernels|whole"), Set(&[GRAPHS]), "Record each kernel of a CUDA graph, or each replay as a whole, which costs far less [default: auto, which records the kernels of a sample of the replays]"),
         flag(&["python-calls"], ' ', Switch, Set(&[PYTHON_CALLS]), "Record every call of a Python function; filter them with --python-modules and --python-functions"),
     ]),
     ("When to record", &[
