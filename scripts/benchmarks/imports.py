@@ -2,12 +2,11 @@
 
 import gzip
 import json
-import os
 import re
 import sys
 from pathlib import Path
 
-from harness import ROOT, Bench, CannotMeasure, Command, quantity
+from harness import TEST_DATA, Bench, CannotMeasure, Command, quantity
 
 SAMPLE = "traces/mi300x-resnet-training.json.gz"
 KERNELS_IN_SAMPLE = 2995
@@ -19,7 +18,7 @@ COPIES_IN_5_GB = 300
 
 def write_trace(path: Path, copies: int) -> None:
     """Repeats a real trace's events, with new times, correlations and sequence numbers."""
-    sample = ROOT / os.environ.get("ROCSYS_TEST_DATA", "../shared/data") / SAMPLE
+    sample = TEST_DATA / SAMPLE
     if not sample.exists():
         raise CannotMeasure(f"{sample} is missing; set ROCSYS_TEST_DATA to the folder of test data")
     head, opening, rest = gzip.decompress(sample.read_bytes()).partition(b'"traceEvents": [')

@@ -23,5 +23,5 @@ pub mod value;
 pub use declaration::{AnySetting, Setting};
 pub use names::{PREFIXES, bare_name, named};
 pub use settings::Settings;
-pub use upstream::why_absent;
+pub use upstream::{OLD_PREFIX, why_absent};
 pub use value::{Ids, Region, Syntax, expand_home};

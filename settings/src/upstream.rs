@@ -90,7 +90,7 @@ pub(crate) const RENAMED: &[(&str, &AnySetting)] = &[
 ];
 
 /// The prefix of settings before Omnitrace became rocprof-sys, which does not read it either.
-pub(crate) const OLD_PREFIX: &str = "OMNITRACE_";
+pub const OLD_PREFIX: &str = "OMNITRACE_";
 
 /// Older settings whose values mean something else to those that took their place.
 const REPLACED: &[(&[&str], &str)] = &[

@@ -144,8 +144,6 @@ pub(super) const SECTIONS: &[(&str, &[Flag])] = &[
         flag(&["verbose"], 'v', Optional("LEVEL", is_number), Custom(verbose), "Print more messages; -1 prints only warnings and errors"),
     ]),
     ("From rocprof-sys", &[
-        flag(&["use-ompt"], ' ', Switch, Set(&[USE_OMPT]), ""),
-        flag(&["use-kokkosp"], ' ', Switch, Set(&[USE_KOKKOSP]), ""),
         flag(&["process-freq"], ' ', One("HZ"), Set(&[PROCESS_SAMPLING_FREQ]), ""),
         flag(&["process-wait"], ' ', One("SECONDS"), Set(&[PROCESS_SAMPLING_DELAY]), ""),
         flag(&["process-duration"], ' ', One("SECONDS"), Set(&[PROCESS_SAMPLING_DURATION]), ""),
@@ -158,7 +156,7 @@ pub(super) const SECTIONS: &[(&str, &[Flag])] = &[
         ignored(&["trace-periods", "periods"], ' ', Several("PERIOD", MANY), "there is one window: --wait and --duration"),
         ignored(&["trace-clock-id"], ' ', One("CLOCK"), "windows are in real time"),
         ignored(&["trace-legacy"], 'L', Switch, "every output is made from the recording"),
-        ignored(&["launcher"], 'l', One("REGEX"), "the whole process tree is traced"),
+        ignored(&["launcher"], 'l', One("REGEX"), "every child process is traced; to reach other hosts, put this command after the launcher"),
         ignored(&["profile-diff"], ' ', Several("PATH", 2), "use rocsys-trace diff"),
         ignored(&["fork"], ' ', Switch, "the program is always a child"),
         ignored(&["hsa-interrupt"], ' ', One("0|1"), "set HSA_ENABLE_INTERRUPT instead"),

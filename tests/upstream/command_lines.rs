@@ -146,6 +146,7 @@ const INSTRUMENT_WITHOUT_EFFECT: &[&str] = &[
     "--parse-all-modules",
     "-b 10",
     "--dyninst-rt a",
+    "--env OMNITRACE_PROFILE=ON",
     "--dyninst-options TypeChecking",
 ];
 

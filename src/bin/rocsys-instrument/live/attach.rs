@@ -126,7 +126,10 @@ fn instrumenter_for(arguments: Arguments, process: &Process) -> Result<Instrumen
     instrumenter.settings.remarks.iter().for_each(warn);
     if let Some(word) = instrumenter.arguments.program.first() {
         let word = word.display();
-        instrumenter.log.say(0, format_args!("{word} has no effect: -p finds the program itself"));
+        instrumenter.log.say(
+            0,
+            format_args!("naming {word} has no effect: -p records whatever the process is running"),
+        );
     }
     ensure!(instrumenter.settings[ENABLED], "ROCSYS_ENABLED is off, so there is nothing to record");
     super::decline_sampling(&mut instrumenter)?;
