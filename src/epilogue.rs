@@ -82,7 +82,7 @@ fn contents(run: &Run) -> String {
         (totals.transfers, "copy or fill", "copies and fills"),
         (totals.samples, "sample", "samples"),
         (totals.waits, "wait", "waits"),
-        (totals.readings, "polled value", "polled values"),
+        (totals.readings, "counter value", "counter values"),
     ];
     let amount = |&(number, one, many)| {
         format!("{} {}", count(number), if number == 1 { one } else { many })

@@ -323,11 +323,7 @@ pub fn words(text: &str) -> impl Iterator<Item = &str> {
 }
 
 /// The choice that `word` spells, in any letter case and with `-` for `_`.
-pub fn choose(
-    word: &str,
-    choices: &[&'static str],
-    others: &[&'static str],
-) -> Result<&'static str> {
+pub fn choose<'a>(word: &str, choices: &[&'a str], others: &[&'a str]) -> Result<&'a str> {
     let fold = |text: &str| text.to_lowercase().replace('-', "_");
     let found = choices.iter().chain(others).find(|choice| fold(choice) == fold(word));
     found.copied().with_context(|| format!("{word:?} is not one of {}", choices.join(", ")))

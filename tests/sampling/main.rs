@@ -1,5 +1,6 @@
 //! Call-stack sampling and polling, end to end.
 
+mod cpu_counters;
 mod harmless;
 mod limits;
 mod polling;

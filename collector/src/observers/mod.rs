@@ -6,24 +6,21 @@
 mod pauses;
 mod process_table;
 mod seen_ranges;
+mod start;
+mod thread_tracks;
 mod timers;
 
 use crate::{
-    options::Options,
-    polling::{Poller, PollingPlan},
+    polling::Poller,
     process::{Message, Observer, Threads, TracedProcess},
     python::{Interpreters, PythonSampler},
-    sampling::{
-        Moment, PerfAccess, Program, Sampler, SamplingBackend, SamplingPlan, Watcher, check_perf,
-    },
+    sampling::{Moment, Program, Sampler, Watcher},
 };
 use process_table::ProcessTable;
 use rocsys_system::procfs;
 use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder};
 use seen_ranges::SeenRanges;
 use std::{
-    io,
-    ops::Range,
     rc::Rc,
     sync::{
         Arc,
@@ -35,9 +32,18 @@ use timers::TimerFeed;
 /// How long a process may take to announce itself before it is taken to be without the runtime.
 const PATIENCE: Nanos = 10_000_000_000;
 
+enum CounterRemark {
+    Warning(&'static str),
+    Loss(String),
+}
+
 #[derive(Default)]
 pub(crate) struct Observers {
     sampler: Option<Sampler>,
+    /// Reads the CPU counters, if the samples of stacks do not.
+    counting: Option<Sampler>,
+    /// What the user should know of how the CPU counters are read.
+    counter_remark: Option<CounterRemark>,
     watcher: Option<Watcher>,
     /// `None` if the samples come from perf events.
     timers: Option<TimerFeed>,
@@ -56,66 +62,23 @@ pub(crate) struct Observers {
 }
 
 impl Observers {
-    /// Call while the program is held before its `exec`.
-    pub(crate) fn start(options: &Options) -> io::Result<Self> {
-        let is_on = !options.starts_switched_off;
-        let poller = options.polling.clone().map(|plan| Poller::start(plan, is_on));
-        let mut observers = Self {
-            poller: poller.transpose()?.flatten(),
-            is_on: Arc::new(is_on.into()),
-            expects_gpus: options.polling.as_ref().is_some_and(PollingPlan::names_gpus),
-            root: Program { pid: options.root_pid, start: options.start, ..Program::default() },
-            process_table: ProcessTable::new(!options.selected_regions.is_empty()),
-            seen_ranges: SeenRanges::new(options.selected_regions.clone()),
-            ..Self::default()
-        };
-        observers.process_table.switch(0, is_on);
-        let (interpreters, flag) = (observers.interpreters.clone(), Arc::clone(&observers.is_on));
-        if let Some(period) = options.python_period {
-            let Range { start, end } = options.filter.window;
-            let window = start.saturating_add(options.start)..end.saturating_add(options.start);
-            observers.python = Some(PythonSampler::start(
-                interpreters.clone(),
-                period,
-                window,
-                Arc::clone(&flag),
-            )?);
-        }
-        let Some(plan) = &options.sampling else { return Ok(observers) };
-        let watcher = Watcher::start(plan.period(), plan.stack_bytes, interpreters, flag)?;
-        let mut sampler = Sampler::start(plan.clone())?;
-        let mut attach = || {
-            sampler.attach_perf(options.root_pid, plan.period(), plan.stack_bytes, &watcher, is_on)
-        };
-        let uses_perf = match plan.backend {
-            SamplingBackend::Timer => false,
-            SamplingBackend::Auto => !would_miss_real_time(plan) && attach().is_ok(),
-            SamplingBackend::Perf => {
-                attach().map(|()| true).map_err(|it| io::Error::other(it.forced()))?
-            }
-        };
-        observers.timers = (!uses_perf).then(|| TimerFeed::new(watcher.events.clone()));
-        (observers.sampler, observers.watcher) = (Some(sampler), Some(watcher));
-        Ok(observers)
-    }
-
     /// If not, the runtime has to sample CPU time itself.
     pub(crate) fn uses_perf(&self) -> bool {
-        self.is_sampling() && self.timers.is_none()
+        self.sampler.is_some() && self.timers.is_none()
     }
 
     /// Starts or stops all sampling and polling.
     pub(crate) fn switch(&mut self, time: Nanos, is_on: bool) {
         self.is_on.store(is_on, Relaxed);
         self.process_table.switch(time, is_on);
-        self.sampler.iter().for_each(|sampler| sampler.switch(is_on));
+        self.sampler.iter().chain(&self.counting).for_each(|sampler| sampler.switch(is_on));
         self.poller.iter().for_each(|poller| poller.switch(is_on));
         self.watcher.iter().for_each(Watcher::wake);
         self.python.iter().for_each(PythonSampler::wake);
     }
 
     fn is_sampling(&self) -> bool {
-        self.sampler.is_some()
+        self.sampler.is_some() || self.counting.is_some()
     }
 
     /// Records what is ready. The rings have been drained up to `now`.
@@ -125,8 +88,13 @@ impl Observers {
         live: &mut [TracedProcess],
         recorder: &mut Recorder,
     ) {
+        match self.counter_remark.take() {
+            Some(CounterRemark::Warning(text)) => recorder.warn(text),
+            Some(CounterRemark::Loss(text)) => recorder.report_loss(text),
+            None => {}
+        }
         self.flush_timers(now);
-        let Self { sampler, python, process_table, waiting, .. } = self;
+        let Self { sampler, counting, python, process_table, waiting, .. } = self;
         let mut must_wait = |moment: &Moment, frames: &[Rc<Frame>], recorder: &mut Recorder| {
             if moment.time < now.saturating_sub(PATIENCE) && !process_table.knows(moment) {
                 process_table.add_untraced(&moment.program, recorder);
@@ -144,10 +112,12 @@ impl Observers {
             }
         };
         python.iter().for_each(|python| python.deliver(&mut receive));
-        if let Some(sampler) = sampler {
-            sampler.deliver(receive);
-            recorder.count(Incident::SamplesLost, sampler.take_lost());
+        let mut lost = 0;
+        for sampler in sampler.iter_mut().chain(counting) {
+            sampler.deliver(&mut receive);
+            lost += sampler.take_lost();
         }
+        recorder.count(Incident::SamplesLost, lost);
         if let Some(poller) = &mut self.poller {
             if !poller.has_process() && self.root.start < now.saturating_sub(PATIENCE) {
                 self.root.name = procfs::process_name(self.root.pid).unwrap_or_default();
@@ -168,7 +138,8 @@ impl Observers {
         self.poller.iter_mut().for_each(Poller::stop);
         let unseen_waits = self.watcher.take().and_then(Watcher::stop);
         self.flush_timers(Nanos::MAX);
-        for loss in self.sampler.as_mut().and_then(Sampler::stop).into_iter().chain(unseen_waits) {
+        let samplers = self.sampler.iter_mut().chain(&mut self.counting);
+        for loss in samplers.flat_map(Sampler::stop).chain(unseen_waits) {
             recorder.report_loss(loss);
         }
         self.python.iter_mut().for_each(PythonSampler::stop);
@@ -234,9 +205,4 @@ impl Observer for Observers {
             self.process_table.forget(facts);
         }
     }
-}
-
-/// Real time has to add up, and perf events may hide the time that a thread spends in the kernel.
-fn would_miss_real_time(plan: &SamplingPlan) -> bool {
-    plan.real_time.is_some() && !matches!(check_perf(), Ok(PerfAccess::UserAndKernel))
 }

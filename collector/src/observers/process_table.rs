@@ -1,13 +1,15 @@
 //! The processes that samples can belong to, living and lately ended.
 
-use super::pauses::Pauses;
+use super::{pauses::Pauses, thread_tracks::ThreadTracks};
 use crate::{
     process::{Threads, TracedProcess},
     sampling::{Meaning, Moment, Program, share_of},
 };
 use foldhash::HashMap;
 use rocsys_runtime::record::{OUTSIDE_SELECTION, WHOLE_PROCESS};
-use rocsys_trace_schema::{Frame, Incident, Nanos, Process, ProcessId, Recorder, SampleClock};
+use rocsys_trace_schema::{
+    Frame, Incident, Nanos, Process, ProcessId, Reading, Recorder, SampleClock,
+};
 use std::{path::Path, rc::Rc};
 
 /// An ended process is forgotten once samples from this much later have been placed.
@@ -22,6 +24,7 @@ struct Entry {
     threads: Option<Threads>,
     /// Of a process without the runtime, whose end nothing tells of.
     untraced: Option<Process>,
+    tracks: ThreadTracks,
 }
 
 #[derive(Default)]
@@ -40,8 +43,8 @@ impl ProcessTable {
     }
 
     pub(super) fn add(&mut self, id: ProcessId, facts: &Process) {
-        let (start, pauses) = (facts.start, Pauses::default());
-        let entry = Entry { id, start, end: None, pauses, threads: None, untraced: None };
+        let (start, (pauses, tracks)) = (facts.start, Default::default());
+        let entry = Entry { id, start, end: None, pauses, threads: None, untraced: None, tracks };
         self.by_pid.entry(facts.pid).or_default().push(entry);
     }
 
@@ -59,7 +62,8 @@ impl ProcessTable {
         let mut pauses = Pauses::default();
         pauses.set(OUTSIDE_SELECTION, 0, self.selects_regions);
         let threads = Some(Threads::new(id, &facts, pid, recorder));
-        let entry = Entry { id, start, end: None, pauses, threads, untraced: Some(facts) };
+        let (untraced, tracks) = (Some(facts), ThreadTracks::default());
+        let entry = Entry { id, start, end: None, pauses, threads, untraced, tracks };
         self.by_pid.entry(pid).or_default().push(entry);
         id
     }
@@ -103,7 +107,7 @@ impl ProcessTable {
         since_exec.reduce(|first, later| if later.start <= moment.time { later } else { first })
     }
 
-    /// Records a sample or a wait under its thread, but for what falls in a pause.
+    /// Records a sample, a count or a wait under its thread, except for what falls in a pause.
     pub(super) fn record(
         &mut self,
         moment: &Moment,
@@ -117,7 +121,7 @@ impl ProcessTable {
         }
         self.sweep(time);
         let whole = match meaning {
-            Meaning::Sample(_) => time..time + 1,
+            Meaning::Sample(_) | Meaning::Count(_) => time..time + 1,
             Meaning::Wait { begin, .. } | Meaning::RealTimeSamples { begin, .. } => begin..time,
         };
         let switched_on = self.stops.recorded_parts(tid, whole.clone());
@@ -139,6 +143,10 @@ impl ProcessTable {
             let thread = threads.sampled(tid, part.start, entry.end, recorder);
             match meaning {
                 Meaning::Sample(clock) => recorder.sample(thread, time, weight, clock, frames),
+                Meaning::Count(event) => {
+                    let counter = entry.tracks.counter(entry.id, tid, event, recorder);
+                    recorder.reading(Reading { counter, time, value: weight as f64 });
+                }
                 Meaning::Wait { kind, .. } => {
                     let duration = share_of(weight, &part, &whole);
                     recorder.wait(thread, part, duration, kind, frames);

@@ -96,15 +96,16 @@ impl Counters {
 /// `None` if the GPU has no such place.
 fn counter(key: Key, first_process: ProcessId, places: &[Vec<Place>]) -> Option<Counter> {
     let (quantity, subject, place) = key;
-    let (process, label, device) = match subject {
-        Subject::Process(process) => (process, String::new(), None),
-        Subject::Thread(process, tid) => (process, format!(" [{tid}]"), None),
-        Subject::Cpu(cpu) => (first_process, format!(" [{cpu}]"), None),
+    Some(match subject {
+        Subject::Process(process) => quantity.counter(process, "", None, None),
+        Subject::Thread(process, tid) => {
+            quantity.counter(process, &format!(" [{tid}]"), None, Some(tid))
+        }
+        Subject::Cpu(cpu) => quantity.counter(first_process, &format!(" [{cpu}]"), None, None),
         Subject::Gpu(gpu) => {
             let Place { process, indices, label } = places[gpu].get(place)?;
-            (process.unwrap_or(first_process), format!(" {label}"), indices.first().copied())
+            let process = process.unwrap_or(first_process);
+            quantity.counter(process, &format!(" {label}"), indices.first().copied(), None)
         }
-    };
-    let title = format!("{}{label} (S)", quantity.title);
-    Some(Counter { process, device, name: quantity.name.into(), title, unit: quantity.unit.into() })
+    })
 }

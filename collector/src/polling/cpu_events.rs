@@ -4,10 +4,11 @@
 use super::Quantity;
 use crate::PerfUnavailable;
 use perf_event_open_sys::{bindings as sys, perf_event_open};
+use rocsys_trace_schema::{Counter, ProcessId};
 use std::{
     fs::File,
     io::{self, ErrorKind, Read},
-    os::fd::FromRawFd,
+    os::fd::{AsRawFd, FromRawFd},
 };
 
 /// One of the events that Linux defines for every CPU.
@@ -116,25 +117,52 @@ impl CpuEvent {
             .contains(&(self.kind, self.config))
     }
 
-    /// Starts to count it for one thread.
-    pub(super) fn open(&self, tid: u32) -> io::Result<OpenEvent> {
+    /// The track of one thread's increases.
+    pub(crate) fn counter(&self, process: ProcessId, tid: u32) -> Counter {
+        self.quantity.counter(process, &format!(" [{tid}]"), None, Some(tid))
+    }
+
+    pub(crate) fn attributes(&self) -> sys::perf_event_attr {
         let mut attributes = sys::perf_event_attr {
             size: size_of::<sys::perf_event_attr>() as u32,
             type_: self.kind,
             config: self.config.into(),
             ..Default::default()
         };
-        // Events that took turns on the hardware would give only estimates.
-        attributes.set_pinned(1);
         attributes.set_exclude_kernel((!self.happens_in_kernel()).into());
         attributes.set_exclude_hv(1);
-        let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
-        // SAFETY: the attributes are initialised, and state their own size.
-        match unsafe { perf_event_open(&mut attributes, tid as i32, -1, -1, flags) } {
-            ..0 => Err(io::Error::last_os_error()),
-            // SAFETY: the descriptor is new, and nothing else owns it.
-            descriptor => Ok(OpenEvent(unsafe { File::from_raw_fd(descriptor) })),
-        }
+        attributes
+    }
+
+    /// Starts to count it for one thread.
+    pub(super) fn open(&self, tid: u32) -> io::Result<OpenEvent> {
+        let mut attributes = self.attributes();
+        // Events that took turns on the hardware would give only estimates.
+        attributes.set_pinned(1);
+        open_perf_event(attributes, tid, None, None).map(OpenEvent)
+    }
+
+    /// Whether the CPU has counters free for all of `events` at once.
+    pub(crate) fn fit_together(events: &[&Self]) -> bool {
+        let open: io::Result<Vec<_>> = events.iter().map(|event| event.open(0)).collect();
+        open.is_ok_and(|open| open.iter().all(|event| event.count().is_some()))
+    }
+}
+
+/// Opens an event for the thread `tid`, or for the calling one if that is 0.
+pub(crate) fn open_perf_event(
+    mut attributes: sys::perf_event_attr,
+    tid: u32,
+    cpu: Option<usize>,
+    group_leader: Option<&File>,
+) -> io::Result<File> {
+    let (cpu, leader) = (cpu.map_or(-1, |it| it as i32), group_leader.map_or(-1, File::as_raw_fd));
+    let flags = sys::PERF_FLAG_FD_CLOEXEC.into();
+    // SAFETY: the attributes are initialised, and state their own size.
+    match unsafe { perf_event_open(&mut attributes, tid as i32, cpu, leader, flags) } {
+        ..0 => Err(io::Error::last_os_error()),
+        // SAFETY: the descriptor is new, and nothing else owns it.
+        descriptor => Ok(unsafe { File::from_raw_fd(descriptor) }),
     }
 }
 

@@ -15,6 +15,7 @@ mod process;
 mod thread_counters;
 
 pub use amd_gpu::{GpuReport, check_amd_gpus};
+pub(crate) use cpu_events::open_perf_event;
 pub use cpu_events::{CPU_EVENTS, CpuEvent};
 pub use gpu::GpuMetric;
 pub use nvml::check_nvidia_gpus;
@@ -23,7 +24,7 @@ use crate::{Ids, boot_time};
 use counters::Counters;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, unbounded};
 use gpu_numbers::PolledGpu;
-use rocsys_trace_schema::{Device, Nanos, ProcessId, Recorder};
+use rocsys_trace_schema::{Counter, Device, Nanos, ProcessId, Recorder};
 use std::{
     fs::File,
     io,
@@ -47,7 +48,7 @@ pub struct PollingPlan {
     pub sysfs_root: PathBuf,
     /// Whether to poll each process's CPU and memory counters.
     pub processes: bool,
-    /// What to count for each thread.
+    /// What to count for each thread. These are polled only where samples cannot read them.
     pub cpu_events: Vec<&'static CpuEvent>,
     pub cpus: Ids,
     pub gpus: Ids,
@@ -95,6 +96,20 @@ struct Quantity {
     name: &'static str,
     title: &'static str,
     unit: &'static str,
+}
+
+impl Quantity {
+    /// `label` tells its track from those of other GPUs, CPUs or threads.
+    fn counter(
+        &self,
+        process: ProcessId,
+        label: &str,
+        device: Option<u32>,
+        tid: Option<u32>,
+    ) -> Counter {
+        let title = format!("{}{label} (S)", self.title);
+        Counter { process, device, tid, name: self.name.into(), title, unit: self.unit.into() }
+    }
 }
 
 /// What a value describes.

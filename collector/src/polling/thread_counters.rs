@@ -1,4 +1,6 @@
-//! The CPU counters of each thread, which count from the first poll that finds the thread.
+//! Polls the CPU counters of each thread, for kernels on which samples cannot read them.
+//!
+//! A thread is counted only from the first poll that finds it.
 
 use super::{
     Source, Subject, Value,
@@ -31,7 +33,8 @@ struct Watched {
 struct ThreadCounter {
     event: &'static CpuEvent,
     open: OpenEvent,
-    last: Option<u64>,
+    last: u64,
+    was_rising: bool,
 }
 
 impl ThreadCounters {
@@ -47,7 +50,7 @@ impl ThreadCounters {
             let cause = match (self.open_count < self.max_open).then(|| event.open(tid)) {
                 Some(Ok(open)) => {
                     self.open_count += 1;
-                    counters.push(ThreadCounter { event, open, last: None });
+                    counters.push(ThreadCounter { event, open, last: 0, was_rising: false });
                     continue;
                 }
                 Some(Err(error)) if error.raw_os_error() == Some(libc::ESRCH) => continue,
@@ -76,8 +79,10 @@ impl ThreadCounters {
                     ));
                     return false;
                 };
-                if counter.last.replace(count) != Some(count) {
-                    values.push((&counter.event.quantity, subject, count as f64));
+                let increase = count.saturating_sub(mem::replace(&mut counter.last, count));
+                // One zero is enough to draw a thread that stays idle.
+                if mem::replace(&mut counter.was_rising, increase > 0) || increase > 0 {
+                    values.push((&counter.event.quantity, subject, increase as f64));
                 }
                 live.contains(&tid)
             });

@@ -25,6 +25,7 @@ impl MemoryCounters {
             [("gpu_memory_allocated", "Allocated"), ("gpu_memory_reserved", "Reserved")].map(
                 |(name, title)| {
                     recorder.add_counter(Counter {
+                        tid: None,
                         process,
                         device: Some(device),
                         name: name.into(),

@@ -1,6 +1,7 @@
 //! What the sources tell the unwinder, and the queue that carries it.
 
 use super::waits::WaitEvent;
+use crate::polling::CpuEvent;
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use rocsys_trace_schema::Nanos;
 use std::{
@@ -82,6 +83,13 @@ pub(crate) struct OuterFrames {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Event {
     Sample(Box<RawSample>),
+    /// How much CPU counters have risen. If it was read by a sample, that comes next.
+    Counted {
+        pid: u32,
+        tid: u32,
+        time: Nanos,
+        increases: Vec<(&'static CpuEvent, u64)>,
+    },
     Mapped {
         pid: u32,
         mapping: Mapping,

@@ -31,6 +31,7 @@ pub(crate) use address_space::current_mappings;
 pub(crate) use current_stacks::add_current_stacks;
 pub(crate) use event::{Event, Mapping, OuterFrames, Program, RawSample, StackCopy};
 pub(crate) use moments::{Meaning, Moment, share_of};
+pub(crate) use perf::PerfRequest;
 pub use perf::{PerfAccess, PerfUnavailable, check_perf};
 pub use plan::{ClockPlan, SamplingBackend, SamplingPlan};
 pub(crate) use waits::{
@@ -39,7 +40,7 @@ pub(crate) use waits::{
 
 use crossbeam_channel::{Receiver, Sender, unbounded};
 use event::EventSender;
-use rocsys_trace_schema::{Frame, Nanos};
+use rocsys_trace_schema::Frame;
 use std::{io, rc::Rc, sync::Arc, thread};
 use symbolizer::Symbolized;
 use tail_calls::TailCallStubs;
@@ -80,17 +81,13 @@ impl Sampler {
         })
     }
 
-    /// Samples the CPU time of `pid` and its descendants, from its next `exec` on.
+    /// Starts to take samples through perf events.
     pub(crate) fn attach_perf(
         &mut self,
-        pid: u32,
-        period: Nanos,
-        stack_bytes: u32,
-        watcher: &Watcher,
-        is_on: bool,
+        request: PerfRequest,
+        watcher: Option<&Watcher>,
     ) -> Result<(), PerfUnavailable> {
         let event_sender = self.event_sender.clone().ok_or(PerfUnavailable::Stopped)?;
-        let request = perf::Request::for_program(pid, period, stack_bytes, is_on);
         self.perf = Some(perf::Source::start(request, event_sender, watcher)?);
         Ok(())
     }
@@ -113,10 +110,10 @@ impl Sampler {
     }
 
     /// Takes no more samples. The next [`deliver`](Self::deliver) waits for all that were taken.
-    /// Gives a warning if they miss much of the program's time.
-    pub(crate) fn stop(&mut self) -> Option<String> {
+    /// Says what is missing from them.
+    pub(crate) fn stop(&mut self) -> Vec<String> {
         self.event_sender = None;
-        self.perf.take()?.stop()
+        self.perf.take().map(perf::Source::stop).unwrap_or_default()
     }
 
     /// Hands over each finished stack, outermost frame first.

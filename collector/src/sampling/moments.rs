@@ -3,6 +3,7 @@
 //! Real time is running time plus waits, so it needs no timer that would interrupt a sleep.
 
 use super::{Program, SamplingPlan};
+use crate::polling::CpuEvent;
 use rocsys_trace_schema::{Nanos, SampleClock, WaitKind};
 use smallvec::SmallVec;
 use std::{ops::Range, sync::Arc};
@@ -14,13 +15,16 @@ pub(crate) struct Moment {
     pub tid: u32,
     /// The time of a sample, or the end of a wait.
     pub time: Nanos,
-    pub weight: Nanos,
+    /// A length of time, or the increase of a counter.
+    pub weight: u64,
     pub meaning: Meaning,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Meaning {
     Sample(SampleClock),
+    /// An increase of a CPU counter, which has no stack of its own.
+    Count(&'static CpuEvent),
     Wait {
         begin: Nanos,
         kind: WaitKind,

@@ -42,6 +42,15 @@ impl ClockPlan {
 }
 
 impl SamplingPlan {
+    /// For a sampler that only reads CPU counters.
+    pub(crate) const NO_STACKS: Self = Self {
+        backend: SamplingBackend::Perf,
+        cpu_time: None,
+        real_time: None,
+        stack_bytes: 0,
+        inlines: false,
+    };
+
     pub(super) fn clocks(&self) -> impl Iterator<Item = (SampleClock, &ClockPlan)> + Clone {
         let clocks =
             [(SampleClock::CpuTime, &self.cpu_time), (SampleClock::RealTime, &self.real_time)];

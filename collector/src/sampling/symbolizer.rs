@@ -20,7 +20,7 @@ use std::{mem, ops::Range, sync::Arc};
 const MAX_FRAMES: usize = 1 << 17;
 
 /// Frames that stand for no code of the program's. They open every table, in this order.
-const LABELS: [&str; 3] = ["[truncated]", "[unknown]", "[kernel]"];
+const LABELS: [&str; 3] = ["[truncated]", "[unknown]", Frame::KERNEL];
 const TRUNCATED: u32 = 0;
 const UNKNOWN: u32 = 1;
 const KERNEL: u32 = 2;
@@ -86,7 +86,7 @@ impl Symbolizer {
         let mut frames = stack.map(|stack| self.frames_of(stack)).unwrap_or_default();
         if let Meaning::Wait { kind, .. } = &mut moment.meaning {
             *kind = waits::refined(*kind, frames.iter().rev().map(|&at| &self.table[at as usize]));
-        } else if frames.is_empty() {
+        } else if frames.is_empty() && !matches!(moment.meaning, Meaning::Count(_)) {
             frames.push(UNKNOWN);
         }
         self.batch.stacks.push((moment, frames));

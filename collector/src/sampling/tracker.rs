@@ -6,7 +6,7 @@ use super::{
     address_space::{AddressSpace, current_mappings},
     event::EventReceiver,
     module::Modules,
-    moments::{Meanings, ThreadClocks},
+    moments::{Meaning, Meanings, ThreadClocks},
     perf_map::{Leftovers, PerfMap},
     python_frames::{PythonStack, Readings},
     tail_calls::TailCallStubs,
@@ -37,7 +37,7 @@ pub(super) struct Unwound {
     pub python: Option<PythonStack>,
 }
 
-/// A wait may have no stack.
+/// A count has no stack, and a wait may have none.
 pub(super) type Batch = Vec<(Moment, Option<Arc<Unwound>>)>;
 
 struct Process {
@@ -128,6 +128,10 @@ impl Tracker {
     fn apply(&mut self, event: Event) {
         match event {
             Event::Sample(sample) => self.sampled(&sample),
+            Event::Counted { pid, tid, time, increases } => {
+                let counts = increases.into_iter().map(|it| (time, it.1, Meaning::Count(it.0)));
+                self.add(pid, tid, counts.collect(), &None);
+            }
             Event::Wait { pid, tid, event } => match event {
                 WaitEvent::Watched => _ = self.watched.entry(tid).or_default(),
                 WaitEvent::Interpreting(..) => {}

@@ -8,6 +8,7 @@ mod combine;
 mod timing;
 
 pub(crate) mod collectives;
+pub(crate) mod cpu_counters;
 pub(crate) mod gpu_work;
 pub(crate) mod gpus;
 pub(crate) mod hot_code;
@@ -47,6 +48,7 @@ analyses! {
     memory: memory::PeakMemory,
     samples: samples::SampledFunctions,
     hot_code: hot_code::HotCode,
+    cpu_counters: cpu_counters::CpuCounters,
     slow_python: slow_python::TimeByLine,
     waits: waits::Waits,
     gpus: gpus::IdleTime,

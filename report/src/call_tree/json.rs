@@ -1,7 +1,7 @@
 //! A profile in the JSON layout of timemory, which rocprof-sys writes and Hatchet reads.
 
 use super::{
-    profile::{Profile, Section},
+    profile::{Profile, Section, Unit},
     tree::{Node, Statistics},
 };
 use serde::{Serialize, Serializer, ser::SerializeMap};
@@ -147,7 +147,7 @@ impl Profile<'_> {
             "type": self.metric.name,
             "description": self.metric.description,
             "unit_repr": self.unit(),
-            "unit_value": if self.metric.is_share { 1 } else { 1_000_000_000 },
+            "unit_value": if self.metric.unit == Unit::Seconds { 1_000_000_000 } else { 1 },
             "thread_count": sections.iter().flat_map(|it| self.tree.threads(it.root)).count(),
             "process_count": pids.iter().map(BTreeSet::len).sum::<usize>(),
             "num_ranks": ranks.len(),
@@ -181,7 +181,7 @@ impl Profile<'_> {
             })
         });
         let report = Report { header, ranks: tables, graph: nested.then_some(trees) };
-        let document = BTreeMap::from([("timemory", BTreeMap::from([(self.metric.name, report)]))]);
+        let document = BTreeMap::from([("timemory", BTreeMap::from([(self.name(), report)]))]);
         serde_json::to_writer(&mut *out, &document)?;
         writeln!(out)
     }
@@ -216,7 +216,7 @@ impl Profile<'_> {
 
     fn measured(&self, of: &Statistics, scale: f64) -> Measured {
         let sum = of.sum as f64 * scale;
-        let share = serde_json::Number::from_f64(sum).filter(|_| self.metric.is_share);
+        let share = serde_json::Number::from_f64(sum).filter(|_| self.metric.unit == Unit::Percent);
         let value = share.unwrap_or_else(|| of.sum.into());
         let accum = value.clone();
         Measured {

@@ -1,5 +1,6 @@
 //! Call-tree profiles in the layout of rocprof-sys. `docs/profiles.md` describes them.
 
+mod counted;
 mod json;
 mod profile;
 mod table;
@@ -9,10 +10,11 @@ mod tree;
 
 pub use profile::{Profile, Profiles};
 
-use crate::walk::{self, Beginning, Observer, SampleNames, Span, WalkOptions};
+use crate::walk::{self, Beginning, Observer, SampleNames, Span, WalkOptions, counted_frames};
+use counted::CountedTree;
 use rocsys_trace_schema::{
-    GpuWork, Name, NameCache, Nanos, ProcessId, RecentCalls, Recording, RecordingError, Run,
-    Sample, SampleClock, Slice, ThreadId,
+    GpuWork, Name, NameCache, Nanos, ProcessId, Reading, RecentCalls, Recording, RecordingError,
+    Run, Sample, SampleClock, Slice, ThreadId,
 };
 use std::io;
 use tree::{Branch, NameId, NodeId, Tree};
@@ -57,6 +59,7 @@ struct Profiler<'a> {
     traced: Tree,
     on_cpu: Tree,
     in_real_time: Tree,
+    counted: Vec<CountedTree>,
     names: NameCache<NameId>,
     /// Each is `None` until its thread's first event.
     threads: Vec<Option<ThreadRow>>,
@@ -71,6 +74,7 @@ impl<'a> Profiler<'a> {
             traced: Tree::new(options),
             on_cpu: Tree::new(options),
             in_real_time: Tree::new(options),
+            counted: CountedTree::all(run, options),
             names: NameCache::default(),
             threads: vec![None; run.threads.len()],
             calls: RecentCalls::default(),
@@ -85,8 +89,8 @@ impl<'a> Profiler<'a> {
                 self.traced.add(row.node, life, life.saturating_sub(row.in_callees));
             }
         }
-        let Self { run, options, traced, on_cpu, in_real_time, .. } = self;
-        Profiles { run, options, traced, on_cpu, in_real_time }
+        let Self { run, options, traced, on_cpu, in_real_time, counted, .. } = self;
+        Profiles { run, options, traced, on_cpu, in_real_time, counted }
     }
 
     fn branch(&self, process: ProcessId, thread: u32) -> Branch {
@@ -164,7 +168,13 @@ impl Observer for Profiler<'_> {
         self.traced.add(node, duration, duration);
     }
 
-    fn sample(&mut self, sample: &Sample<'_>, _: &SampleNames<'_>) -> io::Result<()> {
+    fn reading(&mut self, reading: &Reading) {
+        if let Some(it) = CountedTree::find(&mut self.counted, self.run.counter(reading.counter)) {
+            it.unsampled = it.unsampled.saturating_add(reading.value as u64);
+        }
+    }
+
+    fn sample(&mut self, sample: &Sample<'_>, names: &SampleNames<'_>) -> io::Result<()> {
         let thread = self.run.thread(sample.thread);
         let branch = self.branch(thread.process, thread.number);
         let tree = match sample.clock {
@@ -174,6 +184,14 @@ impl Observer for Profiler<'_> {
         let root = tree.root(branch, Some(sample.thread));
         let functions = sample.frames.iter().map(|(_, frame)| frame.function.as_str());
         tree.add_stack(root, functions, sample.weight);
+        for reading in names.counts.iter().filter(|reading| reading.value > 0.0) {
+            let counter = self.run.counter(reading.counter);
+            let Some(it) = CountedTree::find(&mut self.counted, counter) else { continue };
+            let root = it.tree.root(branch, Some(sample.thread));
+            let functions = counted_frames(sample).map(|frame| frame.function.as_str());
+            it.tree.add_stack(root, functions, reading.value as u64);
+            it.unsampled = it.unsampled.saturating_sub(reading.value as u64);
+        }
         Ok(())
     }
 }

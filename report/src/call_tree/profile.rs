@@ -2,9 +2,11 @@
 
 use super::{
     ProfileOptions,
+    counted::CountedTree,
     tree::{Branch, NodeId, Tree},
 };
 use rocsys_trace_schema::Run;
+use std::borrow::Cow;
 
 /// The finished profiles of a run.
 pub struct Profiles<'a> {
@@ -13,6 +15,7 @@ pub struct Profiles<'a> {
     pub(super) traced: Tree,
     pub(super) on_cpu: Tree,
     pub(super) in_real_time: Tree,
+    pub(super) counted: Vec<CountedTree>,
 }
 
 impl Profiles<'_> {
@@ -29,47 +32,56 @@ impl Profiles<'_> {
             (&SAMPLING_CPU_CLOCK, cpu),
             (&SAMPLING_PERCENT, if cpu.is_empty() { real } else { cpu }),
         ];
-        all.into_iter()
-            .filter(|(metric, tree)| metric.name == WALL_CLOCK.name || !tree.is_empty())
-            .map(|(metric, tree)| Profile { run: self.run, options: self.options, metric, tree })
+        let (run, options) = (self.run, self.options);
+        let counted = self.counted.iter().map(|it| (&it.metric, &it.tree, it.unsampled));
+        (all.into_iter().map(|(metric, tree)| (metric, tree, 0)).chain(counted))
+            .filter(|(metric, tree, _)| metric.name == WALL_CLOCK.name || !tree.is_empty())
+            .map(move |(metric, tree, unsampled)| Profile { run, options, metric, tree, unsampled })
     }
 }
 
 pub(super) struct Metric {
-    pub(super) name: &'static str,
-    pub(super) description: &'static str,
-    /// Whether values are shares of their thread's samples rather than seconds.
-    pub(super) is_share: bool,
+    pub(super) name: Cow<'static, str>,
+    pub(super) description: Cow<'static, str>,
+    pub(super) unit: Unit,
 }
 
-const WALL_CLOCK: Metric = Metric {
-    name: "wall_clock",
-    description: "Real-clock timer (i.e. wall-clock timer)",
-    is_share: false,
-};
-const SAMPLING_WALL_CLOCK: Metric = Metric {
-    name: "sampling_wall_clock",
-    description: "Real time that the samples stand for",
-    is_share: false,
-};
-const SAMPLING_WALL_CLOCK_ON_CPU: Metric = Metric {
-    description: "Real time on a CPU, without waiting (--sample realtime has both)",
-    ..SAMPLING_WALL_CLOCK
-};
-const SAMPLING_CPU_CLOCK: Metric = Metric {
-    name: "sampling_cpu_clock",
-    description: "CPU time that the samples stand for",
-    is_share: false,
-};
-const SAMPLING_PERCENT: Metric =
-    Metric { name: "sampling_percent", description: "Percentage of samples", is_share: true };
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unit {
+    Seconds,
+    /// Of the samples of the row's thread.
+    Percent,
+    Count,
+}
+
+impl Metric {
+    const fn new(name: &'static str, description: &'static str, unit: Unit) -> Self {
+        Self { name: Cow::Borrowed(name), description: Cow::Borrowed(description), unit }
+    }
+}
+
+static WALL_CLOCK: Metric =
+    Metric::new("wall_clock", "Real-clock timer (i.e. wall-clock timer)", Unit::Seconds);
+static SAMPLING_WALL_CLOCK: Metric =
+    Metric::new("sampling_wall_clock", "Real time that the samples stand for", Unit::Seconds);
+static SAMPLING_WALL_CLOCK_ON_CPU: Metric = Metric::new(
+    "sampling_wall_clock",
+    "Real time on a CPU, without waiting (--sample realtime has both)",
+    Unit::Seconds,
+);
+static SAMPLING_CPU_CLOCK: Metric =
+    Metric::new("sampling_cpu_clock", "CPU time that the samples stand for", Unit::Seconds);
+static SAMPLING_PERCENT: Metric =
+    Metric::new("sampling_percent", "Percentage of samples", Unit::Percent);
 
 /// One metric of a run, ready to be written.
 pub struct Profile<'a> {
     pub(super) run: &'a Run,
     pub(super) options: ProfileOptions,
-    pub(super) metric: &'static Metric,
+    pub(super) metric: &'a Metric,
     pub(super) tree: &'a Tree,
+    /// The part of a CPU counter that is in no row.
+    unsampled: u64,
 }
 
 /// The rows under one root, as both layouts need them.
@@ -79,18 +91,22 @@ pub(super) struct Section {
     pub(super) rank: u32,
     /// What each label starts with.
     tag: String,
-    /// Turns nanoseconds into the metric's unit.
+    /// Turns nanoseconds or counts into the metric's unit.
     pub(super) scale: f64,
 }
 
-impl Profile<'_> {
+impl<'a> Profile<'a> {
     /// The name of the metric, which is also that of its files.
-    pub fn name(&self) -> &'static str {
-        self.metric.name
+    pub fn name(&self) -> &'a str {
+        &self.metric.name
     }
 
     pub(super) fn unit(&self) -> &'static str {
-        if self.metric.is_share { "%" } else { "sec" }
+        match self.metric.unit {
+            Unit::Seconds => "sec",
+            Unit::Percent => "%",
+            Unit::Count => "count",
+        }
     }
 
     pub(super) fn sections(&self) -> Vec<Section> {
@@ -107,7 +123,11 @@ impl Profile<'_> {
             let process = if shows_rank { format!("|{rank}") } else { String::new() };
             let thread = branch.thread.map(|it| format!("|{it:0digits$}")).unwrap_or_default();
             let whole = self.tree.node(root).inclusive.sum.max(1) as f64;
-            let scale = if self.metric.is_share { 100.0 / whole } else { 1e-9 };
+            let scale = match self.metric.unit {
+                Unit::Seconds => 1e-9,
+                Unit::Percent => 100.0 / whole,
+                Unit::Count => 1.0,
+            };
             Section { root, rank, tag: format!("{process}{thread}>>> "), scale }
         };
         self.tree.roots().map(section).collect()
@@ -117,6 +137,13 @@ impl Profile<'_> {
     pub(super) fn remarks(&self) -> Vec<String> {
         let mut remarks = self.run.trust.remarks();
         remarks.extend(self.tree.remarks());
+        if self.unsampled > 0 {
+            let unit = if self.metric.unit == Unit::Seconds { "ns" } else { "events" };
+            remarks.push(format!(
+                "no sample read {} more {unit}, which are in no row",
+                self.unsampled
+            ));
+        }
         remarks.extend(self.partial_names().map(|name| {
             format!("the rows of {name} are partial: they lack the calls after it was throttled")
         }));

@@ -53,7 +53,7 @@ impl Profile<'_> {
 
     fn cells(&self, section: &Section, node: &Node) -> [String; 12] {
         let (all, scale) = (&node.inclusive, section.scale);
-        let number = |nanoseconds: f64| format!("{:.6}", nanoseconds * scale);
+        let number = |amount: f64| format!("{:.6}", amount * scale);
         let own_share = if all.sum == 0 { 1.0 } else { node.exclusive.sum as f64 / all.sum as f64 };
         let name = self.tree.name_of(node);
         let mark = if self.partial_names().any(|it| it == name) { " (partial)" } else { "" };
@@ -61,7 +61,7 @@ impl Profile<'_> {
             section.label(node.depth(), &printable(name)) + mark,
             all.count.to_string(),
             node.depth().to_string(),
-            self.metric.name.to_owned(),
+            self.name().to_owned(),
             self.unit().to_owned(),
             number(all.sum as f64),
             number(all.mean()),

@@ -10,7 +10,7 @@ const MS: Nanos = 1_000_000;
 fn profile(
     options: ProfileOptions,
     write: impl FnOnce(&mut Recorder),
-) -> BTreeMap<&'static str, (String, Json)> {
+) -> BTreeMap<String, (String, Json)> {
     let file = NamedTempFile::new().unwrap();
     let mut recorder = Recorder::new(file.reopen().unwrap(), Origin::default()).unwrap();
     let process = recorder.add_process(&Process { pid: 70, ..Process::default() });
@@ -26,7 +26,7 @@ fn profile(
         profile.write_json(&mut json, is_small).unwrap();
         let mut json: Json = serde_json::from_slice(&json).unwrap();
         (
-            profile.name(),
+            profile.name().to_owned(),
             (String::from_utf8(text).unwrap(), json["timemory"][profile.name()].take()),
         )
     });

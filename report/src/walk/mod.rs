@@ -8,6 +8,7 @@ mod name_table;
 mod observer;
 mod places;
 mod python_lines;
+mod sample_counts;
 mod samples;
 
 pub(crate) use by_name::ByName;
@@ -15,14 +16,16 @@ pub(crate) use name_table::{Kind, MAX_NAMES, NameId, NameTable, SharedNames};
 pub(crate) use observer::{Beginning, Context, Launch, Observer, Position, SampleNames, Span};
 pub(crate) use places::{Place, Places};
 pub(crate) use python_lines::{PythonLine, PythonLines};
+pub(crate) use sample_counts::counted_frames;
 pub(crate) use samples::{SourceLines, clock_name, function_name};
 
 use crate::gpu_timeline::{LaneEnd, LaunchedWork, Schedule};
 use name_table::NameLookup;
 use rocsys_trace_schema::{
-    Ending, GpuWork, NameCache, Nanos, Operation, Reading, Recording, RecordingError, Roles,
+    Ending, GpuWork, NameCache, Nanos, Operation, Reading, Recording, RecordingError, Roles, Run,
     Sample, Sink, Slice, SliceId, ThreadId, Wait, sorter::Cursor,
 };
+use sample_counts::SampleCounts;
 use samples::SampledFunctions;
 use std::{
     cmp::Reverse,
@@ -158,6 +161,8 @@ struct Walk<'a, O: Observer, const HAS_SCHEDULE: bool> {
     /// Of kernels, of copies and fills, and of graphs.
     work_names: [NameCache<NameId>; 3],
     sampled_functions: SampledFunctions,
+    sample_counts: SampleCounts,
+    run: &'a Run,
     source_lines: Option<SourceLines<'a>>,
     python_lines: Option<PythonLines<'a>>,
 
@@ -167,13 +172,13 @@ struct Walk<'a, O: Observer, const HAS_SCHEDULE: bool> {
 
 impl<'a, O: Observer, const HAS_SCHEDULE: bool> Walk<'a, O, HAS_SCHEDULE> {
     fn run(
-        recording: &Recording,
+        recording: &'a Recording,
         options: WalkOptions<'a>,
         observer: O,
         progress: &mut dyn FnMut(u64),
     ) -> Result<O, RecordingError> {
-        let threads = recording.run().threads.len();
-        let mut walk = Self::new(threads, options, observer).map_err(RecordingError::Output)?;
+        let mut walk =
+            Self::new(recording.run(), options, observer).map_err(RecordingError::Output)?;
         match options.windows {
             Some(windows) => recording.replay_around(windows, &mut walk, progress)?,
             None => recording.replay_with_progress(&mut walk, progress)?,
@@ -181,17 +186,19 @@ impl<'a, O: Observer, const HAS_SCHEDULE: bool> Walk<'a, O, HAS_SCHEDULE> {
         walk.finish().map_err(RecordingError::Output)
     }
 
-    fn new(thread_count: usize, options: WalkOptions<'a>, observer: O) -> io::Result<Self> {
+    fn new(run: &'a Run, options: WalkOptions<'a>, observer: O) -> io::Result<Self> {
         let WalkOptions { names, source_lines, position, schedule, .. } = options;
         Ok(Self {
             observer,
-            threads: (0..thread_count).map(|_| ThreadState::new()).collect(),
+            threads: run.threads.iter().map(|_| ThreadState::new()).collect(),
             on_lanes: BTreeMap::new(),
             open_counts: Vec::new(),
             names: names.map(|names| NameLookup::new(names, position)),
             slice_names: NameCache::default(),
             work_names: Default::default(),
             sampled_functions: SampledFunctions::default(),
+            sample_counts: SampleCounts::default(),
+            run,
             source_lines: source_lines.map(|lines| SourceLines::new(lines, position)),
             python_lines: source_lines.map(|lines| PythonLines::new(lines, position)),
             launches: schedule.map(|it| it.launches.cursor()).transpose()?.unwrap_or_default(),
@@ -394,12 +401,14 @@ impl<O: Observer, const HAS_SCHEDULE: bool> Sink for Walk<'_, O, HAS_SCHEDULE> {
     }
 
     fn reading(&mut self, reading: &Reading) -> io::Result<()> {
+        self.sample_counts.add(reading, self.run);
         self.observer.reading(reading);
         Ok(())
     }
 
     fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
-        let mut names = SampleNames::default();
+        let counts = self.sample_counts.take(sample, self.run);
+        let mut names = SampleNames { counts, ..SampleNames::default() };
         if let Some(lookup) = &mut self.names {
             names.functions = self.sampled_functions.find(sample, lookup)?;
         }

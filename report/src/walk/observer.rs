@@ -120,11 +120,13 @@ pub(crate) struct Launch<'a> {
     pub work: LaunchedWork,
 }
 
-/// The names in a sampled stack. A walk without a table of names leaves this empty.
+/// The names in a sampled stack. A walk without a table of names leaves them out.
 #[derive(Default)]
 pub(crate) struct SampleNames<'a> {
     /// Outermost first.
     pub functions: &'a [NameId],
     /// The innermost line of the user's own code, in the table of source lines.
     pub line: Option<NameId>,
+    /// The increases of CPU counters that the sample read. Every walk has these.
+    pub counts: &'a [Reading],
 }

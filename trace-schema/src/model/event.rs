@@ -218,9 +218,11 @@ pub struct Frame {
 impl Frame {
     /// The module of code that belongs to no file, and its function too unless a perf map names it.
     pub const GENERATED_CODE: &str = "[generated code]";
+    /// The function and the module of a last frame that stands for time in the kernel.
+    pub const KERNEL: &str = "[kernel]";
 }
 
-/// One polled value. The readings of one poll have the same time and come together.
+/// One value of a counter. The readings of one poll have the same time and come together.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
     pub counter: CounterId,

@@ -256,7 +256,7 @@ pub struct Thread {
     pub overhead: Nanos,
 }
 
-/// A quantity that is polled.
+/// A quantity that is polled, or read at each sample.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Counter {
@@ -264,6 +264,10 @@ pub struct Counter {
     pub process: ProcessId,
     /// The GPU that it describes, if any.
     pub device: Option<u32>,
+    /// The thread whose CPU events it counts, if any. Each reading is then an increase. One that
+    /// comes just before a sample of that thread, with the same time, was read by that sample.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tid: Option<u32>,
     /// Its category and its name in rocpd, such as `device_temp`.
     pub name: String,
     /// Its track, such as `GPU Temperature [0] (S)`.

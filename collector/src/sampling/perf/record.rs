@@ -18,8 +18,28 @@ pub(super) const REGISTER_MASK: u64 = 0xff_01ff;
 /// DWARF's number for each of those.
 const DWARF_NUMBERS: [usize; 17] = [0, 3, 2, 1, 4, 5, 6, 7, 16, 8, 9, 10, 11, 12, 13, 14, 15];
 
+/// What the records of an event do not say of themselves.
+#[derive(Clone, Copy)]
+pub(super) struct Layout {
+    pub period: Nanos,
+    pub counter_count: usize,
+}
+
+/// What a thread has counted on one CPU since it started.
+#[derive(Debug, PartialEq)]
+pub(super) struct CounterValues {
+    pub pid: u32,
+    pub tid: u32,
+    /// The position, among the counters of the run, of the first value.
+    pub first_counter: usize,
+    /// Whether the thread has ended.
+    pub is_final: bool,
+    pub values: Vec<u64>,
+}
+
 #[derive(Debug, PartialEq)]
 pub(super) enum Record {
+    Sample(Box<RawSample>, Option<CounterValues>),
     Event(Nanos, Event),
     Lost(u64),
 }
@@ -51,13 +71,21 @@ pub(super) fn lost_count(record: &[u8]) -> Option<u64> {
     fields.u64()
 }
 
+/// The time and the value with which a thread ended, from the ring of one counter.
+pub(super) fn final_value(record: &[u8], counter: usize) -> Option<(Nanos, CounterValues)> {
+    let mut fields = Fields(record);
+    (fields.u32()? == sys::PERF_RECORD_READ).then_some(())?;
+    let (_flags, pid, tid) = (fields.u32()?, fields.u32()?, fields.u32()?);
+    let (values, time) = (vec![fields.u64()?], fields.u64()?);
+    Some((time, CounterValues { pid, tid, first_counter: counter, is_final: true, values }))
+}
+
 /// `None` for a record of no interest.
-pub(super) fn parse(record: &[u8], period: Nanos) -> Option<Record> {
+pub(super) fn parse(record: &[u8], layout: Layout) -> Option<Record> {
     let mut fields = Fields(record);
     let (kind, flags) = (fields.u32()?, fields.u32()? & 0xffff);
     if kind == sys::PERF_RECORD_SAMPLE {
-        let sample = sample(fields, flags, period)?;
-        return Some(Record::Event(sample.time, Event::Sample(Box::new(sample))));
+        return sample(fields, flags, layout);
     }
     let time = u64::from_le_bytes(*record.last_chunk()?);
     let (pid, second) = (fields.u32()?, fields.u32()?);
@@ -84,8 +112,17 @@ pub(super) fn parse(record: &[u8], period: Nanos) -> Option<Record> {
     Some(Record::Event(time, event))
 }
 
-fn sample(mut fields: Fields<'_>, flags: u32, weight: Nanos) -> Option<RawSample> {
+fn sample(mut fields: Fields<'_>, flags: u32, layout: Layout) -> Option<Record> {
     let (pid, tid, time) = (fields.u32()?, fields.u32()?, fields.u64()?);
+    let mut counted = None;
+    if layout.counter_count > 0 {
+        // The group has a value and a count of lost records for the clock, then for each counter.
+        let group_len = fields.u64()?.checked_mul(16)?;
+        let words = fields.bytes(group_len as usize)?.as_chunks().0;
+        let values = words.iter().step_by(2).skip(1).take(layout.counter_count);
+        let values = values.map(|&word| u64::from_le_bytes(word)).collect();
+        counted = Some(CounterValues { pid, tid, first_counter: 0, is_final: false, values });
+    }
     let chain_len = fields.u64()?.checked_mul(8)?;
     let (chain, abi) = (fields.bytes(chain_len as usize)?, fields.u64()?);
     let mut registers = Registers::default();
@@ -104,14 +141,15 @@ fn sample(mut fields: Fields<'_>, flags: u32, weight: Nanos) -> Option<RawSample
         outer_frames: None,
     };
     stack.outer_frames = outer_frames(&stack, registers[RBP], chain);
-    Some(RawSample {
+    let sample = RawSample {
         pid,
         tid,
         time,
-        weight,
+        weight: layout.period,
         in_kernel: flags & sys::PERF_RECORD_MISC_CPUMODE_MASK == sys::PERF_RECORD_MISC_KERNEL,
         stack: (abi == u64::from(sys::PERF_SAMPLE_REGS_ABI_64)).then_some(stack),
-    })
+    };
+    Some(Record::Sample(Box::new(sample), counted))
 }
 
 /// The part beyond the copy of the kernel's walk by frame pointers.
@@ -137,18 +175,20 @@ mod tests {
             ..ProptestConfig::default()
         })]
         #[test]
-        fn a_sample_is_read_whole_or_not_at_all(values: [u64; 17], filled in 0..=16u64, cut in 0..200usize) {
+        fn a_sample_is_read_whole_or_not_at_all(values: [u64; 17], filled in 0..=16u64, cut in 0..240usize) {
             let header = u64::from(sys::PERF_RECORD_SAMPLE) | 2 << 32;
-            let words = [&[header, 7 | 8 << 32, 99, 0, 2][..], &values, &[16, 1, 2, filled]].concat();
+            let words = [&[header, 7 | 8 << 32, 99, 2, 5, 0, 42, 0, 0, 2][..], &values, &[16, 1, 2, filled]].concat();
             let record: Vec<u8> = words.into_iter().flat_map(u64::to_le_bytes).collect();
-            let Some(Record::Event(99, Event::Sample(sample))) = parse(&record, 5) else {
+            let layout = Layout { period: 5, counter_count: 1 };
+            let Some(Record::Sample(sample, Some(counted))) = parse(&record, layout) else {
                 panic!("not a sample");
             };
-            prop_assert_eq!((sample.pid, sample.tid, sample.in_kernel), (7, 8, false));
+            prop_assert_eq!((sample.pid, sample.tid, sample.time, sample.in_kernel), (7, 8, 99, false));
+            prop_assert_eq!(counted.values, [42]);
             let stack = sample.stack.unwrap();
             prop_assert_eq!((stack.address, stack.bytes.len() as u64), (values[7], filled));
             prop_assert_eq!((stack.registers[3], stack.registers[16]), (Some(values[1]), Some(values[8])));
-            prop_assert_eq!(parse(&record[..cut], 5), None);
+            prop_assert_eq!(parse(&record[..cut], layout), None);
         }
     }
 }

@@ -101,14 +101,20 @@ impl RocpdSink<'_> {
     }
 
     pub(super) fn add_counters(&mut self) -> io::Result<()> {
+        let threads = (0..).map(ThreadId).zip(&self.run.threads);
+        let threads = HashMap::from_iter(threads.map(|(id, it)| ((it.process, it.tid), id)));
         for counter in &self.run.counters {
             let store = &mut self.writer.store;
-            let place = self.places.main_thread(store, counter.process)?;
+            let place = match counter.tid.and_then(|tid| threads.get(&(counter.process, tid))) {
+                Some(&thread) => self.places.thread(thread),
+                None => self.places.main_thread(store, counter.process)?,
+            };
+            let sense = if counter.tid.is_some() { "RELATIVE" } else { "ABS" };
             let agent = self.places.agent(store, counter.process, counter.device)?;
             let kind = if counter.device.is_some() { "GPU" } else { "CPU" };
             let (name, title, unit) = (&counter.name, &counter.title, &counter.unit);
             let Place { node, process, .. } = place;
-            let row = row![node, process, agent, kind, name, title, title, unit, "ABS", 0u32, 0u32];
+            let row = row![node, process, agent, kind, name, title, title, unit, sense, 0u32, 0u32];
             let ids = (store.add(Table::Counter, row)?, self.add_track(place, title)?);
             self.sampled.counters.push(ids);
         }

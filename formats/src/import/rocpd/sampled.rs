@@ -67,7 +67,8 @@ pub(super) fn read_counters(
             .filter(|_| !places.is_ours)
             .map_or(title.clone(), |it| format!("{title} [{it}]"));
         if let Some(&process) = places.processes.get(&row.number(1)) {
-            described.insert(row.number(0), Counter { process, device, name, title, unit });
+            let counter = Counter { process, device, tid: None, name, title, unit };
+            described.insert(row.number(0), counter);
         }
         Ok(())
     })?;

@@ -217,5 +217,5 @@ fn memory_counter(process: ProcessId, device: Option<u32>, name: &str) -> Counte
         Some(index) => format!("GPU Memory Allocated [{index}]"),
         None => "Host Memory Allocated".to_owned(),
     };
-    Counter { process, device, name: name.into(), title, unit: "bytes".into() }
+    Counter { process, device, tid: None, name: name.into(), title, unit: "bytes".into() }
 }
