@@ -29,7 +29,7 @@ pub fn write_all(
     names: &OutputNames,
 ) -> Vec<Result<PathBuf>> {
     let formats = FORMAT_SWITCHES.iter().filter(|(_, switch)| settings[*switch]);
-    let room = Room::around(&names.recording(), settings[DISK_RESERVE]);
+    let room = Room::around(&names.recording(), settings[DISK_RESERVE].0);
     let write =
         |format| within_disk_reserve(&room, || write_format(recording, format, settings, names));
     let mut files: Vec<_> = formats.map(|(format, _)| write(format)).collect();

@@ -117,7 +117,7 @@ def measure_declared_type(bench: Bench) -> None:
 
 
 def measure_threads(bench: Bench) -> None:
-    """CPU time, which leaves out any wait for the one collector; the rate shows that."""
+    """CPU time, which leaves out any wait for the collector; the rate shows that."""
     program = bench.compile(f"{PROGRAMS}/threads.c", roctx=True)
     traced: Command = [bench.binary("rocsys-run"), "-o", "out", "--", program]
     runs: dict[int, list[Usage]] = {count: [] for count in (1, 2, 4, 16)}

@@ -46,6 +46,7 @@ fn size_with_unit(text: &str) -> Option<u64> {
 /// How much of its past a recording keeps.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum KeepLimit {
+    Everything,
     Time(Duration),
     Bytes(u64),
 }
@@ -58,6 +59,10 @@ impl Value for KeepLimit {
     }
 
     fn parse(text: &str, (): ()) -> Result<Self> {
+        // `0` and `none` could as well mean that nothing is kept.
+        if ["", "off", "no", "false", "all"].contains(&&*text.trim().to_lowercase()) {
+            return Ok(Self::Everything);
+        }
         if let Some(time) = time_with_unit(text) {
             let is_ambiguous = text.trim().ends_with('m') && time > Duration::from_secs(3600);
             ensure!(!is_ambiguous, "{text:?} could be minutes or megabytes; write min or MB");
@@ -65,10 +70,32 @@ impl Value for KeepLimit {
             return Ok(Self::Time(time));
         }
         let bytes = size_with_unit(text).with_context(|| {
-            format!("{text:?} is neither a time, such as 30s or 5min, nor a size, such as 500MB")
+            format!("{text:?} is not a time such as 30s or 5min, a size such as 500MB, or off")
         })?;
         ensure!(bytes >= 1_000_000, "{text:?} is less than the least, 1MB");
         Ok(Self::Bytes(bytes))
+    }
+}
+
+/// A number from 0 to 100, with or without its sign.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Percent(pub f64);
+
+impl Value for Percent {
+    type Limits = ();
+
+    fn syntax() -> Syntax {
+        Syntax::Number
+    }
+
+    fn parse(text: &str, (): ()) -> Result<Self> {
+        let number = text.trim().strip_suffix('%').unwrap_or(text);
+        let percent = f64::parse(number, 0.0..=100.0).ok().map(Self);
+        percent.with_context(|| format!("{text:?} is not a percentage from 0 to 100"))
+    }
+
+    fn spelling(&self, _text: &str) -> String {
+        self.0.to_string()
     }
 }
 
@@ -132,6 +159,8 @@ mod tests {
         let time = |seconds| Some(KeepLimit::Time(Duration::from_secs_f64(seconds)));
         let size = |bytes| Some(KeepLimit::Bytes(bytes));
         let cases = [
+            ("", Some(KeepLimit::Everything)),
+            ("OFF", Some(KeepLimit::Everything)),
             ("30s", time(30.0)),
             (" 1.5 min ", time(90.0)),
             ("5m", time(300.0)),
@@ -141,10 +170,21 @@ mod tests {
             ("2gb", size(2_000_000_000)),
             ("64MiB", size(64 << 20)),
         ];
-        let refused = ["30", "0s", "-1s", "s", "500m", "1ms", "5kB", "nans", "1e99h", "30 parsecs"];
+        let refused =
+            ["30", "0", "0s", "-1s", "s", "500m", "1ms", "5kB", "nans", "1e99h", "30 parsecs"];
         for (text, expected) in cases.into_iter().chain(refused.map(|it| (it, None))) {
             assert_eq!(KeepLimit::parse(text, ()).ok(), expected, "{text}");
         }
+    }
+
+    #[test]
+    fn a_percentage_can_have_its_sign() {
+        let parsed =
+            ["5", "5%", " 0.5 % ", "101%", "%", "5GB"].map(|it| Percent::parse(it, ()).ok());
+        assert_eq!(
+            parsed.map(|it| it.map(|it| it.0)),
+            [Some(5.0), Some(5.0), Some(0.5), None, None, None]
+        );
     }
 
     #[test]

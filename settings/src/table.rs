@@ -7,7 +7,7 @@ use crate::{
         RocmBackend, SamplingMode,
     },
     declaration::declare_settings,
-    quantities::{KeepLimit, SlowLimit},
+    quantities::{KeepLimit, Percent, SlowLimit},
     value::{Ids, NamePatterns, Region, TimeFormat},
 };
 use regex::RegexSet;
@@ -31,14 +31,14 @@ declare_settings! {
         ROCM_GROUP_BY_QUEUE: bool = "false", "Give GPU work a track per queue instead of per stream";
     }
     "flight" {
-        KEEP: Option<KeepLimit> = "", "Keep only the latest events, by time (30s) or by size (500MB), and totals for the whole run; empty keeps everything";
+        KEEP: KeepLimit = "off", "Keep only the latest events, by time (30s) or by size (500MB), and totals for the whole run; off keeps everything";
         SNAPSHOT_IF_SLOW: Vec<SlowLimit> = "", "Take a snapshot when NAME takes longer than a time (NAME:250ms) or a multiple of its median (NAME:3x); the name step also matches the steps that rocsys finds";
         START_PAUSED: bool = "false", "Record nothing until rocsys-control start";
         SNAPSHOT_IF_STUCK: Duration = "0", "Take a snapshot with every thread's stack after this long without progress, such as 60s; 0 turns this off";
         SNAPSHOT_AFTER: Duration = "0.25", "Seconds that a snapshot includes after the event that triggered it";
         MAX_SNAPSHOTS: u64 [0..=1_000_000] = "20", "The most snapshots that a run takes automatically";
         SNAPSHOT_INTERVAL: Duration = "10", "The minimum seconds between automatic snapshots, unless a stall is twice as long as the last one";
-        DISK_RESERVE: f64 [0.0..=100.0] = "2", "The percentage of the output's file system that rocsys leaves free for the program";
+        DISK_RESERVE: Percent = "2", "The percentage of the output's file system that rocsys leaves free for the program";
     }
     "ranks" {
         RANK_FILTER_OUTPUT: Ids = "all", "The ranks to trace, such as 0,4-7; the others run untraced";

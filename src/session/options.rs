@@ -8,6 +8,7 @@ use rocsys_runtime::config::{Field, key};
 use rocsys_settings::{
     Region, Setting, Settings,
     choices::{Choice, Domain, GraphChoice, RingFull, RocmBackend},
+    quantities::KeepLimit,
     table::*,
     value::words,
 };
@@ -86,7 +87,8 @@ fn graph_choice(settings: &Settings, filter: &Filter) -> GraphChoice {
     let Some(names) = &filter.kernels else { return GraphChoice::Kernels };
     let is_filtered = !(names.include.is_empty() && names.exclude.is_empty());
     // A sampled replay is slow enough to set off a snapshot.
-    let is_left_on = settings[KEEP].is_some() || !settings[SNAPSHOT_IF_SLOW].is_empty();
+    let is_left_on =
+        settings[KEEP] != KeepLimit::Everything || !settings[SNAPSHOT_IF_SLOW].is_empty();
     match settings[GRAPHS] {
         // A whole replay has no kernels for a filter to choose from.
         GraphChoice::Auto if is_filtered => GraphChoice::Kernels,

@@ -15,20 +15,26 @@ use rocsys_trace_schema::{Keep, Nanos, SlowRule, Storage};
 use std::{io, path::Path};
 
 pub(super) fn storage(settings: &Settings, names: &OutputNames) -> Storage {
-    let keep = settings[KEEP].map(|limit| match limit {
-        KeepLimit::Time(time) => Keep::Time(time.as_nanos() as Nanos),
-        KeepLimit::Bytes(bytes) => Keep::Bytes(bytes),
-    });
+    let keep = match settings[KEEP] {
+        KeepLimit::Everything => None,
+        KeepLimit::Time(time) => Some(Keep::Time(time.as_nanos() as Nanos)),
+        KeepLimit::Bytes(bytes) => Some(Keep::Bytes(bytes)),
+    };
     let when_stopped = |path: &Path, error: &io::Error| {
         let path = path.display();
         insist(format_args!("warning: {path} stops here, and the program goes on: {error}"));
     };
-    Storage { path: names.recording(), keep, reserve_percent: settings[DISK_RESERVE], when_stopped }
+    Storage {
+        path: names.recording(),
+        keep,
+        reserve_percent: settings[DISK_RESERVE].0,
+        when_stopped,
+    }
 }
 
 /// Whether the user wants snapshots without asking for each.
 pub(super) fn has_triggers(settings: &Settings) -> bool {
-    settings[KEEP].is_some()
+    settings[KEEP] != KeepLimit::Everything
         || !settings[SNAPSHOT_IF_SLOW].is_empty()
         || !settings[SNAPSHOT_IF_STUCK].is_zero()
 }

@@ -3,6 +3,7 @@
 //! Importing PyTorch takes seconds, so each run is asked many questions. `$ROCSYS_TEST_PYTORCH` can
 //! name the Python of another installation.
 
+mod control;
 mod operators;
 mod recorded;
 mod sampled;

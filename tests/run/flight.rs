@@ -107,6 +107,20 @@ fn totals_are_exact_while_names_threads_and_processes_come_and_go() {
 }
 
 #[test]
+fn megabytes_of_names_do_not_make_a_file_outgrow_its_limit() {
+    let scratch = Scratch::new();
+    // A short ring bounds what one pass of a late collector can add.
+    need!(server(&scratch, "--keep 1MB --ring-size-kb 128", "long-names")).succeeds();
+    let len = fs::metadata(scratch.recording()).unwrap().len();
+    assert!((500_000..1_050_000).contains(&len), "{len}");
+    let totals = &summary(&scratch, "out")["whole_run"]["totals"];
+    let counts = totals.as_array().unwrap().iter().map(|it| it["count"].as_u64().unwrap());
+    assert_eq!(counts.sum::<u64>(), 33_012);
+    assert_eq!(named(totals, "reload_weights")["count"], 3);
+    assert!(named(totals, "(other names)")["count"].as_u64() > Some(2800));
+}
+
+#[test]
 fn snapshots_work_without_keep_and_those_that_are_skipped_are_counted() {
     let scratch = Scratch::new();
     let flags = "--snapshot-if-slow infer:250ms,absent:2x --snapshot-after 0 --max-snapshots 1";

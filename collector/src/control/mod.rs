@@ -230,7 +230,7 @@ impl OutsideControl {
                 window.stops_at_end = earlier.stops_at_end;
                 self.finish_window(earlier.into_request(now), None, run);
             }
-            self.window = Some(window.opened(now, true, &mut run.output.recorder));
+            self.window = Some(window.opened(now, &mut run.output.recorder));
         }
     }
 
@@ -272,7 +272,7 @@ impl OutsideControl {
             Some(AfterSwitch::Open(window)) => {
                 self.outcomes.push(Outcome::of(window.command, None));
                 let start = self.switch.changed_at();
-                self.window = Some(window.opened(start, false, &mut run.output.recorder));
+                self.window = Some(window.opened(start, &mut run.output.recorder));
             }
             Some(AfterSwitch::Close(Some(window), stop)) => self.finish_window(window, stop, run),
             Some(AfterSwitch::Close(None, stop)) => {

@@ -4,6 +4,7 @@ use super::MILLISECOND;
 use crate::snapshots::Request;
 use foldhash::HashMap;
 use rocsys_trace_schema::{Nanos, ProcessId, Reason, Recorder, Snapshot, StepProgress};
+use std::ops::Range;
 
 pub(super) struct Window {
     pub command: u64,
@@ -13,10 +14,15 @@ pub(super) struct Window {
     start: Nanos,
     ns: Option<Nanos>,
     steps: Option<u64>,
-    /// How many steps each process has ended, and when it ended the last. They go by name too, since
-    /// a range within the steps can be taken for them at first.
-    counted: HashMap<(ProcessId, String), (u64, Nanos)>,
+    /// The steps go by name too, since a range within the steps can be taken for them at first.
+    counted: HashMap<(ProcessId, String), CountedSteps>,
     step_ns: Option<Nanos>,
+}
+
+/// The steps of one process that have begun and ended in the window.
+struct CountedSteps {
+    count: u64,
+    time: Range<Nanos>,
 }
 
 /// Where several processes have steps, the short ones are mostly those of a loader's workers.
@@ -34,12 +40,11 @@ impl Window {
         self.ns.or(self.steps).is_some()
     }
 
-    /// If the run `was_on`, the step that ends first began before the window, and does not count.
-    pub(super) fn opened(self, start: Nanos, was_on: bool, recorder: &mut Recorder) -> Self {
+    pub(super) fn opened(self, start: Nanos, recorder: &mut Recorder) -> Self {
         if self.steps.is_some() {
             recorder.follow_all_steps();
         }
-        Self { start, steps: self.steps.map(|it| it.saturating_add(was_on.into())), ..self }
+        Self { start, ..self }
     }
 
     /// From when on `--keep` must drop nothing. Without a limit, that would let the disk fill.
@@ -51,22 +56,32 @@ impl Window {
         self.ns.map_or(Nanos::MAX, |ns| self.start.saturating_add(ns))
     }
 
-    /// When it reached its limit, if it has.
+    /// When it reached its limit, if it has. A window of steps then begins with the first whole one.
     pub(super) fn end(&mut self, now: Nanos, recorder: &Recorder) -> Option<Nanos> {
         let by_time = Some(self.deadline()).filter(|&deadline| deadline <= now);
-        self.end_by_steps(recorder).into_iter().chain(by_time).min()
+        match self.whole_steps(recorder).filter(|steps| steps.end <= self.deadline()) {
+            Some(steps) => {
+                self.start = steps.start;
+                Some(steps.end)
+            }
+            None => by_time,
+        }
     }
 
-    fn end_by_steps(&mut self, recorder: &Recorder) -> Option<Nanos> {
+    /// The time of the steps that were asked for, once all have ended.
+    fn whole_steps(&mut self, recorder: &Recorder) -> Option<Range<Nanos>> {
         let (wanted, steps) = (self.steps?, main_steps(recorder)?);
         self.step_ns = Some(steps.recent_median_ns);
-        let (count, last) =
-            self.counted.entry((steps.process, steps.name)).or_insert((0, self.start));
-        for end in recorder.recent_step_ends(steps.process) {
-            if end > *last {
-                (*count, *last) = (*count + 1, end);
+        let none = CountedSteps { count: 0, time: Nanos::MAX..self.start };
+        let CountedSteps { count, time } =
+            self.counted.entry((steps.process, steps.name)).or_insert(none);
+        // Such a step begins as the update or call that ended the one before it returns.
+        let past_boundary = u64::from(steps.source.first_has_start_up());
+        for step in recorder.recent_steps(steps.process) {
+            if step.start >= self.start && step.end > time.end {
+                (*count, *time) = (*count + 1, time.start.min(step.start)..step.end);
                 if *count == wanted {
-                    return Some(end + 1);
+                    return Some(time.start + past_boundary..time.end + 1);
                 }
             }
         }

@@ -59,6 +59,16 @@ int main(int argc, char **argv) {
       usleep(3000);
     }
   }
+  CASE("long-names") {
+    for (long number = 0; number < 3000; number++) {
+      char name[1000] = {0};
+      for (int i = 0; i < 999; i++) name[i] = 'a' + rand() % 26;
+      ranges(name, 1);
+      ranges("short", 10);
+      if (number % 10 == 0) usleep(3000);
+    }
+    for (int i = 0; i < 3; i++) serve(0, 20000);
+  }
   CASE("forever") {
     for (long step = 1;; step++) {
       serve(0, 0);

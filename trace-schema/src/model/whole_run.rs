@@ -165,7 +165,7 @@ impl StepTimes {
     pub const MAX_SLOWEST: usize = 32;
     const MAX_STRETCHES: usize = 512;
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn add(&mut self, step: TimedStep) {
         let ns = step.ns;
         self.sums.merge(&Sums { count: 1, total_ns: ns, min_ns: ns, max_ns: ns, bytes: 0 });

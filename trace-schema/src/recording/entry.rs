@@ -52,3 +52,15 @@ pub(super) mod operation_tag {
     pub(crate) const KERNEL_WITH_RESOURCES: u8 = 4;
     pub(crate) const GRAPH: u8 = 5;
 }
+
+/// The last value of each quantity that is stored as a difference.
+#[derive(Default)]
+pub(super) struct Previous {
+    pub slice_time: u64,
+    pub correlation: u64,
+    pub work_time: u64,
+    pub work_correlation: u64,
+    pub launch_slice: u64,
+    pub launch_time: u64,
+    pub point_time: u64,
+}

@@ -11,7 +11,7 @@ use crate::{
     Ending, Frame, GpuWork, Link, Nanos, ProcessId, Reading, Run, Sample, Sink, Slice, SliceId,
     ThreadId, Wait, WaitKind,
     recording::{
-        entry::{self, LATEST_TIME},
+        entry::{self, LATEST_TIME, Previous},
         error::Fault::{self, Damaged},
     },
     varint::{take, take_bytes, take_u32, unzigzag},
@@ -20,18 +20,6 @@ use std::{collections::BTreeMap, io, ops::Range, rc::Rc};
 
 /// Stands for the current thread until a segment names one.
 const NO_THREAD: ThreadId = ThreadId(u32::MAX);
-
-/// The last value of each quantity that is stored as a difference.
-#[derive(Default)]
-struct Previous {
-    slice_time: u64,
-    correlation: u64,
-    work_time: u64,
-    work_correlation: u64,
-    launch_slice: u64,
-    launch_time: u64,
-    point_time: u64,
-}
 
 #[inline(always)]
 fn step(previous: &mut u64, bytes: &mut &[u8]) -> Option<u64> {

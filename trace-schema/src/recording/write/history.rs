@@ -93,12 +93,27 @@ pub(super) struct History {
     last_progress: Nanos,
     now: Nanos,
     next_state: Nanos,
+    /// The length of the latest state, which has the run's notes and totals.
+    state_len: u64,
 }
 
 impl History {
     pub(super) fn starting(start: Nanos, offset: u64) -> Self {
         let parts = [Part { start, offset, ..Part::default() }].into();
         Self { parts, last_progress: start, now: start, ..Self::default() }
+    }
+
+    /// How many bytes the totals by name may take.
+    pub(super) fn room_for_totals(&self) -> u64 {
+        match self.keep {
+            Some(Keep::Bytes(limit)) => limit / PARTS,
+            _ => u64::MAX,
+        }
+    }
+
+    /// What a limit in size leaves for the parts. The finished file has the state twice.
+    fn room_for_parts(&self, limit: u64) -> u64 {
+        limit - (2 * self.state_len).min(limit / 2)
     }
 
     /// Says only how much is kept.
@@ -165,6 +180,7 @@ impl Recorder {
             Keep::Time(length) => time.saturating_sub(length).max(parts[0].start),
             // More than that can be held for a snapshot.
             Keep::Bytes(limit) => {
+                let limit = self.history.room_for_parts(limit);
                 let over = parts.partition_point(|it| self.output.offset() - it.offset > limit);
                 parts[over.min(parts.len().saturating_sub(2))].start
             }
@@ -239,7 +255,8 @@ impl Recorder {
             let (oldest, next) = (&self.history.parts[0], self.history.parts[1].start);
             let (excess, may_be_held) = match keep {
                 Keep::Bytes(limit) => (
-                    (self.output.offset() - oldest.offset).checked_sub(limit),
+                    (self.output.offset() - oldest.offset)
+                        .checked_sub(self.history.room_for_parts(limit)),
                     limit.saturating_mul(3).max(LEAST_HELD_LEN),
                 ),
                 Keep::Time(limit) => {
@@ -278,6 +295,7 @@ impl Recorder {
         let sequence = self.output.skip_run_segment();
         let state = self.facts.notes().restate(sequence, Kept::default(), whole_run);
         let pause = SECOND.max(state.len() as u64 * SECOND / BYTES_PER_SECOND);
+        self.history.state_len = state.len() as u64;
         self.history.next_state = self.history.now + pause;
         self.output.queue(Task::ReplaceState(state));
     }
@@ -300,6 +318,7 @@ impl Recorder {
 
     /// Puts what is kept into one file.
     pub(super) fn join_parts(&mut self, exit: Option<Exit>) {
+        self.replace_state();
         self.end_part();
         let now = self.history.now;
         let start = self.kept_from(self.history.present()).unwrap_or(0);

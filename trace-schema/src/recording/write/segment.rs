@@ -13,7 +13,7 @@ use crate::{
     Value, WaitKind,
     recording::{
         block::{Contents, count},
-        entry::{self, LATEST_TIME},
+        entry::{self, LATEST_TIME, Previous},
         note::Note,
     },
     varint::{difference, put, put_after, put_all, put_bytes},
@@ -44,18 +44,6 @@ impl Entries {
         parts.iter().for_each(|part| self.bytes.extend_from_slice(part));
         self.counts[usize::from(code)] += 1;
     }
-}
-
-/// The last value of each quantity that is stored as a difference.
-#[derive(Default)]
-struct Previous {
-    slice_time: Nanos,
-    correlation: u64,
-    work_time: Nanos,
-    work_correlation: u64,
-    launch_slice: u64,
-    launch_time: Nanos,
-    point_time: Nanos,
 }
 
 /// Gives how far `value` is from `previous`, which it replaces.

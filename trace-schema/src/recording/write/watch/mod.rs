@@ -16,7 +16,7 @@ use crate::{
 };
 use names::{Names, Sort};
 use process::Context;
-use std::{cmp::Reverse, collections::BTreeMap, mem};
+use std::{cmp::Reverse, collections::BTreeMap, mem, ops::Range};
 
 /// Where nothing depends on the steps, they are not followed while more events than this come
 /// between two flushes. That is about a million a second.
@@ -96,8 +96,8 @@ impl Shared {
 pub struct StepProgress {
     pub process: ProcessId,
     pub name: String,
+    pub source: StepSource,
     pub count: u64,
-    pub last_end: Nanos,
     pub recent_median_ns: Nanos,
 }
 
@@ -124,7 +124,13 @@ pub struct OpenSliceFacts {
 /// The watch of a stream that has a segment, and that segment's definitions.
 #[inline(always)]
 fn parts_of(stream: &mut Stream) -> Option<(&mut ProcessWatch, &Definitions)> {
-    Some((stream.watch.get_or_insert_default(), &stream.current.as_ref()?.definitions))
+    Some((stream.watch.get_or_insert_with(new_watch), &stream.current.as_ref()?.definitions))
+}
+
+#[cold]
+#[inline(never)]
+fn new_watch() -> Box<ProcessWatch> {
+    Box::default()
 }
 
 impl Recorder {
@@ -164,7 +170,7 @@ impl Recorder {
         }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn watch_begin(&mut self, process: ProcessId, description: u32) {
         let Some((watch, definitions)) = parts_of(&mut self.streams.all[process.0]) else { return };
         let (facts, shared) = (&self.facts, &mut self.watch);
@@ -241,19 +247,18 @@ impl Recorder {
     /// Of each living process that has steps.
     pub fn steps(&self) -> Vec<StepProgress> {
         let progress = |(process, watch): (ProcessId, &ProcessWatch)| {
-            let (_, name, series) = watch.steps(self.watch.run_start)?;
-            let (last_end, recent_median_ns) = (series.recent.back()?.end, series.recent_median());
-            let (name, count) = (name.into(), series.index);
-            Some(StepProgress { process, name, count, last_end, recent_median_ns })
+            let (source, name, series) = watch.steps(self.watch.run_start)?;
+            let (name, count, recent_median_ns) =
+                (name.into(), series.index, series.recent_median());
+            Some(StepProgress { process, name, source, count, recent_median_ns })
         };
         self.watches().filter_map(progress).collect()
     }
 
-    /// When the latest 64 steps of a living process ended, oldest first.
-    pub fn recent_step_ends(&self, process: ProcessId) -> Vec<Nanos> {
+    /// The latest 64 steps of a living process, oldest first.
+    pub fn recent_steps(&self, process: ProcessId) -> Vec<Range<Nanos>> {
         let watch = self.streams.all.get(process.0).and_then(|it| it.watch.as_ref());
-        let steps = watch.and_then(|it| it.steps(self.watch.run_start));
-        steps.iter().flat_map(|(.., series)| &series.recent).map(|it| it.end).collect()
+        watch.and_then(|it| it.recent_steps()).unwrap_or_default()
     }
 
     pub fn has_gpu_work(&self) -> bool {
@@ -348,7 +353,10 @@ impl Recorder {
         Some(WholeRun {
             duration_ns: now.saturating_sub(*run_start),
             events: self.output.events(),
-            totals: totals.into_iter().map(total).collect(),
+            totals: names::fit(
+                totals.into_iter().map(total).collect(),
+                self.history.room_for_totals(),
+            ),
             steps: ended_steps.iter().cloned().chain(steps).collect(),
         })
     }

@@ -17,7 +17,7 @@ use crate::{
     without_number,
 };
 use foldhash::fast::FixedState;
-use std::{collections::VecDeque, hash::BuildHasher};
+use std::{collections::VecDeque, hash::BuildHasher, ops::Range};
 
 /// A slice that could be a step is compared with this many of those around it.
 const MAX_DEPTH: usize = 64;
@@ -186,14 +186,14 @@ impl ProcessWatch {
                 self.add_step(Candidate::Slices(position), it, context);
             }
         } else if roles.intersects(OF_STEPS) {
-            self.note_boundary(&slice, it, around, context);
+            self.note_boundary(slice, it, around, context);
         }
     }
 
     #[inline(never)]
     fn note_boundary(
         &mut self,
-        slice: &OpenSlice,
+        slice: OpenSlice,
         it: Occurrence,
         around: &Nesting,
         context: &mut Context<'_>,
@@ -219,7 +219,7 @@ impl ProcessWatch {
     fn add_step(&mut self, candidate: Candidate, it: Occurrence, context: &mut Context<'_>) {
         let is_seen = matches!(candidate, Candidate::Slices(_)) || it.begin >= self.unseen_until;
         if let Some(rule) = context.shared.step_rule.filter(|_| is_seen) {
-            self.check_step(rule, candidate, &it, context);
+            self.check_step(rule, candidate, it, context);
         }
         match self.steps.series_mut(candidate) {
             Some(series) if is_seen => series.add(it, context.shared.run_start),
@@ -228,22 +228,23 @@ impl ProcessWatch {
         }
     }
 
+    #[inline(never)]
     fn check_step(
         &self,
         rule: usize,
         candidate: Candidate,
-        it: &Occurrence,
+        it: Occurrence,
         context: &mut Context<'_>,
     ) {
         let Some((_, name, series)) = self.steps.describe(candidate) else { return };
-        if self.is_slow(it, series, &context.shared.rules[rule])
+        if self.is_slow(&it, series, &context.shared.rules[rule])
             && self.steps.choose() == Some(candidate)
         {
             let subject = match candidate {
                 Candidate::Slices(_) => SlowSubject::Region(name.into()),
                 _ => SlowSubject::Interval,
             };
-            report(rule, subject, it, series, context);
+            report(rule, subject, &it, series, context);
         }
     }
 
@@ -260,6 +261,7 @@ impl ProcessWatch {
     }
 
     /// With no roles, it is GPU work.
+    #[inline(never)]
     fn note_named(
         &mut self,
         rule: usize,
@@ -315,12 +317,21 @@ impl ProcessWatch {
     pub(super) fn check_last_steps(&self, context: &mut Context<'_>) {
         let Some(rule) = context.shared.step_rule else { return };
         for (candidate, it) in self.last_steps() {
-            self.check_step(rule, candidate, &it, context);
+            self.check_step(rule, candidate, it, context);
         }
     }
 
     fn last_steps(&self) -> impl Iterator<Item = (Candidate, Occurrence)> {
         self.steps.last_steps().into_iter().filter(|(_, it)| it.begin >= self.unseen_until)
+    }
+
+    /// The latest steps that are over, oldest first.
+    pub(super) fn recent_steps(&self) -> Option<Vec<Range<Nanos>>> {
+        let candidate = self.steps.choose()?;
+        let (.., series) = self.steps.describe(candidate)?;
+        let last = self.last_steps().filter(|it| it.0 == candidate).map(|it| it.1);
+        let last = last.filter(|it| self.steps.seems_over(candidate, it));
+        Some(series.recent.iter().copied().chain(last).map(|it| it.begin..it.end).collect())
     }
 
     /// The steps so far, with their source and their name.

@@ -43,7 +43,7 @@ pub(super) struct Series {
 }
 
 impl Series {
-    #[inline]
+    #[inline(always)]
     pub(super) fn add(&mut self, it: Occurrence, run_start: Nanos) {
         self.index += 1;
         let (begin_ns, sampled) = (it.begin.saturating_sub(run_start), it.is_sampled);

@@ -32,6 +32,13 @@ pub(super) struct Repeat {
 }
 
 impl Repeat {
+    #[cold]
+    #[inline(never)]
+    fn follow(&mut self, first: Occurrence, run_start: Nanos) {
+        self.slices.insert(Box::default()).add(first, run_start);
+        self.cycles = (self.source == StepSource::Range).then(Box::default);
+    }
+
     fn count(&self) -> u64 {
         self.slices.as_ref().map_or(0, |it| it.count())
     }
@@ -71,6 +78,8 @@ struct OpenStep {
     /// The latest slice of a sampled step, as of the last boundary.
     last_sampled: Nanos,
     identities: Vec<u64>,
+    /// How many the step before it had.
+    usual_count: usize,
 }
 
 pub(super) const BETWEEN: [StepSource; 3] =
@@ -119,7 +128,7 @@ impl Steps {
     }
 
     /// Notes a slice of a repeat, and gives the cycle that it ends. The caller adds both.
-    #[inline]
+    #[inline(always)]
     pub(super) fn note_range(
         &mut self,
         position: u16,
@@ -133,8 +142,7 @@ impl Steps {
         };
         if repeat.slices.is_none() && self.followed < MAX_FOLLOWED {
             self.followed += 1;
-            repeat.slices.insert(Box::default()).add(last, run_start);
-            repeat.cycles = (repeat.source == StepSource::Range).then(Box::default);
+            repeat.follow(last, run_start);
         }
         repeat.filling += u64::from(it.begin.saturating_sub(last.end) <= last.ns() / 3);
         if last.thread != it.thread
@@ -163,7 +171,8 @@ impl Steps {
                 between.threads.clear();
             }
             let begin = (source == StepSource::GraphReplay).then_some(it.begin);
-            let open = OpenStep { begin, last: it, last_sampled, identities: vec![identity] };
+            let identities = vec![identity];
+            let open = OpenStep { begin, last: it, last_sampled, identities, usual_count: 0 };
             between.threads.insert(it.thread?, open);
             return None;
         };
@@ -180,7 +189,7 @@ impl Steps {
             step = open.as_step();
             between.series.index += u64::from(step.is_none());
             open.begin = Some(open.last.end);
-            open.identities.clear();
+            open.usual_count = open.identities.drain(..).count();
         }
         (open.last, open.last_sampled) = (it, last_sampled);
         open.identities.push(identity);
@@ -194,6 +203,16 @@ impl Steps {
             steps.map(move |step| (Candidate::Between(position), step))
         };
         (0..BETWEEN.len()).filter(|&it| BETWEEN[it].first_has_start_up()).flat_map(steps).collect()
+    }
+
+    /// Whether one of the [last steps](Self::last_steps) has had as many optimisers or models as the
+    /// step before it.
+    pub(super) fn seems_over(&self, candidate: Candidate, step: &Occurrence) -> bool {
+        let (Candidate::Between(at), Some(thread)) = (candidate, step.thread) else { return true };
+        self.between[at]
+            .threads
+            .get(&thread)
+            .is_some_and(|it| it.identities.len() >= it.usual_count)
     }
 
     #[inline]
