@@ -36,7 +36,7 @@ pub const MIN_RING_LEN: usize = 64 << 10;
 pub const MAX_RING_LEN: usize = 1 << 30;
 
 /// Changes with the layout, to keep out a runtime from another build.
-pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x05");
+pub const MAGIC: u64 = u64::from_le_bytes(*b"rocsys\x00\x06");
 
 #[repr(C)]
 pub struct Header {
@@ -85,12 +85,15 @@ impl Header {
 /// it sets the switch first.
 #[repr(C, align(4096))]
 pub struct Switch {
-    /// [`Self::OFF`] or 0, which threads add to their gate.
-    pub gate_bit: AtomicU32,
     /// Twice the number of requests so far, and one more if the last was to record.
     pub request: AtomicU32,
     /// The last request that each follower has obeyed.
     pub answers: [AtomicU32; 4],
+    _padding: [u32; 11],
+    /// [`Self::OFF`] or 0, which threads add to their gate. It is kept away from the start of its
+    /// page, where a ring has its head. Each event stores that and the next loads this, and a load
+    /// waits for an earlier store to the same offset in any page.
+    pub gate_bit: AtomicU32,
 }
 
 impl Switch {

@@ -12,6 +12,7 @@ EVENTS_PER_THREAD = 4_000_000
 HIP_CALLS = 1_000_000
 MPI_CALLS = 2_000_000
 REPEATS = 5
+ROCTX_RUNS = 10
 PROGRAMS = "scripts/benchmarks/programs"
 
 
@@ -41,9 +42,11 @@ def run_loop(bench: Bench, command: Command, env: dict[str, str], traced: bool) 
     return Loop(floor_ns, item_ns, peak_kib / 1024, usage.cpu, recorded)
 
 
-def repeat(bench: Bench, command: Command, env: dict[str, str], traced: bool) -> list[Loop]:
+def repeat(
+    bench: Bench, command: Command, env: dict[str, str], traced: bool, runs: int = REPEATS
+) -> list[Loop]:
     """Several runs, the one nearest its floor first."""
-    loops = [run_loop(bench, command, env, traced) for _ in range(REPEATS)]
+    loops = [run_loop(bench, command, env, traced) for _ in range(runs)]
     return sorted(loops, key=lambda loop: loop.floors)
 
 
@@ -52,13 +55,15 @@ def measure_roctx(bench: Bench) -> None:
     ranges: Command = [program, "ranges", str(EVENTS)]
     untraced = run_loop(bench, ranges, {}, traced=False)
     marks = repeat(bench, [program, "marks", str(EVENTS)], RECORDING_ONLY, traced=True)
-    recorded = repeat(bench, ranges, RECORDING_ONLY, traced=True)
+    recorded = repeat(bench, ranges, RECORDING_ONLY, traced=True, runs=ROCTX_RUNS)
     written = repeat(bench, ranges, {}, traced=True)
     every_run = marks + recorded + written
 
-    best = min(recorded + written, key=lambda loop: loop.floors)
-    bench.report("floor: rdtsc and a 16-byte store", quantity(best.floor_ns, "ns"))
-    bench.at_most("ROCTX push (24-byte name) or pop, over the floor", best.floors, 1.15, "x")
+    bench.report("floor: rdtsc and a 16-byte store", quantity(recorded[0].floor_ns, "ns"))
+    measure = f"ROCTX push (24-byte name) or pop, over the floor, in {ROCTX_RUNS - 1} runs"
+    bench.at_most(f"{measure} of {ROCTX_RUNS}", recorded[-2].floors, 1.15, "x")
+    extremes = (quantity(recorded[at].floors, "x") for at in (0, -1))
+    bench.report("the best and the worst of those runs", "; ".join(extremes))
     bench.at_most("ROCTX mark (24-byte name), over the floor", marks[0].floors, 1.3, "x")
     lost = max(abs(EVENTS - loop.events_recorded) for loop in every_run)
     bench.at_most(f"lost of {EVENTS:,} events, worst run", lost, 0)

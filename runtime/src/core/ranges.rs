@@ -20,8 +20,12 @@ fn level_argument(level: u32) -> u32 {
 
 /// Deeper levels have no bit. Their pops are recorded, and the collector finds no push for them.
 #[inline(always)]
-fn level_bit(level: u32) -> u64 {
-    1u64.checked_shl(level).unwrap_or(0)
+fn level_bit(level: u32) -> Option<u64> {
+    if level >= u64::BITS {
+        hint::cold_path();
+        return None;
+    }
+    Some(1 << level)
 }
 
 /// Opens a range on this thread, and gives its level.
@@ -30,37 +34,44 @@ pub(crate) extern "C" fn push(name: Message) -> i32 {
     let thread = Thread::current();
     let level = thread.level.get();
     thread.level.set(level.wrapping_add(1));
+    // A jump that is taken costs a paused push a tenth of its time, and is hidden by the time stamp
+    // in a recorded one. So the paths are laid out for the paused push to run straight through.
     if selection::is_candidate(name.first_byte()) {
-        return push_candidate(thread, level, name);
+        hint::cold_path();
+        if name.short().is_none_or(selection::has_candidate_end) {
+            hint::cold_path();
+            return push_slowly(thread, level, name);
+        }
+        return push_unrelated(thread, level, name);
     }
     push_unrelated(thread, level, name)
-}
-
-#[inline(never)]
-extern "C" fn push_candidate(thread: &'static Thread, level: u32, name: Message) -> i32 {
-    match name.short() {
-        Some(text) if !selection::has_candidate_end(text) => push_unrelated(thread, level, name),
-        _ => push_slowly(thread, level, name),
-    }
 }
 
 /// For a name that is known not to be selected.
 #[inline(always)]
 fn push_unrelated(thread: &'static Thread, level: u32, name: Message) -> i32 {
     let (is_recording, is_paused) = thread.sure_state();
-    if is_recording {
-        if name.try_emit(thread, record::Push {}, level_argument(level)) {
-            return level as i32;
-        }
-    } else if is_paused {
+    if is_paused {
         return hide(thread, level);
+    }
+    hint::cold_path();
+    if is_recording { push_recorded(thread, level, name) } else { push_slowly(thread, level, name) }
+}
+
+/// A function of its own, so that a paused push saves no registers.
+#[inline(never)]
+extern "C" fn push_recorded(thread: &'static Thread, level: u32, name: Message) -> i32 {
+    if name.try_emit(thread, record::Push {}, level_argument(level)) {
+        return level as i32;
     }
     push_slowly(thread, level, name)
 }
 
 #[inline(always)]
 fn hide(thread: &Thread, level: u32) -> i32 {
-    thread.hidden_levels.update(|levels| levels | level_bit(level));
+    if let Some(bit) = level_bit(level) {
+        thread.hidden_levels.update(|levels| levels | bit);
+    }
     level as i32
 }
 
@@ -123,9 +134,11 @@ extern "C" fn pop_outermost(thread: &'static Thread) -> i32 {
 #[inline(always)]
 fn pop_level(thread: &'static Thread, level: u32) -> i32 {
     let hidden = thread.hidden_levels.get();
-    if hidden != 0 && hidden & level_bit(level) != 0 {
-        thread.hidden_levels.set(hidden & !level_bit(level));
+    if let Some(bit) = level_bit(level).filter(|bit| hidden & bit != 0) {
+        thread.hidden_levels.set(hidden & !bit);
     } else {
+        // As in a push, the paused path runs straight through.
+        hint::cold_path();
         let stack = sys::stack_pointer();
         match thread.is_surely_recording().then(|| Reservation::new(thread, stack)).flatten() {
             Some(reservation) => reservation.commit(Kind::Pop, level_argument(level), stack),

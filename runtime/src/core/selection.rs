@@ -13,7 +13,7 @@ const NAMES_TO_REPORT: u32 = 10_000;
 static IS_ACTIVE: AtomicBool = AtomicBool::new(false);
 /// Whether a name that starts with this byte must be compared with the selected names.
 static IS_CANDIDATE: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
-/// The same by [`end_code`], since many of a program's names start alike.
+/// The same for a name's [`end_code`], since many of a program's names start alike.
 static HAS_CANDIDATE_END: [AtomicBool; 256] = [const { AtomicBool::new(false) }; 256];
 static OCCURRENCES: [AtomicU64; MAX_REGIONS] = [const { AtomicU64::new(0) }; MAX_REGIONS];
 static OPEN_REGIONS: AtomicU32 = AtomicU32::new(0);
@@ -63,7 +63,11 @@ pub(crate) fn has_candidate_end(name: &[u8]) -> bool {
 /// Mixes the length of a name with its last byte.
 #[inline(always)]
 fn end_code(name: &[u8]) -> u8 {
-    (name.len() as u8).wrapping_mul(37).wrapping_add(name.last().copied().unwrap_or(0))
+    let Some(&last) = name.last() else {
+        core::hint::cold_path();
+        return 0;
+    };
+    (name.len() as u8).wrapping_mul(37).wrapping_add(last)
 }
 
 pub(crate) fn is_outside() -> bool {

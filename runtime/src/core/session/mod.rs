@@ -36,6 +36,8 @@ const UNTRACED: u32 = 3;
 /// at its first event, whatever the parent's other threads were doing.
 #[repr(C, align(4096))]
 pub(crate) struct Session {
+    /// See [`Switch::gate_bit`](crate::shared::Switch::gate_bit).
+    _padding: [u64; 16],
     /// Changes whenever threads must look again at whether they record: see [`gate`].
     pub gate: AtomicU32,
     /// Sites with lower ids were named to an earlier session, or not at all.
