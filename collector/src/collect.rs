@@ -1,11 +1,13 @@
 //! The collector's loop.
 
 use crate::{
-    channel::{Channel, Connection, Control, Handshake, Ready, Request},
+    channel::{Channel, Connection, Handshake},
     clock::{Clock, boot_time},
     control::{OutsideControl, Run},
     drain_threads::DrainThreads,
+    heap::HeapTrimmer,
     hip_layouts,
+    launcher::{Control, Ready, Request},
     memory::SharedMemory,
     observers::Observers,
     options::Options,
@@ -115,7 +117,7 @@ pub fn collect(
 
 impl Collector {
     fn run(&mut self) -> Option<Exit> {
-        let mut last_flush = 0;
+        let (mut last_flush, mut heap) = (0, HeapTrimmer::default());
         let exit = loop {
             let request = self.control.as_ref().and_then(Control::next_request);
             let is_orphan_done = self.control.is_none() && self.root.has_ended();
@@ -135,6 +137,9 @@ impl Collector {
                 last_flush = now;
             }
             self.take_snapshots(now);
+            if self.output.recorder.drops_its_past() {
+                heap.trim_if_due(now);
+            }
             self.sleep(PASS_INTERVAL.min(self.outside.patience(now)));
         };
         self.control = None;

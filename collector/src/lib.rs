@@ -12,7 +12,9 @@ mod constructs;
 pub mod control;
 mod drain_threads;
 mod filter;
+mod heap;
 mod hip_layouts;
+mod launcher;
 mod memory;
 mod observers;
 mod options;
@@ -26,10 +28,11 @@ mod snapshots;
 mod survivors;
 mod untraced;
 
-pub use channel::{Channel, Control, Controller, Ready, control_pair};
+pub use channel::Channel;
 pub use clock::{boot_time, is_tsc_reliable};
 pub use collect::collect;
 pub use filter::{Filter, NameFilter, TypeRule};
+pub use launcher::{Control, Controller, Ready, control_pair};
 pub use options::Options;
 pub use polling::{
     CPU_EVENTS, CpuEvent, GpuMetric, GpuReport, PollingPlan, check_amd_gpus, check_nvidia_gpus,

@@ -87,7 +87,7 @@ impl Untraced {
         }
     }
 
-    /// Those that are known by now and have no `allowed` name, each once, for a snapshot.
+    /// The untraced processes so far that have no `allowed` name, each once, for a snapshot.
     pub(crate) fn so_far(&self, allowed: &[String]) -> Vec<UntracedProcess> {
         let (all, mut pids) =
             (self.seen.iter().chain(self.reported.values().rev()), BTreeSet::new());
@@ -131,7 +131,7 @@ impl Untraced {
     }
 }
 
-/// For a process that the collector has turned away.
+/// Describes a process that the collector has refused.
 pub(crate) fn describe(pid: u32, cause: String) -> UntracedProcess {
     let name = procfs::process_name(pid).unwrap_or_else(|| "(unnamed)".to_owned());
     UntracedProcess { pid, name, cause }

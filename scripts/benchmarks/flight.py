@@ -3,6 +3,7 @@
 import json
 import re
 import shutil
+import statistics
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,11 +16,14 @@ PROGRAMS = "scripts/benchmarks/programs"
 
 
 @dataclass(frozen=True)
-class Peaks:
-    """The most that a run took while it went on. What is read at its end varies with the window."""
+class Footprint:
+    """What a run took while it went on. What is read at its end varies with the window."""
 
     usage: Usage
+    # The median over the last quarter of the run, and the most. The peak holds the blocks that wait
+    # during the longest stall of the disk, which depends on the machine and not on the events.
     collector_mib: float
+    collector_peak_mib: float
     disk_mb: float
 
 
@@ -37,10 +41,11 @@ def find_collector(directory: Path) -> Path | None:
     return None
 
 
-def record(bench: Bench, flags: str, *command: str | Path) -> Peaks:
+def record(bench: Bench, flags: str, *command: str | Path) -> Footprint:
     shutil.rmtree(bench.scratch / "out", ignore_errors=True)
     launcher: list[str | Path] = [bench.binary("rocsys-run"), "-o", "out", *flags.split(), "--"]
-    collector, kib, disk = None, 0, 0
+    collector, disk = None, 0
+    mib: list[float] = []
     with ThreadPoolExecutor() as pool:
         running = pool.submit(bench.run, [*launcher, *command], RECORDING_ONLY)
         while not wait([running], timeout=0.02).done:
@@ -48,17 +53,20 @@ def record(bench: Bench, flags: str, *command: str | Path) -> Peaks:
                 with suppress(OSError):
                     own = re.findall(r"RssAnon:\s+(\d+)", (collector / "status").read_text())
                     disk = max(disk, size_of(bench.scratch / "out/recording.rocsys.parts"))
-                    kib = max([kib, *map(int, own)])
-        return Peaks(running.result(), kib / 1024, disk / 1e6)
+                    mib += [int(it) / 1024 for it in own]
+        usage, mib = running.result(), mib or [0]
+    return Footprint(usage, statistics.median(mib[len(mib) * 3 // 4 :]), max(mib), disk / 1e6)
 
 
 def summary(bench: Bench) -> Any:
     return json.loads(bench.run([bench.binary("rocsys-trace"), "summary", "out", "--json"]).stdout)
 
 
-def compare(bench: Bench, what: str, short: Peaks, long: Peaks) -> None:
+def compare(bench: Bench, what: str, short: Footprint, long: Footprint) -> None:
     memory, disk = quantity(long.collector_mib, "MiB"), quantity(long.disk_mb, "MB")
     bench.at_most(f"memory ({memory}), {what}", long.collector_mib / short.collector_mib, 1.1, "x")
+    peaks = (quantity(it.collector_peak_mib, "MiB") for it in (long, short))
+    bench.report("the peaks of memory, with blocks that wait for the disk", "; ".join(peaks))
     bench.at_most(f"disk ({disk}), {what}", long.disk_mb / short.disk_mb, 1.1, "x")
 
 

@@ -28,6 +28,7 @@ pub use model::{
         Reading, Sample, SampleClock, graph_name, graph_named,
     },
     event_type::{EventType, EventTypeId, Field, Roles, ValueType},
+    histogram::Histogram,
     launch_costs::LaunchCosts,
     name::{Name, NameCache},
     run::{Counter, Device, Exit, Host, Origin, Process, Run, Thread, Totals, Unrecorded},
@@ -38,8 +39,8 @@ pub use model::{
     wait::{Wait, WaitKind},
     whereabouts::{Call, CallPurpose, ThreadWhereabouts, Whereabouts},
     whole_run::{
-        Histogram, NameTotal, ProcessSteps, StepSource, StepTimes, Stretch, Sums, TimedStep,
-        WholeRun, without_number,
+        NameTotal, ProcessSteps, StepSource, StepTimes, Stretch, Sums, TimedStep, WholeRun,
+        without_number,
     },
 };
 pub use recent_calls::RecentCalls;

@@ -108,7 +108,7 @@ impl ControlFolder {
         }
     }
 
-    /// Those of the commands, in order.
+    /// The numbers of the commands, in order.
     fn numbers(&self) -> io::Result<Vec<u64>> {
         let mut numbers =
             Vec::from_iter(list(&self.root, COMMANDS)?.iter().flat_map(|it| it.parse::<u64>()));

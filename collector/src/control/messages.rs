@@ -50,7 +50,7 @@ pub struct Cause {
     pub reason: Reason,
 }
 
-/// Who a collector is.
+/// Identifies the collector of one rank.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Identity {

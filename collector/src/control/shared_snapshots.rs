@@ -20,7 +20,7 @@ const SHARING_TIMEOUT: Nanos = 5_000_000_000;
 /// A command has room for this much of a slow slice's name.
 const MAX_NAME_LEN: usize = 120;
 
-/// A command whose outcome is a snapshot's.
+/// A command that is answered once its snapshot has been written.
 pub(super) struct Awaited {
     pub command: u64,
     pub ends_window: bool,
@@ -32,7 +32,7 @@ pub(super) struct Order {
     pub id: u32,
     pub stacks: bool,
     pub cause: Option<Cause>,
-    /// From when on it should reach, if the usual time is too short.
+    /// The time at which the snapshot should begin, if that is earlier than usual.
     pub start: Option<Nanos>,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct SharedSnapshots {
     rank: Option<u32>,
     /// This rank's own that have no number yet, each with the time until which it waits for one.
     unnumbered: Vec<(Request, Nanos)>,
-    /// The numbers that it has had to choose alone.
+    /// The snapshot numbers that this rank had to choose without the others.
     unshared: BTreeSet<u32>,
     taking_stacks: Vec<TakingStacks>,
     being_written: BTreeMap<u32, Vec<Awaited>>,

@@ -2,7 +2,7 @@
 
 use super::{
     Output,
-    threads::{LiveThread, OpenSlice},
+    live_thread::{LiveThread, OpenSlice},
 };
 use foldhash::HashMap;
 use rocsys_runtime::record::{DomainPop, DomainPush};

@@ -11,6 +11,7 @@ mod gpu_memory;
 mod gpu_request;
 mod hip;
 mod hip_transfers;
+mod live_thread;
 mod liveness;
 mod markers;
 mod numbers;

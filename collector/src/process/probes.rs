@@ -2,8 +2,8 @@
 
 use super::{
     Output,
+    live_thread::LiveThread,
     stacks::{Frame, KnownStacks, Place},
-    threads::LiveThread,
 };
 use rocsys_runtime::{
     record::{DefineSite, Kind, MAX_SITES, Record, Stack, Throttled},

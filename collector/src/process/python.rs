@@ -1,6 +1,6 @@
 //! The Python code, stacks and calls that the threads of a process have told of.
 
-use super::{Output, events::OpenEvent, threads::LiveThread};
+use super::{Output, events::OpenEvent, live_thread::LiveThread};
 use crate::python::Function;
 use foldhash::HashMap;
 use rocsys_runtime::{

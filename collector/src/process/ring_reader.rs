@@ -1,8 +1,8 @@
 //! Reads one ring until it has to wait for another. Nearly every record takes the fast path here.
 
 use super::{
-    Output, ThreadRing, domains::Domains, probes::Sites, python::PythonProcess,
-    state::ProcessState, threads::LiveThread,
+    Output, ThreadRing, domains::Domains, live_thread::LiveThread, probes::Sites,
+    python::PythonProcess, state::ProcessState,
 };
 use crate::clock::{Converter, Ticks};
 use rocsys_runtime::{

@@ -3,7 +3,7 @@
 //! Frame keys are comparable only within one machine stack. The runtime announces those made for
 //! `makecontext` and `sigaltstack`; any other counts as separate if it lies far from the rest.
 
-use super::threads::OpenSlice;
+use super::live_thread::OpenSlice;
 use foldhash::HashMap;
 use rocsys_runtime::record::{KEY_BITS, second_word};
 use rocsys_trace_schema::Nanos;
@@ -60,7 +60,7 @@ enum StackId {
     None,
     Context(u64),
     Signals(u64),
-    /// By the first key seen on it.
+    /// A stack that the program never announced, known by the first frame key that was seen on it.
     Unannounced(u64),
 }
 

@@ -5,7 +5,7 @@ use rocsys_runtime::shared::Switch;
 use rocsys_trace_schema::{Nanos, ThreadWhereabouts, Whereabouts};
 
 impl TracedProcess {
-    /// For requests to the followers. The switch itself is set by [`switch`](Self::switch).
+    /// The page for requests to the threads that follow the switch. The switch is set by [`switch`](Self::switch).
     pub(crate) fn followers(&self) -> &Switch {
         &self.memory.header().switch
     }
@@ -42,7 +42,8 @@ impl TracedProcess {
         self.progressed_at
     }
 
-    /// All but the stacks, and the threads that are in no call. It has been recorded since `since`.
+    /// Where its threads are, without their stacks. Threads in no call are left out. It has been
+    /// recorded since `since`.
     pub(crate) fn whereabouts(&mut self, since: Nanos, now: Nanos) -> Whereabouts {
         let state = &mut self.state;
         let (collectives, has_gaps) = state.events.last_collectives();

@@ -11,7 +11,7 @@ pub(super) struct Caps {
     has_crashed: bool,
     over_count: u64,
     too_soon: u64,
-    /// The length of the slowest that got none.
+    /// The duration of the slowest slice that got no snapshot.
     slowest_skipped: Nanos,
 }
 
@@ -61,7 +61,7 @@ impl Caps {
         (self.taken, self.last) = (self.taken.saturating_add(1), Some((now, ns)));
     }
 
-    /// The latest snapshot also holds something of this length.
+    /// Notes that the latest snapshot also holds a slow slice of this duration.
     pub(super) fn note_held(&mut self, ns: Nanos) {
         self.last.iter_mut().for_each(|last| last.1 = last.1.max(ns));
     }

@@ -38,7 +38,7 @@ pub struct SnapshotOptions {
     pub at_crash: bool,
     /// How much of what follows its event a snapshot holds.
     pub after: Nanos,
-    /// The limits of those that nobody asked for.
+    /// The limits on snapshots that nobody asked for.
     pub max_count: u32,
     pub interval: Nanos,
     /// The file for each number.
@@ -78,7 +78,7 @@ pub(crate) struct Snapshots {
     pending: Vec<Pending>,
     /// The end of the latest snapshot of something slow, and the slowest thing in it.
     held: Option<(Nanos, SlowSlice)>,
-    /// Of the program's other processes, since the last look.
+    /// The crashes of the program's other processes since the last pass.
     crashes: Vec<Reason>,
     last_number: u32,
     started: VecDeque<u32>,
@@ -134,7 +134,7 @@ impl Snapshots {
         self.caps.note_taken(now, 0);
     }
 
-    /// For the processes other than the program itself, which often kills those on purpose.
+    /// Notes the crash of a child process. `SIGKILL` is none, since programs often kill their children.
     pub(crate) fn note_ended(&mut self, process: &TracedProcess) {
         let signal = self.options.at_crash.then(|| process.fatal_signal()).flatten();
         if let Some(signal) = signal.filter(|it| CRASHES.contains(it) && *it != libc::SIGKILL) {
@@ -318,12 +318,12 @@ impl Snapshots {
         }
     }
 
-    /// Those that were written, or failed, since the last call.
+    /// The snapshots that were written, or failed, since the last call.
     pub(crate) fn take_finished(&mut self) -> Vec<Finished> {
         self.finished.drain(..).collect()
     }
 
-    /// Writes all that are pending, and says what got none. Every event has been recorded.
+    /// Writes all pending snapshots, and warns of triggers that got none. Every event has been recorded.
     pub(crate) fn finish(&mut self, exit: Option<Exit>, recorder: &mut Recorder) {
         self.close(Nanos::MAX, recorder);
         while !self.pending.is_empty() {

@@ -29,7 +29,7 @@ use core::{
 /// The path of this library.
 static OWN_PATH: AtomicPtr<c_char> = AtomicPtr::new(ptr::null_mut());
 
-/// For the constructor, once the session has read the environment.
+/// Call from the constructor, once the session has read the environment.
 pub(crate) fn start() {
     let environment = environment::current();
     // SAFETY: the environment is a list, and no other thread runs yet.
@@ -94,7 +94,7 @@ fn write_preload_without(preload: &[u8], own: &[u8], write: &mut dyn FnMut(&[u8]
     write(if prefix == b":" { b"\0" } else { b"" });
 }
 
-/// Starts a child with the environment that it gets, and reports it if there is a cause.
+/// Starts a child with its final environment, and reports the child if it cannot be traced.
 type Start<'a> = &'a dyn Fn(List, Option<Cause>) -> c_int;
 
 /// Calls `start` with `environment`, or with a copy that has the runtime added or removed.

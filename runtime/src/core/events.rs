@@ -80,7 +80,7 @@ impl<Arguments: Fields, Results: Fields> EventType<Arguments, Results> {
         self.declared().begin(thread, 0, first);
     }
 
-    /// Likewise for [`end`](Self::end).
+    /// A quicker [`end`](Self::end), for results of which only the first are present.
     #[inline(always)]
     pub(crate) fn end_with_first(&self, thread: &'static Thread, first: impl Values) {
         self.registration.end(thread, first);
@@ -140,7 +140,8 @@ pub(crate) struct Registration {
 }
 
 impl Registration {
-    /// If so, the caller also sees what was stored before [`declare`](Self::declare) was called.
+    /// If the type has been declared, the caller also sees what was stored before
+    /// [`declare`](Self::declare) was called.
     #[inline(always)]
     pub(crate) fn is_declared(&self) -> bool {
         self.session.load(Acquire) == SESSION.id.load(Relaxed)

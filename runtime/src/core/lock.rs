@@ -3,7 +3,7 @@
 use super::sys;
 use core::sync::atomic::{AtomicBool, Ordering::*};
 
-/// For short and rare work. Zero is unlocked.
+/// A lock for short and rare work. It is unlocked when it is zero.
 pub(crate) struct Lock(AtomicBool);
 
 impl Lock {

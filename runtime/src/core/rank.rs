@@ -3,7 +3,8 @@
 use super::{environment, writer};
 use crate::record;
 
-/// For when the process first communicates. Its children have the same variables, and are no ranks.
+/// Call when the process first communicates, since its children have the same variables and are
+/// not ranks.
 pub(crate) fn announce_from_environment() -> Option<()> {
     let number = |name| str::from_utf8(environment::variable(name)?).ok()?.parse::<u32>().ok();
     let rank = number(c"RANK").filter(|_| number(c"WORLD_SIZE") > Some(1))?;

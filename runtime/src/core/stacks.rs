@@ -3,7 +3,7 @@
 use super::sys;
 use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-/// The stacks of all contexts lie between these.
+/// The stacks of all contexts lie between these two addresses.
 static CONTEXTS_START: AtomicUsize = AtomicUsize::new(usize::MAX);
 static CONTEXTS_END: AtomicUsize = AtomicUsize::new(0);
 

@@ -34,7 +34,7 @@ fn ticks() -> u64 {
 #[cold]
 fn calibrate() -> u64 {
     const BASELINE: u64 = 20 * sys::MILLISECOND;
-    /// A longer reading was interrupted.
+    /// A reading that took longer than this was interrupted.
     const MAX_TICKS: u64 = 4000;
     let (nanos, first_nanos) = (sys::boot_time(), NANOS.load(Relaxed));
     if nanos.saturating_sub(first_nanos) < BASELINE

@@ -1,8 +1,8 @@
 //! Replays a part of a recording, or all but the shortest slices of its frequent names.
 
+mod filter;
 mod occurrences;
 mod rarity;
-mod sieve;
 #[cfg(test)]
 mod tests;
 mod thinning;
@@ -13,8 +13,8 @@ use crate::{
     Description, Ending, EventType, EventTypeId, GpuWork, Name, Nanos, ProcessId, Recording,
     RecordingError, Run, Sink, Slice, SliceId, ThreadId,
 };
+use filter::ExcerptFilter;
 use occurrences::{Finder, Occurrences};
-use sieve::Sieve;
 use std::{
     ops::{Range, RangeInclusive},
     rc::Rc,
@@ -103,9 +103,9 @@ impl<'a> Excerpt<'a> {
             self.window == ALWAYS && self.occurrences.is_none() && !self.is_wanted.contains(&false);
         match thinning {
             None if is_whole => self.recording.replay_with_progress(sink, progress),
-            _ => {
-                self.recording.replay_with_progress(&mut Sieve::new(self, thinning, sink), progress)
-            }
+            _ => self
+                .recording
+                .replay_with_progress(&mut ExcerptFilter::new(self, thinning, sink), progress),
         }
     }
 

@@ -172,7 +172,7 @@ impl Share {
 
 /// Keeps the rare and the longest slices, for one replay of each excerpt in a [`Census`].
 pub struct Thinning {
-    /// The class of which only some fit.
+    /// The class of lengths of which only some slices fit.
     border: usize,
     on_border: Share,
     names: NameCounts,

@@ -2,6 +2,7 @@
 
 pub(crate) mod event;
 pub(crate) mod event_type;
+pub(crate) mod histogram;
 pub(crate) mod launch_costs;
 pub(crate) mod name;
 pub(crate) mod run;

@@ -1,7 +1,7 @@
 //! Follows what declared events say about progress, and about whom a thread is waiting for.
 
 use super::DeclaredEvents;
-use crate::process::{Output, threads::LiveThread};
+use crate::process::{Output, live_thread::LiveThread};
 use foldhash::HashMap;
 use rocsys_trace_schema::{Call, CallPurpose, EventType, Nanos, Roles, Value};
 

@@ -12,8 +12,8 @@ use super::{
     Output,
     gpu::Gpu,
     gpu_request::Request,
+    live_thread::{LiveThread, OpenSlice},
     recent_map::RecentMap,
-    threads::{LiveThread, OpenSlice},
 };
 use declared_type::DeclaredType;
 use foldhash::HashMap;

@@ -72,7 +72,7 @@ pub(crate) fn mark(code: u64, mark: Marks) {
     let evicted = || &set[generation() as usize % set.len()];
     let entry = same.or_else(|| set.iter().find(is_vacant)).unwrap_or_else(evicted);
     let before = entry.swap(key | marks(code).0 | mark.0, AcqRel);
-    // Nobody will notice when the code that has lost its place is freed.
+    // An evicted code object can be freed unnoticed, so its address may get a new meaning.
     if before & !MARKS != key && (before ^ key) >> SESSION_SHIFT == 0 {
         GENERATION.fetch_add(1, Release);
     }

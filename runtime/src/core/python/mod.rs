@@ -67,7 +67,7 @@ pub(crate) fn stop() {
     }
 }
 
-/// That of the interpreter, once it has been checked.
+/// The interpreter's layout, once it has been checked.
 #[inline(always)]
 pub(crate) fn layout() -> Option<&'static Layout> {
     // SAFETY: it is 0 or the address of a static layout.
@@ -93,7 +93,7 @@ fn record_stack_of_python_process(thread: &'static Thread) {
 }
 
 /// A number that differs between the places in Python from which the thread can have come here.
-/// The thread must be as for [`record_stack`].
+/// The thread must meet the conditions of [`record_stack`].
 pub(crate) fn call_site() -> Option<u64> {
     Some(hash_frames(HashedStack::default())?.hash)
 }

@@ -97,7 +97,7 @@ fn create_memory(mut ring_len: usize) -> Option<Descriptor> {
     const MAP_SHARED: usize = 1;
     const MADV_DONTFORK: usize = 10;
     const MADV_DONTDUMP: usize = 16;
-    // Growing even a memfd past `ulimit -f` raises SIGXFSZ, so trade ring length for threads.
+    // Growing even a memfd past `ulimit -f` raises SIGXFSZ, so rings are shortened to leave room for more threads.
     let room = sys::limits(RLIMIT_FSIZE)[0].checked_sub(HEADER_LEN + PAGE_LEN)?;
     while ring_len > MIN_RING_LEN && room / 256 < ring_len {
         ring_len /= 2;

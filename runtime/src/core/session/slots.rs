@@ -131,7 +131,7 @@ impl Slots {
         });
     }
 
-    /// For the thread that had a slot when it was retired. Call with signals blocked.
+    /// Unmaps a slot that the calling thread held when it was retired. Call with signals blocked.
     pub(crate) fn unmap_retired(&self, control: &Control, ring_len: usize) {
         let slot = [ptr::from_ref(control) as usize, shared::slot_len(ring_len)];
         // SAFETY: the slot is the caller's alone, and the caller lets go of it.

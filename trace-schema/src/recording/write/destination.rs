@@ -111,7 +111,7 @@ impl Destination {
             Task::StartPart(start) => self.part = File::create(place.part(start)).ok(),
             Task::DropPart(start) => _ = fs::remove_file(place.part(start)),
             Task::ReplaceState(bytes) => {
-                // A small one only takes the place of the last.
+                // A small state needs no room, since it only replaces the last.
                 if bytes.len() < 32 << 10 || place.room.has(bytes.len() as u64) {
                     _ = place.replace_state(&bytes);
                 }
@@ -196,7 +196,7 @@ impl Place {
 
     fn open_parts(&self, copy: &Extract) -> io::Result<Vec<io::Take<File>>> {
         if self.has_parts {
-            // One that could not be made on a full disk shows as missing segments.
+            // A part that could not be made on a full disk shows as missing segments.
             let parts = copy.parts.iter().map(|(start, it)| (File::open(self.part(*start)), it));
             let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
             let parts = parts.filter(|(file, _)| !file.as_ref().is_err_and(is_absent));

@@ -64,9 +64,9 @@ pub struct SnapshotPlan {
     /// `None` if the run is over, and the snapshot reaches to its end.
     pub end: Option<Nanos>,
     pub exit: Option<Exit>,
-    /// As it was at the end.
+    /// The run's totals at the end of the snapshot.
     pub whole_run: Option<WholeRun>,
-    /// Those that the recorder has not been told of yet.
+    /// The untraced processes that the recorder has not been told of yet.
     pub untraced: Vec<UntracedProcess>,
 }
 

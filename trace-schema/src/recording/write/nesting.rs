@@ -17,7 +17,7 @@ pub(super) struct OpenSlice {
 
 #[derive(Default)]
 pub(super) struct Nesting {
-    /// Those that nest so far, outermost first.
+    /// The slices that nest so far, outermost first.
     nested: VecDeque<OpenSlice>,
     on_lanes: BTreeMap<SliceId, OpenSlice>,
 }
@@ -97,7 +97,7 @@ impl Nesting {
         self.nested.binary_search_by_key(&slice, |open| open.id).ok()
     }
 
-    /// Those that nest, from the innermost.
+    /// The slices that nest, from the innermost outwards.
     #[inline(always)]
     pub(super) fn outwards(&self) -> impl Iterator<Item = &OpenSlice> {
         self.nested.iter().rev()

@@ -56,7 +56,7 @@ impl Stream {
 pub(super) struct Streams {
     /// One for each process.
     pub all: Table<Stream>,
-    /// Those that may have a current segment. A run can have very many that have ended.
+    /// The streams that may have a current segment. A run can have very many that have ended.
     active: Vec<ProcessId>,
     /// Whether `summaries` is wanted.
     pub has_index: bool,

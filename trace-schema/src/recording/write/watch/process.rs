@@ -248,7 +248,7 @@ impl ProcessWatch {
         }
     }
 
-    /// What tracing added does not count.
+    /// The time that tracing added does not count.
     #[inline]
     fn is_slow(&self, it: &Occurrence, series: &Series, rule: &SlowRule) -> bool {
         let limit = series.limit(rule);
@@ -260,7 +260,7 @@ impl ProcessWatch {
         }
     }
 
-    /// With no roles, it is GPU work.
+    /// Notes something that a rule names. GPU work has no roles.
     #[inline(never)]
     fn note_named(
         &mut self,

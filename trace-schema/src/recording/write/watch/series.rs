@@ -4,9 +4,9 @@ use crate::{Histogram, Nanos, SlowRule, StepTimes, ThreadId, TimedStep};
 use std::collections::VecDeque;
 
 const RECENT: usize = 64;
-/// A multiple of the median counts only after this many.
+/// A limit that is a multiple of the median applies only after this many occurrences.
 const WARM_UP: u64 = 8;
-/// And only if it is this much longer, since any system delays a thread by less.
+/// A slow one must also exceed the median by this much, since any system causes shorter delays.
 const JITTER: Nanos = 1_000_000;
 /// Recording a step's operators is assumed to make it this many times as long, unless the steps
 /// that were sampled show more.
@@ -37,7 +37,7 @@ pub(super) struct Series {
     pub index: u64,
     pub recent: VecDeque<Occurrence>,
     sampled: Histogram,
-    /// Both are renewed now and then.
+    /// Both medians are computed again now and then.
     pub median: Nanos,
     sampled_median: Nanos,
 }

@@ -11,7 +11,7 @@ const MAX_FOLLOWED: usize = 1 << 8;
 /// A range must come this often to be a step, and more often if its name ends in a number.
 const LEAST_COUNT: u64 = 3;
 const LEAST_NUMBERED_COUNT: u64 = 5;
-/// After this many it is known whether there is time between the slices of a range.
+/// After this many slices of a range, it is known whether there is time between them.
 const TRIAL: u64 = 16;
 /// A step with more optimisers or graphs than this is cut into several.
 const MAX_IN_STEP: usize = 1024;

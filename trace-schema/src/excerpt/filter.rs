@@ -20,7 +20,7 @@ struct Stack {
     begun: usize,
 }
 
-pub(super) struct Sieve<'a, S: ?Sized> {
+pub(super) struct ExcerptFilter<'a, S: ?Sized> {
     excerpt: &'a Excerpt<'a>,
     thinning: Option<&'a mut Thinning>,
     sink: &'a mut S,
@@ -30,7 +30,7 @@ pub(super) struct Sieve<'a, S: ?Sized> {
     kept_calls: BTreeSet<SliceId>,
 }
 
-impl<'a, S: Sink + ?Sized> Sieve<'a, S> {
+impl<'a, S: Sink + ?Sized> ExcerptFilter<'a, S> {
     pub(super) fn new(
         excerpt: &'a Excerpt<'a>,
         mut thinning: Option<&'a mut Thinning>,
@@ -120,7 +120,7 @@ fn end_within(
     sink.end(shown, end, if is_clipped { Ending::Clipped } else { ending })
 }
 
-impl<S: Sink + ?Sized> Sink for Sieve<'_, S> {
+impl<S: Sink + ?Sized> Sink for ExcerptFilter<'_, S> {
     #[inline]
     fn begin(&mut self, slice: &Slice) -> io::Result<()> {
         if self.excerpt.rejects(slice) {
