@@ -60,6 +60,7 @@ pub(crate) fn conclude(settings: &Settings, names: &OutputNames) -> bool {
         say(format_args!("for answers here, run: rocsys-trace summary {run}"));
         say(format_args!("for a page to share, run: rocsys-trace report {run} -o report.html"));
     }
+    outputs::leave_result(&recording, settings);
     is_whole
 }
 

@@ -22,6 +22,7 @@ pub mod run_command;
 pub mod runs;
 pub mod secrets;
 pub mod session;
+pub mod shared_work;
 pub mod signals;
 pub mod stored_settings;
 pub mod terminal;

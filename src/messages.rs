@@ -12,9 +12,9 @@ use std::{
 
 static IS_MUTED: AtomicBool = AtomicBool::new(false);
 
-/// From now on, prints only errors and what is [`insist`]ed on.
-pub(crate) fn mute() {
-    IS_MUTED.store(true, Relaxed);
+/// While muted, it prints only errors and what is [`insist`]ed on.
+pub(crate) fn set_muted(is_muted: bool) {
+    IS_MUTED.store(is_muted, Relaxed);
 }
 
 pub(crate) fn is_muted() -> bool {

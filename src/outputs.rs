@@ -10,7 +10,7 @@ use crate::{
 };
 use anyhow::{Result, anyhow};
 use rocsys_formats::export::{Format, PERFETTO};
-use rocsys_report::call_tree::Profiles;
+use rocsys_report::{call_tree::Profiles, rank_results};
 use rocsys_settings::{Settings, table::*};
 use rocsys_trace_schema::{Excerpt, Recording, Room};
 use rustix::{
@@ -40,6 +40,17 @@ pub fn write_all(
     let metadata = names.file("metadata", "json");
     files.push(write_buffered(metadata, |out| write_metadata(recording, out)));
     files
+}
+
+/// Leaves [the result](rank_results) of a rank of a job. Without it, the recording is read again, so a
+/// failure loses nothing.
+pub(crate) fn leave_result(recording: &Recording, settings: &Settings) {
+    let origin = &recording.run().origin;
+    let is_wanted = settings[RANK_RESULTS] && origin.job_size().is_some_and(|size| size > 1);
+    if let Some(rank) = origin.rank.filter(|_| is_wanted) {
+        let room = Room::around(recording.path(), settings[DISK_RESERVE]);
+        _ = within_disk_reserve(&room, || Ok(rank_results::leave_if_small(recording, rank)?));
+    }
 }
 
 /// Lets `write` make no file larger than what can be spared. A limit on the process reaches the

@@ -73,6 +73,14 @@ pub(crate) fn rank() -> (Option<u32>, Option<u32>) {
         .map_or((None, None), |it| (number(it.rank), it.count.iter().find_map(|name| number(name))))
 }
 
+/// The number of this process and the count of all, if `mpirun`, `srun` or their like started several.
+/// `RANK` alone does not count, since containers and shells have it too.
+pub(crate) fn place_in_launch() -> Option<(u32, u32)> {
+    current_launcher().filter(|it| it.rank != TORCH.rank)?;
+    let (rank, count) = rank();
+    rank.zip(count).filter(|&(rank, count)| count > 1 && rank < count)
+}
+
 /// The rank that the filters test, and the number of ranks.
 fn rank_for_filters(settings: &Settings) -> (Option<u32>, Option<u32>) {
     number(&settings[RANK_FILTER_ID]).map_or_else(rank, |rank| (Some(rank), None))

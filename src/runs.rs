@@ -27,9 +27,10 @@ impl RunFiles {
         &self.0
     }
 
-    /// Opens them all; one that cannot be read is an error.
+    /// Opens them all for a report; one that cannot be read is an error.
     pub fn open(&self) -> Result<Vec<Recording>> {
-        let mut recordings = rocsys_report::parallel::map(&self.0, |_, path| open(path))?;
+        let mut recordings =
+            rocsys_report::parallel::map(&self.0, |_, path| open_for_report(path))?;
         Recording::align_windows(&mut recordings)?;
         Ok(recordings)
     }
@@ -39,6 +40,15 @@ impl RunFiles {
 /// left out, unless the settings ask for it.
 pub fn open(path: &Path) -> Result<Recording> {
     open_with(path, |path| Recording::open(path))
+}
+
+/// Like [`open`], without the environment and the settings. No report shows them, and they would be most
+/// of the memory that a rank takes.
+pub(crate) fn open_for_report(path: &Path) -> Result<Recording> {
+    let mut recording = open(path)?;
+    let origin = &mut recording.run_mut().origin;
+    (origin.environment, origin.settings) = Default::default();
+    Ok(recording)
 }
 
 /// Like [`open`], for a replay of which only `window` is wanted.

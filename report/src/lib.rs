@@ -18,6 +18,7 @@ pub mod names;
 pub mod parallel;
 pub mod peaks;
 mod pictures;
+pub mod rank_results;
 pub mod render;
 pub mod summary;
 pub mod text;

@@ -2,7 +2,7 @@
 
 use rocsys_trace_schema::*;
 use std::{collections::HashMap, rc::Rc};
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempDir};
 
 pub(crate) const US: Nanos = 1000;
 
@@ -36,7 +36,8 @@ pub(crate) struct MadeUp {
     process: ProcessId,
     tids: u32,
     ordinals: HashMap<SliceId, u32>,
-    file: NamedTempFile,
+    /// In a directory of its own, where its result goes too.
+    file: (NamedTempFile, TempDir),
 }
 
 impl MadeUp {
@@ -49,10 +50,11 @@ impl MadeUp {
     }
 
     pub(crate) fn with(origin: Origin) -> Self {
-        let file = NamedTempFile::new().unwrap();
+        let directory = TempDir::new().unwrap();
+        let file = (NamedTempFile::new_in(&directory).unwrap(), directory);
         let origin = Origin { command: vec!["./app".into()], ..origin };
         let rank = origin.rank;
-        let recorder = Recorder::new(file.reopen().unwrap(), origin).unwrap();
+        let recorder = Recorder::new(file.0.reopen().unwrap(), origin).unwrap();
         let (thread, process, ordinals, launch_costs) = Default::default();
         let mut run = Self {
             rank,
@@ -249,14 +251,14 @@ impl MadeUp {
 
     pub(crate) fn finish_with(self, exit: Exit) -> Made {
         self.recorder.finish(Some(exit)).unwrap();
-        Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
+        Made { recordings: vec![Recording::open(&self.file.0).unwrap()], files: vec![self.file] }
     }
 
     /// Stops as if the collector had been killed.
     pub(crate) fn cut_off(mut self) -> Made {
         self.recorder.flush();
         drop(self.recorder);
-        Made { recordings: vec![Recording::open(&self.file).unwrap()], files: vec![self.file] }
+        Made { recordings: vec![Recording::open(&self.file.0).unwrap()], files: vec![self.file] }
     }
 }
 
@@ -264,7 +266,7 @@ impl MadeUp {
 #[derive(Default)]
 pub(crate) struct Made {
     pub recordings: Vec<Recording>,
-    files: Vec<NamedTempFile>,
+    files: Vec<(NamedTempFile, TempDir)>,
 }
 
 impl FromIterator<Self> for Made {

@@ -40,17 +40,26 @@ def join_blocks(all_blocks: Iterable[Block]) -> bytes:
     return b"".join(parts)
 
 
+def varint(number: int) -> bytes:
+    groups = [number >> shift & 0x7F for shift in range(0, number.bit_length() or 1, 7)]
+    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]])
+
+
+def split_varint(data: bytes) -> tuple[int, bytes]:
+    """Undoes `varint`, and also gives what follows."""
+    length = next(at for at, byte in enumerate(data) if byte < 0x80) + 1
+    return sum((byte & 0x7F) << 7 * at for at, byte in enumerate(data[:length])), data[length:]
+
+
 def counted(data: bytes) -> bytes:
-    """The bytes after their length, which is a varint."""
-    groups = [len(data) >> shift & 0x7F for shift in range(0, len(data).bit_length() or 1, 7)]
-    return bytes([*(group | 0x80 for group in groups[:-1]), groups[-1]]) + data
+    """The bytes after their length."""
+    return varint(len(data)) + data
 
 
 def split_counted(data: bytes) -> tuple[bytes, bytes]:
     """Undoes `counted`, and also gives what follows."""
-    start = next(at for at, byte in enumerate(data) if byte < 0x80) + 1
-    length = sum((byte & 0x7F) << 7 * at for at, byte in enumerate(data[:start]))
-    return data[start : start + length], data[start + length :]
+    length, rest = split_varint(data)
+    return rest[:length], rest[length:]
 
 
 def record(bench: Bench, *command: str | Path) -> Any:

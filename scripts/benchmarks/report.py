@@ -1,11 +1,6 @@
 """The size and the cost of the HTML report and of Parquet tables, for very large runs."""
 
-import shutil
-
 from harness import RECORDING_ONLY, Bench, quantity
-from scale import as_rank
-
-RANKS = 10_000
 
 
 def record(bench: Bench, *arguments: str) -> None:
@@ -44,11 +39,3 @@ def run(bench: Bench) -> None:
     report(bench, "1 M steps", "out", "--step", "phase 0")
     record(bench, "10000000", "unique")
     report(bench, "10 M different names", "out")
-
-    record(bench, "1000")
-    recording, job = (bench.scratch / "out/recording.rocsys").read_bytes(), bench.scratch / "job"
-    job.mkdir()
-    for rank in range(RANKS):
-        (job / f"recording-{rank}.rocsys").write_bytes(as_rank(recording, rank, RANKS))
-    report(bench, f"{RANKS:,} ranks", "job")
-    shutil.rmtree(job)

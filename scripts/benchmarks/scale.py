@@ -78,13 +78,13 @@ def long_runs(bench: Bench) -> None:
         bench.at_most(f"{what}: memory of all processes", peaks[1], 128, "MiB")
 
 
-def as_rank(recording: bytes, rank: int, rank_count: int = RANKS) -> bytes:
+def as_rank(recording: bytes, rank: int) -> bytes:
     """A copy that seems to come from another host, whose wall clock is off."""
     first, *rest = blocks(recording)
     header, notes = split_counted(first.payload)
     note = json.loads(split_counted(notes)[0])
     origin = note["origin"]
-    origin.update(rank=rank, rank_count=rank_count)
+    origin.update(rank=rank, rank_count=RANKS)
     origin["host"]["boot_id"] = str(rank)
     origin["start_realtime"] += rank * 1_000_000
     first = Block(first.kind, counted(header) + counted(json.dumps(note).encode()))

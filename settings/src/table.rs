@@ -44,6 +44,7 @@ declare_settings! {
         RANK_FILTER_OUTPUT: Ids = "all", "The ranks to trace, such as 0,4-7; the others run untraced";
         RANK_FILTER_ID: String = "", "The environment variable that holds the rank for the rank filters; empty means the rank that the launcher gives";
         RANK_FILTER_LOGS: Option<Ids> = "", "The ranks that print all messages, while the others print only errors and losses; empty means the lowest traced rank";
+        RANK_RESULTS: bool = "true", "Have each rank of a job summarise its own recording as it ends, which saves rocsys-trace that work";
     }
     "profile" {
         FLAT_PROFILE: bool = "false", "Give each name one row in profiles, whatever called it";

@@ -117,7 +117,7 @@ pub fn is_traced(settings: &Settings) -> Result<bool> {
 /// Says what is worth saying about the settings, unless this is one of the quiet ranks.
 fn report_settings(settings: &Settings) {
     if !ranks::prints_messages(settings) {
-        messages::mute();
+        messages::set_muted(true);
     }
     settings.remarks.iter().chain(&ranks::filter_remark(settings)).for_each(warn);
     if settings.verbosity() >= 1 {

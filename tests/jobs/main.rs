@@ -6,6 +6,7 @@ mod merge;
 mod mpi;
 mod parquet;
 mod ranks;
+mod shared_work;
 mod values_and_links;
 mod waiting;
 

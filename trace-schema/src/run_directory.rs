@@ -28,13 +28,18 @@ pub struct RunDirectory {
 impl RunDirectory {
     /// How the names of the private folders begin through which live runs are controlled.
     pub const CONTROL_PREFIX: &str = ".control-";
+    /// The folder beside a job's recordings that holds the result of each rank.
+    pub const RESULTS: &str = ".results";
 
     pub fn read(directory: &Path) -> io::Result<Self> {
         let (mut paths, mut found, mut unreadable) = (Vec::new(), Vec::new(), Vec::new());
         search(directory, MAX_DEPTH, &mut paths)?;
         let mut by_number = BTreeMap::<u32, Vec<_>>::new();
         for path in paths {
-            match Recording::origin_and_snapshot(&path) {
+            // These are most of an origin's memory, and a job can have thousands of ranks.
+            let (environment, settings) = Default::default();
+            let read = Recording::origin_and_snapshot(&path);
+            match read.map(|(origin, it)| (Origin { environment, settings, ..origin }, it)) {
                 Ok((origin, None)) => found.push((path, origin)),
                 Ok((origin, Some(it))) => {
                     by_number.entry(it.number).or_default().push((path, origin))
@@ -63,9 +68,10 @@ fn search(directory: &Path, depth: usize, found: &mut Vec<PathBuf>) -> io::Resul
     for entry in fs::read_dir(directory)? {
         let entry = entry?;
         if entry.file_type()?.is_dir() {
-            if depth > 0
-                && !entry.file_name().to_string_lossy().starts_with(RunDirectory::CONTROL_PREFIX)
-            {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            let is_ours =
+                name.starts_with(RunDirectory::CONTROL_PREFIX) || name == RunDirectory::RESULTS;
+            if depth > 0 && !is_ours {
                 search(&entry.path(), depth - 1, found)?;
             }
         } else if is_recording(&entry.file_name().to_string_lossy()) && entry.path().is_file() {

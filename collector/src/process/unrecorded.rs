@@ -5,10 +5,6 @@ use foldhash::HashMap;
 use rocsys_runtime::record::{OUTSIDE_SELECTION, WHOLE_PROCESS};
 use rocsys_trace_schema::{Nanos, Process, ProcessId, Recorder, Unrecorded};
 
-/// Readers keep every note in memory. Only the analysis of idle GPUs needs them all, so a process
-/// without a GPU gets no more than this, besides the pauses that last until its end.
-const MAX_NOTES_WITHOUT_GPU: u64 = 1000;
-
 /// The subject of the pause in which recording is stopped from outside.
 pub(super) const SWITCHED_OFF: u64 = OUTSIDE_SELECTION - 1;
 
@@ -64,7 +60,7 @@ impl UnrecordedTime {
         let since_start = (subject == OUTSIDE_SELECTION).then_some(facts.start);
         let Some(begin) = self.paused_since.remove(&subject).or(since_start) else { return };
         self.count += u64::from(subject != SWITCHED_OFF);
-        if self.count <= MAX_NOTES_WITHOUT_GPU
+        if self.count <= Unrecorded::MAX_WITHOUT_GPU
             || subject == SWITCHED_OFF
             || !facts.devices.is_empty()
         {

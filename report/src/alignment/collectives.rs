@@ -1,12 +1,15 @@
 //! Finds the collectives that hold every rank, and brings each one's members together.
 
 use super::Clock;
-use crate::{gpu_collectives::Joiner, messages::worlds};
+use crate::{
+    gpu_collectives::{self, Joiner},
+    messages::worlds,
+};
 use rocsys_trace_schema::{
     Ending, GpuWork, Nanos, Roles, Run, Sink, Slice, sortable_record,
     sorter::{Sorted, Sorter, Store},
 };
-use std::io;
+use std::{io, ops::Range};
 
 sortable_record! {
     /// One rank's part in a collective, in the times of its own clock.
@@ -28,35 +31,47 @@ pub(super) struct Member {
     pub end: i64,
 }
 
-pub(super) struct Finder<'a> {
-    run: &'a Run,
-    clock: usize,
-    worlds: Vec<u32>,
-    on_gpus: Joiner,
-    parts: &'a mut Sorter<Part>,
+/// Takes the collectives of one recording.
+pub(crate) struct PartSorter<'a> {
+    pub(super) clock: usize,
+    pub(super) parts: &'a mut Sorter<Part>,
 }
 
-impl<'a> Finder<'a> {
-    pub(super) fn new(
-        run: &'a Run,
-        clock: usize,
-        parts: &'a mut Sorter<Part>,
-        store: &Store,
-    ) -> Self {
-        Self { run, clock, worlds: worlds(run), on_gpus: Joiner::new(store), parts }
+impl PartSorter<'_> {
+    pub(crate) fn add(
+        &mut self,
+        communicator: u64,
+        sequence: u64,
+        time: Range<Nanos>,
+    ) -> io::Result<()> {
+        let (clock, begin, end) = (self.clock as u32, time.start, time.end);
+        self.parts.push(Part { communicator, sequence, clock, begin, end })
     }
 
     /// Adds the collectives of GPUs, whose kernels hold every rank as MPI's calls do.
-    pub(super) fn finish(self) -> io::Result<()> {
-        let (mut on_gpus, clock) = (self.on_gpus.finish(self.run)?.cursor()?, self.clock as u32);
-        while let Some(part) = on_gpus.next_if(|_| true)? {
-            if part.bounds_clocks() {
-                let (communicator, sequence) = (part.series, part.sequence);
-                let (begin, end) = (part.begin, part.begin + part.duration);
-                self.parts.push(Part { communicator, sequence, clock, begin, end })?;
-            }
-        }
-        Ok(())
+    pub(crate) fn add_on_gpus(&mut self, parts: &Sorted<gpu_collectives::Part>) -> io::Result<()> {
+        parts.for_each(|it| match it.bounds_clocks() {
+            true => self.add(it.series, it.sequence, it.begin..it.begin + it.duration),
+            false => Ok(()),
+        })
+    }
+}
+
+/// Finds the collectives in a replay.
+pub(super) struct Finder<'a> {
+    run: &'a Run,
+    worlds: Vec<u32>,
+    on_gpus: Joiner,
+    parts: PartSorter<'a>,
+}
+
+impl<'a> Finder<'a> {
+    pub(super) fn new(run: &'a Run, parts: PartSorter<'a>, store: &Store) -> Self {
+        Self { run, worlds: worlds(run), on_gpus: Joiner::new(store), parts }
+    }
+
+    pub(super) fn finish(mut self) -> io::Result<()> {
+        self.parts.add_on_gpus(&self.on_gpus.finish(self.run)?)
     }
 }
 
@@ -75,8 +90,7 @@ impl Sink for Finder<'_> {
         let identity = call.number("comm").zip(call.number("sequence"));
         let Some((comm, sequence)) = identity.filter(|_| holds_all) else { return Ok(()) };
         let world = self.worlds[self.run.thread(call.thread).process.index()];
-        let (communicator, clock) = (comm ^ u64::from(world) << 48, self.clock as u32);
-        self.parts.push(Part { communicator, sequence, clock, begin: call.begin, end })
+        self.parts.add(comm ^ u64::from(world) << 48, sequence, call.begin..end)
     }
 }
 

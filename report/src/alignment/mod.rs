@@ -6,7 +6,9 @@
 mod collectives;
 mod links;
 
-use crate::text;
+pub(crate) use collectives::PartSorter;
+
+use crate::{parallel, text};
 use collectives::{Finder, Parts};
 use links::{Link, find_links, place, repair};
 use rocsys_trace_schema::{
@@ -59,7 +61,8 @@ impl Alignment {
         let mut sorter = Sorter::new(&store);
         for (recording, &clock) in recordings.iter().zip(&clock_of) {
             if clocks.len() > 1 && recording.run().totals.calls > 0 {
-                let mut finder = Finder::new(recording.run(), clock, &mut sorter, &store);
+                let parts = PartSorter { clock, parts: &mut sorter };
+                let mut finder = Finder::new(recording.run(), parts, &store);
                 recording.replay_with_progress(&mut finder, progress)?;
                 finder.finish().map_err(RecordingError::Output)?;
             }
@@ -67,6 +70,19 @@ impl Alignment {
         let solved = sorter.finish_merged();
         let solved = solved.and_then(|parts| Self::solve(recordings, &clocks, &clock_of, &parts));
         solved.map_err(RecordingError::Output)
+    }
+
+    /// Reads no recording: `add` gives the collectives of the one at a position.
+    pub(crate) fn of_noted(
+        recordings: &[Recording],
+        add: impl Fn(usize, &mut PartSorter<'_>) -> io::Result<()> + Sync,
+    ) -> io::Result<Self> {
+        let (clocks, clock_of) = find_clocks(recordings);
+        let needed = Vec::from_iter((0..recordings.len()).filter(|_| clocks.len() > 1));
+        let parts = parallel::sort(&needed, |&position, parts| {
+            add(position, &mut PartSorter { clock: clock_of[position], parts })
+        })?;
+        Self::solve(recordings, &clocks, &clock_of, &parts.into_one_run(&Store::default())?)
     }
 
     fn solve(

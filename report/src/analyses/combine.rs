@@ -3,6 +3,7 @@
 /// Declares `Analyses` and `Reports`, each with a field for each analysis.
 macro_rules! analyses {
     ($($field:ident: $analysis:ty,)*) => {
+        #[derive(Serialize, Deserialize)]
         pub(crate) struct Analyses {
             $($field: $analysis,)*
         }

@@ -8,20 +8,22 @@ use crate::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::{Nanos, Sample, SampleClock};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, io, mem, sync::Arc};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct HotCode {
+    #[serde(skip)]
     places: Places,
     /// For the recording that is being walked.
+    #[serde(skip)]
     by_place: HashMap<(SampleClock, u32), Totals>,
     lines: HashMap<(SampleClock, Place), Totals>,
     /// By clock and path.
     libraries: [HashMap<String, Totals>; 2],
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Totals {
     samples: u64,
     ns: Nanos,

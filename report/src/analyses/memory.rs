@@ -11,7 +11,7 @@ use rocsys_trace_schema::{
     Value,
     python::{self, Owner},
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, io, slice};
 
 const ALLOCATED: &str = "gpu_memory_allocated";
@@ -22,7 +22,7 @@ const EXPLAINED: usize = 4;
 /// The position of a recording, one of its processes, and a GPU.
 type Key = (usize, ProcessId, u32);
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Highest {
     allocated: u64,
     reserved: u64,
@@ -31,12 +31,15 @@ struct Highest {
     thread: Option<ThreadId>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct PeakMemory {
+    #[serde(skip)]
     position: usize,
     /// For each counter of memory, its process, its GPU and whether it is of reserved memory.
+    #[serde(skip)]
     counters: Vec<Option<(ProcessId, u32, bool)>>,
     /// That of each thread.
+    #[serde(skip)]
     processes: Vec<ProcessId>,
     highest: BTreeMap<Key, Highest>,
 }

@@ -2,6 +2,7 @@
 //!
 //! An analysis observes the [walk](crate::walk) over one recording, merges with the same analysis
 //! of other recordings, and finishes into a report. The report makes a section of the document.
+//! What it holds after a recording has ended can be stored as [that rank's result](crate::rank_results).
 
 #[macro_use]
 mod combine;
@@ -27,15 +28,17 @@ pub(crate) mod waits;
 pub(crate) mod whole_run;
 
 use crate::{
+    alignment::Alignment,
     document::Section,
     gpu_timeline::{GpuUsage, Schedule},
-    messages::Job,
+    messages::{Job, may_use_mpi},
     names::shorten_names,
     summary::Overview,
     walk::{NameTable, Observer},
 };
 use rocsys_trace_schema::{Nanos, Recording, Run, sorter::Store};
-use std::io;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::{collections::BTreeMap, io};
 
 // The sections of a document are in this order.
 analyses! {
@@ -59,13 +62,14 @@ analyses! {
     whole_run: whole_run::WholeRunTotals,
 }
 
-pub(crate) trait Analysis: Observer + Send + Sized {
+pub(crate) trait Analysis: Observer + Send + Serialize + DeserializeOwned {
     type Report: Report;
 
     /// Called before the walk over each recording.
     fn start(input: &RecordingInput<'_>) -> io::Result<Self>;
 
-    /// Called after that walk.
+    /// Called after that walk. Mark the fields that only the walk needs `#[serde(skip)]`. The others
+    /// may depend on nothing but the input, and keep names only as [`NameId`](crate::walk::NameId)s or text.
     fn end_recording(&mut self, _input: &RecordingInput<'_>) -> io::Result<()> {
         Ok(())
     }
@@ -93,9 +97,7 @@ pub(crate) struct RecordingInput<'a> {
     pub process_ranks: &'a [Option<u32>],
     /// Whether the job has several ranks, which are to be compared.
     pub is_compared: bool,
-    /// The threads and the clocks of all ranks, if they are compared and use MPI.
-    pub job: &'a Job,
-    /// All GPUs of the job.
+    /// The GPUs of the recordings that are read with it, as its schedule numbers them.
     pub gpus: &'a [GpuUsage],
     /// `None` if it has no GPU work, or only totals are wanted.
     pub schedule: Option<&'a Schedule>,
@@ -115,12 +117,29 @@ impl RecordingInput<'_> {
 /// What an analysis is told when all recordings have been merged.
 pub(crate) struct JobInput<'a> {
     pub overview: &'a Overview,
+    /// The threads and the clocks of all ranks, if they are compared and use MPI.
     pub job: &'a Job,
     pub names: &'a NameTable,
-    pub source_lines: &'a NameTable,
     /// By position, for an analysis that reads a short part again.
     pub recordings: &'a [Recording],
     pub gpus: &'a [GpuUsage],
+    /// A position in `gpus`, by that of a recording and the number in its schedule.
+    pub gpu_positions: &'a BTreeMap<(usize, usize), usize>,
+}
+
+impl Analyses {
+    /// Puts the recordings on one clock by the collectives that the walks have noted. Without MPI,
+    /// the job is empty.
+    pub(crate) fn align(&self, recordings: &[Recording]) -> io::Result<Job> {
+        if !recordings.iter().any(|recording| may_use_mpi(recording.run())) {
+            return Ok(Job::default());
+        }
+        let alignment = Alignment::of_noted(recordings, |position, parts| {
+            self.ranks.add_collectives_of(position, parts)?;
+            self.collectives.parts_of(position).map_or(Ok(()), |it| parts.add_on_gpus(it))
+        })?;
+        Ok(Job::with_alignment(recordings, alignment))
+    }
 }
 
 /// How much the tables of a document show.

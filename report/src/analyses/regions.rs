@@ -11,17 +11,20 @@ use crate::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::{Incident, Nanos, Roles, ThreadId, ThrottledSite};
-use serde::{Serialize, Serializer, ser::SerializeMap};
+use serde::{Deserialize, Serialize, Serializer, ser::SerializeMap};
 use std::{cmp::Reverse, collections::BTreeMap, io, mem, sync::Arc};
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Regions {
     totals: ByName<Totals>,
     /// The GPU work launched outside any range or function, for each thread of the recording.
+    #[serde(skip)]
     outside_by_thread: Vec<Nanos>,
     /// The same for all recordings that have ended, by the name of the thread.
     outside_by_name: BTreeMap<String, Nanos>,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Totals {
     total_ns: Nanos,
     self_ns: Nanos,

@@ -7,16 +7,16 @@ use crate::{
     walk::{ByName, Observer, SampleNames, clock_name},
 };
 use rocsys_trace_schema::{Nanos, Sample, SampleClock};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, io, sync::Arc};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SampledFunctions {
     totals: ByName<Totals>,
     sample_count: u64,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Totals {
     samples: u64,
     self_ns: Nanos,

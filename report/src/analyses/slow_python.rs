@@ -13,13 +13,14 @@ use rocsys_trace_schema::{
     Nanos, Sample, SampleClock,
     python::{self, Owner},
 };
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, io};
 
 const MAX_FINDINGS: usize = 3;
 /// With fewer samples than stand for this, the order of the functions is chance.
 const LEAST_TIME: Nanos = 100_000_000;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct TimeByLine {
     /// Without imports, which every run pays once whatever its length.
     lines: ByName<Time>,
@@ -27,7 +28,7 @@ pub(crate) struct TimeByLine {
     has_native: bool,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Time {
     ns: Nanos,
     /// The part of it inside PyTorch, NumPy and their like, which no faster Python would save.
@@ -80,7 +81,7 @@ impl Analysis for TimeByLine {
     fn finish(self, input: &JobInput<'_>) -> io::Result<SlowFunctions> {
         let (mut functions, mut all) = (BTreeMap::<String, Function>::new(), 0);
         for (line, time) in self.lines.into_vec().into_iter().filter(|_| input.gpus.is_empty()) {
-            let line = input.source_lines[line].text.to_string();
+            let line = input.names[line].text.to_string();
             // The lines of a script are separate things, as those of a function are not.
             let is_script = line.ends_with("(<module>)");
             let name = if is_script { line.clone() } else { python::function_of_place(&line) };

@@ -11,12 +11,13 @@ use crate::{
     walk::Observer,
 };
 use rocsys_trace_schema::{Nanos, Reason, Recording, SlowSlice, Snapshot};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, io};
 
 /// A stall on one rank makes all slow. The one that did not wait is looked for among this many.
 const MAX_RANKS_READ: usize = 64;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct SnapshotReason;
 
 impl Observer for SnapshotReason {

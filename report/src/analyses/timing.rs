@@ -2,7 +2,7 @@
 
 use crate::document::{Cell, CsvRow, Table};
 use rocsys_trace_schema::{Histogram, Nanos};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::mem;
 
 /// Percentiles are exact up to many values for the first names, and up to a few for later ones.
@@ -48,6 +48,7 @@ pub(super) fn timing_table<'a>(
     table
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Durations {
     count: u64,
     min: Nanos,

@@ -12,7 +12,7 @@ use crate::{
 use rocsys_trace_schema::{
     Ending, Exit, Nanos, Run, Sample, Slice, SliceId, Thread, ThreadId, Unrecorded, Wait,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeSet, io, mem};
 
 /// Of a thread's unfinished slices, this many are named.
@@ -20,8 +20,10 @@ const MAX_UNFINISHED: usize = 64;
 /// Threads that have all been silent for less than this are not taken to hang.
 const MIN_HANG: Nanos = 100_000_000;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct UnfinishedThreads {
     /// One for each thread of the recording.
+    #[serde(skip)]
     threads: Vec<LastEvents>,
     /// Those of the recordings that have ended: each with its recording's position, and its line.
     found: Vec<(usize, ThreadAtEnd, Option<NameId>)>,
@@ -143,7 +145,7 @@ impl Analysis for UnfinishedThreads {
     fn finish(mut self, input: &JobInput<'_>) -> io::Result<UnfinishedReport> {
         self.found.sort_by_key(|&(position, ..)| position);
         let threads = self.found.into_iter().map(|(_, thread, line)| ThreadAtEnd {
-            line: line.map(|line| input.source_lines[line].text.to_string()),
+            line: line.map(|line| input.names[line].text.to_string()),
             ..thread
         });
         Ok(UnfinishedReport { threads: threads.collect() })
@@ -156,7 +158,7 @@ pub(crate) struct UnfinishedReport {
 }
 
 /// Where a thread was when it or its recording ended.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ThreadAtEnd {
     pub rank: Option<u32>,
     pub pid: u32,

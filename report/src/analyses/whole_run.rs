@@ -10,13 +10,14 @@ use crate::{
 use rocsys_trace_schema::{
     Incident, Nanos, ProcessSteps, Run, StepSource, StepTimes, Stretch, Sums, TimedStep,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
     io,
 };
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct WholeRunTotals;
 
 impl Observer for WholeRunTotals {

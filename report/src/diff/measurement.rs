@@ -23,6 +23,8 @@ pub(super) type Key = (String, String);
 pub(super) type Totals = BTreeMap<Key, (f64, f64)>;
 
 pub(super) const WHOLE_RUN: (&str, &str) = ("run", "(whole run)");
+/// What [`WHOLE_RUN`] is called where a run has only a window.
+pub(super) const WINDOW: (&str, &str) = ("run", "(window)");
 pub(crate) const TYPICAL_STEP: (&str, &str) = ("run", "(typical step)");
 pub(super) const ALL_KERNELS: (&str, &str) = ("run", "(all kernels)");
 pub(super) const OPERATOR: &str = "operator";
@@ -49,6 +51,7 @@ pub struct Measurement {
     pub(super) has_gpu_operators: bool,
     pub(super) causes: Causes,
     pub(super) steps: Option<PerStep>,
+    pub(super) is_window: bool,
     exit_status: i32,
     flaw: Option<&'static str>,
     remarks: Vec<String>,
@@ -76,8 +79,9 @@ impl Measurement {
         if has_gpu_work && !summary.reports.operators.operators.is_empty() {
             summary = Summary::with(recordings, options, &|_| {})?;
         }
-        let Summary { overview, reports } = summary;
-        let mut run = Self { flaw: flaw(&overview), ..Self::default() };
+        let Summary { overview, reports, .. } = summary;
+        let mut run =
+            Self { flaw: flaw(&overview), is_window: overview.window.is_some(), ..Self::default() };
         let ranks = overview.rank_count as f64;
         run.add_totals(recordings, &reports, ranks);
         run.add_causes(&reports, ranks);

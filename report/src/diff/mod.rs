@@ -13,7 +13,7 @@ pub(crate) use measurement::TYPICAL_STEP;
 
 use crate::document::Accuracy;
 use causes::{SAMPLE, WAIT};
-use measurement::{ALL_KERNELS, Key, OPERATOR, PerStep, WHOLE_RUN, is_numbered, key};
+use measurement::{ALL_KERNELS, Key, OPERATOR, PerStep, WHOLE_RUN, WINDOW, is_numbered, key};
 use rocsys_trace_schema::Nanos;
 use serde::Serialize;
 use statistics::{margin, mean};
@@ -121,6 +121,9 @@ pub struct Diff {
     /// Whether only some runs were sampled, so that samples and waits are not compared.
     #[serde(skip)]
     is_partly_sampled: bool,
+    /// Whether a run is a snapshot, or has dropped its past.
+    #[serde(skip)]
+    has_window: bool,
     /// The largest difference first.
     changes: Vec<Change>,
 }
@@ -179,6 +182,11 @@ impl Diff {
         });
         let mut changes = Vec::from_iter(changes);
         changes.sort_by_key(|it| Reverse((it.per_step, it.base_ns.abs_diff(it.new_ns))));
+        let has_window = runs().any(|run| run.is_window);
+        let is_whole_run = |it: &&mut Change| (&*it.kind, &*it.name) == WHOLE_RUN;
+        if let Some(whole) = changes.iter_mut().find(is_whole_run).filter(|_| has_window) {
+            whole.name = WINDOW.1.into();
+        }
         let (version, base_runs, new_runs) = (VERSION, base.len(), new.len());
         Self {
             version,
@@ -189,6 +197,7 @@ impl Diff {
             per_step,
             has_gpu_operators,
             is_partly_sampled,
+            has_window,
             changes,
         }
     }

@@ -1,7 +1,8 @@
 //! A comparison as text for a terminal.
 
 use super::{
-    Change, Diff, OPERATOR, StepChange, Verdict, WHOLE_RUN, causes::WAIT, measurement::TYPICAL_STEP,
+    Change, Diff, OPERATOR, StepChange, Verdict, WHOLE_RUN, WINDOW, causes::WAIT,
+    measurement::TYPICAL_STEP,
 };
 use crate::{
     document::{
@@ -44,7 +45,7 @@ impl Diff {
         let (whole, parts): (Vec<_>, Vec<_>) = self
             .changes
             .iter()
-            .partition(|it| [WHOLE_RUN, TYPICAL_STEP].contains(&(&*it.kind, &*it.name)));
+            .partition(|it| [WHOLE_RUN, WINDOW, TYPICAL_STEP].contains(&(&*it.kind, &*it.name)));
         whole.into_iter().for_each(|change| add_row(&mut tables[0], change));
         let (mut small, mut covered, mut idle) = (0, 0, 0);
         for change in parts {
@@ -92,7 +93,13 @@ impl Diff {
         if small > 0 {
             let (names, whole) = (
                 counted(small, "other name"),
-                if self.per_step { "a step" } else { "the whole run" },
+                if self.per_step {
+                    "a step"
+                } else if self.has_window {
+                    "the window"
+                } else {
+                    "the whole run"
+                },
             );
             let line = format!("{names} moved by less than 1% of {whole}; --all lists them.");
             closing.push(Paragraph::new(line, Tone::Plain));

@@ -238,3 +238,17 @@ fn samples_are_not_compared_with_a_run_that_has_none() {
     assert!(diff.changes.iter().all(|it| it.kind != "sample" && it.kind != "wait"));
     assert!(diff.text(Style::PLAIN, false).contains("only some runs have them"));
 }
+
+#[test]
+fn a_window_is_not_called_the_whole_run() {
+    let window = |length| {
+        let mut run = MadeUp::new();
+        run.spend("solve", length);
+        let mut run = run.finish();
+        run.recordings[0].run_mut().window_offset = 1;
+        Measurement::of(&run.recordings).unwrap()
+    };
+    let diff = Diff::between(&[window(1000)], &[window(2000)], None);
+    assert_eq!(change(&diff, "(window)").verdict, Verdict::Slower);
+    assert!(diff.changes.iter().all(|it| it.name != WHOLE_RUN.1));
+}

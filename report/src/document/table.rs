@@ -3,7 +3,7 @@
 use super::Tone;
 use crate::text;
 use rocsys_trace_schema::Nanos;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{borrow::Cow, fmt};
 
 /// Which edge of its column a cell keeps to.
@@ -169,7 +169,7 @@ macro_rules! text_cells {
 text_cells!(String, &String, &str, Cow<'_, str>);
 
 /// How well a total is known, from best to worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Accuracy {
     #[default]

@@ -1,14 +1,15 @@
 //! Tells the physical GPUs of a job apart, whatever each process calls them.
 
 use super::{Phase, gather::Gathered};
+use crate::walk::Member;
 use foldhash::HashMap;
-use rocsys_trace_schema::{Device, Nanos, Recording};
-use serde::Serialize;
+use rocsys_trace_schema::{Device, Nanos};
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, ops::Range};
 
 /// One physical GPU, from the start of its first work to the end of its last.
 /// The field names are JSON keys.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct GpuUsage {
     pub name: String,
     pub host: String,
@@ -33,11 +34,6 @@ pub(crate) struct GpuUsage {
     pub tracing_ns: Nanos,
     /// The busy time in whole replays of graphs, whose split by purpose is an estimate.
     pub whole_replay_ns: Nanos,
-    #[serde(skip)]
-    pub has_estimated_communication: bool,
-    /// Whether whole replays hold collectives, or no sample tells.
-    #[serde(skip)]
-    pub may_hide_collectives: bool,
     /// How long it ran more than one piece of work at once.
     pub overlap_ns: Nanos,
     pub work_count: u64,
@@ -49,13 +45,36 @@ pub(crate) struct GpuUsage {
     pub short_gap_ns: Nanos,
     /// From the start of the run to its first work.
     pub before_ns: Nanos,
-    /// For each [`Phase`], the idle time before work whose launch is not recorded.
     #[serde(skip)]
+    pub unlisted: Unlisted,
+}
+
+/// The figures of a GPU that the JSON leaves out. The result of a rank stores them by themselves.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Unlisted {
+    pub has_estimated_communication: bool,
+    /// Whether whole replays hold collectives, or no sample tells.
+    pub may_hide_collectives: bool,
+    /// For each [`Phase`], the idle time before work whose launch is not recorded.
     pub idle_without_launch: [Nanos; Phase::ALL.len()],
+}
+
+/// Tells a GPU from all others of the job.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(super) struct GpuKey {
+    host: String,
+    boot_id: String,
+    /// The position of its recording, if that does not identify its GPUs.
+    owner: Option<usize>,
+    on_host: String,
 }
 
 /// What is known of a GPU before the sweep.
 pub(super) struct PhysicalGpu {
+    pub key: GpuKey,
+    /// Whether a program that used it was running before its recording began.
+    pub is_attached: bool,
+    /// Its name is only a label so far.
     pub usage: GpuUsage,
     /// The start of the first run that used it.
     pub run_start: Nanos,
@@ -77,11 +96,11 @@ pub(super) struct Devices {
 }
 
 impl Devices {
-    pub(super) fn identify(recordings: &[Recording], gathered: Vec<Gathered>) -> Self {
+    pub(super) fn identify(gathered: Vec<(&Member<'_>, Gathered)>) -> Self {
         let (mut gpus, mut users) = (Vec::<PhysicalGpu>::new(), Vec::new());
         let mut positions = HashMap::default();
-        for gathered in gathered {
-            let (run, mut used) = (recordings[gathered.position].run(), Vec::new());
+        for (member, gathered) in gathered {
+            let (run, mut used) = (member.recording.run(), Vec::new());
             let (host, run_start) = (&run.origin.host, run.origin.start);
             for local in &gathered.devices {
                 let (process, index) = (run.process(local.process), local.index);
@@ -94,19 +113,23 @@ impl Devices {
                 let is_anonymous =
                     run.origin.is_imported() && device.uuid.is_empty() && device.node == 0;
                 let owner = is_anonymous.then_some(gathered.position);
-                let key = (&host.name, &host.boot_id, owner, identity(&device, index));
-                let position = *positions.entry(key).or_insert_with(|| {
+                let (boot_id, on_host) = (host.boot_id.clone(), identity(&device, index));
+                let key = GpuKey { host: host.name.clone(), boot_id, owner, on_host };
+                let position = *positions.entry(key.clone()).or_insert_with(|| {
                     let Device { label, uuid, architecture, .. } = device;
                     let mut name = label.map(|label| format!(" ({label})")).unwrap_or_default();
-                    let rank = run.origin.rank.filter(|_| is_anonymous && recordings.len() > 1);
+                    let rank = run.origin.rank.filter(|_| is_anonymous && member.is_one_of_many);
                     name.extend(rank.map(|rank| format!(" of rank {rank}")));
                     let (host, rest) = (host.name.clone(), GpuUsage::default());
                     let usage = GpuUsage { name, host, index, uuid, architecture, ..rest };
-                    gpus.push(PhysicalGpu { usage, run_start, unrecorded: Vec::new() });
+                    let (is_attached, unrecorded) = Default::default();
+                    gpus.push(PhysicalGpu { key, is_attached, usage, run_start, unrecorded });
                     gpus.len() - 1
                 });
                 let gpu = &mut gpus[position];
                 gpu.run_start = gpu.run_start.min(run_start);
+                gpu.is_attached |= run.origin.is_imported()
+                    || run.exit.is_none() && !run.trust.cut_short && !run.trust.in_progress;
                 gpu.usage.processes += 1;
                 gpu.usage.work_count += local.work_count;
                 gpu.usage.work_ns = gpu.usage.work_ns.saturating_add(local.work_ns);
@@ -120,7 +143,6 @@ impl Devices {
             }
             users.push(GpuUser { gathered, gpus: used });
         }
-        complete_names(&mut gpus);
         Self { groups: group_by_shared_gpus(users, gpus.len()), gpus }
     }
 }
@@ -134,24 +156,6 @@ fn identity(device: &Device, index: u32) -> String {
         // The partitions of one AMD GPU can share an id, and each is a node of the driver's.
         uuid if is_amd => format!("{uuid} node {}", device.node),
         uuid => uuid.to_owned(),
-    }
-}
-
-/// Adds to each label what tells that GPU from the rest. Each rank may see its own as GPU 0.
-fn complete_names(gpus: &mut [PhysicalGpu]) {
-    let has_many_hosts = gpus.iter().any(|gpu| gpu.usage.host != gpus[0].usage.host);
-    let mut with_index: HashMap<(String, u32), u32> = HashMap::default();
-    for PhysicalGpu { usage: gpu, .. } in &*gpus {
-        *with_index.entry((gpu.host.clone(), gpu.index)).or_default() += 1;
-    }
-    for PhysicalGpu { usage: gpu, .. } in gpus {
-        gpu.name = format!("GPU {}{}", gpu.index, gpu.name);
-        if with_index[&(gpu.host.clone(), gpu.index)] > 1 && !gpu.uuid.is_empty() {
-            gpu.name += &format!(" [{}]", gpu.uuid);
-        }
-        if has_many_hosts {
-            gpu.name += &format!(" on {}", gpu.host);
-        }
     }
 }
 

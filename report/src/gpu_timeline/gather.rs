@@ -1,11 +1,11 @@
 //! Collects what is not in order in one recording: GPU work, samples and the ends on lanes.
 
 use super::{LaneEnd, Purpose, Purposes, SampledPlace, ThreadEvent, ThreadEventKind};
-use crate::walk::{SharedNames, SourceLines};
+use crate::walk::{Member, SourceLines};
 use foldhash::{HashMap, HashSet};
 use rocsys_trace_schema::{
-    Ending, Frame, GpuWork, LaunchCosts, Nanos, Operation, ProcessId, Recording, RecordingError,
-    Run, Sample, Sink, Slice, SliceId, ThreadId, Wait, WaitKind, sortable_record,
+    Ending, Frame, GpuWork, LaunchCosts, Nanos, Operation, ProcessId, RecordingError, Run, Sample,
+    Sink, Slice, SliceId, ThreadId, Wait, WaitKind, sortable_record,
     sorter::{Sorted, Sorter, Store},
 };
 use std::{io, rc::Rc};
@@ -57,16 +57,14 @@ pub(super) struct Gathered {
 }
 
 pub(super) fn gather(
-    recording: &Recording,
-    position: usize,
-    source_lines: &SharedNames,
+    &Member { position, recording, names, .. }: &Member<'_>,
     store: &Store,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Gathered, RecordingError> {
     let mut gatherer = Gatherer {
         run: recording.run(),
         position,
-        source_lines: SourceLines::new(source_lines, position),
+        source_lines: SourceLines::new(names, position),
         devices: Vec::new(),
         device_positions: HashMap::default(),
         recent_device: 0,

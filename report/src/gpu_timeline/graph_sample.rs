@@ -37,8 +37,9 @@ impl GraphSample {
         let (exposed, copies) = (scaled(either - self.compute.length), scaled(all - either));
         usage.whole_replay_ns = whole;
         usage.communication_ns += scaled(self.communication.length);
-        usage.has_estimated_communication = whole > 0 && self.communication.length > 0;
-        usage.may_hide_collectives = whole > 0 && (all == 0 || self.communication.length > 0);
+        usage.unlisted.has_estimated_communication = whole > 0 && self.communication.length > 0;
+        usage.unlisted.may_hide_collectives =
+            whole > 0 && (all == 0 || self.communication.length > 0);
         usage.compute_ns -= exposed + copies;
         usage.exposed_communication_ns += exposed;
         usage.exposed_copy_ns += copies;

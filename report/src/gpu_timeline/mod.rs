@@ -12,6 +12,7 @@ mod purpose;
 mod schedule;
 mod sweep;
 mod unrecorded;
+mod used;
 
 pub(crate) use devices::GpuUsage;
 pub(crate) use purpose::{Purpose, Purposes};
@@ -19,11 +20,13 @@ pub(crate) use schedule::{
     GpuPhase, LaneEnd, LaunchedWork, Phase, SampledPlace, Schedule, ThreadEvent, ThreadEventKind,
 };
 pub(crate) use sweep::{SHORT_GAP, SLOW_START};
+pub(crate) use used::{JobGpus, UsedGpu, UsedGpus, were_swept_together};
 
-use crate::{parallel, walk::SharedNames};
+use crate::{parallel, walk::Member};
 use devices::Devices;
-use rocsys_trace_schema::{Recording, RecordingError, sorter::Store};
+use rocsys_trace_schema::{RecordingError, sorter::Store};
 use std::collections::BTreeMap;
+use used::Users;
 
 #[derive(Default)]
 pub(crate) struct GpuTimeline {
@@ -31,33 +34,46 @@ pub(crate) struct GpuTimeline {
     pub gpus: Vec<GpuUsage>,
     /// For each recording with GPU work, by its position.
     pub schedules: BTreeMap<usize, Schedule>,
+    pub used: UsedGpus,
 }
 
 impl GpuTimeline {
-    /// Reads each recording that has GPU work once.
+    /// Reads each recording that has GPU work once. With any recording, `members` must have all those
+    /// that share its GPUs.
     pub(crate) fn of(
-        recordings: &[Recording],
-        source_lines: &SharedNames,
-        store: &Store,
+        members: &[Member<'_>],
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<Self, RecordingError> {
-        let with_work = recordings.iter().enumerate();
-        let with_work = Vec::from_iter(with_work.filter(|(_, it)| it.run().totals.gpu_work() > 0));
-        let gathered = parallel::map(&with_work, |_, &(position, recording)| {
-            gather::gather(recording, position, source_lines, store, progress)
+        let store = &Store::default();
+        let mut with_work =
+            Vec::from_iter(members.iter().filter(|it| it.recording.run().totals.gpu_work() > 0));
+        with_work.sort_by_key(|member| member.position);
+        let gathered = parallel::map(&with_work, |_, &member| {
+            Ok((member, gather::gather(member, store, progress)?))
         })?;
-        let Devices { mut gpus, groups } = Devices::identify(recordings, gathered);
-        let is_attached = recordings.iter().map(Recording::run).any(|run| {
-            run.origin.is_imported()
-                || run.exit.is_none() && !run.trust.cut_short && !run.trust.in_progress
-        });
-        let swept =
-            parallel::map(&groups, |_, group| sweep::sweep(group, &gpus, is_attached, store));
+        let Devices { mut gpus, groups } = Devices::identify(gathered);
+        let swept = parallel::map(&groups, |_, group| sweep::sweep(group, &gpus, store));
         let mut schedules = BTreeMap::new();
         for group in swept.map_err(RecordingError::Output)? {
             group.gpus.into_iter().for_each(|(position, gpu)| gpus[position].usage = gpu);
             schedules.extend(group.schedules);
         }
-        Ok(Self { gpus: gpus.into_iter().map(|gpu| gpu.usage).collect(), schedules })
+        let (mut numbers, mut users) = (BTreeMap::new(), vec![Users::default(); gpus.len()]);
+        for user in groups.iter().flatten() {
+            let position = user.gathered.position;
+            let member = with_work[with_work.partition_point(|it| it.position < position)];
+            let own: &mut Vec<usize> = numbers.entry(position).or_default();
+            for &number in &user.gpus {
+                if !own.contains(&number) {
+                    own.push(number);
+                    users[number].add(position, member.recording);
+                }
+            }
+        }
+        let used_gpu = |&number: &usize| UsedGpu::new(number, &gpus[number], users[number]);
+        let used =
+            numbers.iter().map(|(&position, own)| (position, own.iter().map(used_gpu).collect()));
+        let used = used.collect();
+        Ok(Self { gpus: gpus.into_iter().map(|gpu| gpu.usage).collect(), schedules, used })
     }
 }

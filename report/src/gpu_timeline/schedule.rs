@@ -5,6 +5,7 @@ use rocsys_trace_schema::{
     Nanos, SliceId, ThreadId, WaitKind, sortable_record,
     sorter::{Sorted, Word},
 };
+use serde::{Deserialize, Serialize};
 
 pub(crate) struct Schedule {
     pub launches: Sorted<LaunchedWork>,
@@ -61,9 +62,8 @@ pub(crate) enum ThreadEventKind {
     Sample(SampledPlace),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct SampledPlace {
-    /// In the table of source lines.
     pub line: NameId,
     pub is_python: bool,
     /// `None` if the thread was running.
@@ -110,7 +110,7 @@ impl Phase {
 }
 
 /// A GPU and a [`Phase`], in one number so that it is quick to compare.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct GpuPhase(u32);
 
 impl GpuPhase {
@@ -123,6 +123,11 @@ impl GpuPhase {
     #[inline(always)]
     pub(crate) fn gpu(self) -> usize {
         (self.0 >> 2) as usize
+    }
+
+    /// The same phase of another GPU.
+    pub(crate) fn on(self, gpu: usize) -> Self {
+        Self((gpu as u32) << 2 | self.0 & 3)
     }
 
     #[inline(always)]

@@ -31,13 +31,7 @@ pub(super) struct Swept {
     pub schedules: Vec<(usize, Schedule)>,
 }
 
-/// `is_attached` says that the program was running before the recording began.
-pub(super) fn sweep(
-    group: &[GpuUser],
-    gpus: &[PhysicalGpu],
-    is_attached: bool,
-    store: &Store,
-) -> io::Result<Swept> {
+pub(super) fn sweep(group: &[GpuUser], gpus: &[PhysicalGpu], store: &Store) -> io::Result<Swept> {
     let mut work = Sorted::default();
     group.iter().for_each(|user| work.merge(user.gathered.work.clone()));
     let mut work = work.cursor()?;
@@ -49,7 +43,7 @@ pub(super) fn sweep(
             user = group.partition_point(|it| it.gathered.position < work.recording as usize);
         }
         let gpu = group[user].gpus[work.device as usize];
-        let start = || Box::new(GpuSweep::new(gpu, &gpus[gpu], work.begin, is_attached));
+        let start = || Box::new(GpuSweep::new(gpu, &gpus[gpu], work.begin));
         let costs = &group[user].gathered.devices[work.device as usize].launch_costs;
         sweeps[gpu].get_or_insert_with(start).add(&work, costs, &mut writers[user])?;
     }
@@ -137,7 +131,7 @@ struct Gap {
 }
 
 impl GpuSweep {
-    fn new(position: usize, gpu: &PhysicalGpu, first_work: Nanos, is_attached: bool) -> Self {
+    fn new(position: usize, gpu: &PhysicalGpu, first_work: Nanos) -> Self {
         let pauses = Pauses::new(&gpu.unrecorded);
         let before_ns = first_work.saturating_sub(gpu.run_start);
         Self {
@@ -153,7 +147,7 @@ impl GpuSweep {
             work_done_ns: 0,
             work_done_count: 0,
             latest_launch: 0,
-            saw_start: !is_attached && !pauses.overlap(0..first_work),
+            saw_start: !gpu.is_attached && !pauses.overlap(0..first_work),
             pauses,
         }
     }
@@ -244,7 +238,7 @@ impl GpuSweep {
             Phase::Steady
         };
         if work.call == NO_CALL {
-            gpu.idle_without_launch[gap.phase as usize] += length;
+            gpu.unlisted.idle_without_launch[gap.phase as usize] += length;
             return Ok(());
         }
         let launch = work.launched.clamp(part.start, part.end);

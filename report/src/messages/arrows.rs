@@ -32,13 +32,13 @@ pub fn find_arrows(recordings: &[&Recording]) -> Result<Sorted<ArrowEnd>, Record
         return Ok(Sorted::default());
     }
     let (job, store) = (Job::aligned(recordings), Store::default());
-    let each = parallel::map(recordings, |position, recording| {
-        let mut postings = Postings::new(&job, position, &store);
+    let each = parallel::map(recordings, |_, recording| {
+        let mut postings = Postings::new(recording.run(), &store);
         recording.replay(&mut postings)?;
         postings.finish().map_err(RecordingError::Output)
     })?;
-    let mut posted = Posted::default();
-    each.into_iter().for_each(|more| posted.merge(more));
+    let each = Vec::from_iter(each.iter().enumerate().map(|(it, own)| (job.placement(it), own)));
+    let posted = Posted::of_job(&each).map_err(RecordingError::Output)?;
     sort_ends(&posted, &job, &store).map_err(RecordingError::Output)
 }
 

@@ -36,7 +36,7 @@ pub(crate) fn each_collective_dependency(
             false => parts.iter().min_by_key(|part| length(part)),
         };
         let is_unsure = job.clock_error.is_none() || parts.iter().any(|part| part.is_unsure);
-        for call in parts.iter().map(completion).filter(Moment::is_known) {
+        for call in parts.iter().map(Part::completion).filter(Moment::is_known) {
             visit(match last.filter(|_| holds_all) {
                 // The missing rank may have come last.
                 _ if parts.len() != size as usize => Dependency::on_unknown(call),
@@ -56,11 +56,6 @@ pub(crate) fn each_collective_dependency(
 
 fn length(part: &Part) -> Nanos {
     part.done_end - part.done_begin
-}
-
-fn completion(part: &Part) -> Moment {
-    let (thread, begin, end) = (part.done_thread, part.done_begin, part.done_end);
-    Moment { thread, begin, end, ..Moment::UNKNOWN }
 }
 
 /// `times` are in order, each with its thread.

@@ -1,7 +1,7 @@
 //! Numbers the threads of all recordings, and puts their times on one clock.
 
 use crate::alignment::Alignment;
-use rocsys_trace_schema::{Incident, Nanos, Process, Recording, RecordingError, Run};
+use rocsys_trace_schema::{Incident, Nanos, Process, Recording, Run};
 use std::collections::BTreeSet;
 
 /// Each collector turns the CPU's counter into time by itself, so even on one host they differ.
@@ -9,12 +9,30 @@ const CONVERSION_ERROR: Nanos = 20_000;
 
 #[derive(Default)]
 pub(crate) struct Job {
-    /// For each recording, the number of its first thread and what to add to its times.
-    recordings: Vec<(u32, i64)>,
+    recordings: Vec<Placement>,
     threads: Vec<JobThread>,
     pub has_one_clock: bool,
     /// How far the times of two ranks can be off from each other, if that is known.
     pub clock_error: Option<Nanos>,
+}
+
+/// Turns the threads and the times of one recording into those of the job.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    first_thread: u32,
+    shift: i64,
+}
+
+impl Placement {
+    #[inline(always)]
+    pub(crate) fn thread(self, thread: u32) -> u32 {
+        self.first_thread + thread
+    }
+
+    #[inline(always)]
+    pub(crate) fn time(self, time: Nanos) -> Nanos {
+        time.saturating_add_signed(self.shift)
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -28,21 +46,14 @@ pub(crate) struct JobThread {
 }
 
 impl Job {
-    /// Reads the recordings if they are from several hosts. Without MPI, the job is empty.
-    pub(crate) fn aligning(
-        recordings: &[Recording],
-        progress: &mut dyn FnMut(u64),
-    ) -> Result<Self, RecordingError> {
-        if !recordings.iter().any(|recording| may_use_mpi(recording.run())) {
-            return Ok(Self::default());
-        }
-        let Alignment { shifts, errors, .. } = Alignment::of(recordings, progress)?;
+    pub(crate) fn with_alignment(recordings: &[Recording], alignment: Alignment) -> Self {
+        let Alignment { shifts, errors, .. } = alignment;
         let worst = errors.into_iter().try_fold(0, |worst: Nanos, it| Some(worst.max(it?)));
-        Ok(Self {
+        Self {
             has_one_clock: worst == Some(0) && shifts.iter().all(|&shift| shift == shifts[0]),
             clock_error: worst.map(|it| it.saturating_mul(2).saturating_add(CONVERSION_ERROR)),
             ..Self::of(recordings.iter().map(Recording::run).zip(shifts))
-        })
+        }
     }
 
     /// For recordings that have been shifted already.
@@ -56,24 +67,16 @@ impl Job {
     fn of<'a>(runs: impl Iterator<Item = (&'a Run, i64)>) -> Self {
         let mut job = Self::default();
         for ((run, shift), position) in runs.zip(0..) {
-            job.recordings.push((job.threads.len() as u32, shift));
-            let (ranks, worlds) = (run.process_ranks(), worlds(run));
-            let gaps = first_gaps(run);
-            job.threads.extend(run.threads.iter().map(|thread| {
-                let process = thread.process.index();
-                JobThread {
-                    rank: ranks[process].unwrap_or(position),
-                    process: process as u32,
-                    world: worlds[process],
-                    unsure_since: gaps[process].saturating_add_signed(shift.min(0)),
-                }
+            job.recordings.push(Placement { first_thread: job.threads.len() as u32, shift });
+            job.threads.extend(JobThread::all_of(run, position).map(|thread| JobThread {
+                unsure_since: thread.unsure_since.saturating_add_signed(shift.min(0)),
+                ..thread
             }));
         }
         job
     }
 
-    /// The number of a recording's first thread, and what to add to its times.
-    pub(crate) fn place_of(&self, position: usize) -> (u32, i64) {
+    pub(crate) fn placement(&self, position: usize) -> Placement {
         self.recordings[position]
     }
 
@@ -82,15 +85,25 @@ impl Job {
         &self.threads[number as usize]
     }
 
-    pub(super) fn threads_of(&self, position: usize) -> &[JobThread] {
-        let first = |position| self.recordings.get(position).map(|it: &(u32, i64)| it.0 as usize);
-        &self.threads
-            [first(position).unwrap_or(0)..first(position + 1).unwrap_or(self.threads.len())]
-    }
-
     /// The position of the recording that has a thread.
     pub(super) fn position_of(&self, thread: u32) -> usize {
-        self.recordings.partition_point(|it| it.0 <= thread) - 1
+        self.recordings.partition_point(|it| it.first_thread <= thread) - 1
+    }
+}
+
+impl JobThread {
+    /// With times on the run's own clock. `default_rank` is for a run that names no rank.
+    pub(super) fn all_of(run: &Run, default_rank: u32) -> impl Iterator<Item = Self> {
+        let (ranks, worlds, gaps) = (run.process_ranks(), worlds(run), first_gaps(run));
+        run.threads.iter().map(move |thread| {
+            let process = thread.process.index();
+            Self {
+                rank: ranks[process].unwrap_or(default_rank),
+                process: process as u32,
+                world: worlds[process],
+                unsure_since: gaps[process],
+            }
+        })
     }
 }
 

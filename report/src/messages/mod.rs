@@ -15,7 +15,7 @@ mod records;
 
 pub use arrows::find_arrows;
 pub(crate) use collectives::each_collective_dependency;
-pub(crate) use job::{Job, may_use_mpi, worlds};
+pub(crate) use job::{Job, Placement, may_use_mpi, worlds};
 pub(crate) use matching::{Match, each_match};
 pub(crate) use postings::{EndedCall, Postings, is_message_passing};
 pub(crate) use records::{Dependency, Posted};

@@ -4,6 +4,7 @@ use super::{
     fields::Operation,
     records::{Endpoint, Moment, Part, Posted},
 };
+use crate::rank_results::Records;
 use rocsys_trace_schema::{
     Roles,
     sorter::{Sorter, Store},
@@ -126,12 +127,11 @@ impl Outcomes {
         Ok(true)
     }
 
-    /// The records of all ranks are read at once, which takes memory for each run of them.
     pub(super) fn finish(self) -> io::Result<Posted> {
         Ok(Posted {
-            sends: self.sends.finish_merged()?,
-            receives: self.receives.finish_merged()?,
-            parts: self.parts.finish_merged()?,
+            sends: Records(self.sends.finish()?),
+            receives: Records(self.receives.finish()?),
+            parts: Records(self.parts.finish()?),
             ..self.posted
         })
     }

@@ -2,12 +2,12 @@
 
 use super::{
     fields::{Fields, Operation, RequestLists},
-    job::{Job, JobThread},
+    job::JobThread,
     outcomes::{Outcome, Outcomes, Posting},
     records::{Moment, Posted},
 };
 use foldhash::HashMap;
-use rocsys_trace_schema::{Ending, Nanos, Roles, Slice, ThreadId, sorter::Store};
+use rocsys_trace_schema::{Ending, Nanos, Roles, Run, Slice, ThreadId, sorter::Store};
 use std::{collections::VecDeque, io, mem};
 
 /// A loop of polls goes on in a call that follows within this time, or a hundredth of its length.
@@ -48,9 +48,8 @@ struct ThreadState {
     failed_polls: Option<FailedPolls>,
 }
 
+/// Its threads and times are the recording's own.
 pub(crate) struct Postings {
-    first_thread: u32,
-    shift: i64,
     threads: Vec<ThreadState>,
     /// Oldest first. A thread can be given a handle before the call that freed it has ended.
     pending: HashMap<Request, VecDeque<Posting>>,
@@ -61,25 +60,16 @@ pub(crate) struct Postings {
 }
 
 impl Postings {
-    pub(crate) fn new(job: &Job, position: usize, store: &Store) -> Self {
-        let (first_thread, shift) = job.place_of(position);
-        let state = |&facts| ThreadState {
+    pub(crate) fn new(run: &Run, store: &Store) -> Self {
+        let state = |facts| ThreadState {
             facts,
             depth: 0,
             lists: RequestLists::default(),
             failed_polls: None,
         };
-        let threads = job.threads_of(position).iter().map(state).collect();
+        let threads = JobThread::all_of(run, 0).map(state).collect();
         let (pending, callers, persistent) = Default::default();
-        Self {
-            first_thread,
-            shift,
-            threads,
-            pending,
-            callers,
-            persistent,
-            outcomes: Outcomes::new(store),
-        }
+        Self { threads, pending, callers, persistent, outcomes: Outcomes::new(store) }
     }
 
     /// Takes the beginning of each slice that [`is_message_passing`].
@@ -108,10 +98,8 @@ impl Postings {
         }
         let mut lists = mem::take(&mut thread.lists);
         let mut fields = Fields::of(slice, &mut lists);
-        let [begin, end] = [slice.begin, end].map(|time| time.saturating_add_signed(self.shift));
-        let begin = thread.join_polls(&fields, !lists.completed.is_empty(), begin, end);
-        let moment =
-            Moment { thread: self.first_thread + slice.thread.0, slice: slice.id, begin, end };
+        let begin = thread.join_polls(&fields, !lists.completed.is_empty(), slice.begin, end);
+        let moment = Moment { thread: slice.thread.0, slice: slice.id, begin, end };
         let facts = thread.facts;
         if let Some(id) = &mut fields.operation.communicator {
             *id ^= u64::from(facts.world) << 48;

@@ -1,7 +1,12 @@
-//! What matching sorts. Threads have their numbers in the [`Job`](super::Job), and times its clock.
+//! What matching sorts. Threads and times are those of one recording at first, and those of the
+//! [`Job`](super::Job) once the recordings are brought together.
 
+use super::Placement;
+use crate::{alignment::PartSorter, parallel, rank_results::Records};
 use foldhash::HashMap;
-use rocsys_trace_schema::{Nanos, SliceId, sortable_record, sorter::Sorted};
+use rocsys_trace_schema::{Nanos, SliceId, sortable_record};
+use serde::{Deserialize, Serialize};
+use std::io;
 
 /// A call that posts or completes something.
 #[derive(Clone, Copy)]
@@ -18,6 +23,12 @@ impl Moment {
 
     pub(super) fn is_known(&self) -> bool {
         self.end > 0
+    }
+
+    #[inline]
+    fn placed(self, at: Placement) -> Self {
+        let (thread, begin, end) = (at.thread(self.thread), at.time(self.begin), at.time(self.end));
+        if self.is_known() { Self { thread, begin, end, ..self } } else { self }
     }
 }
 
@@ -58,6 +69,15 @@ impl Endpoint {
         Moment { thread, slice, begin: self.done_begin, end: self.done_end }
     }
 
+    #[inline]
+    fn placed(self, at: Placement) -> Self {
+        let [posted, posting_end] = [self.posted, self.posting_end].map(|time| at.time(time));
+        let Moment { thread: done_thread, begin: done_begin, end: done_end, .. } =
+            self.completion().placed(at);
+        let thread = at.thread(self.thread);
+        Self { posted, posting_end, thread, done_thread, done_begin, done_end, ..self }
+    }
+
     /// The rank of the world that it goes to, where no receive is needed to know that.
     pub(crate) fn destination_in_world(&self) -> Option<u32> {
         (self.communicator << 16 == 0).then_some(self.destination)
@@ -77,6 +97,21 @@ sortable_record! {
         pub size: u32,
         pub holds_all_ranks: bool,
         pub is_unsure: bool,
+    }
+}
+
+impl Part {
+    pub(super) fn completion(&self) -> Moment {
+        let (thread, begin, end) = (self.done_thread, self.done_begin, self.done_end);
+        Moment { thread, begin, end, ..Moment::UNKNOWN }
+    }
+
+    #[inline]
+    fn placed(self, at: Placement) -> Self {
+        let (posted, thread) = (at.time(self.posted), at.thread(self.thread));
+        let Moment { thread: done_thread, begin: done_begin, end: done_end, .. } =
+            self.completion().placed(at);
+        Self { posted, thread, done_thread, done_begin, done_end, ..self }
     }
 }
 
@@ -133,23 +168,46 @@ impl Dependency {
 /// A communicator, a rank of it, and a tag unless any was accepted.
 pub(super) type Receiver = (u64, u32, Option<u32>);
 
-/// What any number of recordings have posted.
-#[derive(Default)]
+/// What one recording has posted, or all of a job.
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Posted {
-    pub(super) sends: Sorted<Endpoint>,
-    pub(super) receives: Sorted<Endpoint>,
-    pub(super) parts: Sorted<Part>,
+    pub(super) sends: Records<Endpoint>,
+    pub(super) receives: Records<Endpoint>,
+    pub(super) parts: Records<Part>,
     /// When each first posted a wildcard receive of which nobody knows what it took.
     pub(super) unresolved: HashMap<Receiver, Nanos>,
 }
 
 impl Posted {
-    pub(crate) fn merge(&mut self, other: Self) {
-        self.sends.merge(other.sends);
-        self.receives.merge(other.receives);
-        self.parts.merge(other.parts);
-        for (receiver, time) in other.unresolved {
-            self.unresolved.entry(receiver).and_modify(|it| *it = time.min(*it)).or_insert(time);
+    pub(crate) fn of_job(recordings: &[(Placement, &Self)]) -> io::Result<Self> {
+        let endpoints = |side: fn(&Self) -> &Records<Endpoint>| {
+            parallel::sort(recordings, |&(at, own), all| {
+                side(own).for_each(|it| all.push(it.placed(at)))
+            })
+        };
+        let parts = parallel::sort(recordings, |&(at, own), all| {
+            own.parts.for_each(|it| all.push(it.placed(at)))
+        })?;
+        let mut unresolved = HashMap::default();
+        for (at, own) in recordings {
+            for (&receiver, &time) in &own.unresolved {
+                let first = unresolved.entry(receiver).or_insert(Nanos::MAX);
+                *first = at.time(time).min(*first);
+            }
         }
+        Ok(Self {
+            sends: Records(endpoints(|it| &it.sends)?),
+            receives: Records(endpoints(|it| &it.receives)?),
+            parts: Records(parts),
+            unresolved,
+        })
+    }
+
+    /// Adds the collectives that no rank leaves before all have entered them.
+    pub(crate) fn add_collectives(&self, parts: &mut PartSorter<'_>) -> io::Result<()> {
+        self.parts.for_each(|it| match it.holds_all_ranks && it.posted == it.done_begin {
+            true => parts.add(it.communicator, it.sequence, it.posted..it.done_end),
+            false => Ok(()),
+        })
     }
 }

@@ -8,6 +8,7 @@ use rocsys_trace_schema::{
     SliceId, Wait, sortable_record,
     sorter::{Cursor, Sorter, Store},
 };
+use serde::{Deserialize, Serialize};
 use std::{io, rc::Rc};
 
 /// What lies deeper counts towards the frame at this depth.
@@ -16,7 +17,7 @@ const MAX_KERNEL_NAMES: usize = 1 << 14;
 const OTHER_KERNELS: &str = "(other kernels)";
 const NO_LAUNCH: &str = "(launch not recorded)";
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Stacks {
     pub cpu_samples: Tree,
     pub real_time_samples: Tree,

@@ -2,9 +2,10 @@
 
 use crate::gpu_timeline::Purpose;
 use rocsys_trace_schema::Roles;
+use serde::{Deserialize, Serialize};
 
 /// Bars and legends are in this order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum TimeUse {
     Compute,
     Code,

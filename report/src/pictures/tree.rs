@@ -3,6 +3,7 @@
 use super::TimeUse;
 use foldhash::{HashMap, quality::FixedState};
 use rocsys_trace_schema::Nanos;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::hash_map::Entry, hash::BuildHasher};
 
 /// At this many nodes the lighter half is forgotten. Their time stays in their parents'.
@@ -10,7 +11,9 @@ const MAX_NODES: usize = if cfg!(test) { 1 << 10 } else { 1 << 16 };
 const MAX_NAME_BYTES: usize = 1000;
 
 /// A hash of a path. Unlike a position it stays valid when nodes are forgotten or trees merged.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub(crate) struct NodeKey(u64);
 
 impl NodeKey {
@@ -21,6 +24,7 @@ impl NodeKey {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Node {
     pub key: NodeKey,
     pub parent: NodeKey,
@@ -30,7 +34,7 @@ pub(crate) struct Node {
     pub ns: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Tree {
     nodes: HashMap<NodeKey, Node>,
     /// All the time that was given to children of the root.
@@ -77,7 +81,12 @@ impl Tree {
     pub(super) fn merge(&mut self, other: Self) {
         self.total_ns = self.total_ns.saturating_add(other.total_ns);
         self.is_pruned |= other.is_pruned;
-        other.nodes.into_values().for_each(|node| self.add_to(node.key, node.ns, || node));
+        let mut nodes = Vec::from_iter(other.nodes.into_values());
+        // Which nodes are forgotten depends on their order, and that of a hash map is random.
+        if self.nodes.len() + nodes.len() >= MAX_NODES {
+            nodes.sort_unstable_by_key(|node| node.key);
+        }
+        nodes.into_iter().for_each(|node| self.add_to(node.key, node.ns, || node));
     }
 
     pub(crate) fn heaviest_first(&self) -> Vec<&Node> {

@@ -3,27 +3,33 @@
 //! This runs the [analyses](crate::analyses) over the recordings of a job, on all cores, and makes
 //! one [`Document`] of their reports. Memory does not grow with the number of events.
 
+mod batches;
 mod folded;
 mod heaviest_names;
 mod read;
+mod stopped;
+mod stored;
 #[cfg(test)]
 mod tests;
 mod trust;
+mod walker;
 mod window;
 
 pub use crate::analyses::Detail;
 pub use folded::{Stacks, write_folded};
+pub(crate) use stored::store_results;
 
 use crate::{
     Style,
     analyses::Reports,
-    document::Document,
+    document::{Document, Paragraph},
     render::{self, Screen},
     text::{duration, shorten, signal_name},
 };
-use read::Depth;
 use rocsys_trace_schema::{Exit, Nanos, Recording, RecordingError};
+use stopped::Stopped;
 use trust::Statement;
+use walker::Depth;
 use window::Window;
 
 /// Changes only when a key of the JSON changes its meaning or goes away.
@@ -47,6 +53,8 @@ pub struct Options {
 pub struct Summary {
     pub(crate) overview: Overview,
     pub(crate) reports: Reports,
+    /// How many recordings were not read, since [their results](crate::rank_results) were there.
+    pub results_used: usize,
 }
 
 /// What is known of a job without reading its events.
@@ -62,6 +70,7 @@ pub(crate) struct Overview {
     pub selection: Option<String>,
     pub trust: Statement,
     pub window: Option<Window>,
+    stopped: Option<Stopped>,
 }
 
 impl Summary {
@@ -106,7 +115,7 @@ impl Summary {
     /// Everything but the title and the statement of trust in words, which only text has.
     /// `detail` limits the tables, and neither the JSON nor the CSV.
     pub fn document(&self, detail: Detail) -> Document<'_> {
-        let Overview { command, duration_ns, exit, trust, window, .. } = &self.overview;
+        let Overview { command, duration_ns, exit, trust, window, stopped, .. } = &self.overview;
         let mut document = Document {
             json: vec![
                 ("version", &VERSION),
@@ -120,6 +129,9 @@ impl Summary {
         };
         if let Some(window) = window {
             document.json.push(("window", window));
+        }
+        if let Some(stopped) = stopped {
+            document.json.push(("stopped", stopped));
         }
         // A snapshot cuts calls off from their partners, as a hang does, and no advice helps with that.
         if self.reports.snapshot.snapshot.is_some() {
@@ -144,7 +156,7 @@ impl Summary {
     fn page(&self, style: Style, rows: usize) -> Document<'_> {
         let overview = &self.overview;
         let title = Some(overview.title(style.width / 2));
-        let mut closing = Vec::from_iter(overview.window.as_ref().and_then(Window::paragraph));
+        let mut closing = overview.left_out();
         closing.extend(
             overview.trust.paragraphs(overview.duration_ns, self.reports.gpus.tracing_ns()),
         );
@@ -173,7 +185,14 @@ impl Overview {
             selection: None,
             trust: Statement::of(recordings),
             window: Window::of(recordings),
+            stopped: Stopped::of(recordings),
         }
+    }
+
+    /// Says which times of the run the figures lack.
+    pub(crate) fn left_out(&self) -> Vec<Paragraph> {
+        let window = self.window.as_ref().and_then(Window::paragraph);
+        window.into_iter().chain(self.stopped.map(|it| it.paragraph(self))).collect()
     }
 
     /// The length of the run, or which part of it this is.

@@ -1,25 +1,25 @@
-//! Walks each recording of a job into analyses of its own, and merges them.
+//! Merges the analyses of all recordings of a job, which it walks or takes from their results.
 
-use super::{Options, Overview, Summary, heaviest_names};
+use super::{
+    Options, Overview, Summary,
+    batches::{Unit, batches},
+    heaviest_names, stored,
+    walker::{Depth, MAX_NAMES_IN_PARALLEL, Walker},
+};
 use crate::{
-    analyses::{Analyses, JobInput, RecordingInput},
-    gpu_timeline::GpuTimeline,
+    analyses::{Analyses, JobInput},
+    gpu_timeline::{GpuTimeline, JobGpus, UsedGpu, UsedGpus},
     messages::Job,
     parallel,
-    walk::{MAX_NAMES, NameTable, SharedNames, WalkOptions, walk},
+    walk::{MAX_NAMES, Member, NameTable, SharedNames},
 };
 use rocsys_trace_schema::{Recording, RecordingError, sorter::Store};
-use std::sync::{Mutex, PoisonError};
-
-/// Each core holds the figures of one rank. So that this stays small, the ranks of a job with more
-/// names of one kind than this are read one after the other.
-const MAX_NAMES_IN_PARALLEL: usize = MAX_NAMES / 4;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Depth {
-    Totals,
-    Everything,
-}
+use std::{
+    collections::BTreeSet,
+    convert::Infallible,
+    io,
+    sync::{Mutex, PoisonError},
+};
 
 pub(super) fn summarise(
     recordings: &[Recording],
@@ -27,135 +27,124 @@ pub(super) fn summarise(
     options: &Options,
     progress: &(dyn Fn(u64) + Sync),
 ) -> Result<Summary, RecordingError> {
-    let reader = Reader::new(recordings, depth, options, progress)?;
+    let walker = Walker { depth, options, progress };
     let room = if recordings.len() > 1 { MAX_NAMES_IN_PARALLEL } else { MAX_NAMES };
-    let names = SharedNames::new(NameTable::stopping_at(room));
-    let merged = Mutex::new(None);
-    let walked = parallel::map(recordings, |position, _| {
-        let analyses = reader.read(position, &names)?;
-        merge(&mut merged.lock().unwrap_or_else(PoisonError::into_inner), analyses);
-        Ok(())
-    });
-    if !names.lock().has_overflowed() {
-        walked.map(drop::<Vec<()>>)?;
-        return reader.finish(merged.into_inner().unwrap_or_else(PoisonError::into_inner), names);
+    let mut reader = Reader::new(recordings, walker, NameTable::stopping_at(room));
+    let read = reader.read_in_parallel();
+    if !reader.names.lock().has_overflowed() {
+        return read.and_then(|()| reader.finish().map_err(RecordingError::Output));
     }
-    drop((merged, names));
-    let names = SharedNames::new(heaviest_names::choose(recordings, progress)?);
-    reader.read_in_order(0..recordings.len(), names)
+    drop(reader);
+    let names = heaviest_names::choose(recordings, progress)?;
+    Reader::new(recordings, walker, names).read_in_order(0..recordings.len())
 }
 
-fn merge(merged: &mut Option<Analyses>, analyses: Analyses) {
-    match merged {
-        Some(merged) => merged.merge(analyses),
-        None => *merged = Some(analyses),
-    }
-}
-
-/// What the walks over all recordings share.
 pub(super) struct Reader<'a> {
     recordings: &'a [Recording],
-    depth: Depth,
-    options: Options,
-    progress: &'a (dyn Fn(u64) + Sync),
+    walker: Walker<'a>,
+    names: SharedNames,
     store: Store,
-    source_lines: SharedNames,
-    timeline: GpuTimeline,
-    job: Job,
+    merged: Mutex<(Option<Analyses>, UsedGpus)>,
+    results_used: usize,
 }
 
 impl<'a> Reader<'a> {
-    pub(super) fn new(
-        recordings: &'a [Recording],
-        depth: Depth,
-        options: &Options,
-        progress: &'a (dyn Fn(u64) + Sync),
-    ) -> Result<Self, RecordingError> {
-        let (store, source_lines) = (Store::default(), SharedNames::new(NameTable::new()));
-        let timeline = match depth {
-            Depth::Totals => GpuTimeline::default(),
-            Depth::Everything => GpuTimeline::of(recordings, &source_lines, &store, progress)?,
-        };
-        let job = match depth {
-            Depth::Totals => Job::default(),
-            Depth::Everything => Job::aligning(recordings, &mut |read| progress(read))?,
-        };
-        Ok(Self {
-            job,
-            recordings,
-            depth,
-            options: options.clone(),
-            progress,
-            store,
-            source_lines,
-            timeline,
-        })
+    pub(super) fn new(recordings: &'a [Recording], walker: Walker<'a>, names: NameTable) -> Self {
+        let (store, merged, results_used) = Default::default();
+        Self { recordings, walker, names: SharedNames::new(names), store, merged, results_used }
     }
 
-    /// Reads the recordings at these positions on this thread.
+    fn member(&self, position: usize) -> Member<'_> {
+        let (recording, is_one_of_many) = (&self.recordings[position], self.recordings.len() > 1);
+        Member { position, recording, names: &self.names, is_one_of_many }
+    }
+
+    /// It looks for the results of one batch at a time, since other processes may be storing them.
+    fn read_in_parallel(&mut self) -> Result<(), RecordingError> {
+        for units in batches(&Vec::from_iter(self.recordings.iter().enumerate())) {
+            let Ok(lacking) =
+                parallel::map(&units, |_, unit| Ok::<_, Infallible>(self.take_results(unit)));
+            let (mut members, mut unread) = (Vec::new(), BTreeSet::new());
+            for (unit, lacking) in units.iter().zip(&lacking).filter(|it| !it.1.is_empty()) {
+                members.extend(unit.iter().map(|&(position, _)| self.member(position)));
+                unread.extend(lacking.iter().copied());
+            }
+            let timeline = self.walker.timeline(&members)?;
+            members.retain(|member| unread.contains(&member.position));
+            parallel::map(&members, |_, member| self.walk(member, &timeline))?;
+            self.results_used += units.iter().map(Vec::len).sum::<usize>() - unread.len();
+        }
+        Ok(())
+    }
+
+    /// Reads the recordings at these positions on this thread, and uses no stored result.
     pub(super) fn read_in_order(
         self,
         positions: impl IntoIterator<Item = usize>,
-        names: SharedNames,
     ) -> Result<Summary, RecordingError> {
-        let mut merged = None;
-        for position in positions {
-            merge(&mut merged, self.read(position, &names)?);
+        let members = Vec::from_iter(positions.into_iter().map(|position| self.member(position)));
+        let timeline = self.walker.timeline(&members)?;
+        members.iter().try_for_each(|member| self.walk(member, &timeline))?;
+        self.finish().map_err(RecordingError::Output)
+    }
+
+    /// Returns the positions of the recordings that must be walked.
+    fn take_results(&self, unit: &Unit<'_>) -> Vec<usize> {
+        let Walker { depth, options, progress } = self.walker;
+        if depth == Depth::Totals || self.recordings.len() == 1 {
+            return unit.iter().map(|it| it.0).collect();
         }
-        self.finish(merged, names)
+        stored::take_results(
+            unit,
+            options,
+            (&self.names, &self.store),
+            |position, analyses, gpus| {
+                progress(self.recordings[position].byte_len() * (1 + u64::from(!gpus.is_empty())));
+                self.merge(position, analyses, gpus);
+            },
+        )
     }
 
-    fn read(&self, position: usize, names: &SharedNames) -> Result<Analyses, RecordingError> {
-        let recording = &self.recordings[position];
-        let (run, schedule) = (recording.run(), self.timeline.schedules.get(&position));
-        let lowest_rank = run.ranks().first().copied();
-        let rank = lowest_rank.unwrap_or(position as u32);
-        let process_ranks = &match lowest_rank {
-            Some(_) => run.process_ranks(),
-            None => vec![Some(rank); run.processes.len()],
-        };
-        let input = RecordingInput {
-            run,
-            position,
-            rank,
-            process_ranks,
-            job: &self.job,
-            is_compared: self.depth == Depth::Everything
-                && (self.recordings.len() > 1 || run.ranks().len() > 1),
-            gpus: &self.timeline.gpus,
-            schedule,
-            store: &self.store,
-            step_name: self.options.step.as_deref(),
-        };
-        let (names, source_lines) = (Some(names), Some(&self.source_lines));
-        let options = WalkOptions { names, source_lines, position, schedule, windows: None };
-        let analyses = Analyses::start(&input).map_err(RecordingError::Output)?;
-        let mut analyses = walk(recording, options, analyses, &mut |read| (self.progress)(read))?;
-        analyses.end_recording(&input).map_err(RecordingError::Output)?;
-        Ok(analyses)
+    fn walk(&self, member: &Member<'_>, timeline: &GpuTimeline) -> Result<(), RecordingError> {
+        let analyses = self.walker.walk(member, timeline, &self.store)?;
+        let gpus = timeline.used.get(&member.position).cloned().unwrap_or_default();
+        self.merge(member.position, analyses, gpus);
+        Ok(())
     }
 
-    fn finish(
-        self,
-        merged: Option<Analyses>,
-        names: SharedNames,
-    ) -> Result<Summary, RecordingError> {
-        let (names, source_lines) = (&names.into_table(), &self.source_lines.into_table());
-        let mut overview = Overview::of(self.recordings);
+    fn merge(&self, position: usize, analyses: Analyses, gpus: Vec<UsedGpu>) {
+        let (merged, used) = &mut *self.merged.lock().unwrap_or_else(PoisonError::into_inner);
+        used.insert(position, gpus);
+        match merged {
+            Some(merged) => merged.merge(analyses),
+            None => *merged = Some(analyses),
+        }
+    }
+
+    fn finish(self) -> io::Result<Summary> {
+        let Self { recordings, results_used, .. } = self;
+        let (merged, used) = self.merged.into_inner().unwrap_or_else(PoisonError::into_inner);
+        let (names, JobGpus { gpus, positions }) = (&self.names.into_table(), JobGpus::of(used));
+        // Its file goes away once the analyses have sorted their records for the whole job.
+        drop(self.store);
+        let mut overview = Overview::of(recordings);
         if names.has_overflowed() {
             let remark = "too many names to list: those with the least time are in `(other names)`";
             overview.trust.remarks.push(remark.to_owned());
         }
+        let job = &match &merged {
+            Some(merged) if self.walker.depth == Depth::Everything => merged.align(recordings)?,
+            _ => Job::default(),
+        };
         let input = JobInput {
             overview: &overview,
-            job: &self.job,
+            job,
             names,
-            source_lines,
-            gpus: &self.timeline.gpus,
-            recordings: self.recordings,
+            recordings,
+            gpus: &gpus,
+            gpu_positions: &positions,
         };
-        let reports = merged.map(|analyses| analyses.finish(&input)).transpose();
-        let mut reports = reports.map_err(RecordingError::Output)?.unwrap_or_default();
+        let mut reports = merged.map(|it| it.finish(&input)).transpose()?.unwrap_or_default();
         if let Some(steps) = &mut reports.steps.steps {
             let slow = reports.snapshot.snapshot.as_ref().and_then(|it| it.slow.as_ref());
             let step = steps.slowest.iter().find(|step| step.is_outlier);
@@ -163,6 +152,6 @@ impl<'a> Reader<'a> {
                 slow.zip(step).is_some_and(|(slow, step)| slow.explains(&step.place));
             reports.operators.count_sample(steps);
         }
-        Ok(Summary { reports, overview })
+        Ok(Summary { reports, overview, results_used })
     }
 }

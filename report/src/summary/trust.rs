@@ -54,9 +54,7 @@ impl Statement {
             all.events_recorded = all.events_recorded.saturating_add(events);
             all.cut_short |= trust.cut_short;
             all.in_progress |= trust.in_progress;
-            for (&incident, &count) in &trust.incidents {
-                all.incidents.insert(incident, all.count(incident).saturating_add(count));
-            }
+            trust.incidents.iter().for_each(|(&incident, &count)| all.add(incident, count));
             all.still_running.extend(trust.still_running.iter().cloned());
             all.untraced.extend(trust.untraced.iter().cloned());
             all.losses.extend(trust.losses.iter().cloned());

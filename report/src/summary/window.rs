@@ -51,7 +51,7 @@ impl Window {
         }
     }
 
-    pub(crate) fn paragraph(&self) -> Option<Paragraph> {
+    pub(super) fn paragraph(&self) -> Option<Paragraph> {
         let but = if self.has_whole_run { ", but for those headed \"Whole run\"" } else { "" };
         let start = duration(self.start_ns);
         let text = format!("The figures leave out the first {start} of the run{but}.");

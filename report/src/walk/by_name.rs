@@ -1,6 +1,7 @@
 //! A value for each name, found without hashing.
 
 use super::NameId;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const ABSENT: u32 = u32::MAX;
 
@@ -17,14 +18,31 @@ impl<T> Default for ByName<T> {
     }
 }
 
+impl<T: Serialize> Serialize for ByName<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.values.serialize(serializer)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for ByName<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let mut by_name = Self::default();
+        for (name, value) in Vec::<(NameId, T)>::deserialize(deserializer)? {
+            by_name.insert(name, |_| value);
+        }
+        Ok(by_name)
+    }
+}
+
 impl<T> ByName<T> {
     #[inline(always)]
     fn position(&self, name: NameId) -> Option<usize> {
         self.positions.get(name.index()).filter(|&&it| it != ABSENT).map(|&it| it as usize)
     }
 
-    pub(crate) fn contains(&self, name: NameId) -> bool {
-        self.position(name).is_some()
+    #[inline(always)]
+    pub(crate) fn get(&self, name: NameId) -> Option<&T> {
+        self.position(name).map(|position| &self.values[position].1)
     }
 
     /// The value of `name`. If there is none, `new` makes it, and is told how many there are.

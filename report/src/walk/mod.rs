@@ -12,7 +12,7 @@ mod sample_counts;
 mod samples;
 
 pub(crate) use by_name::ByName;
-pub(crate) use name_table::{Kind, MAX_NAMES, NameId, NameTable, SharedNames};
+pub(crate) use name_table::{Kind, MAX_NAMES, NameId, NameTable, SharedNames, StoredName};
 pub(crate) use observer::{Beginning, Context, Launch, Observer, Position, SampleNames, Span};
 pub(crate) use places::{Place, Places};
 pub(crate) use python_lines::{PythonLine, PythonLines};
@@ -34,14 +34,23 @@ use std::{
     ops::Range,
 };
 
+/// A recording of a job, with the table that its names go into.
+#[derive(Clone, Copy)]
+pub(crate) struct Member<'a> {
+    /// Among the recordings of the job.
+    pub position: usize,
+    pub recording: &'a Recording,
+    pub names: &'a SharedNames,
+    /// Whether the job has other recordings.
+    pub is_one_of_many: bool,
+}
+
 /// What a walk can be given besides the recording.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct WalkOptions<'a> {
-    /// Without it, every span has the same [`NameId`].
+    /// Without it, every span has the same [`NameId`], and samples have no line.
     pub names: Option<&'a SharedNames>,
-    /// Without it, samples have no line.
-    pub source_lines: Option<&'a SharedNames>,
-    /// The position of the recording among those that share these tables.
+    /// The position of the recording among those that share that table.
     pub position: usize,
     /// Without it, no span has launched work.
     pub schedule: Option<&'a Schedule>,
@@ -187,7 +196,7 @@ impl<'a, O: Observer, const HAS_SCHEDULE: bool> Walk<'a, O, HAS_SCHEDULE> {
     }
 
     fn new(run: &'a Run, options: WalkOptions<'a>, observer: O) -> io::Result<Self> {
-        let WalkOptions { names, source_lines, position, schedule, .. } = options;
+        let WalkOptions { names, position, schedule, .. } = options;
         Ok(Self {
             observer,
             threads: run.threads.iter().map(|_| ThreadState::new()).collect(),
@@ -199,8 +208,8 @@ impl<'a, O: Observer, const HAS_SCHEDULE: bool> Walk<'a, O, HAS_SCHEDULE> {
             sampled_functions: SampledFunctions::default(),
             sample_counts: SampleCounts::default(),
             run,
-            source_lines: source_lines.map(|lines| SourceLines::new(lines, position)),
-            python_lines: source_lines.map(|lines| PythonLines::new(lines, position)),
+            source_lines: names.map(|names| SourceLines::new(names, position)),
+            python_lines: names.map(|names| PythonLines::new(names, position)),
             launches: schedule.map(|it| it.launches.cursor()).transpose()?.unwrap_or_default(),
             lane_ends: schedule.map(|it| it.lane_ends.cursor()).transpose()?.unwrap_or_default(),
         })

@@ -5,6 +5,7 @@
 
 use foldhash::HashMap;
 use rocsys_trace_schema::{Roles, sorter::Word};
+use serde::{Deserialize, Serialize};
 use std::{
     io,
     num::NonZeroU32,
@@ -47,7 +48,7 @@ impl Word for NameId {
 }
 
 /// What a name stands for. That of a slice comes from its event type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) struct Kind<Text = String> {
     pub name: Text,
     pub category: Text,
@@ -55,7 +56,6 @@ pub(crate) struct Kind<Text = String> {
 
 impl Kind<&'static str> {
     pub(crate) const KERNEL: Self = Self { name: "kernel", category: "" };
-    /// These two are in the table of source lines.
     pub(crate) const LINE: Self = Self { name: "line", category: "" };
     pub(crate) const PYTHON_LINE: Self = Self { name: "line", category: "python" };
     pub(crate) const GRAPH: Self = Self { name: "graph", category: "" };
@@ -84,6 +84,15 @@ impl NameEntry {
     pub(crate) fn sort_key(&self) -> (&str, &Kind) {
         (&self.text, &self.kind)
     }
+}
+
+/// A [`NameEntry`] in the result of a rank.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredName {
+    kind: Arc<Kind>,
+    text: Arc<str>,
+    roles: u64,
+    lookups: u64,
 }
 
 struct NamesOfKind {
@@ -124,13 +133,35 @@ impl NameTable {
         if let Some(&id) = names.ids.get(text) {
             return Some(id);
         }
-        if names.ids.len() >= self.stop_at.unwrap_or(MAX_NAMES) || names.bytes >= MAX_NAME_BYTES {
+        // A line that finds no room is left out, and stops no walk.
+        let room = self.stop_at.filter(|_| kind.name != Kind::LINE.name).unwrap_or(MAX_NAMES);
+        if names.ids.len() >= room || names.bytes >= MAX_NAME_BYTES {
             return None;
         }
         let (id, text) = (NameId::from_word(self.entries.len() as u64), Arc::<str>::from(text));
         names.bytes += text.len();
         names.ids.insert(Arc::clone(&text), id);
         self.entries.push(new_entry(&names.kind, text, false));
+        Some(id)
+    }
+
+    /// Its names in the order of their ids. It must be the table of one recording, with room for all.
+    pub(crate) fn into_stored(self) -> Vec<StoredName> {
+        let stored = |NameEntry { kind, text, roles, first_seen, .. }| StoredName {
+            kind,
+            text,
+            roles: roles.bits(),
+            lookups: first_seen.1,
+        };
+        self.entries.into_iter().map(stored).collect()
+    }
+
+    /// Adds a name as the walk over the recording at `position` would have, if there is room.
+    pub(crate) fn restore(&mut self, name: &StoredName, position: usize) -> Option<NameId> {
+        let id = self.reserve(name.kind.borrowed(), &name.text)?;
+        let entry = &mut self.entries[id.index()];
+        entry.roles |= Roles::from_bits_retain(name.roles);
+        entry.first_seen = entry.first_seen.min((position, name.lookups));
         Some(id)
     }
 

@@ -3,6 +3,7 @@
 use super::{NameId, PythonLine};
 use crate::gpu_timeline::LaunchedWork;
 use rocsys_trace_schema::{Ending, GpuWork, Nanos, Reading, Sample, Slice, ThreadId, Wait};
+use serde::{Deserialize, Serialize};
 use std::io;
 
 /// Receives the spans of one recording. Implement only the methods that you need, and mark those
@@ -95,7 +96,7 @@ impl Span<'_> {
 }
 
 /// What a thread is inside: its innermost range or function, and a call made from there.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Context {
     pub region: Option<NameId>,
     pub call: Option<NameId>,
@@ -125,7 +126,7 @@ pub(crate) struct Launch<'a> {
 pub(crate) struct SampleNames<'a> {
     /// Outermost first.
     pub functions: &'a [NameId],
-    /// The innermost line of the user's own code, in the table of source lines.
+    /// The innermost line of the user's own code.
     pub line: Option<NameId>,
     /// The increases of CPU counters that the sample read. Every walk has these.
     pub counts: &'a [Reading],

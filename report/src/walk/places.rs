@@ -3,13 +3,14 @@
 use super::samples::{function_name, usefulness};
 use foldhash::HashMap;
 use rocsys_trace_schema::Frame;
+use serde::{Deserialize, Serialize};
 use std::{rc::Rc, sync::Arc};
 
 const MAX_CACHED_FRAMES: usize = 1 << 18;
 /// Stacks at further places are counted as having none.
 const MAX_PLACES: usize = 1 << 17;
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Place {
     pub function: Arc<str>,
     /// Empty, with line 0, where there is no debug information.

@@ -5,19 +5,21 @@ use rocsys_trace_schema::{
     NameCache, Roles, Slice, Value,
     python::{self, Owner},
 };
+use serde::{Deserialize, Serialize};
 
-/// A line in the table of source lines.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// A line of Python, which has a name like any other line.
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct PythonLine {
     pub id: NameId,
-    /// Whose function it is, if it is the first line of a call that is open.
-    owner: Option<Owner>,
+    /// If it is the first line of a call that is open, one more than that function's [`Owner`]; otherwise 0.
+    /// An `Option` would leave padding, and copying that stalls the CPU at every event.
+    owner: u32,
 }
 
 impl PythonLine {
     /// Whether it only says which function the thread is in.
     pub(crate) fn is_start_of_function(self) -> bool {
-        self.owner.is_some()
+        self.owner > 0
     }
 }
 
@@ -64,6 +66,7 @@ impl<'a> PythonLines<'a> {
 
     #[cold]
     fn find(&mut self, text: &str, owner: Option<Owner>) -> Option<PythonLine> {
+        let owner = owner.map_or(0, |owner| owner as u32 + 1);
         Some(PythonLine { id: self.names.find_if_room(Kind::PYTHON_LINE, text)?, owner })
     }
 }

@@ -2,7 +2,12 @@
 
 use crate::export::{check_output, report_written};
 use anyhow::Result;
-use rocsys::{messages::warn, output_file::write_buffered, runs, terminal};
+use rocsys::{
+    messages::warn,
+    output_file::write_buffered,
+    shared_work::{self, Work},
+    terminal,
+};
 use rocsys_report::{
     diff::{Diff, Measurement},
     render::{Base, HtmlReport},
@@ -29,6 +34,8 @@ pub(crate) struct Arguments {
     /// Take the ranges, functions, calls or marks of this name as the steps
     #[arg(long, value_name = "NAME")]
     step: Option<String>,
+    #[command(flatten)]
+    launch: shared_work::Arguments,
 }
 
 const EXAMPLES: &str = "Examples:
@@ -36,9 +43,12 @@ const EXAMPLES: &str = "Examples:
   rocsys-trace report trace.json.gz --base before.json.gz -o change.html";
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { run, output, base, step } = arguments;
+    let Arguments { run, output, base, step, launch } = arguments;
     let options = Options { step, ..Options::default() };
-    let recordings = runs::latest(&run)?.open()?;
+    let Some(lead) = launch.lead_or_help(&run, &options, Work::Report)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let recordings = lead.files.open()?;
     let summary = terminal::summarise_with(&recordings, &options)?;
     summary.remarks().iter().for_each(warn);
     let comparison =
@@ -54,6 +64,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
         HtmlReport { name: &name_of(&run), recordings: &recordings, summary: &summary, base };
     let html = report.render(&|read| bar.inc(read))?;
     drop(bar);
+    lead.finish(&recordings, &summary);
     report_written(&write_buffered(output, |out| out.write_all(html.as_bytes()))?)?;
     Ok(ExitCode::SUCCESS)
 }

@@ -23,6 +23,10 @@ impl Arguments {
         !self.thread.is_empty()
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.rank.is_empty() && self.thread.is_empty()
+    }
+
     /// Leaves only what was asked for in `recordings`, and says in words what that is.
     pub(crate) fn apply(
         &self,

@@ -2,7 +2,11 @@
 
 use crate::selection;
 use anyhow::{Result, bail};
-use rocsys::{messages::warn, runs, terminal};
+use rocsys::{
+    messages::warn,
+    shared_work::{self, Work},
+    terminal,
+};
 use rocsys_report::{
     render,
     summary::{Detail, Options, Stacks, USUAL_ROWS, write_folded},
@@ -42,11 +46,14 @@ pub(crate) struct Arguments {
     #[arg(long, group = "format", value_name = "SOURCE", num_args = 0..=1)]
     #[arg(require_equals = true, default_missing_value = "auto")]
     folded: Option<Source>,
+    #[command(flatten)]
+    launch: shared_work::Arguments,
 }
 
 const EXAMPLES: &str = "Examples:
   rocsys-trace summary rocsys-app-output
   rocsys-trace summary out --rank 3 --thread 0
+  srun --ntasks-per-node=1 rocsys-trace summary out
   rocsys-trace summary out --json | jq '.gpus[0].idle_by'
   rocsys-trace summary out --folded=cputime | flamegraph.pl > flame.svg";
 
@@ -63,16 +70,22 @@ enum Source {
 }
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
-    let mut recordings = runs::latest(&arguments.run)?.open()?;
-    let selection = arguments.selection.apply(&mut recordings, arguments.folded.is_none())?;
+    let lacks_threads = arguments.selection.has_threads();
+    let mut options = Options { step: arguments.step, selection: None, lacks_threads };
+    let is_whole_summary = arguments.folded.is_none() && arguments.selection.is_empty();
+    let work = if is_whole_summary { Work::Summary } else { Work::Nothing };
+    let Some(lead) = arguments.launch.lead_or_help(&arguments.run, &options, work)? else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    let mut recordings = lead.files.open()?;
+    options.selection = arguments.selection.apply(&mut recordings, arguments.folded.is_none())?;
     let mut out = BufWriter::new(io::stdout().lock());
     let remarks = if let Some(source) = arguments.folded {
         fold(&recordings, source, &mut out)?;
         recordings.iter().flat_map(|recording| recording.run().trust.remarks()).collect()
     } else {
-        let lacks_threads = arguments.selection.has_threads();
-        let options = Options { step: arguments.step, selection, lacks_threads };
         let summary = terminal::summarise_with(&recordings, &options)?;
+        lead.finish(&recordings, &summary);
         if arguments.csv {
             render::write_csv(summary.document(Detail::Brief), &mut out)?;
         } else if arguments.json {

@@ -48,6 +48,7 @@ impl Names {
 impl Deref for Name {
     type Target = str;
 
+    #[inline(always)]
     fn deref(&self) -> &str {
         &self.0.text
     }

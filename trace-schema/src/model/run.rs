@@ -123,6 +123,12 @@ pub struct Unrecorded {
     pub end: Nanos,
 }
 
+impl Unrecorded {
+    /// Readers keep every note in memory. Only the analysis of idle GPUs needs them all, so a process
+    /// without a GPU notes no more pauses of its own than this, besides those that last until its end.
+    pub const MAX_WITHOUT_GPU: u64 = 1000;
+}
+
 /// Where, when and how a run was started.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

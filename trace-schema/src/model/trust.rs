@@ -28,7 +28,7 @@ pub struct Trust {
 }
 
 impl Trust {
-    pub(crate) fn add(&mut self, incident: Incident, count: u64) {
+    pub fn add(&mut self, incident: Incident, count: u64) {
         if count > 0 {
             let total = self.incidents.entry(incident).or_default();
             *total = total.saturating_add(count);

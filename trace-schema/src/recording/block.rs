@@ -32,6 +32,9 @@ const TRAILER_LEN: u64 = FRAME_LEN as u64 + 16;
 /// Starts every block, so that a reader can find the next one after damage.
 const MARKER: [u8; 4] = *b"\x89blk";
 const FRAME_LEN: usize = 17;
+/// A slow program has many blocks of a few hundred bytes. Reading ahead starts at the first of these
+/// sizes, and grows to the second for as long as each read follows the last.
+const READ_AHEAD: [u64; 2] = [1 << 10, 1 << 16];
 /// The stream of the notes that belong to no process.
 pub(super) const RUN_STREAM: u32 = 0;
 
@@ -63,6 +66,9 @@ pub(super) struct BlockFile {
     /// As it was opened. A recording can still be growing.
     pub len: u64,
     buffer: Vec<u8>,
+    /// The part of the file that the buffer holds, and how much of that was read ahead.
+    buffered: Range<u64>,
+    ahead: u64,
 }
 
 pub(super) struct Block<'a> {
@@ -70,6 +76,7 @@ pub(super) struct Block<'a> {
     /// Where it lies in the file.
     pub place: Range<u64>,
     pub payload: &'a [u8],
+    pub checksum: u32,
 }
 
 impl BlockFile {
@@ -83,7 +90,8 @@ impl BlockFile {
         let version = header.strip_prefix(&MAGIC).and_then(|rest| rest.try_into().ok());
         let version = version.map_or(0, u32::from_le_bytes);
         let files = vec![(0..len, Arc::new(file))];
-        let mut file = Self { files, parts_start: None, version, len, buffer: Vec::new() };
+        let (parts_start, buffer, buffered, ahead) = Default::default();
+        let mut file = Self { files, parts_start, version, len, buffer, buffered, ahead };
         file.add_parts(path).map_err(RecordingError::unreadable(&parts_folder(path)))?;
         // A finished recording is also known by its end, in case its first bytes are damaged.
         if version == 0 && file.trailer().map_err(RecordingError::unreadable(path))?.is_some() {
@@ -120,7 +128,7 @@ impl BlockFile {
 
     /// Parts must stay open from the scan to the last replay, since a run that goes on drops them.
     pub(super) fn into_held(self) -> Option<Self> {
-        (self.files.len() > 1).then(|| Self { buffer: Vec::new(), ..self })
+        (self.files.len() > 1).then(|| Self { buffer: Vec::new(), buffered: 0..0, ..self })
     }
 
     /// The last block of a finished recording.
@@ -134,17 +142,35 @@ impl BlockFile {
         if self.len.saturating_sub(offset) < len as u64 {
             return Ok(None);
         }
-        if self.buffer.len() < len {
-            self.buffer.resize(len, 0);
+        let end = offset + len as u64;
+        if offset < self.buffered.start || self.buffered.end < end {
+            let [least, most] = READ_AHEAD;
+            let follows = (self.buffered.start..=self.buffered.end).contains(&offset);
+            self.ahead = if follows { (4 * self.ahead).clamp(least, most) } else { least };
+            // The payload of a large block would be read ahead only to be read again.
+            self.fill_buffer(
+                offset
+                    ..self
+                        .len
+                        .min(end + if (len as u64) < most { self.ahead } else { FRAME_LEN as u64 }),
+            )?;
         }
+        Ok(Some(&self.buffer[(offset - self.buffered.start) as usize..][..len]))
+    }
+
+    fn fill_buffer(&mut self, part: Range<u64>) -> io::Result<()> {
+        self.buffered = 0..0;
+        self.buffer.resize(self.buffer.len().max((part.end - part.start) as usize), 0);
         for (place, file) in &self.files {
-            let (from, to) = (offset.max(place.start), place.end.min(offset + len as u64));
+            let (from, to) = (part.start.max(place.start), part.end.min(place.end));
             if from < to {
-                let buffer = &mut self.buffer[(from - offset) as usize..(to - offset) as usize];
+                let buffer =
+                    &mut self.buffer[(from - part.start) as usize..(to - part.start) as usize];
                 file.read_exact_at(buffer, from - place.start)?;
             }
         }
-        Ok(Some(&self.buffer[..len]))
+        self.buffered = part;
+        Ok(())
     }
 
     /// The block at `offset`, if a whole one starts there.
@@ -158,7 +184,8 @@ impl BlockFile {
         let start = offset + FRAME_LEN as u64;
         let payload = self.bytes(start, len as usize)?;
         let payload = payload.filter(|payload| crc32fast::hash(payload) == checksum);
-        Ok(payload.map(|payload| Block { kind, place: offset..start + u64::from(len), payload }))
+        let place = offset..start + u64::from(len);
+        Ok(payload.map(|payload| Block { kind, place, payload, checksum }))
     }
 
     /// Visits the whole blocks that start in `part`, and passes over whatever lies between them.

@@ -11,7 +11,13 @@ pub use record::{Record, Word};
 pub use store::Store;
 
 use run::{Run, RunReader};
-use std::{collections::BinaryHeap, io, mem, sync::Arc};
+use std::{
+    collections::BinaryHeap,
+    io::{self, Read, Write},
+    marker::PhantomData,
+    mem,
+    sync::Arc,
+};
 
 /// A sorter starts with a batch that stays in the CPU's cache, and doubles it whenever records
 /// come too late for the run that is being written.
@@ -28,8 +34,14 @@ pub struct Sorter<T> {
     largest_batch: usize,
     buffer: Vec<u8>,
     last_written: Option<T>,
-    /// Each with its first record.
-    runs: Vec<(Run, T)>,
+    runs: Vec<Run>,
+}
+
+/// A sorter with a store of its own.
+impl<T: Record> Default for Sorter<T> {
+    fn default() -> Self {
+        Self::new(&Store::default())
+    }
 }
 
 impl<T: Record> Sorter<T> {
@@ -67,9 +79,9 @@ impl<T: Record> Sorter<T> {
             if !self.runs.is_empty() {
                 self.batch_len = self.largest_batch.min(2 * self.batch_len);
             }
-            self.runs.push((Run::new(&self.store), *first));
+            self.runs.push(Run::new(&self.store));
         }
-        let (run, _) = self.runs.last_mut().expect("the first records start a run");
+        let run = self.runs.last_mut().expect("the first records start a run");
         run.append(records, &mut self.buffer)?;
         self.last_written = records.last().copied();
         self.batch.drain(..count);
@@ -78,21 +90,13 @@ impl<T: Record> Sorter<T> {
 
     pub fn finish(mut self) -> io::Result<Sorted<T>> {
         self.write(0)?;
-        Ok(Sorted(self.runs.into_iter().map(|(run, first)| (Arc::new(run), first)).collect()))
+        Ok(Runs(self.runs.into_iter().map(Arc::new).collect()).into_sorted())
     }
 
     /// Like [`finish`](Self::finish), but merges at once, so that many cursors cost little memory.
     pub fn finish_merged(self) -> io::Result<Sorted<T>> {
-        let mut merged = Self::new(&self.store);
-        let sorted = self.finish()?;
-        if sorted.0.len() <= 1 {
-            return Ok(sorted);
-        }
-        let mut cursor = sorted.cursor()?;
-        while let Some(record) = cursor.next_if(|_| true)? {
-            merged.push(record)?;
-        }
-        merged.finish()
+        let store = self.store.clone();
+        self.finish()?.into_one_run(&store)
     }
 }
 
@@ -118,25 +122,81 @@ fn sort_nearly_sorted<T: Record>(records: &mut [T]) {
 
 /// Records that can be read in order, any number of times.
 #[derive(Clone)]
-pub struct Sorted<T>(Vec<(Arc<Run>, T)>);
+pub struct Sorted<T> {
+    runs: Runs,
+    records: PhantomData<T>,
+}
 
 impl<T> Default for Sorted<T> {
     fn default() -> Self {
-        Self(Vec::new())
+        Runs::default().into_sorted()
     }
 }
 
 impl<T: Record> Sorted<T> {
     /// Adds the records of `other`, without reading any.
     pub fn merge(&mut self, other: Self) {
-        self.0.extend(other.0);
+        self.runs.0.extend(other.runs.0);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.runs.0.is_empty()
     }
 
     pub fn cursor(&self) -> io::Result<Cursor<T>> {
-        let readers = self.0.iter().cloned().map(|(run, first)| RunReader::new(run, first));
+        let readers = self.runs.0.iter().cloned().map(RunReader::new);
         let mut others: BinaryHeap<_> =
             readers.map(|reader| reader.map(Box::new)).collect::<io::Result<_>>()?;
         Ok(Cursor { current: others.pop(), others })
+    }
+
+    /// Visits each record, in order.
+    pub fn for_each(&self, mut visit: impl FnMut(T) -> io::Result<()>) -> io::Result<()> {
+        let mut cursor = self.cursor()?;
+        while let Some(record) = cursor.next_if(|_| true)? {
+            visit(record)?;
+        }
+        Ok(())
+    }
+
+    /// Merges its runs, so that later cursors are quick and take little memory.
+    pub fn into_one_run(self, store: &Store) -> io::Result<Self> {
+        if self.runs.0.len() <= 1 {
+            return Ok(self);
+        }
+        let mut merged = Sorter::new(store);
+        self.for_each(|record| merged.push(record))?;
+        merged.finish()
+    }
+
+    pub fn runs(&self) -> &Runs {
+        &self.runs
+    }
+}
+
+/// The packed records of a [`Sorted`], whatever their type. They can be copied to a file and back.
+#[derive(Clone, Default)]
+pub struct Runs(Vec<Arc<Run>>);
+
+impl Runs {
+    pub fn byte_len(&self) -> u64 {
+        self.0.iter().map(|run| run.byte_len()).sum()
+    }
+
+    pub fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&(self.0.len() as u64).to_le_bytes())?;
+        self.0.iter().try_for_each(|run| run.write_to(out))
+    }
+
+    /// The bytes are not checked, so they must be just those that were written.
+    pub fn read_from(input: &mut impl Read, store: &Store) -> io::Result<Self> {
+        let runs = (0..run::read_word(input)?).map(|_| Run::read_from(input, store).map(Arc::new));
+        runs.collect::<io::Result<_>>().map(Self)
+    }
+
+    /// `T` must be the type of the records that were sorted.
+    pub fn into_sorted<T>(self) -> Sorted<T> {
+        Sorted { runs: self, records: PhantomData }
     }
 }
 
@@ -205,7 +265,7 @@ mod tests {
         (0..1000).for_each(|key| sorter.push(Pair { key: key ^ 1, value: 0 }).unwrap());
         let sorted = sorter.finish().unwrap();
         assert_eq!(read(&sorted), Vec::from_iter((0..1000).map(|key| Pair { key, value: 0 })));
-        assert_eq!(sorted.0.len(), 1);
+        assert_eq!(sorted.runs.0.len(), 1);
     }
 
     proptest! {
@@ -226,7 +286,11 @@ mod tests {
                 all.merge(if merge { sorter.finish_merged() } else { sorter.finish() }.unwrap());
             }
             records.sort();
-            prop_assert_eq!(read(&all), records);
+            prop_assert_eq!(&read(&all), &records);
+            let mut bytes = Vec::new();
+            all.runs().write_to(&mut bytes).unwrap();
+            let copy = Runs::read_from(&mut &bytes[..], &Store::default()).unwrap();
+            prop_assert_eq!(read(&copy.into_sorted()), records);
         }
     }
 }

@@ -9,7 +9,13 @@
 
 use super::{Record, Store};
 use crate::varint::{unzigzag, zigzag};
-use std::{cmp::Ordering, io, mem, ops::Range, sync::Arc};
+use std::{
+    cmp::Ordering,
+    io::{self, Read, Write},
+    mem,
+    ops::Range,
+    sync::Arc,
+};
 
 const CHUNK_RECORDS: usize = if cfg!(test) { 8 } else { 2048 };
 const WORD: usize = 8;
@@ -53,6 +59,29 @@ impl Run {
         }
         Ok(())
     }
+
+    pub(super) fn byte_len(&self) -> u64 {
+        self.extents.iter().map(|extent| extent.end - extent.start).sum()
+    }
+
+    pub(super) fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        out.write_all(&self.byte_len().to_le_bytes())?;
+        self.extents.iter().try_for_each(|extent| self.store.copy_to(extent, out))
+    }
+
+    pub(super) fn read_from(input: &mut impl Read, store: &Store) -> io::Result<Self> {
+        let len = read_word(input)?;
+        let extent = store.append_from(input.take(len))?;
+        if extent.end - extent.start < len {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+        Ok(Self { store: store.clone(), extents: Vec::from([extent]) })
+    }
+}
+
+pub(super) fn read_word(input: &mut impl Read) -> io::Result<u64> {
+    let mut bytes = [0; WORD];
+    input.read_exact(&mut bytes).map(|()| u64::from_le_bytes(bytes))
 }
 
 #[inline(always)]
@@ -114,11 +143,10 @@ pub(super) struct RunReader<T: Record> {
 }
 
 impl<T: Record> RunReader<T> {
-    /// `first` is the first record of the run.
-    pub(super) fn new(run: Arc<Run>, first: T) -> io::Result<Self> {
+    pub(super) fn new(run: Arc<Run>) -> io::Result<Self> {
         let (next_extent, unread, chunk, at, left_in_chunk, record_len, offsets, masks) =
             Default::default();
-        let head = first;
+        let head = T::from_words(T::Words::default());
         let mut reader = Self {
             head,
             run,

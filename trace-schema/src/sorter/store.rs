@@ -33,6 +33,19 @@ impl Store {
         Ok(start..start + bytes.len() as u64)
     }
 
+    /// Like [`append`](Self::append), for all of `input`.
+    pub(super) fn append_from(&self, mut input: impl Read) -> io::Result<Range<u64>> {
+        let mut file = self.file();
+        let start = file.seek(SeekFrom::End(0)).map_err(explain)?;
+        Ok(start..start + io::copy(&mut input, &mut *file).map_err(explain)?)
+    }
+
+    pub(super) fn copy_to(&self, extent: &Range<u64>, out: &mut impl Write) -> io::Result<()> {
+        let mut file = self.file();
+        file.seek(SeekFrom::Start(extent.start)).map_err(explain)?;
+        io::copy(&mut Read::take(&mut *file, extent.end - extent.start), out).map(drop)
+    }
+
     pub(super) fn read(&self, offset: u64, bytes: &mut [u8]) -> io::Result<()> {
         let mut file = self.file();
         file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).map_err(explain)

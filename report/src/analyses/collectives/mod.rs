@@ -8,17 +8,29 @@ use super::{Analysis, JobInput, RecordingInput, add};
 use crate::{
     document::Accuracy,
     gpu_collectives::{Joiner, Kind, Part},
+    parallel,
+    rank_results::Records,
     walk::{NameId, Observer, Span},
 };
 use report::{Collective, CommunicationReport, LateRank};
 use rocsys_trace_schema::{GpuWork, Nanos, sorter::Sorted};
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, io};
 use waits::Match;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Communication {
     /// During the walk over a recording that has GPU work or calls.
+    #[serde(skip)]
     joiner: Option<Box<Joiner>>,
-    parts: Sorted<Part>,
+    /// By the position of each recording that has any.
+    parts: BTreeMap<usize, Records<Part>>,
+}
+
+impl Communication {
+    pub(super) fn parts_of(&self, position: usize) -> Option<&Sorted<Part>> {
+        self.parts.get(&position).map(|parts| &parts.0)
+    }
 }
 
 impl Observer for Communication {
@@ -26,7 +38,8 @@ impl Observer for Communication {
 
     #[inline(always)]
     fn end(&mut self, span: &Span<'_>, (): ()) -> io::Result<()> {
-        self.joiner.as_mut().map_or(Ok(()), |joiner| joiner.add_slice(span.slice, span.end))
+        let Some(joiner) = &mut self.joiner else { return Ok(()) };
+        joiner.add_slice(span.slice, span.end)
     }
 
     #[inline(always)]
@@ -44,23 +57,25 @@ impl Analysis for Communication {
         let totals = &input.run.totals;
         let is_needed = totals.calls > 0 || totals.gpu_work() > 0;
         let joiner = is_needed.then(|| Box::new(Joiner::new(input.store)));
-        Ok(Self { joiner, parts: Sorted::default() })
+        Ok(Self { joiner, parts: BTreeMap::new() })
     }
 
     fn end_recording(&mut self, input: &RecordingInput<'_>) -> io::Result<()> {
         if let Some(joiner) = self.joiner.take() {
-            self.parts = joiner.finish(input.run)?;
+            let parts = joiner.finish(input.run)?;
+            self.parts.extend((!parts.is_empty()).then_some((input.position, Records(parts))));
         }
         Ok(())
     }
 
     fn merge(&mut self, other: Self) {
-        self.parts.merge(other.parts);
+        self.parts.extend(other.parts);
     }
 
     fn finish(self, input: &JobInput<'_>) -> io::Result<CommunicationReport> {
-        let (mut parts, mut members, mut sums) =
-            (self.parts.cursor()?, Vec::new(), Sums::default());
+        let of_ranks = Vec::from_iter(self.parts.into_values());
+        let parts = parallel::sort(&of_ranks, |it, all| it.0.for_each(|part| all.push(part)))?;
+        let (mut parts, mut members, mut sums) = (parts.cursor()?, Vec::new(), Sums::default());
         while let Some(first) = parts.next_if(|_| true)? {
             members.clear();
             members.push(first);
@@ -72,7 +87,7 @@ impl Analysis for Communication {
         }
         let mut collectives = Vec::from_iter(sums.by_kind.into_iter().map(finish_totals));
         collectives.sort_by_key(|it| Reverse(it.total_ns));
-        if input.gpus.iter().any(|gpu| gpu.may_hide_collectives) {
+        if input.gpus.iter().any(|gpu| gpu.unlisted.may_hide_collectives) {
             collectives.iter_mut().for_each(|it| it.accuracy = Accuracy::Partial);
         }
         let mut late_ranks = Vec::from_iter(sums.by_late_rank.into_iter().map(finish_lateness));

@@ -105,7 +105,7 @@ impl CommunicationReport {
         let mut text = format!(
             "{} spent {}{} ({} of its time) communicating, with no compute beside it.",
             gpu.name,
-            if gpu.has_estimated_communication { "about " } else { "" },
+            if gpu.unlisted.has_estimated_communication { "about " } else { "" },
             duration(exposed),
             percent(exposed, steady_time(gpu)),
         );

@@ -9,11 +9,11 @@ use crate::{
 };
 use foldhash::{HashMap, HashSet};
 use rocsys_trace_schema::{GpuWork, Nanos, Operation, ProcessId, graph_name};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
 
 /// The sums of some pieces of GPU work.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Amount {
     pub count: u64,
     pub ns: Nanos,
@@ -56,6 +56,7 @@ struct Replays {
 }
 
 /// The same for all graphs of one number, since the ranks of a job make theirs in the same order.
+#[derive(Serialize, Deserialize)]
 struct Sums {
     whole: Durations,
     whole_ns: Nanos,
@@ -65,9 +66,10 @@ struct Sums {
     nodes: HashMap<NameId, Amount>,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Graphs {
     /// Of the recording that is being read.
+    #[serde(skip)]
     replays: HashMap<(ProcessId, u32), Replays>,
     sums: BTreeMap<u32, Sums>,
     /// What the whole replays are estimated to have run.

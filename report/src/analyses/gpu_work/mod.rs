@@ -15,15 +15,16 @@ use crate::{
 };
 use graphs::{Amount, Graphs};
 use rocsys_trace_schema::{GpuWork, Nanos, Operation};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, io, sync::Arc};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct WorkByName {
     totals: ByName<Totals>,
     graphs: Graphs,
 }
 
+#[derive(Serialize, Deserialize)]
 struct Totals {
     amount: Amount,
     /// The time of the copies whose size is known. The others must not lower the bandwidth.

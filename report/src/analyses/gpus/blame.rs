@@ -26,9 +26,9 @@ struct WaitsAtLine {
 }
 
 pub(super) fn write_into(mut causes: IdleByCause, gpus: &mut [Gpu], input: &JobInput<'_>) {
-    let JobInput { names, source_lines, .. } = input;
-    let samples = Samples::new(causes.samples, source_lines);
-    let line_text = |line: NameId| &*source_lines[line].text;
+    let names = input.names;
+    let samples = Samples::new(causes.samples, names);
+    let line_text = |line: NameId| &*names[line].text;
     // The order in which the ranks were merged must not decide between equal parts.
     causes.entries.sort_unstable_by_key(|Entry { cause, .. }| {
         let Context { region, call, line, is_backward } = cause.context;

@@ -8,9 +8,10 @@ use crate::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::Nanos;
+use serde::{Deserialize, Serialize};
 
 /// What a GPU waited for.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Cause {
     pub gpu_phase: GpuPhase,
     pub context: Context,
@@ -46,7 +47,7 @@ pub(super) struct Gap {
 }
 
 /// Idle time, by the length of the gaps that it is in.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct IdleAmount {
     pub short: Nanos,
     pub long: Nanos,
@@ -83,6 +84,7 @@ impl IdleAmount {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Entry {
     pub cause: Cause,
     pub idle: IdleAmount,
@@ -96,7 +98,7 @@ pub(super) struct Entry {
 ///
 /// Without the call, the thread would be ahead by the time that it waited there. It would use up
 /// that lead to launch sooner in the gaps that follow, so it can save no more than the lead.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct GapsInCall {
     pub count: u64,
     pub length: Nanos,
@@ -104,11 +106,13 @@ pub(super) struct GapsInCall {
     pub saved: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct IdleByCause {
     pub entries: Vec<Entry>,
+    #[serde(skip)]
     positions: HashMap<Cause, usize>,
     /// For each activity, the position of the entry used last, which is usually the next too.
+    #[serde(skip)]
     recent: [usize; Activity::Unknown as usize + 1],
     /// The time that the samples at each place stand for.
     pub samples: HashMap<(Cause, SampledPlace), IdleAmount>,
@@ -160,18 +164,28 @@ impl IdleByCause {
         self.samples.entry((cause, place)).or_default().add(gap, time);
     }
 
-    /// The lead that one rank has left is of no use to another, so it is dropped.
-    pub(super) fn merge(&mut self, other: Self) {
+    /// Frees what only charging needs. Afterwards it can only be merged into another.
+    pub(super) fn into_sums(self) -> Self {
+        Self { entries: self.entries, samples: self.samples, ..Self::default() }
+    }
+
+    /// `position_of` gives the number here of each GPU of `other`. The lead that one rank has left is
+    /// of no use to another, so it is dropped.
+    pub(super) fn merge(&mut self, other: Self, position_of: impl Fn(usize) -> usize) {
+        let here = |cause: Cause| Cause {
+            gpu_phase: cause.gpu_phase.on(position_of(cause.gpu_phase.gpu())),
+            ..cause
+        };
         for Entry { cause, idle, gaps, calls, .. } in other.entries {
-            let sum = self.entry(cause);
+            let sum = self.entry(here(cause));
             sum.idle.merge(idle);
             sum.calls += calls;
             sum.gaps.count += gaps.count;
             sum.gaps.length += gaps.length;
             sum.gaps.saved += gaps.saved;
         }
-        for (key, time) in other.samples {
-            self.samples.entry(key).or_default().merge(time);
+        for ((cause, place), time) in other.samples {
+            self.samples.entry((here(cause), place)).or_default().merge(time);
         }
     }
 }

@@ -15,24 +15,44 @@ pub(crate) use report::{Activity, Gpu, GpusReport};
 
 use super::{Analysis, JobInput, RecordingInput};
 use crate::{
-    gpu_timeline::{GpuPhase, Phase, SHORT_GAP, SLOW_START},
+    gpu_timeline::{GpuPhase, GpuUsage, Phase, SHORT_GAP, SLOW_START},
     walk::{Launch, Observer, Position, Span},
 };
 use causes::{Cause, Gap, IdleByCause};
 use rocsys_trace_schema::{Nanos, Roles, SliceId};
-use std::io;
+use serde::{Deserialize, Serialize};
+use std::{io, mem};
 use threads::LaunchingThread;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct IdleTime {
     /// Those of the recording, up to the last that kept a GPU waiting.
+    #[serde(skip)]
     threads: Vec<LaunchingThread>,
+    #[serde(skip)]
     causes: IdleByCause,
     /// For each GPU, whether its early gaps are start-up.
+    #[serde(skip)]
     has_startup: Vec<bool>,
     /// For each GPU, how much of its work came from graphs.
+    #[serde(skip)]
     graph_work_counts: Vec<u64>,
     /// Open calls whose work took long to start. Their ends tell whether launching is the cause.
+    #[serde(skip)]
     slow_starts: Vec<(SliceId, Cause, Gap, Nanos)>,
+    ended: Vec<OfRecording>,
+}
+
+/// What the walk over one recording found. GPUs have the numbers of its schedule.
+#[derive(Serialize, Deserialize)]
+struct OfRecording {
+    position: usize,
+    causes: IdleByCause,
+    graph_work_counts: Vec<(usize, u64)>,
+}
+
+fn have_startup(gpus: &[GpuUsage]) -> Vec<bool> {
+    gpus.iter().map(|gpu| gpu.startup_ns > 0).collect()
 }
 
 /// Counts the early gaps of a GPU as steady ones if it proved to have no start-up.
@@ -109,35 +129,47 @@ impl Analysis for IdleTime {
         Ok(Self {
             threads: threads.unwrap_or_default(),
             causes: IdleByCause::default(),
-            has_startup: input.gpus.iter().map(|gpu| gpu.startup_ns > 0).collect(),
+            has_startup: have_startup(input.gpus),
             graph_work_counts: vec![0; input.gpus.len()],
             slow_starts: Vec::new(),
+            ended: Vec::new(),
         })
     }
 
-    fn end_recording(&mut self, _: &RecordingInput<'_>) -> io::Result<()> {
+    fn end_recording(&mut self, input: &RecordingInput<'_>) -> io::Result<()> {
         self.threads = Vec::new();
+        let counts = mem::take(&mut self.graph_work_counts).into_iter().enumerate();
+        self.ended.extend(input.schedule.map(|_| OfRecording {
+            position: input.position,
+            causes: mem::take(&mut self.causes).into_sums(),
+            graph_work_counts: counts.filter(|&(_, count)| count > 0).collect(),
+        }));
         Ok(())
     }
 
     fn merge(&mut self, other: Self) {
-        self.causes.merge(other.causes);
-        let counts = self.graph_work_counts.iter_mut().zip(other.graph_work_counts);
-        counts.for_each(|(sum, more)| *sum += more);
+        self.ended.extend(other.ended);
     }
 
-    fn finish(mut self, input: &JobInput<'_>) -> io::Result<GpusReport> {
-        let mut gpus = Vec::new();
-        for (position, usage) in input.gpus.iter().enumerate() {
-            for (phase, idle) in Phase::ALL.into_iter().zip(usage.idle_without_launch) {
-                let gpu_phase = final_phase(GpuPhase::new(position, phase), &self.has_startup);
-                self.causes.charge(Cause::unknown(gpu_phase), Gap::default(), idle, 0);
+    fn finish(self, input: &JobInput<'_>) -> io::Result<GpusReport> {
+        let new = |usage| Gpu { usage, idle_by: Vec::new(), syncs: Vec::new() };
+        let mut gpus = Vec::from_iter(input.gpus.iter().cloned().map(new));
+        let mut causes = IdleByCause::default();
+        for ended in self.ended {
+            let position_of = |gpu| input.gpu_positions[&(ended.position, gpu)];
+            causes.merge(ended.causes, position_of);
+            for (gpu, count) in ended.graph_work_counts {
+                gpus[position_of(gpu)].usage.graph_work_count += count;
             }
-            let mut usage = usage.clone();
-            usage.graph_work_count = self.graph_work_counts[position];
-            gpus.push(Gpu { usage, idle_by: Vec::new(), syncs: Vec::new() });
         }
-        blame::write_into(self.causes, &mut gpus, input);
+        let has_startup = have_startup(input.gpus);
+        for (position, usage) in input.gpus.iter().enumerate() {
+            for (phase, idle) in Phase::ALL.into_iter().zip(usage.unlisted.idle_without_launch) {
+                let gpu_phase = final_phase(GpuPhase::new(position, phase), &has_startup);
+                causes.charge(Cause::unknown(gpu_phase), Gap::default(), idle, 0);
+            }
+        }
+        blame::write_into(causes, &mut gpus, input);
         gpus.iter_mut().for_each(Gpu::add_own_cost);
         gpus.sort_by(|a, b| (&a.host, a.index, &a.uuid).cmp(&(&b.host, b.index, &b.uuid)));
         Ok(GpusReport { gpus })

@@ -8,7 +8,7 @@ use crate::{
     summary::Overview,
 };
 use rocsys_trace_schema::{Nanos, Roles, WaitKind, python};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use std::{cmp::Reverse, ops::Deref};
 
 /// Stands for the range of a launch that is not in the recording.
@@ -153,7 +153,7 @@ fn wait_name<S: Serializer>(wait: &Option<WaitKind>, serializer: S) -> Result<S:
 }
 
 /// Why the next piece of work had not started.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Activity {
     /// The thread was in no traced call.

@@ -14,6 +14,7 @@ use foldhash::HashMap;
 use preemption::Preemption;
 use report::OpenMpReport;
 use rocsys_trace_schema::{Nanos, Roles, Slice, SliceId, Value, Wait, WaitKind};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use std::{io, mem};
 use totals::{RegionTotals, ThreadTotals};
@@ -21,11 +22,14 @@ use totals::{RegionTotals, ThreadTotals};
 /// Higher numbers of threads can only come from a damaged recording.
 const MAX_THREADS: u64 = 1 << 16;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct ParallelRegions {
     totals: HashMap<NameId, RegionTotals>,
     /// For each thread, its open regions (as `None`) and shares.
+    #[serde(skip)]
     open: Vec<Vec<Option<OpenShare>>>,
     /// The runs of regions of which a slice has yet to end.
+    #[serde(skip)]
     runs: HashMap<SliceId, RegionRun>,
     preemption: Preemption,
 }

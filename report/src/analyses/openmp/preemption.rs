@@ -9,6 +9,7 @@ use rocsys_trace_schema::{
     Nanos, ThreadId, Wait, sortable_record,
     sorter::{Sorter, Store},
 };
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, io, mem, ops::Range};
 
 /// A shorter stretch can hide little preemption, and there can be very many of them.
@@ -23,10 +24,14 @@ sortable_record! {
     struct Preempted { thread: ThreadId, begin: Nanos, end: Nanos, duration: Nanos }
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Preemption {
+    #[serde(skip)]
     stretches: Sorter<Stretch>,
+    #[serde(skip)]
     preempted: Sorter<Preempted>,
     /// A share has the text of its region's name, and not its id.
+    #[serde(skip)]
     names: HashMap<Box<str>, u32>,
     /// By the region's name and the thread's number: the preempted time in its work, and in its start.
     found: BTreeMap<(Box<str>, u32), [Nanos; 2]>,

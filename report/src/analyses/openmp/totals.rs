@@ -2,9 +2,9 @@
 
 use crate::analyses::add;
 use rocsys_trace_schema::{Nanos, Slice, Value};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct RegionTotals {
     pub count: u64,
     pub total_ns: Nanos,
@@ -14,7 +14,7 @@ pub(super) struct RegionTotals {
 }
 
 /// The times add up to those of the regions that the thread took part in. The field names are JSON keys.
-#[derive(Clone, Copy, Debug, Default, Serialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct ThreadTotals {
     pub work_ns: Nanos,
     pub barrier_ns: Nanos,

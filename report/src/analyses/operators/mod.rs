@@ -15,6 +15,7 @@ use foldhash::HashMap;
 use places::{Ledger, Place, Tables, Times, totals_of};
 use products::Products;
 use rocsys_trace_schema::{Nanos, ProcessId, Roles, Slice, SliceId};
+use serde::{Deserialize, Serialize};
 use shapes::Signature;
 use std::{collections::VecDeque, io, mem};
 
@@ -39,7 +40,7 @@ struct Frame {
     in_children: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 struct Sums {
     tables: Tables,
     products: Products,
@@ -61,24 +62,35 @@ enum FirstStep {
     Ended,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Operators {
     // Of the recording that is being read.
+    #[serde(skip)]
     threads: Vec<(ProcessId, Vec<Frame>)>,
+    #[serde(skip)]
     signatures: ByName<Option<Signature>>,
     /// In the order of their slices.
+    #[serde(skip)]
     forward: VecDeque<(SliceId, Place)>,
     /// For ranges of `emit_nvtx`, which have sequence numbers in place of links.
+    #[serde(skip)]
     by_sequence: HashMap<u64, SliceId>,
+    #[serde(skip)]
     ledger: Ledger,
+    #[serde(skip)]
     products: Products,
 
     // Of its process that is being read.
+    #[serde(skip)]
     process: ProcessId,
+    #[serde(skip)]
     is_sampling: bool,
+    #[serde(skip)]
     first_step: FirstStep,
     /// A sample of steps is meant to be typical, so the first counts only if there is no other.
+    #[serde(skip)]
     start_up: Sums,
+    #[serde(skip)]
     has_later_operators: bool,
 
     // Of all that have ended.

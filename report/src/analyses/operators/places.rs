@@ -6,6 +6,7 @@ use crate::{
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::Nanos;
+use serde::{Deserialize, Serialize};
 
 /// Beyond this many paths, a new one counts as the path around it.
 const MAX_PATHS: usize = 1 << 20;
@@ -26,12 +27,11 @@ struct PathEnd {
 pub(super) struct Place {
     pub operator: Option<Path>,
     pub module: Option<Path>,
-    /// In the table of source lines.
     pub line: Option<NameId>,
 }
 
 /// Time on a CPU and on a GPU.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Times {
     pub cpu: Nanos,
     pub gpu: Nanos,
@@ -45,7 +45,7 @@ impl Times {
 }
 
 /// The totals of one operator, module or line. Times on the CPU are those inside operators.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Totals {
     pub count: u64,
     /// The calls that were the innermost operator around a launch.
@@ -88,7 +88,7 @@ impl Totals {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Tables {
     pub operators: ByName<Totals>,
     pub modules: ByName<Totals>,

@@ -1,6 +1,6 @@
 //! Matrix products and attention by shape, with their rates.
 
-use super::shapes::{Signature, Sizes, format_of, text};
+use super::shapes::{Signature, Sizes, StoredSizes, format_of, text};
 use crate::{
     analyses::{JobInput, add},
     document::{Accuracy, Cell, Table},
@@ -9,15 +9,17 @@ use crate::{
 };
 use foldhash::{HashMap, fast::FixedState};
 use rocsys_trace_schema::Nanos;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeSet, hash::BuildHasher, sync::Arc};
 
 /// Of one process. Later shapes are left out.
 const MAX_SHAPES: usize = 1 << 16;
 
-type Shape = (NameId, Sizes, String);
+/// An operator, its sizes and the type of its elements.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+struct Shape(NameId, #[serde(with = "StoredSizes")] Sizes, String);
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Sums {
     count: u64,
     total_ns: Nanos,
@@ -26,9 +28,10 @@ struct Sums {
     gpu_ns: Nanos,
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Products {
     /// By a hash of the arguments, which saves parsing them again.
+    #[serde(skip)]
     parsed: HashMap<u64, Option<Shape>>,
     sums: HashMap<Shape, Sums>,
 }
@@ -41,7 +44,7 @@ impl Products {
         if self.parsed.len() == MAX_SHAPES {
             self.parsed.clear();
         }
-        let parse = || signature.sizes(slice).map(|(sizes, dtype)| (span.name, sizes, dtype));
+        let parse = || signature.sizes(slice).map(|(sizes, dtype)| Shape(span.name, sizes, dtype));
         let Some(shape) = &*self.parsed.entry(hash).or_insert_with(parse) else { return };
         if self.sums.len() < MAX_SHAPES && !self.sums.contains_key(shape) {
             self.sums.insert(shape.clone(), Sums::default());
@@ -58,7 +61,7 @@ impl Products {
 
     /// The longest first.
     pub(super) fn finish(self, input: &JobInput<'_>, sampled: bool, on_gpu: bool) -> Vec<Product> {
-        let products = self.sums.into_iter().filter_map(|((name, sizes, dtype), sums)| {
+        let products = self.sums.into_iter().filter_map(|(Shape(name, sizes, dtype), sums)| {
             let flops_each = sizes.flops()?;
             let (count, ns) = if on_gpu {
                 (sums.launching_count, sums.gpu_ns)

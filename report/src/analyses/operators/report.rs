@@ -144,7 +144,7 @@ impl OperatorsReport {
         Self {
             operators,
             modules: list(sums.tables.modules, input.names, sampled),
-            python_lines: list(sums.tables.lines, input.source_lines, sampled),
+            python_lines: list(sums.tables.lines, input.names, sampled),
             matrix_products,
             attention,
             sample: sampled.then_some(Sample { lacks_first_step, ..Sample::default() }),

@@ -1,7 +1,7 @@
 //! The sizes and the arithmetic of matrix products and attention, from their inputs' shapes.
 
 use rocsys_trace_schema::{Slice, Value};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Where an operator has the inputs that tell its sizes.
 #[derive(Clone, Copy)]
@@ -115,6 +115,29 @@ pub(crate) enum Sizes {
         /// `None` if the trace does not say.
         causal: Option<bool>,
         #[serde(skip)]
+        is_backward: bool,
+    },
+}
+
+/// [`Sizes`] in the result of a rank, which needs the fields that the JSON leaves out.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "Sizes")]
+pub(super) enum StoredSizes {
+    Product {
+        m: u64,
+        n: u64,
+        k: u64,
+        batch: u64,
+        has_bias: bool,
+    },
+    Attention {
+        batch: u64,
+        heads: u64,
+        queries: u64,
+        keys: u64,
+        head_size: u64,
+        value_size: u64,
+        causal: Option<bool>,
         is_backward: bool,
     },
 }

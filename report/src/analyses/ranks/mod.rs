@@ -13,25 +13,41 @@ pub(crate) use report::RanksReport;
 
 use super::{Analysis, JobInput, RecordingInput};
 use crate::{
+    alignment::PartSorter,
     messages::may_use_mpi,
     walk::{Beginning, Observer, SampleNames, Span},
 };
 use rocsys_trace_schema::{Sample, SampleClock, Wait, WaitKind};
+use serde::{Deserialize, Serialize};
 use spread::{Extremes, RankTimes};
 use std::{collections::BTreeMap, io};
 use timeline::{Place, TimelineBuilder, Timelines};
 use waiting::MpiTime;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct RankComparison {
     /// These three are filled during a walk, if the job has several ranks.
+    #[serde(skip)]
     thread_ranks: Vec<Option<u32>>,
+    #[serde(skip)]
     times: BTreeMap<u32, RankTimes>,
     /// A recording without MPI needs none.
+    #[serde(skip)]
     builder: Option<Box<TimelineBuilder>>,
 
     extremes: Extremes,
-    timelines: Timelines,
+    /// By the position of each recording that uses MPI.
+    timelines: BTreeMap<usize, Timelines>,
+}
+
+impl RankComparison {
+    pub(super) fn add_collectives_of(
+        &self,
+        position: usize,
+        parts: &mut PartSorter<'_>,
+    ) -> io::Result<()> {
+        self.timelines.get(&position).map_or(Ok(()), |it| it.posted.add_collectives(parts))
+    }
 }
 
 impl Observer for RankComparison {
@@ -39,7 +55,8 @@ impl Observer for RankComparison {
 
     #[inline(always)]
     fn begin(&mut self, span: &Beginning<'_>, _: Option<&Place>) -> Place {
-        self.builder.as_mut().map_or_else(Place::default, |builder| builder.begin(span))
+        let Some(builder) = &mut self.builder else { return Place::default() };
+        builder.begin(span)
     }
 
     #[inline(always)]
@@ -47,7 +64,8 @@ impl Observer for RankComparison {
         if let Some(&Some(rank)) = self.thread_ranks.get(span.slice.thread.index()) {
             self.times.entry(rank).or_default().add(span);
         }
-        self.builder.as_mut().map_or(Ok(()), |builder| builder.end(span, outer))
+        let Some(builder) = &mut self.builder else { return Ok(()) };
+        builder.end(span, outer)
     }
 
     fn sample(&mut self, sample: &Sample<'_>, names: &SampleNames<'_>) -> io::Result<()> {
@@ -86,23 +104,26 @@ impl Analysis for RankComparison {
         })
     }
 
-    fn end_recording(&mut self, _: &RecordingInput<'_>) -> io::Result<()> {
+    fn end_recording(&mut self, input: &RecordingInput<'_>) -> io::Result<()> {
         let times = std::mem::take(&mut self.times).into_iter();
         let mut ranks = times.map(|(rank, times)| Extremes::of_rank(rank, times));
         self.extremes = ranks.next().unwrap_or_default();
         ranks.for_each(|more| self.extremes.merge(more));
-        self.timelines = self.builder.take().map(|it| it.finish()).transpose()?.unwrap_or_default();
+        if let Some(builder) = self.builder.take() {
+            self.timelines.insert(input.position, builder.finish()?);
+        }
         Ok(())
     }
 
     fn merge(&mut self, other: Self) {
         self.extremes.merge(other.extremes);
-        self.timelines.merge(other.timelines);
+        self.timelines.extend(other.timelines);
     }
 
     fn finish(self, input: &JobInput<'_>) -> io::Result<RanksReport> {
-        let matched = traffic::match_all(&self.timelines.posted, input.job)?;
-        let blamed = blame::blame(&self.timelines, &matched.dependencies, input.job)?;
+        let timelines = Timelines::of_job(self.timelines, input.job)?;
+        let matched = traffic::match_all(&timelines.posted, input.job)?;
+        let blamed = blame::blame(&timelines, &matched.dependencies, input.job)?;
         let (count, calls) = (input.overview.rank_count, blamed.calls(input));
         Ok(RanksReport {
             count,

@@ -5,7 +5,7 @@ use crate::{
     walk::{ByName, NameTable, Span},
 };
 use rocsys_trace_schema::{Nanos, Roles};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, sync::Arc};
 
 /// How the total of a range, function or loop differs between ranks.
@@ -49,7 +49,7 @@ impl RankTimes {
 }
 
 /// The minimum and the maximum of a time, each with the lowest rank that has it.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct MinMax {
     min: (Nanos, u32),
     max: (Nanos, Reverse<u32>),
@@ -65,6 +65,7 @@ impl MinMax {
     }
 }
 
+#[derive(Serialize, Deserialize)]
 struct NameExtremes {
     sum: Nanos,
     total: MinMax,
@@ -72,7 +73,7 @@ struct NameExtremes {
 }
 
 /// Covers any number of ranks.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Extremes {
     names: ByName<NameExtremes>,
     lowest_rank: u32,
@@ -102,7 +103,8 @@ impl Extremes {
     /// A name that the ranks of `other` lack took no time there.
     fn count_absent_as_zero(&mut self, other: &Self) {
         let zero = MinMax::of(0, other.lowest_rank);
-        for (_, extremes) in self.names.iter_mut().filter(|(name, _)| !other.names.contains(*name))
+        for (_, extremes) in
+            self.names.iter_mut().filter(|(name, _)| other.names.get(*name).is_none())
         {
             extremes.total.merge(zero);
             extremes.own.merge(zero);

@@ -2,15 +2,18 @@
 
 use crate::{
     analyses::RecordingInput,
-    messages::{EndedCall, Posted, Postings, is_message_passing},
-    walk::{Beginning, NameId, Span},
+    messages::{EndedCall, Job, Posted, Postings, is_message_passing},
+    parallel,
+    rank_results::Records,
+    walk::{Beginning, ByName, NameId, Span},
 };
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Nanos, Roles, Slice, ThreadId, sortable_record,
-    sorter::{Sorted, Sorter, Word},
+    sorter::{Sorter, Word},
 };
-use std::{io, mem};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, io, mem};
 
 /// The innermost range, function, loop or parallel region, or an MPI call. `None` is outside all of those.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,27 +71,68 @@ sortable_record! {
     }
 }
 
-/// Covers any number of recordings.
-#[derive(Default)]
+/// Those of one recording, or of all of a job.
+#[derive(Default, Serialize, Deserialize)]
 pub(super) struct Timelines {
-    pub calls: Sorted<Call>,
-    pub work: Sorted<Work>,
-    pub samples: Sorted<LineSample>,
+    pub calls: Records<Call>,
+    pub work: Records<Work>,
+    pub samples: Records<LineSample>,
     /// If so, those cover all time, and the others would count it again.
     pub has_real_time_samples: bool,
     /// How many threads made calls.
     pub caller_count: usize,
     pub posted: Posted,
+    /// The names in the records of one recording: the number that each has there, and its id. They
+    /// differ in a result that was stored.
+    names: Vec<(u64, NameId)>,
 }
 
 impl Timelines {
-    pub(super) fn merge(&mut self, other: Self) {
-        self.calls.merge(other.calls);
-        self.work.merge(other.work);
-        self.samples.merge(other.samples);
-        self.has_real_time_samples |= other.has_real_time_samples;
-        self.caller_count += other.caller_count;
-        self.posted.merge(other.posted);
+    /// `recordings` are by position.
+    pub(super) fn of_job(recordings: BTreeMap<usize, Self>, job: &Job) -> io::Result<Self> {
+        let all = Vec::from_iter(recordings.iter().map(|(&it, own)| (job.placement(it), own)));
+        let calls = parallel::sort(&all, |&(at, own), calls| {
+            let id = own.ids();
+            own.calls.for_each(|it| {
+                let (begin, thread) = (at.time(it.begin), at.thread(it.thread));
+                let (main_place, name) = (Place(it.main_place.0.map(&id)), id(it.name));
+                calls.push(Call { begin, thread, main_place, name, ..it })
+            })
+        })?;
+        let work = parallel::sort(&all, |&(at, own), work| {
+            let id = own.ids();
+            own.work.for_each(|it| {
+                let (begin, thread) = (at.time(it.begin), at.thread(it.thread));
+                work.push(Work { begin, thread, place: Place(it.place.0.map(&id)), ..it })
+            })
+        })?;
+        let samples = parallel::sort(&all, |&(at, own), samples| {
+            let id = own.ids();
+            own.samples.for_each(|it| {
+                let (time, thread) = (at.time(it.time), at.thread(it.thread));
+                samples.push(LineSample { time, thread, line: it.line.map(&id), ..it })
+            })
+        })?;
+        Ok(Self {
+            calls: Records(calls),
+            work: Records(work),
+            samples: Records(samples),
+            has_real_time_samples: recordings.values().any(|it| it.has_real_time_samples),
+            caller_count: recordings.values().map(|it| it.caller_count).sum(),
+            posted: Posted::of_job(&Vec::from_iter(
+                all.iter().map(|&(at, own)| (at, &own.posted)),
+            ))?,
+            names: Vec::new(),
+        })
+    }
+
+    /// Gives the id of a name in its records.
+    fn ids(&self) -> impl Fn(NameId) -> NameId {
+        let mut ids = ByName::default();
+        self.names
+            .iter()
+            .for_each(|&(number, id)| _ = ids.get_or(NameId::from_word(number), |_| id));
+        move |name| *ids.get(name).expect("the builder notes each name")
     }
 }
 
@@ -133,8 +177,8 @@ impl ThreadState {
 
 /// Observes the walk over one recording.
 pub(super) struct TimelineBuilder {
-    first_thread: u32,
-    shift: i64,
+    /// All that its records can have.
+    names: ByName<()>,
     threads: Vec<ThreadState>,
     postings: Postings,
     calls: Sorter<Call>,
@@ -145,16 +189,14 @@ pub(super) struct TimelineBuilder {
 
 impl TimelineBuilder {
     pub(super) fn new(input: &RecordingInput<'_>) -> Self {
-        let (first_thread, shift) = input.job.place_of(input.position);
         let start = |since: Nanos| since.max(input.run.origin.start);
         let threads = input.run.threads.iter();
         let threads =
             threads.map(|it| ThreadState { since: start(it.start), ..Default::default() });
         Self {
-            first_thread,
-            shift,
+            names: ByName::default(),
             threads: threads.collect(),
-            postings: Postings::new(input.job, input.position, input.store),
+            postings: Postings::new(input.run, input.store),
             calls: Sorter::one_of(2, input.store),
             work: Sorter::one_of(2, input.store),
             samples: Sorter::one_of(2, input.store),
@@ -169,9 +211,11 @@ impl TimelineBuilder {
         if is_message_passing(slice) {
             thread.advance(slice.begin);
             thread.open_calls += 1;
+            self.names.get_or(span.name, |_| ());
             self.postings.begin(slice);
         } else if is_place(slice) {
             thread.advance(slice.begin);
+            self.names.get_or(span.name, |_| ());
             return mem::replace(&mut thread.place, Place(Some(span.name)));
         }
         thread.place
@@ -225,20 +269,21 @@ impl TimelineBuilder {
         is_real_time: bool,
     ) -> io::Result<()> {
         self.has_real_time_samples |= is_real_time;
-        let (time, thread) = (time.saturating_add_signed(self.shift), self.first_thread + thread.0);
-        self.samples.push(LineSample { time, thread, is_real_time, weight, line })
+        line.into_iter().for_each(|line| *self.names.get_or(line, |_| ()));
+        self.samples.push(LineSample { time, thread: thread.0, is_real_time, weight, line })
     }
 
     pub(super) fn finish(mut self) -> io::Result<Timelines> {
         let last_calls = Vec::from_iter(self.threads.iter().filter_map(|it| it.last_call));
         last_calls.iter().try_for_each(|&call| self.calls.push(call))?;
         Ok(Timelines {
-            calls: self.calls.finish_merged()?,
-            work: self.work.finish_merged()?,
-            samples: self.samples.finish_merged()?,
+            calls: Records(self.calls.finish()?),
+            work: Records(self.work.finish()?),
+            samples: Records(self.samples.finish()?),
             has_real_time_samples: self.has_real_time_samples,
             caller_count: last_calls.len(),
             posted: self.postings.finish()?,
+            names: self.names.into_vec().into_iter().map(|(id, ())| (id.to_word(), id)).collect(),
         })
     }
 }

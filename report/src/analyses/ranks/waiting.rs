@@ -110,7 +110,7 @@ fn late_rank(rank: u32, blame: &Blame, input: &JobInput<'_>) -> Option<LateRank>
     let name = |name: NameId| Arc::clone(&input.names[name].text);
     let place = |place: Option<NameId>| place.map_or_else(|| OUTSIDE_RANGES.into(), name);
     let mut causes = parts(blame.places.iter().map(|(it, &ns)| (place(it.0), ns)));
-    let line = |line: NameId| Arc::clone(&input.source_lines[line].text);
+    let line = |line: NameId| Arc::clone(&input.names[line].text);
     let mut lines = parts(blame.lines.iter().map(|(&it, &ns)| (line(it), ns)));
     // Samples that stand for less than the delay are not stretched, since they may have missed it.
     let sampled = lines.iter().map(|it| it.ns).fold(0, Nanos::saturating_add);

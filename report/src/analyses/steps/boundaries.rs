@@ -30,6 +30,7 @@ sortable_record! {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Boundaries {
     sorter: Sorter<Boundary>,
     /// That of the longest slice after the first.

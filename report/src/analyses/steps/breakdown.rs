@@ -13,7 +13,7 @@ use rocsys_trace_schema::{
     GpuWork, Nanos, Operation, Recording, Roles, Run, Sample, SampleClock, Slice, ThreadId, Wait,
     WaitKind, graph_name,
 };
-use std::{collections::BTreeMap, io};
+use std::{cell::Cell, collections::BTreeMap, io};
 
 /// Work that a step launched is looked for until this long after its end.
 const GPU_LAG: Nanos = 250_000_000;
@@ -76,21 +76,18 @@ impl Subject<'_> {
         windows.sort_by_key(|window| window.begin);
         let lag = if run.totals.gpu_work() > 0 { GPU_LAG } else { 0 };
         let times = Vec::from_iter(windows.iter().map(|it| it.begin..it.end + lag));
-        let [names, lines] = [(); 2].map(|()| SharedNames::new(NameTable::new()));
-        let options = WalkOptions {
-            names: Some(&names),
-            source_lines: Some(&lines),
-            windows: Some(&times),
-            ..WalkOptions::default()
-        };
-        let reader = Reader { run, subject: self, windows, lines: PythonLines::new(&lines, 0) };
+        let names = SharedNames::new(NameTable::new());
+        let options =
+            WalkOptions { names: Some(&names), windows: Some(&times), ..WalkOptions::default() };
+        let (lines, last_gap) = (PythonLines::new(&names, 0), Cell::default());
+        let reader = Reader { run, subject: self, windows, lines, last_gap };
         let Reader { windows, .. } =
             walk(self.recording, options, reader, &mut |_| {}).map_err(io::Error::other)?;
-        let (names, lines) = (names.into_table(), lines.into_table());
+        let names = names.into_table();
         let mut breakdowns = Vec::from_iter(groups.iter().map(|_| Breakdown::default()));
         for window in windows {
             let group = window.group;
-            window.add_to(&mut breakdowns[group], &names, &lines);
+            window.add_to(&mut breakdowns[group], &names);
         }
         Ok(breakdowns)
     }
@@ -164,7 +161,7 @@ impl Window {
         parts
     }
 
-    fn add_to(mut self, sums: &mut Breakdown, names: &NameTable, lines: &NameTable) {
+    fn add_to(mut self, sums: &mut Breakdown, names: &NameTable) {
         let text = |name: NameId| names[name].text.to_string();
         let ns = self.end - self.begin;
         sums.steps += 1;
@@ -205,7 +202,7 @@ impl Window {
         }
         self.waits.into_iter().for_each(|(kind, ns)| add(sums.waits.entry(kind).or_default(), ns));
         for ((clock, line), ns) in self.lines {
-            add(sums.lines.entry((clock, lines[line].text.to_string())).or_default(), ns);
+            add(sums.lines.entry((clock, names[line].text.to_string())).or_default(), ns);
         }
     }
 }
@@ -216,13 +213,27 @@ struct Reader<'a> {
     /// In order.
     windows: Vec<Window>,
     lines: PythonLines<'a>,
+    /// The beginning and the end of the time between windows that was asked about last. Nearly all
+    /// events are in the same as the one before.
+    last_gap: Cell<(Nanos, Nanos)>,
 }
 
 impl Reader<'_> {
     #[inline(always)]
     fn window_at(&self, time: Nanos) -> Option<usize> {
-        let position = self.windows.partition_point(|it| it.begin <= time).checked_sub(1)?;
-        (time < self.windows[position].end).then_some(position)
+        let (begin, end) = self.last_gap.get();
+        if (begin..end).contains(&time) { None } else { self.search(time) }
+    }
+
+    #[inline(never)]
+    fn search(&self, time: Nanos) -> Option<usize> {
+        let next = self.windows.partition_point(|it| it.begin <= time);
+        let before = self.windows[..next].last().map_or(0, |it| it.begin.max(it.end));
+        if time < before {
+            return Some(next - 1);
+        }
+        self.last_gap.set((before, self.windows.get(next).map_or(Nanos::MAX, |it| it.begin)));
+        None
     }
 
     fn is_of_process(&self, thread: ThreadId) -> bool {

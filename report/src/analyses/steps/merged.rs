@@ -9,6 +9,7 @@ use super::{
 };
 use crate::analyses::{JobInput, RecordingInput, add};
 use rocsys_trace_schema::{Nanos, ProcessSteps, ThreadId};
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, io, ops::Range, sync::Arc};
 
 const SLOWEST_LISTED: usize = 5;
@@ -16,7 +17,7 @@ const SLOWEST_LISTED: usize = 5;
 const TYPICAL_STEPS: usize = 32;
 
 /// A thread of a recording.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 struct Runner {
     position: usize,
     thread: ThreadId,
@@ -30,7 +31,7 @@ impl Runner {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Candidate {
     step: Step,
     runner: Runner,
@@ -54,6 +55,7 @@ impl Candidate {
 }
 
 /// The thread that stands for all: that with the most steps, and of those the first.
+#[derive(Serialize, Deserialize)]
 struct Example {
     count: u64,
     sampled_count: u64,
@@ -62,6 +64,7 @@ struct Example {
     kept: Vec<Step>,
 }
 
+#[derive(Serialize, Deserialize)]
 pub(super) struct Merged {
     runners: u64,
     pub total_ns: Nanos,

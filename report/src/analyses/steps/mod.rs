@@ -24,6 +24,7 @@ use boundaries::Boundaries;
 use merged::Merged;
 use repeats::Repeats;
 use rocsys_trace_schema::{Ending, Nanos, Roles};
+use serde::{Deserialize, Serialize};
 use std::{
     array,
     collections::{BTreeMap, btree_map::Entry},
@@ -46,14 +47,20 @@ const BOUNDS: Roles = Roles::ENDS_STEP.union(Roles::MODULE);
 const NOTED: Roles =
     WAITS.union(Roles::SAMPLED).union(Roles::STEP).union(BOUNDS).union(Roles::LAUNCHES_GRAPH);
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct StepFinder {
     // Of the recording that is being read.
+    #[serde(skip)]
     step_name: Option<String>,
+    #[serde(skip)]
     threads: Vec<Progress>,
     /// Whether each thread is launching a sampled replay.
+    #[serde(skip)]
     launches_sample: Vec<bool>,
+    #[serde(skip)]
     repeats: Repeats,
     /// Optimiser updates, model calls and graph replays.
+    #[serde(skip)]
     boundaries: [Boundaries; 3],
 
     /// Of the recordings that have ended. Ranks can differ in what their steps are.

@@ -2,6 +2,7 @@
 
 use crate::analyses::{add, timing::Durations};
 use rocsys_trace_schema::Nanos;
+use serde::{Deserialize, Serialize};
 use std::mem;
 
 /// Warm-up is looked for among this many first steps.
@@ -12,7 +13,7 @@ const MAX_SLOWEST: usize = 32;
 /// times as long.
 const SAMPLING_COST: u64 = 2;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Step {
     /// From 1.
     pub index: u64,
@@ -40,6 +41,7 @@ impl Step {
 }
 
 /// The lengths of steps after the warm-up.
+#[derive(Serialize, Deserialize)]
 pub(super) struct Lengths {
     plain: Durations,
     sampled: Durations,

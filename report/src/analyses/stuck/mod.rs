@@ -10,51 +10,44 @@ use crate::{
     document::{Align, Cell, Finding, Importance, Scope, Section, Table},
     summary::Overview,
     text::{counted, ranks},
-    walk::{Beginning, Observer, Span},
+    walk::Observer,
 };
 use causes::Cause;
-use rocsys_trace_schema::{Call, Nanos, Whereabouts};
+use rocsys_trace_schema::{Call, Nanos, Run, Whereabouts};
 use serde::{Deserialize, Serialize};
 use std::io;
 
-#[derive(Default)]
-pub(crate) struct StuckThreads {
-    /// Each with the position of its recording.
-    processes: Vec<(usize, Whereabouts)>,
-}
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StuckThreads;
 
 impl Observer for StuckThreads {
     type SpanState = ();
+}
 
-    #[inline(always)]
-    fn begin(&mut self, _: &Beginning<'_>, _: Option<&()>) {}
-
-    #[inline(always)]
-    fn end(&mut self, _: &Span<'_>, (): ()) -> io::Result<()> {
-        Ok(())
-    }
+fn whereabouts(run: &Run) -> Vec<Whereabouts> {
+    let details = run.snapshot.as_ref().and_then(|it| it.details.get(Whereabouts::KEY));
+    let mut processes =
+        details.and_then(|it| Vec::<Whereabouts>::deserialize(it).ok()).unwrap_or_default();
+    // A rank that has not reached `MPI_Init` is known only to its launcher.
+    processes.iter_mut().for_each(|it| it.rank = it.rank.or(run.origin.rank));
+    processes.sort_by_key(|it| it.pid);
+    processes
 }
 
 impl Analysis for StuckThreads {
     type Report = StuckReport;
 
-    fn start(input: &RecordingInput<'_>) -> io::Result<Self> {
-        let details = input.run.snapshot.as_ref().and_then(|it| it.details.get(Whereabouts::KEY));
+    fn start(_: &RecordingInput<'_>) -> io::Result<Self> {
+        Ok(Self)
+    }
+
+    fn merge(&mut self, _: Self) {}
+
+    fn finish(self, input: &JobInput<'_>) -> io::Result<StuckReport> {
         let mut processes =
-            details.and_then(|it| Vec::<Whereabouts>::deserialize(it).ok()).unwrap_or_default();
-        // A rank that has not reached `MPI_Init` is known only to its launcher.
-        processes.iter_mut().for_each(|it| it.rank = it.rank.or(input.run.origin.rank));
-        Ok(Self { processes: processes.into_iter().map(|it| (input.position, it)).collect() })
-    }
-
-    fn merge(&mut self, other: Self) {
-        self.processes.extend(other.processes);
-    }
-
-    fn finish(mut self, _: &JobInput<'_>) -> io::Result<StuckReport> {
-        self.processes
-            .sort_by_key(|(position, it)| (it.rank.is_none(), it.rank, *position, it.pid));
-        Ok(StuckReport::of(&Vec::from_iter(self.processes.into_iter().map(|it| it.1))))
+            Vec::from_iter(input.recordings.iter().flat_map(|it| whereabouts(it.run())));
+        processes.sort_by_key(|it| (it.rank.is_none(), it.rank));
+        Ok(StuckReport::of(&processes))
     }
 }
 

@@ -4,6 +4,7 @@ mod delay;
 mod report;
 
 use report::{ThreadWait, WaitsReport};
+use serde::{Deserialize, Serialize};
 
 use super::{Analysis, JobInput, RecordingInput, add};
 use crate::walk::{Observer, Places, SampleNames};
@@ -15,13 +16,17 @@ use std::{cmp::Reverse, collections::BTreeMap, io, mem, sync::Arc};
 /// Past this many in a recording, a thread's further waits are kept without their places.
 const MAX_ENTRIES: usize = 1 << 15;
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Waits {
+    #[serde(skip)]
     places: Places,
+    #[serde(skip)]
     activity: Activity,
     /// For the recording that is being walked, by thread, kind and place.
+    #[serde(skip)]
     entries: HashMap<(ThreadId, WaitKind, Option<u32>), Totals>,
-    waits: Vec<ThreadWait>,
+    /// Of the recordings that have ended, each with its position.
+    waits: Vec<(usize, ThreadWait)>,
 }
 
 #[derive(Default)]
@@ -94,7 +99,7 @@ impl Analysis for Waits {
         for (((id, kind, function), it), delay_ns) in by_function.into_iter().zip(delays) {
             let (run, thread) = (input.run, input.run.thread(id));
             let is_preempted = kind == WaitKind::Preempted;
-            self.waits.push(ThreadWait {
+            let wait = ThreadWait {
                 rank: input.process_ranks[thread.process.index()].unwrap_or(input.rank),
                 pid: run.process(thread.process).pid,
                 tid: thread.tid,
@@ -107,7 +112,8 @@ impl Analysis for Waits {
                 delay_ns,
                 estimated: !is_preempted && it.totals.estimated_ns > it.totals.ns / 10,
                 position: input.position,
-            });
+            };
+            self.waits.push((input.position, wait));
         }
         Ok(())
     }
@@ -116,9 +122,11 @@ impl Analysis for Waits {
         self.waits.append(&mut other.waits);
     }
 
-    fn finish(mut self, input: &JobInput<'_>) -> io::Result<WaitsReport> {
-        self.waits.sort_by_key(|it| (Reverse(it.ns), it.position));
-        let names_ranks = self.waits.iter().any(|it| it.rank != self.waits[0].rank);
-        Ok(WaitsReport { waits: self.waits, names_ranks, has_gpus: !input.gpus.is_empty() })
+    fn finish(self, input: &JobInput<'_>) -> io::Result<WaitsReport> {
+        let waits = self.waits.into_iter().map(|(position, wait)| ThreadWait { position, ..wait });
+        let mut waits = Vec::from_iter(waits);
+        waits.sort_by_key(|it| (Reverse(it.ns), it.position));
+        let names_ranks = waits.iter().any(|it| it.rank != waits[0].rank);
+        Ok(WaitsReport { waits, names_ranks, has_gpus: !input.gpus.is_empty() })
     }
 }

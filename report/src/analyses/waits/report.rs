@@ -7,7 +7,7 @@ use crate::{
     text::duration,
 };
 use rocsys_trace_schema::{Nanos, WaitKind};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use std::{
     cmp::Reverse,
     collections::{BTreeMap, BTreeSet},
@@ -27,13 +27,12 @@ pub(crate) struct WaitsReport {
 }
 
 /// A thread's waits of one kind in one function.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct ThreadWait {
     pub rank: u32,
     pub pid: u32,
     pub tid: u32,
     pub thread: String,
-    #[serde(serialize_with = "kind_by_name")]
     pub kind: WaitKind,
     /// The innermost of the program's own; `None` if there is no stack.
     pub function: Option<Arc<str>>,
@@ -49,10 +48,6 @@ pub(crate) struct ThreadWait {
     /// That of its recording in the job.
     #[serde(skip)]
     pub position: usize,
-}
-
-fn kind_by_name<S: Serializer>(kind: &WaitKind, out: S) -> Result<S::Ok, S::Error> {
-    out.serialize_str(kind.name())
 }
 
 impl ThreadWait {

@@ -83,8 +83,8 @@ struct Page {
     breakdown: Option<BreakdownView>,
     step_plot: Option<StepPlotView>,
     whole_run_plot: Option<StepPlotView>,
-    /// What the figures leave out, if the files hold only a window.
-    window: Option<String>,
+    /// Which times of the run the figures lack.
+    left_out: Vec<String>,
     timelines: Vec<TimelineView>,
     heat_map: Option<HeatMapView>,
     traffic: Option<TrafficView>,
@@ -152,12 +152,12 @@ impl HtmlReport<'_> {
         let remarks = remarks.iter().take(MAX_REMARKS).map(|it| &it.text).chain(&more);
         let comparison = self.base.as_ref().map(|base| ComparisonView::new(base, limits));
         let (comparison, change) = comparison.unzip();
-        let window = overview.window.as_ref().and_then(|it| it.paragraph()).map(|it| it.text);
-        let whole_run = reports.whole_run.figures.as_ref().filter(|_| window.is_some());
+        let lacks_start = overview.window.as_ref().is_some_and(|it| it.start_ns > 0);
+        let whole_run = reports.whole_run.figures.as_ref().filter(|_| lacks_start);
         let whole_steps = whole_run.and_then(|it| it.steps.as_ref());
         Ok(Page {
             whole_run_plot: whole_steps.map(StepPlotView::of_whole_run).transpose()?,
-            window,
+            left_out: overview.left_out().into_iter().map(|it| it.text).collect(),
             headline: Headline::new(self, change.flatten()),
             findings: findings.iter().take(MAX_FINDINGS).map(|it| FindingView::new(it)).collect(),
             findings_left_out: findings.len().saturating_sub(MAX_FINDINGS),

@@ -2,8 +2,8 @@
 
 use super::*;
 use crate::{
-    summary::read::{Depth, Reader},
-    walk::{NameTable, SharedNames},
+    summary::{read::Reader, walker::Walker},
+    walk::NameTable,
 };
 use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
 
@@ -42,8 +42,8 @@ proptest! {
         order in Just(vec![0, 1, 2, 3]).prop_shuffle(),
     ) {
         let job = job(&ranks);
-        let reader = Reader::new(&job.recordings, Depth::Everything, &Options::default(), &|_| {}).unwrap();
-        let in_order = reader.read_in_order(order, SharedNames::new(NameTable::new())).unwrap();
+        let walker = Walker { depth: Depth::Everything, options: &Options::default(), progress: &|_| {} };
+        let in_order = Reader::new(&job.recordings, walker, NameTable::new()).read_in_order(order).unwrap();
         prop_assert_eq!(json(&in_order), json(&summarise(job)));
     }
 }

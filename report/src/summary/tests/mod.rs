@@ -11,6 +11,7 @@ mod pauses;
 mod python;
 mod ranks;
 mod steps;
+mod stored;
 mod totals;
 mod waits;
 
@@ -26,6 +27,7 @@ use crate::{
 use rocsys_trace_schema::EventTypeId;
 
 fn summarise(run: Made) -> Summary {
+    stored::assert_results_change_nothing(&run);
     Summary::of(&run.recordings, &|_| {}).unwrap()
 }
 

@@ -79,3 +79,26 @@ fn a_paused_program_is_not_taken_for_a_hung_one() {
     let summary = summarise(run.finish_with(Exit::Signal(2)));
     assert_eq!(findings(&summary)[0].text, "The program was ended by SIGINT while inside `train`.");
 }
+
+#[test]
+fn the_summary_says_for_how_long_a_whole_process_was_not_recorded() {
+    let mut run = MadeUp::new();
+    run.spend("load", 1000);
+    // A stop from outside, and a pause of the program's that overlaps it.
+    pause(&mut run, None, 4000);
+    run.now -= 1000;
+    pause(&mut run, None, 3000);
+    pause(&mut run, Some(100), 2000);
+    run.spend("solve", 1000);
+    let text = summarise(run.finish()).screen(Style::PLAIN);
+    assert!(
+        text.contains("Recording was stopped or paused for 6.00 ms (60.0% of the run)."),
+        "{text}"
+    );
+
+    let mut filtered = MadeUp::new();
+    let (process, end) = (ProcessId(0), Nanos::MAX);
+    filtered.recorder.unrecorded(Unrecorded { process, tid: None, begin: 0, end });
+    step(&mut filtered);
+    assert!(!summarise(filtered.finish()).screen(Style::PLAIN).contains("Stopped"));
+}

@@ -28,6 +28,7 @@ use decode::Decoder;
 use scan::Scan;
 use selection::Selected;
 use std::{
+    hash::{DefaultHasher, Hash, Hasher},
     ops::Range,
     path::{Path, PathBuf},
     slice,
@@ -50,6 +51,8 @@ pub struct Recording {
     selection: Option<Selection>,
     window: Option<Window>,
     parts: Option<BlockFile>,
+    /// Of all its blocks, if all were read.
+    hasher: Option<DefaultHasher>,
 }
 
 impl Recording {
@@ -76,6 +79,7 @@ impl Recording {
         scan: impl FnOnce(&mut BlockFile) -> std::io::Result<Scan>,
     ) -> Result<Self, RecordingError> {
         let mut file = BlockFile::open(path)?;
+        let mut hasher = None;
         let (run, events, kept) = if file.version == version_1::VERSION {
             let (run, events) = version_1::open(&mut file, path)?;
             (run, Events::Version1(events), None)
@@ -84,6 +88,7 @@ impl Recording {
             if scan.is_empty() {
                 return Err(Fault::Damaged.in_block(path, block::FILE_HEADER_LEN));
             }
+            hasher = (!scan.is_window).then(|| scan.hasher.clone());
             let (run, catalog, kept) = Catalog::of(scan);
             (run, Events::Segments(catalog), kept)
         };
@@ -92,7 +97,7 @@ impl Recording {
         let kept = kept.map(from_parts);
         let (path, parts) = (path.into(), file.into_held());
         let mut recording =
-            Self { path, run, events, shift: 0, selection: None, window: None, parts };
+            Self { path, run, events, shift: 0, selection: None, window: None, parts, hasher };
         kept.map_or(Ok(()), |kept| recording.limit_to(kept))?;
         Ok(recording)
     }
@@ -173,6 +178,15 @@ impl Recording {
     /// For changes to what outputs say of the run. Its tables must keep their lengths.
     pub fn run_mut(&mut self) -> &mut Run {
         &mut self.run
+    }
+
+    /// A hash of its content and of the part that is replayed. It does not depend on the file's name
+    /// or time. There is none for a run that is still going, a selection, or version 1.
+    pub fn fingerprint(&self) -> Option<u64> {
+        let is_settled = self.selection.is_none() && !self.run.trust.in_progress;
+        let mut hasher = self.hasher.clone().filter(|_| is_settled)?;
+        (self.shift, self.window.as_ref().map(|window| window.start)).hash(&mut hasher);
+        Some(hasher.finish())
     }
 
     /// How many bytes a replay reads.

@@ -8,7 +8,12 @@ use crate::{
         note::{Note, SegmentSummary},
     },
 };
-use std::{collections::BTreeMap, io, ops::Range};
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash},
+    io,
+    ops::Range,
+};
 
 /// The whole parts of a segment that were found.
 #[derive(Default)]
@@ -49,6 +54,8 @@ pub(super) struct Scan {
     pub indexed: BTreeMap<SegmentKey, SegmentSummary>,
     /// Whether only the segments in `found` were looked for.
     pub is_window: bool,
+    /// Of the place and the checksum of each block that was read.
+    pub hasher: DefaultHasher,
     /// The blocks of the index, by their offsets, and what the trailer says of it.
     index_blocks: Vec<(Range<u64>, Vec<u8>)>,
     index_len: Option<u64>,
@@ -93,6 +100,7 @@ impl Scan {
     }
 
     fn add(&mut self, block: Block<'_>, is_wanted: impl Fn(SegmentKey) -> bool) {
+        (block.kind, &block.place, block.checksum).hash(&mut self.hasher);
         match block.kind {
             block::SEGMENT_PART => {
                 let Some((header, notes, _)) = Header::split(block.payload) else { return };

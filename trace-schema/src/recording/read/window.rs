@@ -15,7 +15,7 @@ use std::{borrow::Cow, cmp::Reverse, io};
 
 #[derive(Debug)]
 pub(super) struct Window {
-    start: Nanos,
+    pub start: Nanos,
     /// [`Nanos::MAX`] if it reaches to the last event.
     end: Nanos,
     /// The slices that are open at the start.
