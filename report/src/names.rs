@@ -1,6 +1,6 @@
 //! Fits the names of kernels and functions into a column, so that they can still be told apart.
 
-use crate::text::{end_fitting, shorten};
+use crate::text::{end_fitting, shorten, truncate};
 use std::{collections::BTreeMap, ops::Range};
 use unicode_width::UnicodeWidthStr;
 
@@ -34,7 +34,7 @@ pub fn shorten_names(names: &[&str], width: usize) -> Vec<String> {
             for &index in group.iter().filter(|&&index| is_long(names[index])) {
                 let head = fit(&plain[index], width * 3 / 5);
                 let head = head.trim_end_matches('.');
-                let part = cut(&source(index)[from..], width.saturating_sub(head.width() + 3));
+                let part = truncate(&source(index)[from..], width.saturating_sub(head.width() + 3));
                 short[index] = shorten(&format!("{head}...{part}"), width).into();
             }
         }
@@ -106,7 +106,7 @@ fn fit(name: &str, width: usize) -> String {
         return shorten(name, width).into();
     };
     if name[..subject.end].width() + 3 <= width {
-        return cut(name, width);
+        return truncate(name, width).into();
     }
     let head = &name[..=open];
     let subject = shorten(&name[subject], width.saturating_sub(3 + head.width().min(width / 4)));
@@ -137,13 +137,6 @@ fn subject(name: &str, open: usize) -> Option<Range<usize>> {
         start = at + separator.len();
     }
     found
-}
-
-fn cut(text: &str, width: usize) -> String {
-    match text.width() <= width {
-        true => text.to_owned(),
-        false => format!("{}...", &text[..end_fitting(text, width.saturating_sub(3))]),
-    }
 }
 
 fn shared_len(a: &str, b: &str) -> usize {

@@ -65,7 +65,6 @@ pub fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
-/// Such as `SIGKILL`.
 /// What follows "since" in a sentence on why a snapshot was taken.
 pub fn snapshot_reason(reason: &Reason) -> String {
     match reason {
@@ -95,8 +94,14 @@ pub fn snapshot_reason(reason: &Reason) -> String {
     }
 }
 
+/// Such as `SIGKILL`.
 pub(crate) fn signal_name(signal: i32) -> String {
     signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), str::to_owned)
+}
+
+/// What follows the last slash.
+pub(crate) fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
 }
 
 /// `text` with control characters spelled out, so that it cannot steer a terminal.

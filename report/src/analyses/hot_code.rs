@@ -4,6 +4,7 @@ use super::{Analysis, Detail, JobInput, RecordingInput, Report, add};
 use crate::{
     document::{Cell, CsvRow, Section, Table},
     summary::Overview,
+    text::base_name,
     walk::{Observer, Place, Places, SampleNames, clock_name},
 };
 use foldhash::HashMap;
@@ -114,7 +115,7 @@ impl Analysis for HotCode {
         let mut libraries = Vec::new();
         for (&clock, by_path) in SampleClock::ALL.iter().zip(self.libraries) {
             libraries.extend(by_path.into_iter().map(|(path, totals)| Library {
-                name: path.rsplit('/').next().unwrap_or_default().to_owned(),
+                name: base_name(&path).to_owned(),
                 path,
                 clock: clock_name(clock),
                 samples: totals.samples,

@@ -164,6 +164,8 @@ impl Detail {
 /// Stands for the range of a thread that is in none.
 const OUTSIDE_RANGES: &str = "(outside any range)";
 const BACKWARD_PASS: &str = "(backward pass)";
+const GARBAGE_ADVICE: &str =
+    "Call `gc.freeze()` after setting up, or `gc.disable()` and collect at chosen steps.";
 
 /// A finding names a cause that takes at least a tenth of the time.
 fn stands_out(part: Nanos, whole: Nanos) -> bool {

@@ -174,7 +174,7 @@ text_cells!(String, &String, &str, Cow<'_, str>);
 pub enum Accuracy {
     #[default]
     Exact,
-    /// Its probe was throttled, and the time of the later calls is an estimate.
+    /// It comes from a sample, or from the later calls of a throttled probe, which are not timed one by one.
     Estimated,
     /// Some calls are missing: those after its probe was throttled, or in a damaged part of the file.
     Partial,

@@ -59,6 +59,13 @@ pub(crate) struct Unlisted {
     pub idle_without_launch: [Nanos; Phase::ALL.len()],
 }
 
+impl GpuUsage {
+    /// The busy and idle time after start-up, with which each cause is compared.
+    pub(crate) fn steady_ns(&self) -> Nanos {
+        self.busy_ns + self.idle_ns.saturating_sub(self.startup_ns)
+    }
+}
+
 /// Tells a GPU from all others of the job.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct GpuKey {

@@ -1,7 +1,7 @@
 //! The trees of the flame graphs.
 
 use super::{Label, NodeKey, TimeUse, Tree, hash_of};
-use crate::{gpu_timeline::Purposes, walk::function_name};
+use crate::{gpu_timeline::Purposes, text::base_name, walk::function_name};
 use foldhash::HashMap;
 use rocsys_trace_schema::{
     Frame, GpuWork, NameCache, Nanos, Recording, RecordingError, Sample, SampleClock, Sink, Slice,
@@ -241,7 +241,7 @@ fn add_stack(
 ) -> NodeKey {
     let root = add_root(tree, thread.name, ns);
     frames.iter().take(MAX_DEPTH).fold(root, |parent, (_, frame)| {
-        let time_use = match frame.module.rsplit('/').next() == Some(thread.program) {
+        let time_use = match base_name(&frame.module) == thread.program {
             _ if frame.file.ends_with(".py") => TimeUse::Python,
             true => TimeUse::Code,
             false => TimeUse::Call,

@@ -6,6 +6,7 @@
 mod batches;
 mod folded;
 mod heaviest_names;
+mod overview;
 mod read;
 mod stopped;
 mod stored;
@@ -17,20 +18,17 @@ mod window;
 
 pub use crate::analyses::Detail;
 pub use folded::{Stacks, write_folded};
+pub(crate) use overview::Overview;
 pub(crate) use stored::store_results;
 
 use crate::{
     Style,
     analyses::Reports,
-    document::{Document, Paragraph},
+    document::Document,
     render::{self, Screen},
-    text::{duration, shorten, signal_name},
 };
-use rocsys_trace_schema::{Exit, Nanos, Recording, RecordingError};
-use stopped::Stopped;
-use trust::Statement;
+use rocsys_trace_schema::{Recording, RecordingError};
 use walker::Depth;
-use window::Window;
 
 /// Changes only when a key of the JSON changes its meaning or goes away.
 const VERSION: u32 = 1;
@@ -55,22 +53,6 @@ pub struct Summary {
     pub(crate) reports: Reports,
     /// How many recordings were not read, since [their results](crate::rank_results) were there.
     pub results_used: usize,
-}
-
-/// What is known of a job without reading its events.
-pub(crate) struct Overview {
-    pub command: Vec<String>,
-    /// Of the longest rank.
-    pub duration_ns: Nanos,
-    /// The worst among the ranks.
-    pub exit: Option<Exit>,
-    /// Of all recordings, each of which holds at least one.
-    pub rank_count: usize,
-    /// As in [`Options`].
-    pub selection: Option<String>,
-    pub trust: Statement,
-    pub window: Option<Window>,
-    stopped: Option<Stopped>,
 }
 
 impl Summary {
@@ -167,55 +149,5 @@ impl Summary {
     pub fn brief(&self, style: Style) -> String {
         let screen = Screen { lines: BRIEF_LINES, duration_ns: self.overview.duration_ns };
         render::to_screen(&self.document(Detail::Brief), style, screen, "The summary has more.")
-    }
-}
-
-impl Overview {
-    fn of(recordings: &[Recording]) -> Self {
-        let runs = || recordings.iter().map(Recording::run);
-        Self {
-            command: runs().next().map(|run| run.origin.command.clone()).unwrap_or_default(),
-            duration_ns: runs().map(|run| run.end - run.origin.start).max().unwrap_or(0),
-            exit: runs().filter_map(|run| run.exit).min_by_key(|exit| match exit {
-                Exit::Signal(_) => 0,
-                Exit::Code(0) => 2,
-                Exit::Code(_) => 1,
-            }),
-            rank_count: runs().map(|run| run.ranks().len().max(1)).sum(),
-            selection: None,
-            trust: Statement::of(recordings),
-            window: Window::of(recordings),
-            stopped: Stopped::of(recordings),
-        }
-    }
-
-    /// Says which times of the run the figures lack.
-    pub(crate) fn left_out(&self) -> Vec<Paragraph> {
-        let window = self.window.as_ref().and_then(Window::paragraph);
-        window.into_iter().chain(self.stopped.map(|it| it.paragraph(self))).collect()
-    }
-
-    /// The length of the run, or which part of it this is.
-    pub(crate) fn extent(&self) -> String {
-        self.window.as_ref().map_or(duration(self.duration_ns), |it| it.title(self.duration_ns))
-    }
-
-    fn title(&self, command_width: usize) -> String {
-        let mut command = self.command.join(" ");
-        // The command of PyTorch's trace is the name of a file, which is only one rank's.
-        if self.trust.imported_from.is_some() && self.rank_count > 1 && self.command.len() == 1 {
-            command += " and others";
-        }
-        let mut title = format!("{}: {}", shorten(&command, command_width), self.extent());
-        if let Some(selection) = &self.selection {
-            title += &format!(", only {selection}");
-        } else if self.rank_count > 1 {
-            title += &format!(", {} ranks", self.rank_count);
-        }
-        title.extend(self.exit.map(|exit| match exit {
-            Exit::Code(code) => format!(", exit status {code}"),
-            Exit::Signal(signal) => format!(", ended by {}", signal_name(signal)),
-        }));
-        title
     }
 }

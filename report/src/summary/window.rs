@@ -1,9 +1,8 @@
 //! Which part of its run a snapshot, or a recording that drops its past, holds.
 
-use super::Overview;
 use crate::{
     document::{Paragraph, Tone},
-    text::{duration, percent},
+    text::duration,
 };
 use rocsys_trace_schema::{Nanos, Recording};
 use serde::Serialize;
@@ -17,14 +16,6 @@ pub(crate) struct Window {
     snapshot: Option<u32>,
     #[serde(skip)]
     has_whole_run: bool,
-}
-
-impl Overview {
-    /// Such as "12.5% of the run".
-    pub(crate) fn share(&self, time: Nanos) -> String {
-        let whole = if self.window.is_some() { "window" } else { "run" };
-        format!("{} of the {whole}", percent(time, self.duration_ns))
-    }
 }
 
 impl Window {

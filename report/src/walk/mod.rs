@@ -6,10 +6,12 @@
 mod by_name;
 mod name_table;
 mod observer;
+mod own_frame;
 mod places;
 mod python_lines;
 mod sample_counts;
 mod samples;
+mod thread_state;
 
 pub(crate) use by_name::ByName;
 pub(crate) use name_table::{Kind, MAX_NAMES, NameId, NameTable, SharedNames, StoredName};
@@ -27,12 +29,8 @@ use rocsys_trace_schema::{
 };
 use sample_counts::SampleCounts;
 use samples::SampledFunctions;
-use std::{
-    cmp::Reverse,
-    collections::{BTreeMap, BinaryHeap},
-    io,
-    ops::Range,
-};
+use std::{cmp::Reverse, collections::BTreeMap, io, ops::Range};
+use thread_state::{Open, ThreadState, is_region};
 
 /// A recording of a job, with the table that its names go into.
 #[derive(Clone, Copy)]
@@ -71,15 +69,6 @@ pub(crate) fn walk<O: Observer>(
     }
 }
 
-/// An open span that nests.
-struct Open<S> {
-    name: NameId,
-    is_outermost: bool,
-    in_children: Nanos,
-    launched_before: Nanos,
-    state: S,
-}
-
 /// An open span on a lane. Another thread can end it, so its end may be replayed before or after
 /// the events that its own thread had at that time. It is passed on once both have happened.
 struct OpenOnLane<S> {
@@ -89,72 +78,6 @@ struct OpenOnLane<S> {
     /// Known once its thread has reached the time of its end.
     gpu_ns: Option<Nanos>,
     replayed_end: Option<(Slice, Nanos, Ending)>,
-}
-
-struct ThreadState<S> {
-    open: Vec<Open<S>>,
-    /// The length of all GPU work that it has launched. This and the rest need a schedule.
-    launched: Nanos,
-    /// For each open span, the context inside it and the slice of that context's region.
-    contexts: Vec<(Context, SliceId)>,
-    call_begin: Nanos,
-    /// Its open ranges and functions on lanes.
-    lane_regions: BTreeMap<SliceId, NameId>,
-    lane_ends: BinaryHeap<Reverse<(Nanos, SliceId)>>,
-}
-
-/// Whether idle time and launched work are attributed to spans with these roles.
-#[inline(always)]
-fn is_region(roles: Roles) -> bool {
-    roles.contains(Roles::USER_CODE) && !roles.contains(Roles::LOOP)
-}
-
-impl<S> ThreadState<S> {
-    fn new() -> Self {
-        let (open, launched, contexts, call_begin, lane_regions, lane_ends) = Default::default();
-        Self { open, launched, contexts, call_begin, lane_regions, lane_ends }
-    }
-
-    #[inline(always)]
-    fn nested_context(&self) -> (Context, SliceId) {
-        self.contexts.last().copied().unwrap_or((Context::default(), SliceId(0)))
-    }
-
-    /// Of a nested region and one on a lane, the one that began later is the innermost.
-    #[inline(always)]
-    fn context(&self) -> Context {
-        let (mut context, nested) = self.nested_context();
-        if !self.lane_regions.is_empty() {
-            context.region = self.last_lane_region_from(nested).or(context.region);
-        }
-        context
-    }
-
-    #[cold]
-    fn last_lane_region_from(&self, first: SliceId) -> Option<NameId> {
-        self.lane_regions.range(first..).next_back().map(|(_, &name)| name)
-    }
-
-    #[inline(always)]
-    fn position(&self, thread: ThreadId) -> Position {
-        Position { thread, context: self.context(), call_begin: self.call_begin }
-    }
-
-    #[inline(always)]
-    fn push_context(&mut self, slice: &Slice, name: NameId, lines: &mut Option<PythonLines<'_>>) {
-        let (mut context, mut region_slice) = self.nested_context();
-        if let Some(lines) = lines.as_mut().filter(|_| !slice.args.is_empty()) {
-            context.line = lines.inside(slice, context.line);
-        }
-        context.is_backward |= slice.is(Roles::BACKWARD);
-        if is_region(slice.roles) {
-            (context, region_slice) =
-                (Context { region: Some(name), call: None, ..context }, slice.id);
-        } else if slice.is(Roles::API_CALL) && context.call.is_none() {
-            (context.call, self.call_begin) = (Some(name), slice.begin);
-        }
-        self.contexts.push((context, region_slice));
-    }
 }
 
 /// It is compiled with and without a schedule, so that a run without GPU work pays nothing for it.

@@ -1,12 +1,12 @@
 //! Numbers the places in the program's own code at which stacks were taken.
 
-use super::samples::{function_name, usefulness};
+use super::{own_frame::OwnFrames, samples::function_name};
+use crate::text::base_name;
 use foldhash::HashMap;
 use rocsys_trace_schema::Frame;
 use serde::{Deserialize, Serialize};
 use std::{rc::Rc, sync::Arc};
 
-const MAX_CACHED_FRAMES: usize = 1 << 18;
 /// Stacks at further places are counted as having none.
 const MAX_PLACES: usize = 1 << 17;
 
@@ -22,17 +22,14 @@ pub(crate) struct Place {
 impl Place {
     /// Such as `app.c:12`.
     pub(crate) fn short_line(&self) -> Option<String> {
-        let name = self.file.rsplit('/').next().filter(|_| self.line > 0)?;
-        Some(format!("{name}:{}", self.line))
+        (self.line > 0).then(|| format!("{}:{}", base_name(&self.file), self.line))
     }
 }
 
 /// The places of one recording.
 #[derive(Default)]
 pub(crate) struct Places {
-    /// Both are by the serial number of a frame.
-    usefulness: HashMap<u64, u8>,
-    known: HashMap<u64, Option<u32>>,
+    frames: OwnFrames<u32>,
     numbers: HashMap<Place, u32>,
     list: Vec<Place>,
 }
@@ -40,14 +37,7 @@ pub(crate) struct Places {
 impl Places {
     /// The number of the innermost frame that is the program's own, or else nearest to that.
     pub(crate) fn find(&mut self, frames: &[(u64, Rc<Frame>)]) -> Option<u32> {
-        if self.usefulness.len() >= MAX_CACHED_FRAMES {
-            self.usefulness.clear();
-            self.known.clear();
-        }
-        let (serial, frame) = frames.iter().max_by_key(|(serial, frame)| {
-            *self.usefulness.entry(*serial).or_insert_with(|| usefulness(frame))
-        })?;
-        *self.known.entry(*serial).or_insert_with(|| {
+        self.frames.find(frames, |frame| {
             let (function, file) = (function_name(frame).into(), frame.file.as_str().into());
             let place = Place { function, file, line: frame.line, is_guessed: frame.guessed };
             if !self.numbers.contains_key(&place) && self.list.len() < MAX_PLACES {

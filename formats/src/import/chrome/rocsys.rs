@@ -51,8 +51,7 @@ pub(super) fn add(
             let losses =
                 ["events_dropped", "gpu_records_missing", "processes_untraced", "cut_short"];
             let is_lossy = losses.into_iter().any(|key| number(key) > 0);
-            let remarks = if is_lossy { &mut trace.losses } else { &mut trace.warnings };
-            remarks.extend(get("remarks").text().lines().map(|it| format!("when exported: {it}")));
+            trace.add_exported_remarks(is_lossy, get("remarks").text().lines());
         }
         (b'X', "rocm_hip_stream" | "rocm_kernel_dispatch" | "rocm_memory_copy") => {
             let is_kernel = get("kernel_id").is_present() || !name.starts_with("MEMORY_");

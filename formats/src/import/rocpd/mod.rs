@@ -191,9 +191,8 @@ fn read_producer(
     tables.for_each("select value from <metadata> where tag = 'rocsys_trust'", |row| {
         (is_ours, producer) = (true, "a rocpd database of rocsys");
         let is_lossy = row.json(0).get("has_loss").0 == b"true";
-        let remarks = if is_lossy { &mut trace.losses } else { &mut trace.warnings };
         let said = row.json(0).get("remarks").items();
-        remarks.extend(said.iter().map(|remark| format!("when exported: {}", remark.text())));
+        trace.add_exported_remarks(is_lossy, said.iter().map(|remark| remark.text()));
         Ok(())
     })?;
     set_origin(trace, producer, host);

@@ -27,7 +27,7 @@ use rocsys_trace_schema::{
     sorter::{Sorter, Store},
 };
 use samples::SampleRecord;
-use std::{io, ops::Range, rc::Rc};
+use std::{fmt::Display, io, ops::Range, rc::Rc};
 
 /// Nanoseconds as a file counts them, which can be negative.
 pub(super) type FileTime = i64;
@@ -136,6 +136,16 @@ impl Trace {
             event_count: 0,
             span: (Nanos::MAX, 0),
         }
+    }
+
+    /// Takes over the statement of trust of a file that rocsys wrote.
+    pub(super) fn add_exported_remarks(
+        &mut self,
+        is_lossy: bool,
+        remarks: impl Iterator<Item = impl Display>,
+    ) {
+        let list = if is_lossy { &mut self.losses } else { &mut self.warnings };
+        list.extend(remarks.map(|remark| format!("when exported: {remark}")));
     }
 
     pub(super) fn is_empty(&self) -> bool {

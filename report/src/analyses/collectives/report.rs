@@ -94,20 +94,16 @@ impl Report for CommunicationReport {
 }
 
 /// The time of a GPU after start-up.
-fn steady_time(gpu: &GpuUsage) -> Nanos {
-    gpu.busy_ns + gpu.idle_ns - gpu.startup_ns
-}
-
 impl CommunicationReport {
     fn exposed(&self, gpu: &GpuUsage) -> Option<Finding> {
         let exposed = gpu.exposed_communication_ns;
-        let longest = self.collectives.first().filter(|_| stands_out(exposed, steady_time(gpu)))?;
+        let longest = self.collectives.first().filter(|_| stands_out(exposed, gpu.steady_ns()))?;
         let mut text = format!(
             "{} spent {}{} ({} of its time) communicating, with no compute beside it.",
             gpu.name,
             if gpu.unlisted.has_estimated_communication { "about " } else { "" },
             duration(exposed),
-            percent(exposed, steady_time(gpu)),
+            percent(exposed, gpu.steady_ns()),
         );
         if longest.name != Kind::Unknown.name() {
             text += &format!(" The collective with the most time is {}", longest.name);
@@ -148,7 +144,7 @@ impl CommunicationReport {
     fn late(&self, gpu: &GpuUsage) -> Option<Finding> {
         let late = self.late_ranks.first()?;
         let next = self.late_ranks.get(1).map_or(0, |next| next.wait_ns);
-        if late.mean_wait_ns < steady_time(gpu) / 20 || late.wait_ns / 2 < next {
+        if late.mean_wait_ns < gpu.steady_ns() / 20 || late.wait_ns / 2 < next {
             return None;
         }
         let text = format!(

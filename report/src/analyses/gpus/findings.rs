@@ -5,7 +5,7 @@ use super::{
     report::{Activity, Gpu, IdlePart, NO_LAUNCH, PartialCause},
 };
 use crate::{
-    analyses::{BACKWARD_PASS, OUTSIDE_RANGES, quoted, stands_out},
+    analyses::{BACKWARD_PASS, GARBAGE_ADVICE, OUTSIDE_RANGES, quoted, stands_out},
     document::{Finding, Scope},
     text::{count, counted, duration, percent, shorten},
 };
@@ -60,14 +60,9 @@ fn place(region: &str) -> String {
     }
 }
 
-/// The busy and idle time after start-up, with which each cause is compared.
-fn steady_time(gpu: &Gpu) -> Nanos {
-    gpu.busy_ns + gpu.steady_idle_ns()
-}
-
 /// One line is quick to change, so it is named at a smaller share than a range is.
 fn line_stands_out(time: Nanos, gpu: &Gpu) -> bool {
-    stands_out(time.saturating_mul(3), steady_time(gpu))
+    stands_out(time.saturating_mul(3), gpu.steady_ns())
 }
 
 /// Nearly every short run of a Python program is launch-bound. What one of its lines costs is said
@@ -79,7 +74,7 @@ fn scope_of_launch_bound(gpu: &Gpu) -> Scope {
 /// Such as "1.2 s (30% of its time after start-up)".
 fn time_and_share(time: Nanos, gpu: &Gpu) -> String {
     let (share, phase) =
-        (percent(time, steady_time(gpu)), if gpu.startup_ns > 0 { " after start-up" } else { "" });
+        (percent(time, gpu.steady_ns()), if gpu.startup_ns > 0 { " after start-up" } else { "" });
     format!("{} ({share} of its time{phase})", duration(time))
 }
 
@@ -111,9 +106,7 @@ fn advice_for_host(part: &IdlePart, is_imported: bool) -> &'static str {
         _ if part.call_roles.intersects(Roles::ALLOCATES | Roles::FREES) => {
             "Allocate the memory once, before the loop, and use it again."
         }
-        _ if part.call_roles.contains(Roles::GARBAGE_COLLECTION) => {
-            "Call `gc.freeze()` after setting up, or `gc.disable()` and collect at chosen steps."
-        }
+        _ if part.call_roles.contains(Roles::GARBAGE_COLLECTION) => GARBAGE_ADVICE,
         _ if part.call_roles.intersects(Roles::COLLECTIVE) => {
             "Launch the next work before communicating, or see which rank is late."
         }
@@ -150,7 +143,7 @@ fn slow_host(gpu: &Gpu, launch_bound: bool, is_imported: bool) -> Option<Finding
     // In a launch-bound loop, the short gaps between launches are already explained.
     let explained = if launch_bound { gpu.short_gap_ns } else { 0 };
     let lost = cause.ns.min(gpu.steady_idle_ns().saturating_sub(explained));
-    stands_out(lost, steady_time(gpu)).then(|| {
+    stands_out(lost, gpu.steady_ns()).then(|| {
         let (time, whereabouts) = (time_and_share(cause.ns, gpu), whereabouts(cause));
         let text = format!(
             "{} sat idle for {time} before launches, while the launching thread was {whereabouts}.",
@@ -164,7 +157,7 @@ fn slow_host(gpu: &Gpu, launch_bound: bool, is_imported: bool) -> Option<Finding
 /// An imported trace has only the first line of each function, so it names no line to change.
 fn slow_python(gpu: &Gpu, is_imported: bool) -> Option<Finding> {
     let matters = |time| {
-        if is_imported { stands_out(time, steady_time(gpu)) } else { line_stands_out(time, gpu) }
+        if is_imported { stands_out(time, gpu.steady_ns()) } else { line_stands_out(time, gpu) }
     };
     let found = python::slow_code(gpu);
     let SlowCode { ns, is_one_gap, is_estimate, launches, at_line_ns, largest } =
@@ -220,7 +213,7 @@ fn startup(gpu: &Gpu) -> Option<Finding> {
 fn sync(gpu: &Gpu) -> Option<Finding> {
     let sync = gpu.syncs.first().filter(|sync| match sync.line {
         Some(_) => line_stands_out(sync.ns, gpu),
-        None => stands_out(sync.ns, steady_time(gpu)),
+        None => stands_out(sync.ns, gpu.steady_ns()),
     })?;
     let text = format!(
         "{} {} is a sync: it waited until {} ran out of work {}. Not waiting there could save up to {}.",
@@ -246,7 +239,7 @@ fn launch_bound(gpu: &Gpu, is_imported: bool) -> Option<Finding> {
     let mean_gap = gpu.short_gap_ns.checked_div(gpu.short_gap_count)?;
     let mean_work = gpu.work_ns / gpu.work_count;
     let bound = gpu.short_gap_count >= 50
-        && stands_out(gpu.short_gap_ns, steady_time(gpu))
+        && stands_out(gpu.short_gap_ns, gpu.steady_ns())
         && gpu.short_gap_ns >= gpu.busy_ns / 2;
     bound.then(|| {
         let mut text = format!(
@@ -277,7 +270,7 @@ fn start_delay(gpu: &Gpu) -> Option<Finding> {
     let causes = gpu.causes(|part| !part.startup && part.activity == Activity::Queued);
     let cause = causes.first()?;
     let in_long_gaps = cause.ns.saturating_sub(gpu.short_gap_ns);
-    (in_long_gaps > steady_time(gpu) / 2).then(|| {
+    (in_long_gaps > gpu.steady_ns() / 2).then(|| {
         let text = format!(
             "{} ran nothing that was recorded for {}, although its next work had been launched, {}.",
             gpu.name,
@@ -293,7 +286,7 @@ fn start_delay(gpu: &Gpu) -> Option<Finding> {
 
 fn unexplained_idle(gpu: &Gpu) -> Option<Finding> {
     let lost = gpu.idle_by.iter().find(|cause| cause.name == NO_LAUNCH)?.ns;
-    (lost > steady_time(gpu) / 4).then(|| {
+    (lost > gpu.steady_ns() / 4).then(|| {
         let time = time_and_share(lost, gpu);
         let text = format!(
             "{} sat idle for {time}, before work whose launch is not in the trace.",

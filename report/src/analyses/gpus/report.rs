@@ -8,7 +8,7 @@ use crate::{
     summary::Overview,
 };
 use rocsys_trace_schema::{Nanos, Roles, WaitKind, python};
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, ops::Deref};
 
 /// Stands for the range of a launch that is not in the recording.
@@ -136,7 +136,7 @@ pub(crate) struct IdlePart {
     /// The line of Python at which the thread was, or else that at which most samples found it.
     pub line: Option<String>,
     /// What it waited for there, if it did not run.
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "wait_name")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub wait: Option<WaitKind>,
     pub startup: bool,
     pub ns: Nanos,
@@ -146,10 +146,6 @@ pub(crate) struct IdlePart {
     /// The same time in more detail, if the line is Python's.
     #[serde(skip)]
     pub python: Option<IdleAmount>,
-}
-
-fn wait_name<S: Serializer>(wait: &Option<WaitKind>, serializer: S) -> Result<S::Ok, S::Error> {
-    wait.map(WaitKind::name).serialize(serializer)
 }
 
 /// Why the next piece of work had not started.

@@ -6,7 +6,7 @@ use super::{
     comparison::{Excess, main_cause},
 };
 use crate::{
-    analyses::{Detail, Report},
+    analyses::{Detail, GARBAGE_ADVICE, Report},
     document::{Cell, CsvRow, Finding, Importance, Scope, Section, Series, Table},
     summary::Overview,
     text::{count, duration, shorten},
@@ -273,9 +273,7 @@ pub(super) fn advice(more: &[Excess]) -> &'static str {
         _ if more.iter().any(|it| it.is_wait() && it.name == WaitKind::Preempted.name()) => {
             "Other threads had its CPU: give the job more cores, or run fewer threads."
         }
-        _ if cause.kind == "python_gc" => {
-            "Call `gc.freeze()` after setting up, or `gc.disable()` and collect at chosen steps."
-        }
+        _ if cause.kind == "python_gc" => GARBAGE_ADVICE,
         _ if cause.is_on_gpu() => {
             "Check whether this step had larger inputs or extra GPU work, such as an evaluation."
         }

@@ -1,5 +1,6 @@
 //! Puts into words where a thread was.
 
+use crate::text::base_name;
 use crate::{analyses::quoted, names::shorten_names};
 use rocsys_trace_schema::{
     CallPurpose, Frame, ThreadWhereabouts, Whereabouts,
@@ -14,10 +15,6 @@ pub(super) fn frames<'a>(
     thread.stack.iter().filter_map(|&position| process.frames.get(position as usize))
 }
 
-fn file_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
-}
-
 /// Such as `solver.c:42 (exchange)` or `poll (libc.so.6)`.
 pub(super) fn describe(frame: &Frame) -> String {
     let function = shorten_names(&[&frame.function], 60).concat();
@@ -25,10 +22,10 @@ pub(super) fn describe(frame: &Frame) -> String {
     match frame {
         _ if frame.is_python() => python::place(&frame.file, frame.line, &frame.function) + mark,
         Frame { line: 1.., .. } => {
-            format!("{}:{} ({function}){mark}", file_name(&frame.file), frame.line)
+            format!("{}:{} ({function}){mark}", base_name(&frame.file), frame.line)
         }
-        _ if frame.function.starts_with(file_name(&frame.module)) => function + mark,
-        _ => format!("{function} ({}){mark}", file_name(&frame.module)),
+        _ if frame.function.starts_with(base_name(&frame.module)) => function + mark,
+        _ => format!("{function} ({}){mark}", base_name(&frame.module)),
     }
 }
 
@@ -40,7 +37,7 @@ pub(super) fn own_place(process: &Whereabouts, thread: &ThreadWhereabouts) -> Op
         stack.clone().filter(|it| it.is_python()).max_by_key(|it| owner(it).max(Owner::Framework));
     let first = process.threads.first().and_then(|main| frames(process, main).next());
     let is_program = |module: &str| {
-        file_name(module) == process.name
+        base_name(module) == process.name
             || first.is_some_and(|it| it.function == "_start" && it.module == module)
     };
     let is_system = |path: &str| ["/usr/", "/lib", "/opt/"].iter().any(|it| path.starts_with(it));
@@ -59,7 +56,7 @@ pub(super) fn outermost_library(
         ["libc.", "libc-", "libpthread", "libstdc++", "["].iter().any(|it| file.starts_with(it))
     };
     frames(process, thread)
-        .map(|it| file_name(&it.module))
+        .map(|it| base_name(&it.module))
         .find(|it| !starts_threads(it))
         .map(str::to_owned)
 }

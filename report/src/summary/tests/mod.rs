@@ -24,7 +24,7 @@ use crate::{
     document::Finding,
     made_up::{Made, MadeUp, US},
 };
-use rocsys_trace_schema::EventTypeId;
+use rocsys_trace_schema::{EventTypeId, Exit, Nanos};
 
 fn summarise(run: Made) -> Summary {
     stored::assert_results_change_nothing(&run);
