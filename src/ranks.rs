@@ -21,13 +21,14 @@ const fn launcher(
     Launcher { rank, count, job, is_in_charge: || true }
 }
 
+const OPEN_MPI_RANK: &str = "OMPI_COMM_WORLD_RANK";
 const SLURM_COUNTS: &[&str] = &["SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"];
 const TORCH: Launcher = launcher("RANK", &["WORLD_SIZE"], &[]);
 
 /// Innermost first, since each passes on the variables of those around it.
 const LAUNCHERS: &[Launcher] = &[
     Launcher { is_in_charge: || env::var_os("LOCAL_RANK").is_some(), ..TORCH },
-    launcher("OMPI_COMM_WORLD_RANK", &["OMPI_COMM_WORLD_SIZE"], &["PMIX_NAMESPACE"]),
+    launcher(OPEN_MPI_RANK, &["OMPI_COMM_WORLD_SIZE"], &["PMIX_NAMESPACE"]),
     launcher("MV2_COMM_WORLD_RANK", &["MV2_COMM_WORLD_SIZE"], &[]),
     launcher("PMI_RANK", &["PMI_SIZE"], &["PMI_JOBID", "PALS_APID"]),
     launcher("PALS_RANKID", &["PALS_NRANKS"], &["PALS_APID"]),
@@ -79,6 +80,12 @@ pub(crate) fn place_in_launch() -> Option<(u32, u32)> {
     current_launcher().filter(|it| it.rank != TORCH.rank)?;
     let (rank, count) = rank();
     rank.zip(count).filter(|&(rank, count)| count > 1 && rank < count)
+}
+
+/// Whether stdout only seems to be a terminal. Open MPI gives each process one, wherever its own
+/// output goes.
+pub(crate) fn has_false_terminal() -> bool {
+    number(OPEN_MPI_RANK).is_some()
 }
 
 /// The rank that the filters test, and the number of ranks.

@@ -1,6 +1,6 @@
 //! The terminal's width and colour, and progress bars for slow reads.
 
-use crate::messages;
+use crate::{messages, ranks};
 use anyhow::{Result, bail};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use rocsys_report::{
@@ -16,6 +16,9 @@ const QUICK_READ: u64 = 4 << 20;
 
 /// The width of `stream` and colour, if it is a terminal.
 pub fn style(stream: impl AsFd) -> Style {
+    if ranks::has_false_terminal() {
+        return Style::PLAIN;
+    }
     style_under(
         &Settings::load(Settings::default(), Settings::default()).unwrap_or_default(),
         stream,
