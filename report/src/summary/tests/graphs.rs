@@ -76,10 +76,8 @@ fn a_diff_compares_steps_however_many_replays_were_sampled() {
     let base = measure(replaying(20, 900, |step| step < 8));
     assert_eq!(changed(&base, &measure(replaying(200, 900, |step| step < 8))), "");
     let slower = changed(&base, &measure(replaying(200, 1400, |step| step < 8)));
-    assert!(
-        slower.starts_with("(all kernels)") && slower.contains("CUDA graph 1, gemm"),
-        "{slower}"
-    );
+    let expected = "(all kernels), (typical step), (whole run), CUDA graph 1, cudaStreamSynchronize, gemm, step";
+    assert_eq!(slower, expected);
 }
 
 #[test]
@@ -155,5 +153,5 @@ fn a_loop_is_launch_bound_only_by_what_tracing_did_not_add() {
     };
     assert_eq!(launching(LaunchCosts::default(), 5), (0, true));
     assert_eq!(launching(COSTS, 5), (2000, false));
-    assert_eq!(launching(COSTS, 21), (3000, true));
+    assert_eq!(launching(COSTS, 20), (4000, true));
 }
