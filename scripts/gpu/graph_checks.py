@@ -11,13 +11,17 @@ from runs import TORCH_GRAPH, Traced, control, cuda_program, launcher, printed, 
 
 CYCLES = 10
 WAS_STOPPED = "recording was stopped from outside for part of the run; no figure includes that time"
-# The kernels and replays that began before something ended that was launched earlier on their
-# stream. Their times have been overwritten. The clocks of the two kinds can differ a little.
-OUT_OF_ORDER = """
-    select count(*) from (
+# The most by which a kernel or replay began before the end of earlier work on its stream. CUPTI's
+# conversion of clocks explains a few microseconds, and overwritten times a whole replay or more.
+WORST_OVERLAP = """
+    select max(0, max(before - start)) from (
         select start, lag("end") over (partition by stream_id order by stack_id, start) as before
-        from kernels)
-    where start + 2000 < before"""
+        from kernels)"""
+
+
+def check_order(bench: Bench, name: str, database: sqlite3.Connection) -> None:
+    (overlap,) = database.execute(WORST_OVERLAP).fetchone()
+    bench.at_most(f"{name}: overlap of work on one stream", overlap, 10_000, "ns")
 
 
 def counts(bench: Bench) -> None:
@@ -25,18 +29,19 @@ def counts(bench: Bench) -> None:
     kernels = dict.fromkeys(["by_runtime", "by_driver", "with_copies", "updated", "single"], 2400)
     kernels["threaded"] = 9600
     for choice, expected, replays in [
-        ("auto", kernels, [300] * 8),
+        ("auto", kernels, [(289, 11)] * 4),
         ("kernels", kernels, []),
-        ("whole", {"single": 2400}, [300] * 8),
+        ("whole", {"single": 2400}, [(300, 0)] * 4),
     ]:
         run = Traced.run(bench, f"graphs-{choice}", [program, "known"], "--graphs", choice)
         found = {it["name"].split("(")[0]: it["count"] for it in run.summary["kernels"]}
         expect(bench, f"{choice}: kernels", found, expected)
-        graphs = run.summary["graphs"]
-        found_replays = [it["count"] + it["sampled_count"] for it in graphs]
-        expect(bench, f"{choice}: replays of each graph that has whole ones", found_replays, replays)
-        bench.report(f"{choice}: sampled replays", str([it["sampled_count"] for it in graphs]))
-        expect(bench, f"{choice}: work out of order", run.value(OUT_OF_ORDER), 0)
+        # Which replays are whole is certain only for the first graphs, which one thread launches.
+        graphs = sorted(run.summary["graphs"], key=lambda it: str(it["name"]))
+        both = [(it["count"], it["sampled_count"]) for it in graphs]
+        expect(bench, f"{choice}: whole and sampled replays", both[:4], replays)
+        bench.report(f"{choice}: the same, on four threads", str(both[4:]))
+        check_order(bench, choice, run.database)
         check_whole(bench, choice, run)
 
 
@@ -44,7 +49,7 @@ def pytorch(bench: Bench) -> None:
     run = Traced.run(bench, "torch-graph", [*TORCH_GRAPH, "--profile"])
     replays = [(it["count"], it["sampled_count"]) for it in run.summary["graphs"]]
     expect(bench, "PyTorch: whole and sampled replays", replays, [(292, 11)])
-    expect(bench, "PyTorch: work out of order", run.value(OUT_OF_ORDER), 0)
+    check_order(bench, "PyTorch", run.database)
     # It takes 202 replays of 12 layers, each of several kernels.
     theirs = printed(run.stdout, "profiled")
     bench.at_least("PyTorch: kernels that its profiler then sees", theirs, 202 * 12 * 4)
@@ -72,8 +77,7 @@ def cycle(bench: Bench, name: str, program: Command, *flags: str) -> None:
     work = sum(row["count"] for row in summary["graphs"] + summary["kernels"])
     bench.at_least(f"{name}: kernels and whole replays", work, CYCLES)
     bench.run([bench.binary("rocsys-trace"), "export", recording, "-o", database])
-    (misplaced,) = sqlite3.connect(database).execute(OUT_OF_ORDER).fetchone()
-    expect(bench, f"{name}: work out of order", misplaced, 0)
+    check_order(bench, name, sqlite3.connect(database))
 
 
 def cycles(bench: Bench) -> None:

@@ -73,6 +73,7 @@ fn settings_and_the_program_decide_which_replays_are_whole() {
         ("", "make w11 destroy make w12", "~add:46 ~gemm:23 CUDA graph 1:1 CUDA graph 2:2"),
         // No replay can be whole before the one before it has finished.
         ("", "make long x30 sync w5", "long:1 ~add:70 ~gemm:35 CUDA graph 1:5"),
+        ("", "make w10 long x5", "long:1 ~add:30 ~gemm:15 CUDA graph 1:5"),
         (WHOLE, "make x5 fail update x1 destroy make x2", "CUDA graph 1:6 CUDA graph 2:2"),
         (WHOLE, "make 1 make threads", "CUDA graph 1:1000 CUDA graph 2:1000"),
     ] {

@@ -108,7 +108,7 @@ int main(int argc, char **argv) {
 #define IS(name) !strcmp(*word, name)
         if (**word == 'x') replay(*graph, atoi(*word + 1));
         else if (**word == 'w') replay_and_wait(*graph, atoi(*word + 1));
-        else if (IS("long")) launch_for("long", 1500000000);
+        else if (IS("long")) launch_for("long", 1000000000);
         else if (IS("0") || IS("1")) graph = graphs + atoi(*word);
         else if (IS("make")) *graph = make();
         else if (IS("update")) cudaGraphExecUpdate(*graph, capture("other"), NULL);

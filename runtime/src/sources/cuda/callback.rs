@@ -48,17 +48,26 @@ pub(super) unsafe extern "C" fn callback(
     // SAFETY: that is what the domains of those functions pass.
     let (data, thread) = (unsafe { &*data }, Thread::current());
     let (state, number) = (thread.state::<Cuda>(), place as u16 + 1);
-    let reported = state.reported_calls.get();
-    if data.site == ENTER {
+    let (reported, is_entry) = (state.reported_calls.get(), data.site == ENTER);
+    if is_entry {
         state.reported_calls.set(reported << u16::BITS | u64::from(number));
         function.begin_call(place);
-    } else if reported as u16 == number {
+    }
+    if !thread.hides_calls.get() {
+        handle(thread, function, place, data);
+    }
+    if !is_entry && reported as u16 == number {
         state.reported_calls.set(reported >> u16::BITS);
         function.end_call();
+        if reported >> u16::BITS == 0 {
+            functions::await_disabling();
+        }
     }
-    if thread.hides_calls.get() {
-        return;
-    }
+}
+
+#[inline(always)]
+fn handle(thread: &'static Thread, function: &Function, place: u32, data: &CallData) {
+    let (state, number) = (thread.state::<Cuda>(), place as u16 + 1);
     let open = state.open_call.get();
     let graph_call = GraphCall::from_code(function.graph_call.load(Relaxed));
     let graph_call = graph_call.filter(|&it| it != GraphCall::Other);
@@ -128,6 +137,9 @@ fn enter(
 
 #[inline(always)]
 fn exit(thread: &'static Thread, function: &Function, call: OpenCall, data: &CallData) {
+    if call.is_shown && function.blocks.load(Relaxed) {
+        graphs::after_wait();
+    }
     let returns = function.returns.load(Relaxed);
     // SAFETY: CUPTI gives null, or the place of the status that such a function returns.
     let status = if returns == returns::OTHER { None } else { unsafe { data.result.as_ref() } };

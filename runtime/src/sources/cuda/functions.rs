@@ -6,13 +6,13 @@
 use super::cupti::{Callback, Cupti};
 use crate::{
     config::key,
-    core::{events::Registration, lock::Lock, session},
+    core::{events::Registration, lock::Lock, session, sys},
     cuda_calls::{self, GraphCall},
     cupti_abi::{
         domain::{DRIVER, RUNTIME},
         status::{self, SUCCESS},
     },
-    event_type::{Fields, Status},
+    event_type::{Fields, Roles, Status},
     gpu_calls::{self, Allocated, Effect},
 };
 use core::{
@@ -51,6 +51,8 @@ pub(super) struct Function {
     pub returns: AtomicU8,
     pub action: AtomicU8,
     pub arguments_len: AtomicU8,
+    /// Whether it waits for the GPU.
+    pub blocks: AtomicBool,
     /// The code of its [`GraphCall`].
     pub graph_call: AtomicU8,
     /// Whether CUPTI reports its calls at all times.
@@ -67,6 +69,7 @@ static FUNCTIONS: [Function; 2 * IDS_PER_DOMAIN as usize] = unsafe { core::mem::
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
 /// Held to enable or disable a function. No signal handler may call CUDA.
 static ENABLING: Lock = Lock::new();
+static IS_DISABLING: AtomicBool = AtomicBool::new(false);
 
 /// The function that CUPTI means, and its place in the table.
 #[inline(always)]
@@ -112,7 +115,9 @@ impl Function {
     }
 
     fn can_be_disabled(&self) -> bool {
-        self.is_enabled.load(SeqCst) && !self.is_permanent.load(Relaxed)
+        self.is_enabled.load(SeqCst)
+            && !self.is_permanent.load(Relaxed)
+            && self.open_count.load(SeqCst) == 0
     }
 }
 
@@ -179,8 +184,25 @@ pub(super) fn enable_all(cupti: &Cupti) {
 /// Undoes [`enable_all`] as far as open calls allow. A call that was just beginning can enable its
 /// function again, so this is repeated for as long as recording is off.
 pub(super) fn disable_unless_open(cupti: &Cupti) {
-    for (place, function) in (0..).zip(&FUNCTIONS).filter(|it| it.1.can_be_disabled()) {
-        function.disable_unless_open(cupti, place);
+    /// In this many nanoseconds, any thread that makes frequent calls reaches [`await_disabling`].
+    const GATHERING_TIME: u64 = 200_000;
+    if FUNCTIONS.iter().any(Function::can_be_disabled) {
+        IS_DISABLING.store(true, SeqCst);
+        sys::sleep(GATHERING_TIME);
+        for (place, function) in (0..).zip(&FUNCTIONS).filter(|it| it.1.can_be_disabled()) {
+            function.disable_unless_open(cupti, place);
+        }
+        IS_DISABLING.store(false, SeqCst);
+    }
+}
+
+/// For a thread whose calls have all ended. CUPTI notes a call a few nanoseconds before it reports
+/// it, so a busy thread is kept from beginning another while functions are disabled.
+#[inline(always)]
+pub(super) fn await_disabling() {
+    const POLL: u64 = 20_000;
+    while IS_DISABLING.load(Relaxed) {
+        sys::sleep(POLL);
     }
 }
 
@@ -220,6 +242,7 @@ fn action_of(name: &[u8]) -> u8 {
 pub(super) fn define(function: &Function, place: u32) -> Option<()> {
     let name = name(Cupti::adopted()?, place)?;
     function.action.store(action_of(name), Relaxed);
+    function.blocks.store(gpu_calls::roles(name).contains(Roles::BLOCKS), Relaxed);
     function.arguments_len.store(cuda_calls::arguments_len(name), Relaxed);
     let (returns, results) = match name {
         _ if !cuda_calls::returns_status(name) => (returns::OTHER, &[][..]),

@@ -33,6 +33,8 @@ const FIRST_LAUNCH_LIMIT: u64 = 1_000_000;
 /// Whether any replay can have been recorded whole.
 static USES_WHOLE: AtomicBool = AtomicBool::new(false);
 static TAKES_SAMPLES: AtomicBool = AtomicBool::new(false);
+/// Whether a graph's next replay is to be whole, and needs the records of its last one first.
+static ARE_RECORDS_DUE: AtomicBool = AtomicBool::new(false);
 
 /// A call on a graph, which holds the mode. Zeros are valid.
 #[derive(Clone, Copy, Default)]
@@ -104,6 +106,19 @@ fn hold_for_sampled_graph(cupti: &Cupti, handle: usize, is_shown: bool) -> bool 
     is_whole
 }
 
+/// A call has waited for the GPU. That is the best moment to collect a sample's records: by the
+/// next launch, they can share a buffer with work that has not finished.
+pub(super) fn after_wait() {
+    if ARE_RECORDS_DUE.load(Relaxed)
+        && ARE_RECORDS_DUE.swap(false, Relaxed)
+        && let Some(cupti) = Cupti::adopted()
+    {
+        let began = stopwatch::now();
+        flush::collect_finished(cupti);
+        writer::emit(record::TracingCost { nanos: stopwatch::now().saturating_sub(began) }, &[]);
+    }
+}
+
 impl Graph {
     fn is_sample_due(&self) -> bool {
         self.kernel_replays_left > 0 || self.whole_replays_left == 0
@@ -172,6 +187,7 @@ fn end_launch(handle: usize, open: OpenGraphCall) {
     let cost = graph_table::with(handle, |graph| {
         if !open.is_whole {
             graph.kernel_records = if open.is_shown { buffers::ticket() } else { 0 };
+            ARE_RECORDS_DUE.fetch_or(!graph.is_sample_due() && graph_mode::may_be_whole(), Relaxed);
         }
         graph.cost_of_launch(nanos, open.is_whole)
     });
