@@ -80,6 +80,7 @@ fn contents(run: &Run) -> String {
         (totals.probes, "function or loop run", "function and loop runs"),
         (totals.calls, "API call", "API calls"),
         (totals.kernels, "kernel", "kernels"),
+        (totals.whole_replays, "whole replay of a graph", "whole replays of graphs"),
         (totals.transfers, "copy or fill", "copies and fills"),
         (totals.samples, "sample", "samples"),
         (totals.waits, "wait", "waits"),

@@ -292,8 +292,9 @@ pub struct Totals {
     pub calls: u64,
     /// Root slices and the tracer's notices.
     pub other_slices: u64,
-    /// A whole replay of a graph counts as one.
     pub kernels: u64,
+    /// Replays of graphs that were recorded without their kernels.
+    pub whole_replays: u64,
     /// Copies and fills.
     pub transfers: u64,
     pub samples: u64,
@@ -307,7 +308,7 @@ impl Totals {
     }
 
     pub fn gpu_work(&self) -> u64 {
-        self.kernels + self.transfers
+        self.kernels + self.whole_replays + self.transfers
     }
 
     /// As a trace counts them: two for each slice or piece of GPU work. Waits count like samples.

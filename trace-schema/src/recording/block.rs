@@ -227,6 +227,7 @@ pub(super) mod count {
     pub(crate) const TRANSFERS: u8 = 5;
     /// What the program emitted.
     pub(crate) const EVENTS: u8 = 6;
+    pub(crate) const WHOLE_REPLAYS: u8 = 7;
 }
 
 /// The key under which the slices of a type count.
@@ -293,6 +294,7 @@ impl Contents {
             calls: self.count(count::CALLS),
             other_slices: self.count(count::OTHER_SLICES),
             kernels: self.count(count::KERNELS),
+            whole_replays: self.count(count::WHOLE_REPLAYS),
             transfers: self.count(count::TRANSFERS),
             samples: self.count(entry::SAMPLE),
             waits: self.count(entry::WAIT),

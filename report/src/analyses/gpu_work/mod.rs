@@ -176,8 +176,8 @@ impl WorkReport {
         for graph in &self.graphs {
             let kernels = match (graph.sampled_count, graph.unsampled_ns) {
                 (0, _) => "not recorded".to_owned(),
-                (count, 0) => format!("~ from {count} more"),
-                (count, _) => format!("partly ~ from {count} more"),
+                (count, 0) => format!("estimated from {count} other replays"),
+                (count, _) => format!("partly estimated from {count} other replays"),
             };
             let figures = graph.whole.cells().into_iter().chain([kernels.into()]);
             table.push([Cell::from(&graph.name)].into_iter().chain(figures));

@@ -26,7 +26,7 @@ sortable_record! {
         call_site: u64,
         waited: Nanos,
         sampled_slices: u64,
-        sampled_replays: u64,
+        graph_cost: Nanos,
     }
 }
 
@@ -51,7 +51,7 @@ impl Boundaries {
         }
         let identity = FixedState::default().hash_one(&*slice.name);
         let call_site = slice.number("call_site").unwrap_or(u64::MAX);
-        let Progress { waited, sampled_slices, sampled_replays } = progress;
+        let Progress { waited, sampled_slices, graph_cost } = progress;
         let (thread, begin, end) = (slice.thread, slice.begin, span.end);
         self.sorter.push(Boundary {
             thread,
@@ -61,7 +61,7 @@ impl Boundaries {
             call_site,
             waited,
             sampled_slices,
-            sampled_replays,
+            graph_cost,
         })
     }
 
@@ -157,11 +157,10 @@ fn steps_of_thread(
             if paused_until <= begin {
                 let (waited, has_operators) =
                     (at.waited.saturating_sub(before.0), at.sampled_slices > before.1);
-                let (end, is_sampled) =
-                    (end.max(begin), has_operators || at.sampled_replays > before.2);
-                tally.add(Step { index, begin, end, waited, is_sampled, has_operators });
+                let (end, graph_cost) = (end.max(begin), at.graph_cost.saturating_sub(before.2));
+                tally.add(Step { index, begin, end, waited, graph_cost, has_operators });
             }
-            (begin, before) = (end.max(begin), (at.waited, at.sampled_slices, at.sampled_replays));
+            (begin, before) = (end.max(begin), (at.waited, at.sampled_slices, at.graph_cost));
             identities.clear();
         }
         let Some(next) = next else { return Ok(tally) };

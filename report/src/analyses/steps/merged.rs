@@ -197,7 +197,7 @@ impl Merged {
             SlowStep {
                 place: it.runner.place(&it.step),
                 is_outlier: is_outlier(it),
-                is_sampled: it.step.is_sampled,
+                is_sampled: it.step.is_sampled(),
                 overhead_ns: input.recordings[it.runner.position]
                     .run()
                     .thread(it.runner.thread)
@@ -232,11 +232,11 @@ impl Merged {
 /// `slowest` has the longest first, and is not empty.
 fn typical_steps(kept: &[Step], median: Nanos, slowest: &[Step]) -> Vec<Step> {
     let best =
-        kept.iter().chain(slowest).min_by_key(|it| (it.is_sampled, it.ns().abs_diff(median)));
+        kept.iter().chain(slowest).min_by_key(|it| (it.is_sampled(), it.ns().abs_diff(median)));
     let best = *best.expect("a tally has a step after its warm-up");
     let is_like = |step: &&Step| {
         step.index != best.index
-            && step.is_sampled == best.is_sampled
+            && step.is_sampled() == best.is_sampled()
             && step.ns().abs_diff(median) <= median / 10
             && slowest.iter().take(SLOWEST_LISTED).all(|it| it.index != step.index)
     };

@@ -36,11 +36,15 @@ use std::{
 struct Progress {
     waited: Nanos,
     sampled_slices: u64,
-    /// Of the replays of graphs that were recorded kernel by kernel, which slows them.
-    sampled_replays: u64,
+    /// The most that it lost to sampled replays of graphs.
+    graph_cost: Nanos,
 }
 
 const WAITS_FOR_RANKS: Roles = Roles::COLLECTIVE.union(Roles::MESSAGE_PASSING);
+/// The most that recording the kernels of a replay is assumed to take, and for each of them.
+const SAMPLED_REPLAY_COST: Nanos = 1_000_000;
+const SAMPLED_NODE_COST: Nanos = 5000;
+
 const WAITS: Roles = Roles::BLOCKS.union(WAITS_FOR_RANKS);
 /// Slices that end steps, unless they are inside another such.
 const BOUNDS: Roles = Roles::ENDS_STEP.union(Roles::MODULE);
@@ -54,9 +58,9 @@ pub(crate) struct StepFinder {
     step_name: Option<String>,
     #[serde(skip)]
     threads: Vec<Progress>,
-    /// Whether each thread is launching a sampled replay.
+    /// For each thread that is launching a sampled replay, the most that this costs; otherwise 0.
     #[serde(skip)]
-    launches_sample: Vec<bool>,
+    launch_costs: Vec<Nanos>,
     #[serde(skip)]
     repeats: Repeats,
     /// Optimiser updates, model calls and graph replays.
@@ -118,7 +122,8 @@ impl Observer for StepFinder {
     #[inline(always)]
     fn launch(&mut self, launch: &Launch<'_>) {
         if launch.work.is_sample {
-            self.launches_sample[launch.call.thread.index()] = true;
+            let cost = &mut self.launch_costs[launch.call.thread.index()];
+            *cost = (*cost).max(SAMPLED_REPLAY_COST).saturating_add(SAMPLED_NODE_COST);
         }
     }
 }
@@ -133,9 +138,9 @@ impl StepFinder {
             add(&mut progress.waited, span.self_ns);
         }
         // A replay belongs to the step that it begins, so it counts only from here on.
-        let is_sample = mem::take(&mut self.launches_sample[slice.thread.index()]);
-        let sampled_replays = progress.sampled_replays + u64::from(is_sample);
-        let progress = mem::replace(progress, Progress { sampled_replays, ..*progress });
+        let cost = mem::take(&mut self.launch_costs[slice.thread.index()]);
+        let graph_cost = progress.graph_cost.saturating_add(cost);
+        let progress = mem::replace(progress, Progress { graph_cost, ..*progress });
         if span.ending != Ending::Normal || !span.is_outermost {
             return Ok(());
         }
@@ -173,7 +178,7 @@ impl Analysis for StepFinder {
         Ok(Self {
             step_name: input.step_name.map(str::to_owned),
             threads: vec![Progress::default(); input.run.threads.len()],
-            launches_sample: vec![false; input.run.threads.len()],
+            launch_costs: vec![0; input.run.threads.len()],
             repeats: Repeats::default(),
             boundaries: array::from_fn(|_| Boundaries::new(input.store)),
             found: BTreeMap::new(),

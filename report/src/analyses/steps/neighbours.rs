@@ -36,7 +36,7 @@ pub(crate) fn compare(slow: &SlowSlice, recording: &Recording) -> io::Result<Opt
         begin,
         end: end.clamp(begin, run.end.max(begin)),
         waited: 0,
-        is_sampled: false,
+        graph_cost: 0,
         has_operators: false,
     };
     let is_usual = |it: &Step| it.begin >= run.origin.start && it.ns() <= slow.limit_ns;

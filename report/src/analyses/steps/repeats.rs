@@ -58,8 +58,8 @@ impl Repeat {
     fn add(&mut self, begin: Nanos, end: Nanos, progress: Progress) {
         let (index, waited) = (self.last.index + 1, progress.waited - self.progress.waited);
         let has_operators = progress.sampled_slices > self.progress.sampled_slices;
-        let is_sampled = has_operators || progress.sampled_replays > self.progress.sampled_replays;
-        let step = Step { index, begin, end, waited, is_sampled, has_operators };
+        let graph_cost = progress.graph_cost - self.progress.graph_cost;
+        let step = Step { index, begin, end, waited, graph_cost, has_operators };
         self.slices.add(step);
         if let Some(cycles) = self.cycles.as_mut().filter(|_| index > 1) {
             cycles.add(Step { end: begin.max(self.last.begin), ..self.last });
@@ -148,7 +148,7 @@ impl Repeats {
                 begin: 0,
                 end: 0,
                 waited: 0,
-                is_sampled: false,
+                graph_cost: 0,
                 has_operators: false,
             },
             progress: Progress::default(),

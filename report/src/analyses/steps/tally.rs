@@ -9,8 +9,7 @@ use std::mem;
 const LEADING: usize = 64;
 const MAX_KEPT: usize = 1000;
 const MAX_SLOWEST: usize = 32;
-/// Recording a step's operators, or its graphs' kernels, is assumed to make it at most this many
-/// times as long.
+/// Recording a step's operators is assumed to make it at most this many times as long.
 const SAMPLING_COST: u64 = 2;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,8 +22,8 @@ pub(super) struct Step {
     pub waited: Nanos,
     /// Whether it is among the steps whose operators were recorded, if not all were.
     pub has_operators: bool,
-    /// Whether it has those, or the kernels of a graph that is usually recorded whole.
-    pub is_sampled: bool,
+    /// The most that it lost to recording the kernels of graphs that can be recorded whole.
+    pub graph_cost: Nanos,
 }
 
 impl Step {
@@ -36,8 +35,20 @@ impl Step {
     /// Its length without what the tracer may have added, by which slow steps are found.
     #[inline(always)]
     pub(super) fn fair_ns(&self) -> Nanos {
-        if self.is_sampled { self.ns() / SAMPLING_COST } else { self.ns() }
+        let ns = self.ns().saturating_sub(self.graph_cost);
+        if self.has_operators { ns / SAMPLING_COST } else { ns }
     }
+
+    /// Whether it was recorded in more detail than other steps, and so took longer.
+    #[inline(always)]
+    pub(super) fn is_sampled(&self) -> bool {
+        self.has_operators || self.graph_cost > 0
+    }
+}
+
+/// Sampled steps are slower than the others, so they count only if there are hardly any others.
+fn are_plain_steps_usual(plain_count: u64, sampled_count: u64) -> bool {
+    plain_count > sampled_count / 16
 }
 
 /// The lengths of steps after the warm-up.
@@ -57,9 +68,12 @@ impl Lengths {
         self.sampled.merge(other.sampled);
     }
 
-    /// Sampled steps are slower than the others, so they count only if there are no others.
     pub(super) fn usual(&mut self) -> &mut Durations {
-        if self.plain.count() > 0 { &mut self.plain } else { &mut self.sampled }
+        if are_plain_steps_usual(self.plain.count(), self.sampled.count()) {
+            &mut self.plain
+        } else {
+            &mut self.sampled
+        }
     }
 
     /// The length beyond which a step is slow, and not just a part of the usual spread.
@@ -76,7 +90,7 @@ pub(super) struct Tally {
     pub count: u64,
     /// Of those that have operators.
     pub sampled_count: u64,
-    has_plain: bool,
+    plain_count: u64,
     pub total_ns: Nanos,
     pub first_begin: Nanos,
     pub last_end: Nanos,
@@ -103,7 +117,7 @@ impl Tally {
         Self {
             count: 0,
             sampled_count: 0,
-            has_plain: false,
+            plain_count: 0,
             total_ns: 0,
             first_begin: Nanos::MAX,
             last_end: 0,
@@ -121,7 +135,7 @@ impl Tally {
         self.count += 1;
         self.last_index = step.index;
         self.sampled_count += u64::from(step.has_operators);
-        self.has_plain |= !step.is_sampled;
+        self.plain_count += u64::from(!step.is_sampled());
         add(&mut self.total_ns, step.ns());
         self.first_begin = self.first_begin.min(step.begin);
         self.last_end = self.last_end.max(step.end);
@@ -152,7 +166,7 @@ impl Tally {
     #[inline]
     fn add_steady(&mut self, step: Step) {
         let Lengths { plain, sampled } = &mut self.lengths;
-        if step.is_sampled { sampled } else { plain }.add(step.ns());
+        if step.is_sampled() { sampled } else { plain }.add(step.ns());
         if self.slowest.get(MAX_SLOWEST - 1).is_none_or(|last| step.fair_ns() > last.fair_ns()) {
             let place = self.slowest.partition_point(|it| it.fair_ns() >= step.fair_ns());
             self.slowest.insert(place, step);
@@ -170,8 +184,8 @@ impl Tally {
     /// the rest. `first_has_start_up` says that the first step has no known beginning. A window
     /// from the middle of a run has no other warm-up.
     pub(super) fn take_warm_up(&mut self, first_has_start_up: bool, is_window: bool) -> Vec<Step> {
-        let has_plain = self.has_plain;
-        let usual = self.kept.iter().filter(|step| step.is_sampled != has_plain);
+        let has_plain = are_plain_steps_usual(self.plain_count, self.count - self.plain_count);
+        let usual = self.kept.iter().filter(|step| step.is_sampled() != has_plain);
         let mut lengths = Vec::from_iter(usual.map(Step::ns));
         lengths.sort_unstable();
         let median = lengths.get(lengths.len().saturating_sub(1) / 2).copied().unwrap_or(0);

@@ -46,7 +46,10 @@ fn kernels_are_scaled_from_the_sample_and_marked() {
     assert_eq!(region(&summary, "step").gpu_ns, 100_000 * US);
     let document = summary.document(Detail::Brief);
     let tables = String::from_iter(document.tables().iter().map(|table| table.to_string()));
-    assert!(tables.contains("~100") && tables.contains("~ from 4 more"), "{tables}");
+    assert!(
+        tables.contains("~100") && tables.contains("estimated from 4 other replays"),
+        "{tables}"
+    );
 }
 
 #[test]
@@ -154,4 +157,27 @@ fn a_loop_is_launch_bound_only_by_what_tracing_did_not_add() {
     assert_eq!(launching(LaunchCosts::default(), 5), (0, true));
     assert_eq!(launching(COSTS, 5), (2000, false));
     assert_eq!(launching(COSTS, 20), (4000, true));
+}
+
+#[test]
+fn a_sampled_replay_is_no_slow_step_but_a_stall_in_one_is() {
+    // In the second run the host is ahead of the GPU, so hardly any replay is whole.
+    let patterns: [fn(u64) -> bool; 2] = [|step| step % 50 == 0, |step| step != 7];
+    for is_sampled in patterns {
+        let mut run = MadeUp::new();
+        run.graph = 1;
+        for step in 0..200 {
+            run.range("step", |run| {
+                let launch = run.call("cudaGraphLaunch", if is_sampled(step) { 300 } else { 10 });
+                let begin = run.now;
+                match is_sampled(step) {
+                    true => run.kernel("gemm", launch, begin, begin + 30),
+                    false => run.whole_replay(launch, begin, begin + 30),
+                }
+                run.call("cudaStreamSynchronize", if step == 150 { 3000 } else { 30 });
+            });
+        }
+        let steps = summarise(run.finish()).reports.steps.steps.unwrap();
+        assert_eq!((steps.slow_count, steps.slowest[0].place.ns), (1, 3300 * US));
+    }
 }

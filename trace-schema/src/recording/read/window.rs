@@ -124,7 +124,8 @@ impl Sink for Survey<'_> {
         let count = u64::from(self.holds(work.begin, work.end));
         self.events += count;
         match work.operation {
-            Operation::Kernel { .. } | Operation::Graph => self.totals.kernels += count,
+            Operation::Kernel { .. } => self.totals.kernels += count,
+            Operation::Graph => self.totals.whole_replays += count,
             _ => self.totals.transfers += count,
         }
         Ok(())

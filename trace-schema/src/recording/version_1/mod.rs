@@ -96,6 +96,7 @@ fn take_totals(bytes: &mut &[u8]) -> Option<(Totals, u64, u64, Nanos)> {
         calls: next()?,
         other_slices: next()?,
         kernels: next()?,
+        whole_replays: 0,
         transfers: next()?,
         samples: next()?,
         waits: 0,

@@ -187,12 +187,16 @@ impl Recorder {
 
     /// Records a kernel, copy or fill. The call that launched it must have begun.
     pub fn gpu_work(&mut self, work: &GpuWork<impl Text>) {
-        let is_kernel = matches!(work.operation, Operation::Kernel { .. } | Operation::Graph);
+        let key = match work.operation {
+            Operation::Kernel { .. } => count::KERNELS,
+            Operation::Graph => count::WHOLE_REPLAYS,
+            Operation::Copy { .. } | Operation::Fill { .. } => count::TRANSFERS,
+        };
         let launch = work.launch.filter(|launch| self.has_thread(launch.thread));
         let name = self.segment(work.process).gpu_work(work, launch);
         self.watch_work(work, name);
         self.write(work.process, |segment| {
-            segment.add_count(if is_kernel { count::KERNELS } else { count::TRANSFERS }, 1);
+            segment.add_count(key, 1);
             segment.add_count(count::EVENTS, 1);
         });
     }
