@@ -48,7 +48,7 @@ pub(crate) fn leave_result(recording: &Recording, settings: &Settings) {
     let origin = &recording.run().origin;
     let is_wanted = settings[RANK_RESULTS] && origin.job_size().is_some_and(|size| size > 1);
     if let Some(rank) = origin.rank.filter(|_| is_wanted) {
-        let room = Room::around(recording.path(), settings[DISK_RESERVE]);
+        let room = Room::around(recording.path(), settings[DISK_RESERVE].0);
         _ = within_disk_reserve(&room, || Ok(rank_results::leave_if_small(recording, rank)?));
     }
 }
