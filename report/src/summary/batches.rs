@@ -4,8 +4,11 @@ use crate::parallel;
 use foldhash::HashMap;
 use rocsys_trace_schema::Recording;
 
-/// A batch has at least this many recordings for each core, so that few cores idle at its end.
+/// A batch has this many recordings for each core, so that few cores idle at its end.
 const RECORDINGS_PER_CORE: usize = if cfg!(test) { 1 } else { 32 };
+/// A recording with GPU work counts as this many. Those of a batch are begun together, and results that
+/// other processes store meanwhile come too late for them.
+const WEIGHT_WITH_GPU_WORK: usize = 16;
 
 /// Recordings that can share a GPU, each with its position in the job: those with GPU work on one host,
 /// or else a single one.
@@ -33,7 +36,8 @@ pub(super) fn batches<'a>(recordings: &[(usize, &'a Recording)]) -> Vec<Vec<Unit
             batches.push(Vec::new());
             room = size;
         }
-        room = room.saturating_sub(unit.len());
+        let weight = if has_gpu_work(unit[0].1) { WEIGHT_WITH_GPU_WORK } else { 1 };
+        room = room.saturating_sub(weight * unit.len());
         batches.last_mut().expect("the first unit starts a batch").push(unit);
     }
     batches

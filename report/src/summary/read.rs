@@ -2,7 +2,7 @@
 
 use super::{
     Options, Overview, Summary,
-    batches::{Unit, batches},
+    batches::{Unit, batches, has_gpu_work},
     heaviest_names, stored,
     walker::{Depth, MAX_NAMES_IN_PARALLEL, Walker},
 };
@@ -16,9 +16,11 @@ use crate::{
 use rocsys_trace_schema::{Recording, RecordingError, sorter::Store};
 use std::{
     collections::BTreeSet,
-    convert::Infallible,
     io,
-    sync::{Mutex, PoisonError},
+    sync::{
+        Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 pub(super) fn summarise(
@@ -29,7 +31,7 @@ pub(super) fn summarise(
 ) -> Result<Summary, RecordingError> {
     let walker = Walker { depth, options, progress };
     let room = if recordings.len() > 1 { MAX_NAMES_IN_PARALLEL } else { MAX_NAMES };
-    let mut reader = Reader::new(recordings, walker, NameTable::stopping_at(room));
+    let reader = Reader::new(recordings, walker, NameTable::stopping_at(room));
     let read = reader.read_in_parallel();
     if !reader.names.lock().has_overflowed() {
         return read.and_then(|()| reader.finish().map_err(RecordingError::Output));
@@ -45,7 +47,7 @@ pub(super) struct Reader<'a> {
     names: SharedNames,
     store: Store,
     merged: Mutex<(Option<Analyses>, UsedGpus)>,
-    results_used: usize,
+    results_used: AtomicUsize,
 }
 
 impl<'a> Reader<'a> {
@@ -59,20 +61,24 @@ impl<'a> Reader<'a> {
         Member { position, recording, names: &self.names, is_one_of_many }
     }
 
-    /// It looks for the results of one batch at a time, since other processes may be storing them.
-    fn read_in_parallel(&mut self) -> Result<(), RecordingError> {
+    /// It looks for each result as late as it can, since other processes may be storing them.
+    fn read_in_parallel(&self) -> Result<(), RecordingError> {
         for units in batches(&Vec::from_iter(self.recordings.iter().enumerate())) {
-            let Ok(lacking) =
-                parallel::map(&units, |_, unit| Ok::<_, Infallible>(self.take_results(unit)));
+            let lacking = parallel::map(&units, |_, unit| {
+                let mut lacking = self.take_results(unit);
+                if let Some(position) = lacking.pop_if(|_| !has_gpu_work(unit[0].1)) {
+                    self.walk(&self.member(position), &GpuTimeline::default())?;
+                }
+                Ok(lacking)
+            })?;
             let (mut members, mut unread) = (Vec::new(), BTreeSet::new());
-            for (unit, lacking) in units.iter().zip(&lacking).filter(|it| !it.1.is_empty()) {
+            for (unit, lacking) in units.iter().zip(lacking).filter(|it| !it.1.is_empty()) {
                 members.extend(unit.iter().map(|&(position, _)| self.member(position)));
-                unread.extend(lacking.iter().copied());
+                unread.extend(lacking);
             }
             let timeline = self.walker.timeline(&members)?;
             members.retain(|member| unread.contains(&member.position));
             parallel::map(&members, |_, member| self.walk(member, &timeline))?;
-            self.results_used += units.iter().map(Vec::len).sum::<usize>() - unread.len();
         }
         Ok(())
     }
@@ -100,6 +106,7 @@ impl<'a> Reader<'a> {
             (&self.names, &self.store),
             |position, analyses, gpus| {
                 progress(self.recordings[position].byte_len() * (1 + u64::from(!gpus.is_empty())));
+                self.results_used.fetch_add(1, Relaxed);
                 self.merge(position, analyses, gpus);
             },
         )
@@ -152,6 +159,6 @@ impl<'a> Reader<'a> {
                 slow.zip(step).is_some_and(|(slow, step)| slow.explains(&step.place));
             reports.operators.count_sample(steps);
         }
-        Ok(Summary { reports, overview, results_used })
+        Ok(Summary { reports, overview, results_used: results_used.into_inner() })
     }
 }
