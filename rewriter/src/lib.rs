@@ -13,6 +13,7 @@
 //!    [`Module::copy_for_process`] builds them for a running process.
 #![forbid(unsafe_code)]
 
+mod address_index;
 mod analysis;
 mod error;
 mod function;

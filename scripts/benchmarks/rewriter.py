@@ -99,7 +99,7 @@ def scale(bench: Bench) -> None:
     bench.at_most("1 of 500,000 functions, CPU time", one.cpu, 10, "s")
     bench.at_most("500,000 functions, CPU time", whole.cpu, 60, "s")
     # Linear growth, with a margin for tables that no longer fit in the caches.
-    bench.at_most("500,000 functions over 50,000, CPU time", whole.cpu / tenth.cpu, 15, "x")
+    bench.at_most("500,000 functions over 50,000, CPU time", whole.cpu / tenth.cpu, 12, "x")
     growth = whole.peak_mib / tenth.peak_mib
     bench.at_most("500,000 functions over 50,000, memory", growth, 11, "x")
 

@@ -2,7 +2,7 @@
 
 use iced_x86::{FlowControl, Instruction};
 
-use super::Survey;
+use super::{Survey, Unit};
 use crate::analysis::instruction::Returns;
 
 const NEVER_RETURN: &[&[u8]] = &[
@@ -61,22 +61,31 @@ impl<'a> Survey<'a> {
     }
 
     pub(crate) fn returns(&self, call: &Instruction) -> Returns {
-        let target = call.near_branch_target();
-        let local = self.unit_starting_at(target);
-        if local.is_some_and(|unit| !unit.may_return) {
-            return Returns::Never;
+        if let Some(unit) = self.starts.position(call.near_branch_target()) {
+            return self.unit_returns[unit];
         }
-        let name = local.map_or_else(|| self.callee_name(call), |unit| unit.symbol.map(|s| s.name));
-        let Some(name) = name else { return Returns::Once };
+        let Some(name) = self.callee_name(call) else { return Returns::Once };
         let is_std_throw = name.starts_with(b"_ZSt") && name.get(6..14) == Some(b"__throw_");
-        if name == b"__morestack" {
-            Returns::Strangely
-        } else if RETURN_AGAIN.contains(&name) {
-            Returns::Again
-        } else if local.is_none() && (is_std_throw || NEVER_RETURN.contains(&name)) {
-            Returns::Never
-        } else {
-            Returns::Once
+        if is_std_throw || NEVER_RETURN.contains(&name) { Returns::Never } else { by_name(name) }
+    }
+}
+
+impl Unit<'_> {
+    pub(super) fn returns(&self) -> Returns {
+        match self.may_return {
+            true => self.symbol.map_or(Returns::Once, |symbol| by_name(symbol.name)),
+            false => Returns::Never,
         }
+    }
+}
+
+/// For a function that does return.
+fn by_name(name: &[u8]) -> Returns {
+    if name == b"__morestack" {
+        Returns::Strangely
+    } else if RETURN_AGAIN.contains(&name) {
+        Returns::Again
+    } else {
+        Returns::Once
     }
 }

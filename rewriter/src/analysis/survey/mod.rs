@@ -11,6 +11,8 @@ use std::ops::Range;
 
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic};
 
+use crate::address_index::AddressIndex;
+use crate::analysis::instruction::Returns;
 use crate::error::{Hazard, Result};
 use crate::image::{Image, Relocations, Section, Sym};
 use crate::unwind::read::Frames;
@@ -56,8 +58,10 @@ pub(crate) struct Survey<'a> {
     pub relocations: Relocations<'a>,
     pub units: Vec<Unit<'a>>,
     pub groups: Vec<Group>,
-    /// The start of each unit, apart from it so that searching stays in the cache.
-    starts: Vec<u64>,
+    /// The start of each unit. This and the next are apart from the units, to stay in the cache.
+    starts: AddressIndex,
+    /// How a call to each unit returns.
+    unit_returns: Vec<Returns>,
     code: Vec<Range<u64>>,
     /// Sorted addresses outside the code that something refers to; a jump table ends at the next.
     data_references: Vec<u64>,
@@ -77,7 +81,8 @@ impl<'a> Survey<'a> {
             relocations: image.relocations(),
             units: Vec::new(),
             groups: Vec::new(),
-            starts: Vec::new(),
+            starts: AddressIndex::default(),
+            unit_returns: Vec::new(),
             code: code.map(Section::range).collect(),
             data_references: Vec::new(),
             gap_references: Vec::new(),
@@ -96,6 +101,7 @@ impl<'a> Survey<'a> {
         survey.name_units(&symbols);
         let links = survey.find_references(&text);
         survey.group_units(&links);
+        survey.unit_returns = survey.units.iter().map(Unit::returns).collect();
         survey.find_loader_wrappers(&links);
         survey.protect_resolvers();
         Ok(survey)
@@ -131,12 +137,13 @@ impl<'a> Survey<'a> {
     }
 
     pub(crate) fn unit_at(&self, address: u64) -> Option<usize> {
-        let index = self.starts.partition_point(|&start| start <= address).checked_sub(1)?;
-        (address < self.units[index].end).then_some(index)
+        let index = self.starts.at_or_before(address)?;
+        // No unit is empty, so one that starts at the address need not be read.
+        (address == self.starts[index] || address < self.units[index].end).then_some(index)
     }
 
     pub(crate) fn unit_starting_at(&self, address: u64) -> Option<&Unit<'a>> {
-        self.starts.binary_search(&address).ok().map(|index| &self.units[index])
+        self.starts.position(address).map(|index| &self.units[index])
     }
 
     pub(crate) fn is_code(&self, address: u64) -> bool {

@@ -122,7 +122,7 @@ impl Survey<'_> {
             return None;
         };
         let unit = &mut self.units[index];
-        if unit.start != target {
+        if self.starts[index] != target {
             unit.hazard = Some(Hazard::SharesCode);
             return None;
         }

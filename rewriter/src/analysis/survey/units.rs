@@ -6,6 +6,7 @@ use gimli::UnwindContext;
 use object::{LittleEndian as LE, elf};
 
 use super::{Survey, Symbol, Unit};
+use crate::address_index::AddressIndex;
 use crate::error::{Hazard, Result};
 use crate::image::Image;
 
@@ -27,13 +28,14 @@ impl<'a> Survey<'a> {
         })?;
         units.sort_unstable_by_key(|unit| unit.start);
         let described = units.len();
+        let starts = AddressIndex::new(units.iter().map(|unit| unit.start).collect());
         for symbol in symbols {
             let Some(unit) = bounds(symbol.entry.st_value.get(LE), symbol.entry.st_size.get(LE))
             else {
                 continue;
             };
-            let before = units[..described].partition_point(|other| other.start < unit.end);
-            if before == 0 || units[before - 1].end <= unit.start {
+            let before = starts.at_or_before(unit.end - 1);
+            if before.is_none_or(|before| units[before].end <= unit.start) {
                 units.push(unit);
             }
         }
@@ -51,7 +53,7 @@ impl<'a> Survey<'a> {
             }
             overlaps
         });
-        self.starts = units.iter().map(|unit| unit.start).collect();
+        self.starts = AddressIndex::new(units.iter().map(|unit| unit.start).collect());
         self.units = units;
         Ok(())
     }
