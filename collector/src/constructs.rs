@@ -11,7 +11,7 @@ use foldhash::HashMap;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolKind};
 use rocsys_runtime::record::CodeRole;
 use rocsys_system::{
-    debug_info::{Bytes, ElfFile, Origins, SourceMap},
+    debug_info::{Bytes, ElfFile, FrameFinder, Origins},
     demangle,
 };
 use std::{
@@ -33,7 +33,7 @@ struct CodeFiles(HashMap<[u64; 4], Option<CodeFile>>);
 struct CodeFile {
     file: ElfFile,
     debug_file: Option<ElfFile>,
-    source_map: Option<SourceMap>,
+    frame_finder: Option<FrameFinder>,
     names: HashMap<u64, String>,
 }
 
@@ -67,10 +67,8 @@ impl CodeFiles {
         let load = || {
             let bytes = Bytes::of_file(&fs::File::open(place).ok()?).ok()?;
             let file = ElfFile::new(path, bytes);
-            let own_map = file.source_map();
-            let debug_file = own_map.is_none().then(|| file.debug_file()).flatten();
-            let source_map = own_map.or_else(|| debug_file.as_ref()?.source_map());
-            Some(CodeFile { file, debug_file, source_map, names: HashMap::default() })
+            let (frame_finder, debug_file) = file.frame_finder();
+            Some(CodeFile { file, debug_file, frame_finder, names: HashMap::default() })
         };
         self.0.entry(version).or_insert_with(load).as_mut()
     }
@@ -105,8 +103,7 @@ impl CodeFile {
 
     fn line(&self, address: u64) -> Option<String> {
         // The outermost frame has the construct's line, and any others that of inlined code.
-        let mut frames = self.source_map.as_ref()?.find_frames(address).skip_all_loads().ok()?;
-        let location = std::iter::from_fn(|| frames.next().ok()?).last()?.location?;
+        let location = self.frame_finder.as_ref()?.frames(address).last()?.location?;
         Some(format!(" ({}:{})", location.file?.rsplit('/').next()?, location.line?))
     }
 

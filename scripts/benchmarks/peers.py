@@ -48,6 +48,8 @@ OURS_RAW = "rocsys, recording alone"
 OURS_PROBED = "rocsys, probed calls"
 LTTNG = "LTTng-UST"
 TRACY = "Tracy, stream alone"
+OUR_SAMPLER = "rocsys-sample"
+PERF = "perf record, DWARF stacks"
 
 
 @dataclass(frozen=True)
@@ -242,8 +244,8 @@ def our_sampling(bench: Bench, file: Path) -> Figures:
     return Figures(interruptions(usage), usage.wall, size, usage.peak_mib, lost)
 
 
-def perf(bench: Bench, file: Path) -> Figures:
-    flags = ["-q", "--no-buildid-cache", "-e", "cpu-clock", "-F", "300", "--call-graph", "dwarf"]
+def perf(bench: Bench, file: Path, stacks: str) -> Figures:
+    flags = ["-q", "--no-buildid-cache", "-e", "cpu-clock", "-F", "300", "--call-graph", stacks]
     usage = bench.run([tool("perf"), "record", *flags, "-o", "perf.data", "--", file])
     naming = bench.run(["perf", "script", "-i", "perf.data", "--no-inline", "--show-lost-events"])
     size = take_size(bench.scratch / "perf.data") / naming.stdout.count("cpu-clock")
@@ -321,8 +323,15 @@ def run(bench: Bench) -> None:
 
     file = bench.compile("scripts/benchmarks/programs/interrupted.c")
     samplers: dict[str, Contender] = {
-        "rocsys-sample": partial(our_sampling, bench, file),
-        "perf record, DWARF stacks": partial(perf, bench, file),
+        OUR_SAMPLER: partial(our_sampling, bench, file),
+        # By default perf copies 8 KiB of a stack, and loses the callers beyond that.
+        PERF: partial(perf, bench, file, "dwarf"),
+        f"{PERF} of 63 KiB": partial(perf, bench, file, "dwarf,64512"),
     }
     names = list(samplers)
-    compare(bench, race(bench, samplers), names, SAMPLING_MEASURES)
+    results = race(bench, samplers)
+    compare(bench, results, names, SAMPLING_MEASURES)
+    if OUR_SAMPLER in results and PERF in results:
+        for field, measure in [("cost", "time in interruptions"), ("memory", "memory")]:
+            ratio = getattr(results[OUR_SAMPLER], field) / getattr(results[PERF], field)
+            bench.at_most(f"sampling over perf's: {measure}", ratio, 1, "x")

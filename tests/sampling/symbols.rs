@@ -34,6 +34,8 @@ fn every_kind_of_build_gives_the_same_lines() {
         program("shares"),
         program("shares").flags(["-no-pie", "-gdwarf-4", "-gz=zlib"]),
         program("shares").flags(["-fno-asynchronous-unwind-tables"]),
+        // The code of one unit then refers to the names in another.
+        program("shares").flags(["-flto"]),
         Build::with("clang-19", source).flags(["-O2", "-Wno-unknown-attributes"]),
     ];
     for build in builds {

@@ -2,7 +2,7 @@
 
 use super::unwind::Place;
 use object::{Object, ObjectSymbol, SymbolKind};
-use rocsys_system::debug_info::{ElfFile, Origins, SourceMap};
+use rocsys_system::debug_info::{ElfFile, FrameFinder, Origins};
 use rocsys_system::demangle;
 use rocsys_trace_schema::Frame;
 use std::ops::Range;
@@ -17,16 +17,14 @@ struct Function {
 pub(super) struct Symbols {
     /// In order of address.
     functions: Vec<Function>,
-    source_map: Option<SourceMap>,
+    frame_finder: Option<FrameFinder>,
     origins: Option<Origins>,
 }
 
 impl Symbols {
     pub(super) fn load(file: Option<&ElfFile>) -> Self {
         let Some(file) = file else { return Self::default() };
-        let own_map = file.source_map();
-        let debug_file = own_map.is_none().then(|| file.debug_file()).flatten();
-        let source_map = own_map.or_else(|| debug_file.as_ref()?.source_map());
+        let (frame_finder, debug_file) = file.frame_finder();
         let mut ranked = Vec::new();
         for elf in [Some(file), debug_file.as_ref()].into_iter().flatten().flat_map(ElfFile::parse)
         {
@@ -44,7 +42,7 @@ impl Symbols {
         ranked.sort_by_key(|(rank, function)| (function.addresses.start, *rank));
         ranked.dedup_by_key(|(_, function)| function.addresses.start);
         let functions = ranked.into_iter().map(|(_, function)| function).collect();
-        Self { functions, source_map, origins: Origins::of(file) }
+        Self { functions, frame_finder, origins: Origins::of(file) }
     }
 
     fn symbol(&self, place: &Place) -> Option<&str> {
@@ -63,19 +61,16 @@ impl Symbols {
         let mut frames = Vec::new();
         let old_address = self.origins.as_ref().and_then(|origins| origins.find(place.address));
         let address = old_address.unwrap_or(place.address);
-        let found = self.source_map.as_ref().map(|map| map.find_frames(address));
-        if let Some(Ok(mut found)) = found.map(|lookup| lookup.skip_all_loads()) {
-            while let Ok(Some(frame)) = found.next() {
-                let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());
-                let location = frame.location.as_ref();
-                frames.push(Frame {
-                    function: name.map(|name| demangle(&name)).unwrap_or_default(),
-                    file: location.and_then(|it| it.file).unwrap_or_default().to_owned(),
-                    line: location.and_then(|it| it.line).unwrap_or(0),
-                    inlined: true,
-                    ..bare.clone()
-                });
-            }
+        for frame in self.frame_finder.iter().flat_map(|finder| finder.frames(address)) {
+            let name = frame.function.as_ref().and_then(|name| name.raw_name().ok());
+            let location = frame.location.as_ref();
+            frames.push(Frame {
+                function: name.map(|name| demangle(&name)).unwrap_or_default(),
+                file: location.and_then(|it| it.file).unwrap_or_default().to_owned(),
+                line: location.and_then(|it| it.line).unwrap_or(0),
+                inlined: true,
+                ..bare.clone()
+            });
         }
         let mut outer = frames.pop().unwrap_or(bare);
         outer.inlined = false;

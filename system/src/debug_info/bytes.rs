@@ -44,6 +44,13 @@ impl Bytes {
         Ok(contents.into())
     }
 
+    /// Takes `part`, a slice of these bytes, out of this process's memory until it is read again.
+    pub(crate) fn release(&self, part: &[u8]) {
+        if let Storage::Mapped(mapping) = &*self.storage {
+            mapping.release(part);
+        }
+    }
+
     /// Shares `part`, which must be a slice of these bytes.
     pub(crate) fn part(&self, part: &[u8]) -> Option<Self> {
         let offset = part.as_ptr().addr().checked_sub(self.as_ptr().addr())?;

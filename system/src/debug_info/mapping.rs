@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 
 use libc::{c_int, c_void, siginfo_t};
-use memmap2::Mmap;
+use memmap2::{Mmap, UncheckedAdvice};
 use std::{
     fs::File,
     io, mem,
@@ -48,6 +48,15 @@ impl Mapping {
         let guard =
             GUARDED.iter().find(claim).inspect(|[_, end]| end.store(span.end.addr(), SeqCst));
         Ok(guard.map(|guard| Self { pages, guard }))
+    }
+
+    pub(crate) fn release(&self, part: &[u8]) {
+        let offset = part.as_ptr().addr().wrapping_sub(self.as_ptr().addr());
+        if self.get(offset..).is_some_and(|rest| rest.len() >= part.len()) {
+            let advice = UncheckedAdvice::DontNeed;
+            // SAFETY: the pages lie in this mapping and were never written, so they read as before.
+            _ = unsafe { self.pages.unchecked_advise_range(advice, offset, part.len()) };
+        }
     }
 }
 

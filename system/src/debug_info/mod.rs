@@ -1,11 +1,13 @@
 //! Finds and loads the debug information of ELF files, wherever and however it is stored.
 
 mod bytes;
+mod frames;
 mod mapping;
 mod origins;
 mod separate;
 
 pub use bytes::Bytes;
+pub use frames::{FrameFinder, SourceFrame};
 pub use mapping::has_a_file_shrunk;
 pub use origins::{Origins, OriginsWriter};
 
@@ -60,30 +62,45 @@ impl ElfFile {
         let legacy_name = name.replacen(".debug_", ".zdebug_", 1);
         let section = elf.section_by_name(name).or_else(|| elf.section_by_name(&legacy_name))?;
         let stored = section.compressed_data().ok().filter(|stored| !stored.data.is_empty())?;
-        let decoder: Box<dyn Read> = match stored.format {
-            CompressionFormat::None => return self.bytes.part(stored.data),
-            CompressionFormat::Zlib => Box::new(flate2::bufread::ZlibDecoder::new(stored.data)),
+        if stored.format == CompressionFormat::None {
+            return self.bytes.part(stored.data);
+        }
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(stored.uncompressed_size.try_into().ok()?).ok()?;
+        match stored.format {
+            CompressionFormat::Zlib => {
+                let decoder = flate2::bufread::ZlibDecoder::new(stored.data);
+                decoder.take(stored.uncompressed_size).read_to_end(&mut contents).ok()?;
+            }
             CompressionFormat::Zstandard => {
-                let mut contents = Vec::new();
-                contents.try_reserve_exact(stored.uncompressed_size.try_into().ok()?).ok()?;
                 let mut decoder = ruzstd::decoding::FrameDecoder::new();
                 decoder.decode_all_to_vec(stored.data, &mut contents).ok()?;
-                return Some(contents.into());
             }
             _ => return None,
-        };
-        let mut contents = Vec::new();
-        decoder.take(stored.uncompressed_size).read_to_end(&mut contents).ok()?;
+        }
+        self.bytes.release(stored.data);
         Some(contents.into())
     }
 
     /// The file's own DWARF, if it has any. Otherwise ask its [`debug_file`](Self::debug_file).
     pub fn source_map(&self) -> Option<SourceMap> {
+        SourceMap::from_dwarf(self.dwarf_with_supplement()?).ok()
+    }
+
+    /// The file's own DWARF, or else that of its debug file, which is then given too.
+    pub fn frame_finder(&self) -> (Option<FrameFinder>, Option<Self>) {
+        let own = self.dwarf_with_supplement();
+        let debug_file = own.is_none().then(|| self.debug_file()).flatten();
+        let dwarf = own.or_else(|| debug_file.as_ref()?.dwarf_with_supplement());
+        (dwarf.map(FrameFinder::new), debug_file)
+    }
+
+    fn dwarf_with_supplement(&self) -> Option<gimli::Dwarf<Reader>> {
         let mut dwarf = self.dwarf()?;
         if let Some(shared) = self.supplement().and_then(|file| file.dwarf()) {
             dwarf.set_sup(shared);
         }
-        SourceMap::from_dwarf(dwarf).ok()
+        Some(dwarf)
     }
 
     fn dwarf(&self) -> Option<gimli::Dwarf<Reader>> {
