@@ -112,6 +112,16 @@ fn totals_are_whole_without_samples_by_perf_events() {
 }
 
 #[test]
+fn context_switches_are_charged_to_no_function() {
+    need!(rocsys_test_support::being_root().and_then(|()| kernel_reports_ends_of_threads()));
+    let (program, scratch) = (need!(program("faults").compile()), Scratch::new());
+    sampled(&scratch, "perf", &["-C", "context-switches"], &program).succeeds();
+    let switches = &summary(&scratch)["cpu_counters"][0];
+    assert!(switches["total"].as_u64() > Some(0), "{switches}");
+    assert_eq!(switches["unsampled"], switches["total"]);
+}
+
+#[test]
 fn an_older_kernel_is_polled_and_the_run_is_not_complete() {
     need!(perf_works());
     let old_kernel = need!(program("old_kernel").shared("libold_kernel.so").compile());
@@ -120,6 +130,7 @@ fn an_older_kernel_is_polled_and_the_run_is_not_complete() {
     let outcome = run.succeeds().stderr_has("takes Linux 6.12");
     let summary = summary(&scratch);
     assert_eq!(summary["trust"]["complete"], false);
+    assert_eq!(summary["cpu_counters"][0]["accuracy"], "partial");
     assert!(!find(&summary["hot_functions"], "name", "no_pages").is_null());
     let (tid, pages) = touched(&outcome).pop().unwrap();
     let count = find(&summary["cpu_counters"][0]["threads"], "tid", tid)["count"].as_u64();

@@ -4,7 +4,7 @@ use super::{Analysis, Detail, JobInput, RecordingInput, Report, add};
 use crate::{
     document::{Accuracy, Cell, CsvRow, Section, Table},
     summary::Overview,
-    walk::{Observer, SampleNames, counted_frames, function_name},
+    walk::{Observer, SampleNames, counted_frames, function_name, is_scheduler_event},
 };
 use rocsys_trace_schema::{Reading, Sample};
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,8 @@ struct Track {
 #[derive(Default, Serialize, Deserialize)]
 struct EventCounts {
     unit: String,
+    /// Whether a recording with this event lacks anything.
+    is_partial: bool,
     threads: Vec<ThreadCount>,
     functions: BTreeMap<String, Charged>,
 }
@@ -100,7 +102,9 @@ impl Analysis for CpuCounters {
         for (track, counter) in mem::take(&mut self.tracks).into_iter().zip(&input.run.counters) {
             let (Some(event), Some(tid)) = (track.event, counter.tid) else { continue };
             let process = input.run.process(counter.process);
-            self.events.entry(event).or_default().threads.push(ThreadCount {
+            let event = self.events.entry(event).or_default();
+            event.is_partial = input.run.trust.has_loss();
+            event.threads.push(ThreadCount {
                 rank: input.process_ranks[counter.process.index()].unwrap_or(input.rank),
                 pid: process.pid,
                 tid,
@@ -115,6 +119,7 @@ impl Analysis for CpuCounters {
         for (name, more) in other.events {
             let event = self.events.entry(name).or_default();
             event.unit = more.unit.max(mem::take(&mut event.unit));
+            event.is_partial |= more.is_partial;
             event.threads.extend(more.threads);
             for (function, more) in more.functions {
                 let charged = event.functions.entry(function).or_default();
@@ -141,7 +146,9 @@ pub(crate) struct CpuCounter {
     pub name: String,
     pub unit: String,
     pub total: u64,
-    /// The part that no sample read, and that is therefore in no function.
+    /// Of the total.
+    pub accuracy: Accuracy,
+    /// The part that is charged to no function.
     pub unsampled: u64,
     pub threads: Vec<ThreadCount>,
     pub functions: Vec<FunctionCount>,
@@ -155,7 +162,9 @@ pub(crate) struct FunctionCount {
 }
 
 impl CpuCounter {
-    fn new(name: String, EventCounts { unit, mut threads, functions }: EventCounts) -> Self {
+    fn new(name: String, counts: EventCounts) -> Self {
+        let EventCounts { unit, is_partial, mut threads, functions } = counts;
+        let accuracy = if is_partial { Accuracy::Partial } else { Accuracy::Exact };
         threads.sort_unstable_by(|a, b| (Reverse(a.count), a).cmp(&(Reverse(b.count), b)));
         let mut functions = Vec::from_iter(functions.into_iter().map(|(name, it)| FunctionCount {
             name,
@@ -166,7 +175,12 @@ impl CpuCounter {
         let total = threads.iter().map(|it| it.count).fold(0, u64::saturating_add);
         let unsampled =
             functions.iter().map(|it| it.estimated_self).fold(total, u64::saturating_sub);
-        Self { name, unit, total, unsampled, threads, functions }
+        Self { name, unit, total, accuracy, unsampled, threads, functions }
+    }
+
+    fn title(&self) -> String {
+        let includes_kernel = self.unit == "ns" || is_scheduler_event(&self.name);
+        format!("{}{}", self.name, if includes_kernel { "" } else { " (user mode)" })
     }
 
     fn cell(&self, count: u64) -> Cell {
@@ -208,6 +222,7 @@ impl CpuCounter {
             section: "cpu_counter".into(),
             name: self.name.as_str().into(),
             count: Some(self.total),
+            accuracy: Some(self.accuracy).filter(|&it| it != Accuracy::Exact),
             ..CsvRow::default()
         };
         let functions = self.functions.iter().filter(|it| it.estimated_self > 0);
@@ -227,13 +242,15 @@ impl Report for CpuCountersReport {
         if self.counters.is_empty() {
             return Section::default();
         }
-        let columns = ["Total", "Outside samples"];
+        let columns = ["Total", "In no function"];
         let has_functions = self.counters.iter().any(|it| !it.functions.is_empty());
         let columns = &columns[..1 + usize::from(has_functions)];
         let mut totals = Table::of_figures("CPU counter", columns, self.counters.len());
         for it in &self.counters {
-            let figures = [it.cell(it.total), Cell::Share(it.unsampled, it.total)];
-            totals.push([Cell::from(&it.name)].into_iter().chain(figures).take(1 + columns.len()));
+            let figures =
+                [it.cell(it.total).with_accuracy(it.accuracy), Cell::Share(it.unsampled, it.total)];
+            totals
+                .push([Cell::from(it.title())].into_iter().chain(figures).take(1 + columns.len()));
         }
         let mut tables = vec![totals];
         tables.extend(self.counters.iter().map(|it| it.function_table(detail.rows(1))));

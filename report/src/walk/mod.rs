@@ -18,7 +18,7 @@ pub(crate) use name_table::{Kind, MAX_NAMES, NameId, NameTable, SharedNames, Sto
 pub(crate) use observer::{Beginning, Context, Launch, Observer, Position, SampleNames, Span};
 pub(crate) use places::{Place, Places};
 pub(crate) use python_lines::{PythonLine, PythonLines};
-pub(crate) use sample_counts::counted_frames;
+pub(crate) use sample_counts::{counted_frames, is_scheduler_event};
 pub(crate) use samples::{SourceLines, clock_name, function_name};
 
 use crate::gpu_timeline::{LaneEnd, LaunchedWork, Schedule};

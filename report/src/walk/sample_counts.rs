@@ -3,6 +3,12 @@
 use rocsys_trace_schema::{Frame, Reading, Run, Sample};
 use std::mem;
 
+/// Whether it is an event of the scheduler, and so is counted in the kernel. A thread that sleeps
+/// uses no CPU time, so the sample that reads such an event is usually far from its cause.
+pub(crate) fn is_scheduler_event(name: &str) -> bool {
+    matches!(name, "context-switches" | "cpu-migrations")
+}
+
 #[derive(Default)]
 pub(super) struct SampleCounts {
     /// The latest readings of threads' counters, all of one time.
@@ -12,7 +18,8 @@ pub(super) struct SampleCounts {
 
 impl SampleCounts {
     pub(super) fn add(&mut self, reading: &Reading, run: &Run) {
-        if run.counter(reading.counter).tid.is_some() {
+        let counter = run.counter(reading.counter);
+        if counter.tid.is_some() && !is_scheduler_event(&counter.name) {
             self.waiting.retain(|earlier| earlier.time == reading.time);
             self.waiting.push(*reading);
         }

@@ -17,7 +17,9 @@ pub(super) struct ThreadCounts {
     last_values: HashMap<u32, HashMap<(usize, usize), u64>>,
     /// For each counter, the sum of the increases so far.
     charged: Vec<u64>,
+    /// Neither counts the launched thread.
     threads_started: usize,
+    threads_ended: usize,
     final_values: usize,
     /// A value falls when a thread takes over the main thread's id by calling `exec`.
     has_fallen: bool,
@@ -32,6 +34,7 @@ impl ThreadCounts {
             launched_thread_end: None,
             last_values: HashMap::default(),
             threads_started: 0,
+            threads_ended: 0,
             final_values: 0,
             has_fallen: false,
         }
@@ -47,6 +50,7 @@ impl ThreadCounts {
             Event::ThreadEnded { tid, .. } if tid == self.launched_pid => {
                 self.launched_thread_end.get_or_insert(time);
             }
+            Event::ThreadEnded { .. } => self.threads_ended += 1,
             _ => {}
         }
     }
@@ -98,10 +102,16 @@ impl ThreadCounts {
             }
             None => {
                 let amounts = rest.iter().map(|(it, amount)| format!("{amount} of {}", it.name()));
+                let is_running =
+                    self.launched_thread_end.is_none() || self.threads_ended < self.threads_started;
+                let cause = match self.final_values {
+                    _ if is_running => "some were still running when the recording ended",
+                    0 => "this kernel does not report it as a thread ends, which Linux 6.19 does",
+                    _ => "too many threads ended at once",
+                };
                 Err(format!(
-                    "the CPU counters lack what followed the last sample of some threads ({}): \
-                     those were still running, or the kernel did not report their ends, as is \
-                     usual before Linux 6.19",
+                    "the CPU counters lack what followed the last sample of some threads, the main \
+                     one included ({}): {cause}",
                     Vec::from_iter(amounts).join(", ")
                 ))
             }
@@ -143,7 +153,10 @@ mod tests {
     #[test]
     fn what_a_thread_did_not_report_is_missing_and_goes_to_no_other() {
         let loss = sampled_run().finish(&[vec![26], vec![4]]).unwrap_err();
-        assert!(loss.contains("(8 of page-faults)"), "{loss}");
+        assert!(loss.contains("(8 of page-faults): some were still running"), "{loss}");
+        let mut counts = sampled_run();
+        counts.follow(9, &Event::ThreadEnded { pid: 7, tid: 8 });
+        assert!(counts.finish(&[vec![26], vec![4]]).unwrap_err().contains("Linux 6.19"));
     }
 
     #[test]
