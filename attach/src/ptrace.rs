@@ -145,7 +145,7 @@ impl Thread {
         unsafe { self.request(libc::PTRACE_SETREGSET, NT_X86_XSTATE, &raw mut buffer as usize) }
     }
 
-    /// Its own mask, even within a call such as `ppoll` that has put another in force.
+    /// The thread's signal mask, even within a call such as `ppoll` that has put another in force.
     pub(crate) fn blocked_signals(&self) -> io::Result<u64> {
         let mut mask = 0u64;
         // SAFETY: the request writes as many bytes as it is told.

@@ -1,7 +1,7 @@
 //! Puts the time stamps of records on `CLOCK_BOOTTIME`, the clock of AMD's device times.
 
 use rocsys_trace_schema::Nanos;
-use rustix::time::{ClockId, DynamicClockId, clock_gettime_dynamic};
+use rustix::time::{ClockId, DynamicClockId, clock_gettime, clock_gettime_dynamic};
 use std::{fs, hint::black_box};
 
 /// Enough pairs for minutes, though records are drained within a pass or two.
@@ -14,6 +14,12 @@ pub(crate) struct Ticks(pub u64);
 pub fn boot_time() -> Nanos {
     let now = clock_gettime_dynamic(DynamicClockId::Known(ClockId::Boottime));
     now.map_or(0, |now| now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64)
+}
+
+/// The CPU time that the calling thread has used.
+pub(crate) fn own_cpu_time() -> Nanos {
+    let used = clock_gettime(ClockId::ThreadCPUTime);
+    used.tv_sec as u64 * 1_000_000_000 + used.tv_nsec as u64
 }
 
 /// Whether the kernel itself keeps time by the TSC, and so has checked it across cores.

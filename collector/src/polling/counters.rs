@@ -41,7 +41,7 @@ impl Counters {
         self.are_places_stale |= self.numbers.describe(process, devices);
     }
 
-    /// If there is news of the GPUs, moves their counters, earlier readings included, to where they
+    /// If GPUs were found or renumbered, moves their counters, earlier readings included, to where they
     /// now belong, and gives the GPUs that have one of the `chosen` numbers in a process.
     pub(super) fn renumber(&mut self, chosen: &Ids, recorder: &mut Recorder) -> Vec<usize> {
         if !mem::take(&mut self.are_places_stale) {

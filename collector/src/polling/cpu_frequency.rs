@@ -10,7 +10,7 @@ static FREQUENCY: Quantity =
 pub(super) enum Frequencies {
     /// A file for each CPU, in kHz.
     Governed(Vec<(u32, File)>),
-    /// Virtual machines have no cpufreq driver, and tell only in `/proc/cpuinfo`.
+    /// Virtual machines have no cpufreq driver, and give frequencies only in `/proc/cpuinfo`.
     Listed(Ids),
 }
 

@@ -142,7 +142,7 @@ trait Source: Send {
         Vec::new()
     }
 
-    /// Whether its totals can still be read when the run has ended, and count on that.
+    /// Whether it must be polled once more after the run has ended, for its final totals.
     fn needs_last_poll(&self) -> bool {
         false
     }

@@ -4,11 +4,10 @@ use super::{
     Interpreters,
     thread::{SampledThread, Stacks},
 };
-use crate::{boot_time, sampling::Moment};
+use crate::{boot_time, clock::own_cpu_time, sampling::Moment};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, unbounded};
 use foldhash::HashMap;
 use rocsys_trace_schema::{Frame, Nanos};
-use rustix::time::{ClockId, clock_gettime};
 use std::{
     hash::{BuildHasher, RandomState},
     io,
@@ -69,10 +68,6 @@ impl PythonSampler {
     }
 }
 
-fn cpu_time() -> Nanos {
-    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).map_or(0, |it| it.as_nanos() as Nanos)
-}
-
 fn run(
     interpreters: &Interpreters,
     period: Nanos,
@@ -84,7 +79,7 @@ fn run(
     // By the start of their process, its id and their own.
     let mut threads = HashMap::<(Nanos, u32, u32), SampledThread>::default();
     let (mut buffer, random) = ([0; _], RandomState::new());
-    let (mut last_look, mut last_cpu_time, mut cost) = (boot_time(), cpu_time(), 0);
+    let (mut last_look, mut last_cpu_time, mut cost) = (boot_time(), own_cpu_time(), 0);
     loop {
         // At even intervals, samples could fall in step with the program's own loop.
         let mean = period.max(cost * CPU_SHARE);
@@ -114,7 +109,7 @@ fn run(
         if out.send(stacks).is_err() || is_last {
             return;
         }
-        let before = std::mem::replace(&mut last_cpu_time, cpu_time());
+        let before = std::mem::replace(&mut last_cpu_time, own_cpu_time());
         (last_look, cost) = (now, (7 * cost + last_cpu_time - before) / 8);
     }
 }

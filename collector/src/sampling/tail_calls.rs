@@ -10,7 +10,7 @@ use std::{
     time::Duration,
 };
 
-/// A sample from perf can be some passes of the drain loop ahead of the news of its stub.
+/// A sample from perf can arrive a few passes of the drain loop before the record of its stub.
 const TIMEOUT: Duration = Duration::from_millis(500);
 /// Stands for the latest process to announce a stub, from which a child may have inherited it.
 const ANY_PROCESS: u32 = 0;
@@ -26,7 +26,7 @@ pub(super) struct TailCallStubs {
 struct Known {
     /// By pid and the stub's address.
     callers: HashMap<(u32, u64), u64>,
-    /// Processes whose news has failed to come once, and is not waited for again.
+    /// Processes for which a stub's record once failed to arrive. They are not waited for again.
     silent: HashSet<u32>,
 }
 

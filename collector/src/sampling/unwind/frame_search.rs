@@ -13,7 +13,7 @@ const MAX_GUESSES: usize = 4;
 #[derive(Clone, Copy, Default)]
 pub(super) struct FrameLayout {
     least_size: u64,
-    /// Not so with `alloca`, arrays of variable length, pushed arguments or a realigned stack.
+    /// False with `alloca`, arrays of variable length, pushed arguments or a realigned stack.
     is_fixed: bool,
 }
 
@@ -56,7 +56,7 @@ impl FrameLayout {
 
 pub(super) enum Found {
     Certain(u64),
-    /// The likeliest first. Frames of calls that have returned look like these too.
+    /// The likeliest comes first. Stale frames, of calls that have returned, can match too.
     Guesses(Vec<u64>),
 }
 

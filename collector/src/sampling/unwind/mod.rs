@@ -133,7 +133,7 @@ impl Unwinder {
             };
             let rule = rule.as_deref();
             if rule.is_some_and(is_stub) {
-                // A stub's caller is no stub, unless the program has written over the news of it.
+                // A stub is never called by a stub, unless the program overwrote the record of it.
                 if std::mem::replace(&mut last_stub, frame.0[RSP]) == frame.0[RSP] {
                     break;
                 }

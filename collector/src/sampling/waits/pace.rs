@@ -1,8 +1,8 @@
 //! How long the watcher sleeps between passes: least when the program is held up by short blocks,
 //! since it then has a CPU to spare and only many looks can tell those blocks apart.
 
+use crate::clock::own_cpu_time;
 use rocsys_trace_schema::Nanos;
-use rustix::time::{ClockId, clock_gettime};
 
 const MILLISECOND: Nanos = 1_000_000;
 /// A program that neither blocks nor wakes for this long is steady.
@@ -66,9 +66,4 @@ impl Pace {
         self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         wanted.max(affordable as Nanos) / 100 * (75 + (self.random >> 33) % 50)
     }
-}
-
-fn own_cpu_time() -> Nanos {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as Nanos * 1000 * MILLISECOND + time.tv_nsec as Nanos
 }

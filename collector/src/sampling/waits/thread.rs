@@ -159,7 +159,7 @@ impl WatchedThread {
         let schedule = if is_running { before } else { self.files.schedule(&mut pass.buffer)? };
         let (time, Schedule { running, queued, .. }) = (boot_time(), schedule);
         let (mut blocks, mut kind) = (self.counters.blocks, None);
-        // A thread that has kept its CPU has not blocked, and its costly `status` has no news.
+        // A thread that has kept its CPU has not blocked, so its costly `status` need not be read.
         if !is_running || before.turns != self.schedule.turns {
             let status = self.files.status(&mut pass.buffer)?;
             blocks = status.blocks;

@@ -42,7 +42,7 @@ impl Survey<'_> {
         }
     }
 
-    /// Whether a copy of the function in another module could not ask in this one's name.
+    /// Whether it calls the loader in a way that works only from within its own module.
     pub(crate) fn must_ask_from_module(&self, group: &Group, has_lone_return: bool) -> bool {
         let mut must = false;
         if self.calls_loader {
