@@ -22,6 +22,7 @@ pub mod rank_results;
 pub mod render;
 pub mod summary;
 pub mod text;
+mod typical_replays;
 mod walk;
 
 pub use render::Style;

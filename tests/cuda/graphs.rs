@@ -14,7 +14,7 @@ pub(crate) fn work(summary: &Value) -> String {
         if kernel["name"] != "long" {
             assert_eq!(kernel["max_ns"], 5000, "{kernel}");
         }
-        if kernel["accuracy"] != "exact" {
+        if kernel["accuracy"] == "estimated" {
             kernel["name"] = format!("~{}", kernel["name"].as_str().unwrap()).into();
         }
     }
@@ -92,6 +92,15 @@ fn threads_that_share_graphs_get_the_right_counts_and_times() {
     let summary = summary_of(scratch.recording());
     assert!(work(&summary).starts_with("~add:4080 ~gemm:2040 "), "{}", work(&summary));
     assert_eq!(summary["trust"]["complete"], true);
+}
+
+#[test]
+fn a_fork_or_an_exit_while_a_thread_waits_to_change_the_mode_does_not_hang() {
+    for word in ["fork", "signal"] {
+        let (double, scratch) = (need!(Double::new(13)), Scratch::new());
+        let command = need!(double.graphs(&scratch, "", &format!("make blocked {word}")));
+        command.env("DOUBLE_NODE_NS", "300000000").succeeds().stdout_has("destroyed");
+    }
 }
 
 #[test]

@@ -32,7 +32,7 @@ impl<'a> Asked<'a> {
 }
 
 const ON: &str = "kinds 1, calls 1";
-const OFF: &str = "kinds 0, calls 0";
+const OFF: &str = "kinds 0, calls 1";
 const WAS_STOPPED: &str =
     "recording was stopped from outside for part of the run; no figure includes that time";
 
@@ -69,7 +69,7 @@ fn the_programs_resume_counts_even_before_the_first_start() {
     let (scratch, flags) = (Scratch::new(), "--start-paused --init-enabled=off");
     let command = need!(need!(Double::new(13)).graphs(&scratch, flags, "single resume ask single"));
     let mut run = Asked::new(&scratch, command);
-    run.at(OFF, &["start"]);
+    run.at("kinds 0, calls 0", &["start"]);
     run.running.wait().exited_with(0);
     assert_eq!(work(&summary_of(scratch.recording())), "single:1");
 }

@@ -34,6 +34,11 @@ pub(super) fn key((kind, name): (&str, &str)) -> Key {
     (kind.to_owned(), name.to_owned())
 }
 
+/// Whether it is the total of one kernel, or of one kind of copy.
+pub(super) fn is_node(key: &Key) -> bool {
+    ["kernel", "copy"].contains(&&*key.0)
+}
+
 /// Whether it is one step with a name of its own, such as `step 12`.
 pub(super) fn is_numbered((_, name): &Key, steps: &str) -> bool {
     name != steps && without_number(name) == steps
@@ -49,6 +54,8 @@ pub struct Measurement {
     pub(super) working_operators: BTreeSet<String>,
     /// Whether the time of an operator is that of the GPU work that it launched.
     pub(super) has_gpu_operators: bool,
+    /// Whether graphs were replayed whose kernels are in no kernel's total.
+    pub(super) has_unsampled_graphs: bool,
     pub(super) causes: Causes,
     pub(super) steps: Option<PerStep>,
     pub(super) is_window: bool,
@@ -112,15 +119,17 @@ impl Measurement {
             self.add(name, region.timing.total_ns, region.timing.count, ranks);
             self.mark(name, region.accuracy);
         }
+        // Such totals are partial only beside a run that has the kernels of its graphs.
+        let comparable = |it| if it == Accuracy::Partial { Accuracy::Exact } else { it };
         for kernel in &reports.gpu_work.kernels {
             for name in [("kernel", &*kernel.name), ALL_KERNELS] {
                 self.add(name, kernel.timing.total_ns, kernel.timing.count, ranks);
-                self.mark(name, kernel.accuracy);
+                self.mark(name, comparable(kernel.accuracy));
             }
         }
         for copy in &reports.gpu_work.copies {
             self.add(("copy", &copy.name), copy.timing.total_ns, copy.timing.count, ranks);
-            self.mark(("copy", &copy.name), copy.accuracy);
+            self.mark(("copy", &copy.name), comparable(copy.accuracy));
         }
         for graph in &reports.gpu_work.graphs {
             let name = (GRAPH, &*graph.name);
@@ -129,6 +138,7 @@ impl Measurement {
                 self.mark(name, Accuracy::Estimated);
             }
             if graph.unsampled_ns > 0 {
+                self.has_unsampled_graphs = true;
                 self.add(ALL_KERNELS, graph.unsampled_ns, 0, ranks);
                 self.mark(ALL_KERNELS, Accuracy::Estimated);
             }

@@ -13,7 +13,9 @@ pub(crate) use measurement::TYPICAL_STEP;
 
 use crate::document::Accuracy;
 use causes::{SAMPLE, WAIT};
-use measurement::{ALL_KERNELS, Key, OPERATOR, PerStep, WHOLE_RUN, WINDOW, is_numbered, key};
+use measurement::{
+    ALL_KERNELS, GRAPH, Key, OPERATOR, PerStep, WHOLE_RUN, WINDOW, is_node, is_numbered, key,
+};
 use rocsys_trace_schema::Nanos;
 use serde::Serialize;
 use statistics::{margin, mean};
@@ -140,14 +142,24 @@ impl Diff {
         let sampled = runs().filter(|run| run.causes.is_sampled).count();
         let is_partly_sampled = (1..runs().count()).contains(&sampled);
         let is_cause = |key: &Key| runs().any(|run| run.causes.kinds.contains(&key.0));
+        let all_have_graphs = runs().all(|run| run.totals.keys().any(|it| it.0 == GRAPH));
         let keys: BTreeSet<&Key> = runs()
             .flat_map(|it| it.totals.keys())
             .filter(|key| !is_step(key))
             .chain(in_steps.iter().copied())
             .filter(|key| !(is_partly_sampled && [SAMPLE, WAIT].contains(&&*key.0)))
+            // A run that has all the kernels of a graph has no total for the graph itself.
+            .filter(|key| key.0 != GRAPH || all_have_graphs)
             .collect();
-        let sides =
-            |key: &Key| [base, new].map(|runs| RunTotals::of(runs, key, in_steps.contains(key)));
+        let lack_the_same = runs().all(|run| run.has_unsampled_graphs);
+        let side = |runs: &[Measurement], key: &Key| {
+            let mut totals = RunTotals::of(runs, key, in_steps.contains(key));
+            if is_node(key) && !lack_the_same && runs.iter().any(|run| run.has_unsampled_graphs) {
+                totals.accuracy = Accuracy::Partial;
+            }
+            totals
+        };
+        let sides = |key: &Key| [base, new].map(|runs| side(runs, key));
 
         let least = |name, per_step| {
             (MIN_CHANGE_SHARE * RunTotals::of(base, &key(name), per_step).time).max(1.0)
@@ -238,8 +250,11 @@ impl RunTotals {
         let accuracy = accuracy.copied().unwrap_or_default();
         let steps = runs.iter().filter_map(|run| run.steps.as_ref()).filter(|_| per_step);
         let summed = steps.map(|it| it.count as f64).sum::<f64>().max(runs.len() as f64);
-        // Operators are estimated from a sample of steps, and not by counting ticks.
-        let is_ticked = accuracy == Accuracy::Estimated && key.0 != OPERATOR;
+        // These are estimated from a sample of steps or of replays, and not by counting ticks.
+        let is_scaled = [OPERATOR, GRAPH].contains(&&*key.0)
+            || is_node(key)
+            || (&*key.0, &*key.1) == ALL_KERNELS;
+        let is_ticked = accuracy == Accuracy::Estimated && !is_scaled;
         let (time, count) = (mean(&times), mean(&counts));
         let periods = runs.iter().map(|run| run.causes.sample_ns);
         let period = if key.0 == SAMPLE { periods.fold(0.0, f64::max) } else { TICK_NS };

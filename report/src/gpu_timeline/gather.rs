@@ -20,8 +20,8 @@ sortable_record! {
         /// Whether its call launched other work too, as that of a graph does.
         pub is_one_of_many: bool,
         pub is_whole_replay: bool,
-        /// Whether it is a node of a graph whose replays can be recorded whole.
-        pub is_sample: bool,
+        /// The number of its graph, if replays of that can be recorded whole; otherwise 0.
+        pub graph: u32,
         /// For the work of a graph, the most by which tracing slows its launch; otherwise 0.
         pub graph_cost: Nanos,
         /// The position of its recording.
@@ -172,7 +172,7 @@ impl Sink for Gatherer<'_> {
             length,
             is_one_of_many: nodes.is_some() || is_whole_replay,
             is_whole_replay,
-            is_sample: work.graph != 0 && !is_whole_replay,
+            graph: work.graph,
             graph_cost,
             recording: self.position as u32,
             call,

@@ -4,7 +4,7 @@ use super::{
     GpuPhase, GpuUsage, LaunchedWork, Phase, Purpose, Schedule, ThreadEvent, ThreadEventKind,
     devices::{GpuUser, PhysicalGpu},
     gather::{NO_CALL, Work},
-    graph_sample::GraphSample,
+    graph_sample::GraphSamples,
     own_cost::OwnCost,
     unrecorded::Pauses,
 };
@@ -92,7 +92,8 @@ struct GpuSweep {
     compute: Union,
     communication: Union,
     compute_or_communication: Union,
-    graph_sample: GraphSample,
+    whole_replays: Union,
+    graph_samples: GraphSamples,
     own_cost: OwnCost,
     work_done_ns: Nanos,
     work_done_count: u64,
@@ -142,7 +143,8 @@ impl GpuSweep {
             compute: Union::default(),
             communication: Union::default(),
             compute_or_communication: Union::default(),
-            graph_sample: GraphSample::default(),
+            whole_replays: Union::default(),
+            graph_samples: GraphSamples::default(),
             own_cost: OwnCost::default(),
             work_done_ns: 0,
             work_done_count: 0,
@@ -177,7 +179,7 @@ impl GpuSweep {
         }
         let (call, length, gpu_phase) =
             (work.call, work.length, GpuPhase::new(self.position, gap.phase));
-        let (delay, is_sample) = (gap.delay, work.is_sample);
+        let (delay, is_sample) = (gap.delay, work.graph != 0 && !work.is_whole_replay);
         out.launches.push(LaunchedWork { call, length, gpu_phase, delay, was_queued, is_sample })
     }
 
@@ -268,8 +270,11 @@ impl GpuSweep {
         self.busy_until = self.busy_until.max(end);
         self.work_done_ns = self.work_done_ns.saturating_add(work.length);
         self.work_done_count += 1;
-        if work.is_sample || work.is_whole_replay {
-            self.graph_sample.add(work);
+        if work.graph != 0 {
+            self.graph_samples.add(work);
+            if work.is_whole_replay {
+                self.whole_replays.add(begin, end);
+            }
         }
         match work.purpose {
             Purpose::Compute => self.compute.add(begin, end),
@@ -285,13 +290,14 @@ impl GpuSweep {
         }
         let (compute_ns, either_ns) = (self.compute.length, self.compute_or_communication.length);
         let mut usage = GpuUsage {
+            whole_replay_ns: self.whole_replays.length,
             compute_ns,
             communication_ns: self.communication.length,
             exposed_communication_ns: either_ns - compute_ns,
             exposed_copy_ns: self.usage.busy_ns - either_ns,
             ..self.usage
         };
-        self.graph_sample.apply(&mut usage);
+        self.graph_samples.apply(&mut usage);
         usage
     }
 }

@@ -68,8 +68,8 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     messages::print(&text)?;
     if let Some(name) = diff.unknown().next().filter(|_| is_gate && !diff.has_regression()) {
         bail!(
-            "the total of {name} lacks its throttled calls, so it could hide a regression; record \
-             those runs again, or compare without --fail-above"
+            "the total of {name} lacks its throttled calls or the kernels of graphs, so it could hide a \
+             regression; record those runs again, all with one --graphs, or compare without --fail-above"
         );
     }
     Ok(ExitCode::from(u8::from(diff.has_regression())))

@@ -7,6 +7,8 @@
  *   driver                  uses the driver's functions from now on
  *   threads                 has four threads replay both graphs 250 times each, and make others
  *   spin                    does the like in the background, with single kernels too, until the end
+ *   blocked                 has a thread launch the graph, and another then wait to make one
+ *   fork, signal            destroys a graph in a child, or at an exit from that other thread's handler
  *   ask                     prints what CUPTI has enabled, and waits for a line of input
  * and others, as below. */
 #define _GNU_SOURCE
@@ -14,9 +16,11 @@
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <pthread.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 cudaError_t cudaProfilerStart(void);
@@ -78,6 +82,20 @@ static void *spin(void *unused) {
     return NULL;
 }
 
+static void *replay_once(void *unused) { return replay(graphs[0], 1), NULL; }
+static void *make_one(void *unused) { return make(), pause(), NULL; }
+static void destroy_second(void) { cudaGraphExecDestroy(graphs[1]), puts("destroyed"), fflush(stdout); }
+
+/* Gives the thread that waits. */
+static pthread_t block(void) {
+    pthread_t thread;
+    pthread_create(&thread, NULL, replay_once, NULL), usleep(100000);
+    pthread_create(&thread, NULL, make_one, NULL), usleep(10000);
+    return thread;
+}
+
+static void exit_well(int signal) { exit(0); }
+
 static void *loaded_cupti(void) { return dlopen("libcupti.so.13", RTLD_NOW | RTLD_NOLOAD); }
 
 static void ask(void) {
@@ -119,7 +137,12 @@ int main(int argc, char **argv) {
         else if (IS("sync")) cudaDeviceSynchronize();
         else if (IS("resume")) cudaProfilerStart();
         else if (IS("profiler")) start_own_profiler();
-        else if (IS("ask")) ask();
+        else if (IS("blocked")) threads[0] = block();
+        else if (IS("fork")) fork() ? (void)wait(NULL) : (alarm(20), destroy_second(), _exit(0));
+        else if (IS("signal")) {
+            atexit(destroy_second), signal(SIGUSR1, exit_well), alarm(20);
+            pthread_kill(threads[0], SIGUSR1), pause();
+        } else if (IS("ask")) ask();
         else if (IS("spin")) pthread_create(&spinners[spinner_count++], NULL, spin, NULL);
         else if (IS("threads")) {
             for (int i = 0; i < 4; i++) pthread_create(&threads[i], NULL, replay_both, NULL);

@@ -5,9 +5,10 @@ use crate::{
         add,
         timing::{Durations, Timing},
     },
+    typical_replays::{TypicalReplays, scale},
     walk::{NameId, NameTable},
 };
-use foldhash::{HashMap, HashSet};
+use foldhash::HashMap;
 use rocsys_trace_schema::{GpuWork, Nanos, Operation, ProcessId, graph_name};
 use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
@@ -34,25 +35,37 @@ impl Amount {
         add(&mut self.ns, more.ns);
         add(&mut self.bytes, more.bytes);
     }
-
-    fn scaled(self, times: u64, over: u64) -> Self {
-        let [count, ns, bytes] = [self.count, self.ns, self.bytes].map(|it| scale(it, times, over));
-        Self { count, ns, bytes }
-    }
-}
-
-fn scale(number: u64, times: u64, over: u64) -> u64 {
-    let (product, over) = (u128::from(number) * u128::from(times), u128::from(over.max(1)));
-    u64::try_from((product + over / 2) / over).unwrap_or(u64::MAX)
 }
 
 /// The replays of one graph of one process.
 struct Replays {
     whole: Durations,
     whole_ns: Nanos,
-    /// The correlations of those that were recorded node by node, and the sums of their nodes.
-    sampled: HashSet<u64>,
+    /// Of those that were recorded node by node.
+    sampled_count: u64,
+    last_correlation: Option<u64>,
     nodes: HashMap<NameId, Amount>,
+    typical: TypicalReplays<HashMap<NameId, Amount>>,
+}
+
+/// What the whole replays have run, if they are like the `typical` ones.
+fn estimate(
+    typical: Vec<(Nanos, HashMap<NameId, Amount>)>,
+    whole_count: u64,
+    whole_ns: Nanos,
+) -> HashMap<NameId, Amount> {
+    let (count, mut ns, mut sums) = (typical.len() as u64, 0, HashMap::default());
+    for (length, nodes) in typical.into_iter().filter(|_| whole_count > 0) {
+        add(&mut ns, length);
+        add_amounts(&mut sums, nodes);
+    }
+    // Their kernels cannot have taken more time than they did themselves.
+    let all_ns = scale(ns, whole_count, count).min(whole_ns);
+    for sum in sums.values_mut() {
+        [sum.count, sum.bytes] = [sum.count, sum.bytes].map(|it| scale(it, whole_count, count));
+        sum.ns = scale(sum.ns, all_ns, ns);
+    }
+    sums
 }
 
 /// The same for all graphs of one number, since the ranks of a job make theirs in the same order.
@@ -81,28 +94,31 @@ impl Graphs {
     pub(super) fn add(&mut self, work: &GpuWork, name: NameId) {
         let earlier = self.replays.len();
         let replays = self.replays.entry((work.process, work.graph)).or_insert_with(|| {
-            let (whole_ns, sampled, nodes) = Default::default();
-            Replays { whole: Durations::new(earlier), whole_ns, sampled, nodes }
+            let (whole_ns, sampled_count, last_correlation, nodes, typical) = Default::default();
+            let whole = Durations::new(earlier);
+            Replays { whole, whole_ns, sampled_count, last_correlation, nodes, typical }
         });
         if let Operation::Graph = work.operation {
             replays.whole.add(work.end - work.begin);
             add(&mut replays.whole_ns, work.end - work.begin);
         } else {
-            replays.sampled.insert(work.correlation);
+            let is_other =
+                replays.last_correlation.replace(work.correlation) != Some(work.correlation);
+            replays.sampled_count += u64::from(work.launch.map_or(is_other, |it| it.ordinal == 0));
+            if let Some(nodes) = replays.typical.add(work.correlation, work.begin..work.end) {
+                nodes.entry(name).or_default().add(Amount::of(work));
+            }
             replays.nodes.entry(name).or_default().add(Amount::of(work));
         }
     }
 
     pub(super) fn end_recording(&mut self) {
         for ((_, number), replays) in std::mem::take(&mut self.replays) {
-            let Replays { whole, whole_ns, sampled, mut nodes } = replays;
-            let sampled_count = sampled.len() as u64;
-            for (&name, amount) in nodes.iter_mut().filter(|_| whole.count() > 0) {
-                let estimate = amount.scaled(whole.count(), sampled_count);
-                self.estimates.entry(name).or_default().add(estimate);
-                amount.add(estimate);
-            }
-            let unsampled_ns = if sampled_count == 0 { whole_ns } else { 0 };
+            let Replays { whole, whole_ns, sampled_count, mut nodes, typical, .. } = replays;
+            let estimates = estimate(typical.finish(), whole.count(), whole_ns);
+            let unsampled_ns = if estimates.is_empty() { whole_ns } else { 0 };
+            add_amounts(&mut nodes, estimates.clone());
+            add_amounts(&mut self.estimates, estimates);
             self.add_sums(number, Sums { whole, whole_ns, sampled_count, unsampled_ns, nodes });
         }
     }

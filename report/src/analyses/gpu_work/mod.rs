@@ -95,6 +95,10 @@ impl Analysis for WorkByName {
             (Reverse(it.amount.ns), input.names[*name].sort_key())
         });
         let graphs = self.graphs.finish(input.names);
+        // Any kernel can also have run in the replays for which there is no sample.
+        if graphs.iter().any(|graph| graph.unsampled_ns > 0) {
+            totals.iter_mut().for_each(|(_, it)| it.accuracy = Accuracy::Partial);
+        }
         let mut report = WorkReport { graphs, ..WorkReport::default() };
         for (name, Totals { amount, sized_ns, durations, accuracy }) in totals {
             let (entry, Amount { count, ns, bytes }) = (&input.names[name], amount);
@@ -124,7 +128,7 @@ pub(crate) struct Kernel {
     pub name: Arc<str>,
     #[serde(flatten)]
     pub timing: Timing,
-    /// It is an estimate if some of it ran in whole replays.
+    /// It is an estimate if some of it ran in whole replays, and partial if that is not known.
     pub accuracy: Accuracy,
 }
 
@@ -188,7 +192,9 @@ impl WorkReport {
     fn kernel_table(&self, rows: usize) -> Table {
         let mut table = Table::of_figures("Kernel", &TIMING_TITLES, rows);
         for Kernel { name, timing, accuracy } in &self.kernels {
-            let figures = timing.cells().map(|cell| cell.with_accuracy(*accuracy));
+            let [count, total, median, p99] = timing.cells();
+            let figures =
+                [count.with_accuracy(*accuracy), total.with_accuracy(*accuracy), median, p99];
             table.push([Cell::from(&**name)].into_iter().chain(figures));
         }
         table
@@ -204,7 +210,7 @@ impl WorkReport {
                 marked(Cell::Count(copy.timing.count)),
                 marked(Cell::Duration(copy.timing.total_ns)),
                 if copy.bytes > 0 { marked(Cell::Bytes(copy.bytes)) } else { "unknown".into() },
-                copy.bytes_per_second.map(Cell::BytesPerSecond).map_or(Cell::Empty, marked),
+                copy.bytes_per_second.map_or(Cell::Empty, Cell::BytesPerSecond),
             ]);
         }
         table

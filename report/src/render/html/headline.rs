@@ -122,8 +122,11 @@ fn gpu_figures(summary: &Summary) -> Vec<Figure> {
         ("GPU communicating", sum(|gpu| gpu.exposed_communication_ns)),
         ("GPU copying", sum(|gpu| gpu.exposed_copy_ns)),
     ] {
-        figures
-            .extend((ns > whole / 50).then(|| figure(label, ns, "with no compute beside it", 10)));
+        let mut shown = figure(label, ns, "with no compute beside it", 10);
+        if sum(|gpu| gpu.whole_replay_ns) > 0 {
+            shown.value.insert(0, '~');
+        }
+        figures.extend((ns > whole / 50).then_some(shown));
     }
     figures
 }

@@ -128,6 +128,10 @@ impl<'a> Focus<'a> {
         if !gpus.is_empty() {
             about += " A GPU's bar is the time from its first work to its last.";
         }
+        if gpus.iter().any(|gpu| gpu.whole_replay_ns > 0) {
+            about +=
+                " The split of its busy time is an estimate, since graphs were replayed whole.";
+        }
         BreakdownView::new(breakdown, &Vec::from_iter(gpus.iter().map(|it| split(it))), about)
     }
 }

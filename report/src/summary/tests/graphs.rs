@@ -3,6 +3,7 @@
 use super::*;
 use crate::diff::{Diff, Measurement};
 use rocsys_trace_schema::LaunchCosts;
+use std::collections::BTreeSet;
 
 /// Steps of one replay each. Those for which `is_sampled` is true have its three kernels.
 fn replaying(steps: u64, gemm: u64, is_sampled: impl Fn(u64) -> bool) -> MadeUp {
@@ -59,6 +60,7 @@ fn kernels_are_exact_if_all_replays_have_them_and_absent_if_none_has() {
     assert!(all.reports.gpu_work.graphs.is_empty());
     let none = summarise(replaying(5, 900, |_| false).finish());
     assert_eq!(none.reports.gpu_work.kernels.len(), 1);
+    assert!(csv(&none).contains("kernel,eager,,,1,5000,,5000,5000,,,,partial"));
     assert_eq!(none.reports.gpu_work.graphs[0].unsampled_ns, 5000 * US);
 }
 
@@ -179,5 +181,48 @@ fn a_sampled_replay_is_no_slow_step_but_a_stall_in_one_is() {
         }
         let steps = summarise(run.finish()).reports.steps.steps.unwrap();
         assert_eq!((steps.slow_count, steps.slowest[0].place.ns), (1, 3300 * US));
+    }
+}
+
+#[test]
+fn neither_a_slow_first_replay_nor_another_graph_is_scaled_up() {
+    let mut run = MadeUp::new();
+    for step in 0..100 {
+        run.graph = if step % 20 == 19 { 2 } else { 1 };
+        let waited = if step == 0 { 40_000 } else { 0 };
+        let (launch, begin) = (run.call("cudaGraphLaunch", 5), run.now);
+        if run.graph == 2 {
+            run.kernel("ncclDevKernel_Broadcast", launch, begin, begin + 1000);
+        } else if step < 10 {
+            run.kernel("gemm", launch, begin, begin + 900);
+            run.kernel("ncclDevKernel_AllReduce", launch, begin + 900, begin + 1000 + waited);
+        } else {
+            run.whole_replay(launch, begin, begin + 1000);
+        }
+        run.call("cudaStreamSynchronize", 1000 + waited);
+    }
+    let summary = summarise(run.finish());
+    let kernels = summary.reports.gpu_work.kernels.iter();
+    let totals = Vec::from_iter(kernels.map(|it| (it.timing.count, it.timing.total_ns / US)));
+    assert_eq!(totals, [(95, 85_500), (95, 49_500), (5, 5000)]);
+    assert_eq!(summary.reports.gpus.gpus[0].exposed_communication_ns, 54_500 * US);
+}
+
+#[test]
+fn a_diff_of_other_ways_to_record_graphs_finds_no_change() {
+    let measure = |is_sampled: fn(u64) -> bool| {
+        [Measurement::of(&replaying(50, 900, is_sampled).finish().recordings).unwrap()]
+    };
+    let (kernels, auto, whole) = (measure(|_| true), measure(|it| it < 10), measure(|_| false));
+    for (base, new, expected) in [
+        (&kernels, &auto, vec!["same"]),
+        (&whole, &whole, vec!["same"]),
+        (&auto, &whole, vec!["same", "unknown"]),
+        (&whole, &kernels, vec!["same", "unknown"]),
+    ] {
+        let diff = serde_json::to_value(Diff::between(base, new, None)).unwrap();
+        let changes = diff["changes"].as_array().unwrap().iter();
+        let verdicts = BTreeSet::from_iter(changes.map(|it| it["verdict"].as_str().unwrap()));
+        assert_eq!(Vec::from_iter(verdicts), expected);
     }
 }

@@ -114,6 +114,11 @@ pub(super) fn are_back(ticket: u64) -> bool {
     ticket == 0 || LOCK.hold(|| LENT.links().filter_map(List::follow).all(is_later))
 }
 
+/// For the child of a `fork`. The lists are whole after each store.
+pub(super) fn forget_other_threads() {
+    LOCK.reset();
+}
+
 /// Sets the length by what came back since the last call, and says whether anything did.
 pub(super) fn adapt() -> bool {
     let bytes = BYTES_RETURNED.swap(0, Relaxed);

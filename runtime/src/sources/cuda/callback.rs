@@ -1,7 +1,7 @@
 //! The function that CUPTI calls, on the calling thread, around each call of CUDA.
 
 use super::{
-    Cuda,
+    Cuda, activity,
     cupti::Cupti,
     functions::{self, Function, action, returns},
     graphs::{self, OpenGraphCall},
@@ -22,7 +22,7 @@ struct OpenCall {
     /// One more than the place of its function, or 0.
     number: u16,
     is_shown: bool,
-    /// Whether it is in its function's `recorded_count`.
+    /// Whether it is in its function's `open_count`.
     is_counted: bool,
     correlation: u32,
 }
@@ -31,8 +31,6 @@ pub(crate) struct CudaThread {
     open_call: Cell<OpenCall>,
     /// The number of the outermost graph call that the thread is in, or 0.
     graph_call: Cell<(u16, OpenGraphCall)>,
-    /// The numbers of its reported calls that have not ended, with the innermost in the low 16 bits.
-    reported_calls: Cell<u64>,
 }
 
 // SAFETY: the calls hold integers and `bool`s.
@@ -47,26 +45,10 @@ pub(super) unsafe extern "C" fn callback(
     let Some((place, function)) = functions::find(domain, id) else { return };
     // SAFETY: that is what the domains of those functions pass.
     let (data, thread) = (unsafe { &*data }, Thread::current());
-    let (state, number) = (thread.state::<Cuda>(), place as u16 + 1);
-    let (reported, is_entry) = (state.reported_calls.get(), data.site == ENTER);
-    if is_entry {
-        state.reported_calls.set(reported << u16::BITS | u64::from(number));
-        function.begin_call(place);
+    let is_ignored = || !(activity::is_enabled() || function.is_permanent.load(Relaxed));
+    if thread.hides_calls.get() || data.site == ENTER && !switch::is_on() && is_ignored() {
+        return;
     }
-    if !thread.hides_calls.get() {
-        handle(thread, function, place, data);
-    }
-    if !is_entry && reported as u16 == number {
-        state.reported_calls.set(reported >> u16::BITS);
-        function.end_call();
-        if reported >> u16::BITS == 0 {
-            functions::await_disabling();
-        }
-    }
-}
-
-#[inline(always)]
-fn handle(thread: &'static Thread, function: &Function, place: u32, data: &CallData) {
     let (state, number) = (thread.state::<Cuda>(), place as u16 + 1);
     let open = state.open_call.get();
     let graph_call = GraphCall::from_code(function.graph_call.load(Relaxed));
@@ -75,33 +57,33 @@ fn handle(thread: &'static Thread, function: &Function, place: u32, data: &CallD
         let mut is_shown = false;
         if open.number == 0 {
             // Counted first, so that whoever finds the switch off and no call open is right.
-            function.recorded_count.fetch_add(1, SeqCst);
+            function.open_count.fetch_add(1, SeqCst);
             let is_counted = switch::is_on();
             if !is_counted {
-                function.recorded_count.fetch_sub(1, SeqCst);
+                function.open_count.fetch_sub(1, SeqCst);
             }
             is_shown = is_counted && thread.is_recording();
             let call = OpenCall { number, is_shown, is_counted, correlation: data.correlation };
             enter(thread, function, place, call, data);
-            // The end of any other call may never be reported.
-            if is_counted || function.is_permanent.load(Relaxed) {
-                state.open_call.set(call);
-            }
+            state.open_call.set(call);
         }
         if let Some(call) = graph_call.filter(|_| state.graph_call.get().0 == 0)
             && let Some(cupti) = Cupti::adopted()
         {
+            // Set first, so that the exit handlers of a signal handler take no lock a second time.
+            state.graph_call.set((number, OpenGraphCall::default()));
             state.graph_call.set((number, graphs::enter(cupti, call, data, is_shown)));
         }
     } else {
         if let Some(call) = graph_call.filter(|_| state.graph_call.get().0 == number) {
-            graphs::exit(call, data, state.graph_call.take().1);
+            graphs::exit(call, data, state.graph_call.get().1);
+            state.graph_call.take();
         }
         if open.number == number && open.correlation == data.correlation {
             state.open_call.set(OpenCall { number: 0, ..open });
             exit(thread, function, open, data);
             if open.is_counted {
-                function.recorded_count.fetch_sub(1, SeqCst);
+                function.open_count.fetch_sub(1, SeqCst);
             }
         }
     }

@@ -4,7 +4,7 @@
 //! The last flush is that thread's too. Whoever exits only waits for it, and not without limit,
 //! since `exit` can be called from a signal handler that interrupted CUPTI.
 
-use super::{activity, buffers, cupti::Cupti, devices, tracing};
+use super::{activity, buffers, cupti::Cupti, devices, graph_mode, graph_table, tracing};
 use crate::core::{
     library::Library,
     session::SESSION,
@@ -51,7 +51,9 @@ pub(super) fn start(follower: Follower) -> Result<(), &'static str> {
     OWNER.store(SESSION.id.load(Relaxed), SeqCst);
     finish_at_exit();
     // SAFETY: this library is never unloaded.
-    unsafe { sys::__register_atfork(Some(before_fork), Some(after_fork), None, ptr::null()) };
+    unsafe {
+        sys::__register_atfork(Some(before_fork), Some(after_fork), Some(in_child), ptr::null())
+    };
     Ok(())
 }
 
@@ -128,7 +130,8 @@ fn suspend(follower: Follower) {
 /// For a thread of the program's that cannot wait for the next flush. It does not wait for the GPU.
 pub(super) fn collect_finished(cupti: &Cupti) {
     if is_running() {
-        hiding_calls(|| (cupti.flush)(FINISHED_ONLY));
+        // An `exit` from a handler would wait for the last flush, which needs this one's locks.
+        sys::without_signals(|| hiding_calls(|| (cupti.flush)(FINISHED_ONLY)));
     }
 }
 
@@ -199,6 +202,13 @@ extern "C" fn before_fork() {
 
 extern "C" fn after_fork() {
     FORKS.fetch_sub(1, SeqCst);
+}
+
+/// CUDA fails in a child, but its calls must return.
+extern "C" fn in_child() {
+    graph_mode::forget_other_threads();
+    graph_table::forget_other_threads();
+    buffers::forget_other_threads();
 }
 
 fn wait_until(limit: u64, mut is_done: impl FnMut() -> bool) {

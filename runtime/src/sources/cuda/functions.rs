@@ -1,12 +1,13 @@
 //! The functions of CUDA, and which of them CUPTI reports.
 //!
-//! A function is never left disabled while a reported call of it is open. CUPTI would miss the end
-//! of that call, and give one correlation to all the later calls of its thread.
+//! A function is never disabled again. If that happened during a call, CUPTI would miss its end, and
+//! give one correlation to all the later calls of its thread. CUPTI notes a call before it reports
+//! it, so there is no moment at which that is sure not to happen.
 
 use super::cupti::{Callback, Cupti};
 use crate::{
     config::key,
-    core::{events::Registration, lock::Lock, session, sys},
+    core::{events::Registration, session},
     cuda_calls::{self, GraphCall},
     cupti_abi::{
         domain::{DRIVER, RUNTIME},
@@ -55,21 +56,15 @@ pub(super) struct Function {
     pub blocks: AtomicBool,
     /// The code of its [`GraphCall`].
     pub graph_call: AtomicU8,
-    /// Whether CUPTI reports its calls at all times.
+    /// Whether its calls matter even while recording is switched off.
     pub is_permanent: AtomicBool,
-    is_enabled: AtomicBool,
-    /// Its reported calls that have not ended.
-    open_count: AtomicU32,
-    /// Those of them that began while recording was switched on.
-    pub recorded_count: AtomicU32,
+    /// Its open calls that began while recording was switched on.
+    pub open_count: AtomicU32,
 }
 
 // SAFETY: every field consists of atomics, for which zero is valid.
 static FUNCTIONS: [Function; 2 * IDS_PER_DOMAIN as usize] = unsafe { core::mem::zeroed() };
 static SUBSCRIBER: AtomicUsize = AtomicUsize::new(0);
-/// Held to enable or disable a function. No signal handler may call CUDA.
-static ENABLING: Lock = Lock::new();
-static IS_DISABLING: AtomicBool = AtomicBool::new(false);
 
 /// The function that CUPTI means, and its place in the table.
 #[inline(always)]
@@ -77,48 +72,6 @@ pub(super) fn find(domain: u32, id: u32) -> Option<(u32, &'static Function)> {
     let is_known = matches!(domain, DRIVER | RUNTIME) && id < IDS_PER_DOMAIN;
     let place = is_known.then(|| (domain - DRIVER) * IDS_PER_DOMAIN + id)?;
     Some((place, FUNCTIONS.get(place as usize)?))
-}
-
-impl Function {
-    /// CUPTI reports the beginning of a call. Each must be followed by [`Self::end_call`].
-    #[inline(always)]
-    pub(super) fn begin_call(&self, place: u32) {
-        self.open_count.fetch_add(1, SeqCst);
-        if !self.is_enabled.load(SeqCst) {
-            // It is being disabled by a thread that has not seen this call.
-            Cupti::adopted().inspect(|cupti| self.enable(cupti, place));
-        }
-    }
-
-    #[inline(always)]
-    pub(super) fn end_call(&self) {
-        self.open_count.fetch_sub(1, SeqCst);
-    }
-
-    #[cold]
-    fn enable(&self, cupti: &Cupti, place: u32) {
-        ENABLING.hold(|| {
-            if !self.is_enabled.swap(true, SeqCst) {
-                set_enabled(cupti, place, true);
-            }
-        });
-    }
-
-    fn disable_unless_open(&self, cupti: &Cupti, place: u32) {
-        ENABLING.hold(|| {
-            self.is_enabled.store(false, SeqCst);
-            match self.open_count.load(SeqCst) {
-                0 => set_enabled(cupti, place, false),
-                _ => self.is_enabled.store(true, SeqCst),
-            }
-        });
-    }
-
-    fn can_be_disabled(&self) -> bool {
-        self.is_enabled.load(SeqCst)
-            && !self.is_permanent.load(Relaxed)
-            && self.open_count.load(SeqCst) == 0
-    }
 }
 
 pub(super) fn subscribe(cupti: &Cupti, callback: Callback) -> Result<(), &'static str> {
@@ -148,9 +101,9 @@ fn identify(place: u32) -> (u32, u32) {
     (DRIVER + place / IDS_PER_DOMAIN, place % IDS_PER_DOMAIN)
 }
 
-fn set_enabled(cupti: &Cupti, place: u32, is_enabled: bool) {
+fn enable(cupti: &Cupti, place: u32) {
     let (domain, id) = identify(place);
-    (cupti.enable_callback)(is_enabled.into(), SUBSCRIBER.load(Acquire), domain, id);
+    (cupti.enable_callback)(true.into(), SUBSCRIBER.load(Acquire), domain, id);
 }
 
 fn named_functions(cupti: &Cupti) -> impl Iterator<Item = (u32, &'static Function, &'static [u8])> {
@@ -168,48 +121,23 @@ pub(super) fn enable_permanent(cupti: &Cupti) {
     for (place, function, name) in named_functions(cupti).filter(|it| is_permanent(it.2)) {
         function.graph_call.store(cuda_calls::graph_call(name) as u8, SeqCst);
         function.is_permanent.store(true, SeqCst);
-        function.enable(cupti, place);
+        enable(cupti, place);
     }
 }
 
 pub(super) fn enable_all(cupti: &Cupti) {
     let wants_queries = session::config().is_on(key::CUDA_QUERIES);
-    for (place, function, name) in named_functions(cupti) {
+    for (place, _, name) in named_functions(cupti) {
         if wants_queries || !cuda_calls::is_query(name) {
-            function.enable(cupti, place);
+            enable(cupti, place);
         }
-    }
-}
-
-/// Undoes [`enable_all`] as far as open calls allow. A call that was just beginning can enable its
-/// function again, so this is repeated for as long as recording is off.
-pub(super) fn disable_unless_open(cupti: &Cupti) {
-    /// In this many nanoseconds, any thread that makes frequent calls reaches [`await_disabling`].
-    const GATHERING_TIME: u64 = 200_000;
-    if FUNCTIONS.iter().any(Function::can_be_disabled) {
-        IS_DISABLING.store(true, SeqCst);
-        sys::sleep(GATHERING_TIME);
-        for (place, function) in (0..).zip(&FUNCTIONS).filter(|it| it.1.can_be_disabled()) {
-            function.disable_unless_open(cupti, place);
-        }
-        IS_DISABLING.store(false, SeqCst);
-    }
-}
-
-/// For a thread whose calls have all ended. CUPTI notes a call a few nanoseconds before it reports
-/// it, so a busy thread is kept from beginning another while functions are disabled.
-#[inline(always)]
-pub(super) fn await_disabling() {
-    const POLL: u64 = 20_000;
-    while IS_DISABLING.load(Relaxed) {
-        sys::sleep(POLL);
     }
 }
 
 /// Whether a call that began while recording was switched on may still cause GPU work.
 pub(super) fn is_launching() -> bool {
     FUNCTIONS.iter().any(|it| {
-        it.recorded_count.load(SeqCst) > 0
+        it.open_count.load(SeqCst) > 0
             && matches!(it.action.load(Relaxed), action::TELL | action::LAUNCH)
     })
 }

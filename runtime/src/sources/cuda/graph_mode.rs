@@ -94,13 +94,13 @@ pub(super) fn release() {
 
 /// Runs `change` while no thread holds the mode, or gives up.
 pub(super) fn between_calls<T>(change: impl FnOnce() -> T) -> Option<T> {
-    keeping_calls_out(LONG_WAIT, |is_free| is_free.then(change))
+    keeping_calls_out(SHORT_WAIT, |is_free| is_free.then(change))
 }
 
 /// Leaves the whole mode for good, since CUPTI's next client knows nothing of it.
 pub(super) fn forbid_whole(cupti: &Cupti) {
     /// That client's graphs would crash the program for certain, so in the end holders are ignored.
-    const TRIES: u32 = 100;
+    const TRIES: u32 = 5000;
     let forbid = || {
         MAY_BE_WHOLE.store(false, SeqCst);
         set(cupti, false);
@@ -110,20 +110,29 @@ pub(super) fn forbid_whole(cupti: &Cupti) {
     }
 }
 
+/// For the child of a `fork`, which has none of the other threads and must not touch CUPTI.
+pub(super) fn forget_other_threads() {
+    MAY_BE_WHOLE.store(false, SeqCst);
+    IS_CHANGING.store(false, SeqCst);
+}
+
 /// Tells `work` whether all holders have left within `patience`.
 fn keeping_calls_out<T>(patience: u64, work: impl FnOnce(bool) -> T) -> T {
-    while IS_CHANGING.swap(true, SeqCst) {
-        sys::sleep(POLL);
-    }
-    let began = sys::boot_time();
-    let mut is_free = HOLDERS.load(SeqCst) == 0;
-    while !is_free && sys::boot_time().wrapping_sub(began) < patience {
-        sys::sleep(POLL);
-        is_free = HOLDERS.load(SeqCst) == 0;
-    }
-    let result = work(is_free);
-    IS_CHANGING.store(false, SeqCst);
-    result
+    // A handler that called `exit` here would keep the others out for ever.
+    sys::without_signals(|| {
+        while IS_CHANGING.swap(true, SeqCst) {
+            sys::sleep(POLL);
+        }
+        let began = sys::boot_time();
+        let mut is_free = HOLDERS.load(SeqCst) == 0;
+        while !is_free && sys::boot_time().wrapping_sub(began) < patience {
+            sys::sleep(POLL);
+            is_free = HOLDERS.load(SeqCst) == 0;
+        }
+        let result = work(is_free);
+        IS_CHANGING.store(false, SeqCst);
+        result
+    })
 }
 
 fn set(cupti: &Cupti, is_whole: bool) {

@@ -59,6 +59,11 @@ pub(super) fn add(handle: usize) {
     with_table(|table| find(table, handle, true).map(|_| ()));
 }
 
+/// For the child of a `fork`.
+pub(super) fn forget_other_threads() {
+    LOCK.reset();
+}
+
 fn with_table<T>(work: impl FnOnce(&mut Table) -> Option<T>) -> Option<T> {
     // SAFETY: the lock is held, and the mapping began as zeros, which are valid.
     LOCK.hold(|| work(unsafe { TABLE.load(Relaxed).as_mut() }?))

@@ -14,6 +14,7 @@ use core::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
 static IS_LOADING: AtomicBool = AtomicBool::new(false);
 static IS_SUBSCRIBED: AtomicBool = AtomicBool::new(false);
 static IS_WANTED: AtomicBool = AtomicBool::new(false);
+static HAS_ALL_CALLS: AtomicBool = AtomicBool::new(false);
 /// The ticket for the records from before the last stop.
 static LAST_RECORDS: AtomicU64 = AtomicU64::new(NOT_KNOWN);
 const NOT_KNOWN: u64 = u64::MAX;
@@ -60,6 +61,8 @@ pub(super) fn start() -> Result<(), &'static str> {
     let cupti = subscribed().map_or_else(subscribe_late, Ok)?;
     if !IS_WANTED.swap(true, Relaxed) {
         LAST_RECORDS.store(NOT_KNOWN, Relaxed);
+    }
+    if !HAS_ALL_CALLS.swap(true, Relaxed) {
         functions::enable_all(cupti);
     }
     settle(cupti).map(drop)
@@ -80,9 +83,6 @@ pub(super) fn settle(cupti: &Cupti) -> Result<bool, &'static str> {
             graph_mode::between_calls(|| activity::disable(cupti));
         }
         _ => {}
-    }
-    if !is_wanted && !activity::is_enabled() {
-        functions::disable_unless_open(cupti);
     }
     Ok(activity::is_enabled() == is_wanted)
 }
