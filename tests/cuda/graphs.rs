@@ -69,7 +69,7 @@ fn settings_and_the_program_decide_which_replays_are_whole() {
         ("--graphs whole --selected-regions step:21-25", "make x30", "CUDA graph 1:5"),
         ("--init-enabled=off", "make w30 resume w12", "~add:24 ~gemm:12 CUDA graph 1:2"),
         ("", "make w11 fail", "~add:22 ~gemm:11 CUDA graph 1:1"),
-        ("", "make w5 update w15", "~add:40 ~gemm:10 ~other:10 CUDA graph 1:10"),
+        ("", "make update w15", "~add:30 ~other:15 CUDA graph 1:5"),
         ("", "make w11 destroy make w12", "~add:46 ~gemm:23 CUDA graph 1:1 CUDA graph 2:2"),
         // No replay can be whole before the one before it has finished.
         ("", "make long x30 sync w5", "long:1 ~add:70 ~gemm:35 CUDA graph 1:5"),
