@@ -15,12 +15,18 @@ REPEATS = 3
 
 def rate(bench: Bench, program: Path, count: int, *flags: str) -> float:
     """Millions of events per second in one run, which must have lost none."""
-    command = [*launcher(bench, "processes", *flags), program, str(count), str(EVENTS_PER_PROCESS)]
+    # With --strict, a run that is not complete fails.
+    command = [
+        *launcher(bench, "processes", "--strict", *flags),
+        program,
+        str(count),
+        str(EVENTS_PER_PROCESS),
+    ]
     seconds = printed(bench.run(command, RECORDING_ONLY).stdout, "seconds")
     metadata = json.loads((bench.scratch / "processes/metadata.json").read_text())
     trust, events = metadata["rocsys"]["metadata"]["trust"], count * EVENTS_PER_PROCESS
     # Under --keep, only the events that are kept are counted here.
-    if not trust["complete"] or not flags and trust["events_recorded"] != events:
+    if not flags and trust["events_recorded"] != events:
         raise CannotMeasure(f"of {events:,} events, some were lost: {trust}")
     return events / 1e6 / seconds
 
