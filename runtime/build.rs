@@ -18,6 +18,8 @@ fn build(part: &str, file: &str, linker_options: &[&str]) {
         "-Copt-level=3",
         "-Clto=fat",
         "-Ccodegen-units=1",
+        // Otherwise the cost of a paused event depends on where the linker puts its function.
+        "-Cllvm-args=-align-all-functions=6",
         "-Cforce-unwind-tables",
         "-Cstrip=debuginfo",
         // With every symbol required, a reachable panic fails the link: see `preload/mod.rs`.

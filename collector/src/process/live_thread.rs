@@ -16,6 +16,7 @@ use rocsys_trace_schema::{
 /// A slice that has begun; `None` if a filter left it out.
 pub(super) type OpenSlice = Option<SliceId>;
 
+#[repr(align(128))] // The threads that drain different processes must share no cache line.
 pub(crate) struct LiveThread {
     pub id: ThreadId,
     pub(super) facts: Thread,
@@ -39,7 +40,7 @@ impl LiveThread {
         Self {
             id: recorder.add_thread(&facts),
             facts,
-            ranges: Vec::new(),
+            ranges: Vec::with_capacity(32),
             domain_ranges: Vec::new(),
             stacks: ShadowStacks::default(),
             events: Vec::new(),

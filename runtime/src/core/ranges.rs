@@ -18,14 +18,15 @@ fn level_argument(level: u32) -> u32 {
     (level % LEVEL_COUNT) << LEVEL_SHIFT
 }
 
-/// Deeper levels have no bit. Their pops are recorded, and the collector finds no push for them.
+/// Whether a level has a bit in `hidden_levels`. The pops of deeper ones are recorded, and the
+/// collector finds no push for them.
 #[inline(always)]
-fn level_bit(level: u32) -> Option<u64> {
+fn has_bit(level: u32) -> bool {
     if level >= u64::BITS {
         hint::cold_path();
-        return None;
+        return false;
     }
-    Some(1 << level)
+    true
 }
 
 /// Opens a range on this thread, and gives its level.
@@ -69,8 +70,8 @@ extern "C" fn push_recorded(thread: &'static Thread, level: u32, name: Message) 
 
 #[inline(always)]
 fn hide(thread: &Thread, level: u32) -> i32 {
-    if let Some(bit) = level_bit(level) {
-        thread.hidden_levels.update(|levels| levels | bit);
+    if has_bit(level) {
+        thread.hidden_levels.update(|levels| levels | 1 << level);
     }
     level as i32
 }
@@ -134,8 +135,8 @@ extern "C" fn pop_outermost(thread: &'static Thread) -> i32 {
 #[inline(always)]
 fn pop_level(thread: &'static Thread, level: u32) -> i32 {
     let hidden = thread.hidden_levels.get();
-    if let Some(bit) = level_bit(level).filter(|bit| hidden & bit != 0) {
-        thread.hidden_levels.set(hidden & !bit);
+    if has_bit(level) && hidden >> level & 1 != 0 {
+        thread.hidden_levels.set(hidden ^ 1 << level);
     } else {
         // As in a push, the paused path runs straight through.
         hint::cold_path();

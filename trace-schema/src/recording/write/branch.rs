@@ -2,7 +2,8 @@
 //!
 //! A recorder lends the stream of a process to a *branch*, which is a recorder of its own for one
 //! thread. Both append whole blocks to the same file and share the facts of the run, behind locks
-//! that no frequent event takes.
+//! that no frequent event takes. What each event writes to has cache lines of its own, since one
+//! thread that is slowed by another holds up all at the end of a pass.
 
 use super::{Recorder, streams::Streams, table::Table};
 use crate::ProcessId;
@@ -26,6 +27,9 @@ impl Recorder {
     pub fn lend(&mut self, process: ProcessId, branch: &mut Self) {
         self.streams.all[process.0].set_aside_ended(&self.timelines, &self.facts.subjects());
         self.hand_over(process, branch);
+        for thread in &branch.streams.all[process.0].threads {
+            branch.timelines[thread.0].nesting.reserve_cache_lines();
+        }
         branch.watch.is_on = self.watch.is_on;
     }
 

@@ -89,6 +89,11 @@ impl Nesting {
         }
     }
 
+    /// Short lists of different processes would share cache lines.
+    pub(super) fn reserve_cache_lines(&mut self) {
+        self.nested.reserve(32usize.saturating_sub(self.nested.len()));
+    }
+
     pub(super) fn has_root(&self) -> bool {
         self.nested.front().is_some_and(|outermost| outermost.event_type == EventTypeId::ROOT)
     }

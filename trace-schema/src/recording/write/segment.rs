@@ -52,6 +52,7 @@ fn step(previous: &mut u64, value: u64) -> u64 {
     difference(value, mem::replace(previous, value))
 }
 
+#[repr(align(128))] // See `branch`.
 pub(super) struct Segment {
     entries: Entries,
     pub definitions: Definitions,

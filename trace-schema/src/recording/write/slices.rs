@@ -25,6 +25,7 @@ pub struct Details<'a> {
 
 /// The open slices of a thread, and the time of its latest event.
 #[derive(Default)]
+#[repr(align(128))] // See `branch`.
 pub(super) struct Timeline {
     pub process: ProcessId,
     pub nesting: Nesting,

@@ -43,6 +43,7 @@ pub(in crate::recording::write) struct Context<'a> {
 }
 
 #[derive(Default)]
+#[repr(align(128))] // See `branch`.
 pub(in crate::recording::write) struct ProcessWatch {
     /// By the positions of descriptions, and of the names of work, in the current segment.
     slice_slots: Vec<Option<Slot>>,
