@@ -194,6 +194,7 @@ impl Collector {
         for process in mem::take(&mut self.processes) {
             process.finish(None, &mut self.clock, &mut self.output, &mut self.observers);
         }
+        self.output.recorder.note_progress(boot_time());
     }
 
     /// Takes in new processes, drains all, and lets go of those that have ended.
@@ -215,6 +216,7 @@ impl Collector {
             let end = process.ended_at();
             process.finish(end, &mut self.clock, &mut self.output, &mut self.observers);
         }
+        self.output.recorder.note_progress(now);
         self.observers.record(now, &mut self.processes, &mut self.output.recorder);
         now
     }

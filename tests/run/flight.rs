@@ -107,6 +107,15 @@ fn totals_are_exact_while_names_threads_and_processes_come_and_go() {
 }
 
 #[test]
+fn the_wait_for_other_processes_is_not_taken_from_the_time_that_is_kept() {
+    let scratch = Scratch::new();
+    let launcher = scratch.launcher("rocsys-run").args(["--keep", "1s", "--linger", "10", "--"]);
+    let script = r#"{ "$0" second-half; sleep 2; } & exit"#;
+    launcher.args(["sh", "-c", script]).arg(need!(program("crowd"))).succeeds();
+    assert!(Recorded::of(&scratch).count("handed") > 0);
+}
+
+#[test]
 fn megabytes_of_names_do_not_make_a_file_outgrow_its_limit() {
     let scratch = Scratch::new();
     // A short ring bounds what one pass of a late collector can add.

@@ -3,7 +3,7 @@
 use super::MILLISECOND;
 use crate::snapshots::Request;
 use foldhash::HashMap;
-use rocsys_trace_schema::{Nanos, ProcessId, Reason, Recorder, Snapshot, StepProgress};
+use rocsys_trace_schema::{Nanos, ProcessId, Reason, Recorder, Snapshot, StepProgress, StepSource};
 use std::ops::Range;
 
 pub(super) struct Window {
@@ -77,11 +77,16 @@ impl Window {
             self.counted.entry((steps.process, steps.name)).or_insert(none);
         // Such a step begins as the update or call that ended the one before it returns.
         let past_boundary = u64::from(steps.source.first_has_start_up());
+        // Such a step ends as the next begins, and the file must stop short of that.
+        let ends_at_next = matches!(steps.source, StepSource::GraphReplay | StepSource::Cycle);
+        // The last replay of a file ends no step.
+        let wanted = wanted.saturating_add((steps.source == StepSource::GraphReplay).into());
         for step in recorder.recent_steps(steps.process) {
             if step.start >= self.start && step.end > time.end {
                 (*count, *time) = (*count + 1, time.start.min(step.start)..step.end);
                 if *count == wanted {
-                    return Some(time.start + past_boundary..time.end + 1);
+                    let end = if ends_at_next { time.end - 1 } else { time.end + 1 };
+                    return Some(time.start + past_boundary..end);
                 }
             }
         }

@@ -332,10 +332,14 @@ impl Snapshots {
         recorder.wait_for_snapshots();
         self.receive(recorder);
         self.caps.report(recorder);
+        let graphs = match recorder.has_gpu_work() {
+            true => "; the kernels of a CUDA graph are seen only with --graphs kernels",
+            false => "",
+        };
         for name in recorder.unmatched_rules() {
             recorder.warn(match &*name {
                 SlowRule::STEP => "--snapshot-if-slow step never matched: no steps were found".into(),
-                _ => format!("--snapshot-if-slow never matched {name:?}: no range, call or kernel had that name"),
+                _ => format!("--snapshot-if-slow never matched {name:?}: no range, call or kernel that was recorded had that name{graphs}"),
             });
         }
         recorder.flush();

@@ -134,6 +134,28 @@ fn the_disk_and_the_tables_stay_flat_and_the_totals_exact() {
 }
 
 #[test]
+fn late_gpu_work_that_fills_the_size_limit_does_not_push_out_every_event() {
+    let mut flight = Flight::new(Some(Keep::Bytes(100_000)), &[]);
+    for _ in 0..3 {
+        let launched = flight.now;
+        (0..10_000).for_each(|_| flight.slice(EventTypeId::PUSHED_RANGE, "launch", 10));
+        flight.pass();
+        flight.now += MS;
+        for number in 0..1000 {
+            let (name, work) =
+                (format!("{number:400}"), kernel(ProcessId(0), launched + 1 + number, None));
+            let operation = Operation::Kernel { symbol: &*name, shape: None };
+            flight.recorder.gpu_work(&GpuWork { name: &*name, operation, ..work });
+        }
+        flight.pass();
+    }
+    flight.recorder.finish(None).unwrap();
+    let path = flight.directory.path().join("recording.rocsys");
+    let (_, events) = replay_opened(Recording::open(path).unwrap()).unwrap();
+    assert_eq!((events.slices.len(), events.work.len()), (10_000, 1000));
+}
+
+#[test]
 fn a_snapshot_that_lacks_its_first_or_last_blocks_says_so() {
     let mut flight = Flight::new(Some(Keep::Time(100)), &[]);
     for _ in 0..100 {

@@ -78,6 +78,8 @@ struct Part {
     offset: u64,
     /// By stream.
     segments: BTreeMap<u32, Range<u32>>,
+    /// The time of its earliest slice or GPU work, once it has ended.
+    earliest_event: Option<Nanos>,
 }
 
 #[derive(Default)]
@@ -182,9 +184,19 @@ impl Recorder {
             Keep::Bytes(limit) => {
                 let limit = self.history.room_for_parts(limit);
                 let over = parts.partition_point(|it| self.output.offset() - it.offset > limit);
-                parts[over.min(parts.len().saturating_sub(2))].start
+                let needed = self.latest_parts_reach_back_to().unwrap_or(Nanos::MAX);
+                let needed = parts.partition_point(|it| it.start <= needed).saturating_sub(1);
+                parts[over.min(parts.len().saturating_sub(2)).min(needed)].start
             }
         })
+    }
+
+    /// GPU work is reported late, so the last two parts can be full of events from before their
+    /// starts. A limit in size must leave the time of those, or it may leave no event at all.
+    fn latest_parts_reach_back_to(&self) -> Option<Nanos> {
+        let History { keep: Some(Keep::Bytes(_)), parts, .. } = &self.history else { return None };
+        let ended = parts.iter().rev().take(2).filter_map(|it| it.earliest_event);
+        ended.chain(self.streams.earliest_event).min()
     }
 
     pub fn drops_its_past(&self) -> bool {
@@ -196,13 +208,20 @@ impl Recorder {
         self.drops_its_past() && time < self.history.parts[0].start
     }
 
+    /// Notes that the events so far came by `now`. A limit in time counts back from the last of
+    /// them, so call this as soon as they are recorded, and not after other work.
+    pub fn note_progress(&mut self, now: Nanos) {
+        let events = self.output.events() + self.streams.held_back_events();
+        if mem::replace(&mut self.history.events, events) != events {
+            self.history.last_progress = now;
+        }
+    }
+
     /// Starts and drops parts as they are due, but none after `needed_from`. `now` is no earlier
     /// than any event so far.
     pub fn maintain(&mut self, now: Nanos, needed_from: Option<Nanos>) {
-        let (history, events) = (&mut self.history, self.output.events());
-        if mem::replace(&mut history.events, events) != events {
-            history.last_progress = now;
-        }
+        self.note_progress(now);
+        let history = &mut self.history;
         history.now = now;
         let part = history.current();
         let (len, age) = (self.output.offset() - part.offset, now.saturating_sub(part.start));
@@ -228,6 +247,7 @@ impl Recorder {
     fn end_part(&mut self) {
         self.end_segments();
         if let Some(part) = self.history.parts.back_mut() {
+            part.earliest_event = self.streams.earliest_event.take();
             part.segments = self.streams.end_part(part.start);
         }
     }
@@ -265,8 +285,12 @@ impl Recorder {
             };
             let is_old = excess.is_some_and(|excess| {
                 let held_from = held_from.get_or_insert_with(|| {
-                    let holds =
-                        [needed_from, self.history.held_from, self.watched_from(oldest.start)];
+                    let holds = [
+                        needed_from,
+                        self.history.held_from,
+                        self.watched_from(oldest.start),
+                        self.latest_parts_reach_back_to(),
+                    ];
                     holds.into_iter().flatten().min().unwrap_or(Nanos::MAX)
                 });
                 next <= *held_from || excess > may_be_held

@@ -71,7 +71,9 @@ pub(super) struct Segment {
 
     // For the block that is being built.
     first_slice: u64,
-    earliest: Nanos,
+    /// The earliest time of slices and GPU work, and of all else.
+    pub earliest_event: Nanos,
+    earliest_point: Nanos,
     latest: Nanos,
     to_describe: BTreeSet<Subject>,
     pub lanes: Vec<u64>,
@@ -94,7 +96,8 @@ impl Segment {
             full_definitions: MAX_DEFINITIONS,
             described: HashSet::default(),
             first_slice,
-            earliest: LATEST_TIME,
+            earliest_event: LATEST_TIME,
+            earliest_point: LATEST_TIME,
             latest: 0,
             to_describe: BTreeSet::new(),
             lanes: Vec::new(),
@@ -115,6 +118,11 @@ impl Segment {
     pub(super) fn is_full(&self) -> bool {
         self.written_len + self.entries.bytes.len() >= self.full_len
             || self.definitions.len() >= self.full_definitions
+    }
+
+    /// How many events the block that is being built has.
+    pub(super) fn block_events(&self) -> u64 {
+        self.entries.counts[usize::from(count::EVENTS)]
     }
 
     pub(super) fn take_invalid_name_uses(&mut self) -> u64 {
@@ -144,7 +152,8 @@ impl Segment {
         let contents = Contents {
             slices: mem::replace(&mut self.first_slice, self.next_slice)..self.next_slice,
             open: self.open,
-            earliest: mem::replace(&mut self.earliest, LATEST_TIME),
+            earliest: mem::replace(&mut self.earliest_event, LATEST_TIME)
+                .min(mem::replace(&mut self.earliest_point, LATEST_TIME)),
             latest: mem::take(&mut self.latest),
             counts: counts.filter(|(_, count)| *count > 0).collect(),
         };
@@ -361,7 +370,7 @@ impl Segment {
         self.refer_to(Subject::Thread(thread));
         let length = time.end.saturating_sub(time.start);
         let (duration, end) = (duration.min(length), self.point_time(time.end));
-        self.cover(time.end - length);
+        self.cover_point(time.end - length);
         put_all(&mut self.body, [end, thread.0.into(), duration, length - duration, kind as u64]);
         self.put_stack(frames);
         self.put_body(entry::WAIT);
@@ -397,7 +406,7 @@ impl Segment {
 
     #[inline(always)]
     fn cover(&mut self, time: Nanos) {
-        self.earliest = self.earliest.min(time);
+        self.earliest_event = self.earliest_event.min(time);
         self.latest = self.latest.max(time);
     }
 
@@ -407,8 +416,13 @@ impl Segment {
         step(&mut self.previous.slice_time, time)
     }
 
+    fn cover_point(&mut self, time: Nanos) {
+        self.earliest_point = self.earliest_point.min(time);
+        self.latest = self.latest.max(time);
+    }
+
     fn point_time(&mut self, time: Nanos) -> u64 {
-        self.cover(time);
+        self.cover_point(time);
         step(&mut self.previous.point_time, time)
     }
 

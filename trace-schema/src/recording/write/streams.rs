@@ -63,6 +63,8 @@ pub(super) struct Streams {
     summaries: Vec<SegmentSummary>,
     /// By stream, the segments that have ended in this part of the recording.
     ended: BTreeMap<u32, Range<u32>>,
+    /// The time of the earliest slice or GPU work in the blocks of this part.
+    pub earliest_event: Option<Nanos>,
 }
 
 impl Streams {
@@ -72,6 +74,14 @@ impl Streams {
 
     pub(super) fn active_count(&self) -> u64 {
         self.active.len() as u64
+    }
+
+    /// How many events are held back, in blocks that are not full.
+    pub(super) fn held_back_events(&mut self) -> u64 {
+        self.active.sort_unstable();
+        self.active.dedup();
+        let segments = self.active.iter().filter_map(|it| self.all[it.0].current.as_ref());
+        segments.map(|segment| segment.block_events()).sum()
     }
 
     /// The current segment of a process, which is started if there is none.
@@ -127,6 +137,7 @@ impl Streams {
             return;
         }
         facts.count(Incident::InvalidNames, segment.take_invalid_name_uses());
+        self.earliest_event = self.earliest_event.into_iter().chain([segment.earliest_event]).min();
         let (sequence, part, mut block) = (stream.ended_segments, stream.parts, Vec::new());
         let main = stream.threads.first().map(|thread| &timelines[thread.0].nesting);
         let open_roots = u64::from(main.is_some_and(Nesting::has_root));
@@ -221,6 +232,8 @@ impl Streams {
     /// Takes over what `other` knows of the segments that it has started and ended.
     pub(super) fn take_segments_of(&mut self, other: &mut Self) {
         self.active.append(&mut other.active);
+        self.earliest_event =
+            self.earliest_event.into_iter().chain(other.earliest_event.take()).min();
         self.summaries.append(&mut other.summaries);
         join_segments(&mut self.ended, &mem::take(&mut other.ended));
     }
