@@ -34,6 +34,8 @@ use std::{
 const MAX_PROCESSES: u32 = 128;
 /// A script can repeat a command, and its first process can be this many repeats ahead of another.
 const MAX_TOKENS: u32 = 16;
+/// An older token was left for a process that never started.
+const TOKEN_LIFE: Duration = Duration::from_secs(3600);
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 #[derive(clap::Args)]
@@ -51,6 +53,7 @@ pub struct Arguments {
 /// What the processes other than the first can do for a command.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Work {
+    /// There is nothing to share, and each process may have a question of its own.
     Nothing,
     Summary,
     Report,
@@ -71,7 +74,8 @@ struct Launch {
 impl Arguments {
     /// Finds the latest run at `path`. In a process that only helps, it does that and gives `None`.
     pub fn lead_or_help(&self, path: &Path, options: &Options, work: Work) -> Result<Option<Lead>> {
-        let Some((index, size)) = ranks::place_in_launch().filter(|_| !self.alone) else {
+        let is_alone = self.alone || work == Work::Nothing;
+        let Some((index, size)) = ranks::place_in_launch().filter(|_| !is_alone) else {
             return Ok(Some(Lead { files: runs::latest(path)?, is_shared: false }));
         };
         if index >= MAX_PROCESSES && path.is_dir() {
@@ -101,12 +105,17 @@ fn is_one_rank_of_a_job(files: &RunFiles) -> bool {
     matches!(files.paths(), [path] if runs::origin(path).is_ok_and(|it| it.job_size() > Some(1)))
 }
 
+fn is_stale(token: &Path) -> bool {
+    let written = fs::metadata(token).and_then(|it| it.modified());
+    written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > TOKEN_LIFE))
+}
+
 impl Lead {
     /// Call it when the recordings have been read for the last time.
     pub fn finish(&self, recordings: &[Recording], summary: &Summary) {
         if self.is_shared && recordings.len() > 1 {
             let [used, all] = [summary.results_used, recordings.len()].map(|it| count(it as u64));
-            say(format_args!("other processes had summarised {used} of {all} recordings"));
+            say(format_args!("used the stored results of {used} of {all} recordings"));
             rank_results::remove_large(recordings);
         }
     }
@@ -115,7 +124,7 @@ impl Lead {
 impl Launch {
     /// The names that the tokens of one process can have, for this command in this launch.
     fn tokens(&self, index: u32) -> impl Iterator<Item = PathBuf> {
-        let command = env::args_os().nth(1);
+        let command = Vec::from_iter(env::args_os().skip(1));
         let hash = Md5::digest(format!("{} {command:?}", ranks::job().description));
         (0..MAX_TOKENS).map(move |it| self.folder.join(format!("launch-{hash:x}-{index}-{it}")))
     }
@@ -123,6 +132,11 @@ impl Launch {
     /// Where it cannot write, the others find that they cannot either.
     fn leave_tokens(&self) {
         _ = fs::create_dir_all(&self.folder);
+        for file in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
+            if file.file_name().to_string_lossy().starts_with("launch-") && is_stale(&file.path()) {
+                _ = fs::remove_file(file.path());
+            }
+        }
         for index in 1..self.size {
             _ = self.tokens(index).find(|token| File::create_new(token).is_ok());
         }
@@ -148,8 +162,7 @@ impl Launch {
         }
         drop(probe);
         let paths = files.paths();
-        if work != Work::Nothing
-            && paths.len() > 1
+        if paths.len() > 1
             && !imports::is_imported(&paths[0])
             && let Err(error) = self.store_share(paths, options, work)
         {
@@ -159,11 +172,11 @@ impl Launch {
             ));
         }
         let start = Instant::now();
-        while !self.tokens(self.index).any(|token| fs::remove_file(token).is_ok()) {
+        while !self.tokens(self.index).any(|it| !is_stale(&it) && fs::remove_file(it).is_ok()) {
             if start.elapsed() >= timeout {
                 bail!(
                     "this is process {} of a launch, which leaves the answer to process 0, but that has not started on {} \
-                     after {} s; run the command in all processes, on a directory that they share, or add --alone",
+                     after {} s; run the same command in all processes, on a directory that they share, or add --alone",
                     self.index,
                     self.folder.parent().unwrap_or(&self.folder).display(),
                     timeout.as_secs(),

@@ -52,7 +52,7 @@ fn a_launcher_gives_the_summary_and_the_report_of_one_process() {
     let [json, text] = [SUMMARY, "summary out --all"].map(|it| without_results(&scratch, it));
     assert!(text.contains("Rank 2 is late"), "{text}");
     let shared = need!(launched(OPEN_MPI, &scratch, 2, SUMMARY)).succeeds();
-    assert_eq!(shared.stderr_has("had summarised 4 of 4 recordings").stdout, json);
+    assert_eq!(shared.stderr_has("stored results of 4 of 4 recordings").stdout, json);
 
     remove_results(&scratch);
     trace_command(&scratch, "report out -o alone.html").succeeds();
@@ -74,7 +74,7 @@ fn a_launcher_gives_the_summary_and_the_report_of_one_process() {
     }
     let one_rank = "summary out --rank 2";
     let expected = trace_command(&scratch, one_rank).succeeds().stdout;
-    assert_eq!(need!(launched(OPEN_MPI, &scratch, 2, one_rank)).succeeds().stdout, expected);
+    assert_eq!(task(&scratch, [1, 2], one_rank).succeeds().stdout, expected);
 }
 
 #[test]
@@ -89,10 +89,19 @@ fn the_first_process_makes_up_for_the_others_and_they_fail_without_it() {
     assert_eq!(lone.stderr_has("process 0, but that has not started on out").stdout, "");
     assert_eq!(results(&scratch), ["recording-2.summary", "recording-3.summary"]);
     // Of these three, the last never starts.
-    let first = task(&scratch, [0, 3], SUMMARY).succeeds();
-    assert_eq!(first.stderr_has("had summarised 2 of 4 recordings").stdout, expected);
+    let first = task(&scratch, [0, 3], &impatient).succeeds();
+    assert_eq!(first.stderr_has("stored results of 2 of 4 recordings").stdout, expected);
     assert_eq!(task(&scratch, [1, 3], &impatient).succeeds().stdout, "");
     task(&scratch, [1, 3], &impatient).run().exited_with(2);
+    // Process 0 has not answered another question, nor is its answer of long ago of any use.
+    task(&scratch, [2, 3], "summary out --all --launch-timeout 0").run().exited_with(2);
+    let is_token = |name: &String| name.starts_with("launch-");
+    let token = results(&scratch).into_iter().find(is_token).unwrap();
+    let file = fs::File::open(scratch.path(RESULTS).join(token)).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    task(&scratch, [2, 3], &impatient).run().exited_with(2);
+    task(&scratch, [0, 2], SUMMARY).succeeds();
+    assert_eq!(results(&scratch).into_iter().filter(is_token).count(), 1);
 
     // None of these is one of several processes with one question.
     let in_script =
@@ -112,7 +121,7 @@ fn a_result_is_used_only_for_the_recording_and_the_options_that_it_was_made_from
     need!(record_chain(&scratch));
     let check = |line: &str, used: u32| {
         let outcome = task(&scratch, [0, 2], line).succeeds();
-        let outcome = outcome.stderr_has(&format!("had summarised {used} of"));
+        let outcome = outcome.stderr_has(&format!("stored results of {used} of"));
         assert_eq!(outcome.stdout, without_results(&scratch, line));
     };
     check(SUMMARY, 4);
@@ -166,7 +175,7 @@ fn ranks_that_share_a_gpu_are_read_together_and_those_with_their_own_are_not() {
             run.env("ROCSYS_TIME_OUTPUT", "OFF").envs(place).on(&gpus).succeeds();
         }
         let outcome = task(&scratch, [0, 2], SUMMARY).succeeds();
-        let outcome = outcome.stderr_has(&format!("had summarised {used} of 2"));
+        let outcome = outcome.stderr_has(&format!("stored results of {used} of 2"));
         assert_eq!(outcome.stdout, without_results(&scratch, SUMMARY));
     }
 }
