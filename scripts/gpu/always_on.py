@@ -88,5 +88,5 @@ def gpt2(bench: Bench) -> None:
 
 
 def gpu_bound(bench: Bench) -> None:
-    copies = {PLAIN: 1, FLOOR: 1, KEEP: 1, NEVER: 1}
+    copies = {PLAIN: 1, FLOOR: 1, DEFAULT: 1, KEEP: 1, NEVER: 1}
     measure(bench, "large training", [*GPT2, "large"], copies, {KEEP: 1.005}, (4, 20))

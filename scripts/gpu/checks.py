@@ -79,7 +79,9 @@ def pytorch(bench: Bench) -> None:
         workers = "select count(distinct pid) from regions where name = 'read_sample'"
         expect(bench, f"{name}: DataLoader workers", run.value(workers), 2)
         blamed = [cause["name"] for gpu in run.summary["gpus"] for cause in gpu["idle_by"][:1]]
-        expect(bench, f"{name}: blamed for the idle GPU", blamed, ["load_batch"])
+        # PyTorch's own range, inside the script's `load_batch`.
+        loader = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+        expect(bench, f"{name}: blamed for the idle GPU", blamed, [loader])
 
     run = Traced.run(bench, "size", [*TRAIN, "--steps", "200"])
     size = (bench.scratch / "size/recording.rocsys").stat().st_size

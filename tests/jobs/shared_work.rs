@@ -126,7 +126,9 @@ fn a_result_is_used_only_for_the_recording_and_the_options_that_it_was_made_from
     };
     check(SUMMARY, 4);
     check("summary out --json --step read", 0);
-    check("summary out --json --thread 0", 0);
+    let one_thread = "summary out --json --thread 0";
+    let with_results = trace_command(&scratch, one_thread).succeeds().stdout;
+    assert_eq!(with_results, without_results(&scratch, one_thread));
 
     // One byte of a recording changes, and neither its length nor its time.
     let path = scratch.path("out/recording-2.rocsys");
