@@ -30,8 +30,8 @@ pub(crate) struct Description {
     pub wrapper_of: fn(&[u8]) -> Option<usize>,
 }
 
-/// The first loaded library that fits a description. A source that names it as
-/// [`Source::REDIRECTED`] has the hooks of the same names passed on to it.
+/// The first loaded library that fits a description. Its source passes on to it the hooks of
+/// [`Source`] that have the same names.
 pub(crate) struct RedirectedLibrary {
     description: Description,
     /// Where the library has the marker, or 0.

@@ -3,9 +3,7 @@
 //! A source implements the hooks that it needs. The rest of the runtime calls them through
 //! [`AllSources`], and so names no source. Every call is resolved at compile time.
 
-use super::{
-    library::Dlsym, objects::Object, redirection::RedirectedLibrary, symbol_lookup::SymbolLookup,
-};
+use super::{library::Dlsym, objects::Object, symbol_lookup::SymbolLookup};
 use core::ffi::c_void;
 
 /// The hooks of one source. Like all of the runtime, they must not allocate or panic.
@@ -13,31 +11,26 @@ pub(crate) trait Source {
     /// What the source keeps for each thread, which `Thread::state` gives.
     type ThreadState: StartsAsZeros;
 
-    /// The library whose functions the source traces by redirecting the references to them.
-    const REDIRECTED: Option<&'static RedirectedLibrary> = None;
-
     /// The library's constructor is running. There may be no session.
     fn start() {}
 
     /// The loader is about to run a file's constructors, at the start or in a `dlopen`. All files
     /// are relocated and no other can be loaded meanwhile, but libc may not have started.
-    fn files_loaded() {
-        Self::REDIRECTED.inspect(|library| library.files_loaded());
-    }
+    fn files_loaded() {}
 
     /// The program is calling `dlsym`. Gives a function that is to answer in place of libc's.
-    fn answer_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
-        Self::REDIRECTED?.answer_lookup(lookup)
+    fn answer_lookup(_lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+        None
     }
 
     /// Our function for a name that the program looks up through a library's handle.
-    fn stand_in(name: &[u8]) -> Option<*const c_void> {
-        Self::REDIRECTED?.stand_in(name)
+    fn stand_in(_name: &[u8]) -> Option<*const c_void> {
+        None
     }
 
     /// Whether the [stand-in](Self::stand_in) for `name` may replace what that library has.
-    fn may_replace(name: &[u8], theirs: *const c_void) -> bool {
-        Self::REDIRECTED.is_none_or(|library| library.may_replace(name, theirs))
+    fn may_replace(_name: &[u8], _theirs: *const c_void) -> bool {
+        true
     }
 
     /// Whether `object` is a library that a file loaded with `RTLD_DEEPBIND` would call directly,

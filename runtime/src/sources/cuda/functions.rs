@@ -27,24 +27,24 @@ const IDS_PER_DOMAIN: u32 = 2048;
 
 /// What must be done for a call besides recording it.
 pub(super) mod action {
-    pub(in super::super) const NONE: u8 = 0;
+    pub(crate) const NONE: u8 = 0;
     /// The collector must be told of it even during a pause, to account for its work.
-    pub(in super::super) const TELL: u8 = 1;
-    pub(in super::super) const LAUNCH: u8 = 2;
-    pub(in super::super) const RESUME: u8 = 3;
-    pub(in super::super) const PAUSE: u8 = 4;
+    pub(crate) const TELL: u8 = 1;
+    pub(crate) const LAUNCH: u8 = 2;
+    pub(crate) const RESUME: u8 = 3;
+    pub(crate) const PAUSE: u8 = 4;
     /// Like `TELL`, even while recording is switched off.
-    pub(in super::super) const CAPTURE: u8 = 5;
+    pub(crate) const CAPTURE: u8 = 5;
 }
 
 /// What a function gives back.
 pub(super) mod returns {
-    pub(in super::super) const OTHER: u8 = 0;
-    pub(in super::super) const STATUS: u8 = 1;
+    pub(crate) const OTHER: u8 = 0;
+    pub(crate) const STATUS: u8 = 1;
     /// A status, and the address of new memory.
-    pub(in super::super) const MEMORY: u8 = 2;
+    pub(crate) const MEMORY: u8 = 2;
     /// The same, on the device of the thread's current context.
-    pub(in super::super) const DEVICE_MEMORY: u8 = 3;
+    pub(crate) const DEVICE_MEMORY: u8 = 3;
 }
 
 pub(super) struct Function {

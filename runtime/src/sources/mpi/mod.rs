@@ -18,14 +18,19 @@ mod wrapper;
 use crate::{
     config::key,
     core::{
+        library::Dlsym,
         objects::Object,
         redirection::{Description, RedirectedLibrary},
         source::{Source, StartsAsZeros},
+        symbol_lookup::SymbolLookup,
         thread::Thread,
     },
 };
 use calls::CALLS;
-use core::sync::atomic::{AtomicUsize, Ordering::*};
+use core::{
+    ffi::c_void,
+    sync::atomic::{AtomicUsize, Ordering::*},
+};
 
 /// Each of [`CALLS`] has a second form, whose name ends in `_c` and whose counts have 64 bits.
 const FORM_COUNT: usize = 2 * CALLS.len();
@@ -53,8 +58,6 @@ unsafe impl StartsAsZeros for ThreadState {}
 impl Source for MpiCalls {
     type ThreadState = ThreadState;
 
-    const REDIRECTED: Option<&'static RedirectedLibrary> = Some(&LIBRARY);
-
     fn at_exit() {
         Thread::current().state::<Self>().polling.finish(Thread::current());
     }
@@ -62,6 +65,22 @@ impl Source for MpiCalls {
     fn thread_ends() {
         Self::at_exit();
         Thread::current().state::<Self>().spare.release();
+    }
+
+    fn files_loaded() {
+        LIBRARY.files_loaded();
+    }
+
+    fn answer_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+        LIBRARY.answer_lookup(lookup)
+    }
+
+    fn stand_in(name: &[u8]) -> Option<*const c_void> {
+        LIBRARY.stand_in(name)
+    }
+
+    fn may_replace(name: &[u8], theirs: *const c_void) -> bool {
+        LIBRARY.may_replace(name, theirs)
     }
 }
 

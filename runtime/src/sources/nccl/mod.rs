@@ -10,14 +10,17 @@ mod wrappers;
 use crate::{
     config::key,
     core::{
+        library::Dlsym,
         objects::Object,
         redirection::{Description, RedirectedLibrary},
         source::{Source, StartsAsZeros},
+        symbol_lookup::SymbolLookup,
     },
 };
 use calls::CALLS;
 use core::{
     cell::Cell,
+    ffi::c_void,
     sync::atomic::{AtomicUsize, Ordering::*},
 };
 
@@ -42,7 +45,21 @@ unsafe impl StartsAsZeros for GroupDepth {}
 impl Source for NcclCalls {
     type ThreadState = GroupDepth;
 
-    const REDIRECTED: Option<&'static RedirectedLibrary> = Some(&LIBRARY);
+    fn files_loaded() {
+        LIBRARY.files_loaded();
+    }
+
+    fn answer_lookup(lookup: SymbolLookup<'_>) -> Option<Dlsym> {
+        LIBRARY.answer_lookup(lookup)
+    }
+
+    fn stand_in(name: &[u8]) -> Option<*const c_void> {
+        LIBRARY.stand_in(name)
+    }
+
+    fn may_replace(name: &[u8], theirs: *const c_void) -> bool {
+        LIBRARY.may_replace(name, theirs)
+    }
 }
 
 fn adopt(object: &Object) {
