@@ -92,10 +92,13 @@ def scale(bench: Bench) -> None:
     bench.at_most("rewriting all of gdb, CPU time", usage.cpu, 2, "s")
     bench.at_most("rewriting all of gdb, memory", usage.peak_mib, 500, "MiB")
 
-    _, tenth = instrument(bench, library_of(bench, 50_000), "tenth.so", "-l")
-    library = library_of(bench, 500_000)
+    small, library = library_of(bench, 50_000), library_of(bench, 500_000)
     _, one = instrument(bench, library, "one.so", "-l", "-R", "^f7$")
-    _, whole = instrument(bench, library, "whole.so", "-l")
+    # The sizes take turns, since the machine's speed drifts.
+    rounds = [
+        [instrument(bench, it, "all.so", "-l")[1] for it in (small, library)] for _ in range(3)
+    ]
+    tenth, whole = (min(runs, key=lambda it: it.cpu) for runs in zip(*rounds, strict=True))
     bench.at_most("1 of 500,000 functions, CPU time", one.cpu, 10, "s")
     bench.at_most("500,000 functions, CPU time", whole.cpu, 60, "s")
     # Linear growth, with a margin for tables that no longer fit in the caches.
