@@ -16,7 +16,7 @@ pub(super) type Text<'a> = Box<dyn Read + 'a>;
 /// A file to import.
 pub(super) struct Input<'a> {
     pub path: &'a Path,
-    /// Is told how many more bytes of the file have been read.
+    /// Called with the number of bytes that each read takes from the file.
     pub progress: &'a dyn Fn(u64),
 }
 

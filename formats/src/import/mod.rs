@@ -29,7 +29,7 @@ use trace::Trace;
 const FORMATS: &[&Format] = &[rocpd::ROCPD, rocprofv3::JSON, rocprofv3::CSV, chrome::CHROME];
 
 struct Format {
-    /// Is given the start of the file, decompressed.
+    /// Tells from the decompressed start of a file whether it has this format.
     recognises: fn(&[u8]) -> bool,
     read: fn(&Input<'_>, &mut Trace) -> Result<(), Cause>,
     /// The part of a file's name that it shares with the other files of its process, if it has any.

@@ -14,7 +14,7 @@ pub(super) struct CountedTree {
     event: String,
     pub metric: Metric,
     pub tree: Tree,
-    /// What no sample read, and is therefore in no row.
+    /// The part of the counter's total that no sample read, and that is therefore in no row.
     pub unsampled: u64,
 }
 

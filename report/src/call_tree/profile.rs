@@ -49,7 +49,7 @@ pub(super) struct Metric {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Unit {
     Seconds,
-    /// Of the samples of the row's thread.
+    /// A percentage of the samples of the row's thread.
     Percent,
     Count,
 }
@@ -150,7 +150,7 @@ impl<'a> Profile<'a> {
         remarks
     }
 
-    /// The functions and loops whose rows lack calls. Samples lack none.
+    /// The throttled functions and loops, whose rows lack calls. Sampled profiles have no such rows.
     pub(super) fn partial_names(&self) -> impl Iterator<Item = &str> {
         let sites = self.run.trust.throttled.iter().filter(|_| self.name() == WALL_CLOCK.name);
         sites.map(|site| &*site.name)

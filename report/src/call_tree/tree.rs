@@ -23,7 +23,7 @@ pub(super) struct NameId(u32);
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(u32);
 
-/// Whose calls are under a root. `None` stands for all.
+/// The process and thread whose calls are under a root. `None` means all of them.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Branch {
     pub process: Option<ProcessId>,

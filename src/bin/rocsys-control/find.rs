@@ -12,12 +12,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// As for the search for recordings.
+/// How many levels of directories are searched, the same as in the search for recordings.
 const MAX_DEPTH: usize = 6;
 /// A run that was launched just before this command may not have made its folder yet.
 const START_UP_TIME: Duration = Duration::from_secs(2);
 
-/// Its ranks have been asked for their status.
+/// Finds the job that is running at `path`, and asks its ranks for their status.
 pub(crate) fn running_job(path: &Path, timeout: Option<Duration>) -> Result<Job> {
     let began = Instant::now();
     let mut jobs = loop {
@@ -74,7 +74,8 @@ fn candidates(path: &Path) -> Result<Vec<Job>> {
         match ControlFolder::open(&directory, &name) {
             Ok(folder) => {
                 let folder = Folder { directory, folder };
-                // Ranks whose paths differ have folders of one name. So have unrelated runs.
+                // The ranks of a job can have folders of the same name in different directories,
+                // but so can unrelated runs.
                 let key = (name, (!folder.is_part_of_job()).then(|| folder.directory.clone()));
                 by_name.entry(key).or_default().push(folder);
             }

@@ -47,7 +47,7 @@ pub(crate) struct Answer {
     directory: PathBuf,
     pub member: Member,
     outcome: Option<Outcome>,
-    /// Completes a sentence about it.
+    /// Why the rank failed, worded to follow its name, such as "ended meanwhile".
     problem: Option<String>,
 }
 
@@ -70,14 +70,14 @@ impl Answer {
 }
 
 pub(crate) struct Job {
-    /// Each with the number that the last command has there.
+    /// Each folder, with the number of the last command that was posted in it.
     folders: Vec<(Folder, u64)>,
-    /// A run that is no rank counts as 0.
+    /// By rank. A run without a rank has the key 0.
     members: BTreeMap<u32, Answer>,
 }
 
 impl Job {
-    /// Folders in which a rank comes twice are of different jobs.
+    /// Groups folders into jobs. Two folders that have the same rank belong to different jobs.
     pub(crate) fn group(folders: Vec<Folder>) -> Vec<Self> {
         let mut jobs = Vec::<(BTreeSet<String>, Vec<Folder>)>::new();
         for folder in folders {
@@ -177,7 +177,8 @@ impl Job {
         Ok(())
     }
 
-    /// Waits until the last command has been carried out, or the time that it began has ended.
+    /// Waits until the last command has been carried out or, with `ends_window`, until the
+    /// recording window that it started has ended.
     pub(crate) fn await_outcomes(&mut self, ends_window: bool, timeout: Option<Duration>) {
         self.wait(timeout, "did not finish", |answer, number| {
             let mut outcomes = answer.member.outcomes.iter();

@@ -20,7 +20,7 @@ const EXAMPLES: &str = "Examples:
 
 The exit status is 0 if every rank has carried out the command, 1 if only some have, and 2 if none has.";
 
-/// How long a rank may take over its file.
+/// How long a rank may take to write its file.
 const FILE_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Start, stop and look at a program that is running under rocsys-run
@@ -108,7 +108,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// Says whether every rank has done it.
+/// Returns whether every rank has carried out the action.
 fn run(action: Action) -> Result<bool> {
     let (Action::Status { target, .. }
     | Action::Start { target, .. }
@@ -142,7 +142,7 @@ fn run(action: Action) -> Result<bool> {
                 );
             }
             if wait {
-                // Nothing says how long a step takes.
+                // The time of a step is unknown, so `--steps` alone has no default timeout.
                 let after_limit = limit.map(|it| it + timeout.unwrap_or(FILE_TIMEOUT));
                 job.await_outcomes(true, after_limit.or(timeout));
             }

@@ -132,7 +132,7 @@ impl<'a> Job<'a> {
         notices.into_iter().for_each(|notice| excerpts[0].add_notice(notice));
     }
 
-    /// One file that was asked for by name lacks nothing.
+    /// Describes the ranks that have no recording. None is reported if the user named a single file.
     fn absences(&self) -> Vec<String> {
         let origins = || self.recordings.iter().map(|it| &it.run().origin);
         let present: BTreeSet<u32> = origins().filter_map(|origin| origin.rank).collect();

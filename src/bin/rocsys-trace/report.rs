@@ -69,7 +69,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// The page goes to other people, so it has no more of a path than its end.
+/// The page is shared with other people, so it shows only the last component of a path.
 fn name_of(path: &Path) -> String {
     let path = path.canonicalize().unwrap_or_else(|_| path.into());
     path.file_name().unwrap_or_default().to_string_lossy().into()

@@ -35,9 +35,9 @@ struct ParquetWriter {
     copies: Table,
     samples: Table,
     counters: Table,
-    /// Each run's slices are numbered on from those before, so that ids join across ranks.
+    /// Slice ids continue from one run to the next, so that they are unique across ranks.
     next_slice_id: u64,
-    /// The statement of each run.
+    /// The statement of trust of each run.
     trust: Vec<serde_json::Value>,
 }
 

@@ -123,7 +123,7 @@ impl Sink for RowSink<'_> {
         ])
     }
 
-    /// Missing time is no slice's own.
+    /// Time whose events are missing does not count as the self time of the open slice.
     fn gap(&mut self, thread: ThreadId, length: Nanos) {
         if let Some((_, in_children)) = self.open[thread.index()].last_mut() {
             *in_children = in_children.saturating_add(length);

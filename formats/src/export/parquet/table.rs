@@ -125,7 +125,7 @@ struct Column {
     continues_list: Vec<i16>,
     integers: Vec<i64>,
     floats: Vec<f64>,
-    /// Places in `text_bytes`.
+    /// The byte range of each text in `text_bytes`.
     texts: Vec<Range<usize>>,
     text_bytes: Vec<u8>,
 }
@@ -136,7 +136,7 @@ impl Column {
         Self { column_type, is_present, continues_list, integers, floats, texts, text_bytes }
     }
 
-    /// Gives the memory that the field takes.
+    /// Adds a field, and returns the bytes of memory that it takes.
     fn push(&mut self, field: Field<'_>) -> usize {
         let is_present = !matches!(field, Field::Null | Field::TextList([]));
         self.is_present.push(is_present.into());

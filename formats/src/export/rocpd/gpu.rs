@@ -23,7 +23,7 @@ pub(super) struct State {
     symbols: HashMap<Kernel, Id>,
 }
 
-/// The identity of a kernel. Its symbol would not do, since HIP 7 mangles that only in a graph.
+/// Identifies a kernel. The symbol is not used, since HIP 7 mangles it only in a graph.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct Kernel {
     agent: Id,

@@ -29,7 +29,7 @@ struct DescribedFrame {
     name: Id,
     call_stack: String,
     line_info: String,
-    /// What follows the depth in its `extdata`.
+    /// The JSON text that follows the `depth` member in the frame's `extdata`.
     end_of_extra: String,
 }
 

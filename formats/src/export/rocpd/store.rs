@@ -64,7 +64,7 @@ tables! {
         "nid, pid, tid, start, end, agent_id, type, level, address, size, stream_id, event_id",
 }
 
-/// A value on its way into a column.
+/// A value to insert into a column.
 #[derive(Clone, Copy)]
 pub(super) enum Cell<'a> {
     Null,

@@ -41,7 +41,7 @@ pub(super) fn read_metadata(event: &Event<'_>, trace: &mut Trace) -> Result<(), 
     Ok(())
 }
 
-/// Arrays and objects stay JSON, as text.
+/// Converts an argument. An array or an object is kept as JSON text.
 fn value_of(raw: Raw<'_>) -> Value<Cow<'_, str>> {
     let is_whole = raw.0.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'-'));
     let whole = || raw.unsigned().map(Value::Unsigned).or_else(|| raw.signed().map(Value::Signed));

@@ -19,7 +19,7 @@ fn number(id: Raw<'_>) -> (i64, bool) {
     }
 }
 
-/// An id that is a text is also the name, until the file gives another.
+/// If the pid is a text, it is also used as the process's name until the file gives another.
 pub(super) fn process(event: &Event<'_>, places: &mut Places) -> Result<ProcessId, Cause> {
     let (count, (pid, is_text)) = (places.processes.len(), number(event.pid));
     let process = places.process(pid)?;

@@ -1,7 +1,7 @@
 //! Reads the JSON trace format of Chrome's tracing tools, as an array or an object.
 //!
-//! What wrote a file need not show before its end, so each event is recognised by itself: as one of
-//! PyTorch's, as one of our own export, or else as what the format says.
+//! A file may not say which tool wrote it until its end, so each event is classified separately: as
+//! one of PyTorch's, as one of our own export, or else as a generic event of the format.
 
 mod any_writer;
 mod event;
@@ -22,7 +22,7 @@ use pytorch::PyTorch;
 
 pub(super) const CHROME: &Format = &Format { recognises, read, run_name: |_| None };
 
-/// The producer of a file that shows no other.
+/// The producer that is recorded when the tool that wrote a file is not recognised.
 pub const CHROME_PRODUCER: &str = "Chrome JSON";
 
 fn recognises(head: &[u8]) -> bool {

@@ -76,11 +76,12 @@ impl Pairs {
     }
 
     pub(super) fn finish(self, trace: &mut Trace) -> io::Result<()> {
-        /// How far down an asynchronous end looks for the beginning with its name.
+        /// How many open slices are searched for the beginning that has an asynchronous end's name.
         const MAX_SEARCH: usize = 64;
         let (mut edges, mut open) = (self.edges.finish()?.cursor()?, Vec::<EdgeRecord>::new());
         let (mut last_time, mut stray_ends) = (trace.last_time(), 0u64);
-        // Slices that never end last as long as the whole trace, whose end is not known before.
+        // Slices with no end event last until the end of the trace, which is known only after this
+        // loop.
         let mut unfinished = Sorter::new(&trace.store);
         while let Some(edge) = edges.next_if(|_| true)? {
             let time = (edge.time ^ SIGN) as FileTime;

@@ -45,7 +45,7 @@ pub(super) fn add(
         ..Relations::default()
     };
     match (phase, &*category) {
-        // Correlations lead to the same launches.
+        // Launch arrows are not needed, since the correlation ids give the same links.
         (b's' | b'f', _) => return Ok(name == "launch"),
         (b'X', _) if is_statement_of_trust(event) => {
             let losses =

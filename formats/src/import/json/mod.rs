@@ -16,7 +16,7 @@ const FIRST_WINDOW: usize = if cfg!(test) { 16 } else { 256 << 10 };
 /// The longest event or other single value.
 const MAX_VALUE_MIB: usize = 64;
 
-/// Declares a struct of the members that an object can have, and the way to a member by its key.
+/// Declares a struct of the members that an object can have, with a method that sets one by its key.
 macro_rules! members {
     ($(#[$about:meta])* struct $name:ident { $($field:ident: $($key:literal)|+,)* }) => {
         $(#[$about])*

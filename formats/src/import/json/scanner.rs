@@ -58,7 +58,7 @@ static ENDS_WORD: [bool; 256] = {
     table
 };
 
-/// Whether `text` ends between two objects of a list. A string is never taken to reach so far.
+/// Whether `text` ends with `},{`, between two objects of a list. No string may extend past that.
 fn is_start_of_item(text: &[u8]) -> bool {
     text.iter().rev().filter(|&&byte| byte > b' ').take(3).eq(b"{,}")
 }
@@ -153,13 +153,14 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
-    /// The value of an object's member. Any word passes for one, such as `nan`, and so does nothing.
+    /// The value of an object's member. Any bare word, such as `nan`, is accepted, as is a missing
+    /// value.
     #[inline(always)]
     pub(in crate::import) fn value(&mut self) -> Result<Raw<'a>> {
         self.value_in(Container::Object)
     }
 
-    /// A value that is more than nothing, so that a reader of a list always moves on.
+    /// Like `value`, but a missing value is an error, so that a reader of a list always advances.
     pub(in crate::import) fn present_value(&mut self) -> Result<Raw<'a>> {
         Some(self.value()?).filter(|value| value.is_present()).ok_or(ScanError::Syntax)
     }

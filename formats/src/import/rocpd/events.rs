@@ -174,7 +174,7 @@ pub(super) fn count_the_rest(
     places: &Places,
     trace: &mut Trace,
 ) -> Result<(), Fault> {
-    // Ours repeat what the calls say.
+    // In a database that rocsys wrote, these rows only repeat the arguments of the calls.
     tables.for_each("select count(*) from <memory_allocate>", |row| {
         trace.leave_out("memory_allocation", if places.is_ours { 0 } else { row.number(0) as u64 });
         Ok(())

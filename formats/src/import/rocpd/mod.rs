@@ -174,7 +174,7 @@ fn unreadable(error: &rusqlite::Error) -> Cause {
     })
 }
 
-/// Notes which tool wrote the tables, and what rocsys said of the run if it did. Tells whether it did.
+/// Records which tool wrote the tables. If that was rocsys, copies its remarks and returns true.
 fn read_producer(
     tables: &Tables<'_>,
     host: rocsys_trace_schema::Host,

@@ -54,7 +54,7 @@ impl Places {
                 uuid: row.json(6).get("rocsys_uuid").text().into(),
                 ..Device::default()
             };
-            // A recording has one host, so the GPUs of others need something else that differs.
+            // A recording has one host name, so the GPUs of other hosts are told apart by their UUIDs.
             let host = hosts.get(&row.number(7)).filter(|it| it.name != trace.origin.host.name);
             if let Some(host) = host.filter(|_| device.uuid.is_empty()) {
                 device.uuid = format!("{}:{}", host.name, device.index);

@@ -182,7 +182,7 @@ impl Reader {
         Ok(())
     }
 
-    /// Tells whether a recording has a place for all of the row.
+    /// Adds a row. Returns false if the row has data that a recording cannot hold.
     fn add(&mut self, row: &Row<'_>, trace: &mut Trace) -> Result<bool, Cause> {
         let (process, correlation) = (trace.places.process(PROCESS)?, row.number("correlation_id"));
         let stream = row.number("stream_id") as u32;

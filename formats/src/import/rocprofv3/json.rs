@@ -103,7 +103,7 @@ fn read(input: &Input<'_>, trace: &mut Trace) -> Result<(), Cause> {
                 Some(entry) if key == "buffer_records" => entry.read_buffers(json, trace),
                 _ => json.skip().map(drop),
             });
-        // The first pass has told of whatever is wrong with the file.
+        // The first pass has already reported a file that is cut off or is not valid JSON.
         if let Err(Stop::Failed(cause)) = outcome {
             return Err(cause);
         }

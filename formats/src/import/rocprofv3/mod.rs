@@ -57,7 +57,7 @@ pub(super) struct MemoryCopy<'a> {
     /// Such as `MEMORY_COPY_HOST_TO_DEVICE`.
     pub name: &'a str,
     pub bytes: u64,
-    /// Of the source and the destination, like the next.
+    /// This and `gpus` hold the source, then the destination.
     pub addresses: [u64; 2],
     pub gpus: [Option<u32>; 2],
     pub stream: u32,

@@ -29,7 +29,7 @@ pub(super) struct Kernel {
     pub resources: KernelResources,
 }
 
-/// Those of one process.
+/// The tables of one process.
 #[derive(Default)]
 pub(super) struct Tables {
     pub pid: i64,

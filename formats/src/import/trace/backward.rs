@@ -13,14 +13,14 @@ const SEQUENCE_BITS: u32 = 47;
 
 #[derive(Clone, Copy)]
 pub(in crate::import) struct AutogradNode {
-    /// Counts within the thread of the forward pass.
+    /// The node's sequence number, which is unique within the thread of the forward pass.
     pub sequence: u64,
     /// PyTorch's own number for that thread, which is no tid. It is 0 in a forward operator.
     pub forward_thread: u16,
 }
 
 impl AutogradNode {
-    /// Never 0.
+    /// Packs the node into a word that is never 0, so that records can use 0 for none.
     pub(super) fn to_word(self) -> u64 {
         let sequence = self.sequence % (1 << SEQUENCE_BITS);
         (u64::from(self.forward_thread) << SEQUENCE_BITS | sequence) + 1
@@ -80,7 +80,7 @@ impl ForwardOperators {
         let (_, key, known) = candidates.max_by_key(|(begin, ..)| *begin)?;
         *known = number;
         let operator = self.generations.iter_mut().find_map(|it| it.get_mut(&key))?;
-        // An extension's operator can lack its number, which then leads to whatever came before it.
+        // An extension's operator can lack its sequence number, and an earlier operator would match.
         if operator.is_built_in && memchr::memmem::find(name, b"CppNode<").is_some() {
             return None;
         }

@@ -1,4 +1,4 @@
-//! Keeps the names and arguments of events aside, so that what is sorted is small.
+//! Stores the names and arguments of events separately, so that the sorted records are small.
 
 use super::blobs::{BlobId, Blobs};
 use crate::import::event_types::{Class, STEP_NAME, step_number};

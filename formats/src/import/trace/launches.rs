@@ -9,10 +9,10 @@ use std::io;
 
 sortable_record! {
     pub(super) struct Launch {
-        /// One more than its process, or 0 if correlations are the same in all processes.
+        /// The process's id plus 1, or 0 if correlation ids are shared by all processes.
         pub scope: u32,
         pub correlation: u64,
-        /// With the next two, the place of its slice among all slices.
+        /// This and the next two fields are the sort key of the call's slice.
         pub begin: Nanos,
         pub inverted_end: Nanos,
         pub order: u64,

@@ -1,4 +1,4 @@
-//! What all importers fill: it takes events in any order, and writes them as a recording.
+//! Collects an importer's events in any order, and writes them as a recording.
 //!
 //! Events wait in sorters and their texts in [`Descriptions`], so memory does not grow with the file.
 
@@ -32,7 +32,7 @@ use std::{fmt::Display, io, ops::Range, rc::Rc};
 /// Nanoseconds as a file counts them, which can be negative.
 pub(super) type FileTime = i64;
 
-/// Is added to times while they are sorted, since records hold no negative numbers.
+/// The offset added to times while they are sorted, since records hold no negative numbers.
 const TIME_BIAS: i64 = 1 << 57;
 /// From four years before 0 to the year 2038. A recording has room for all between.
 const TIMES: Range<FileTime> = -TIME_BIAS..(1 << 61) - TIME_BIAS;
@@ -42,7 +42,7 @@ sortable_record! {
     struct SliceRecord {
         begin: Nanos,
         inverted_end: Nanos,
-        /// The depth of its kind, above its place in the file.
+        /// The nesting depth of its kind in the top byte, and its position in the file in the rest.
         order: u64,
         thread: ThreadId,
         description: BlobId,
@@ -76,7 +76,7 @@ pub(super) struct Relations {
 pub(super) struct Trace {
     /// Its start is set from the events.
     pub origin: Origin,
-    /// What turns the file's times into times since 1970, where the file says.
+    /// The offset from the file's times to times since 1970, or 0 if the file gives none.
     pub wall_offset: i64,
     pub places: Places,
     pub descriptions: Descriptions,
@@ -187,7 +187,7 @@ impl Trace {
         self.span.1 as i64 - TIME_BIAS
     }
 
-    /// Counts an event, and gives its biased times, unless they make no sense.
+    /// Counts an event and returns its biased times, or `None` if they are reversed or out of range.
     #[inline]
     fn admit(&mut self, Range { start, end }: Range<FileTime>) -> Option<(Nanos, Nanos)> {
         if !(TIMES.start <= start && start <= end && end < TIMES.end) {

@@ -76,7 +76,7 @@ impl Places {
         thread.process
     }
 
-    /// The process that gets what names none: the first that has a slice, and a pid if any has.
+    /// The process for events that name none: the first that has a slice, preferring one with a pid.
     pub(in crate::import) fn main_process(&mut self) -> Result<ProcessId, Cause> {
         let active = self.threads.iter().filter(|it| it.end.is_some()).map(|it| it.process);
         let first = active.min_by_key(|id| self.processes[id.index()].pid == 0);

@@ -27,7 +27,7 @@ const SLICES_PER_PROGRESS: u64 = 1 << 14;
 struct OpenSlice {
     end: Reverse<Nanos>,
     position: u64,
-    /// As the file numbers threads.
+    /// The thread's id in the imported file's table.
     thread: ThreadId,
     id: SliceId,
     roles: u64,
@@ -36,7 +36,7 @@ struct OpenSlice {
 
 #[derive(Clone, Default)]
 struct ThreadState {
-    /// As the recording numbers them.
+    /// This and `process` are ids in the recording.
     id: ThreadId,
     process: ProcessId,
     open_operators: Vec<SliceId>,
@@ -45,7 +45,7 @@ struct ThreadState {
 
 struct Writer {
     recorder: Recorder,
-    /// Is taken from biased times.
+    /// Subtracted from a biased time to give the time in the recording.
     zero: Nanos,
     span: (Nanos, Nanos),
     places: Places,

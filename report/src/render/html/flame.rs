@@ -15,7 +15,7 @@ const FRAME_HEIGHT: usize = 18;
 const TOP_MARGIN: usize = 52;
 /// A frame is at least one part in this many of the whole.
 const RESOLUTION: Nanos = 2000;
-/// What has a meaning in folded stacks, and stand-ins that no printable name contains.
+/// The characters that are special in folded stacks, each with a replacement that no name contains.
 const STAND_INS: [(char, &str); 3] = [(';', "\u{1}"), (' ', "\u{2}"), ('[', "\u{3}")];
 
 #[derive(Template)]
@@ -30,7 +30,7 @@ pub(super) struct FlameView {
     legend: Vec<(String, &'static str)>,
 }
 
-/// One for each tree that has more to show than its top. Only the first is open.
+/// A flame graph for each tree that is more than one level deep. Only the first is unfolded.
 pub(super) fn flame_graphs(stacks: &Stacks, limits: Limits) -> io::Result<Vec<FlameView>> {
     let trees = [
         (&stacks.cpu_samples, "CPU time, estimated from samples"),

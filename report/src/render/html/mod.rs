@@ -45,7 +45,7 @@ const MAX_BYTES: usize = 4_500_000;
 const MAX_TABLES_IN_SECTION: usize = 6;
 const MAX_FINDINGS: usize = 20;
 const MAX_REMARKS: usize = 40;
-/// Among how many names the heat map chooses, of each of two sorts.
+/// The heat map chooses among this many names by spread between ranks, and as many by self time.
 const COMPARED_NAMES: usize = 32;
 
 /// What a report is made of.
@@ -93,7 +93,7 @@ struct Page {
     flame_graphs: Vec<FlameView>,
     has_steps: bool,
     is_complete: bool,
-    /// Whether the ranks that are there are whole.
+    /// Whether the ranks that are present have lost no data.
     lacks_only_ranks: bool,
     verdict: String,
     remarks: Vec<Prose>,

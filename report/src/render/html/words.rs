@@ -18,7 +18,7 @@ pub(super) struct Name {
 }
 
 impl Name {
-    /// Names that differ still do, in at most `width` characters.
+    /// Shortens the names to at most `width` characters, keeping different names distinct.
     pub(super) fn all<'a>(names: impl IntoIterator<Item = &'a str>, width: usize) -> Vec<Self> {
         let whole = Vec::from_iter(names.into_iter().map(|name| clip(name, 4096)));
         let short = shorten_names(&Vec::from_iter(whole.iter().map(String::as_str)), width);

@@ -57,7 +57,7 @@ fn peer_user(connection: &TcpStream) -> Option<u32> {
 }
 
 impl Offer {
-    /// Takes as long whichever byte differs.
+    /// Compares in constant time, so that timing does not reveal the secret path.
     fn is_at(&self, path: &str) -> bool {
         let pairs = path.bytes().zip(self.url_path.bytes());
         path.len() == self.url_path.len() && pairs.fold(0, |all, (a, b)| all | (a ^ b)) == 0

@@ -58,7 +58,7 @@ struct Layout {
     contents: Contents,
     next_sequence: u64,
     missing: u64,
-    /// From the last time before each loss to the first after it, where there is one.
+    /// For each loss, the last time before it and the first time after it, where those exist.
     gaps: Vec<(Option<Nanos>, Option<Nanos>)>,
 }
 
@@ -106,7 +106,7 @@ impl Catalog {
         let is_repeated = has_index || kept.is_some();
         let mut missing =
             layouts.remove(&RUN_STREAM).filter(|_| !is_repeated).map_or(0, |it| it.missing);
-        // Streams are numbered on, so one that left no trace shows as a hole.
+        // Streams are numbered consecutively, so a missing number is a stream that was lost entirely.
         let last = layouts.last_key_value().map_or(0, |(&stream, _)| u64::from(stream));
         missing += if kept.is_none() { last - layouts.len() as u64 } else { 0 };
         let mut all = Contents::default();

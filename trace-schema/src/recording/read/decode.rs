@@ -52,7 +52,7 @@ pub(super) struct Decoder<'a> {
     unread: Vec<Range<u64>>,
     /// After such segments: when and how to end the slices that ended in them.
     gap: Option<(Nanos, Ending)>,
-    /// Whether they all come before the window that is kept, which then lacks nothing.
+    /// Whether the unread segments all come before the kept window, so that the window lacks nothing.
     is_gap_unkept: bool,
 
     // Of the current segment.

@@ -26,7 +26,8 @@ pub(super) struct Definitions {
     names: Names,
     types: HashMap<u32, KnownType>,
     pub descriptions: Vec<Rc<Description>>,
-    /// Freed one for each new description, which the allocator does far faster than all at once.
+    /// The previous segment's descriptions. One is freed for each new description, which is far
+    /// faster for the allocator than freeing all at once.
     forgotten: Vec<Rc<Description>>,
     pub results: Vec<Rc<Vec<Arg>>>,
     texts: Vec<Name>,

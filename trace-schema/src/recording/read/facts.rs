@@ -102,7 +102,7 @@ impl Facts {
         }
     }
 
-    /// The index repeats all of the run's stream, and has the last word on everything else.
+    /// The index repeats all notes of the run's stream, and overrides the notes of other streams.
     pub(super) fn replace_by_index(&mut self, notes: impl Iterator<Item = Option<Note>>) {
         self.run_notes.clear();
         self.is_from_index = true;

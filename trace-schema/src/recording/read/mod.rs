@@ -51,7 +51,7 @@ pub struct Recording {
     selection: Option<Selection>,
     window: Option<Window>,
     parts: Option<BlockFile>,
-    /// Of all its blocks, if all were read.
+    /// The hash of all its blocks, or `None` if only some were read.
     hasher: Option<DefaultHasher>,
 }
 

@@ -23,7 +23,7 @@ pub(super) struct Found {
     pub contents: Contents,
     /// Whether `blocks` reaches the segment's last part.
     pub is_whole: bool,
-    /// Parts that came before one that they follow, by their numbers.
+    /// Parts whose predecessor has not been found yet, by part number.
     pub stranded: BTreeMap<u32, (Range<u64>, Header)>,
 }
 
@@ -54,7 +54,7 @@ pub(super) struct Scan {
     pub indexed: BTreeMap<SegmentKey, SegmentSummary>,
     /// Whether only the segments in `found` were looked for.
     pub is_window: bool,
-    /// Of the place and the checksum of each block that was read.
+    /// Hashes the position and the checksum of each block that was read.
     pub hasher: DefaultHasher,
     /// The blocks of the index, by their offsets, and what the trailer says of it.
     index_blocks: Vec<(Range<u64>, Vec<u8>)>,
@@ -116,7 +116,7 @@ impl Scan {
         }
     }
 
-    /// Takes the facts of the run from the index, and says so, if all of its blocks are there.
+    /// Takes the facts of the run from the index. Returns false if any block of the index is missing.
     fn read_index(&mut self) -> bool {
         let blocks = std::mem::take(&mut self.index_blocks);
         if self.index_len != Some(blocks.iter().map(|(place, _)| place.end - place.start).sum()) {

@@ -61,7 +61,7 @@ impl Window {
         Kept { start, end, snapshot: run.snapshot.take(), ..Kept::default() }
     }
 
-    /// A sink that finds what a replay must know beforehand.
+    /// A sink for the first pass, which finds the slices open at the start and counts the events.
     pub(super) fn survey(&mut self) -> Survey<'_> {
         Survey { window: self, totals: Totals::default(), events: 0 }
     }
@@ -160,7 +160,7 @@ impl<S: ?Sized> Clipped<'_, S> {
         (self.start..=self.end).contains(&time)
     }
 
-    /// The slice as it is to be seen, if at all.
+    /// The slice cut to the start of the window, or `None` if it is outside the window.
     #[inline(always)]
     fn shown<'a>(&self, slice: &'a Slice) -> Option<Cow<'a, Slice>> {
         let has = |link: &Link| self.holds(link.begin);

@@ -54,7 +54,7 @@ fn describe(
         Some(elements) => (args.get("dtype").text(), Some(elements)),
         None => {
             let dtype = known.dtypes.items().first().copied().unwrap_or_default().text();
-            // Of these, the input is not the larger buffer.
+            // In these collectives the input is not the larger buffer, so its shape is not the size.
             let is_input_smaller = matches!(name, "all_gather" | "gather" | "scatter");
             (dtype, if is_input_smaller { gathered } else { element_count(known.shapes) })
         }
@@ -76,7 +76,7 @@ fn describe(
     collective.describe(&mut trace.descriptions).map(Some)
 }
 
-/// Stands for a group whose name is no number, in the same way in each rank's file.
+/// Makes an id for a group whose name is not a number. It is the same in each rank's file.
 fn number_for(name: Raw<'_>) -> u64 {
     let mut checksum = flate2::Crc::new();
     checksum.update(name.0);

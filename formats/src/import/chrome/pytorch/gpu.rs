@@ -51,7 +51,8 @@ pub(super) struct Gpus {
     with_work: BTreeSet<u32>,
     /// By process, GPU and name.
     counters: BTreeMap<(ProcessId, Option<u32>, &'static str), CounterId>,
-    /// The most bytes that a process had allocated on a GPU, with when that was first so and where.
+    /// The peak bytes that a process allocated on a GPU, with the time and thread that first
+    /// reached it.
     peaks: BTreeMap<(ProcessId, u32), (u64, Reverse<FileTime>, ThreadId)>,
 }
 

@@ -25,7 +25,7 @@ const MAX_CACHED_BYTES: usize = 8 << 20;
 const OPERATOR_FIELDS: [&str; 5] = ["shapes", "dtypes", "strides", "inputs", "module"];
 
 pub(super) struct PyTorch {
-    /// Whether the file has shown itself to be PyTorch's.
+    /// Whether an event or a header key that only PyTorch writes has been seen.
     is_recognised: bool,
     operator: TypeIndex,
     backward_operator: TypeIndex,
@@ -37,7 +37,7 @@ pub(super) struct PyTorch {
     gather: collectives::Gather,
 }
 
-/// Descriptions by the bytes from which they were made, since nearly all events repeat.
+/// Caches descriptions by the raw bytes of their events, since nearly all events repeat.
 #[derive(Default)]
 struct Cache {
     descriptions: HashMap<Box<[u8]>, Description>,
@@ -267,7 +267,7 @@ fn describe_python_call(name: &str, trace: &mut Trace) -> io::Result<Description
     });
     match (parts, name.rsplit_once(" at 0x")) {
         (Some((function, place)), _) => descriptions.of_class(Class::PYTHON_CALL, function, &place),
-        // The object's address would make many names of one, and differs from run to run.
+        // Drop the address, which would give one method a different name for each object and run.
         (None, Some((method, _))) => {
             descriptions.of_class(Class::PYTHON_CALL, &format!("{method}>"), &[])
         }
