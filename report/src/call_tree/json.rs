@@ -86,7 +86,7 @@ struct TreeNode<'a> {
 }
 
 /// A section with the numbers of its threads and their pids.
-struct Owned<'a> {
+struct SectionWithIds<'a> {
     section: &'a Section,
     tid: BTreeSet<u32>,
     pid: BTreeSet<u32>,
@@ -95,7 +95,7 @@ struct Owned<'a> {
 /// A row with its callees. The nested layout counts depth from its dummy root.
 struct Subtree<'a> {
     profile: &'a Profile<'a>,
-    owner: &'a Owned<'a>,
+    owner: &'a SectionWithIds<'a>,
     node: &'a Node,
 }
 
@@ -137,7 +137,7 @@ impl Profile<'_> {
     /// Writes the rows of each process under `ranks`, and with `nested` also as trees under `graph`.
     pub fn write_json(&self, out: &mut dyn Write, nested: bool) -> io::Result<()> {
         let sections = self.sections();
-        let owners: Vec<_> = sections.iter().map(|section| self.owned(section)).collect();
+        let owners: Vec<_> = sections.iter().map(|section| self.with_ids(section)).collect();
         let ranks: Vec<_> = owners.chunk_by(|a, b| a.section.rank == b.section.rank).collect();
         let pids: Vec<BTreeSet<u32>> = ranks
             .iter()
@@ -186,10 +186,10 @@ impl Profile<'_> {
         writeln!(out)
     }
 
-    fn owned<'a>(&self, section: &'a Section) -> Owned<'a> {
+    fn with_ids<'a>(&self, section: &'a Section) -> SectionWithIds<'a> {
         let threads = self.tree.threads(section.root).map(|id| self.run.thread(id));
         let (tid, pid) = threads.map(|it| (it.number, self.run.process(it.process).pid)).unzip();
-        Owned { section, tid, pid }
+        SectionWithIds { section, tid, pid }
     }
 
     fn rows(&self, section: &Section) -> impl Iterator<Item = Row> {
@@ -207,7 +207,7 @@ impl Profile<'_> {
 
     fn subtrees<'a>(
         &'a self,
-        owner: &'a Owned<'a>,
+        owner: &'a SectionWithIds<'a>,
         caller: &'a Node,
     ) -> impl Iterator<Item = Subtree<'a>> {
         let callees = caller.callees.iter();

@@ -18,7 +18,7 @@ use std::{
 const MAX_REMARKS: usize = 8;
 
 /// The recordings of a run, on one clock.
-pub(crate) struct Job<'a> {
+pub(crate) struct AlignedRanks<'a> {
     pub recordings: Vec<Recording>,
     wanted: Option<&'a Ids>,
     is_directory: bool,
@@ -55,7 +55,7 @@ fn open_window(files: &RunFiles, window: Range<Nanos>) -> Option<(Vec<Recording>
     alignment.shifts.iter().all(|&shift| shift == 0).then_some((recordings, alignment))
 }
 
-impl<'a> Job<'a> {
+impl<'a> AlignedRanks<'a> {
     /// Ranks that are not `wanted` still help to align the others, and to say when the run began.
     /// A `window`, in time since then, promises that nothing outside it will be replayed.
     pub(crate) fn open(

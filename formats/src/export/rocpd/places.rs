@@ -43,11 +43,11 @@ pub(super) struct TakenIds {
 
 impl TakenIds {
     fn node(&mut self, store: &mut Store, host: &Host) -> io::Result<Id> {
-        let namesakes = self.nodes.entry(host.machine_id.clone()).or_default();
-        if let Some(&node) = namesakes.get(&host.name) {
+        let nodes_by_name = self.nodes.entry(host.machine_id.clone()).or_default();
+        if let Some(&node) = nodes_by_name.get(&host.name) {
             return Ok(node);
         }
-        let machine = if namesakes.is_empty() && !host.machine_id.is_empty() {
+        let machine = if nodes_by_name.is_empty() && !host.machine_id.is_empty() {
             host.machine_id.clone()
         } else {
             format!("{}@{}", host.machine_id, host.name)
@@ -56,7 +56,7 @@ impl TakenIds {
         let Host { system, name, release, version, hardware, .. } = host;
         let node = store
             .add(Table::Node, row![hash, &machine, system, name, release, version, hardware])?;
-        namesakes.insert(name.clone(), node);
+        nodes_by_name.insert(name.clone(), node);
         Ok(node)
     }
 }

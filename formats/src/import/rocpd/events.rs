@@ -169,7 +169,7 @@ pub(super) fn read_regions(
     })
 }
 
-pub(super) fn count_the_rest(
+pub(super) fn report_skipped_allocations(
     tables: &Tables<'_>,
     places: &Places,
     trace: &mut Trace,

@@ -124,7 +124,7 @@ fn read(input: &Input<'_>, trace: &mut Trace) -> Result<(), Cause> {
         events::read_regions,
         sampled::read_samples,
         sampled::read_counters,
-        events::count_the_rest,
+        events::report_skipped_allocations,
     ];
     let share = input.path.metadata()?.len() / (PARTS.len() * suffixes.len()) as u64;
     for (position, suffix) in suffixes.iter().enumerate() {

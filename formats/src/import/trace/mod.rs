@@ -189,7 +189,7 @@ impl Trace {
 
     /// Counts an event and returns its biased times, or `None` if they are reversed or out of range.
     #[inline]
-    fn admit(&mut self, Range { start, end }: Range<FileTime>) -> Option<(Nanos, Nanos)> {
+    fn count_event(&mut self, Range { start, end }: Range<FileTime>) -> Option<(Nanos, Nanos)> {
         if !(TIMES.start <= start && start <= end && end < TIMES.end) {
             self.unreadable_events += 1;
             return None;
@@ -223,7 +223,7 @@ impl Trace {
         description: Description,
         relations: Relations,
     ) -> io::Result<()> {
-        let Some((begin, end)) = self.admit(time) else { return Ok(()) };
+        let Some((begin, end)) = self.count_event(time) else { return Ok(()) };
         let process = self.places.cover(thread, begin, end);
         let order = depth(description.roles) << 56 | place;
         let is_call = description.roles.contains(Roles::GPU_API);
@@ -260,7 +260,7 @@ impl Trace {
         description: &WorkDescription<'_>,
         Relations { correlation, collective, .. }: Relations,
     ) -> io::Result<()> {
-        let Some((begin, end)) = self.admit(time) else { return Ok(()) };
+        let Some((begin, end)) = self.count_event(time) else { return Ok(()) };
         let (scope, collective) = (self.scope(process), collective.unwrap_or(0));
         let description = self.descriptions.of_work(description)?;
         self.work.push(Work { scope, correlation, begin, end, description, collective })
@@ -272,7 +272,7 @@ impl Trace {
         time: FileTime,
         value: f64,
     ) -> io::Result<()> {
-        let Some((time, _)) = self.admit(time..time) else { return Ok(()) };
+        let Some((time, _)) = self.count_event(time..time) else { return Ok(()) };
         let (order, counter, value_bits) = (self.event_count, counter.0, value.to_bits());
         self.readings.push(ReadingRecord { time, order, counter, value_bits })
     }

@@ -30,7 +30,7 @@ impl Trace {
         clock: SampleClock,
         frames: &[Frame],
     ) -> io::Result<()> {
-        let Some((begin, time)) = self.admit(time) else { return Ok(()) };
+        let Some((begin, time)) = self.count_event(time) else { return Ok(()) };
         self.places.cover(thread, begin, time);
         let values = Vec::from_iter(frames.iter().flat_map(
             |Frame { function, module, file, line, .. }| {

@@ -60,14 +60,14 @@ impl FlameView {
         if nodes.iter().all(|node| node.parent == NodeKey::ROOT) {
             return Ok(None);
         }
-        let mut folder = Folder::default();
+        let mut folded = FoldedStacks::default();
         for (node, name) in nodes.iter().zip(Name::all(nodes.iter().map(|it| &*it.name), 100)) {
             let name = if name.short.is_empty() { "(unnamed)".into() } else { name.short };
-            folder.children.entry(node.parent).or_default().push((node, encoded(&name)));
+            folded.children.entry(node.parent).or_default().push((node, encoded(&name)));
         }
-        let rest = tree.total_ns.saturating_sub(folder.fold(NodeKey::ROOT, "", 1));
-        folder.add_line(&encoded("(too small to show)"), TimeUse::Unknown, rest);
-        folder.colours.insert("", colour(TimeUse::Unknown));
+        let rest = tree.total_ns.saturating_sub(folded.fold(NodeKey::ROOT, "", 1));
+        folded.add_line(&encoded("(too small to show)"), TimeUse::Unknown, rest);
+        folded.colours.insert("", colour(TimeUse::Unknown));
 
         let mut options = Options::default();
         (options.count_name, options.factor) = match tree.total_ns {
@@ -77,9 +77,9 @@ impl FlameView {
         };
         options.direction = Direction::Inverted;
         options.frame_height = FRAME_HEIGHT;
-        options.palette_map = Some(&mut folder.colours);
+        options.palette_map = Some(&mut folded.colours);
         let mut svg = Vec::new();
-        flamegraph::from_lines(&mut options, folder.lines.iter().map(String::as_str), &mut svg)?;
+        flamegraph::from_lines(&mut options, folded.lines.iter().map(String::as_str), &mut svg)?;
         let svg = String::from_utf8(svg).map_err(io::Error::other)?;
         let frames = svg.find("<g>").zip(svg.rfind("</g>"));
         let (first, last) =
@@ -101,7 +101,7 @@ impl FlameView {
             title,
             note,
             is_open,
-            height: (folder.depth + 1) * FRAME_HEIGHT,
+            height: (folded.depth + 1) * FRAME_HEIGHT,
             frames: STAND_INS
                 .iter()
                 .fold(frames, |it, (real, stand_in)| it.replace(stand_in, &real.to_string())),
@@ -122,14 +122,14 @@ fn colour(time_use: TimeUse) -> color::Color {
 
 /// Writes a tree as folded stacks.
 #[derive(Default)]
-struct Folder<'a> {
+struct FoldedStacks<'a> {
     children: HashMap<NodeKey, Vec<(&'a Node, String)>>,
     lines: Vec<String>,
     colours: color::PaletteMap,
     depth: usize,
 }
 
-impl Folder<'_> {
+impl FoldedStacks<'_> {
     /// Gives the time of the children of `parent`.
     fn fold(&mut self, parent: NodeKey, path: &str, depth: usize) -> Nanos {
         let mut total: Nanos = 0;

@@ -3,7 +3,7 @@
 mod output;
 mod per_rank;
 
-use crate::job::Job;
+use crate::job::AlignedRanks;
 use anyhow::{Context, Result, bail, ensure};
 use output::{LayoutFlags, Output};
 use per_rank::PerRankExport;
@@ -126,7 +126,7 @@ fn write_events(
     // Ranges are counted from the start of the run, so finding one takes all of it.
     let has_window = (from.is_some() || to.is_some()) && range.is_none();
     let window = has_window.then(|| from.unwrap_or(0)..to.unwrap_or(Nanos::MAX));
-    let job = Job::open(&inputs, !run.is_file(), ranks, window)?;
+    let job = AlignedRanks::open(&inputs, !run.is_file(), ranks, window)?;
     let mut excerpts = job.excerpts();
     if from.is_some() || to.is_some() {
         keep_window(&mut excerpts, &job.recordings, from.unwrap_or(0), *to)?;

@@ -2,7 +2,7 @@
 
 mod server;
 
-use crate::{export::max_events, job::Job};
+use crate::{export::max_events, job::AlignedRanks};
 use anyhow::{Context, Result};
 use rocsys::{
     export, imports,
@@ -126,7 +126,7 @@ impl Trace {
         let write = || -> Result<File> {
             let directory = tempfile::tempdir()?;
             let path = directory.path().join("trace");
-            let job = Job::open(&files, !run.is_file(), None, None)?;
+            let job = AlignedRanks::open(&files, !run.is_file(), None, None)?;
             let mut excerpts = job.excerpts();
             job.report(&mut excerpts);
             let omission = export::write(

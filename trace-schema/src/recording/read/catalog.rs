@@ -92,7 +92,7 @@ impl Layout {
             let Contents { earliest, latest, .. } = found.contents;
             self.add(Piece::Segment { first_slice, blocks, earliest, latest }, &found.contents);
         }
-        self.lose(u64::from(!(found.is_whole || may_be_open && found.stranded.is_empty())));
+        self.lose(u64::from(!(found.is_whole || may_be_open && found.out_of_order.is_empty())));
     }
 }
 

@@ -21,8 +21,9 @@ use std::{collections::BTreeMap, io, ops::Range, rc::Rc};
 /// Stands for the current thread until a segment names one.
 const NO_THREAD: ThreadId = ThreadId(u32::MAX);
 
+/// Reads a signed difference, adds it to `previous`, and returns the new value.
 #[inline(always)]
-fn step(previous: &mut u64, bytes: &mut &[u8]) -> Option<u64> {
+fn take_delta(previous: &mut u64, bytes: &mut &[u8]) -> Option<u64> {
     *previous = previous.wrapping_add_signed(unzigzag(take(bytes)?));
     Some(*previous)
 }
@@ -208,7 +209,9 @@ impl<'a> Decoder<'a> {
     fn beginning(&mut self, code: u8, bytes: &mut &[u8]) -> Option<(Nanos, u64, u64)> {
         let begin = self.slice_time(bytes)?;
         let (position, correlation) = match code {
-            entry::BEGIN_CORRELATED => (take(bytes)?, step(&mut self.previous.correlation, bytes)?),
+            entry::BEGIN_CORRELATED => {
+                (take(bytes)?, take_delta(&mut self.previous.correlation, bytes)?)
+            }
             entry::BEGIN_LONG => (take(bytes)?, 0),
             _ => (u64::from(code - entry::BEGIN), 0),
         };
@@ -294,14 +297,14 @@ impl<'a> Decoder<'a> {
 
     #[inline(always)]
     fn gpu_work(&mut self, bytes: &mut &[u8]) -> Option<&GpuWork> {
-        let begin = checked_time(step(&mut self.previous.work_time, bytes)?)?;
+        let begin = checked_time(take_delta(&mut self.previous.work_time, bytes)?)?;
         let position = take(bytes)? as usize;
         let end = begin.checked_add(take(bytes)?).filter(|&end| end < LATEST_TIME)?;
-        let correlation = step(&mut self.previous.work_correlation, bytes)?;
+        let correlation = take_delta(&mut self.previous.work_correlation, bytes)?;
         let mut launch = None;
         if let Some(thread) = self.definitions.work.get(position)?.1 {
-            let number = step(&mut self.previous.launch_slice, bytes)?;
-            let begin = checked_time(step(&mut self.previous.launch_time, bytes)?)?;
+            let number = take_delta(&mut self.previous.launch_slice, bytes)?;
+            let begin = checked_time(take_delta(&mut self.previous.launch_time, bytes)?)?;
             let ordinal = take_u32(bytes)?;
             launch = self.replayed(number).map(|slice| Link { thread, slice, begin, ordinal });
         }
@@ -314,7 +317,7 @@ impl<'a> Decoder<'a> {
     fn link(&self, bytes: &mut &[u8]) -> Option<Option<Link>> {
         let thread = self.own_thread(take_u32(bytes)?)?;
         let number = self.next_number.wrapping_sub(take(bytes)?);
-        let begin = checked_time(step(&mut { self.previous.slice_time }, bytes)?)?;
+        let begin = checked_time(take_delta(&mut { self.previous.slice_time }, bytes)?)?;
         let ordinal = take_u32(bytes)?;
         Some(self.replayed(number).map(|slice| Link { thread, slice, begin, ordinal }))
     }
@@ -328,14 +331,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn sample(&mut self, bytes: &mut &[u8]) -> Option<Sample<'_>> {
-        let time = checked_time(step(&mut self.previous.point_time, bytes)?)?;
+        let time = checked_time(take_delta(&mut self.previous.point_time, bytes)?)?;
         let thread = self.own_thread(take_u32(bytes)?)?;
         let (weight, clock) = take_sample(bytes, &self.definitions.frames, &mut self.stack)?;
         Some(Sample { thread, time, weight, clock, frames: &self.stack })
     }
 
     fn wait(&mut self, bytes: &mut &[u8]) -> Option<Wait<'_>> {
-        let end = checked_time(step(&mut self.previous.point_time, bytes)?)?;
+        let end = checked_time(take_delta(&mut self.previous.point_time, bytes)?)?;
         let thread = self.own_thread(take_u32(bytes)?)?;
         let (duration, other_time) = (take(bytes)?, take(bytes)?);
         let begin = end.checked_sub(duration)?.checked_sub(other_time)?;
@@ -346,14 +349,14 @@ impl<'a> Decoder<'a> {
     }
 
     fn reading(&mut self, bytes: &mut &[u8]) -> Option<Reading> {
-        let time = checked_time(step(&mut self.previous.point_time, bytes)?)?;
+        let time = checked_time(take_delta(&mut self.previous.point_time, bytes)?)?;
         let counter = self.references.counter(take_u32(bytes)?)?;
         Some(Reading { counter, time, value: take_float(bytes)? })
     }
 
     #[inline(always)]
     fn slice_time(&mut self, bytes: &mut &[u8]) -> Option<Nanos> {
-        checked_time(step(&mut self.previous.slice_time, bytes)?)
+        checked_time(take_delta(&mut self.previous.slice_time, bytes)?)
     }
 
     /// The thread that the recording calls `id`, if it belongs to the stream's process.

@@ -24,15 +24,15 @@ pub(super) struct Found {
     /// Whether `blocks` reaches the segment's last part.
     pub is_whole: bool,
     /// Parts whose predecessor has not been found yet, by part number.
-    pub stranded: BTreeMap<u32, (Range<u64>, Header)>,
+    pub out_of_order: BTreeMap<u32, (Range<u64>, Header)>,
 }
 
 impl Found {
     fn add(&mut self, place: Range<u64>, header: Header) {
         if header.part as usize >= self.blocks.len() {
-            self.stranded.insert(header.part, (place, header));
+            self.out_of_order.insert(header.part, (place, header));
         }
-        while let Some((place, header)) = self.stranded.remove(&(self.blocks.len() as u32)) {
+        while let Some((place, header)) = self.out_of_order.remove(&(self.blocks.len() as u32)) {
             if self.blocks.is_empty() {
                 self.contents.slices.start = header.contents.slices.start.min(Contents::MAX_COUNT);
             }
