@@ -47,11 +47,7 @@ fn value_of(raw: Raw<'_>) -> Value<Cow<'_, str>> {
     let whole = || raw.unsigned().map(Value::Unsigned).or_else(|| raw.signed().map(Value::Signed));
     match raw.0.first() {
         Some(b'"') => Value::Text(raw.text()),
-        Some(b'[' | b'{') => {
-            let mut compact = Vec::new();
-            raw.append_compact(&mut compact);
-            Value::Text(String::from_utf8_lossy(&compact).into_owned().into())
-        }
+        Some(b'[' | b'{') => Value::Text(Cow::Owned(raw.compact())),
         _ => (is_whole.then(whole).flatten())
             .or_else(|| raw.float().map(Value::Float))
             .unwrap_or_else(|| Value::Text(raw.text())),

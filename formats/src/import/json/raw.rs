@@ -36,14 +36,16 @@ impl<'a> Raw<'a> {
         text
     }
 
-    /// Appends the value without the white space between its parts.
-    pub(in crate::import) fn append_compact(self, out: &mut Vec<u8>) {
+    /// The value as JSON text, without the white space between its parts.
+    pub(in crate::import) fn compact(self) -> String {
+        let mut out = Vec::<u8>::new();
         let (mut is_in_string, mut is_escaped) = (false, false);
         out.extend(self.0.iter().filter(|&&byte| {
             is_in_string ^= byte == b'"' && !is_escaped;
             is_escaped = byte == b'\\' && !is_escaped;
             is_in_string || byte > b' '
         }));
+        String::from_utf8_lossy(&out).into_owned()
     }
 
     /// A whole number, which may be in quotes.

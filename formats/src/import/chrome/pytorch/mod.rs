@@ -171,16 +171,11 @@ impl PyTorch {
             self.key.push(0);
         }
         self.operators.get(&self.key, || {
-            let compact = |raw: Raw<'_>| {
-                let mut text = Vec::new();
-                raw.append_compact(&mut text);
-                String::from_utf8_lossy(&text).into_owned()
-            };
             let dtypes = Vec::from_iter(known.dtypes.items().into_iter().map(Raw::text)).join(",");
             let has_inputs = known.inputs.items().iter().any(|it| !it.unquoted().is_empty());
-            let inputs = if has_inputs { compact(known.inputs) } else { String::new() };
+            let inputs = if has_inputs { known.inputs.compact() } else { String::new() };
             let module = known.module.text().into_owned();
-            let texts = [compact(known.shapes), dtypes, compact(known.strides), inputs, module];
+            let texts = [known.shapes.compact(), dtypes, known.strides.compact(), inputs, module];
             let values = texts.each_ref().map(|it| (!it.is_empty()).then_some(Value::Text(&**it)));
             let name = name.text();
             let causal = name.contains("attention").then(|| is_causal(known.inputs)).flatten();
