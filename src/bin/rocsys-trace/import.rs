@@ -1,13 +1,8 @@
 //! `rocsys-trace import`.
 
+use crate::export::report_written;
 use anyhow::{Result, ensure};
-use rocsys::{
-    imports,
-    messages::{say, warn},
-    output_file::write_atomically,
-    runs,
-};
-use rocsys_report::text::bytes;
+use rocsys::{imports, messages::warn, output_file::write_atomically, runs};
 use std::{
     fs::File,
     io,
@@ -63,6 +58,5 @@ fn save(trace: &Path, target: PathBuf) -> Result<()> {
     }
     let mut recording = File::open(imports::recording_of(trace)?)?;
     let path = write_atomically(target, |file| Ok(io::copy(&mut recording, file).map(drop)?))?;
-    say(format_args!("wrote {} ({})", path.display(), bytes(path.metadata()?.len() as f64)));
-    Ok(())
+    report_written(&path)
 }
