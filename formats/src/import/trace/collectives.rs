@@ -16,7 +16,6 @@ const FIELDS: [(&str, ValueType); 8] = [
     ("sequence", ValueType::Unsigned),
 ];
 
-#[derive(Default)]
 pub(in crate::import) struct Collective<'a> {
     pub name: &'a str,
     pub dtype: Option<&'a str>,

@@ -13,7 +13,7 @@ pub(super) const MAX_TEXT_BYTES: usize = 64 << 10;
 /// An event keeps this many arguments.
 pub(super) const MAX_ARGUMENTS: usize = 64;
 /// Past this many sets of a category and argument names, new ones are left out.
-pub(super) const MAX_TYPES: usize = 1 << 14;
+const MAX_TYPES: usize = 1 << 14;
 
 pub(in crate::import) type Argument<'a> = (&'a str, Value<&'a str>);
 

@@ -112,8 +112,7 @@ impl OpenSlices {
         if results.is_some() {
             slice.results = results;
         }
-        timeline.latest = timeline.latest.max(time);
-        sink.end(slice, timeline.latest, ending)?;
+        sink.end(slice, time, ending)?;
         // Dropping the fields one by one is inlined, and dropping the slice is not.
         if let Some(Slice { description, link, results, .. }) = timeline.nested.pop() {
             drop(description);
