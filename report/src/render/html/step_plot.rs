@@ -18,6 +18,9 @@ const MEDIAN: RGBColor = RGBColor(0, 0, 5);
 
 /// With more steps than this, they are dots instead of bars.
 const MAX_BARS: usize = 100;
+/// The width and height of a plot in pixels, for a laptop and for a phone.
+const WIDE_SIZE: (u32, u32) = (1160, 180);
+const NARROW_SIZE: (u32, u32) = (350, 190);
 
 #[derive(Template)]
 #[template(path = "step_plot.html")]
@@ -75,8 +78,8 @@ impl StepPlotView {
         }
         let (slow_count, limit) = (steps.slow_count, duration(steps.slow_limit_ns));
         Ok(Self {
-            wide: plot.svg((1160, 180)).map_err(io::Error::other)?,
-            narrow: plot.svg((350, 190)).map_err(io::Error::other)?,
+            wide: plot.svg(WIDE_SIZE).map_err(io::Error::other)?,
+            narrow: plot.svg(NARROW_SIZE).map_err(io::Error::other)?,
             median: duration(steps.median_ns),
             outliers: (slow_count > 0)
                 .then(|| format!("{}, over {limit}", counted(slow_count, "outlier"))),
@@ -112,8 +115,8 @@ impl StepPlotView {
             );
         }
         Ok(Self {
-            wide: plot.svg((1160, 180)).map_err(io::Error::other)?,
-            narrow: plot.svg((350, 190)).map_err(io::Error::other)?,
+            wide: plot.svg(WIDE_SIZE).map_err(io::Error::other)?,
+            narrow: plot.svg(NARROW_SIZE).map_err(io::Error::other)?,
             median: duration(steps.median_ns),
             outliers: has_outlier.then(|| format!("over {}", duration(limit))),
             warm_up: None,
