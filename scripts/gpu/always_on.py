@@ -20,9 +20,9 @@ def rivals(bench: Bench, copies: Mapping[str, int]) -> dict[str, Rival]:
 
     prefixes: dict[str, Command] = {
         PLAIN: [],
-        IDLE: ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}", "NOTHING_ENABLED=1"],
+        IDLE: bare_cupti(bench, "NOTHING_ENABLED=1"),
         DEFAULT: launcher(bench, "out"),
-        FLOOR: ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}", "KERNELS_ONLY=1"],
+        FLOOR: bare_cupti(bench, "KERNELS_ONLY=1"),
         KERNELS: launcher(bench, "out", "--graphs", "kernels"),
         KEEP: launcher(bench, "out", "--keep", "30s"),
         NEVER: launcher(bench, "out", "--start-paused"),

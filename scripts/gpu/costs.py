@@ -1,6 +1,5 @@
 """What tracing costs on a real GPU. Rivals take turns, and each figure is a median."""
 
-import json
 import shutil
 import statistics
 import time
@@ -8,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from harness import PLAIN_NAMES, RECORDING_ONLY, ROOT, Bench, CannotMeasure, Command, quantity, tool
-from runs import cuda_program, launcher, printed
+from runs import cuda_program, launcher, printed, summary_of
 
 
 def nsys() -> Command:
@@ -37,18 +36,20 @@ def race(bench: Bench, what: str, rivals: Mapping[str, Command], rounds: int) ->
     return medians
 
 
-def bare_cupti(bench: Bench) -> Path:
+def bare_cupti(bench: Bench, *variables: str) -> Command:
+    """A prefix that runs a program under bare_cupti.c, with these variables set."""
     toolkit = tool("nvcc").resolve().parents[1]
     folders = [toolkit, toolkit / "extras/CUPTI"]
     flags = [f"-I{it}/include" for it in folders] + [f"-L{it}/lib64" for it in folders]
     flags += [f"-Wl,-rpath,{it}/lib64" for it in folders] + ["-shared", "-fPIC", "-lcupti"]
-    return bench.compile(ROOT / "scripts/gpu/bare_cupti.c", *flags, name="libbare.so")
+    library = bench.compile(ROOT / "scripts/gpu/bare_cupti.c", *flags, name="libbare.so")
+    return ["env", f"CUDA_INJECTION64_PATH={library}", *variables]
 
 
 def launches(bench: Bench) -> None:
     program = cuda_program(bench, "costs")
     loop: Command = [program, "launches", "200000"]
-    bare = ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}"]
+    bare = bare_cupti(bench)
     rivals = {
         "no tool": loop,
         "CUPTI's kernel records": [*bare, "KERNELS_ONLY=1", *loop],
@@ -64,8 +65,7 @@ def launches(bench: Bench) -> None:
     stdout = bench.run([*rocsys(bench), program, "launches", "500000"]).stdout
     delay = time.monotonic() - printed(stdout, "end")
     bench.at_most("from exit to files, 525,000 calls and as many kernels", delay, 2, "s")
-    summary = bench.run([bench.binary("rocsys-trace"), "summary", "cost", "--json"]).stdout
-    count = sum(kernel["count"] for kernel in json.loads(summary)["kernels"])
+    count = sum(kernel["count"] for kernel in summary_of(bench, "cost")["kernels"])
     bench.report("kernels among them", f"{count:,}", "525,000", count == 525_000)
 
 

@@ -10,7 +10,7 @@ SAMPLING_GAP = 64
 
 
 def launch_bound(bench: Bench, work: str, steps: int) -> None:
-    bare = ["env", f"CUDA_INJECTION64_PATH={bare_cupti(bench)}", "KERNELS_ONLY=1"]
+    bare = bare_cupti(bench, "KERNELS_ONLY=1")
     rivals = {
         "no tool": Rival(copies=2),
         "CUPTI's kernel records": Rival(bare, copies=3),
