@@ -74,7 +74,7 @@ fn find_header(file: &mut impl BufRead, path: &Path, keys: &[&str]) -> Result<(V
 }
 
 /// The whole number that `text` gives with all its digits, as `12`, `12.00` and `1.2E+1` do.
-/// `1.000` might mean a thousand.
+/// `1.000` is refused, because it might mean a thousand.
 pub(crate) fn whole_number(text: &str) -> Option<u64> {
     text.parse().ok().or_else(|| {
         let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
@@ -190,7 +190,7 @@ impl CsvFile {
             if !read.map_err(|error| read_error(&self.path, error))? {
                 return Ok(None);
             }
-            // Cell by cell, so that a full-width comma in a remark separates nothing.
+            // Fold each cell by itself, so that a full-width comma in one does not split it.
             if !self.record.as_slice().is_ascii() {
                 let position = self.record.position().cloned();
                 self.record = self.record.iter().map(folded).collect();
@@ -285,7 +285,7 @@ impl<'a> Row<'a> {
         self.number(column)
     }
 
-    /// A cell as a [`whole_number`]. `8.1E+14`, which has lost digits, is none.
+    /// A cell as a [`whole_number`]. `8.1E+14` is refused, because it has lost digits.
     pub(crate) fn integer(&self, column: usize) -> Result<u64> {
         if let Some(number) = plain_digits(self.bytes(column)) {
             return Ok(number);

@@ -1,4 +1,4 @@
-//! A connection to SQLite whose queries can only read, and only for so long.
+//! A connection to SQLite whose queries can only read, and have a time limit.
 
 use rusqlite::{Connection, OpenFlags, functions::FunctionFlags, limits::Limit, types::ValueRef};
 use serde_json::Value;
@@ -51,7 +51,7 @@ impl ReadOnly {
         Ok(statement.column_names().into_iter().map(String::from).collect())
     }
 
-    /// A query's value, or for the user why it has none.
+    /// A query's value, or a message for the user that says why it has none.
     pub(crate) fn value(&self, query: &str) -> Result<Value, String> {
         let (done, waiting) = mpsc::channel::<()>();
         let (interrupter, limit) = (self.connection.get_interrupt_handle(), self.time_limit);

@@ -35,7 +35,7 @@ impl Database {
         Ok(Self { tables: connection.tables().map_err(fault)?, connection })
     }
 
-    /// Evaluates every rule, whatever became of those before it.
+    /// Evaluates every rule, even if earlier ones failed.
     pub fn check(&self, rules: &Rules) -> Vec<Finding> {
         let mut findings = Vec::new();
         for rule in &rules.0 {

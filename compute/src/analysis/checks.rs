@@ -9,7 +9,8 @@ use crate::{Error, Result};
 
 const ACTIVE_CYCLES: &str = "GRBM_GUI_ACTIVE";
 
-/// A kernel that ran cannot have no active cycles, by which many metrics divide.
+/// Refuses a dispatch with 0 active cycles. That means its counters were not collected, and many
+/// metrics divide by this count.
 pub(super) fn check_activity(
     workload: &Workload,
     program: &Program,

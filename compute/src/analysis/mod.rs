@@ -1,4 +1,4 @@
-//! The inside of `rocsys-compute analyze`: chooses dispatches, evaluates the panels and compares
+//! Implements `rocsys-compute analyze`: chooses dispatches, evaluates the panels and compares
 //! workloads.
 
 mod checks;
@@ -45,7 +45,7 @@ pub fn analyze(inputs: &[Input], options: &Options) -> Result<Report> {
 /// The results for one workload.
 struct Analysis {
     path: PathBuf,
-    /// What was chosen; none means everything.
+    /// The chosen panels, tables and metrics. An empty list means all of them.
     blocks: Vec<BlockId>,
     tables: Vec<ResultTable>,
     per_kernel: PerKernel,
@@ -104,8 +104,8 @@ impl Analysis {
         Ok(Self { path: input.path.clone(), blocks, tables, per_kernel, roofline, warnings })
     }
 
-    /// This selection for a workload to compare with. Metrics are matched by name afterwards,
-    /// because their ids differ between architectures.
+    /// The tables to evaluate in a workload that is compared with this one. Metrics are matched by
+    /// name afterwards, because their ids differ between architectures.
     fn blocks_on(&self, panels: &Panels) -> Vec<BlockId> {
         let whole_tables = self.tables.iter().map(|table| BlockId::of_table(table.id));
         let wanted = whole_tables.filter(|&block| panels.has_table_of(block));

@@ -36,7 +36,7 @@ impl TimeUnit {
 /// What to compute.
 #[derive(Debug)]
 pub struct Options {
-    /// The panels, tables and metrics. None means those that were profiled.
+    /// The panels, tables and metrics. An empty list means those that were profiled.
     pub blocks: Vec<BlockId>,
     /// What counts are divided by.
     pub normal_unit: NormalUnit,

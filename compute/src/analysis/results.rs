@@ -1,4 +1,4 @@
-//! A table of results, apart from how it is shown.
+//! A table of results, independent of the output format.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ pub(super) enum Cell {
     Integer(u64),
     /// NaN is an empty cell.
     Number(f64),
-    /// A cell of another workload, and the first workload's number in its place.
+    /// A cell of another workload, and the first workload's value for the same cell.
     Compared(Box<Cell>, f64),
 }
 

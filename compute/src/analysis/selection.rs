@@ -17,9 +17,9 @@ pub(super) struct Kernel {
 }
 
 pub(super) struct Selection {
-    /// The dispatches that every filter keeps, rising.
+    /// The rows of the dispatches that every filter keeps, in ascending order.
     pub rows: Vec<usize>,
-    /// Those that the filters of dispatch and device keep, which panel 0 lists.
+    /// The rows that `--dispatch` and `--gpu-id` keep. Panel 0 lists these.
     listed: Vec<usize>,
     /// The kernels of the listed dispatches, longest first.
     kernels: Vec<Kernel>,

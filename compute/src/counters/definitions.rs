@@ -68,7 +68,7 @@ pub struct Definition {
 pub struct Definitions {
     by_architecture: BTreeMap<String, BTreeMap<String, Definition>>,
     last_id: u64,
-    /// That of the file which was read last.
+    /// The schema of the file that was read last.
     schema: Schema,
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{Error, Result};
 
-/// How many derived counters may stand between one and the hardware.
+/// The maximum depth of derived counters that are defined by other derived counters.
 const MAX_CHAIN: usize = 64;
 
 /// A counter as it exists on one device.

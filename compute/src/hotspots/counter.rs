@@ -17,10 +17,11 @@ use crate::pc_sampling::{Architecture, Dispatch, Record};
 /// hundreds of MB. Samples beyond it are still counted in the totals.
 const MAX_ENTRIES: usize = 3_500_000;
 
-/// What a report's sections stand for.
+/// How samples are grouped into a report's sections.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Grouping {
-    /// All launches of a kernel together. A dispatch whose kernel is not known stands alone.
+    /// All launches of a kernel together. A dispatch whose kernel is not known gets its own
+    /// section.
     Kernel,
     /// Each launch by itself.
     Dispatch,

@@ -1,5 +1,4 @@
-//! Ranks the instructions that PC samples hit: the inside of `rocsys-compute pc-samples`, and of
-//! table 21.1.
+//! Ranks the instructions that PC samples hit, for `rocsys-compute pc-samples` and table 21.1.
 
 mod counter;
 mod json;
@@ -33,7 +32,7 @@ pub struct Options {
     pub top: usize,
 }
 
-/// Ranks a file's samples. Damage after the first sample is left in [`Report::damage`].
+/// Ranks a file's samples. An error after the first sample is returned in [`Report::damage`].
 pub fn rank(options: &Options) -> Result<Report> {
     let Options { file, raw, .. } = options;
     let trace = options.kernel_trace.clone().or_else(|| KernelTrace::beside(file));

@@ -14,7 +14,7 @@ use crate::pc_sampling::{
 };
 use crate::{Error, Result};
 
-/// What a raw buffer does not say of itself, and where its records go.
+/// What is needed to decode a raw buffer, and where to write its records.
 #[derive(Debug)]
 pub struct RawBuffer {
     pub architecture: Architecture,
@@ -140,7 +140,7 @@ fn open_measured(path: &Path) -> io::Result<(File, u64)> {
     Ok((copy, length))
 }
 
-/// Lends the parser one buffer again and again, and passes it on whenever it is full.
+/// Reuses one buffer for the parser's records, and calls `consume` whenever it is full.
 struct Batches<R, F> {
     pending: Vec<R>,
     consume: F,

@@ -9,14 +9,14 @@ use rocsys_report::text::{printable, truncate};
 
 use crate::Error;
 
-/// What a set of samples found.
+/// The counts for a set of samples.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Tally {
-    /// How many there are.
+    /// The number of samples.
     pub samples: u64,
-    /// Those whose wave issued, by instruction type. Only stochastic samples say.
+    /// Those whose wave issued, by instruction type. Only stochastic samples record this.
     pub issued: BTreeMap<String, u64>,
-    /// Those whose wave did not issue, by reason. Only stochastic samples say.
+    /// Those whose wave did not issue, by reason. Only stochastic samples record this.
     pub stalled: BTreeMap<String, u64>,
 }
 
@@ -27,7 +27,7 @@ impl Tally {
         (known > 0).then(|| 100.0 * issued as f64 / known as f64)
     }
 
-    /// The commonest stall reasons, each with its share of the samples that say.
+    /// The commonest stall reasons, each with its share of the samples that have a wave state.
     pub(crate) fn stall_summary(&self, most: usize) -> String {
         shares(&self.stalled, self.with_state(), most)
     }
@@ -76,7 +76,7 @@ pub struct Report {
     pub(crate) invalid: u64,
     /// Valid samples with no dispatch.
     pub(crate) unmatched: u64,
-    /// Reasons to doubt the report. They are not part of its text.
+    /// Warnings about the report's accuracy. They are not part of its text.
     pub warnings: Vec<String>,
     /// Why reading stopped before the end of the file.
     pub damage: Option<Error>,

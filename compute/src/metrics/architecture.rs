@@ -45,7 +45,7 @@ pub(crate) struct Instinct {
     names: &'static [&'static str],
     /// Whether it counts instructions by type and precision.
     pub counts_instruction_mix: bool,
-    /// Of its main products; `None` if a GPU is a single die.
+    /// Compute units per die in its main products; `None` if a GPU is a single die.
     pub compute_units_per_die: Option<u32>,
     matrix_peaks: peaks::MatrixPeaks,
     /// The line of the vector L1 cache, which is also what it requests of the L2 cache.

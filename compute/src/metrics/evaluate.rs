@@ -11,12 +11,12 @@ use super::formula::{Aggregate, Graph, Node, NodeId, Operator};
 pub(crate) struct Inputs<'a> {
     pub graph: &'a Graph,
     pub columns: &'a [Option<Vec<f64>>],
-    /// The positions, rising, of the columns that some dispatches lack.
+    /// The positions of the columns that some dispatches lack, in ascending order.
     pub columns_with_gaps: &'a [usize],
     pub variables: &'a [f64],
 }
 
-/// `NOISE_CLAMP` hides no more than this share of its second argument without saying so.
+/// `NOISE_CLAMP` warns if it clamps a value larger than this share of its second argument.
 const NOISE: f64 = 0.01;
 
 #[derive(Clone)]
@@ -43,10 +43,10 @@ impl Value<'_> {
 
 pub(crate) struct Evaluator<'a> {
     inputs: &'a Inputs<'a>,
-    /// The chosen dispatches' rows, rising.
+    /// The rows of the chosen dispatches, in ascending order.
     rows: &'a [usize],
     known: HashMap<NodeId, Value<'a>>,
-    /// Whether `NOISE_CLAMP` has made 0 of a difference that is too large to be noise.
+    /// Whether `NOISE_CLAMP` has clamped a negative difference that is too large to be noise.
     pub has_clamped: bool,
 }
 
@@ -80,7 +80,8 @@ impl<'a> Evaluator<'a> {
         self.value(id).values().first().copied().unwrap_or(f64::NAN)
     }
 
-    /// Frees the intermediate columns. The cells of one metric share them; few others do.
+    /// Frees the intermediate columns. The cells of one metric share them, but different metrics
+    /// rarely do.
     pub(crate) fn forget(&mut self) {
         self.known.clear();
         self.has_clamped = false;

@@ -23,7 +23,7 @@ pub(crate) type Definitions = HashMap<String, String>;
 /// What the number of active compute units is estimated from, as a ratio of totals.
 pub(super) const WAVES_PER_CYCLE: &str =
     "SUM(4 * SQ_BUSY_CU_CYCLES) / SUM($GRBM_GUI_ACTIVE_PER_XCD)";
-/// The same as a mean over dispatches, which the panels of ROCm 7.13 and earlier mean.
+/// The same estimate as a mean over dispatches, which the panels of ROCm 7.13 and earlier use.
 pub(super) const MEAN_WAVES_PER_CYCLE: &str =
     "AVG(4 * SQ_BUSY_CU_CYCLES / $GRBM_GUI_ACTIVE_PER_XCD)";
 
@@ -133,7 +133,8 @@ pub(crate) enum Operator {
     Larger,
     Remainder,
     Round,
-    /// Makes a negative difference 0. The second operand tells how large it is in proportion.
+    /// Makes a negative difference 0. The second operand is the scale by which it is judged as
+    /// noise.
     Clamp,
     /// Ignores its second operand.
     Truncate,

@@ -29,7 +29,8 @@ const I8_BY_SPARSITY: &[&str] = &["src_int8_sparsity_off", "src_int8_sparsity_on
 #[derive(Clone, Copy)]
 pub(crate) struct Capability(u32);
 
-/// Says that a launch used no instruction of one family, so that its counters need no run.
+/// Cheap counters that show whether any tensor instruction of one family ran. If none did, the
+/// passes for that family's counters are skipped.
 pub(crate) struct Gate {
     /// Counts the family's instructions.
     pub instructions: String,

@@ -302,7 +302,8 @@ fn folder_of(config_dir: &Path, architecture: &str) -> PathBuf {
     }
 }
 
-/// Every variable exists, and only the one that decides which counters are read has a value.
+/// A variable's value when there is no workload yet. Only `total_l2_chan` has one, because it
+/// decides which counters are read; all others are NaN.
 fn without_workload(variable: &str, l2_channels: u32) -> Option<f64> {
     Some(if variable == "total_l2_chan" { l2_channels.into() } else { f64::NAN })
 }

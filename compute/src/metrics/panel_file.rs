@@ -1,6 +1,7 @@
 //! Reads panels from the YAML files of AMD's `rocprof-compute`.
 //!
-//! A file, table or metric that cannot be read costs only itself, since later releases add kinds.
+//! A file, table or metric that cannot be read is skipped and the rest is kept, because later
+//! releases add new kinds of them.
 
 use std::fmt;
 use std::path::{Path, PathBuf};

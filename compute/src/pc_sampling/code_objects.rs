@@ -66,7 +66,7 @@ fn overlap(objects: &[CodeObject], base: u64, size: u64) -> Result<usize, usize>
     }
 }
 
-/// A stretch of addresses that all resolve alike: one code object, or the gap between two.
+/// A range of addresses that all resolve alike: one code object, or the gap between two.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub(super) struct Stretch {
@@ -92,7 +92,7 @@ impl Stretch {
         }
     }
 
-    /// Locates as before, but holds no address.
+    /// A copy for which `locate` gives the same results, but `holds` is always false.
     pub(super) fn emptied(self) -> Self {
         Self { length: 0, ..self }
     }

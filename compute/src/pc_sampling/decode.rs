@@ -32,7 +32,8 @@ pub(super) struct Tables {
     /// By bits 9:1 of `data0`: the record's flag word below, its snapshot word above.
     wave_state: [[u32; 2]; 512],
     pipes: [u32; 256],
-    /// The same by four bits, to fit registers: type, reason, lower pipes, upper pipes.
+    /// The same tables indexed by four bits, so that they fit registers: type, reason, lower pipes,
+    /// upper pipes.
     pub nibbles: [[u32; 16]; 4],
 }
 
@@ -112,7 +113,7 @@ macro_rules! targets {
 }
 targets!(Gfx9, Gfx950, Gfx11, Gfx12);
 
-/// Consecutive samples of one device, with the tables as they stand.
+/// Consecutive samples of one device, with the current dispatches and code objects.
 pub struct Run<'a> {
     pub(super) architecture: Architecture,
     pub(super) slots: &'a [Slot],

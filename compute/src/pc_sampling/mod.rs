@@ -1,8 +1,8 @@
 //! PC samples: which instruction of a kernel waits, and why.
 //!
-//! A GPU stops or photographs running waves and writes a 64-byte sample for each. [`Parser`] turns
-//! buffers of them into [records](Record) that name the dispatch and the code object, in memory
-//! that the caller supplies.
+//! A GPU interrupts running waves or takes snapshots of them, and writes a 64-byte sample for each.
+//! [`Parser`] turns buffers of them into [records](Record) that name the dispatch and the code
+//! object, in memory that the caller supplies.
 //!
 //! ```
 //! use rocsys_compute::pc_sampling::{Architecture, CodeObject, HostTrapRecord, Parser, Record};

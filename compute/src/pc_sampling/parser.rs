@@ -12,7 +12,8 @@ use super::record::{Dispatch, Record};
 
 const BATCH_TAG: u32 = 5;
 const DISPATCH_TAG: u32 = 6;
-/// Samples decoded under one hold of the tables: a writer waits about a tenth of a millisecond.
+/// How many samples are decoded before the tables' read locks are released. A writer then waits
+/// about a tenth of a millisecond.
 const SAMPLES_PER_LOCK: usize = 16_384;
 /// Records beyond this many bytes would leave the caches before the caller reads them.
 const MAX_CACHED_OUTPUT: usize = 4 << 20;

@@ -61,7 +61,8 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     Ok(gpu)
 }
 
-/// Announces the next pass, with an estimate from those done `since`.
+/// Announces the next pass and estimates the time left. `since` is when timing began, and how many
+/// passes were done by then.
 fn announce(run: &Run, total: usize, what: &str, since: (Instant, usize)) {
     let (done, (start, done_before)) = (run.passes.len(), since);
     let estimate = match done - done_before {

@@ -35,7 +35,8 @@ pub(super) fn check(path: &Path, overwrite: bool) -> Result<()> {
     Err(Error::in_file(path, problem))
 }
 
-/// Whether a profile writes a CSV file of this name. `pmc_perf_old` is someone's copy.
+/// Whether a profile writes a CSV file of this name. A name such as `pmc_perf_old` is a user's
+/// copy, and does not count.
 fn is_workload_table(stem: &str) -> bool {
     let is_pass =
         stem.strip_prefix("pmc_perf_").is_some_and(|number| number.parse::<u16>().is_ok());
@@ -212,7 +213,7 @@ fn cell(value: f64) -> String {
     if value.is_nan() { String::new() } else { value.to_string() }
 }
 
-/// The values are JSON, which YAML includes.
+/// The text of `profiling_config.yaml`. Values are written as JSON, which is valid YAML.
 fn configuration(options: &Options, blocks: &[BlockId]) -> String {
     fn texts<T: ToString>(items: impl IntoIterator<Item = T>) -> Vec<String> {
         items.into_iter().map(|item| item.to_string()).collect()

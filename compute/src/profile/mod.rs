@@ -1,4 +1,4 @@
-//! The inside of `rocsys-compute profile`: runs an application once for each pass of counters, joins
+//! Implements `rocsys-compute profile`: runs an application once for each pass of counters, joins
 //! the passes and measures the ceilings. `rocprofv3` counts on AMD GPUs, CUPTI on NVIDIA's.
 
 mod amd;

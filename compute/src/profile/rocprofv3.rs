@@ -17,7 +17,8 @@ use crate::{Error, Result};
 
 pub(super) struct Rocprofv3 {
     path: PathBuf,
-    /// Early releases have no `--version`, and vendors backport flags, so its help is the judge.
+    /// Early releases have no `--version`, and vendors backport flags, so features are detected
+    /// from the text of `--help`.
     help: String,
 }
 

@@ -83,7 +83,8 @@ fn details(device: &Device) -> Vec<(&'static str, String)> {
     let has_dies = has_dies(device.architecture());
     let engines = device.property("num_shader_banks").unwrap_or(1);
     let l2_channels = device.dies() * device.channels_per_die();
-    // Dies reach 128 memory channels, shared out among the memory partitions (NPS1, NPS4, ...).
+    // A GPU with several dies has 128 memory channels, divided among its memory partitions (NPS1,
+    // NPS4, ...).
     let memory_partition = driver("current_memory_partition");
     let partitions = memory_partition.trim_start_matches("NPS").parse().unwrap_or(1).max(1);
     let memory_channels = if has_dies { 128 / partitions } else { l2_channels };

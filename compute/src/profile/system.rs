@@ -37,12 +37,12 @@ const GPU_COLUMNS: [&str; 27] = [
 #[derive(Debug, Clone)]
 pub(super) struct Gpu {
     pub vendor: Vendor,
-    /// Fit to name a directory.
+    /// The model's name, in a form that can be used as a directory name.
     pub model: String,
     /// Such as `gfx942` or `sm_90`.
     pub architecture: String,
     pub compute_units: u64,
-    /// Of one die.
+    /// The size of one die's L2 cache.
     pub l2_kib: u64,
     /// Further cells of [`GPU_COLUMNS`]; the others stay empty.
     pub details: Vec<(&'static str, String)>,

@@ -144,7 +144,7 @@ impl Roofline {
             .sum()
     }
 
-    /// A note on the kinds of work that could not be held against a ceiling.
+    /// A note on the kinds of work that could not be compared with a ceiling.
     fn left_out(&self) -> Option<String> {
         let left_out = self.ceilings.iter().enumerate().filter(|&(position, ceiling)| {
             let mut rates = self.kernels.iter().map(|kernel| kernel.rates[position]);

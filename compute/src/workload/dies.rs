@@ -1,4 +1,4 @@
-//! Holds the counts of dies and channels in `sysinfo.csv` against the architecture.
+//! Checks the counts of dies and channels in `sysinfo.csv` against the architecture.
 //!
 //! AMD's tool looks them up by the GPU's model. For a model that it does not know, it writes those
 //! of a single die, and older releases leave some of the columns out.
@@ -13,7 +13,7 @@ const DIES: &str = "num_xcd";
 const L2_CHANNELS: &str = "total_l2_chan";
 const MEMORY_BANDWIDTH: &str = "hbm_bw";
 
-/// Of each L2 cache and memory on the architectures that have one die.
+/// The number of L2 cache channels, and of memory channels, on the architectures that have one die.
 const SINGLE_DIE_CHANNELS: f64 = 32.0;
 const MAX_DIES: f64 = 8.0;
 const L2_CHANNELS_PER_DIE: f64 = 16.0;
@@ -23,7 +23,8 @@ const COMPUTE_UNITS_PER_DIE: RangeInclusive<f64> = 16.0..=40.0;
 const WHOLE_DEVICE_DIES: f64 = 6.0;
 const WHOLE_DEVICE_MEMORY_CHANNELS: f64 = 128.0;
 
-/// Corrects what is certain, empties what is wrong but not certain, and fills in what is missing.
+/// Corrects each wrong value whose right value is known, empties the other wrong ones, and fills in
+/// those that are missing.
 pub(super) fn reconcile(system: &mut System) {
     let architecture = system.text("gpu_arch").to_lowercase();
     let Some(gpu) = Instinct::named(&architecture) else { return };

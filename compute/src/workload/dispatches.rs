@@ -221,7 +221,8 @@ fn sampled_dispatches(path: &Path, wanted: &[ColumnName]) -> Result<Pass> {
     one_pass(processes, wanted)
 }
 
-/// A file cut off within its last cell still has every cell, so this is the only sign.
+/// A warning if the file ends in a digit with no line end. A file that is cut off within its last
+/// cell still has every cell, so this is the only sign of the damage.
 fn unfinished_line(path: &Path) -> Option<String> {
     let (file, mut last) = (File::open(path).ok().filter(|_| !is_gzipped(path))?, [0]);
     file.read_exact_at(&mut last, file.metadata().ok()?.len().checked_sub(1)?).ok()?;

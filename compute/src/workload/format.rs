@@ -1,6 +1,6 @@
 //! The names in a workload directory, which `profile` writes and `analyze` reads.
 
-/// Raise it when a release that knows only the one before would misread what `profile` writes.
+/// The format's version. Raise it when earlier releases would misread what `profile` writes.
 pub(crate) const VERSION: u32 = 1;
 /// A key of [`CONFIGURATION`]. The workloads of AMD's tool do not have it.
 pub(crate) const VERSION_KEY: &str = "rocsys_workload_version";

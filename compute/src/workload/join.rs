@@ -38,7 +38,7 @@ pub(super) enum Matching {
 }
 
 impl Matching {
-    /// Equal for launches that can stand for each other.
+    /// A key that is equal for launches that may be matched with each other.
     fn class(self, dispatch: &Dispatch, gpu: u64) -> (usize, u64, [u64; 3]) {
         match self {
             Self::Sizes => (dispatch.kernel, gpu, dispatch.shape),

@@ -84,7 +84,7 @@ fn is_other_table(file: &PassFile) -> bool {
     !has_known_name && rows::open(&file.path).is_err()
 }
 
-/// `pmc_perf_old.csv` is someone's copy of a merged file, and no pass.
+/// `pmc_perf_old.csv` is a user's copy of a merged file, not a pass.
 fn is_pmc_perf_file(stem: &str) -> bool {
     let name = stem.strip_prefix("pmc_perf_");
     name.is_some_and(|name| name.parse::<u32>().is_ok() || level_of(name).is_some())
@@ -166,7 +166,8 @@ fn run_of_rank(folder: &Path, rank: u64) -> Option<Run> {
     })
 }
 
-/// The directory itself or, if it has no counters, its folder for each rank. Never none.
+/// The directory itself or, if it has no counters, its folder for each rank. The list is never
+/// empty.
 pub(super) fn find_runs(directory: &Path) -> Result<Vec<Run>> {
     if let Err(error) = directory.read_dir() {
         return Err(Error::in_file(directory, format!("no workload directory: {error}")));

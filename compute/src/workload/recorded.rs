@@ -24,7 +24,7 @@ pub(crate) struct Recorded {
     pub kernels: Vec<String>,
     /// A value per dispatch of each column asked for, or `None` if the workload lacks it.
     pub columns: Vec<Option<Vec<f64>>>,
-    /// The positions, rising, of the columns that are NaN for some dispatches.
+    /// The positions of the columns that are NaN for some dispatches, in ascending order.
     pub columns_with_gaps: Vec<usize>,
     pub warnings: Vec<String>,
     kernel_positions: HashMap<Vec<u8>, usize>,

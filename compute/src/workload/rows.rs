@@ -88,7 +88,7 @@ impl DispatchReader {
     }
 }
 
-/// A size that only tells launches apart, so a cell that is no number is no error.
+/// Reads a size that is used only to tell launches apart. A cell that is not a number gives 0.
 pub(super) fn size(row: Row, column: Option<usize>) -> u64 {
     let read =
         |column| plain_digits(row.bytes(column)).or_else(|| Some(row.number(column).ok()?? as u64));
@@ -98,7 +98,7 @@ pub(super) fn size(row: Row, column: Option<usize>) -> u64 {
 /// Reads counters, and notices the first that a spreadsheet has shortened.
 #[derive(Default)]
 pub(super) struct CounterReader {
-    /// A warning.
+    /// A warning about the first cell that was rounded.
     pub rounded: Option<String>,
 }
 

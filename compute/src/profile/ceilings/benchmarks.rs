@@ -35,14 +35,14 @@ pub(super) const CEILINGS: [&str; 20] = [
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Timing {
     Mean,
-    /// For tensor cores, which draw so much power that the clock sinks and recovers by a tenth. A
-    /// product that meets a better moment would beat the mean.
+    /// For tensor cores, which draw so much power that the clock varies by a tenth. A matrix
+    /// multiplication that runs while the clock is high would beat the mean.
     Fastest,
     /// The fastest of all such benchmarks, which take the same number of cycles.
     FastestOfAll,
 }
 
-/// One way to approach a ceiling. Where there are several, the fastest counts.
+/// One kernel that measures a ceiling. Where there are several, the fastest is used.
 pub(super) struct Benchmark {
     pub ceiling: &'static str,
     pub kernel: &'static str,
@@ -83,7 +83,8 @@ pub(super) fn for_gpu(gpu: &Gpu, buffer_bytes: u64) -> Vec<Benchmark> {
     let arithmetic = |ceiling, kernel, lanes: u64| looped(ceiling, kernel, 0, 64, 256 * 2 * lanes);
     let mut all = Vec::from(copies);
     all.extend([
-        // Half of a cache surely fits it. NVIDIA's L2 keeps a copy in each of its two halves.
+        // Read only half of the cache's size, so that the data stays cached. NVIDIA's L2 keeps a
+        // copy in each of its two halves.
         read("L2Bw", "read_far", gpu.l2_kib * 1024 / if is_amd { 2 } else { 4 }, 32),
         read("L1Bw", "read_near", 8 << 10, 128),
         looped("LDSBw", "read_shared", 1023, 256, 16 * 4),

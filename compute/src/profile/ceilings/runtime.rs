@@ -1,5 +1,5 @@
-//! The little of HIP and of CUDA's driver that timing a kernel takes. Their functions differ only
-//! in name.
+//! The functions of HIP and of CUDA's driver that are needed to time a kernel. The two vendors'
+//! functions differ only in name.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};

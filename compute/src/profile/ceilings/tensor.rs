@@ -3,7 +3,7 @@
 use super::benchmarks::{Benchmark, GROUP_THREADS, Timing};
 use crate::profile::system::Gpu;
 
-/// As the macros of `kernels.cu` have it.
+/// Must match the macros in `kernels.cu`.
 const INSTRUCTIONS_PER_ROUND: u64 = 16;
 
 /// One dense PTX instruction, and the kernel that repeats it.
@@ -110,7 +110,7 @@ pub(super) fn source(architecture: &str) -> String {
     instructions(architecture).into_iter().map(Instruction::source).collect()
 }
 
-/// Few groups that run long, because starting one leaves its tensor cores idle.
+/// Launches few groups that each run long, because the tensor cores are idle while a group starts.
 pub(super) fn benchmarks(gpu: &Gpu) -> impl Iterator<Item = Benchmark> {
     let groups = 4 * gpu.compute_units;
     instructions(&gpu.architecture).into_iter().map(move |instruction| {

@@ -113,7 +113,7 @@ unsafe extern "C" fn callback(_: usize, domain: u32, id: u32, data: *const c_voi
 }
 
 impl State {
-    /// The application runs on, uncounted.
+    /// Reports the failure and stops counting. The application keeps running.
     fn give_up(&mut self, message: &str) -> Option<String> {
         report_failure(message);
         self.kernels.clear();

@@ -9,14 +9,14 @@ use super::cupti::{
 };
 use super::ffi::text;
 
-/// A GPU, and the counters that it can spare.
+/// A GPU, and the counters that are available on it.
 pub(super) struct Chip {
     pub device: c_int,
     name: CString,
     availability: Vec<u8>,
 }
 
-/// What became of a list of counters. The rest are left for another run.
+/// The counters that fit this run, and those that the GPU lacks. The rest are left for another run.
 #[derive(Default)]
 pub(super) struct Choice {
     pub chosen: Vec<String>,
