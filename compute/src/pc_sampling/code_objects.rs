@@ -49,7 +49,7 @@ impl CodeObjectTable {
 
     /// Where an address lies now.
     pub fn locate(&self, address: u64) -> Location {
-        Stretch::around(&self.read(), address).locate(address)
+        AddressRange::around(&self.read(), address).locate(address)
     }
 
     pub(super) fn read(&self) -> RwLockReadGuard<'_, Vec<CodeObject>> {
@@ -69,14 +69,14 @@ fn overlap(objects: &[CodeObject], base: u64, size: u64) -> Result<usize, usize>
 /// A range of addresses that all resolve alike: one code object, or the gap between two.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub(super) struct Stretch {
+pub(super) struct AddressRange {
     first: u64,
     length: u64,
     id: u64,
     origin: u64,
 }
 
-impl Stretch {
+impl AddressRange {
     pub(super) fn around(objects: &[CodeObject], address: u64) -> Self {
         let (below, above) = objects.split_at(objects.partition_point(|o| o.base <= address));
         match below.last() {

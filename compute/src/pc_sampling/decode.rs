@@ -9,7 +9,7 @@ use super::hardware::{Architecture, Format};
 use super::lanes::{with_avx2, with_avx512};
 use super::lookup::Lookup;
 use super::record::{HostTrapRecord, StochasticRecord};
-use super::vector::InGroups;
+use super::vector::VectorDecoder;
 
 /// The size of a control packet or a sample.
 pub const SLOT_BYTES: usize = 64;
@@ -154,7 +154,8 @@ fn for_target<T: Target, R: Assemble<N>, const N: usize>(run: Run<'_>, out: &mut
     let Run { slots, mut lookup, bypass_caches, .. } = run;
     let (mut found, length) = (Misses::default(), slots.len());
     let (lookup, misses) = (&mut lookup, &mut found);
-    let mut job = InGroups { slots, lookup, out, misses, bypass_caches, target: PhantomData::<T> };
+    let mut job =
+        VectorDecoder { slots, lookup, out, misses, bypass_caches, target: PhantomData::<T> };
     let is_done = (length >= MIN_AVX512_RUN && with_avx512(&mut job))
         || (length >= MIN_AVX2_RUN && with_avx2(&mut job));
     if !is_done {

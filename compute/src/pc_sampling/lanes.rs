@@ -43,14 +43,14 @@ pub(super) trait Lanes<const L: usize>: Copy {
 
 /// Work for any kind of register. `run` must be `#[inline(always)]`, as must all that it calls with
 /// registers, to be compiled with the instructions enabled.
-pub(super) trait Job {
+pub(super) trait VectorJob {
     fn run<V: Lanes<L>, const L: usize>(&mut self);
 }
 
 /// Runs the job on four lanes, if the processor can.
-pub(super) fn with_avx2(job: &mut impl Job) -> bool {
+pub(super) fn with_avx2(job: &mut impl VectorJob) -> bool {
     #[target_feature(enable = "avx2")]
-    fn enabled(job: &mut impl Job) {
+    fn enabled(job: &mut impl VectorJob) {
         job.run::<Avx2, 4>();
     }
     // SAFETY: the processor has just reported the feature.
@@ -58,9 +58,9 @@ pub(super) fn with_avx2(job: &mut impl Job) -> bool {
 }
 
 /// Runs the job on eight lanes, if the processor can.
-pub(super) fn with_avx512(job: &mut impl Job) -> bool {
+pub(super) fn with_avx512(job: &mut impl VectorJob) -> bool {
     #[target_feature(enable = "avx512f")]
-    fn enabled(job: &mut impl Job) {
+    fn enabled(job: &mut impl VectorJob) {
         job.run::<Avx512, 8>();
     }
     // SAFETY: the processor has just reported the feature.

@@ -4,7 +4,7 @@
 
 use foldhash::HashMap;
 
-use super::code_objects::{CodeObject, Stretch};
+use super::code_objects::{AddressRange, CodeObject};
 use super::correlation::TrapId;
 use super::record::{Dispatch, Location};
 
@@ -20,7 +20,7 @@ const SPREAD: u64 = 1 << 32 | 159;
 pub(super) struct Entry {
     key: u64,
     dispatch: Dispatch,
-    code: Stretch,
+    code: AddressRange,
 }
 
 const _: () = assert!(size_of::<Entry>() == 64);
@@ -81,7 +81,7 @@ fn refill(
     pc: u64,
 ) -> bool {
     let dispatch = dispatches.get(&TrapId(key)).copied();
-    let code = Stretch::around(code_objects, pc);
+    let code = AddressRange::around(code_objects, pc);
     // Each sample of an unknown dispatch comes back here to be counted.
     let code = if dispatch.is_some() { code } else { code.emptied() };
     *entry = Entry { key, dispatch: dispatch.unwrap_or_default(), code };

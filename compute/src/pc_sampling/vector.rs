@@ -9,13 +9,13 @@ use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch, _mm_sfence};
 use std::marker::PhantomData;
 
 use super::decode::{Assemble, Misses, STALLED_SHIFT, Slot, Target, one_by_one, word};
-use super::lanes::{Job, Lanes};
+use super::lanes::{Lanes, VectorJob};
 use super::lookup::{Entry, Lookup};
 
 const PREFETCH_SLOTS: usize = 32;
 
 /// Samples of target `T`, and as many records of `N` words.
-pub(super) struct InGroups<'a, 'b, T, R, const N: usize> {
+pub(super) struct VectorDecoder<'a, 'b, T, R, const N: usize> {
     pub slots: &'a [Slot],
     pub lookup: &'a mut Lookup<'b>,
     pub out: &'a mut [R],
@@ -24,7 +24,7 @@ pub(super) struct InGroups<'a, 'b, T, R, const N: usize> {
     pub target: PhantomData<T>,
 }
 
-impl<T: Target, R: Assemble<N>, const N: usize> Job for InGroups<'_, '_, T, R, N> {
+impl<T: Target, R: Assemble<N>, const N: usize> VectorJob for VectorDecoder<'_, '_, T, R, N> {
     #[inline(always)]
     fn run<V: Lanes<L>, const L: usize>(&mut self) {
         const { assert!(size_of::<[R; L]>() == size_of::<[V; N]>()) };
