@@ -57,11 +57,11 @@ impl ReadOnly {
         let (interrupter, limit) = (self.connection.get_interrupt_handle(), self.time_limit);
         let result = thread::scope(|scope| {
             scope.spawn(move || {
-                let mut patience = limit;
+                let mut timeout = limit;
                 // An interrupt that comes before the query has started is lost, so it is repeated.
-                while waiting.recv_timeout(patience) == Err(RecvTimeoutError::Timeout) {
+                while waiting.recv_timeout(timeout) == Err(RecvTimeoutError::Timeout) {
                     interrupter.interrupt();
-                    patience = Duration::from_millis(10);
+                    timeout = Duration::from_millis(10);
                 }
             });
             let _done = done;

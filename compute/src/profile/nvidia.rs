@@ -83,7 +83,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
     lacking.extend(session.count_all(run, &gpu, "vector operations", rewritten, &launches)?);
     let (unused, used): (Vec<_>, Vec<_>) = tensor
         .into_iter()
-        .partition(|name| gate_of(name).is_some_and(|gate| is_closed(&gate, &run.passes)));
+        .partition(|name| gate_of(name).is_some_and(|gate| family_is_unused(&gate, &run.passes)));
     if !unused.is_empty() {
         let zeros = |launch: &Launch| Launch {
             times: None,
@@ -100,7 +100,7 @@ pub(super) fn collect(run: &mut Run) -> Result<Gpu> {
 }
 
 /// Whether the first pass that counted shows that no launch had an instruction behind `gate`.
-fn is_closed(gate: &Gate, passes: &[PassTable]) -> bool {
+fn family_is_unused(gate: &Gate, passes: &[PassTable]) -> bool {
     let Some(pass) = passes.get(1) else { return false };
     let total = |name: &String| {
         let column = pass.counters.iter().position(|counter| counter == name)?;

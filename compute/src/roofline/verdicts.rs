@@ -17,14 +17,14 @@ fn beats_benchmark(ceiling: &Ceiling, share: f64) -> bool {
     ceiling.is_measured && share > 1.0 && share <= SLIGHTLY_FASTER
 }
 
-fn verdict(ceiling: &Ceiling, share: f64, has_blind_spot: bool) -> &'static str {
+fn verdict(ceiling: &Ceiling, share: f64, has_unjudged_work: bool) -> &'static str {
     match share {
         _ if beats_benchmark(ceiling, share) => "none: slightly faster than the benchmark",
         _ if share > 1.0 => "none: the value is ABOVE THE CEILING",
         NEAR.. => "bound by it",
-        FAR.. if has_blind_spot => "below it; what is left out may bind",
+        FAR.. if has_unjudged_work => "below it; what is left out may bind",
         FAR.. => "below it, with room",
-        _ if has_blind_spot => "far below: latency, too little work, or what is left out",
+        _ if has_unjudged_work => "far below: latency, too little work, or what is left out",
         _ => "far below: latency or too little work",
     }
 }
@@ -50,7 +50,7 @@ impl Roofline {
                     let share = rate / ceiling.value;
                     cells.extend([ceiling.name(), rounded(rate), ceiling.amount()]);
                     cells.push(format!("{:.1}%", 100.0 * share));
-                    cells.push(verdict(ceiling, share, self.has_blind_spot(kernel)).into());
+                    cells.push(verdict(ceiling, share, self.has_unjudged_work(kernel)).into());
                 }
             }
             table.push(cells);
@@ -100,7 +100,7 @@ impl Roofline {
     }
 
     /// Whether a ceiling other than the nearest known one might bound the kernel.
-    fn has_blind_spot(&self, kernel: &Kernel) -> bool {
+    fn has_unjudged_work(&self, kernel: &Kernel) -> bool {
         let mut pairs = self.ceilings.iter().zip(&kernel.rates);
         self.uncounted.is_some() || pairs.any(|(ceiling, &rate)| ceiling.cannot_judge(rate))
     }

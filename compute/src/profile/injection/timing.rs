@@ -24,7 +24,7 @@ unsafe extern "C" {
 pub(super) fn start() -> Result<()> {
     // SAFETY: the library is never unloaded, so the three functions stay callable.
     unsafe {
-        cuptiActivityRegisterCallbacks(lend, receive)?;
+        cuptiActivityRegisterCallbacks(on_buffer_requested, on_buffer_completed)?;
         cuptiActivityEnable(SERIAL_KERNEL)?;
         atexit(finish);
     }
@@ -41,14 +41,19 @@ extern "C" fn finish() {
     }
 }
 
-extern "C" fn lend(buffer: &mut *mut u8, size: &mut usize, most_records: &mut usize) {
+extern "C" fn on_buffer_requested(
+    buffer: &mut *mut u8,
+    size: &mut usize,
+    most_records: &mut usize,
+) {
     // SAFETY: `calloc` has no conditions. CUPTI takes a null buffer as a refusal.
     (*buffer, *size, *most_records) = (unsafe { calloc(BUFFER_BYTES, 1) }, BUFFER_BYTES, 0);
 }
 
 /// # Safety
-/// `buffer` is one that `lend` gave, with `used` bytes of CUPTI's records, and is not used again.
-unsafe extern "C" fn receive(
+/// `buffer` came from `on_buffer_requested`, holds `used` bytes of CUPTI's records, and is not used
+/// again.
+unsafe extern "C" fn on_buffer_completed(
     context: Context,
     stream: u32,
     buffer: *mut u8,
