@@ -12,8 +12,10 @@ use runtime::{Module, OpenDevice, Runtime};
 
 const KERNELS: &str = include_str!("kernels.cu");
 const MAX_LAUNCHES: usize = 100;
-/// A slow kernel, such as FP64 on a consumer card, stops after this long and this many launches.
-const ENOUGH: (f64, usize) = (1.0, 5);
+/// A slow kernel, such as FP64 on a consumer card, stops after this long, once it has had
+/// `MIN_LAUNCHES`.
+const TIME_LIMIT_SECONDS: f64 = 1.0;
+const MIN_LAUNCHES: usize = 5;
 
 /// A rate in billions a second and, if it is a mean, the half-width of its 95 % confidence interval.
 #[derive(Clone, Copy, Default)]
@@ -94,7 +96,7 @@ fn measure_device(
 fn repeat(device: &OpenDevice, module: Module, benchmark: &Benchmark) -> Result<Vec<f64>> {
     let _warm_up = device.time(module, benchmark)?;
     let (mut times, mut spent) = (Vec::new(), 0.0);
-    while times.len() < MAX_LAUNCHES && (spent < ENOUGH.0 || times.len() < ENOUGH.1) {
+    while times.len() < MAX_LAUNCHES && (spent < TIME_LIMIT_SECONDS || times.len() < MIN_LAUNCHES) {
         let seconds = device.time(module, benchmark)?;
         if seconds <= 0.0 {
             return Err(Error::new("the device's timer does not advance"));
