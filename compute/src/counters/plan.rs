@@ -5,8 +5,7 @@ use std::fmt::Write;
 
 use super::device::block_slots;
 use super::{CounterError, CounterSet, Device, Schema};
-
-const ACCUMULATOR_SUFFIX: &str = "_ACCUM";
+use crate::workload::format::ACCUMULATOR_SUFFIX;
 
 /// The block and name of each hardware counter that takes a slot.
 pub(super) type Slots = BTreeSet<(String, String)>;

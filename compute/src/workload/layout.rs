@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::format::{COUNTERS, SAMPLES};
+use super::format::{ACCUMULATOR_SUFFIX, COUNTERS, SAMPLES};
 use super::rows;
 use crate::hotspots::is_json;
 use crate::{Error, Result};
@@ -71,7 +71,7 @@ fn level_of(stem: &str) -> Option<&str> {
     let name = stem.trim_start_matches("results_").trim_start_matches("pmc_perf_");
     let is_counter = name.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_'));
     let is_level = is_counter && name.starts_with(|first: char| first.is_ascii_uppercase());
-    is_level.then(|| name.trim_end_matches("_ACCUM"))
+    is_level.then(|| name.trim_end_matches(ACCUMULATOR_SUFFIX))
 }
 
 fn is_results_file(stem: &str) -> bool {
