@@ -17,6 +17,11 @@ const MAX_TEXT_MIB: u64 = 64;
 const MAX_LINES_BEFORE_HEADER: u64 = 50;
 const MAX_HEADER_BYTES: u64 = 16 << 20;
 
+/// The last part of a path; empty if there is none or it is not UTF-8.
+pub(crate) fn name_of(path: &Path) -> &str {
+    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
+}
+
 pub(crate) fn is_gzipped(path: &Path) -> bool {
     path.extension().is_some_and(|ending| ending == "gz")
 }

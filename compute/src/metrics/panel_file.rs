@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use super::BlockId;
 use super::formula::{Definitions, WAVES_PER_CYCLE, active_compute_units, percent_of_peak};
 use super::panel::{Content, Metric, MetricTable, Panel, Repeat, TableSpec};
+use crate::input::name_of;
 use crate::yaml::{self, Node, Place};
 use crate::{Error, Result};
 
@@ -73,10 +74,6 @@ pub(super) fn load_all(folder: &Path) -> Result<PanelFiles> {
         files.definitions.entry("numActiveCUs".into()).or_insert_with(formula);
     }
     Ok(files)
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
 impl PanelFiles {

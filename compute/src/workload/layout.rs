@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use super::format::{ACCUMULATOR_SUFFIX, COUNTERS, SAMPLES};
 use super::rows;
 use crate::hotspots::is_json;
+use crate::input::name_of;
 use crate::{Error, Result};
 
 /// Where the counters are. A directory that has several layouts is read by the first.
@@ -32,10 +33,6 @@ pub(super) struct Run {
     pub directory: PathBuf,
     pub rank: Option<u64>,
     pub layout: Layout,
-}
-
-fn name_of(path: &Path) -> &str {
-    path.file_name().and_then(|name| name.to_str()).unwrap_or_default()
 }
 
 /// The name of a CSV file, gzipped or not, without its endings.
