@@ -49,7 +49,7 @@ unsafe fn read_link(
     len: usize,
     read: impl Fn(*mut u8, usize) -> isize,
 ) -> isize {
-    // SAFETY: the same condition.
+    // SAFETY: the caller guarantees that `path` is null or a string.
     if !unsafe { may_be_own(path) } || buffer.is_null() || len == 0 {
         return read(buffer, len);
     }

@@ -111,7 +111,7 @@ impl Message {
             cold_path();
             return 0;
         }
-        // SAFETY: see the type.
+        // SAFETY: the pointer is not null, so it is a C string that outlives this `Message`.
         unsafe { *self.0 as u8 }
     }
 
@@ -120,7 +120,7 @@ impl Message {
         if self.0.is_null() {
             return (b"(null)", Some(Misuse::NullName));
         }
-        // SAFETY: see the type.
+        // SAFETY: the pointer is not null, so it is a C string that outlives this `Message`.
         let text =
             unsafe { slice::from_raw_parts(self.0.cast(), strnlen(self.0, MAX_NAME_LEN + 1)) };
         if text.len() <= MAX_NAME_LEN {

@@ -41,7 +41,7 @@ pub(crate) fn for_each(mut visit: impl FnMut(&Object)) {
     });
 }
 
-/// The file that the loader knows by `path`.
+/// The absolute path of the file that the loader knows by `path`.
 pub(crate) fn absolute_path<'a>(path: &'a [u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     const AT_BASE: u64 = 7;
     let (address, capacity) = (buffer.as_mut_ptr() as usize, buffer.len());

@@ -35,8 +35,8 @@ pub(crate) extern "C" fn push(name: Message) -> i32 {
     let thread = Thread::current();
     let level = thread.level.get();
     thread.level.set(level.wrapping_add(1));
-    // A jump that is taken costs a paused push a tenth of its time, and is hidden by the time stamp
-    // in a recorded one. So the paths are laid out for the paused push to run straight through.
+    // A taken jump adds a tenth to the time of a paused push, while in a recorded push the time
+    // stamp hides its cost. So the branches are arranged for the paused push to take no jump.
     if selection::is_candidate(name.first_byte()) {
         hint::cold_path();
         if name.short().is_none_or(selection::has_candidate_end) {

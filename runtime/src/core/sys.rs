@@ -194,7 +194,7 @@ pub(crate) fn without_signals<T>(work: impl FnOnce() -> T) -> T {
         call(number::SIGPROCMASK, [SET_MASK, &raw const all as _, &raw mut before as _, 8])
     };
     let result = work();
-    // SAFETY: as above.
+    // SAFETY: the saved mask is valid and has the length given.
     blocked.and_then(|_| unsafe {
         call(number::SIGPROCMASK, [SET_MASK, &raw const before as _, 0, 8])
     });
@@ -206,7 +206,7 @@ pub(crate) fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the location is this thread's own.
     let before = unsafe { *__errno_location() };
     let result = work();
-    // SAFETY: as above.
+    // SAFETY: the location of `errno` is this thread's own.
     unsafe { *__errno_location() = before };
     result
 }

@@ -60,7 +60,7 @@ fn runtime() -> Option<&'static Runtime> {
 /// # Safety
 /// `F` must be the type of that function of the SDK's.
 unsafe fn sdk<F: Copy>(name: &CStr) -> Option<F> {
-    // SAFETY: the name is a string, and the rest is up to the caller.
+    // SAFETY: the name is a string, and the caller guarantees that `F` is the function's type.
     unsafe {
         let address = (runtime()?.sdk_function)(name.as_ptr());
         (!address.is_null()).then(|| mem::transmute_copy(&address))
@@ -206,7 +206,7 @@ unsafe extern "C" fn on_dispatch(record: Record, word: *mut u64, _data: *mut c_v
             // SAFETY: the SDK keeps this word for us from the entry to the exit.
             unsafe { word.write(must_end.into()) };
         }
-        // SAFETY: as above.
+        // SAFETY: the SDK passes the same word that was written at the entry.
         (operation::ENQUEUE, EXIT) if unsafe { word.read() } != 0 => (runtime.end_queueing)(),
         (operation::COMPLETE, _) => {
             let (begin, end) = (dispatch.begin, dispatch.end);

@@ -119,6 +119,7 @@ pub(crate) unsafe fn define(address: u64, layout: &Layout) -> Option<()> {
 /// # Safety
 /// The text must have been read in this process with a checked layout, and outlive the result.
 pub(crate) unsafe fn bytes_of<'a>(text: Text) -> &'a [u8] {
-    // SAFETY: see above. Strings and bytes objects never change.
+    // SAFETY: the caller guarantees that the text is `len` bytes of a live object in this process.
+    // Strings and bytes objects never change.
     unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(text.address as usize), text.len) }
 }

@@ -98,8 +98,9 @@ pub(crate) fn call_site() -> Option<u64> {
     Some(hash_frames(HashedStack::default())?.hash)
 }
 
-/// Runs a call that Python has made, and spares the stacks inside it the reading of its callers. A
-/// model is some 60 frames deep, most of which a launch has pushed out of the cache.
+/// Runs a call that Python has made, and hashes its callers' frames once, so that events inside it
+/// need not read them again. A model is some 60 frames deep, most of which a launch has pushed out
+/// of the cache.
 #[inline(always)]
 pub(crate) fn with_callers_hashed<T>(thread: &Thread, call: impl FnOnce() -> T) -> T {
     let outer = thread.python_callers.get();

@@ -23,7 +23,8 @@ use core::{
 
 /// How much the fast path may write at any position before the limit.
 pub(crate) const FAST_LEN: usize = 256;
-/// The collector has had every line of the ring since it was last written, so ask for it early.
+/// How far ahead the ring is prefetched. The collector has read each cache line since it was last
+/// written, so writing to it would otherwise miss the cache.
 pub(crate) const PREFETCH_DISTANCE: usize = 768;
 /// The longest text of any record, whatever words come before it.
 pub(crate) const MAX_TEXT_LEN: usize = MAX_RECORD_LEN - FAST_LEN;

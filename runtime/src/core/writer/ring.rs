@@ -37,15 +37,16 @@ pub(crate) struct Writer {
     pub control: Cell<Option<&'static Control>>,
     /// Events dropped since the last record.
     dropped: Cell<u32>,
-    /// Whether the ring says whose it is.
+    /// Whether a `ThreadStart` record has told the collector which thread writes to the ring.
     is_announced: Cell<bool>,
     /// The position of the last fence in [`room_for`](Self::room_for).
     fenced_at: Cell<u64>,
 }
 
 impl Writer {
-    /// A frame at or above the busy one cannot be interrupting it, unless it is on another stack:
-    /// the busy one was left by `siglongjmp`, before it published anything.
+    /// Whether the frame at `stack` may use this writer. A frame at or above the busy one on the
+    /// same stack cannot be interrupting it. The busy frame must then have been left by
+    /// `siglongjmp`, before it published anything.
     pub(super) fn is_free(&self, thread: &Thread, stack: usize) -> bool {
         let busy = self.busy.get();
         busy == 0 || stack >= busy && !stacks::may_differ(thread.signal_stack.get(), busy, stack)

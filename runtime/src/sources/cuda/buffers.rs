@@ -1,7 +1,7 @@
 //! The memory that CUPTI writes its records into.
 //!
 //! CUPTI hands a buffer back only when all the work in it has finished, so a buffer's length is
-//! what a kill can lose. It follows the rate at which the GPU finishes work.
+//! what a kill can lose. That length is adapted to the rate at which the GPU finishes work.
 
 use crate::core::{lock::Lock, sys};
 use core::{
@@ -18,7 +18,7 @@ const BUFFERS_PER_FLUSH: usize = 4;
 /// The records of more launches than a stream can queue.
 const BACKLOG_LEN: usize = 256 << 10;
 
-/// What stands before the bytes of each buffer.
+/// The bookkeeping that precedes each buffer in memory.
 struct Header {
     /// The next in its list.
     next: AtomicPtr<Header>,
@@ -54,7 +54,8 @@ impl List {
     /// # Safety
     /// The header lies in a mapping of ours, and is in no list.
     unsafe fn push(&self, header: *mut Header) {
-        // SAFETY: see above.
+        // SAFETY: the caller guarantees that the header lies in one of our mappings, which are
+        // never unmapped.
         unsafe { &*header }.next.store(self.0.swap(header, Relaxed), Relaxed);
     }
 
@@ -71,7 +72,8 @@ impl List {
 /// With no memory CUPTI gets no buffer, and counts the records that it drops.
 pub(super) extern "C" fn provide(buffer: &mut *mut u8, len: &mut usize, record_limit: &mut usize) {
     *buffer = LOCK.hold(lend).unwrap_or_default();
-    // Whatever was launched beyond a backlog has finished, though it is yet to come back.
+    // A stream cannot queue more than `BACKLOG_LEN` bytes of records. The work of any further bytes
+    // has therefore finished, even if CUPTI has not returned their buffers yet.
     let finished = BYTES_LENT.load(Relaxed).saturating_sub(BACKLOG_LEN);
     *len = if buffer.is_null() { 0 } else { len_for(finished).max(LEN.load(Relaxed)) };
     BYTES_LENT.fetch_add(*len, Relaxed);
@@ -103,7 +105,8 @@ pub(super) fn are_all_back() -> bool {
     LENT.0.load(Relaxed).is_null()
 }
 
-/// Stands for the records of all the work that has been launched so far.
+/// The number of buffers lent so far. Pass it to [`are_back`] to learn whether the records of all
+/// the work launched until now have arrived.
 pub(super) fn ticket() -> u64 {
     LENT_COUNT.load(Relaxed)
 }
@@ -114,7 +117,8 @@ pub(super) fn are_back(ticket: u64) -> bool {
     ticket == 0 || LOCK.hold(|| LENT.links().filter_map(List::follow).all(is_later))
 }
 
-/// For the child of a `fork`. The lists are whole after each store.
+/// For the child of a `fork`. No store leaves a cycle in the lists, so the child can still walk
+/// them.
 pub(super) fn forget_other_threads() {
     LOCK.reset();
 }

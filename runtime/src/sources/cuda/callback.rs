@@ -43,7 +43,8 @@ pub(super) unsafe extern "C" fn callback(
     data: *const CallData,
 ) {
     let Some((place, function)) = functions::find(domain, id) else { return };
-    // SAFETY: that is what the domains of those functions pass.
+    // SAFETY: `find` accepts only the driver and runtime domains, for which CUPTI passes a
+    // `CallData` that is valid during the callback.
     let (data, thread) = (unsafe { &*data }, Thread::current());
     let is_ignored = || !(activity::is_enabled() || function.is_permanent.load(Relaxed));
     if thread.hides_calls.get() || data.site == ENTER && !switch::is_on() && is_ignored() {
@@ -56,7 +57,8 @@ pub(super) unsafe extern "C" fn callback(
     if data.site == ENTER {
         let mut is_shown = false;
         if open.number == 0 {
-            // Counted first, so that whoever finds the switch off and no call open is right.
+            // Count the call before reading the switch. A thread that sees the switch off and a
+            // count of 0 then knows that no recorded call is still open.
             function.open_count.fetch_add(1, SeqCst);
             let is_counted = switch::is_on();
             if !is_counted {
@@ -70,7 +72,8 @@ pub(super) unsafe extern "C" fn callback(
         if let Some(call) = graph_call.filter(|_| state.graph_call.get().0 == 0)
             && let Some(cupti) = Cupti::adopted()
         {
-            // Set first, so that the exit handlers of a signal handler take no lock a second time.
+            // Mark the call as open before taking any lock. If a signal handler calls `exit` here,
+            // the graph calls of the exit handlers then do not take that lock again.
             state.graph_call.set((number, OpenGraphCall::default()));
             state.graph_call.set((number, graphs::enter(cupti, call, data, is_shown)));
         }

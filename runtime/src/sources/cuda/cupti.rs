@@ -64,14 +64,16 @@ impl Cupti {
             "CUDA calls and GPU work are missing: the program's CUPTI has records of an unknown \
              layout. Those of CUDA 12 and 13 are known",
         )?;
-        // SAFETY: see `Adopted`.
+        // SAFETY: the cell is written once, by one thread, before `is_set` is stored. It is read
+        // only after that.
         unsafe { *ADOPTED.cupti.get() = Some(cupti) };
         ADOPTED.is_set.store(true, Release);
         Self::adopted().ok_or("")
     }
 
     pub(super) fn adopted() -> Option<&'static Self> {
-        // SAFETY: see `Adopted`.
+        // SAFETY: the cell is written once, by one thread, before `is_set` is stored. It is read
+        // only after that.
         ADOPTED.is_set.load(Acquire).then(|| unsafe { (*ADOPTED.cupti.get()).as_ref() })?
     }
 

@@ -20,7 +20,8 @@ use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 const POLL: u64 = 10_000;
 /// Longer than most launches take.
 const SHORT_WAIT: u64 = MILLISECOND;
-/// A call that takes this long is waiting for the GPU, and perhaps for one that is being kept out.
+/// A call that takes this long is waiting for the GPU. The GPU may in turn be waiting for a call
+/// that we are blocking, so we wait no longer.
 const LONG_WAIT: u64 = 50 * MILLISECOND;
 
 static HOLDERS: AtomicU32 = AtomicU32::new(0);
@@ -60,8 +61,9 @@ pub(super) fn hold_either() {
     }
 }
 
-/// The same, and says whether the mode is the whole one. That is not always as wished. The last
-/// call of `wish` is made while the mode cannot change.
+/// Like [`hold_either`], but first tries to set the mode that `wish` asks for, which can fail. Says
+/// whether graphs are then recorded whole. The last call of `wish` is made while the mode cannot
+/// change.
 pub(super) fn hold(cupti: &Cupti, wish: impl Fn() -> Wish) -> bool {
     hold_either();
     if !may_be_whole() {
@@ -81,7 +83,8 @@ pub(super) fn hold(cupti: &Cupti, wish: impl Fn() -> Wish) -> bool {
     })
 }
 
-/// The same, for a call that instantiates a graph.
+/// Holds the mode for a call that instantiates a graph. If the whole mode cannot be had, it is
+/// never used again.
 pub(super) fn hold_to_instantiate(cupti: &Cupti) {
     if !hold(cupti, || Wish { is_whole: true, is_urgent: true }) {
         MAY_BE_WHOLE.store(false, SeqCst);
@@ -99,7 +102,8 @@ pub(super) fn between_calls<T>(change: impl FnOnce() -> T) -> Option<T> {
 
 /// Leaves the whole mode for good, since CUPTI's next client knows nothing of it.
 pub(super) fn forbid_whole(cupti: &Cupti) {
-    /// That client's graphs would crash the program for certain, so in the end holders are ignored.
+    /// After this many tries the mode is changed even if a thread holds it. That may crash the
+    /// program, but the next client's graphs certainly would in the whole mode.
     const TRIES: u32 = 5000;
     let forbid = || {
         MAY_BE_WHOLE.store(false, SeqCst);
@@ -116,7 +120,8 @@ pub(super) fn forget_other_threads() {
     IS_CHANGING.store(false, SeqCst);
 }
 
-/// Tells `work` whether all holders have left within `patience`.
+/// Runs `work` while new calls on graphs are blocked. Its argument says whether all holders left
+/// within `patience` nanoseconds.
 fn keeping_calls_out<T>(patience: u64, work: impl FnOnce(bool) -> T) -> T {
     // A handler that called `exit` here would keep the others out for ever.
     sys::without_signals(|| {

@@ -23,11 +23,12 @@ use core::sync::atomic::{AtomicBool, Ordering::Relaxed};
 /// So many replays in a row are recorded kernel by kernel: at first, and whenever the whole mode
 /// could not be had.
 const FIRST_REPLAYS: u32 = 10;
-/// With the sample, that makes a prime, which does not fall in with a period of the program's.
+/// With the sampled replay, the period is 211. It is prime so that it does not coincide with a
+/// period of the program's.
 const REPLAYS_BETWEEN_SAMPLES: u32 = 210;
 /// About what a launch takes untraced, in nanoseconds. Traced, it takes longer for each node.
 const UNTRACED_LAUNCH: u64 = 4000;
-/// The most that is taken for CUPTI's while no launch has shown what is usual.
+/// The most time that is counted as CUPTI's cost in a graph's first launch, in nanoseconds.
 const FIRST_LAUNCH_LIMIT: u64 = 1_000_000;
 
 /// Whether any replay can have been recorded whole.
@@ -142,7 +143,7 @@ impl Graph {
         }
         let (kernels, whole) = (self.kernel_replays_left, self.whole_replays_left);
         (self.kernel_replays_left, self.whole_replays_left) = match (is_whole, kernels, whole) {
-            // Each stretch that is recorded begins like the first.
+            // After a pause or a stop, the first replays are again recorded kernel by kernel.
             _ if !is_shown => (0, 0),
             (true, 0, 1) => (1, REPLAYS_BETWEEN_SAMPLES),
             (true, 0, 1..) => (0, whole - 1),
@@ -152,7 +153,8 @@ impl Graph {
         };
     }
 
-    /// The part of a launch that was CUPTI's. One that took far longer than usual waited for the GPU.
+    /// Estimates how much of a launch was CUPTI's cost. The estimate is capped, since a launch that
+    /// takes far longer than usual was waiting for the GPU.
     fn cost_of_launch(&mut self, nanos: u64, is_whole: bool) -> u64 {
         let quickest = &mut self.quickest[usize::from(is_whole)];
         let limit = if *quickest == 0 { FIRST_LAUNCH_LIMIT } else { 3 * u64::from(*quickest) };

@@ -62,7 +62,7 @@ impl Source for Cuda {
     }
 }
 
-/// Always succeeds: the program runs on whatever becomes of its trace.
+/// Always succeeds: the program must go on running even if tracing fails.
 #[cfg_attr(not(test), unsafe(no_mangle))]
 extern "C" fn InitializeInjection() -> c_int {
     static HAS_TRIED: AtomicBool = AtomicBool::new(false);

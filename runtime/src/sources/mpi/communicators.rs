@@ -38,8 +38,8 @@ pub(super) struct Identity {
 }
 
 impl Identity {
-    /// The id of an intercommunicator goes by another name, because its collectives do not hold
-    /// the ranks of one group for each other.
+    /// The id of an intercommunicator is recorded as a different argument, because in its
+    /// collectives the ranks of one group do not wait for each other.
     #[inline(always)]
     pub(super) fn name_in(self, arguments: &mut Arguments) {
         arguments.set(Argument::CommSize, u64::from(self.size));

@@ -149,7 +149,8 @@ impl Frame {
     /// The argument must be null or point to more than `index` integers.
     pub(super) unsafe fn integer_at(&self, position: u8, index: usize) -> Option<c_int> {
         let first = self.argument(position) as *const c_int;
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the pointer is not null, so the caller guarantees more than `index` integers
+        // there.
         (!first.is_null()).then(|| unsafe { first.add(index).read_unaligned() })
     }
 }

@@ -52,7 +52,7 @@ pub(super) struct ThreadState {
     spare: scratch::SpareMapping,
 }
 
-// SAFETY: that holds for each field.
+// SAFETY: each field implements `StartsAsZeros`.
 unsafe impl StartsAsZeros for ThreadState {}
 
 impl Source for MpiCalls {

@@ -10,8 +10,9 @@ use core::{arch::x86_64::_rdtsc, cell::Cell, sync::atomic::Ordering::Relaxed};
 
 /// The longest time between two polls of a loop that does nothing else: under a microsecond.
 const TIGHT_GAP_TICKS: u64 = 1 << 11;
-/// Each such poll earns a credit, up to the second number. With the first, the thread is surely
-/// spinning, and a longer gap is taken for an interrupt or for another task's turn on the CPU.
+/// A threshold and a maximum. Each poll within that time adds one credit, up to the maximum. From
+/// the threshold on, the thread is surely spinning, and a longer gap is taken to be an interrupt or
+/// another task's turn on the CPU.
 const CREDITS: [u64; 2] = [1000, 4000];
 /// The longest gap of each of those two kinds, about 0.1 and 50 ms, and the credits that it costs.
 const INTERRUPTIONS: [(u64, u64); 2] = [(1 << 18, 100), (1 << 27, 1000)];

@@ -39,7 +39,7 @@ struct Payloads(Option<Domain>, *const Payload, usize);
 impl Name for Payloads {
     fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
         let Self(domain, first, count) = self;
-        // SAFETY: see the type.
+        // SAFETY: the pointer is not null, so the program has passed `count` payloads there.
         let all = (!first.is_null()).then(|| unsafe { slice::from_raw_parts(first, count) });
         schemas::with_name(domain, all.unwrap_or_default(), work)
     }

@@ -191,7 +191,8 @@ pub(super) extern "C" fn register(domain: Option<Domain>, attributes: Option<&At
     // The later kinds are unions, whose entries are not all there.
     let is_struct = !has_kind || attributes.kind <= DYNAMIC_STRUCT;
     if is_struct && has_entries && has_count && !attributes.entries.is_null() {
-        // SAFETY: see the type.
+        // SAFETY: both fields are set and the pointer is not null, so it leads to that many
+        // entries.
         entries = unsafe { slice::from_raw_parts(attributes.entries, attributes.entry_count) };
     }
     let packing = if has_packing && attributes.packing > 0 { attributes.packing } else { 16 };
@@ -253,7 +254,7 @@ struct Units {
 impl Name for Units {
     #[inline(never)]
     fn with<T>(self, work: impl FnOnce(Message) -> T) -> T {
-        // SAFETY: see the type.
+        // SAFETY: the units can be read up to a zero or `max_count`, and reading stops at either.
         let unit = |index| unsafe {
             match self.size {
                 1 => u32::from(*self.start.add(index)),

@@ -33,7 +33,7 @@ impl Name for Wide {
         if self.0.is_null() {
             return work(Message::NULL);
         }
-        // SAFETY: see the type.
+        // SAFETY: the pointer is not null, so it is a wide string, and reading stops at its zero.
         let codes = (0..).map(|index| unsafe { *self.0.add(index) }).take_while(|&code| code != 0);
         with_characters(codes.map(char::from_u32), work)
     }

@@ -74,7 +74,8 @@ impl Member {
     /// For a thread that starts a region. Give the result to [`resume`](Self::resume) after it.
     #[inline(always)]
     pub(super) fn suspend(&self) -> Place {
-        // In a late task the clock is running, and counts the inner region as work.
+        // In a task at the closing barrier, the time of the inner region counts as that task's
+        // work.
         self.place.take()
     }
 

@@ -340,7 +340,7 @@ unsafe extern "C" fn slow_path(kind: Kind, site: *const Site, stack: usize) {
         record(depth);
         return end_skipped_runs(thread, stack as u32 | FRAME_BIT, depth);
     }
-    // SAFETY: by the contract above.
+    // SAFETY: rewritten code passes the address of a `Site` to each probe that gets this far.
     let site = unsafe { &*site };
     let Some(session) = session::current() else {
         site.is_off.store(1, SeqCst);

@@ -138,6 +138,6 @@ impl<T> SetOnce<T> {
 /// `object` must have a `T` at that offset.
 #[inline(always)]
 unsafe fn field<T: Copy>(object: *const u8, offset: usize) -> T {
-    // SAFETY: the caller vouches for it.
+    // SAFETY: the caller guarantees that the object has a `T` at that offset.
     unsafe { object.add(offset).cast::<T>().read_unaligned() }
 }

@@ -151,7 +151,7 @@ pub(super) fn probe(library: Library) -> Option<()> {
     };
     let first = usize::from(scope::USER);
     let inputs_flag = (first..24).find(asks_for_inputs).filter(|&flag| flag > first)?;
-    // SAFETY: as above.
+    // SAFETY: each field has the type of the function that is looked up for it.
     TORCH.set(unsafe {
         Torch {
             add,
@@ -217,7 +217,7 @@ impl Torch {
 
     #[inline(always)]
     pub(super) fn scope(&self, call: Call) -> u8 {
-        // SAFETY: the probe found the field, here and below.
+        // SAFETY: the object is alive during the callback, and the probe found the field.
         unsafe { field(call.0, self.layout.thread + 8) }
     }
 
@@ -226,7 +226,7 @@ impl Torch {
     #[inline(always)]
     pub(super) fn autograd_id(&self, call: Call, is_backward: bool) -> Option<u64> {
         let thread = if is_backward { self.layout.forward_thread } else { self.layout.thread };
-        // SAFETY: as above.
+        // SAFETY: the object is alive during the callback, and the probe found both fields.
         let (sequence, thread): (i64, u64) =
             unsafe { (field(call.0, self.layout.sequence), field(call.0, thread)) };
         Some(u64::try_from(sequence).ok()? ^ thread << 48)

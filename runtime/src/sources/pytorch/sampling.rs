@@ -36,7 +36,7 @@ pub(super) fn start(operators: Handle) {
     TORCH.get().map(|torch| torch.observe::<Ticks>(&[scope::OPERATOR], probability, false));
 }
 
-/// Never waits: if another thread is using the schedule, this one's news is left out.
+/// Never waits: if another thread is using the schedule, `ask` is not called.
 fn consult(ask: impl FnOnce(&mut Schedule) -> Option<Change>) {
     let Some(&callback) = CALLBACK.get() else { return };
     if SHARED.is_in_use.swap(true, Acquire) {

@@ -48,13 +48,13 @@ pub(super) fn probe(library: Library) -> Option<()> {
     let rank = (0..128).step_by(8).find(has_sizes)?;
     let strides_end = rank + 8 + 16 * INLINE_RANK;
     let has_types = |&at: &usize| {
-        // SAFETY: as above.
+        // SAFETY: both samples are live tensors, which extend past these offsets.
         samples.map(|it| unsafe { (field::<i64>(it, at - 8), field::<u16>(it, at)) })
             == TYPES.map(|dtype| (105, dtype))
     };
     let dtype = (strides_end + 8..strides_end + 32).step_by(8).find(has_types)?;
     // After the reference counts come the storage and, null in a new tensor, two more pointers.
-    // SAFETY: as above.
+    // SAFETY: the sample is a live tensor, and these offsets lie before its sizes.
     let pointers = |at: usize| unsafe { field::<[usize; 3]>(samples[0], at) };
     let extra = [16, 24]
         .into_iter()
@@ -98,7 +98,7 @@ impl Tensors {
             (sizes, strides, field::<u16>(object, self.dtype))
         };
         // Sizes that are kept elsewhere read as zeros, with one of these to tell them from true ones.
-        // SAFETY: as above.
+        // SAFETY: the tensor is alive, and the probe found both fields.
         let is_empty = || unsafe {
             field::<u64>(object, self.dtype - 8) == 0
                 && field::<usize>(object, self.extra) == 0

@@ -28,7 +28,7 @@ pub(super) struct Annotation {
 
 impl Annotation {
     fn name(&self) -> Option<&str> {
-        // SAFETY: see the type.
+        // SAFETY: the name is not null, so the program has passed a string.
         let name = (!self.name.is_null()).then(|| unsafe { CStr::from_ptr(self.name) })?;
         name.to_str().ok().filter(|name| !name.is_empty())
     }
@@ -39,7 +39,7 @@ impl Annotation {
         let signed = |number: i64| (FieldType::Signed, Encoded::Word(number as u64));
         let unsigned = |number| (FieldType::Unsigned, Encoded::Word(number));
         let float = |number: f64| (FieldType::Float, Encoded::Word(number.to_bits()));
-        // SAFETY: see the type.
+        // SAFETY: the program passes a pointer to a value of the type that it names.
         Some(unsafe {
             match self.value_type {
                 1 => (FieldType::Text, Encoded::Bytes(CStr::from_ptr(at.cast()).to_bytes())),
@@ -78,7 +78,7 @@ impl<'a> Annotations<'a> {
     /// # Safety
     /// `first` must be null, or point to `count` annotations that outlive the result.
     pub(super) unsafe fn new(first: *const Annotation, count: usize) -> Self {
-        // SAFETY: the caller vouches for it.
+        // SAFETY: the caller guarantees that `first` is null or points to `count` annotations.
         Self(if first.is_null() { &[] } else { unsafe { slice::from_raw_parts(first, count) } })
     }
 

@@ -29,7 +29,7 @@ const BEGIN: c_int = 1;
 
 /// The callbacks of the program's own tool, by the number of their event.
 pub(super) static THEIRS: [AtomicUsize; 64] = [const { AtomicUsize::new(0) }; _];
-/// If so, the runtime's words for the tool are theirs.
+/// Whether the program has a tool of its own, which then owns the runtime's `ompt_data_t` words.
 pub(super) static HAS_OTHER_TOOL: AtomicBool = AtomicBool::new(false);
 /// The runtime's `ompt_get_task_info`.
 pub(super) static TASK_INFO: AtomicUsize = AtomicUsize::new(0);

@@ -18,7 +18,8 @@ pub(super) unsafe fn keeps(
     globals: Address,
     layout: &Layout,
 ) -> Option<bool> {
-    // SAFETY: as required. The code keeps its name alive, and `module` is a reference.
+    // SAFETY: the caller guarantees a live frame and a checked layout. The code keeps its name
+    // alive, and `module` is a reference.
     unsafe {
         let code = Code::read(code, layout, &mut OwnMemory::new()).filter(|it| !it.is_hidden())?;
         let function = gil.utf8(code.name.object).unwrap_or(codes::bytes_of(code.name));

@@ -58,7 +58,7 @@ pub(super) fn check_at_end(gil: Gil) {
 #[inline(always)]
 unsafe fn is_traced(code: Address, globals: impl FnOnce() -> Address) -> bool {
     let marks = codes::marks(code);
-    // SAFETY: as required.
+    // SAFETY: the caller holds the interpreter's lock, and the code is running or about to run.
     marks.has(Marks::TRACED) || !marks.has(Marks::LEFT_OUT) && unsafe { decide(code, globals()) }
 }
 

@@ -215,7 +215,8 @@ extern "C" fn exit() {
 #[inline(never)]
 unsafe fn begin_in_full(call: &Call, number: usize, block: *const u64, site: u32) {
     let thread = Thread::current();
-    // SAFETY: the block is as required. HIP is about to read the configuration too.
+    // SAFETY: the block is a prepared block of this call. HIP is about to read the configuration
+    // too.
     let (correlation, mut arguments) = unsafe {
         let arguments = call.arguments(block);
         let has_config = call.has_config.load(Relaxed);
@@ -296,7 +297,8 @@ pub(crate) unsafe fn with_config([function, config, ..]: Arguments) -> Option<Ar
         shared_bytes: u32,
         stream: u64,
     }
-    // SAFETY: see above. The padding is not read.
+    // SAFETY: the caller guarantees that `config` is null or a launch configuration. The padding is
+    // not read.
     let &Config { grid_and_block: [a, b, c], shared_bytes, stream } =
         unsafe { (config as *const Config).as_ref() }?;
     Some([function, config, a, b, c, shared_bytes.into(), stream, 0])
@@ -317,7 +319,7 @@ unsafe extern "C" fn exit_in_full<const COPY: usize>(id: u32, block: *const u64)
     if correlation == HIDDEN {
         return;
     }
-    // SAFETY: the block is as required.
+    // SAFETY: the block is a prepared block of this call.
     match call.is_allocation.load(Relaxed).then(|| unsafe { allocated(call, block) }).flatten() {
         Some(address) => {
             let (address, device) = (Some(Pointer(address)), agents::owner_of(address));

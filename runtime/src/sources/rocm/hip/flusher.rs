@@ -28,7 +28,8 @@ static HAS_NEW_WORK: AtomicBool = AtomicBool::new(false);
 static HOLDS: AtomicU32 = AtomicU32::new(0);
 static IS_FLUSHING: AtomicBool = AtomicBool::new(false);
 
-/// Starts the thread, once. If it cannot, only what a kill would lose grows, and that is counted.
+/// Starts the thread, once. If that fails, a kill loses more records, which the collector counts as
+/// missing.
 pub(super) fn start() {
     type Create = extern "C" fn(&mut usize, usize, extern "C" fn(usize) -> usize, usize) -> c_int;
     static HAS_STARTED: AtomicBool = AtomicBool::new(false);
@@ -122,7 +123,7 @@ impl Functions {
         }
     }
 
-    /// Says whether it got through without having to give way.
+    /// Says whether it finished, and was not cut short by a [`hold`] or a capture.
     fn flush(self, copy: usize) -> bool {
         const RELAXED: u32 = 2;
         /// Asking about the null stream would make it wait for all blocking streams, and them for

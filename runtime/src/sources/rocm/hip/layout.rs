@@ -44,7 +44,7 @@ pub(super) fn is_missing(copy: usize) -> bool {
 
 /// The layout of the call at this position in the table of calls.
 pub(super) fn of_call(copy: usize, position: usize) -> Option<CallLayout> {
-    // SAFETY: see `LAYOUTS`.
+    // SAFETY: the pointer is null, or to a layout that is never written or unmapped again.
     unsafe { LAYOUTS.get(copy)?.load(Acquire).as_ref() }?.calls.get(position).copied()
 }
 

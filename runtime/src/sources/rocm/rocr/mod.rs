@@ -36,7 +36,7 @@ static ROOT: AtomicUsize = AtomicUsize::new(0);
 /// As for [`install`].
 pub(super) unsafe extern "C" fn on_load(root: usize) -> bool {
     if sdk_start::is_tracing() {
-        // SAFETY: up to the caller.
+        // SAFETY: the caller guarantees that `root` is the table of a ROCr that is starting.
         unsafe { install(root) };
     }
     true
@@ -56,7 +56,7 @@ pub(super) fn is_installed() -> bool {
 /// # Safety
 /// `root` must be the table of a ROCr that is starting.
 pub(super) unsafe fn install(root: usize) {
-    // SAFETY: up to the caller.
+    // SAFETY: the caller guarantees that `root` is the table of a ROCr that is starting.
     let Some(tables) = (unsafe { Tables::at(root) }) else { return };
     if ROOT.compare_exchange(0, root, Relaxed, Relaxed).is_err() {
         return;
@@ -91,7 +91,7 @@ pub(super) unsafe fn install(root: usize) {
 /// # Safety
 /// As for [`install`].
 pub(super) unsafe fn watch_above_sdk(root: usize) {
-    // SAFETY: up to the caller.
+    // SAFETY: the caller guarantees that `root` is the table of a ROCr that is starting.
     unsafe { Tables::at(root).into_iter().for_each(|tables| queues::watch_above_sdk(tables)) };
 }
 

@@ -61,7 +61,7 @@ static LOCK: Lock = Lock::new();
 static TABLE: Shared = Shared(UnsafeCell::new(Table { entries: core::ptr::null_mut(), cursor: 0 }));
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 /// The number of entries for each hash of a signal. HIP resets a signal at every launch, and this
-/// spares nearly all of those the lock and the search.
+/// lets nearly all of those resets skip the lock and the search.
 static COUNTS_BY_HASH: [AtomicU32; 4093] = [const { AtomicU32::new(0) }; 4093];
 
 fn count_for(signal: Signal) -> &'static AtomicU32 {

@@ -83,7 +83,8 @@ impl<F: Copy> Function<F> {
     /// # Safety
     /// `hook` must behave as an `F`, and no other thread may be changing the table.
     pub(super) unsafe fn replace(self, tables: Tables, hook: *const c_void) -> usize {
-        // SAFETY: the table is long enough, and the rest is up to the caller.
+        // SAFETY: the table is long enough, and the caller guarantees that no other thread changes
+        // it.
         tables.0.get(self.0).map_or(0, |table| unsafe { table.add(self.1).replace(hook as usize) })
     }
 }
