@@ -8,6 +8,7 @@ use crate::{
     config::CUPTI_VARIABLE,
     core::{environment, library::Library, objects, sys},
     cupti_abi::CUPTI_FILES,
+    executable::file_name,
 };
 use core::ffi::CStr;
 
@@ -53,10 +54,6 @@ fn named(file: &[u8]) -> Option<Library> {
 fn runtime_major() -> Option<u32> {
     let has = |file: &[u8]| any_loaded(|library| file_name(library).starts_with(file));
     has(b"libcudart.so.13").then_some(13).or_else(|| has(b"libcudart.so.12").then_some(12))
-}
-
-fn file_name(path: &[u8]) -> &[u8] {
-    path.rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
 /// The longest start of `path` that ends with `end`.
