@@ -5,6 +5,7 @@
 use crate::{
     config::{Config, attach_status, key},
     core::{
+        chosen_tracer::PR_SET_PTRACER,
         selection,
         session::{self, SESSION},
         source::{AllSources, Source},
@@ -56,7 +57,6 @@ extern "C" fn rocsys_release() {
 /// Keeps a program that has just been loaded from starting, until its launcher has put in the
 /// probes and hung up. Later images and children find nobody listening.
 pub(super) fn await_probes() -> Option<()> {
-    const PR_SET_PTRACER: usize = 0x5961_6d61;
     let name = session::config().value(key::HOLD)?;
     // SAFETY: neither call takes a pointer but that to the one byte.
     unsafe {
