@@ -41,6 +41,17 @@ pub(crate) fn for_each(mut visit: impl FnMut(&Object)) {
     });
 }
 
+/// The address of `symbol`, if exactly one of the files that pass `is_searched` defines it.
+pub(crate) fn only_definition(symbol: &[u8], is_searched: fn(&Object) -> bool) -> Option<usize> {
+    let (mut last, mut count) = (None, 0);
+    for_each(|object| {
+        if let Some(address) = object.definition(&[symbol]).filter(|_| is_searched(object)) {
+            (last, count) = (Some(address), count + 1);
+        }
+    });
+    last.filter(|_| count == 1)
+}
+
 /// The absolute path of the file that the loader knows by `path`.
 pub(crate) fn absolute_path<'a>(path: &'a [u8], buffer: &'a mut [u8]) -> Option<&'a [u8]> {
     const AT_BASE: u64 = 7;

@@ -65,11 +65,5 @@ fn comes_first(symbol: &[u8]) -> bool {
 
 /// Where a reference that is not yet bound must lead if not to ours.
 fn only_other_definition(symbol: &[u8]) -> Option<usize> {
-    let (mut last, mut count) = (None, 0);
-    objects::for_each(|object| {
-        if let Some(address) = object.definition(&[symbol]).filter(|_| !is_ours(object)) {
-            (last, count) = (Some(address), count + 1);
-        }
-    });
-    last.filter(|_| count == 1)
+    objects::only_definition(symbol, |object| !is_ours(object))
 }

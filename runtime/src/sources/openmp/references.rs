@@ -109,7 +109,8 @@ extern "C" fn bind(call: &mut Call) -> Then {
     let bound = with_reference(slot, |object, symbol, reference| {
         can_be_called = Entry::of(symbol).is_some();
         is_gcc_region = can_be_called && body_position(symbol).is_some();
-        let target = only_definition(symbol).filter(|_| !has_versions(symbol))?;
+        let target =
+            objects::only_definition(symbol, |_| true).filter(|_| !has_versions(symbol))?;
         let function = stand_in(symbol, target).unwrap_or(target);
         object.redirect(reference, function).map(|()| function)
     });
@@ -152,14 +153,4 @@ fn with_reference<T>(
         })?;
         Some(result)
     })?
-}
-
-fn only_definition(symbol: &[u8]) -> Option<usize> {
-    let (mut last, mut count) = (None, 0);
-    objects::for_each(|object| {
-        if let Some(address) = object.definition(&[symbol]) {
-            (last, count) = (Some(address), count + 1);
-        }
-    });
-    last.filter(|_| count == 1)
 }
