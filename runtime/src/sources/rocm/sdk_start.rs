@@ -10,7 +10,7 @@ use super::{
 use crate::{
     config::key,
     core::{
-        environment,
+        bytes, environment,
         library::{Library, path_at},
         objects, session, sys, writer,
     },
@@ -114,9 +114,7 @@ fn beside<'a>(address: *const c_void, name: &[u8], buffer: &'a mut Path) -> Opti
 }
 
 fn joined<'a>(first: &[u8], second: &[u8], buffer: &'a mut Path) -> Option<&'a CStr> {
-    let bytes = first.iter().chain(second).chain(&[0]);
-    buffer.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-    CStr::from_bytes_until_nul(buffer).ok()
+    CStr::from_bytes_until_nul(bytes::join(buffer, &[first, second, b"\0"])).ok()
 }
 
 /// Each of ROCm's libraries calls this as it starts, to hand its functions to the SDK if there is

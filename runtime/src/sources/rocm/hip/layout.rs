@@ -97,9 +97,8 @@ fn exchange(copy: usize) -> Option<(*const u8, usize)> {
     const TIMEOUT: u64 = (2 * TIME_LIMIT_SECONDS + 2) * 1000 * sys::MILLISECOND;
     let within_hip = api_name(library(copy)?)? as usize;
     let mut name = [0; 100];
-    let parts = session::config().value(key::SOCKET)?.iter().chain(SOCKET_SUFFIX.as_bytes());
-    name.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
-    let socket = session::collector_socket(bytes::until_zero(&name))?;
+    let parts = [session::config().value(key::SOCKET)?, SOCKET_SUFFIX.as_bytes()];
+    let socket = session::collector_socket(bytes::join(&mut name, &parts))?;
     let answer = sys::map(hip_layout::LEN)?;
     let (began, timeout) = (sys::boot_time(), [1u64, 0]);
     let data = [&raw const within_hip as usize, size_of::<usize>()];
