@@ -18,7 +18,7 @@ use crate::patching;
 use crate::process::Process;
 
 pub(crate) const FILE_PREFIX: &str = "librocsys-probes-";
-/// How far a 32-bit displacement is trusted to reach.
+/// The range of a 32-bit displacement, less a margin of 1 MiB.
 const REACH: u64 = (2 << 30) - (1 << 20);
 
 /// A module of the process, and which of its functions to probe.
@@ -102,7 +102,8 @@ impl<'a> Plan<'a> {
             file.write_all(&copies.shared_object)?;
             file.as_file().set_permissions(Permissions::from_mode(0o444))?;
             // Before glibc 2.36, the loader of a position-independent program ignores the address
-            // that a library asks for, and takes the highest that is free.
+            // that a library asks for, and takes the highest that is free. So each retry reserves
+            // all higher gaps during the load.
             let above = maps.gaps().map(|gap| gap.start.max(address + len)..gap.end);
             let fences: Vec<_> = (above.filter(|gap| attempt > 0 && !gap.is_empty()))
                 .map(|gap| [gap.start, gap.end - gap.start].map(|it| it.to_string()))

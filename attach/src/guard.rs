@@ -1,4 +1,5 @@
-//! A process that gives the target its main thread back if this one is killed while it holds it.
+//! A helper process that restores the target's main thread if the command is killed while that
+//! thread is parked.
 //!
 //! It is this program started anew under another name, so that `pkill` of the command spares it.
 
@@ -17,7 +18,8 @@ use crate::process::{Process, has_ended, status_of};
 use crate::ptrace::{self, RegisterWords};
 
 const NAME: &CStr = c"thread-guard";
-/// How long Frida may take to be done with the thread. Its agent may need a lock that it holds.
+/// How long to wait for Frida to exit. The wait must end, because Frida's agent may be blocked on a
+/// lock that the parked thread holds.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The target's pid, whether we started it, Frida's pid, the address of the endless loop, and the
@@ -70,7 +72,8 @@ pub fn run() -> Result<()> {
     let (pid, is_ours, frida_pid, spin, registers, extended, blocked): Message =
         serde_json::from_reader(io::stdin().lock())?;
     if is_ours {
-        // It has not reached `main`, and under Yama only its dead parent could have freed it.
+        // The target has not reached `main`, so it is killed. Under Yama, only its parent could
+        // have restored the thread, and that parent has died.
         return Ok(Pid::from_raw(pid as i32).map_or(Ok(()), |it| kill_process(it, Signal::KILL))?);
     }
     let process = Process::open_unchecked(pid)?;

@@ -27,7 +27,7 @@ pub(crate) struct ParkedThread<'a> {
     _guard: Guard,
 }
 
-/// All that the thread had before it was set spinning.
+/// The thread's registers and signal mask from before it was parked.
 pub(crate) struct ThreadState {
     pub registers: Registers,
     pub extended: Vec<u8>,
@@ -59,8 +59,8 @@ impl<'a> ParkedThread<'a> {
                 orig_rax: u64::MAX,
                 ..registers
             })?;
-            // A fault that is blocked would reset its handler, and Frida's calls end in one. This
-            // fails only for a thread that has ended.
+            // Block all signals but faults. Frida's calls end in a fault, and the kernel resets the
+            // handler of a fault that is blocked. This fails only for a thread that has ended.
             let faults = [libc::SIGSEGV, libc::SIGTRAP, libc::SIGILL, libc::SIGBUS, libc::SIGFPE];
             thread.block_signals(!faults.map(|it| 1u64 << (it - 1)).iter().sum::<u64>())?;
             Ok(Self { process, state: Some(state), since, _guard: guard })
@@ -108,7 +108,7 @@ impl ThreadState {
             }
             Ok(())
         };
-        // Frida may still have it.
+        // Frida may still be tracing the thread, so retry.
         let began = Instant::now();
         loop {
             match ptrace::on_tracer_thread(attempt) {

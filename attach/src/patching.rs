@@ -98,7 +98,8 @@ fn while_stopped<T: Send>(
 }
 
 /// Lets a thread run on until it is not within the bytes of any jump, and is not going to return
-/// there from a signal handler. Gives the entries that it would not leave.
+/// there from a signal handler. Returns the entries that the thread still occupies after the last
+/// try.
 fn leave_entries(
     process: &Process,
     thread: &Thread,

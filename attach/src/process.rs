@@ -53,7 +53,8 @@ impl Process {
         fs::read_link(self.file("exe")).context("cannot find the process's program")
     }
 
-    /// Where this process finds a file of the memory map, which may count from a container's root.
+    /// The path at which we can open a mapped file. The path in the memory map may be relative to a
+    /// container's root.
     pub(crate) fn path_to(&self, mapped: &Path) -> PathBuf {
         let in_its_root = self.file("root").join(mapped.strip_prefix("/").unwrap_or(mapped));
         if in_its_root.exists() { in_its_root } else { mapped.to_owned() }

@@ -44,7 +44,8 @@ enum PlainRequest {
 
 pub(crate) struct Stop {
     pub registers: Registers,
-    /// Whether it was given a signal on the way, and so may stand at the start of a handler.
+    /// Whether a signal was delivered before the stop, so that the thread may be at the start of a
+    /// handler.
     pub took_signal: bool,
 }
 
@@ -148,13 +149,13 @@ impl Thread {
     /// The thread's signal mask, even within a call such as `ppoll` that has put another in force.
     pub(crate) fn blocked_signals(&self) -> io::Result<u64> {
         let mut mask = 0u64;
-        // SAFETY: the request writes as many bytes as it is told.
+        // SAFETY: the request writes 8 bytes, the size that is passed.
         unsafe { self.request(PTRACE_GETSIGMASK, size_of::<u64>(), &raw mut mask as usize) }?;
         Ok(mask)
     }
 
     pub(crate) fn block_signals(&self, mask: u64) -> io::Result<()> {
-        // SAFETY: the request reads as many bytes as it is told.
+        // SAFETY: the request reads 8 bytes, the size that is passed.
         unsafe { self.request(PTRACE_SETSIGMASK, size_of::<u64>(), &raw const mask as usize) }
     }
 

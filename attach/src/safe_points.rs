@@ -84,12 +84,13 @@ impl<'a> SafePoints<'a> {
         }
     }
 
-    /// Whether it is away from the locks and half-made changes that starting a thread runs into.
+    /// Whether the thread is outside the code whose locks and data are needed to start a thread.
     fn is_outside_c_library(&self, stop: &Stop) -> bool {
         let name = self.maps.at(stop.registers.rip).map_or("", Mapping::file_name);
         match stop.system_call() {
             _ if stop.took_signal || name.starts_with("ld-") => false,
-            // One that wakes another may be between two of the allocator's locks.
+            // Only a futex wait is safe. A thread that wakes another may still hold one of the
+            // allocator's locks.
             Some(libc::SYS_futex) => (stop.registers.rax as i64) < 0,
             Some(call) => !CALLS_UNDER_LOCKS.contains(&call),
             // An allocator may come in several files, or its file may be gone.
@@ -111,7 +112,8 @@ impl<'a> SafePoints<'a> {
         let blocked = thread.blocked_signals()?;
         let name_at = |address| self.maps.at(address).map_or("", Mapping::file_name);
         let is_live_frame = |frame: &&[u64]| {
-            // A handler blocks more than it found blocked. A frame that is left over does not.
+            // While a handler runs, more signals are blocked than its frame has saved. That tells
+            // its frame from a stale one on the stack.
             frame[1] < 8
                 && frame[MASK] != blocked
                 && frame[MASK] & !blocked == 0
@@ -134,7 +136,7 @@ impl<'a> SafePoints<'a> {
     fn is_surely_outside(&self, stop: &Stop) -> bool {
         const LOCK_WAIT: i32 = libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG;
         match stop.system_call() {
-            // A wait with a time limit goes on under the second name after a stop.
+            // After a stop, a futex wait with a timeout continues as `restart_syscall`.
             Some(libc::SYS_futex | libc::SYS_restart_syscall)
                 if stop.registers.rsi as i32 == LOCK_WAIT =>
             {

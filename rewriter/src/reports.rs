@@ -144,7 +144,7 @@ fn texts<'a>(function: &'a Function, reason: &'a str) -> [(&'static str, &'a str
     ]
 }
 
-/// Only the rule that decided is true.
+/// The flags of upstream's JSON report. Of those that name a rule, only the deciding one is true.
 fn heuristics(function: &Function) -> [(&'static str, bool); 10] {
     use crate::select::Taken::{Caller, Included, IndirectCalls};
     use Skipped::*;

@@ -103,7 +103,7 @@ impl Frida {
     }
 }
 
-/// Between calls, it becomes readable only when Frida has lost the process.
+/// Between calls, the socket becomes readable only when Frida's connection to the process ends.
 impl AsFd for Frida {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -111,7 +111,8 @@ impl Sensor {
 
 struct Gpu {
     is_polled: bool,
-    /// One read of it gives most quantities, where each file would ask the firmware again.
+    /// The `gpu_metrics` file. One read of it gives most quantities, whereas each separate file
+    /// would query the firmware again.
     table: Option<File>,
     sensors: Vec<(&'static Sensor, Vec<File>)>,
 }

@@ -65,7 +65,7 @@ fn choose(agents: &[Agent], list: Option<&str>) -> Vec<usize> {
     list.split(',').map(str::trim).map_while(find).collect()
 }
 
-/// In the compute driver's order, which need not be that of the cards.
+/// Lists the agents in the compute driver's order, which need not be that of the cards.
 fn agents(sysfs_root: &Path, dri: &Path) -> Vec<Agent> {
     let drm = sysfs_root.join("class/drm");
     let cards = numbered_entries(&drm, "card", "").into_iter().map(|(_, card)| card.join("device"));
@@ -98,7 +98,7 @@ fn agents(sysfs_root: &Path, dri: &Path) -> Vec<Agent> {
     cards.into_iter().map(of_card).collect()
 }
 
-/// As ROCr writes it.
+/// The GPU's UUID, in ROCr's format.
 fn uuid(of_node: Option<u64>, folder: &Path) -> Option<String> {
     let of_card = || u64::from_str_radix(&read_trimmed(folder.join("unique_id"))?, 16).ok();
     Some(format!("GPU-{:016x}", of_node.or_else(of_card).filter(|&id| id != 0)?))

@@ -17,7 +17,7 @@ pub(super) struct Counters {
     first_process: ProcessId,
     known: HashMap<Key, (CounterId, Counter)>,
     numbers: GpuNumbers,
-    /// For each GPU.
+    /// For each GPU, where its tracks are shown.
     places: Vec<Vec<Place>>,
     are_places_stale: bool,
 }
@@ -41,8 +41,9 @@ impl Counters {
         self.are_places_stale |= self.numbers.describe(process, devices);
     }
 
-    /// If GPUs were found or renumbered, moves their counters, earlier readings included, to where they
-    /// now belong, and gives the GPUs that have one of the `chosen` numbers in a process.
+    /// If GPUs were found or renumbered, moves their counters, earlier readings included, to where
+    /// they now belong, and returns the positions of the GPUs that some process knows by one of the
+    /// `chosen` numbers.
     pub(super) fn renumber(&mut self, chosen: &Ids, recorder: &mut Recorder) -> Vec<usize> {
         if !mem::take(&mut self.are_places_stale) {
             return Vec::new();

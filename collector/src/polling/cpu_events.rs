@@ -110,7 +110,8 @@ impl CpuEvent {
         })
     }
 
-    /// Such an event would stay at zero if only user mode were counted, as it is in PAPI.
+    /// Whether the event occurs only in kernel mode. Other events are counted in user mode alone,
+    /// as in PAPI; these would then stay at zero.
     fn happens_in_kernel(&self) -> bool {
         [sys::PERF_COUNT_SW_CONTEXT_SWITCHES, sys::PERF_COUNT_SW_CPU_MIGRATIONS]
             .map(software)
@@ -137,7 +138,7 @@ impl CpuEvent {
     /// Starts to count it for one thread.
     pub(super) fn open(&self, tid: u32) -> io::Result<OpenEvent> {
         let mut attributes = self.attributes();
-        // Events that took turns on the hardware would give only estimates.
+        // Pin the event, because multiplexed events give only estimates.
         attributes.set_pinned(1);
         open_perf_event(attributes, tid, None, None).map(OpenEvent)
     }

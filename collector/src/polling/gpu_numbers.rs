@@ -110,7 +110,7 @@ impl GpuNumbers {
         for (gpu, places) in self.gpus.iter().zip(&mut places).filter(|it| it.1.is_empty()) {
             let indices = gpu.default_indices();
             if indices.iter().any(|index| taken.contains(index)) {
-                // The program means another GPU by that number.
+                // The program uses that number for another GPU, so label this one by its address.
                 spare = spare.saturating_add(1);
                 let label = format!("[{}]", gpu.address);
                 places.push(Place { process: None, indices: vec![spare], label });

@@ -147,7 +147,7 @@ trait Source: Send {
         false
     }
 
-    /// Called when a process numbers this GPU as one of the chosen.
+    /// Starts to poll a GPU, because a process knows it by one of the chosen numbers.
     fn poll_gpu_too(&mut self, _position: usize) {}
 }
 
@@ -229,7 +229,7 @@ impl Poller {
         self.counters.is_some()
     }
 
-    /// Whether any GPU would have given a value by now, which NVIDIA's do from the second poll.
+    /// Whether no GPU has given a value in two or more polls. NVIDIA's give none in the first.
     pub(crate) fn has_found_no_gpu(&self) -> bool {
         self.poll_count >= 2 && !self.counters.as_ref().is_some_and(Counters::has_gpu)
     }

@@ -15,7 +15,8 @@ use std::{
 };
 
 const LIBRARY: &str = "libnvidia-ml.so.1";
-/// The driver renews its figures no faster, and each question takes a lock that CUDA needs too.
+/// The driver updates its values no more often than this, and each query takes a lock that CUDA
+/// needs too.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(100);
 
 type Handle = usize;
@@ -46,15 +47,16 @@ struct Nvml(Library);
 
 impl Nvml {
     fn load() -> Option<Self> {
-        // SAFETY: NVML is meant to be loaded so.
+        // SAFETY: NVML is designed to be loaded with `dlopen`.
         unsafe { Library::new(LIBRARY) }.ok().map(Self)
     }
 
     /// # Safety
-    /// The function takes at most three integers or pointers, and `words` are valid for it.
+    /// The function takes at most three integers or pointers, and the arguments are valid for it.
     unsafe fn call(&self, name: &str, [a, b, c]: [usize; 3]) -> Option<()> {
         type Function = unsafe extern "C" fn(usize, usize, usize) -> u32;
-        // SAFETY: the words are valid for it, and the calling convention lets it ignore extra ones.
+        // SAFETY: the arguments are valid for it, and the calling convention lets it ignore extra
+        // ones.
         (unsafe { self.0.get::<Function>(name.as_bytes()).ok()?(a, b, c) } == 0).then_some(())
     }
 
@@ -161,7 +163,8 @@ impl NvidiaGpus {
 impl Source for NvidiaGpus {
     fn poll(&mut self, values: &mut Vec<Value>) {
         let Some(gpus) = &self.gpus else {
-            // The time of this poll will be long past, so it gets no values.
+            // Starting NVML can take seconds, which makes this poll's timestamp stale. So this poll
+            // gives no values.
             self.gpus = Some(self.start());
             return;
         };
@@ -195,7 +198,7 @@ pub fn check_nvidia_gpus() -> Option<Vec<(String, Vec<&'static str>)>> {
     };
     let gpus = visible(&nvml.start()?, env::var("CUDA_VISIBLE_DEVICES").ok().as_deref());
     let gpus = gpus.into_iter().map(check).collect();
-    // Once started, it has threads of its own.
+    // Never unload the library: once started, it has threads of its own.
     std::mem::forget(nvml);
     Some(gpus)
 }

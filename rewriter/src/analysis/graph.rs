@@ -54,7 +54,7 @@ impl Graph {
         }
         for block in &graph.blocks {
             let (index, last) = (block.end - 1, &instructions[block.end - 1]);
-            // An edge after a call that does not return would make up loops that are not there.
+            // An edge after a call that does not return would create false loops.
             let returns = last.returns != Returns::Never && !(last.is_call() && is_pad[block.end]);
             let next = body.next(index).filter(|_| last.continues() && returns);
             let calls = instructions[block.clone()].iter().filter(|i| i.is_call());

@@ -29,7 +29,7 @@ pub(crate) enum Returns {
     Never,
     /// Like `setjmp`: frames may have been skipped when it returns.
     Again,
-    /// Not to the instruction after the call.
+    /// It returns, but not to the instruction after the call, as `__morestack` does.
     Strangely,
 }
 

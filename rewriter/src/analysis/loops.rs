@@ -11,7 +11,7 @@ pub(crate) struct Loop {
     pub depth: u8,
     /// Its rank among the loops with the same parent.
     pub number: usize,
-    /// The block that names it.
+    /// Its header block, whose source position gives the loop's name.
     pub header: usize,
     pub is_irreducible: bool,
 }
@@ -59,7 +59,7 @@ impl Loops {
                 let parent = loops.around[header];
                 let number = &mut siblings[parent.map_or(0, |parent| parent + 1)];
                 for &node in &nodes {
-                    // Without its header, what still cycles in a loop is the loops inside it.
+                    // Remove the header. The cycles that then remain are the inner loops.
                     is_cut[node] = node == header;
                     loops.around[node] = Some(loops.all.len());
                 }

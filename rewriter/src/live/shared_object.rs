@@ -1,4 +1,4 @@
-//! The least that the loader accepts around relocated code: no symbols and no relocations.
+//! Wraps relocated code in a minimal shared object, with no symbols and no relocations.
 
 use std::ops::Range;
 

@@ -167,7 +167,7 @@ fn section_of(image: &Image, kind: u32, tag: u32) -> Option<usize> {
         .position(|s| s.kind() == kind && s.address == address && !s.data.is_empty())
 }
 
-/// The relocations done at load time, with those of labels aimed at the copies.
+/// The relocations done at load time, with those of labels changed to point into the copies.
 fn moved_relocations(image: &Image, relocated: &Relocated) -> Option<Vec<Rela>> {
     let start = image.dynamic_value(elf::DT_RELA).unwrap_or(0);
     let mut end = start.checked_add(image.dynamic_value(elf::DT_RELASZ).unwrap_or(0))?;

@@ -1,6 +1,7 @@
 //! Writes a copy of an ELF file with relocated code added after everything it had.
 //!
-//! Nothing of the original moves, so its debug information and embedded GPU code stay valid.
+//! The original's code and data keep their addresses, so its debug information and embedded GPU
+//! code stay valid.
 
 mod dynamic;
 mod headers;

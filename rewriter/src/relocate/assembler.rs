@@ -21,7 +21,7 @@ impl Condition {
     pub(super) const NOT_ZERO: Self = Self(5);
 }
 
-/// What a 32-bit displacement aims at.
+/// What a 32-bit displacement refers to.
 #[derive(Clone, Copy)]
 pub(super) enum Target {
     Label(Label),

@@ -25,7 +25,7 @@ pub(super) struct Builder<'m, 'a> {
     names: Vec<u8>,
     /// For each site, its name in `names` and its loop depth.
     sites: Vec<(Range<usize>, u8)>,
-    /// Fields of the exception tables that are still to be aimed.
+    /// The offset and target of each type pointer in the exception tables, for `link` to fill in.
     type_pointers: Vec<(usize, u64)>,
     slots: Vec<(Holder, u64)>,
     lone_return: Option<u64>,

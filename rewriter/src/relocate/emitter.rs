@@ -35,7 +35,8 @@ impl Context {
 /// An assembler that keeps track of the unwind state, probes included.
 pub(super) struct Emitter<'a> {
     pub code: Assembler,
-    /// From each position on, a row applies with so many more bytes on the stack.
+    /// As (position, row, bytes): from that position on, the unwind row applies, with that many
+    /// extra bytes pushed on the stack.
     pub unwind_states: Vec<(Position, usize, i32)>,
     rows: &'a Rows,
     thunks: u64,

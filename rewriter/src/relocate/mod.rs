@@ -24,7 +24,7 @@ pub use probe::PROBE_SYMBOLS;
 /// What the copies of functions hold.
 #[derive(Clone, Debug)]
 pub struct RelocateOptions {
-    /// Whether to add probes at all; without them, moving is all that is measured.
+    /// Whether to add probes at all; without them, a benchmark measures the cost of moving alone.
     pub probes: bool,
     /// Whether copies call each other directly, and not through the jumps at the old entries.
     pub direct_calls: bool,

@@ -13,7 +13,7 @@ pub struct Filters {
     pub restrict: RegexSet,
 }
 
-/// The least size of a function, which must reach both.
+/// The minimum size of a function. It must reach both limits.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Thresholds {
     pub instructions: u64,

@@ -78,7 +78,8 @@ impl<'a> Lsda<'a> {
     }
 
     /// Appends a table with the same actions for new call sites, which count from the code's start.
-    /// `pointers` receives the offsets of the 32-bit fields still to be aimed, with their targets.
+    /// `pointers` receives the offsets of the 32-bit fields that are still to be filled in, with
+    /// their targets.
     pub(crate) fn write(
         &self,
         sites: &[CallSite],

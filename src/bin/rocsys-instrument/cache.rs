@@ -3,10 +3,10 @@
 //! Copies are named by their contents: runs with other flags, or the ranks of one job, never
 //! replace a file that another is about to start.
 //!
-//! A copy lies at `<fingerprint>/mirror/<the original's path>`, from which the runtime tells a
-//! program that asks for its own path that of the original. For code that finds the copy's path
-//! all the same, there are links to everything that lay around the original, and what it creates
-//! among them is moved there afterwards.
+//! A copy lies at `<fingerprint>/mirror/<the original's path>`, so that the runtime can give the
+//! original's path to a program that asks for its own. Some code still finds the copy's path. For
+//! it, the mirror has links to the files around the original, and files that it creates in the
+//! mirror are moved beside the original after the run.
 
 use std::cell::RefCell;
 use std::fs::{self, DirBuilder, File};
@@ -24,7 +24,7 @@ use tempfile::NamedTempFile;
 
 /// Copies that no run has asked for in this long are removed.
 const KEPT_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-/// A directory with more entries is a heap of data, not an installation.
+/// The most links to make in one directory. A larger directory holds data, not an installation.
 const MOST_LINKS: usize = 10_000;
 const LOCK: &str = "lock";
 
@@ -54,7 +54,7 @@ impl Entry {
                 if to == ours || fs::read_link(&from).is_ok_and(|target| target == to) {
                     continue;
                 }
-                // It crosses file systems, and replaces nothing.
+                // `mv` works across file systems, and with `-n` it replaces nothing.
                 let mut mv = Command::new("mv");
                 mv.args(["-n", "-T", "--"]).arg(&from).arg(&to).stderr(Stdio::null());
                 if mv.status().is_err() || from.symlink_metadata().is_ok() {
@@ -152,7 +152,7 @@ fn remove_ours(entry: &fs::DirEntry) {
 
 /// Best effort: most programs need none of the links, and those that exist already stay.
 fn link_entries(from: &Path, to: &Path) {
-    // A link to what has gone would keep the program from creating it anew.
+    // Remove dangling links, which would keep the program from creating those files again.
     for link in fs::read_dir(to).into_iter().flatten().flatten() {
         let target = from.join(link.file_name());
         let is_gone = || target.symlink_metadata().is_err();

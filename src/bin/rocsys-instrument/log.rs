@@ -27,7 +27,7 @@ impl Log {
         })
     }
 
-    /// A log that nobody reads any more is no reason to stop.
+    /// Ignores write errors, because a closed pipe is no reason to stop.
     pub(crate) fn say(&mut self, level: i32, message: Arguments) {
         if level <= self.level {
             let _ = writeln!(self.terminal, "rocsys-instrument: {message}");

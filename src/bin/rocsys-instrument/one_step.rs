@@ -15,9 +15,9 @@ use crate::files;
 use crate::instrumenter::Instrumenter;
 use crate::libraries::{self, Library};
 
-/// The bytes of code from which a library of the system's is mentioned when it is left alone.
+/// A skipped system library is mentioned in the log if it has at least this many bytes of code.
 const LARGE: u64 = 500_000;
-/// The others need `-v 1`.
+/// How many such libraries are mentioned by default. `-v 1` shows the rest.
 const MOST_MENTIONED: usize = 3;
 
 pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
@@ -33,7 +33,7 @@ pub(crate) fn run(arguments: Arguments) -> Result<ExitCode> {
     };
     let Instrumenter { arguments, settings, log, .. } = instrumenter;
     drop(log);
-    // Only the runtime makes the copies pass for the originals.
+    // An untraced run starts the original, since without the runtime a copy would see its own path.
     let status = launch::is_traced(&settings).and_then(|is_traced| {
         launch::run(if is_traced { &copy } else { &path }, &arguments.program, settings)
     });
@@ -92,7 +92,7 @@ fn instrument_libraries(
         let why = format_args!("it is the system's ({megabytes:.1} MB of code); {flag} takes it");
         instrumenter.log_skipped_library(i32::from(index >= MOST_MENTIONED), path, why);
     }
-    // Naming those before a copy as well keeps the order in which symbols are searched.
+    // The libraries that come before a copy are listed too, to keep the order of symbol lookup.
     paths.truncate(through_last_copy);
     Ok(paths)
 }

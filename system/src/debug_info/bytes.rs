@@ -11,8 +11,8 @@ use std::{
     sync::Arc,
 };
 
-/// Smaller files are copied. Generated libraries are small, and do get overwritten in place,
-/// which a copy survives whole.
+/// Smaller files are copied. Generated libraries are small and may be overwritten in place, which
+/// would change a mapping but not a copy.
 const MAPPED_FROM: u64 = 1 << 20;
 
 enum Storage {

@@ -75,7 +75,8 @@ impl Jumps {
         let (sites, tables) =
             tables::trace(survey, body, &indices, &labels).ok_or(unproved(body, indices[0]))?;
 
-        // Labels outside the tables of a switch form one pool, which any loose jump may reach.
+        // Labels outside the tables of a switch form one pool. Any loose jump may reach it, which
+        // is a jump whose target is not known to come from a table.
         let in_tables: HashSet<_> = tables.values().flatten().map(|entry| entry.0.slot()).collect();
         let has_stray_labels = labels.iter().any(|label| !in_tables.contains(&label.0.slot()));
         let loose_stays =
@@ -93,8 +94,9 @@ impl Jumps {
         }
     }
 
-    /// Decides where each jump may go. The sets join the tables, by position and with the pool
-    /// last, that one jump may use; each `dispatch` is for now a member of them.
+    /// Decides where each jump may go. Tables that one jump may use are joined into a set. They are
+    /// numbered by position, with the pool last. Until `gather_dispatches` runs, each `dispatch` is
+    /// the number of one table in its set.
     fn classify(
         body: &Body,
         sites: &[Site],

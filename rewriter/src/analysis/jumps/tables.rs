@@ -45,7 +45,8 @@ pub(super) fn trace(
             for &(_, target) in tables.iter().flat_map(|key| &known[key]) {
                 grew |= slicer.add_edge(index, target);
             }
-            // One loose jump is enough to carry hoisted table addresses to every label.
+            // A table's address may be loaded once, before the jumps. Edges from the first loose
+            // jump to every label are enough for the slicer to find that load.
             let is_loose = tables.is_empty() && !origins.is_computed;
             if is_loose && *stands_for_pool.get_or_insert(index) == index {
                 for &target in &label_targets {

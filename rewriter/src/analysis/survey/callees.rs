@@ -79,7 +79,7 @@ impl Unit<'_> {
     }
 }
 
-/// For a function that does return.
+/// How a function returns, given that it does, judged by its name.
 fn by_name(name: &[u8]) -> Returns {
     if name == b"__morestack" {
         Returns::Strangely

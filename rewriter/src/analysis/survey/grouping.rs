@@ -58,7 +58,8 @@ impl Survey<'_> {
     }
 
     /// A branch that cannot be taken may lead to an empty cold part, which has the address of the
-    /// next function's. It shows in that the two ends disagree about the stack frame.
+    /// next function's. Such a jump is recognised by the unwind rules, which give different stack
+    /// frames at its source and at its target.
     fn drop_jumps_to_empty_parts(&self, jumps: &mut Vec<Jump>) {
         let to_fragment = |jump: &Jump| self.units[jump.to].is_fragment;
         let mut sole_sources = HashMap::default();

@@ -1,4 +1,4 @@
-//! Calls of the loader's functions that decide by their return address which module is asking.
+//! Calls of the loader's functions that decide by their return address which module is calling.
 
 use iced_x86::{Code, FlowControl, Instruction};
 

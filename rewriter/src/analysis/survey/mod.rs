@@ -58,7 +58,8 @@ pub(crate) struct Survey<'a> {
     pub relocations: Relocations<'a>,
     pub units: Vec<Unit<'a>>,
     pub groups: Vec<Group>,
-    /// The start of each unit. This and the next are apart from the units, to stay in the cache.
+    /// The start of each unit. This and `unit_returns` are stored outside `units`, so that they fit
+    /// in the CPU's cache.
     starts: AddressIndex,
     /// How a call to each unit returns.
     unit_returns: Vec<Returns>,
@@ -67,7 +68,7 @@ pub(crate) struct Survey<'a> {
     data_references: Vec<u64>,
     /// Sorted addresses between units that something branches to or names.
     gap_references: Vec<u64>,
-    /// Whether it imports `dlopen` or one of its like.
+    /// Whether it imports `dlopen` or a related function of the loader.
     calls_loader: bool,
     /// The units that may end in a jump to one of those.
     loader_wrappers: BTreeSet<usize>,

@@ -11,7 +11,7 @@ use crate::error::Hazard;
 /// References between units, as (unit, address), kept until they are grouped.
 #[derive(Default)]
 pub(super) struct Links {
-    /// With the address of the jump itself in between.
+    /// As (unit, address of the jump, target).
     pub jumps: Vec<(usize, u64, u64)>,
     pub labels: Vec<(usize, u64)>,
     /// Data that units with an indirect jump refer to.
@@ -157,7 +157,8 @@ impl Survey<'_> {
 }
 
 impl Links {
-    /// Notes if an instruction reads the flags that `callee` left. Returns whether they outlive it.
+    /// Notes if an instruction reads the flags that `callee` left. Returns whether the next
+    /// instruction still sees those flags.
     fn follow_flags(&mut self, callee: usize, instruction: &Instruction) -> bool {
         if instruction.rflags_read() & STATUS_FLAGS != 0 {
             self.return_flags.push(callee);

@@ -46,7 +46,7 @@ pub(super) struct Copier<'c, 'a> {
     analysis: &'c Analysis<'a>,
     probes: Probes,
     pub out: Emitter<'c>,
-    /// The slots in data that must be aimed at the copy.
+    /// The slots in data that must be changed to point into the copy.
     pub slots: Vec<(Holder, Label)>,
     blocks: Vec<Label>,
     /// The start and the end of the copy.
@@ -58,7 +58,7 @@ pub(super) struct Copier<'c, 'a> {
     stubs: Vec<(Label, Stub)>,
     handling: Vec<(Position, Handling)>,
     copies: Vec<(Position, usize)>,
-    /// Found at the first tail call.
+    /// Whether the unwind rules follow the stack pointer. It is computed at the first tail call.
     has_true_rules: Option<bool>,
 }
 
@@ -231,7 +231,8 @@ impl<'c, 'a> Copier<'c, 'a> {
             let opcode = bytes[bytes.len() - if instruction.raw.is_jcc_short() { 2 } else { 5 }];
             self.out.code.jump(Some(Condition(opcode & 0x0f)), label);
         } else {
-            // Taken, it skips a short jump over the long one.
+            // `jrcxz` and `loop` have no long form. When taken, the branch lands on a long jump to
+            // the target. Otherwise, a short jump skips that long one.
             self.out.code.emit(&bytes[..bytes.len() - 1]);
             self.out.code.emit(&[2, 0xeb, 5]);
             self.out.code.jump_far(None, Target::Label(label));
@@ -287,7 +288,7 @@ impl<'c, 'a> Copier<'c, 'a> {
         };
         let mut undecided = None;
         if jump.may_leave && self.probes.descriptors.is_some() {
-            // Only the value tells a computed goto from a tail call here.
+            // Here, only the target at run time tells a computed goto from a tail call.
             let context = Context {
                 row: instruction.row,
                 red_zone: true,

@@ -1,4 +1,4 @@
-//! Keeps a function open while the function that it ends by jumping to runs.
+//! Decides which tail calls can become calls, so that the caller's slice covers the callee.
 
 use iced_x86::{FlowControl, Instruction, Mnemonic, Register};
 
@@ -34,8 +34,8 @@ impl Copier<'_, '_> {
     }
 }
 
-/// Whether the unwind rules follow the stack pointer. Assembly that switches stacks often has
-/// rules that say nothing, and its jumps are no calls.
+/// Whether the unwind rules follow the stack pointer. Assembly that switches stacks often has rules
+/// that ignore the switch, and its jumps are not tail calls.
 fn has_true_rules(body: &Body) -> bool {
     let moves_stack = |raw: &Instruction| {
         raw.stack_pointer_increment() != 0

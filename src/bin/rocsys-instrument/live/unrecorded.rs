@@ -22,7 +22,7 @@ impl Unrecorded {
         Self { seen }
     }
 
-    /// A sentence for each such library that has not had one yet.
+    /// A loss message for each unrecorded library that has not been reported yet.
     pub(crate) fn new_losses(
         &mut self,
         instrumenter: &Instrumenter,
