@@ -103,7 +103,7 @@ impl<'a> Body<'a> {
                 sites.peek().filter(|(_, site)| site.range.start <= last_byte).map(|s| s.0);
             let is_call = matches!(op, Op::Call | Op::IndirectCall);
             let returns = if is_call { survey.returns(&raw) } else { Returns::Once };
-            if returns == Returns::Strangely {
+            if returns == Returns::Elsewhere {
                 return Err(Hazard::Convention);
             }
             let displacement_at = match raw.is_ip_rel_memory_operand() {

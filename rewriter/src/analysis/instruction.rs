@@ -30,7 +30,7 @@ pub(crate) enum Returns {
     /// Like `setjmp`: frames may have been skipped when it returns.
     Again,
     /// It returns, but not to the instruction after the call, as `__morestack` does.
-    Strangely,
+    Elsewhere,
 }
 
 pub(crate) struct Insn {

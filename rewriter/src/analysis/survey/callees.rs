@@ -82,7 +82,7 @@ impl Unit<'_> {
 /// How a function returns, given that it does, judged by its name.
 fn by_name(name: &[u8]) -> Returns {
     if name == b"__morestack" {
-        Returns::Strangely
+        Returns::Elsewhere
     } else if RETURN_AGAIN.contains(&name) {
         Returns::Again
     } else {
