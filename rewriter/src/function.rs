@@ -46,7 +46,7 @@ impl Function {
     /// Whether it is copied. A function that catches exceptions or calls `setjmp` is copied even if
     /// it is too small for probes, because it must end the slices of the unwound frames.
     pub(crate) fn is_moved(&self) -> bool {
-        let is_small_handler = self.decision.is_for_lack_of_size() && self.recovers;
+        let is_small_handler = self.decision.is_skipped_as_too_small() && self.recovers;
         self.is_selected() || is_small_handler && !self.entry_is_revisited
     }
 }

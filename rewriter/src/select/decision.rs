@@ -12,7 +12,7 @@ pub enum Decision {
 }
 
 impl Decision {
-    pub(crate) fn is_for_lack_of_size(self) -> bool {
+    pub(crate) fn is_skipped_as_too_small(self) -> bool {
         matches!(self, Self::Skipped(Skipped::FewInstructions(_) | Skipped::FewBytes(_)))
     }
 }

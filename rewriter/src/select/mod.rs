@@ -31,8 +31,11 @@ impl Module<'_> {
             let naming = namer.function(&self.survey.units[group.entry]);
             let mut function = self.describe(index, &naming, analysis, depth);
             let demangled = &naming.demangled;
-            let wish = rules.decide(&Candidate { function: &function, demangled, group, analysis });
-            function.decision = analysed.as_ref().map_or_else(|&it| overrule(wish, it), |_| wish);
+            let by_rules =
+                rules.decide(&Candidate { function: &function, demangled, group, analysis });
+            function.decision = analysed
+                .as_ref()
+                .map_or_else(|&it| decision_for_unmovable(by_rules, it), |_| by_rules);
             if let Some(analysis) = analysis.filter(|_| function.is_selected() && depth > 0) {
                 function.loops = namer.loops(&naming, analysis);
             }
@@ -74,11 +77,11 @@ impl Module<'_> {
 }
 
 /// The decision for a function that cannot be moved.
-fn overrule(wish: Decision, hazard: Hazard) -> Decision {
+fn decision_for_unmovable(by_rules: Decision, hazard: Hazard) -> Decision {
     // Its loops are unknown, so its size alone does not rule it out.
-    let may_be_wanted = wish.is_for_lack_of_size() && hazard != Hazard::NoRoom;
-    if may_be_wanted || matches!(wish, Decision::Taken(_)) {
+    let may_be_wanted = by_rules.is_skipped_as_too_small() && hazard != Hazard::NoRoom;
+    if may_be_wanted || matches!(by_rules, Decision::Taken(_)) {
         return Decision::Skipped(Skipped::Unsafe(hazard));
     }
-    wish
+    by_rules
 }
