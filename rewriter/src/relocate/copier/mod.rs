@@ -59,7 +59,7 @@ pub(super) struct Copier<'c, 'a> {
     handling: Vec<(Position, Handling)>,
     copies: Vec<(Position, usize)>,
     /// Whether the unwind rules follow the stack pointer. It is computed at the first tail call.
-    has_true_rules: Option<bool>,
+    rules_follow_stack: Option<bool>,
 }
 
 impl<'c, 'a> Copier<'c, 'a> {
@@ -82,7 +82,7 @@ impl<'c, 'a> Copier<'c, 'a> {
             stubs: Vec::new(),
             handling: Vec::new(),
             copies: Vec::new(),
-            has_true_rules: None,
+            rules_follow_stack: None,
             out,
         }
     }
@@ -90,7 +90,7 @@ impl<'c, 'a> Copier<'c, 'a> {
     /// `None` if an instruction cannot be encoded.
     pub(super) fn copy(&mut self) -> Option<Vec<CopiedPart>> {
         let Analysis { body, graph, .. } = self.analysis;
-        self.aim_dispatches();
+        self.retarget_dispatches();
         self.out.code.bind(self.bounds.start);
         let mut parts = Vec::new();
         for (number, part) in body.parts.iter().enumerate() {
@@ -119,7 +119,7 @@ impl<'c, 'a> Copier<'c, 'a> {
         Some(parts)
     }
 
-    fn aim_dispatches(&mut self) {
+    fn retarget_dispatches(&mut self) {
         let Analysis { jumps, graph, loops, .. } = self.analysis;
         for (dispatch, entries) in jumps.dispatches.iter().enumerate() {
             let from = loops.around[graph.dispatch_node(dispatch)];

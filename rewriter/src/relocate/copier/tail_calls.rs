@@ -26,7 +26,7 @@ impl Copier<'_, '_> {
             && matches!(jump.op, Op::Jump | Op::Branch | Op::IndirectJump)
             && body.cfa(index) == Cfa::AT_ENTRY
             && matches!(survey.returns(&jump.raw), Returns::Once | Returns::Never)
-            && *self.has_true_rules.get_or_insert_with(|| has_true_rules(body));
+            && *self.rules_follow_stack.get_or_insert_with(|| rules_follow_stack(body));
         // The loader would take this function for its caller.
         let is_for_loader =
             || survey.is_loader_call(&jump.raw) || survey.is_wrapped_loader_call(&jump.raw);
@@ -36,7 +36,7 @@ impl Copier<'_, '_> {
 
 /// Whether the unwind rules follow the stack pointer. Assembly that switches stacks often has rules
 /// that ignore the switch, and its jumps are not tail calls.
-fn has_true_rules(body: &Body) -> bool {
+fn rules_follow_stack(body: &Body) -> bool {
     let moves_stack = |raw: &Instruction| {
         raw.stack_pointer_increment() != 0
             || raw.op0_register() == Register::RSP
