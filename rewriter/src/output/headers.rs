@@ -44,7 +44,7 @@ impl<'a> Layout<'a> {
         let mut address = span.end.next_multiple_of(PAGE);
         let mut offset = (image.data.len() as u64).next_multiple_of(PAGE);
         let most_segments = image.segments.len() + MOST_NEW_SEGMENTS;
-        let evicted = room::in_the_way(image, most_segments);
+        let evicted = room::range_to_evict(image, most_segments);
         if evicted.is_none() && image.interpreter().is_some() {
             // Before 5.18, Linux finds a program's segment table at its base plus the file offset.
             offset = offset.max(address.saturating_sub(span.start));

@@ -9,7 +9,7 @@ use super::file_offset;
 use crate::image::{Image, Section, Segment};
 
 /// The offsets of what has to move for the table to hold `entries`. `None` if that cannot move.
-pub(super) fn in_the_way(image: &Image, entries: usize) -> Option<Range<u64>> {
+pub(super) fn range_to_evict(image: &Image, entries: usize) -> Option<Range<u64>> {
     let table = image.header.e_phoff.get(LE);
     let start = table + size_of_val(image.segments) as u64;
     let mut end = table + (entries * size_of::<Segment>()) as u64;
