@@ -9,9 +9,9 @@ static FREQUENCY: Quantity =
 
 pub(super) enum Frequencies {
     /// A file for each CPU, in kHz.
-    Governed(Vec<(u32, File)>),
+    Cpufreq(Vec<(u32, File)>),
     /// Virtual machines have no cpufreq driver, and give frequencies only in `/proc/cpuinfo`.
-    Listed(Ids),
+    Cpuinfo(Ids),
 }
 
 impl Frequencies {
@@ -27,7 +27,7 @@ impl Frequencies {
         });
         let mut files: Vec<_> = files.collect();
         files.sort_by_key(|&(cpu, _)| cpu);
-        Some(if files.is_empty() { Self::Listed(plan.cpus.clone()) } else { Self::Governed(files) })
+        Some(if files.is_empty() { Self::Cpuinfo(plan.cpus.clone()) } else { Self::Cpufreq(files) })
     }
 }
 
@@ -35,11 +35,11 @@ impl Source for Frequencies {
     fn poll(&mut self, values: &mut Vec<Value>) {
         let value = |(cpu, megahertz)| (&FREQUENCY, Subject::Cpu(cpu), megahertz);
         match self {
-            Self::Governed(files) => {
+            Self::Cpufreq(files) => {
                 let read = |(cpu, file): &(u32, File)| Some((*cpu, reread_number(file)? / 1e3));
                 values.extend(files.iter().filter_map(read).map(value));
             }
-            Self::Listed(cpus) => {
+            Self::Cpuinfo(cpus) => {
                 let listing = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
                 values.extend(listed(&listing).filter(|&(cpu, _)| cpus.contains(cpu)).map(value));
             }
