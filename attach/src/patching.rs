@@ -115,8 +115,7 @@ fn leave_entries(
     };
     let mut tries = 0;
     loop {
-        let stack = process.read(registers.rsp & !7, STACK_LEN);
-        let words = stack.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let words = process.read_stack(registers.rsp, STACK_LEN);
         // An interrupted system call starts again two bytes earlier.
         let restart = (registers.orig_rax as i64 >= 0).then(|| registers.rip - 2);
         let places = [registers.rip].into_iter().chain(restart).chain(words);

@@ -100,6 +100,12 @@ impl Process {
         bytes
     }
 
+    /// The words in `len` bytes of a stack, from its pointer upwards.
+    pub(crate) fn read_stack(&self, pointer: u64, len: usize) -> Vec<u64> {
+        let bytes = self.read(pointer & !7, len);
+        bytes.as_chunks::<8>().0.iter().map(|word| u64::from_le_bytes(*word)).collect()
+    }
+
     /// Ignores the protection of the pages, as a debugger does.
     pub(crate) fn write(&self, address: u64, bytes: &[u8]) -> io::Result<()> {
         self.memory.write_all_at(bytes, address)

@@ -107,8 +107,7 @@ impl<'a> SafePoints<'a> {
         /// The words of the kernel's frame that hold the interrupted `rip` and signal mask.
         const RIP: usize = 22;
         const MASK: usize = 38;
-        let stack = self.process.read(stop.registers.rsp & !7, STACK_LEN);
-        let words: Vec<_> = stack.as_chunks().0.iter().map(|it| u64::from_le_bytes(*it)).collect();
+        let words = self.process.read_stack(stop.registers.rsp, STACK_LEN);
         let blocked = thread.blocked_signals()?;
         let name_at = |address| self.maps.at(address).map_or("", Mapping::file_name);
         let is_live_frame = |frame: &&[u64]| {
