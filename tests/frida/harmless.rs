@@ -88,6 +88,24 @@ fn files_that_only_share_a_name_with_those_of_the_process_are_not_used() {
     target.end().exited_with(7);
 }
 
+#[test]
+fn a_named_library_that_cannot_be_probed_is_a_loss() {
+    let (scratch, program) = (Scratch::new(), need!(build("commanded").compile()));
+    let mut library = fs::read(need!(plugin())).unwrap();
+    // These fields of the ELF header say where the section headers are.
+    library[0x28..0x30].fill(0);
+    library[0x3c..0x40].fill(0);
+    fs::write(scratch.path("libplugin.so"), library).unwrap();
+    let mut target =
+        Target::start(scratch.command(program).env("LD_PRELOAD", scratch.path("libplugin.so")));
+    let attached =
+        target.attach(need!(instrument(&scratch)).args(["-I", "^thrower$", "-MI", "libplugin"]));
+    target.ask(10);
+    detach(attached).stderr_has("libplugin.so is not probed: its section headers");
+    assert_eq!(summary(&scratch)["trust"]["complete"], false);
+    target.end().exited_with(7);
+}
+
 fn plugin() -> Option<std::path::PathBuf> {
     Build::cpp("tests/rewriter/programs/plugin.cpp").shared("libplugin.so").flags(["-O2"]).compile()
 }

@@ -80,6 +80,28 @@ impl Instrumenter {
     ) -> Option<Module<'a>> {
         let module =
             Module::new(input).inspect_err(|why| self.log_skipped_library(0, path, why)).ok()?;
+        self.unless_too_large(module, path)
+    }
+
+    /// The same for a library of a process. Unless it has probes already, a refusal is a loss.
+    pub(crate) fn survey_loaded_library<'a>(
+        &mut self,
+        input: &'a Input,
+        path: &Path,
+    ) -> Result<Option<Module<'a>>> {
+        match Module::new(input) {
+            Ok(module) => return Ok(self.unless_too_large(module, path)),
+            Err(why @ rocsys_rewriter::Error::AlreadyInstrumented) => {
+                self.log_skipped_library(0, path, why)
+            }
+            Err(why) => {
+                self.report_missing_probes(format!("{} is not probed: {why}", path.display()))?
+            }
+        }
+        Ok(None)
+    }
+
+    fn unless_too_large<'a>(&mut self, module: Module<'a>, path: &Path) -> Option<Module<'a>> {
         let most = self.arguments.selection.max_library_functions.unwrap_or(usize::MAX);
         if module.function_count() > most {
             let count = module.function_count();

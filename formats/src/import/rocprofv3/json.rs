@@ -90,7 +90,7 @@ fn read(input: &Input<'_>, trace: &mut Trace) -> Result<(), Cause> {
     set_origin(trace, PRODUCER, Host::default());
     let (mut json, mut entries) = (JsonReader::new(input.text()?), Vec::new());
     let outcome = for_each_key(&mut json, |json, position, key| {
-        entries.resize_with(position + 1, || Entry::new(trace));
+        entries.resize_with(entries.len().max(position + 1), || Entry::new(trace));
         entries[position].read_member(json, key, trace)
     });
     json.finish(outcome, trace)?;

@@ -92,7 +92,7 @@ pub(crate) fn plan<'a>(
     for Loaded { input, path, start, is_program } in loaded {
         let module = match is_program {
             true => Some(Module::new(input).with_context(|| path.display().to_string())?),
-            false => instrumenter.survey_library(input, path),
+            false => instrumenter.survey_loaded_library(input, path)?,
         };
         let Some(module) = module else { continue };
         let functions = module.select_for_process(&instrumenter.selection, is_running);

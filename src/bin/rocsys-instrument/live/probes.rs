@@ -37,13 +37,14 @@ pub(crate) fn activate(
 ) -> Result<(usize, Duration)> {
     let activation = rocsys_attach_engine::activate(placed, frida, process)?;
     if activation.has_missed_jump_table && !process.is_gone() {
-        instrumenter.log.warn(format_args!(
+        instrumenter.report_missing_probes(
             "a jump table differs from the file's, so the slices of its function may end late"
-        ))?;
+                .into(),
+        )?;
     }
     if let Some(first) = activation.missed.first().filter(|_| !process.is_gone()) {
         instrumenter.report_missing_probes(format!(
-            "{} functions are not probed, {} among them: their entries were in use, or differ from the file's",
+            "{} of the chosen functions got no probe, such as {}: an entry was in use, or differs from the file's",
             activation.missed.len(),
             first.name
         ))?;
